@@ -1,0 +1,299 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::config::Setting;
+use crate::control::Targets;
+use crate::policy::State;
+use crate::spec::duration;
+use crate::spec::words::{Word, nearest, same_word};
+
+/// A process supervisor that tells a clean loop from a crash
+#[derive(Parser)]
+#[command(
+    name = "dacapo",
+    version,
+    max_term_width = 110,
+    after_help = "Example:\n  dacapo run -- sh -c 'echo working; sleep 0.2'"
+)]
+pub struct Cli {
+    /// The daemon's directory [default: /var/lib/dacapo for root, else $XDG_STATE_HOME/dacapo]
+    #[arg(long, global = true, value_name = "DIR", display_order = 100, long_help = STATE_DIR_HELP)]
+    pub state_dir: Option<PathBuf>,
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+const STATE_DIR_HELP: &str = "The daemon's directory. Without this flag it is $DACAPO_STATE_DIR, else /var/lib/dacapo for root and \
+    $XDG_STATE_HOME/dacapo for others. `run` keeps no state unless this flag is given";
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Supervise one command, with no config file
+    #[command(after_help = "Example:\n  dacapo run --restart OnFailure --backoff-limit 6 -- ./migrate up")]
+    Run {
+        #[command(flatten)]
+        policy: PolicyFlags,
+        /// Serve /metrics, /healthz and /readyz on this address
+        #[arg(long, value_name = "HOST:PORT")]
+        listen: Option<String>,
+        #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+        command: Vec<String>,
+    },
+    /// Supervise the processes of a config, in the foreground
+    #[command(after_help = "Example:\n  dacapo daemon --config /etc/dacapo/dacapo.toml")]
+    Daemon {
+        #[command(flatten)]
+        config: ConfigFlag,
+        /// Serve /metrics, /healthz and /readyz on this address, whatever the config says
+        #[arg(long, value_name = "HOST:PORT")]
+        listen: Option<String>,
+        /// Exit when nothing more will start by itself: with 0 if all succeeded
+        #[arg(long)]
+        until_done: bool,
+    },
+    /// Validate a config
+    #[command(after_help = "Example:\n  dacapo check --config dacapo.toml --json")]
+    Check {
+        #[command(flatten)]
+        config: ConfigFlag,
+        /// Print the settings in effect
+        #[arg(long)]
+        json: bool,
+    },
+    /// Show what would follow some exits, beside what the kubelet would do
+    #[command(after_help = "Example:\n  dacapo simulate --exits '0@2s*3,1*8'")]
+    Simulate(Simulate),
+    /// Show the state of processes
+    #[command(after_help = "Example:\n  dacapo status --state CrashLoopBackOff")]
+    Status {
+        /// Names, globs or @TAGs [default: all]
+        names: Vec<String>,
+        /// Only those in this state
+        #[arg(long, value_parser = state)]
+        state: Option<State>,
+        #[command(flatten)]
+        json: JsonFlag,
+    },
+    /// List the latest runs of a process, oldest first
+    #[command(after_help = "Example:\n  dacapo history worker")]
+    History {
+        name: String,
+        #[command(flatten)]
+        json: JsonFlag,
+    },
+    /// Say why a process is in its state, and what happens next
+    #[command(after_help = "Example:\n  dacapo explain worker")]
+    Explain { name: String },
+    /// Print the output of a process
+    #[command(after_help = "Example:\n  dacapo logs --previous --tail 20 worker")]
+    Logs(Logs),
+    /// Print the latest changes of state
+    #[command(after_help = "Example:\n  dacapo events -f --json")]
+    Events {
+        /// Go on printing new ones
+        #[arg(short, long)]
+        follow: bool,
+        #[command(flatten)]
+        json: JsonFlag,
+    },
+    /// Start processes now, clearing their back-off and limits
+    #[command(after_help = "Example:\n  dacapo start worker")]
+    Start {
+        #[command(flatten)]
+        selection: Selection,
+        #[command(flatten)]
+        no_wait: NoWaitFlag,
+    },
+    /// Stop processes, and keep them stopped until `start`
+    #[command(after_help = "Example:\n  dacapo stop @batch")]
+    Stop {
+        #[command(flatten)]
+        selection: Selection,
+        #[command(flatten)]
+        no_wait: NoWaitFlag,
+    },
+    /// End the runs of processes and start new ones, clearing their back-off and limits
+    #[command(after_help = "Example:\n  dacapo restart 'web*'")]
+    Restart {
+        #[command(flatten)]
+        selection: Selection,
+        #[command(flatten)]
+        no_wait: NoWaitFlag,
+    },
+    /// Clear back-off and limits, and start what was waiting or had failed
+    #[command(after_help = "Example:\n  dacapo reset --state Flapping")]
+    Reset {
+        #[command(flatten)]
+        selection: Selection,
+    },
+    /// Send a signal to the main process of each
+    #[command(
+        after_help = "Example:\n  dacapo signal web HUP",
+        override_usage = "dacapo signal [OPTIONS] <NAME>... <SIGNAL>"
+    )]
+    Signal {
+        /// Names, globs or @TAGs, and last a signal such as HUP or 10
+        #[arg(required = true, value_name = "NAME... SIGNAL")]
+        words: Vec<String>,
+        /// Only those in this state
+        #[arg(long, value_parser = state)]
+        state: Option<State>,
+    },
+    /// Wait until processes are in a state, or are ready
+    #[command(after_help = "Example:\n  dacapo wait migrate --for Succeeded --timeout 5m")]
+    Wait {
+        /// Names, globs or @TAGs
+        #[arg(required = true)]
+        names: Vec<String>,
+        /// A state, or `ready`
+        #[arg(long = "for", value_name = "STATE", value_parser = goal)]
+        goal: Goal,
+        /// Exit 1 after this long
+        #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+        timeout: Option<Duration>,
+    },
+    /// Read the config again, and touch only what has changed
+    #[command(after_help = "Example:\n  dacapo reload --dry-run")]
+    Reload {
+        /// Only list what would start, stop and restart
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Have the daemon become the binary that is installed now, restarting no workload
+    #[command(after_help = "Example:\n  install dacapo /usr/bin/dacapo && dacapo upgrade")]
+    Upgrade,
+    /// Stop every process, and then the daemon
+    #[command(after_help = "Example:\n  dacapo shutdown")]
+    Shutdown,
+    #[command(name = crate::controller::upgrade::CHECK_COMMAND, hide = true)]
+    CheckUpgrade,
+}
+
+#[derive(Args)]
+pub struct ConfigFlag {
+    /// The config file
+    #[arg(short, long = "config", value_name = "FILE", default_value = "/etc/dacapo/dacapo.toml")]
+    pub path: PathBuf,
+}
+
+#[derive(Args)]
+pub struct JsonFlag {
+    /// Print JSON
+    #[arg(id = "json", long)]
+    pub on: bool,
+}
+
+#[derive(Args)]
+pub struct NoWaitFlag {
+    /// Return at once, without waiting to see how it goes
+    #[arg(id = "no-wait", long)]
+    pub on: bool,
+}
+
+#[derive(Args)]
+pub struct Selection {
+    /// Names, globs or @TAGs
+    #[arg(required_unless_present = "state")]
+    names: Vec<String>,
+    /// Only those in this state
+    #[arg(long, value_parser = state)]
+    state: Option<State>,
+}
+
+impl From<Selection> for Targets {
+    fn from(Selection { names, state }: Selection) -> Self {
+        Self { patterns: names, state }
+    }
+}
+
+#[derive(Args)]
+pub struct PolicyFlags {
+    /// Always, OnFailure or Never [default: Always]
+    #[arg(long, value_name = "POLICY")]
+    restart: Option<String>,
+    /// Allow this many restarts, clean ones too
+    #[arg(long, value_name = "N")]
+    max_restarts: Option<String>,
+    /// Allow this many retries after crashes
+    #[arg(long, value_name = "N")]
+    backoff_limit: Option<String>,
+    /// dacapo or kubelet [default: dacapo]
+    #[arg(long)]
+    profile: Option<String>,
+    /// Set any process key, such as backoff.max=30s
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+}
+
+impl PolicyFlags {
+    pub fn settings(&self) -> Vec<Setting> {
+        let named = [
+            ("restart", &self.restart),
+            ("max_restarts", &self.max_restarts),
+            ("backoff_limit", &self.backoff_limit),
+            ("profile", &self.profile),
+        ];
+        let named = named.into_iter().filter_map(|(key, value)| {
+            Some(Setting::new(&format!("--{}", key.replace('_', "-")), key, value.as_ref()?))
+        });
+        named
+            .chain(
+                self.set.iter().map(|assignment| Setting { flag: "--set".to_owned(), assignment: assignment.clone() }),
+            )
+            .collect()
+    }
+}
+
+#[derive(Args)]
+pub struct Simulate {
+    /// The exits, each as CODE[@DURATION][*COUNT], separated by commas
+    #[arg(long, value_name = "LIST")]
+    pub exits: String,
+    /// Take the settings of the process NAME in this config
+    #[arg(short, long, value_name = "FILE", requires = "name", conflicts_with = "PolicyFlags")]
+    pub config: Option<PathBuf>,
+    /// The process in the config
+    #[arg(requires = "config")]
+    pub name: Option<String>,
+    #[command(flatten)]
+    pub policy: PolicyFlags,
+    #[command(flatten)]
+    pub json: JsonFlag,
+}
+
+#[derive(Args)]
+pub struct Logs {
+    /// A name, a glob or an @TAG
+    pub name: String,
+    /// Go on printing new output, across runs
+    #[arg(short, long)]
+    pub follow: bool,
+    /// Only the output of the last run that ended
+    #[arg(short, long, conflicts_with = "follow")]
+    pub previous: bool,
+    /// Only the last N lines
+    #[arg(short = 'n', long, value_name = "N")]
+    pub tail: Option<usize>,
+    /// Begin each line with its time
+    #[arg(short, long)]
+    pub timestamps: bool,
+}
+
+/// A state, or readiness if there is none.
+#[derive(Clone)]
+pub struct Goal(pub Option<State>);
+
+fn goal(text: &str) -> Result<Goal, String> {
+    if same_word(text, "ready") { Ok(Goal(None)) } else { state(text).map(|state| Goal(Some(state))) }
+}
+
+fn state(text: &str) -> Result<State, String> {
+    State::parse(text).ok_or_else(|| match nearest(text, State::spellings()) {
+        Some(state) => format!("did you mean {state}?"),
+        None => format!("the states are {}", State::spellings().join(", ")),
+    })
+}

@@ -1,0 +1,105 @@
+//! `run` and `daemon`: claiming what a daemon needs, and becoming its keeper.
+
+use std::collections::BTreeMap;
+use std::fs::{self, DirBuilder};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use super::{Error, load};
+use crate::config::{Input, Origin, Scrutiny};
+use crate::control::{Failure, server};
+use crate::controller::setup::{Setup, held};
+use crate::controller::{self, bind_http};
+use crate::keeper::{Keeper, Role};
+use crate::spec::Cgroups;
+use crate::sys::footprint::Footprint;
+use crate::sys::lock::{Attempt, try_lock};
+use crate::sys::procfs::Identity;
+use crate::sys::{describe, own, signal};
+
+const LOCK_FILE: &str = "lock";
+
+/// Returns an exit status, in the keeper and in each of its controllers.
+pub fn supervise(input: Input, state_dir: Option<PathBuf>, until_done: bool) -> Result<i32, Error> {
+    let cannot =
+        |error| Failure::new(format!("cannot take over from the binary before this one: {}", describe(&error)));
+    let keeper = match Keeper::take_over().map_err(cannot)? {
+        Some(keeper) => keeper,
+        None => begin(input, state_dir, until_done)?,
+    };
+    own::trim_memory();
+    match keeper.run() {
+        Role::Controller(inheritance) => Ok(controller::run(*inheritance)),
+        Role::Finished { status, held } => {
+            Setup::from_held(&held).iter().for_each(|setup| setup.footprint.remove());
+            Ok(status)
+        }
+    }
+}
+
+fn begin(mut input: Input, state_dir: Option<PathBuf>, until_done: bool) -> Result<Keeper, Error> {
+    let daemon = load(&mut input, Scrutiny::Accounts)?.daemon;
+    // From here on a SIGTERM waits for the keeper, which clears up after itself.
+    signal::block_all();
+    let mut held = BTreeMap::new();
+    let state_dir = state_dir.map(|dir| claim(&dir, &mut held)).transpose()?;
+    if let Some(address) = &daemon.listen {
+        held.insert(held::HTTP.to_owned(), bind_http(address).map_err(Failure::new)?);
+    }
+    if let Some(dir) = &state_dir {
+        let cannot =
+            |error| Failure::new(format!("cannot make the control socket in {}: {}", dir.display(), describe(&error)));
+        held.insert(held::CONTROL.to_owned(), server::listen(dir).map_err(cannot)?);
+    }
+
+    let identity = Identity::own();
+    let mut footprint = Footprint::default();
+    if daemon.cgroups != Cgroups::Off
+        && let Err(cause) = footprint.make_cgroup(&identity.token())
+        && daemon.cgroups == Cgroups::Required
+    {
+        let help = "help: run it in a delegated cgroup (Delegate=yes under systemd), or set cgroups = \"auto\"";
+        return Err(Failure::new(format!("cannot start with cgroups = \"required\": {cause}\n{help}")).into());
+    }
+    footprint.make_scratch(&identity.token(), state_dir.as_deref());
+
+    let (wrapper, has_state) = (matches!(input.origin, Origin::Command { .. }), state_dir.is_some());
+    let setup = Setup { state_dir, until_done, input, last_reload_ok: true, footprint };
+    let keeper = setup.to_fd().and_then(|fd| {
+        held.insert(held::SETUP.to_owned(), fd);
+        Keeper::new(identity, wrapper, has_state, held)
+    });
+    keeper.map_err(|error| {
+        setup.footprint.remove();
+        Failure::new(format!("cannot start the keeper: {}", describe(&error))).into()
+    })
+}
+
+/// Makes the state directory ours. Returns its absolute path.
+fn claim(dir: &Path, held: &mut BTreeMap<String, OwnedFd>) -> Result<PathBuf, Failure> {
+    let cannot = |error| {
+        let help = "help: name a directory that this user can write with --state-dir";
+        Failure::new(format!("cannot use the state directory {}: {}\n{help}", dir.display(), describe(&error)))
+    };
+    let dir = std::path::absolute(dir).map_err(cannot)?;
+    if !dir.is_dir() {
+        // A control group has to pass through it. What is in it has modes of its own.
+        dir.parent()
+            .map_or(Ok(()), fs::create_dir_all)
+            .and_then(|()| DirBuilder::new().recursive(true).mode(0o711).create(&dir))
+            .map_err(cannot)?;
+    }
+    match try_lock(&dir.join(LOCK_FILE)).map_err(cannot)? {
+        Attempt::Taken(lock) => held.insert(held::LOCK.to_owned(), lock),
+        Attempt::HeldBy(pid) => {
+            let who = pid.map_or_else(String::new, |pid| format!(" (pid {pid})"));
+            let help = "help: use `dacapo reload` or `dacapo shutdown`, or give this one another --state-dir";
+            return Err(Failure::new(format!(
+                "cannot start: another daemon{who} is already running on {}\n{help}",
+                dir.display()
+            )));
+        }
+    };
+    Ok(dir)
+}

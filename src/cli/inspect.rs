@@ -1,0 +1,138 @@
+//! `status`, `history`, `explain` and `events`: the commands that only look.
+
+use std::io::{self, Write};
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::Error;
+use super::screen::{between, harmless, or_dash, print_json, print_table};
+use crate::control::client::{self, Client};
+use crate::control::{Overview, Past, Request, Targets};
+use crate::logs::reader::{Location, Reader};
+use crate::policy::{Change, ChangeKind, Exit, Explanation, Status};
+use crate::spec::duration::show;
+
+const OUTPUT_LINES: usize = 10;
+const OUTPUT_WIDTH: usize = 300;
+
+pub fn status(client: &Client, targets: Targets, json: bool) -> Result<(), Error> {
+    for overview in client.query::<Overview>(&Request::Status { targets })? {
+        if json { print_json(&overview)? } else { print_statuses(&overview.processes)? }
+    }
+    Ok(())
+}
+
+pub fn print_statuses(processes: &[Status]) -> io::Result<()> {
+    let now = Timestamp::now();
+    let row = |status: &Status| {
+        vec![
+            status.name.to_string(),
+            status.state.to_string(),
+            or_dash(status.reason.as_ref()),
+            or_dash(status.pid),
+            if status.ready { "yes" } else { "no" }.to_owned(),
+            status.restarts.to_string(),
+            or_dash(status.pid.and(status.started_at).map(|start| between(start, now))),
+            or_dash(status.next_start.map(|start| format!("in {}", between(now, start)))),
+            or_dash(status.last_exit.as_ref().map(Exit::summary)),
+        ]
+    };
+    print_table(
+        &["NAME", "STATE", "REASON", "PID", "READY", "RESTARTS", "UP", "NEXT", "LAST EXIT"],
+        processes.iter().map(row),
+    )
+}
+
+pub fn history(client: &Client, targets: Targets, json: bool) -> Result<(), Error> {
+    let name = targets.patterns.concat();
+    let mut runs: Vec<Past> = client.query(&Request::History { targets })?;
+    let is_one = runs.iter().all(|past| *past.process == name);
+    if !is_one {
+        runs.sort_by_key(|past| past.exit.finished_at);
+    }
+    if json {
+        #[derive(Serialize)]
+        struct Entry<'a> {
+            #[serde(skip_serializing_if = "Option::is_none")]
+            process: Option<&'a str>,
+            #[serde(flatten)]
+            exit: &'a Exit,
+        }
+        let entries: Vec<_> =
+            runs.iter().map(|past| Entry { process: (!is_one).then_some(&past.process), exit: &past.exit }).collect();
+        return Ok(print_json(&entries)?);
+    }
+    let row = |Past { process, exit }: &Past| {
+        vec![
+            process.to_string(),
+            exit.run.to_string(),
+            format!("{:.0}", exit.started_at),
+            show(exit.length()),
+            exit.outcome.to_string(),
+            exit.reason.to_string(),
+            or_dash(exit.code),
+            exit.message.clone().or(exit.signal.map(|signal| signal.to_string())).unwrap_or_default(),
+        ]
+    };
+    Ok(print_table(&["NAME", "RUN", "STARTED", "LASTED", "OUTCOME", "REASON", "CODE", "DETAIL"], runs.iter().map(row))?)
+}
+
+pub fn explain(client: &Client, targets: Targets) -> Result<(), Error> {
+    let stories: Vec<(Explanation, Option<Location>)> = client.query(&Request::Explain { targets })?;
+    let texts: Vec<String> = stories
+        .into_iter()
+        .map(|(story, log)| tell(&story, log.and_then(|log| last_output(client, log).ok())))
+        .collect();
+    Ok(write!(io::stdout(), "{}", harmless(&texts.join("\n")))?)
+}
+
+fn tell(Explanation { status, why, settings, next, totals, commands }: &Explanation, output: Option<String>) -> String {
+    let reason = status.reason.as_ref().map_or_else(String::new, |reason| format!(" ({reason})"));
+    let mut text = format!("{} is {}{reason}\n\n", status.name, status.state);
+    for (label, paragraph) in [("Why", why), ("Settings", settings), ("Next", next), ("Runs", totals)] {
+        text += &format!("{label:<10}{paragraph}\n");
+    }
+    if let Some(output) = output.filter(|output| !output.is_empty()) {
+        text += "\nLast output:\n";
+        text.extend(output.lines().map(|line| format!("  {}\n", &line[..line.floor_char_boundary(OUTPUT_WIDTH)])));
+    }
+    text += "\nYou can:\n";
+    let width = commands.iter().map(|(command, _)| command.len()).max().unwrap_or_default();
+    text.extend(commands.iter().map(|(command, does)| format!("  {command:<width$}  # {does}\n")));
+    text
+}
+
+fn last_output(client: &Client, location: Location) -> io::Result<String> {
+    let mut reader = Reader::open(location, &client.state_dir, false)?;
+    let mut output = Vec::new();
+    reader.keep_tail(OUTPUT_LINES)?;
+    reader.print(&mut output)?;
+    reader.finish(&mut output)?;
+    Ok(String::from_utf8_lossy(&output).into_owned())
+}
+
+pub fn events(client: &Client, follow: bool, json: bool) -> Result<(), Error> {
+    let print = |change: Change| {
+        if json {
+            return writeln!(io::stdout(), "{}", serde_json::to_string(&change)?);
+        }
+        let Change { time, process, event, state, .. } = &change;
+        let reason = change.reason.as_ref().map_or_else(String::new, |reason| format!(" ({reason})"));
+        let exit = change
+            .last_exit
+            .as_ref()
+            .filter(|_| *event == ChangeKind::Exited)
+            .map_or_else(String::new, |exit| format!("  {}", exit.sentence()));
+        writeln!(io::stdout(), "{time:.3}  {process}  {event:<8}  {state}{reason}{}", harmless(&exit))
+    };
+    let mut has_connected = false;
+    loop {
+        match client.stream(&Request::Events { follow }, print) {
+            // The controller has been replaced, or the daemon has ended; the next attempt tells which.
+            Ok(()) | Err(client::Error::Interrupted) if follow => has_connected = true,
+            Err(client::Error::NoDaemon(_)) if has_connected => return Ok(()),
+            result => return Ok(result?),
+        }
+    }
+}

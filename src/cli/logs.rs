@@ -1,0 +1,66 @@
+//! `logs`.
+
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::time::Duration;
+
+use super::{Error, args};
+use crate::control::client::{self, Client};
+use crate::control::{Failure, Request, Targets};
+use crate::logs::reader::{Location, Reader};
+use crate::spec::LogFormat;
+use crate::sys::describe;
+
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(50);
+
+pub fn logs(client: &Client, args: &args::Logs) -> Result<(), Error> {
+    let targets = Targets { patterns: vec![args.name.clone()], state: None };
+    let locations = match client.query::<Location>(&Request::Logs { targets }) {
+        Err(error @ client::Error::NoDaemon(_)) => vec![Location::left_in(&client.state_dir, &args.name).ok_or(error)?],
+        result => result?,
+    };
+    let are_many = locations.len() > 1;
+    let mut readers = Vec::new();
+    for location in locations {
+        let Location { name, path, .. } = location.clone();
+        if args.timestamps && location.format == LogFormat::Raw {
+            return Err(Failure::usage(format!(
+                "cannot show timestamps: {name} has log.format = \"raw\", which keeps none"
+            ))
+            .into());
+        }
+        if args.previous && location.last_run.is_none() {
+            return Err(Failure::new(format!("cannot show the previous run: no run of {name} has ended yet")).into());
+        }
+        let open = || {
+            let mut reader = Reader::open(location, &client.state_dir, args.previous)?;
+            args.tail.map_or(Ok(()), |lines| reader.keep_tail(lines))?;
+            Ok(reader)
+        };
+        let mut reader =
+            open().map_err(|error| Failure::new(format!("cannot read {}: {}", path.display(), describe(&error))))?;
+        reader.timestamps = args.timestamps;
+        reader.prefix = if are_many { format!("{name} | ") } else { String::new() };
+        readers.push(reader);
+    }
+
+    let mut out = BufWriter::new(io::stdout().lock());
+    readers.iter_mut().try_for_each(|reader| reader.print(&mut out))?;
+    if args.follow {
+        loop {
+            out.flush()?;
+            wait_unless_unread()?;
+            readers.iter_mut().try_for_each(|reader| reader.follow(&mut out))?;
+        }
+    }
+    readers.iter_mut().try_for_each(|reader| reader.finish(&mut out))?;
+    Ok(out.flush()?)
+}
+
+/// Sleeps, unless stdout has lost its reader: `logs -f | grep -m1 ready` must end without a further line.
+fn wait_unless_unread() -> io::Result<()> {
+    use rustix::event::{PollFd, PollFlags, poll};
+    match poll(&mut [PollFd::new(&io::stdout(), PollFlags::empty())], FOLLOW_INTERVAL.try_into().ok().as_ref()) {
+        Ok(1..) => Err(ErrorKind::BrokenPipe.into()),
+        Ok(0) | Err(_) => Ok(()),
+    }
+}

@@ -1,0 +1,118 @@
+//! The commands.
+
+mod args;
+mod daemon;
+mod inspect;
+mod logs;
+mod operate;
+mod screen;
+mod simulate;
+mod state_dir;
+
+use std::io::{self, ErrorKind, Read, Write};
+
+use clap::Parser;
+
+use crate::config::{Input, Loaded, Origin, Scrutiny, Setting};
+use crate::control::client::{self, Client};
+use crate::control::{Failure, Request, Targets};
+use crate::policy::Command as Order;
+use crate::spec::Spec;
+use crate::sys::{self, own};
+use args::{Cli, Command};
+
+#[derive(Debug, thiserror::Error)]
+enum Error {
+    #[error(transparent)]
+    Failed(#[from] Failure),
+    #[error(transparent)]
+    Client(#[from] client::Error),
+    #[error("cannot print: {}", sys::describe(.0))]
+    Output(#[from] io::Error),
+    #[error("the config has errors, which have been shown")]
+    Config,
+}
+
+/// Returns the exit status: 0 done, 1 failed, 2 bad usage or config.
+pub fn main() -> i32 {
+    let error = match run(Cli::parse()) {
+        Ok(status) => return status,
+        Err(error) => error,
+    };
+    let status = match &error {
+        Error::Config => return 2,
+        // `dacapo logs web | head` has done its job.
+        Error::Output(error) | Error::Client(client::Error::Output(error)) if error.kind() == ErrorKind::BrokenPipe => {
+            return 0;
+        }
+        Error::Failed(failure) | Error::Client(client::Error::Refused(failure)) => failure.status.into(),
+        Error::Client(_) | Error::Output(_) => 1,
+    };
+    let _ = writeln!(io::stderr(), "error: {}", screen::harmless(&error.to_string()));
+    status
+}
+
+fn run(Cli { state_dir, command }: Cli) -> Result<i32, Error> {
+    let client = || Client { state_dir: state_dir::for_client(state_dir.clone()), deadline: None };
+    let named = |name| Targets { patterns: vec![name], state: None };
+    let listen_flag =
+        |address: Option<String>| Vec::from_iter(address.map(|address| Setting::new("--listen", "listen", &address)));
+    match command {
+        Command::Run { policy, listen, command } => {
+            let origin = Origin::Command { command, settings: policy.settings(), has_state_dir: state_dir.is_some() };
+            return daemon::supervise(Input { origin, daemon_flags: listen_flag(listen) }, state_dir, false);
+        }
+        Command::Daemon { config, listen, until_done } => {
+            let input = Input { daemon_flags: listen_flag(listen), ..Input::files(config.path, own::pid() == 1) };
+            return daemon::supervise(input, Some(state_dir::for_daemon(state_dir)?), until_done);
+        }
+        Command::Check { config, json } => {
+            let spec = load(&mut Input::files(config.path.clone(), false), Scrutiny::Paths)?;
+            match (json, spec.processes.len()) {
+                (true, _) => screen::print_json(&spec)?,
+                (false, count) => writeln!(
+                    io::stdout(),
+                    "{} is valid: {count} process{}",
+                    config.path.display(),
+                    if count == 1 { "" } else { "es" }
+                )?,
+            }
+        }
+        Command::Simulate(args) => simulate::simulate(args)?,
+        Command::Status { names, state, json } => {
+            inspect::status(&client(), Targets { patterns: names, state }, json.on)?
+        }
+        Command::History { name, json } => inspect::history(&client(), named(name), json.on)?,
+        Command::Explain { name } => inspect::explain(&client(), named(name))?,
+        Command::Events { follow, json } => inspect::events(&client(), follow, json.on)?,
+        Command::Logs(args) => logs::logs(&client(), &args)?,
+        Command::Start { selection, no_wait } => {
+            operate::command(&client(), Order::Start, selection.into(), !no_wait.on)?
+        }
+        Command::Stop { selection, no_wait } => {
+            operate::command(&client(), Order::Stop, selection.into(), !no_wait.on)?
+        }
+        Command::Restart { selection, no_wait } => {
+            operate::command(&client(), Order::Restart, selection.into(), !no_wait.on)?
+        }
+        Command::Reset { selection } => operate::command(&client(), Order::Reset, selection.into(), true)?,
+        Command::Signal { words, state } => operate::signal(&client(), words, state)?,
+        Command::Wait { names, goal, timeout } => operate::wait(client(), names, goal.0, timeout)?,
+        Command::Reload { dry_run } => operate::reload(&client(), dry_run)?,
+        Command::Upgrade => operate::upgrade(&client())?,
+        Command::Shutdown => client().stream(&Request::Shutdown, |()| Ok(()))?,
+        Command::CheckUpgrade => {
+            let mut dossier = Vec::new();
+            io::stdin().read_to_end(&mut dossier)?;
+            writeln!(io::stdout(), "{}", crate::controller::upgrade::check(&dossier).map_err(Failure::new)?)?;
+        }
+    }
+    Ok(0)
+}
+
+/// Reads a config, and shows what is wrong with it.
+fn load(input: &mut Input, scrutiny: Scrutiny) -> Result<Spec, Error> {
+    let Loaded { spec, report } = input.read(scrutiny);
+    let _ = io::stderr().write_all(report.render(screen::has_colour(&io::stderr())).as_bytes());
+    spec.ok_or(Error::Config)
+}

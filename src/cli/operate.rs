@@ -1,0 +1,80 @@
+//! The commands that change something in a running daemon, and `wait`.
+
+use std::io::{self, Write};
+use std::time::{Duration, Instant};
+
+use super::Error;
+use super::inspect::print_statuses;
+use crate::control::client::{self, Client};
+use crate::control::{Failure, Overview, Request, Targets};
+use crate::policy::{Command, Plan, State, Status};
+use crate::spec::{Name, Signal, duration};
+
+pub fn command(client: &Client, command: Command, targets: Targets, wait: bool) -> Result<(), Error> {
+    let mut statuses: Vec<Status> = Vec::new();
+    let result = client.stream(&Request::Operate { command, targets, wait }, |status| {
+        statuses.push(status);
+        Ok(())
+    });
+    match statuses.is_empty() {
+        true if result.is_ok() => writeln!(io::stdout(), "no process matches")?,
+        true => {}
+        false => print_statuses(&statuses)?,
+    }
+    Ok(result?)
+}
+
+pub fn signal(client: &Client, mut words: Vec<String>, state: Option<State>) -> Result<(), Error> {
+    let signal = words.pop().unwrap_or_default();
+    if words.is_empty() && state.is_none() {
+        return Err(Failure::usage("cannot signal: give a name and a signal, as in `dacapo signal web HUP`").into());
+    }
+    let signal = Signal::parse(&signal).map_err(|cause| Failure::usage(format!("cannot signal: {cause}")))?;
+    let request = Request::Signal { targets: Targets { patterns: words, state }, signal };
+    Ok(client.stream(&request, |name: Name| writeln!(io::stdout(), "sent {signal} to {name}"))?)
+}
+
+pub fn wait(
+    mut client: Client,
+    names: Vec<String>,
+    state: Option<State>,
+    timeout: Option<Duration>,
+) -> Result<(), Error> {
+    client.deadline = timeout.map(|timeout| Instant::now() + timeout);
+    let who = names.join(" ");
+    match (client.query::<()>(&Request::Wait { targets: Targets { patterns: names, state: None }, state }), timeout) {
+        (Err(client::Error::TimedOut), Some(timeout)) => {
+            let goal = state.map_or_else(|| "ready".to_owned(), |state| state.to_string());
+            Err(Failure::new(format!("timed out after {}: {who} did not become {goal}", duration::show(timeout)))
+                .into())
+        }
+        (result, _) => Ok(result.map(drop)?),
+    }
+}
+
+pub fn reload(client: &Client, dry_run: bool) -> Result<(), Error> {
+    Ok(client.stream(&Request::Reload { dry_run }, |plan: Plan| {
+        let mut out = io::stdout().lock();
+        if plan == Plan::default() {
+            return writeln!(out, "no process changes");
+        }
+        let steps = [("stop", plan.stop), ("start", plan.start), ("restart", plan.restart), ("update", plan.update)];
+        let would = if dry_run { "would " } else { "" };
+        steps
+            .iter()
+            .try_for_each(|(verb, names)| names.iter().try_for_each(|name| writeln!(out, "{would}{verb} {name}")))
+    })?)
+}
+
+pub fn upgrade(client: &Client) -> Result<(), Error> {
+    client.stream(&Request::Upgrade, |()| Ok(()))?;
+    for Overview { daemon, .. } in client.query(&Request::Status { targets: Targets::default() })? {
+        match daemon.upgrade_error {
+            Some(cause) => {
+                return Err(Failure::new(format!("cannot upgrade, and the old binary runs on: {cause}")).into());
+            }
+            None => writeln!(io::stdout(), "the daemon (pid {}) is now dacapo {}", daemon.keeper_pid, daemon.version)?,
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,64 @@
+//! `simulate`.
+
+use std::io::{self, Write};
+
+use super::screen::{or_dash, print_json, print_table};
+use super::{Error, args, load};
+use crate::config::{Input, MAIN, Origin, Scrutiny};
+use crate::control::Failure;
+use crate::policy::simulate::{Row, parse_exits, timeline};
+use crate::spec::duration::show;
+use crate::spec::{Backoff, ProcessSpec, Profile, split_replica};
+
+pub fn simulate(args: args::Simulate) -> Result<(), Error> {
+    let script = parse_exits(&args.exits).map_err(|cause| Failure::usage(format!("cannot read --exits: {cause}")))?;
+    let mut input = match args.config {
+        Some(path) => Input::files(path, false),
+        None => {
+            let origin = Origin::Command {
+                command: vec!["simulated".to_owned()],
+                settings: args.policy.settings(),
+                has_state_dir: true,
+            };
+            Input { origin, daemon_flags: Vec::new() }
+        }
+    };
+    let spec = load(&mut input, Scrutiny::Text)?;
+    let name = args.name.as_deref().unwrap_or(MAIN);
+    let Some((_, process)) =
+        spec.processes.iter().find(|(known, _)| ***known == *name || split_replica(known).0 == name)
+    else {
+        let names: Vec<&str> = spec.processes.keys().take(20).map(|name| &**name).collect();
+        return Err(
+            Failure::usage(format!("cannot find {name:?} in the config\nhelp: it has {}", names.join(", "))).into()
+        );
+    };
+
+    let ours = timeline(&spec.daemon, process, &script);
+    if args.json.on {
+        return Ok(print_json(&ours)?);
+    }
+    // The kubelet knows the policy, and none of the other settings.
+    let kubelet = ProcessSpec {
+        restart: process.restart,
+        profile: Profile::Kubelet,
+        backoff: Backoff::default(),
+        ..ProcessSpec::default()
+    };
+    let theirs = timeline(&spec.daemon, &kubelet, &script);
+    let side = |row: Option<&Row>| {
+        [
+            or_dash(row.map(|row| show(row.start))),
+            or_dash(row.map(|row| row.state)),
+            or_dash(row.and_then(|row| row.delay).map(show)),
+        ]
+    };
+    let row = |run: usize| {
+        let exit = [(run + 1).to_string(), script[run].code.to_string(), or_dash(ours.get(run).map(|row| row.outcome))];
+        [&exit[..], &side(ours.get(run)), &["|".to_owned()], &side(theirs.get(run))].concat()
+    };
+    let header = ["RUN", "CODE", "OUTCOME", "START", "THEN", "WAIT", "|", "START", "ON THE KUBELET", "WAIT"];
+    print_table(&header, (0..ours.len().max(theirs.len())).map(row))?;
+    let waited = |rows: &[Row]| show(rows.iter().filter_map(|row| row.delay).sum());
+    Ok(writeln!(io::stdout(), "\nWaiting in all: {} here, {} on the kubelet.", waited(&ours), waited(&theirs))?)
+}

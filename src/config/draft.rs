@@ -1,0 +1,141 @@
+//! A process while it is being read: its settings so far, and where each was written.
+
+use std::path::PathBuf;
+
+use super::field::Field;
+use super::process_keys::KEYS;
+use super::report::{Place, Report};
+use super::table::{self, Given};
+use crate::spec::{LogTo, Name, ProcessSpec, Profile, Restart, StopTarget};
+
+pub const MOST_PROCESSES: usize = 10_000;
+
+#[derive(Clone, Default)]
+pub struct Draft {
+    pub name: String,
+    /// Where it was declared.
+    pub at: Option<Place>,
+    pub spec: ProcessSpec,
+    pub replicas: Option<u32>,
+    pub uses_shell: bool,
+    pub given: Given,
+}
+
+impl Draft {
+    /// Lays a table of process keys over what is there. Returns the keys that it had.
+    pub fn read(&mut self, table: &Field<'_>) -> Given {
+        let given = table::read(table, KEYS, self);
+        if let (Some(_), Some(shell)) = (given.get("command"), given.get("shell")) {
+            let message = format!("cannot load {}: it has both `command` and `shell`", table.subject);
+            table.report.error(Some(shell), message, Some("keep one of them".to_owned()));
+        }
+        self.given.extend(given.clone());
+        given
+    }
+
+    /// Where a key was written; or the process's name, if it was not.
+    pub fn place(&self, key: &str) -> Option<&Place> {
+        self.given.get(key).or(self.at.as_ref())
+    }
+
+    pub fn error(&self, report: &Report, key: &str, cause: &str, help: Option<&str>) {
+        report.error(self.place(key), format!("cannot load process {:?}: {cause}", self.name), help.map(str::to_owned));
+    }
+
+    pub fn warning(&self, report: &Report, key: &str, cause: &str, help: Option<&str>) {
+        report.warning(self.place(key), format!("process {:?}: {cause}", self.name), help.map(str::to_owned));
+    }
+
+    /// Fills in the defaults that depend on other keys, and checks the keys against each other.
+    pub fn complete(&mut self, report: &Report) {
+        let given = |key| self.given.contains_key(key);
+        if self.uses_shell && !given("stop.target") {
+            self.spec.stop.target = StopTarget::Group;
+        }
+        if given("log.path") && !given("log.to") && !self.spec.log.to.has_file() {
+            self.spec.log.to = LogTo::File;
+        }
+
+        let spec = &self.spec;
+        if spec.exec.command.is_empty() && !given("command") && !given("shell") {
+            self.error(
+                report,
+                "command",
+                "it has nothing to run",
+                Some(r#"add command = ["program", "argument"], or shell = "...""#),
+            );
+        }
+        if spec.pace.max_period.is_some_and(|max| max < spec.pace.min_period) {
+            self.error(report, "loop.max_period", "loop.max_period is less than loop.min_period", None);
+        }
+        if spec.restart == Restart::Always && spec.max_restarts.is_some() {
+            let cause = "with restart = \"Always\", max_restarts counts clean exits too, so it ends a healthy loop";
+            self.warning(report, "max_restarts", cause, Some("backoff_limit counts crashes only"));
+        }
+        if spec.log.path.is_some() && !spec.log.to.has_file() {
+            self.warning(
+                report,
+                "log.path",
+                &format!("log.path has no effect with log.to = \"{}\"", spec.log.to),
+                None,
+            );
+        }
+        let own_profile_key =
+            self.given.keys().find(|key| ["loop.", "flap.", "quarantine."].iter().any(|table| key.starts_with(table)));
+        if let Some(key) = own_profile_key.filter(|_| spec.profile == Profile::Kubelet) {
+            self.warning(report, key, &format!("{key} has no effect with profile = \"kubelet\""), None);
+        }
+    }
+
+    /// Roughly how much memory one replica's settings take.
+    pub fn bytes(&self) -> usize {
+        let exec = &self.spec.exec;
+        exec.command
+            .iter()
+            .chain(exec.env.keys())
+            .chain(exec.env.values())
+            .map(|text| text.len() + size_of::<String>())
+            .sum()
+    }
+
+    /// The process itself, or each of its replicas.
+    pub fn instances(&self) -> Vec<(Name, ProcessSpec)> {
+        let Some(replicas) = self.replicas else { return vec![(self.name.as_str().into(), self.spec.clone())] };
+        let replica = |index| {
+            let mut spec = self.spec.clone();
+            for text in spec.exec.command.iter_mut().chain(spec.exec.env.values_mut()) {
+                *text = expand(text, index);
+            }
+            spec.log.path = spec.log.path.map(|path| PathBuf::from(expand(&path.to_string_lossy(), index)));
+            (format!("{}:{index}", self.name).into(), spec)
+        };
+        (0..replicas).map(replica).collect()
+    }
+}
+
+/// Replaces `{replica}` and `{replica+N}`.
+fn expand(text: &str, index: u32) -> String {
+    const OPENING: &str = "{replica";
+    let mut parts = text.split(OPENING);
+    let mut expanded = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let placeholder = part.split_once('}').and_then(|(offset, rest)| match offset.trim() {
+            "" => Some((0, rest)),
+            offset => Some((offset.strip_prefix('+')?.trim().parse::<u32>().ok()?, rest)),
+        });
+        match placeholder {
+            Some((offset, rest)) => expanded += &format!("{}{rest}", u64::from(index) + u64::from(offset)),
+            None => expanded += &format!("{OPENING}{part}"),
+        }
+    }
+    expanded
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_the_two_placeholders_expand() {
+        let text = "{replica} :{replica+8000} {replicas} {replica-1} ${HOME} {replica";
+        assert_eq!(super::expand(text, 2), "2 :8002 {replicas} {replica-1} ${HOME} {replica");
+    }
+}

@@ -1,0 +1,54 @@
+//! Finding and reading a config's files, by following its includes.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::path::{Path, PathBuf};
+
+use super::field::Field;
+use super::node::Node;
+use super::report::{Place, Report, Source};
+use super::text;
+
+/// Adds the file and all that it includes to the report's sources, each once however often it is named.
+pub fn gather(first: &Path, report: &mut Report) -> Vec<Node> {
+    let mut queue: VecDeque<(PathBuf, Option<Place>)> = [(first.to_owned(), None)].into();
+    let (mut seen, mut documents) = (BTreeSet::new(), Vec::new());
+    while let Some((path, named_at)) = queue.pop_front() {
+        if !seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())) {
+            continue;
+        }
+        match path.to_str().ok_or_else(|| "its path is not UTF-8".to_owned()).and_then(|_| text::read(&path)) {
+            Ok(text) => report.sources.push(Source { path, text }),
+            Err(cause) => {
+                report.error(named_at.as_ref(), format!("cannot read {}: {cause}", path.display()), None);
+                continue;
+            }
+        }
+        let document = parse(report, report.sources.len() - 1);
+        if let Some(node) = document.get("include") {
+            let field = Field { node, report, subject: "the config", key: "include" };
+            queue.extend(
+                field.list(|pattern| Some(matches(pattern).unwrap_or_default())).into_iter().flatten().flatten(),
+            );
+        }
+        documents.push(document);
+    }
+    documents
+}
+
+pub fn parse(report: &Report, source: usize) -> Node {
+    Node::from_toml(report, source)
+}
+
+/// A pattern may match nothing, but a plain name must exist.
+fn matches(field: &Field<'_>) -> Option<Vec<(PathBuf, Option<Place>)>> {
+    let (pattern, place) = (field.text()?, Some(field.node.at.clone()));
+    if !pattern.contains(['*', '?', '[']) {
+        return Some(vec![(field.path()?, place)]);
+    }
+    let folder = glob::Pattern::escape(&field.report.folder(&field.node.at).to_string_lossy());
+    let paths = field.or_fail(glob::glob(&Path::new(&folder).join(pattern).to_string_lossy()))?;
+    // Hidden files are editors' locks and back-ups.
+    let hidden = |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    let found = paths.filter_map(|path| field.or_fail(path)).filter(|path| !hidden(path) && !path.is_dir());
+    Some(found.map(|path| (path, place.clone())).collect())
+}

@@ -1,0 +1,51 @@
+//! Checking a config against the machine that it is to run on.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use super::assemble::Assembly;
+use super::draft::Draft;
+use super::env_file;
+use super::report::Report;
+use crate::spec::{DEFAULT_PATH, program_paths};
+use crate::sys::user;
+
+pub fn check_accounts(assembly: &Assembly, report: &Report) {
+    if let Some(Err(cause)) = assembly.daemon.control_group.as_deref().map(user::find_group) {
+        report.error(assembly.daemon_given.get("control_group"), format!("cannot load [daemon]: {cause}"), None);
+    }
+    let mut looked_up = BTreeMap::new();
+    for draft in assembly.drafts.values() {
+        let exec = &draft.spec.exec;
+        for (key, account) in [("user", (exec.user.as_deref(), None)), ("group", (None, exec.group.as_deref()))] {
+            if let Some(cause) = looked_up.entry(account).or_insert_with(|| user::account(account.0, account.1).err()) {
+                draft.error(report, key, cause, None);
+            }
+        }
+    }
+}
+
+/// What is missing is only a warning: a deploy or another process may put it there before the start.
+pub fn check_paths(draft: &Draft, report: &Report) {
+    let exec = &draft.spec.exec;
+    for path in &exec.env_file {
+        if !path.exists() {
+            draft.warning(report, "env_file", &format!("env_file {} does not exist", path.display()), None);
+        } else if let Some(Err(cause)) = path.is_file().then(|| env_file::read(path)) {
+            draft.error(report, "env_file", &cause, None);
+        }
+    }
+    let dir = exec.dir.as_deref().unwrap_or(Path::new("."));
+    if !dir.is_dir() {
+        return draft.warning(report, "dir", &format!("the directory {} does not exist", dir.display()), None);
+    }
+    let Some(program) = exec.command.first().filter(|program| !program.contains("{replica")) else { return };
+    let inherited = std::env::var("PATH").ok().filter(|_| exec.inherit_env);
+    let search = exec.env.get("PATH").cloned().or(inherited).unwrap_or_else(|| DEFAULT_PATH.to_owned());
+    let is_executable =
+        |path: &Path| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
+    if !program_paths(program, search.as_ref()).iter().any(|path| is_executable(&dir.join(path))) {
+        draft.warning(report, "command", &format!("{program:?} is not an executable file here"), None);
+    }
+}

@@ -1,0 +1,121 @@
+//! Turning files and flags into a validated [`Spec`], or into a report of everything that is wrong with them.
+
+mod assemble;
+mod command;
+mod daemon_keys;
+mod draft;
+pub mod env_file;
+mod field;
+mod files;
+mod flags;
+mod host;
+mod node;
+mod process_keys;
+mod report;
+mod table;
+mod text;
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::spec::{LogTo, Spec};
+use assemble::Assembly;
+use draft::Draft;
+pub use flags::{MAIN, Setting};
+pub use report::{Report, Source};
+
+/// All that a spec is made from. It is kept as it was read, so that a later controller, even of a later release,
+/// makes the same spec whatever has been saved to the files since.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Input {
+    pub origin: Origin,
+    /// Flags that override `[daemon]`.
+    pub daemon_flags: Vec<Setting>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Origin {
+    Files {
+        /// Absolute.
+        path: PathBuf,
+        /// Filled in by [`Input::read`].
+        sources: Vec<Source>,
+        is_pid_one: bool,
+    },
+    Command {
+        command: Vec<String>,
+        settings: Vec<Setting>,
+        has_state_dir: bool,
+    },
+}
+
+/// How far a config is checked against this machine. Each level includes the one before.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub enum Scrutiny {
+    Text,
+    Accounts,
+    /// A daemon never looks at workloads' paths itself, because one dead mount would hang it.
+    Paths,
+}
+
+/// There is a spec unless the report has errors.
+pub struct Loaded {
+    pub spec: Option<Spec>,
+    pub report: Report,
+}
+
+impl Input {
+    pub fn files(path: PathBuf, is_pid_one: bool) -> Self {
+        let path = std::path::absolute(&path).unwrap_or(path);
+        Self { origin: Origin::Files { path, sources: Vec::new(), is_pid_one }, daemon_flags: Vec::new() }
+    }
+
+    /// Reads the files afresh.
+    pub fn read(&mut self, scrutiny: Scrutiny) -> Loaded {
+        let mut report = Report::default();
+        let mut documents = Vec::new();
+        if let Origin::Files { path, sources, .. } = &mut self.origin {
+            documents = files::gather(path, &mut report);
+            sources.clone_from(&report.sources);
+        }
+        self.assemble(&documents, scrutiny, report)
+    }
+
+    /// Makes the spec again from what was read before.
+    pub fn replay(&self) -> Loaded {
+        let mut report = Report::default();
+        if let Origin::Files { sources, .. } = &self.origin {
+            report.sources.clone_from(sources);
+        }
+        let documents: Vec<_> = (0..report.sources.len()).map(|source| files::parse(&report, source)).collect();
+        self.assemble(&documents, Scrutiny::Text, report)
+    }
+
+    fn assemble(&self, documents: &[node::Node], scrutiny: Scrutiny, mut report: Report) -> Loaded {
+        let mut defaults = Draft::default();
+        if matches!(self.origin, Origin::Files { is_pid_one: true, .. }) {
+            // Whoever runs a container looks for its output on stdout.
+            defaults.spec.log.to = LogTo::Both;
+        }
+        let mut assembly = Assembly::from_documents(documents, defaults, &report);
+        if let Origin::Command { command, settings, has_state_dir } = &self.origin {
+            assembly.add(flags::main_process(command, settings, *has_state_dir, &mut report), &report);
+        }
+        flags::set_on_daemon(&self.daemon_flags, &mut assembly, &mut report);
+        let spec = assembly.spec(&report);
+        if scrutiny >= Scrutiny::Accounts {
+            host::check_accounts(&assembly, &report);
+        }
+        if scrutiny >= Scrutiny::Paths {
+            assembly.drafts.values().for_each(|draft| host::check_paths(draft, &report));
+        }
+        Loaded { spec: (!report.has_errors()).then_some(spec), report }
+    }
+}
+
+/// The path of every key that a config can have, such as `daemon.listen` or `backoff.max`.
+pub fn key_paths() -> Vec<String> {
+    let daemon = daemon_keys::KEYS.iter().map(|key| format!("daemon.{}", key.path));
+    daemon.chain(process_keys::KEYS.iter().map(|key| key.path.to_owned())).collect()
+}

@@ -1,0 +1,106 @@
+//! The daemon's end of the control socket.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::{PermissionsExt, lchown};
+use std::path::Path;
+use std::time::Duration;
+
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use serde::Serialize;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::UnixStream;
+use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::time::timeout;
+
+use super::{Failure, Reply, Request, SOCKET, with_socket_path};
+
+const LARGEST_REQUEST: u64 = 2 << 20;
+/// For a client to send its request, or to take a reply.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Only the holder of the state directory's lock may call this, because it replaces any socket that is there.
+pub fn listen(state_dir: &Path) -> io::Result<OwnedFd> {
+    let socket = rustix::net::socket_with(
+        AddressFamily::UNIX,
+        SocketType::STREAM,
+        SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
+        None,
+    )?;
+    let _ = fs::remove_file(state_dir.join(SOCKET));
+    with_socket_path(state_dir, |path| Ok(rustix::net::bind(&socket, &SocketAddrUnix::new(path)?)?))?;
+    // Nobody can connect before `listen`, so there is no moment at which the mode is too open.
+    admit(state_dir, None)?;
+    rustix::net::listen(&socket, 1024)?;
+    Ok(socket)
+}
+
+/// Opens the socket to a group, or to nobody but our user and root.
+pub fn admit(state_dir: &Path, group: Option<u32>) -> io::Result<()> {
+    let path = state_dir.join(SOCKET);
+    lchown(&path, None, group)?;
+    fs::set_permissions(&path, Permissions::from_mode(if group.is_some() { 0o660 } else { 0o600 }))
+}
+
+/// Reads a connection's request. Rubbish gets an answer that says so, and `None`.
+pub async fn receive(stream: UnixStream) -> Option<(Request, Hangup, Replies)> {
+    let (reader, writer) = stream.into_split();
+    let mut reader = BufReader::new(reader.take(LARGEST_REQUEST));
+    let mut replies = Replies(writer);
+    let mut line = Vec::new();
+    timeout(PATIENCE, reader.read_until(b'\n', &mut line)).await.ok()?.ok()?;
+    match serde_json::from_slice(&line) {
+        Ok(request) => Some((request, Hangup(reader.into_inner().into_inner()), replies)),
+        Err(error) => {
+            let help = "if this dacapo is newer than the daemon, run `dacapo upgrade`";
+            let cause: String = error.to_string().chars().take(200).collect();
+            replies
+                .conclude(Err(Failure::usage(format!("the daemon cannot read the request: {cause}\nhelp: {help}"))))
+                .await;
+            None
+        }
+    }
+}
+
+pub struct Hangup(OwnedReadHalf);
+
+impl Hangup {
+    /// Returns when the client has gone, or has sent more than its one request.
+    pub async fn wait(mut self) {
+        let _ = self.0.read(&mut [0]).await;
+    }
+}
+
+pub struct Replies(OwnedWriteHalf);
+
+impl Replies {
+    pub async fn item(&mut self, item: &impl Serialize) -> Result<(), Failure> {
+        self.send(&Reply::Item(item)).await
+    }
+
+    pub async fn warn(&mut self, warning: String) -> Result<(), Failure> {
+        self.send(&Reply::<()>::Warning(warning)).await
+    }
+
+    pub async fn conclude(&mut self, result: Result<(), Failure>) {
+        let _ = self.send(&result.map_or_else(Reply::<()>::Failed, |()| Reply::Done)).await;
+    }
+
+    /// Gives up the connection without closing it.
+    pub fn into_fd(self) -> io::Result<OwnedFd> {
+        let fd = self.0.as_ref().as_fd().try_clone_to_owned();
+        self.0.forget();
+        fd
+    }
+
+    async fn send(&mut self, reply: &impl Serialize) -> Result<(), Failure> {
+        let mut line =
+            serde_json::to_vec(reply).map_err(|error| Failure::new(format!("cannot encode the reply: {error}")))?;
+        line.push(b'\n');
+        match timeout(PATIENCE, self.0.write_all(&line)).await {
+            Ok(Ok(())) => Ok(()),
+            Ok(Err(_)) | Err(_) => Err(Failure::new("the client stopped reading")),
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! Each run's empty, private `TMPDIR`. One that a run has left empty is used again, which is far cheaper than a new one.
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::io;
+use std::mem::MaybeUninit;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt, lchown};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{Mode, OFlags, RawDir};
+
+use super::thread::off_thread;
+use crate::sys::clock::monotonic;
+use crate::sys::footprint::{ensure_scratch, remove_tree};
+
+pub struct Scratch {
+    root: PathBuf,
+    own_uid: u32,
+}
+
+impl Scratch {
+    pub fn new(root: PathBuf) -> Self {
+        Self { root, own_uid: rustix::process::geteuid().as_raw() }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.root.join(name)
+    }
+
+    /// `owner` is a user and a group, if those are not ours.
+    pub fn make_fresh(&self, name: &str, owner: Option<(u32, u32)>) -> io::Result<()> {
+        let path = self.path(name);
+        if is_fresh(&path, owner.map_or(self.own_uid, |(uid, _)| uid)).unwrap_or(false) {
+            return Ok(());
+        }
+        ensure_scratch(&self.root)?;
+        self.discard(name);
+        DirBuilder::new().mode(0o700).create(&path)?;
+        fs::set_permissions(&path, Permissions::from_mode(0o700))?;
+        owner.map_or(Ok(()), |(uid, gid)| lchown(&path, Some(uid), Some(gid)))
+    }
+
+    /// Takes the directory away at once, and deletes what is in it in the background.
+    pub fn discard(&self, name: &str) {
+        let path = self.path(name);
+        if fs::remove_dir(&path).is_err_and(|error| error.kind() != io::ErrorKind::NotFound) {
+            let trash = self.root.join(format!(".trash-{}", monotonic().as_nanos()));
+            match fs::rename(&path, &trash) {
+                Ok(()) => drop(tokio::task::spawn_local(off_thread(move || remove_tree(&trash)))),
+                // A full disk may have no room for the new name, and this is how to make some.
+                Err(_) => remove_tree(&path),
+            }
+        }
+    }
+}
+
+fn is_fresh(path: &Path, uid: u32) -> rustix::io::Result<bool> {
+    let dir = rustix::fs::open(path, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
+    let found = rustix::fs::fstat(&dir)?;
+    let mut buffer = [MaybeUninit::uninit(); 1024];
+    let mut entries = RawDir::new(&dir, &mut buffer);
+    while let Some(entry) = entries.next() {
+        if !matches!(entry?.file_name().to_bytes(), b"." | b"..") {
+            return Ok(false);
+        }
+    }
+    Ok(found.st_uid == uid && found.st_mode & 0o7777 == 0o700)
+}

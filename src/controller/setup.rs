@@ -1,0 +1,52 @@
+//! What every controller of one daemon starts from. The keeper holds it, in memory.
+//!
+//! It passes to a new release on upgrade, so fields may only be added, with defaults.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::{Input, Origin};
+use crate::policy::Mode;
+use crate::sys::footprint::Footprint;
+use crate::sys::memfd;
+
+/// The keys under which the keeper holds descriptors.
+pub mod held {
+    pub const SETUP: &str = "setup";
+    pub const LOCK: &str = "lock";
+    pub const CONTROL: &str = "control";
+    pub const HTTP: &str = "http";
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Setup {
+    pub state_dir: Option<PathBuf>,
+    pub until_done: bool,
+    /// The last accepted config.
+    pub input: Input,
+    pub last_reload_ok: bool,
+    pub footprint: Footprint,
+}
+
+impl Setup {
+    pub fn from_held(held: &BTreeMap<String, OwnedFd>) -> io::Result<Self> {
+        let fd = held.get(held::SETUP).ok_or_else(|| io::Error::other("the keeper holds no setup"))?;
+        Ok(serde_json::from_slice(&memfd::read(fd.as_fd())?)?)
+    }
+
+    pub fn to_fd(&self) -> io::Result<OwnedFd> {
+        memfd::holding(&serde_json::to_vec(self)?)
+    }
+
+    pub fn mode(&self) -> Mode {
+        match self.input.origin {
+            Origin::Command { .. } => Mode::Wrapper,
+            Origin::Files { .. } if self.until_done => Mode::UntilDone,
+            Origin::Files { .. } => Mode::Daemon,
+        }
+    }
+}

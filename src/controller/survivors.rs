@@ -1,0 +1,65 @@
+//! Ending the runs of a keeper that has died, so that no second copy is ever started beside one.
+
+use std::time::{Duration, Instant};
+
+use crate::keeper::protocol::RUN_ID_VARIABLE;
+use crate::policy::{Birth, Phase, Record};
+use crate::store::Tenure;
+use crate::sys::procfs::{self, Identity, Stat};
+use crate::sys::{Pid, cgroup, clock, signal};
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Kills all that is left of `dead`'s runs, and waits until it is gone.
+pub fn end<'a>(dead: &Tenure, us: &Identity, records: impl Iterator<Item = &'a Record>) -> Result<(), String> {
+    if dead.keeper.boot != us.boot {
+        return Ok(());
+    }
+    let birth = |record: &Record| if let Phase::Live(run) = &record.phase { run.birth } else { None };
+    // In another pid namespace their numbers are strangers' here.
+    let same_pids = dead.keeper.shares_pids_with(us);
+    let mut known: Vec<Birth> = records.filter_map(birth).filter(|_| same_pids).collect();
+    let tag = format!("{}/", dead.keeper.token());
+    let give_up = Instant::now() + PATIENCE;
+    let mut quiet_looks = 0;
+    loop {
+        let left = match &dead.footprint.cgroup {
+            Some(root) if root.exists() => cgroup::is_populated(root).then(|| {
+                cgroup::kill(root);
+                cgroup::members(root)
+            }),
+            _ => kill_traced(&mut known, &tag),
+        };
+        // A process in the middle of an `exec` cannot be recognised, so one empty look proves nothing.
+        quiet_looks = if left.is_none() { quiet_looks + 1 } else { 0 };
+        match left {
+            None if quiet_looks > 1 => return Ok(()),
+            Some(pids) if Instant::now() > give_up => {
+                return Err(format!(
+                    "cannot end what the last daemon left running: pids {pids:?} have outlived SIGKILL\nhelp: free the mount or device that they are stuck on"
+                ));
+            }
+            _ => std::thread::sleep(Duration::from_millis(2)),
+        }
+    }
+}
+
+/// Finds survivors by pid and start time, by session, by `DACAPO_RUN_ID` and by descent. Adds them to `known`.
+fn kill_traced(known: &mut Vec<Birth>, tag: &str) -> Option<Vec<Pid>> {
+    let mut living = procfs::all();
+    living.retain(|stat| !stat.dead);
+    known.sort_by_key(|birth| birth.pid);
+    let is_known = |stat: &Stat| {
+        known.binary_search_by_key(&stat.pid, |birth| birth.pid).is_ok_and(|at| stat.started <= known[at].born)
+    };
+    let is_tagged = |stat: &Stat| procfs::env_var(stat.pid, RUN_ID_VARIABLE).is_some_and(|id| id.starts_with(tag));
+    let ours: std::collections::BTreeSet<Pid> =
+        living.iter().filter(|stat| is_known(stat) || is_tagged(stat)).map(|stat| stat.pid).collect();
+    let roots =
+        living.iter().filter(|stat| ours.contains(&stat.pid) || ours.contains(&stat.session)).map(|stat| stat.pid);
+    let mut pids = procfs::with_descendants(&living, roots);
+    pids.retain(|pid| signal::kill(*pid, libc::SIGKILL));
+    let born = clock::ticks();
+    *known = pids.iter().map(|pid| Birth { pid: *pid, born }).collect();
+    (!pids.is_empty()).then_some(pids)
+}

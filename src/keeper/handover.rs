@@ -1,0 +1,146 @@
+//! Executing a new binary in place, and carrying on where the old one left off.
+//!
+//! The record crosses releases, so it is JSON. Fields may be added if they have a default, and unknown ones are
+//! ignored. `VERSION` rises only for a change that an older release would misread.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::ffi::{CString, OsString};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::os::unix::ffi::OsStringExt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::child::Child;
+use super::ledger::Ledger;
+use super::protocol::RunId;
+use super::{Facts, Keeper};
+use crate::sys::spawn::{Failure, Launch};
+use crate::sys::{Pid, memfd, own};
+
+/// Names the descriptor that holds the record.
+pub const VARIABLE: &str = "DACAPO_HANDOVER";
+const TAG: &str = "dacapo-handover";
+const VERSION: u32 = 1;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Handover {
+    format: String,
+    version: u32,
+    pub facts: Facts,
+    pub held: BTreeMap<String, RawFd>,
+    pub ledger: Ledger,
+    pub children: BTreeMap<Arc<str>, Child>,
+    pub launches: BTreeMap<Pid, (RawFd, Option<Failure>)>,
+    pub kept: Vec<(RunId, Vec<RawFd>)>,
+    pub others: BTreeSet<Pid>,
+}
+
+impl Handover {
+    /// A record with something in every field, as this release writes it. An upgrade has the new binary read it first.
+    pub const SPECIMEN: &str = include_str!("handover-v1.json");
+
+    pub fn parse(json: &[u8]) -> io::Result<Self> {
+        #[derive(Deserialize)]
+        struct Head {
+            format: String,
+            version: u32,
+        }
+        let Head { format, version } = serde_json::from_slice(json)?;
+        if format != TAG || version > VERSION {
+            let message = format!(
+                "the hand-over record is {format} version {version}, and this release reads {TAG} up to {VERSION}"
+            );
+            return Err(io::Error::other(message));
+        }
+        Ok(serde_json::from_slice(json)?)
+    }
+}
+
+impl Keeper {
+    /// The keeper that the binary before us left, if this process is the result of an upgrade.
+    pub fn take_over() -> io::Result<Option<Self>> {
+        let Ok(fd) = std::env::var(VARIABLE) else { return Ok(None) };
+        let record = own::adopt(fd.parse().map_err(io::Error::other)?)?;
+        let Handover { facts, held, ledger, children, mut launches, kept, others, .. } =
+            Handover::parse(&memfd::read(record.as_fd())?)?;
+        let held = held.into_iter().map(|(key, fd)| Ok((key, own::adopt(fd)?))).collect::<io::Result<_>>()?;
+        let kept =
+            kept.into_iter().map(|(id, fds)| Ok((id, fds.into_iter().map(own::adopt).collect::<io::Result<_>>()?)));
+        let kept = kept.collect::<io::Result<_>>()?;
+        let mut adopted = Vec::new();
+        for (slot, child) in children {
+            let launch = launches
+                .remove(&child.tree.main)
+                .map(|(fd, failure)| own::adopt(fd).map(|fd| Launch::resume(fd, failure)));
+            adopted.push((slot, child, launch.transpose()?));
+        }
+
+        let mut keeper = Self::with(Facts { upgrade_error: None, ..facts }, held)?;
+        (keeper.runs.ledger, keeper.runs.kept, keeper.runs.others) = (ledger, kept, others);
+        for (slot, child, launch) in adopted {
+            keeper.runs.take_in(slot, child, launch, keeper.poller.as_fd());
+        }
+        Ok(Some(keeper))
+    }
+
+    /// Returns only if the new binary could not be executed, and then nothing has changed.
+    pub(super) fn hand_over(&self) -> io::Result<Infallible> {
+        let runs = &self.runs;
+        let record = memfd::holding(&serde_json::to_vec(&Handover {
+            format: TAG.to_owned(),
+            version: VERSION,
+            facts: self.facts.clone(),
+            held: self.held.iter().map(|(key, fd)| (key.clone(), fd.as_raw_fd())).collect(),
+            ledger: runs.ledger.clone(),
+            children: runs.children.clone(),
+            launches: runs
+                .launches
+                .iter()
+                .map(|(pid, launch)| (*pid, (launch.as_fd().as_raw_fd(), launch.failure())))
+                .collect(),
+            kept: runs
+                .kept
+                .iter()
+                .map(|(id, fds)| (id.clone(), fds.iter().map(AsRawFd::as_raw_fd).collect()))
+                .collect(),
+            others: runs.others.clone(),
+        })?)?;
+        let owned = self.held.values().chain(runs.kept.values().flatten()).chain([&record]).map(AsFd::as_fd);
+        let fds: Vec<BorrowedFd<'_>> = owned.chain(runs.launches.values().map(AsFd::as_fd)).collect();
+        let keep = |keep| fds.iter().try_for_each(|fd| own::keep_across_exec(*fd, keep));
+
+        let c_string = |text: OsString| CString::new(text.into_vec());
+        let argv = std::env::args_os().map(c_string).collect::<Result<Vec<_>, _>>()?;
+        let variables = std::env::vars_os().filter(|(name, _)| name != VARIABLE);
+        let variables = variables.chain([(VARIABLE.into(), record.as_raw_fd().to_string().into())]);
+        let env =
+            variables.map(|(name, value)| c_string([name, value].join("=".as_ref()))).collect::<Result<Vec<_>, _>>()?;
+        let path = c_string(self.facts.installed.clone().into_os_string())?;
+
+        let error = keep(true).and_then(|()| Ok(nix::unistd::execve(&path, &argv, &env)?));
+        keep(false).and(error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_record_is_written_as_it_is_pinned() {
+        let record = Handover::parse(Handover::SPECIMEN.as_bytes()).unwrap();
+        assert_eq!(record.children["web"].tree.main, 4242);
+        assert_eq!(record.ledger.runs().count(), 6);
+        let pinned: serde_json::Value = serde_json::from_str(Handover::SPECIMEN).unwrap();
+        assert_eq!(serde_json::to_value(&record).unwrap(), pinned);
+    }
+
+    #[test]
+    fn a_record_from_a_later_format_is_refused() {
+        let later = Handover::SPECIMEN.replace(r#""version": 1"#, r#""version": 2"#);
+        assert!(Handover::parse(later.as_bytes()).unwrap_err().to_string().contains("version 2"));
+    }
+}

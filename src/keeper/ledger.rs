@@ -1,0 +1,57 @@
+//! The keeper's memory of runs, which makes each happen once and each exit reach the store.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::protocol::{Progress, RunId, RunState};
+
+/// For each slot, oldest first: the runs that are not acknowledged, and always the latest.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ledger(BTreeMap<Arc<str>, VecDeque<(u64, RunState)>>);
+
+impl Ledger {
+    /// Enters a new run. False if it has been here before, or if its slot is busy: then it must not be executed.
+    pub fn begin(&mut self, id: &RunId, now: Duration) -> bool {
+        let runs = self.0.entry(id.slot.clone()).or_insert_with(|| VecDeque::with_capacity(1));
+        let is_next = runs.back().is_none_or(|(latest, state)| *latest < id.run && state.has_ended());
+        if is_next {
+            runs.push_back((id.run, RunState { started: now, progress: Progress::Spawning }));
+        }
+        is_next
+    }
+
+    /// Notes what has become of a slot's latest run.
+    pub fn advance(&mut self, slot: &str, progress: Progress) -> Option<RunState> {
+        let (_, state) = self.0.get_mut(slot)?.back_mut()?;
+        state.progress = progress;
+        Some(state.clone())
+    }
+
+    pub fn acknowledge(&mut self, id: &RunId) {
+        let Some(runs) = self.0.get_mut(&id.slot) else { return };
+        while runs.len() > 1 && runs.front().is_some_and(|(run, _)| *run <= id.run) {
+            runs.pop_front();
+        }
+    }
+
+    pub fn forget(&mut self, slot: &str) {
+        if self.0.get(slot).is_some_and(|runs| runs.iter().all(|(_, state)| state.has_ended())) {
+            self.0.remove(slot);
+        }
+    }
+
+    pub fn runs(&self) -> impl Iterator<Item = (RunId, RunState)> {
+        self.0.iter().flat_map(|(slot, runs)| {
+            runs.iter().map(|(run, state)| (RunId { slot: slot.clone(), run: *run }, state.clone()))
+        })
+    }
+}
+
+impl RunState {
+    pub fn has_ended(&self) -> bool {
+        matches!(self.progress, Progress::Ended { .. })
+    }
+}

@@ -1,0 +1,88 @@
+//! The keeper's hold on the controller: its channel, and whether it still answers.
+
+use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::time::Duration;
+
+use rustix::event::epoll::{self, EventData, EventFlags};
+
+use super::protocol::{Report, Request};
+use crate::sys::channel::Channel;
+use crate::sys::{Pid, signal};
+
+/// A controller that leaves a message unanswered for this long is replaced.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// Most reports need no answer, so silence after one is followed by a report that does.
+const PING_AFTER: Duration = Duration::from_secs(2);
+
+pub const TOKEN: u64 = u64::MAX - 1;
+
+pub struct Link {
+    pub pid: Pid,
+    pub started: Duration,
+    /// It has said that it is ready, at least once.
+    pub was_ready: bool,
+    channel: Channel,
+    /// When the oldest message that nothing has followed was sent.
+    unanswered: Option<Duration>,
+    pinged: bool,
+}
+
+impl Link {
+    pub fn new(pid: Pid, channel: Channel, now: Duration, poller: BorrowedFd<'_>) -> Self {
+        let mut link = Self { pid, started: now, was_ready: false, channel, unanswered: Some(now), pinged: false };
+        if epoll::add(poller, &link.channel, EventData::new_u64(TOKEN), EventFlags::IN).is_err() {
+            link.kill();
+        }
+        link
+    }
+
+    pub fn send(&mut self, report: &Report, now: Duration) {
+        self.channel.send(report, Vec::new());
+        if !matches!(report, Report::Pong) {
+            self.unanswered.get_or_insert(now);
+        }
+    }
+
+    /// Reads what has come. Returns whether there may be more.
+    pub fn fill(&mut self, poller: BorrowedFd<'_>) -> bool {
+        match self.channel.fill() {
+            Ok(()) => {
+                (self.unanswered, self.pinged) = (None, false);
+                return true;
+            }
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            // It is exiting. If it is not, it runs out of time.
+            Err(_) => {
+                let _ = epoll::delete(poller, &self.channel);
+                self.unanswered.get_or_insert_with(crate::sys::clock::monotonic);
+            }
+        }
+        false
+    }
+
+    pub fn take(&mut self) -> Option<(Request, Vec<OwnedFd>)> {
+        self.channel.take().inspect_err(|_| self.kill()).ok().flatten()
+    }
+
+    /// Sends what is queued, and deals with silence. Returns when to call this again.
+    pub fn tend(&mut self, now: Duration) -> Option<Duration> {
+        match self.unanswered {
+            Some(since) if now >= since + PATIENCE => self.kill(),
+            Some(since) if now >= since + PING_AFTER && !self.pinged => {
+                self.pinged = true;
+                self.send(&Report::Ping, now);
+            }
+            _ => {}
+        }
+        match self.channel.flush() {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => Some(now + Duration::from_millis(5)),
+            _ => self.unanswered.map(|since| since + if self.pinged { PATIENCE } else { PING_AFTER }),
+        }
+    }
+
+    fn kill(&mut self) {
+        signal::kill(self.pid, libc::SIGKILL);
+        self.unanswered = None;
+    }
+}

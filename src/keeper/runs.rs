@@ -1,0 +1,228 @@
+//! All the runs in the keeper's care: spawning them, and following each to its end.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::event::epoll;
+
+use super::child::Child;
+use super::ledger::Ledger;
+use super::protocol::{Fate, Progress, Report, RunId, Spawn, StopPlan, Stream};
+use super::tree::{Survey, Tree};
+use crate::sys::own::Status;
+use crate::sys::spawn::{self, Failure, Launch, Step};
+use crate::sys::{Pid, clock, procfs, signal};
+
+#[derive(Default)]
+pub struct Runs {
+    pub ledger: Ledger,
+    pub children: BTreeMap<Arc<str>, Child>,
+    /// Children that have not reached their `exec`.
+    pub launches: BTreeMap<Pid, Launch>,
+    /// The read ends of output pipes, and the like.
+    pub kept: BTreeMap<RunId, Vec<OwnedFd>>,
+    /// Children that are not ours to end: the controller, and any that we had before we were the keeper.
+    pub others: BTreeSet<Pid>,
+    /// For the controller.
+    pub reports: Vec<Report>,
+    slots_by_pid: BTreeMap<Pid, Arc<str>>,
+    timers: BTreeSet<(Duration, Arc<str>)>,
+    reported_orphans: BTreeSet<Pid>,
+    null: Option<File>,
+    token: String,
+    has_proc: bool,
+}
+
+impl Runs {
+    pub fn new(token: String) -> Self {
+        Self {
+            token,
+            has_proc: procfs::is_ours(),
+            null: File::options().read(true).write(true).open("/dev/null").ok(),
+            ..Self::default()
+        }
+    }
+
+    pub fn spawn(&mut self, request: Spawn, fds: Vec<OwnedFd>, poller: BorrowedFd<'_>) {
+        let Spawn { id, program, stdio, last_resort, deadline, .. } = request;
+        let now = clock::monotonic();
+        if !self.ledger.begin(&id, now) {
+            return;
+        }
+        let (leads, cgroup) = (program.new_session, program.cgroup.clone());
+        let streams = stdio.map(|stream| match stream {
+            Stream::Inherit => None,
+            Stream::Null => self.null.as_ref().map(AsFd::as_fd),
+            Stream::Given(index) => fds.get(index).map(AsFd::as_fd),
+        });
+        let spawned = match fds.len() == request.fds {
+            true => spawn::spawn(program, streams),
+            false => Err(Failure { step: Step::Stdio, errno: libc::EMFILE }),
+        };
+        let (main, launch) = match spawned {
+            Ok(spawned) => spawned,
+            Err(failure) => return self.report(&id, Progress::Ended { at: now, end: Fate::NotStarted(failure) }),
+        };
+        let child = Child {
+            run: id.run,
+            tree: Tree { main, leads, cgroup, tag: id.tag(&self.token), doomed: Vec::new() },
+            born: clock::ticks(),
+            stop: last_resort,
+            signalled: false,
+            deadline,
+            killed: None,
+            unkillable: false,
+            ended: None,
+            due: deadline,
+        };
+        self.take_in(id.slot.clone(), child, Some(launch), poller);
+        let to_keep = fds.into_iter().enumerate().filter(|(index, _)| !stdio.contains(&Stream::Given(*index)));
+        self.kept.insert(id, to_keep.map(|(_, fd)| fd).collect());
+    }
+
+    pub fn take_in(&mut self, slot: Arc<str>, child: Child, launch: Option<Launch>, poller: BorrowedFd<'_>) {
+        let pid = child.tree.main;
+        if let Some(launch) = launch {
+            // If this fails, the launch is looked at when the child is reaped.
+            let _ = epoll::add(
+                poller,
+                &launch,
+                epoll::EventData::new_u64(pid as u64),
+                epoll::EventFlags::IN | epoll::EventFlags::ONESHOT,
+            );
+            self.launches.insert(pid, launch);
+        }
+        if child.ended.is_none() {
+            self.slots_by_pid.insert(pid, slot.clone());
+        }
+        self.timers.extend(child.due.map(|due| (due, slot.clone())));
+        self.children.insert(slot, child);
+    }
+
+    /// Reports a child's `exec`. One that failed is about to exit, and is dealt with when it is reaped.
+    pub fn launched(&mut self, pid: Pid) -> Option<Failure> {
+        let launch = self.launches.get_mut(&pid)?;
+        if let Err(failure) = launch.outcome()? {
+            return Some(failure);
+        }
+        self.launches.remove(&pid);
+        let slot = self.slots_by_pid.get(&pid)?.clone();
+        let child = self.children.get(&slot)?;
+        let (run, born) = (child.run, child.born);
+        self.report(&RunId { slot, run }, Progress::Executed { pid, born });
+        None
+    }
+
+    pub fn reaped(&mut self, pid: Pid, status: Status) {
+        let failure = self.launched(pid);
+        self.launches.remove(&pid);
+        self.reported_orphans.remove(&pid);
+        self.others.remove(&pid);
+        let Some(slot) = self.slots_by_pid.remove(&pid) else { return };
+        let fate = match (failure, status) {
+            (Some(failure), _) => Fate::NotStarted(failure),
+            (None, Status::Code(code)) => Fate::Code(code),
+            (None, Status::Signal(signal)) => Fate::Signal(signal),
+        };
+        let now = clock::monotonic();
+        self.change(&slot, |child, _| (child.ended, child.due) = (Some((fate, now)), Some(now)));
+    }
+
+    pub fn stop(&mut self, id: &RunId, plan: StopPlan, deadline: Duration) {
+        if self.child(id).is_some() {
+            self.change(&id.slot, |child, survey| {
+                child.begin_stop(plan, deadline, survey);
+                child.due = child.due.into_iter().chain(child.deadline).min();
+            });
+        }
+    }
+
+    /// Stops every run as its spawn request said to. Returns when the last grace period ends.
+    pub fn stop_all(&mut self, now: Duration) -> Duration {
+        let plans: Vec<_> = self
+            .children
+            .iter()
+            .map(|(slot, child)| (RunId { slot: slot.clone(), run: child.run }, child.stop))
+            .collect();
+        for (id, plan) in &plans {
+            self.stop(id, *plan, now + plan.grace);
+        }
+        now + plans.iter().map(|(_, plan)| plan.grace).max().unwrap_or_default()
+    }
+
+    pub fn child(&self, id: &RunId) -> Option<&Child> {
+        self.children.get(&id.slot).filter(|child| child.run == id.run)
+    }
+
+    pub fn is_main(&self, pid: Pid) -> bool {
+        self.slots_by_pid.contains_key(&pid)
+    }
+
+    fn change(&mut self, slot: &Arc<str>, change: impl FnOnce(&mut Child, &Survey<'_>)) {
+        let Some(child) = self.children.get_mut(slot) else { return };
+        if let Some(due) = child.due {
+            self.timers.remove(&(due, slot.clone()));
+        }
+        change(
+            child,
+            &Survey::new(self.has_proc, &|pid| self.slots_by_pid.contains_key(&pid) || self.others.contains(&pid)),
+        );
+        self.timers.extend(child.due.map(|due| (due, slot.clone())));
+    }
+
+    pub fn acknowledge(&mut self, id: &RunId) {
+        self.ledger.acknowledge(id);
+        let first = RunId { slot: id.slot.clone(), run: 0 };
+        self.kept.extract_if(&first..=id, |_, _| true).for_each(drop);
+    }
+
+    pub fn deadline(&self) -> Option<Duration> {
+        self.timers.first().map(|(due, _)| *due)
+    }
+
+    pub fn check_due(&mut self, now: Duration) {
+        let is_known = |pid| self.slots_by_pid.contains_key(&pid) || self.others.contains(&pid);
+        let survey = Survey::new(self.has_proc, &is_known);
+        let mut news = Vec::new();
+        while self.timers.first().is_some_and(|(due, _)| *due <= now) {
+            let Some((_, slot)) = self.timers.pop_first() else { break };
+            let Some(child) = self.children.get_mut(&slot) else { continue };
+            news.extend(
+                child.check(now, &survey).map(|progress| (RunId { slot: slot.clone(), run: child.run }, progress)),
+            );
+            self.timers.extend(child.due.map(|due| (due, slot)));
+        }
+        for orphan in survey.into_orphans() {
+            let traced = orphan.unsettled || self.children.values().any(|child| child.tree.claims(&orphan));
+            if !traced && self.reported_orphans.insert(orphan.stat.pid) {
+                self.reports.push(Report::Orphan { pid: orphan.stat.pid, name: orphan.stat.name });
+            }
+        }
+        for (id, progress) in news {
+            if matches!(progress, Progress::Ended { .. }) {
+                self.children.remove(&id.slot);
+                // A fast loop would otherwise pile up empty pipes between two commits.
+                if self.kept.get(&id).is_some_and(|fds| fds.iter().all(|fd| rustix::io::ioctl_fionread(fd) == Ok(0))) {
+                    self.kept.remove(&id);
+                }
+            }
+            self.report(&id, progress);
+        }
+    }
+
+    fn report(&mut self, id: &RunId, progress: Progress) {
+        self.reports.extend(self.ledger.advance(&id.slot, progress).map(|state| Report::Run(id.clone(), state)));
+    }
+
+    /// Sends SIGKILL to every descendant that is left, traceable or not. Returns whether there was any.
+    pub fn kill_everything(&mut self) -> bool {
+        let is_other = |pid| self.others.contains(&pid);
+        let survey = Survey::new(self.has_proc, &is_other);
+        let trees = self.children.values_mut().map(|child| child.tree.kill(child.ended.is_none(), &survey));
+        let orphans = survey.orphans().iter().map(|orphan| signal::kill(orphan.stat.pid, libc::SIGKILL));
+        trees.chain(orphans).filter(|found| *found).count() > 0
+    }
+}

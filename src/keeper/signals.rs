@@ -1,0 +1,63 @@
+//! What the keeper does about each signal that it is sent.
+
+use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGPIPE, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU};
+
+use super::Keeper;
+use super::protocol::Report;
+use crate::sys::own::{self, Status};
+use crate::sys::signal::Received;
+use crate::sys::terminal;
+
+impl Keeper {
+    pub(super) fn receive_signals(&mut self) {
+        let mut child_changed = false;
+        while let Some(Received { signal, from_kernel }) = self.signals.receive() {
+            let shares_terminal = self.terminal.is_some();
+            match signal {
+                SIGCHLD => child_changed = true,
+                SIGTERM | SIGINT => self.shut_down(),
+                // Restarting a command on a terminal that has hung up would help nobody.
+                SIGHUP if shares_terminal && !terminal::is_connected() => self.shut_down(),
+                // The command is suspended with us, and the shell waits to see that we are.
+                SIGTSTP | SIGTTIN | SIGTTOU if shares_terminal && from_kernel => {
+                    let _ = signal_hook::low_level::emulate_default_handler(signal);
+                }
+                // The command is in our process group, so it has had these already.
+                _ if shares_terminal && (from_kernel || signal == SIGCONT) => {}
+                SIGPIPE | SIGTTIN | SIGTTOU => {}
+                _ if self.post.link().is_some() => self.runs.reports.push(Report::Signal(signal)),
+                _ if self.undelivered.contains(&signal) => {}
+                _ => self.undelivered.push(signal),
+            }
+        }
+        // Last, so that a command which Ctrl-C has ended is seen as stopped, and not as crashed.
+        if child_changed {
+            self.reap();
+        }
+    }
+
+    fn shut_down(&mut self) {
+        self.begin_shutdown();
+        self.runs.reports.push(Report::Shutdown);
+    }
+
+    pub(super) fn reap(&mut self) {
+        while let Some((pid, status)) = own::reap() {
+            let is_controller = self.post.link().is_some_and(|link| link.pid == pid);
+            match status {
+                Some(status) if is_controller => self.controller_ended(status),
+                // A suspended controller gets a message, and so a deadline.
+                None if is_controller => self.runs.reports.push(Report::Ping),
+                Some(status) => {
+                    if let Some(terminal) = &self.terminal {
+                        terminal.reclaim(matches!(status, Status::Signal(_)) && self.runs.is_main(pid));
+                    }
+                }
+                None => {}
+            }
+            if let Some(status) = status {
+                self.runs.reaped(pid, status);
+            }
+        }
+    }
+}

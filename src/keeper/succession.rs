@@ -1,0 +1,173 @@
+//! Keeping the controller's post filled, and ending the daemon when it is given up.
+//!
+//! A controller is a fork of the keeper, with no `exec`. So it is always the same build, whatever has happened to
+//! the binary on disk, and it is born knowing every run and holding every descriptor.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::link::Link;
+use super::protocol::{Finale, Report, RunId, RunState};
+use super::{Facts, Keeper, Role};
+use crate::sys::channel::Channel;
+use crate::sys::own::{self, Status};
+use crate::sys::{self, clock};
+
+const FIRST_RETRY: Duration = Duration::from_millis(10);
+const LONGEST_RETRY: Duration = Duration::from_secs(2);
+/// During a shutdown, the keeper stops the workloads itself once this many controllers in a row have not started.
+const FAILURES_IN_SHUTDOWN: u32 = 2;
+/// How long the keeper waits, as it exits, for what it has killed.
+const LAST_WAIT: Duration = Duration::from_secs(2);
+
+/// What a new controller starts with.
+pub struct Inheritance {
+    pub channel: Channel,
+    pub facts: Facts,
+    pub held: BTreeMap<String, OwnedFd>,
+    /// Oldest first within each slot, each with the descriptors that were kept for it.
+    pub runs: Vec<(RunId, RunState, Vec<OwnedFd>)>,
+    pub shares_terminal: bool,
+}
+
+pub(super) enum Post {
+    Filled {
+        link: Link,
+        failures: u32,
+    },
+    /// `failures` counts the controllers in a row that ended before they were ready.
+    Vacant {
+        until: Duration,
+        failures: u32,
+    },
+    /// The keeper is stopping the workloads itself.
+    Abandoned,
+}
+
+impl Post {
+    pub fn link(&mut self) -> Option<&mut Link> {
+        if let Post::Filled { link, .. } = self { Some(link) } else { None }
+    }
+}
+
+impl Keeper {
+    pub(super) fn controller_ended(&mut self, status: Status) {
+        // What it asked for before it died still stands.
+        while self.serve() {}
+        let Post::Filled { link, failures } = &self.post else { return };
+        let now = clock::monotonic();
+        if self.finale.is_some() {
+            self.post = Post::Vacant { until: now, failures: 0 };
+            return;
+        }
+        let failures = if link.was_ready { 0 } else { failures + 1 };
+        // One that keeps dying soon after it is ready must not have us spin.
+        let earliest = link.started + 5 * FIRST_RETRY;
+        self.facts.controller_restarts += 1;
+        match status {
+            Status::Code(code) => complain(&format!("the controller exited with code {code}")),
+            Status::Signal(signal) => complain(&format!("the controller was killed by signal {signal}")),
+        }
+        self.vacate(failures, now.max(earliest));
+    }
+
+    fn vacate(&mut self, failures: u32, now: Duration) {
+        let wait = if failures == 0 {
+            Duration::ZERO
+        } else {
+            FIRST_RETRY.saturating_mul(1 << failures.min(16)).min(LONGEST_RETRY)
+        };
+        self.post = Post::Vacant { until: now + wait, failures };
+        if !self.facts.replaces_controller || (self.facts.shutting_down && failures >= FAILURES_IN_SHUTDOWN) {
+            complain("stopping everything without a controller");
+            self.begin_shutdown();
+            let now = clock::monotonic();
+            self.systemd.extend_stop(self.runs.stop_all(now), now);
+            self.post = Post::Abandoned;
+        }
+    }
+
+    /// Starts a controller, upgrades or exits, if it is time to.
+    pub(super) fn fill_post(&mut self, now: Duration) -> Option<Role> {
+        let failures = match self.post {
+            Post::Vacant { until, failures } if until <= now => failures,
+            Post::Abandoned if self.runs.children.values().all(|child| child.unkillable) => {
+                return Some(self.finish(1));
+            }
+            Post::Filled { .. } | Post::Vacant { .. } | Post::Abandoned => return None,
+        };
+        match self.finale.take() {
+            Some(Finale::Exit(status)) => return Some(self.finish(status)),
+            Some(Finale::Upgrade) => {
+                // A signal that is pending stays so across the `exec`.
+                self.undelivered.iter().for_each(|signal| drop(signal_hook::low_level::raise(*signal)));
+                let Err(error) = self.hand_over();
+                self.facts.upgrade_error =
+                    Some(format!("cannot execute {}: {}", self.facts.installed.display(), sys::describe(&error)));
+            }
+            None => {}
+        }
+        match Channel::pair().and_then(|ends| Ok((ends, own::fork()?))) {
+            Ok(((_, theirs), None)) => return Some(Role::Controller(Box::new(self.bequeath(theirs)))),
+            Ok(((ours, _), Some(pid))) => {
+                self.post = Post::Filled { link: Link::new(pid, ours, now, self.poller.as_fd()), failures };
+                self.runs.others.insert(pid);
+                // It knows all that the reports so far would tell it.
+                self.runs.reports = self.undelivered.drain(..).map(Report::Signal).collect();
+            }
+            Err(error) => {
+                complain(&format!("cannot start a controller: {}", sys::describe(&error)));
+                self.vacate(failures + 1, now);
+            }
+        }
+        None
+    }
+
+    /// Passes on the reports. Returns when the post next needs looking at.
+    pub(super) fn tend_post(&mut self, now: Duration) -> Option<Duration> {
+        let reports = self.runs.reports.drain(..);
+        match &mut self.post {
+            Post::Filled { link, .. } => {
+                reports.for_each(|report| link.send(&report, now));
+                link.tend(now)
+            }
+            Post::Vacant { until, .. } => Some(*until),
+            Post::Abandoned => self.runs.children.is_empty().then_some(now),
+        }
+    }
+
+    fn bequeath(&mut self, channel: Channel) -> Inheritance {
+        let runs = self.runs.ledger.runs().map(|(id, state)| {
+            let kept = self.runs.kept.remove(&id).unwrap_or_default();
+            (id, state, kept)
+        });
+        Inheritance {
+            channel,
+            runs: runs.collect(),
+            facts: self.facts.clone(),
+            held: std::mem::take(&mut self.held),
+            shares_terminal: self.terminal.is_some(),
+        }
+    }
+
+    fn finish(&mut self, status: i32) -> Role {
+        let give_up = clock::monotonic() + LAST_WAIT;
+        while self.runs.kill_everything() && clock::monotonic() < give_up {
+            std::thread::sleep(Duration::from_millis(1));
+            self.reap();
+        }
+        Role::Finished { status, held: std::mem::take(&mut self.held) }
+    }
+}
+
+/// Writes a line to stderr, unless that would block.
+fn complain(message: &str) {
+    let stderr = io::stderr();
+    if poll(&mut [PollFd::new(&stderr, PollFlags::OUT)], Some(&Timespec::default())) == Ok(1) {
+        let _ = stderr.lock().write_all(format!("dacapo: {message}\n").as_bytes());
+    }
+}

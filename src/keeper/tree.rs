@@ -1,0 +1,115 @@
+//! Finding and killing all the descendants of a run.
+//!
+//! A cgroup makes that exact. Without one we use the fact that the keeper is a subreaper: whatever survives a run's
+//! main process is, or descends from, an orphan among the keeper's own children. So `/proc` is searched only when
+//! there is such an orphan, and it is traced by its session or by its `DACAPO_RUN_ID`.
+
+use std::cell::OnceCell;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::protocol::RUN_ID_VARIABLE;
+use crate::sys::procfs::{self, Stat};
+use crate::sys::{Pid, cgroup, clock, signal};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tree {
+    pub main: Pid,
+    /// Whether `main` leads a session and a process group of its own.
+    pub leads: bool,
+    pub cgroup: Option<PathBuf>,
+    pub tag: String,
+    /// Sent SIGKILL, and when. They are remembered because their parents' deaths may make them untraceable.
+    pub doomed: Vec<(Pid, u64)>,
+}
+
+impl Tree {
+    /// `main_alive` says that its pid has not been reaped, and so may be signalled.
+    pub fn members(&self, main_alive: bool, survey: &Survey<'_>) -> Vec<Pid> {
+        if let Some(cgroup) = &self.cgroup {
+            return cgroup::members(cgroup);
+        }
+        let traced = survey.orphans().iter().filter(|orphan| self.claims(orphan)).map(|orphan| orphan.stat.pid);
+        let doomed = self.doomed.iter().filter_map(|(pid, born)| procfs::still_alive(*pid, *born)).map(|stat| stat.pid);
+        let roots: Vec<Pid> = traced.chain(doomed).chain(main_alive.then_some(self.main)).collect();
+        if roots.is_empty() { roots } else { procfs::with_descendants(survey.everything(), roots) }
+    }
+
+    pub fn claims(&self, orphan: &Orphan) -> bool {
+        (self.leads && orphan.stat.session == self.main) || orphan.tag.as_ref() == Some(&self.tag)
+    }
+
+    /// Signals the process group; or the whole tree, for a run that shares our own group. Signal 0 only asks.
+    pub fn signal_group(&self, signal: i32, main_alive: bool, survey: &Survey<'_>) -> bool {
+        match self.leads {
+            // A very new child may not have made its group yet.
+            true => signal::kill_group(self.main, signal) || (main_alive && signal::kill(self.main, signal)),
+            false => self.members(main_alive, survey).into_iter().filter(|pid| signal::kill(*pid, signal)).count() > 0,
+        }
+    }
+
+    /// Sends SIGKILL to all that is left. Returns whether anything was.
+    pub fn kill(&mut self, main_alive: bool, survey: &Survey<'_>) -> bool {
+        if let Some(cgroup) = &self.cgroup {
+            let populated = cgroup::is_populated(cgroup);
+            if populated {
+                cgroup::kill(cgroup);
+            }
+            // It may not have joined the cgroup yet.
+            return (main_alive && signal::kill(self.main, libc::SIGKILL)) || populated;
+        }
+        let (members, now) = (self.members(main_alive, survey), clock::ticks());
+        self.doomed =
+            members.into_iter().filter(|pid| signal::kill(*pid, libc::SIGKILL)).map(|pid| (pid, now)).collect();
+        // With no `/proc`, the group is all that can be found.
+        !self.doomed.is_empty() || (self.leads && !survey.has_proc && signal::kill_group(self.main, libc::SIGKILL))
+    }
+}
+
+/// One look at `/proc`, taken only if it is needed, and shared by all the runs that end together.
+pub struct Survey<'a> {
+    is_known_child: &'a dyn Fn(Pid) -> bool,
+    has_proc: bool,
+    orphans: OnceCell<Vec<Orphan>>,
+    everything: OnceCell<Vec<Stat>>,
+}
+
+pub struct Orphan {
+    pub stat: Stat,
+    tag: Option<String>,
+    /// It is in the middle of an `exec`, or has just died and may have left children: look again.
+    pub unsettled: bool,
+}
+
+impl<'a> Survey<'a> {
+    pub fn new(has_proc: bool, is_known_child: &'a dyn Fn(Pid) -> bool) -> Self {
+        Self { is_known_child, has_proc, orphans: OnceCell::new(), everything: OnceCell::new() }
+    }
+
+    pub fn orphans(&self) -> &[Orphan] {
+        self.orphans.get_or_init(|| {
+            let children = if self.has_proc { procfs::own_children() } else { Vec::new() };
+            children.into_iter().filter(|pid| !(self.is_known_child)(*pid)).filter_map(Orphan::examine).collect()
+        })
+    }
+
+    /// The orphans, if anyone has asked for them.
+    pub fn into_orphans(self) -> Vec<Orphan> {
+        self.orphans.into_inner().unwrap_or_default()
+    }
+
+    fn everything(&self) -> &[Stat] {
+        self.everything.get_or_init(procfs::all)
+    }
+}
+
+impl Orphan {
+    fn examine(pid: Pid) -> Option<Self> {
+        let tag = procfs::env_var(pid, RUN_ID_VARIABLE);
+        let stat = procfs::stat(pid)?;
+        // An `exec` may have hidden the environment from the first read, and be over by now.
+        let tag = tag.or_else(|| procfs::env_var(pid, RUN_ID_VARIABLE));
+        Some(Self { unsettled: tag.is_none() && (stat.dead || stat.in_flux), stat, tag })
+    }
+}

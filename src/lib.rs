@@ -1,0 +1,17 @@
+//! dacapo, a per-node process supervisor. `docs/architecture.md` is the map.
+//!
+//! The product is the binary. This library exists for its tests, and promises nothing.
+
+pub mod cli;
+pub mod config;
+pub mod control;
+pub mod controller;
+pub mod keeper;
+pub mod logs;
+pub mod metrics;
+pub mod policy;
+pub mod spec;
+pub mod store;
+pub mod sys;
+
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -1,0 +1,68 @@
+//! Where a process's log is, and where its latest runs begin in it.
+//!
+//! A position counts bytes from the very start of the series, so rotation moves none. The index is kept apart from
+//! the logs, whose folder holds nothing that a log shipper should not read.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::spec::LogFormat;
+
+pub const FOLDER: &str = "log-index";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Index {
+    /// The file that is being written. Older ones have `.1`, `.2` and so on added.
+    pub path: PathBuf,
+    pub format: LogFormat,
+    /// The position of that file's first byte.
+    pub rotated: u64,
+    /// The last two runs that wrote anything, and where each began.
+    pub marks: Vec<(u64, u64)>,
+}
+
+impl Index {
+    pub fn load(state_dir: &Path, name: &str) -> Option<Self> {
+        let json = std::fs::read(state_dir.join(FOLDER).join(name)).ok()?;
+        serde_json::Deserializer::from_slice(&json).into_iter().next()?.ok()
+    }
+
+    /// Overwrites in place: that works on a full disk, and what is left of a longer index is never read.
+    pub fn save(&self, state_dir: &Path, name: &str) -> io::Result<()> {
+        let file = File::options()
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .mode(0o640)
+            .open(state_dir.join(FOLDER).join(name))?;
+        file.write_all_at(&serde_json::to_vec(self)?, 0)
+    }
+
+    /// Returns whether the run is new here.
+    pub fn mark(&mut self, run: u64, position: u64) -> bool {
+        let is_new = self.marks.last().is_none_or(|(last, _)| *last != run);
+        if is_new {
+            self.marks = self.marks.last().copied().into_iter().chain([(run, position)]).collect();
+        }
+        is_new
+    }
+
+    /// Where a run that has ended wrote. In a fast loop that may be history already, and then a later one stands in.
+    pub fn span_of(&self, run: u64) -> Range<u64> {
+        match self.marks[..] {
+            [.., (last, start)] if last == run => start..u64::MAX,
+            [(earlier, start), (_, end)] if earlier >= run => start..end,
+            _ => 0..0,
+        }
+    }
+}
+
+/// The `age`-th file of a series; 0 is the one that is being written.
+pub fn file_in_series(path: &Path, age: u32) -> PathBuf {
+    if age == 0 { path.to_owned() } else { path.with_added_extension(age.to_string()) }
+}

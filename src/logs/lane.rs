@@ -1,0 +1,203 @@
+//! A thread that reads output pipes, a buffer from each in turn, and passes it to their sinks.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::path::Path;
+use std::sync::{Arc, mpsc};
+
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::event::{EventfdFlags, Timespec, eventfd};
+use rustix::io::Errno;
+use tokio::sync::oneshot;
+
+use super::Drops;
+use super::line::{Cut, Splitter, Stream};
+use super::sink::{Output, Sink};
+use crate::spec::{LogSpec, Name};
+
+const BELL: u64 = u64::MAX;
+const READ_SIZE: usize = 64 << 10;
+/// Enough reads to empty the largest pipe, and few enough that a stray writer cannot keep us there.
+const LAST_READS: usize = 32;
+
+pub enum Order {
+    Open {
+        name: Name,
+        run: u64,
+        spec: LogSpec,
+        pipes: [OwnedFd; 2],
+    },
+    /// The run's tree is dead.
+    Close {
+        name: Name,
+        run: u64,
+    },
+    Reconfigure {
+        name: Name,
+        spec: LogSpec,
+    },
+    Forget(Name),
+    /// Answer when all that has been written so far is in its files.
+    Sync(oneshot::Sender<()>),
+    /// Write what is held and read no more. The pipes are left to the next controller.
+    Finish(oneshot::Sender<()>),
+}
+
+pub struct Lane {
+    orders: mpsc::Sender<Order>,
+    bell: Arc<OwnedFd>,
+}
+
+impl Lane {
+    pub fn start(state_dir: Option<Arc<Path>>, drops: Arc<Drops>) -> io::Result<Self> {
+        let (orders, queue) = mpsc::channel();
+        let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
+        let poller = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        // Edge-triggered, so the bell never has to be read.
+        epoll::add(&poller, &bell, EventData::new_u64(BELL), EventFlags::IN | EventFlags::ET)?;
+        let (processes, pipes) = Default::default();
+        let reader = Reader {
+            poller,
+            state_dir,
+            drops,
+            processes,
+            pipes,
+            input: Vec::with_capacity(READ_SIZE),
+            output: Vec::new(),
+        };
+        std::thread::Builder::new().name("logs".to_owned()).spawn(move || reader.run(&queue))?;
+        Ok(Self { orders, bell })
+    }
+
+    pub fn send(&self, order: Order) {
+        // The pipes of a dead tree close by themselves, which wakes the thread anyway.
+        let urgent = !matches!(order, Order::Close { .. });
+        let _ = self.orders.send(order);
+        if urgent {
+            let _ = rustix::io::write(&self.bell, &1_u64.to_ne_bytes());
+        }
+    }
+}
+
+struct Reader {
+    poller: OwnedFd,
+    state_dir: Option<Arc<Path>>,
+    drops: Arc<Drops>,
+    processes: BTreeMap<Name, Box<Process>>,
+    pipes: BTreeMap<RawFd, Pipe>,
+    input: Vec<u8>,
+    output: Vec<u8>,
+}
+
+struct Process {
+    sink: Sink,
+    run: u64,
+    pipes: Vec<RawFd>,
+}
+
+struct Pipe {
+    fd: OwnedFd,
+    name: Name,
+    stream: Stream,
+    splitter: Splitter,
+}
+
+impl Reader {
+    fn run(mut self, queue: &mpsc::Receiver<Order>) {
+        loop {
+            self.read_ready(None);
+            while let Ok(order) = queue.try_recv() {
+                match order {
+                    Order::Open { name, run, spec, pipes } => self.open(name, run, spec, pipes),
+                    Order::Close { name, run } => self.close(&name, run),
+                    Order::Reconfigure { name, spec } => {
+                        self.processes.get_mut(&name).into_iter().for_each(|it| it.sink.reconfigure(spec.clone()))
+                    }
+                    Order::Forget(name) => {
+                        self.close(&name, u64::MAX);
+                        self.processes.remove(&name);
+                    }
+                    Order::Sync(done) => {
+                        self.read_ready(Some(&Timespec::default()));
+                        let _ = done.send(());
+                    }
+                    Order::Finish(done) => {
+                        for fd in self.pipes.keys().copied().collect::<Vec<_>>() {
+                            self.read(fd, Some(Cut::Continued));
+                        }
+                        let _ = done.send(());
+                        return;
+                    }
+                }
+            }
+        }
+    }
+
+    fn read_ready(&mut self, timeout: Option<&Timespec>) {
+        let mut events = Vec::with_capacity(64);
+        let _ = epoll::wait(&self.poller, rustix::buffer::spare_capacity(&mut events), timeout);
+        for fd in events.iter().map(|event| event.data.u64()).filter(|token| *token != BELL) {
+            self.read(fd as RawFd, None);
+        }
+    }
+
+    fn open(&mut self, name: Name, run: u64, spec: LogSpec, pipes: [OwnedFd; 2]) {
+        self.close(&name, u64::MAX);
+        let new = || {
+            Box::new(Process {
+                sink: Sink::new(name.clone(), spec.clone(), self.state_dir.clone()),
+                run,
+                pipes: Vec::new(),
+            })
+        };
+        let process = self.processes.entry(name.clone()).or_insert_with(new);
+        process.sink.reconfigure(spec);
+        process.run = run;
+        for (fd, stream) in pipes.into_iter().zip([Stream::Stdout, Stream::Stderr]) {
+            let number = fd.as_raw_fd();
+            if let Err(error) = epoll::add(&self.poller, &fd, EventData::new_u64(number as u64), EventFlags::IN) {
+                tracing::warn!(process = &*name, "cannot watch its {stream}: {error}");
+            }
+            process.pipes.push(number);
+            self.pipes.insert(number, Pipe { fd, name: name.clone(), stream, splitter: Splitter::default() });
+        }
+    }
+
+    /// Empties and closes the pipes of a process's run, unless that is later than `run`.
+    fn close(&mut self, name: &Name, run: u64) {
+        for fd in self
+            .processes
+            .get(name)
+            .filter(|process| process.run <= run)
+            .map(|process| process.pipes.clone())
+            .unwrap_or_default()
+        {
+            (0..LAST_READS).all(|_| self.read(fd, None));
+            self.read(fd, Some(Cut::EndOfOutput));
+        }
+    }
+
+    /// Reads once, and closes the pipe if that is its end or if `last` is given. Returns whether there may be more.
+    fn read(&mut self, fd: RawFd, last: Option<Cut>) -> bool {
+        let Some(pipe) = self.pipes.get_mut(&fd) else { return false };
+        let Some(process) = self.processes.get_mut(&pipe.name) else { return false };
+        self.input.clear();
+        let then = match rustix::io::read(&pipe.fd, rustix::buffer::spare_capacity(&mut self.input)) {
+            Ok(1..) | Err(Errno::AGAIN | Errno::INTR) => last,
+            Ok(0) | Err(_) => Some(Cut::EndOfOutput),
+        };
+        let output = Output { run: process.run, stream: pipe.stream, bytes: &self.input, then };
+        self.drops.add(&pipe.name, process.sink.write(&output, &mut pipe.splitter, &mut self.output));
+        if then.is_some() {
+            // The keeper has the pipe too, so closing ours would not take it off the list.
+            let _ = epoll::delete(&self.poller, &pipe.fd);
+            self.pipes.remove(&fd);
+            process.pipes.retain(|other| *other != fd);
+            if process.pipes.is_empty() {
+                process.sink.end_run();
+            }
+        }
+        !self.input.is_empty()
+    }
+}

@@ -1,0 +1,232 @@
+//! Reading a series of log files as one text. Clients do this themselves, so a slow one costs the daemon nothing.
+
+use std::collections::VecDeque;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::index::{Index, file_in_series};
+use super::line::{CriLine, LONGEST};
+use crate::spec::{LogFormat, Name};
+
+/// No line that we write is longer. A raw file's may be, and is read in pieces.
+const LONGEST_RECORD: u64 = 2 * LONGEST as u64;
+/// The parts of a line are held, so that the other stream's lines do not land inside it, up to this size.
+const MOST_HELD: usize = 8 << 20;
+
+/// Where a process's log is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Location {
+    pub name: Name,
+    pub path: PathBuf,
+    pub format: LogFormat,
+    /// The latest run that has ended.
+    pub last_run: Option<u64>,
+}
+
+impl Location {
+    /// From what a daemon that is no longer running has left.
+    pub fn left_in(state_dir: &Path, name: &str) -> Option<Self> {
+        let Index { path, format, marks, .. } = Index::load(state_dir, name)?;
+        Some(Self { name: name.into(), path, format, last_run: marks.last().map(|(run, _)| *run) })
+    }
+}
+
+pub struct Reader {
+    location: Location,
+    /// What is yet to be read, oldest first.
+    files: VecDeque<(File, Range<u64>)>,
+    /// The last file that was read, which may have grown since.
+    current: Option<(File, u64)>,
+    /// For stdout and stderr: what is held of an unfinished line, and whether its beginning has been printed.
+    unfinished: [(Vec<u8>, bool); 2],
+    pub timestamps: bool,
+    /// Put before each line.
+    pub prefix: String,
+}
+
+impl Reader {
+    /// With `previous`, only the output of the latest run that has ended.
+    pub fn open(location: Location, state_dir: &Path, previous: bool) -> io::Result<Self> {
+        let mut index = Index::load(state_dir, &location.name);
+        let mut series = open_series(&location.path)?;
+        // A rotation between the two would shift every position.
+        for _ in 0..10 {
+            let again = Index::load(state_dir, &location.name);
+            if again.as_ref().map(|index| index.rotated) == index.as_ref().map(|index| index.rotated) {
+                break;
+            }
+            (index, series) = (again, open_series(&location.path)?);
+        }
+        let wanted = match (previous, index.as_ref().zip(location.last_run)) {
+            (false, _) => 0..u64::MAX,
+            (true, Some((index, run))) => index.span_of(run),
+            (true, None) => 0..0,
+        };
+        let mut files = VecDeque::new();
+        let mut start = i128::from(index.map_or(0, |index| index.rotated));
+        for (age, file) in series.into_iter().enumerate() {
+            let length = file.metadata()?.len();
+            start -= if age == 0 { 0 } else { i128::from(length) };
+            let within = |position: u64| (i128::from(position) - start).clamp(0, i128::from(length)) as u64;
+            files.push_front((file, if previous { within(wanted.start)..within(wanted.end) } else { 0..length }));
+        }
+        Ok(Self {
+            location,
+            files,
+            current: None,
+            unfinished: Default::default(),
+            timestamps: false,
+            prefix: String::new(),
+        })
+    }
+
+    /// Skips all but the last `lines` lines.
+    pub fn keep_tail(&mut self, lines: usize) -> io::Result<()> {
+        let (mut needed, mut at_very_end) = (lines.saturating_add(1), true);
+        let cri = self.location.format == LogFormat::Cri;
+        for (file, range) in self.files.iter_mut().rev() {
+            if needed == 0 {
+                range.start = range.end;
+            }
+            let mut window = 64 << 10;
+            while !range.is_empty() {
+                let from = range.end.saturating_sub(window).max(range.start);
+                let mut ends = line_ends(file, from..range.end, cri, from > range.start)?;
+                if at_very_end && ends.last() != Some(&range.end) {
+                    ends.push(range.end);
+                }
+                if ends.len() >= needed {
+                    (range.start, needed) = (ends[ends.len() - needed], 0);
+                } else if from == range.start {
+                    needed -= ends.len();
+                } else {
+                    window *= 4;
+                    continue;
+                }
+                at_very_end = false;
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    /// Prints what there is.
+    pub fn print(&mut self, out: &mut impl Write) -> io::Result<()> {
+        while let Some((file, range)) = self.files.pop_front() {
+            let mut position = range.start;
+            each_record(&file, range, |record| {
+                // The rest of a CRI line is still being written.
+                if self.location.format == LogFormat::Raw
+                    || record.ends_with(b"\n")
+                    || record.len() as u64 == LONGEST_RECORD
+                {
+                    position += record.len() as u64;
+                    self.print_record(record, out)?;
+                }
+                Ok(())
+            })?;
+            self.current = Some((file, position));
+        }
+        Ok(())
+    }
+
+    /// Prints what has been written since the last call, through any rotations.
+    pub fn follow(&mut self, out: &mut impl Write) -> io::Result<()> {
+        let mut newer = open_series(&self.location.path)?;
+        if let Some((file, position)) = self.current.take() {
+            let known = file.metadata()?;
+            newer.truncate(
+                newer
+                    .iter()
+                    .position(|other| other.metadata().is_ok_and(|it| it.ino() == known.ino()))
+                    .unwrap_or(newer.len()),
+            );
+            self.files.push_back((file, if known.len() < position { 0 } else { position }..u64::MAX));
+        }
+        self.files.extend(newer.into_iter().rev().map(|file| (file, 0..u64::MAX)));
+        self.print(out)
+    }
+
+    /// Prints the lines that were never finished.
+    pub fn finish(&mut self, out: &mut impl Write) -> io::Result<()> {
+        self.unfinished
+            .iter()
+            .filter(|(held, _)| !held.is_empty())
+            .try_for_each(|(held, _)| out.write_all(held).and_then(|()| out.write_all(b"\n")))
+    }
+
+    fn print_record(&mut self, record: &[u8], out: &mut impl Write) -> io::Result<()> {
+        let parsed = CriLine::parse(record).filter(|_| self.location.format == LogFormat::Cri);
+        let (held, begun) = &mut self.unfinished[parsed.as_ref().map_or(0, |line| line.stream as usize)];
+        if !*begun {
+            held.extend_from_slice(self.prefix.as_bytes());
+            held.extend(parsed.iter().filter(|_| self.timestamps).flat_map(|line| line.time.iter().chain(b" ")));
+        }
+        held.extend_from_slice(parsed.as_ref().map_or(record, |line| line.text));
+        held.extend(parsed.as_ref().filter(|line| !line.is_partial).map(|_| b'\n'));
+        *begun = !held.ends_with(b"\n");
+        if !*begun || parsed.is_none() || held.len() > MOST_HELD {
+            out.write_all(held)?;
+            held.clear();
+        }
+        Ok(())
+    }
+}
+
+/// Newest first. A rotation that is under way leaves a gap in the names, which is waited out.
+fn open_series(path: &Path) -> io::Result<Vec<File>> {
+    let open = |age| match File::options().read(true).custom_flags(libc::O_NONBLOCK).open(file_in_series(path, age)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Ok(file) if !file.metadata()?.is_file() => Err(io::Error::other("it is not a regular file")),
+        other => other.map(Some),
+    };
+    let mut files = Vec::new();
+    for _ in 0..50 {
+        files.clear();
+        while let Some(file) = open(files.len() as u32)? {
+            files.push(file);
+        }
+        let inode = |age: usize| fs::metadata(file_in_series(path, age as u32)).ok().map(|found| found.ino());
+        let unmoved =
+            files.iter().enumerate().all(|(age, file)| file.metadata().ok().map(|found| found.ino()) == inode(age));
+        if unmoved && inode(files.len() + 1).is_none() && inode(files.len()).is_none() {
+            break;
+        }
+        std::thread::sleep(std::time::Duration::from_millis(2));
+    }
+    Ok(files)
+}
+
+fn each_record(mut file: &File, range: Range<u64>, mut visit: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
+    file.seek(SeekFrom::Start(range.start))?;
+    let mut text = BufReader::with_capacity(64 << 10, file.take(range.end.saturating_sub(range.start)));
+    let mut record = Vec::new();
+    while text.by_ref().take(LONGEST_RECORD).read_until(b'\n', &mut record)? > 0 {
+        visit(&record)?;
+        // What follows an unfinished record was written after we read it, and is left for the next look.
+        if !record.ends_with(b"\n") && (record.len() as u64) < LONGEST_RECORD {
+            break;
+        }
+        record.clear();
+    }
+    Ok(())
+}
+
+/// The offsets just after each whole line. `mid_record` says that the range may begin inside a record.
+fn line_ends(file: &File, range: Range<u64>, cri: bool, mid_record: bool) -> io::Result<Vec<u64>> {
+    let (mut position, mut ends, mut skip) = (range.start, Vec::new(), mid_record);
+    each_record(file, range, |record| {
+        position += record.len() as u64;
+        let continues = !record.ends_with(b"\n") || (cri && CriLine::parse(record).is_some_and(|line| line.is_partial));
+        if !std::mem::take(&mut skip) && !continues {
+            ends.push(position);
+        }
+        Ok(())
+    })?;
+    Ok(ends)
+}

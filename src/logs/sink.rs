@@ -1,0 +1,87 @@
+//! Where one process's output goes.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use super::file::LogFile;
+use super::line::{Cut, Splitter, Stream, cri_prefix, cri_tag};
+use super::outlet::STDOUT;
+use crate::spec::{LogFormat, LogSpec, Name};
+
+pub struct Sink {
+    pub name: Name,
+    pub spec: LogSpec,
+    state_dir: Option<Arc<Path>>,
+    /// Made at the first output.
+    file: Option<Box<LogFile>>,
+}
+
+/// A piece of one run's output.
+pub struct Output<'a> {
+    pub run: u64,
+    pub stream: Stream,
+    pub bytes: &'a [u8],
+    /// Set if nothing more will be read, so that an unfinished line must be written too.
+    pub then: Option<Cut>,
+}
+
+impl Sink {
+    pub fn new(name: Name, spec: LogSpec, state_dir: Option<Arc<Path>>) -> Self {
+        Self { name, spec, state_dir, file: None }
+    }
+
+    pub fn reconfigure(&mut self, spec: LogSpec) {
+        if spec != self.spec {
+            (self.spec, self.file) = (spec, None);
+        }
+    }
+
+    /// Returns how many of the process's bytes were dropped. `buffer` is only borrowed space.
+    pub fn write(&mut self, output: &Output<'_>, splitter: &mut Splitter, buffer: &mut Vec<u8>) -> u64 {
+        let (to_file, to_stdout, cri) =
+            (self.spec.to.has_file(), self.spec.to.has_stdout(), self.spec.format == LogFormat::Cri);
+        let prefix = if cri && to_file { cri_prefix(jiff::Timestamp::now(), output.stream) } else { String::new() };
+        let (mut shown, mut total) = (Vec::new(), 0);
+        buffer.clear();
+        let mut emit = |text: &[u8], cut| {
+            total += text.len() + usize::from(cut == Cut::Newline);
+            if to_file {
+                if cri {
+                    buffer.extend_from_slice(prefix.as_bytes());
+                    buffer.extend_from_slice(cri_tag(cut));
+                }
+                buffer.extend_from_slice(text);
+                buffer.extend((cri || cut == Cut::Newline).then_some(b'\n'));
+            }
+            if to_stdout {
+                [self.name.as_bytes(), b" | ", text, b"\n"].iter().for_each(|part| shown.extend_from_slice(part));
+            }
+        };
+        splitter.feed(output.bytes, &mut emit);
+        if let Some(cut) = output.then {
+            splitter.flush(cut, &mut emit);
+        }
+
+        let mut dropped = 0;
+        if !buffer.is_empty() {
+            let unwritten = self.file().map_or(buffer.len(), |file| file.write(output.run, buffer));
+            dropped = (total * unwritten).div_ceil(buffer.len());
+        }
+        if !shown.is_empty() && !STDOUT.offer(&shown, true) {
+            dropped = total;
+        }
+        dropped as u64
+    }
+
+    fn file(&mut self) -> Option<&mut LogFile> {
+        if self.file.is_none() {
+            let path = super::path(&self.spec, self.state_dir.as_deref(), &self.name)?;
+            self.file = Some(Box::new(LogFile::new(self.name.clone(), &self.spec, path, self.state_dir.clone())));
+        }
+        self.file.as_deref_mut()
+    }
+
+    pub fn end_run(&mut self) {
+        self.file.iter_mut().for_each(|file| file.close());
+    }
+}

@@ -1,0 +1,74 @@
+//! The read-only HTTP server.
+
+use std::convert::Infallible;
+use std::pin::pin;
+use std::time::Duration;
+
+use http_body_util::Full;
+use hyper::body::{Bytes, Incoming};
+use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue};
+use hyper::server::conn::http1;
+use hyper::{Method, Request, Response, StatusCode};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+
+pub const MOST_CONNECTIONS: usize = 128;
+const LARGEST_HEADER: usize = 16 << 10;
+/// For a request's head to arrive, and so also for a connection to stand idle.
+const IDLE: Duration = Duration::from_secs(10);
+/// However busy it is, a connection is asked to close after this long, and is cut after twice as long.
+const LIFETIME: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy)]
+pub enum Route {
+    Metrics,
+    Health,
+    Readiness,
+}
+
+/// Serves one connection. `answer` gives a route's text, or why it is unavailable.
+pub async fn serve(stream: TcpStream, answer: impl AsyncFn(Route) -> Result<String, String>) {
+    let service = hyper::service::service_fn(|request| async { Ok::<_, Infallible>(respond(request, &answer).await) });
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(LARGEST_HEADER).half_close(true);
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+    if timeout(LIFETIME, connection.as_mut()).await.is_err() {
+        connection.as_mut().graceful_shutdown();
+        let _ = timeout(LIFETIME, connection).await;
+    }
+}
+
+async fn respond(
+    request: Request<Incoming>,
+    answer: &impl AsyncFn(Route) -> Result<String, String>,
+) -> Response<Full<Bytes>> {
+    let route = match request.uri().path() {
+        "/metrics" => Route::Metrics,
+        "/healthz" => Route::Health,
+        "/readyz" => Route::Readiness,
+        _ => return text(StatusCode::NOT_FOUND, "not found; there are /metrics, /healthz and /readyz\n".to_owned()),
+    };
+    if !matches!(*request.method(), Method::GET | Method::HEAD) {
+        let mut response = text(StatusCode::METHOD_NOT_ALLOWED, "this server is read-only\n".to_owned());
+        response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
+        return response;
+    }
+    let mut response = match answer(route).await {
+        Ok(body) => text(StatusCode::OK, body),
+        Err(why) => text(StatusCode::SERVICE_UNAVAILABLE, why + "\n"),
+    };
+    if matches!(route, Route::Metrics) {
+        response
+            .headers_mut()
+            .insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"));
+    }
+    response
+}
+
+fn text(status: StatusCode, body: String) -> Response<Full<Bytes>> {
+    let mut response = Response::new(Full::from(body));
+    *response.status_mut() = status;
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
+    response
+}

@@ -1,0 +1,118 @@
+//! What goes into the core, and what comes out.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::exit::{End, Exit, Outcome};
+use super::record::Birth;
+use super::status::State;
+use super::time::Time;
+use crate::spec::words::words;
+use crate::spec::{Name, ProcessSpec, Signal, Spec, StopTarget};
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// The core's deadline has come.
+    Tick,
+    /// News of a run. It may come twice, or for a run that the store never heard of.
+    Run {
+        name: Name,
+        run: u64,
+        started: Time,
+        news: News,
+    },
+    Operator {
+        command: Command,
+        names: Vec<Name>,
+    },
+    Reload(Arc<Spec>),
+    OutputDropped {
+        name: Name,
+        bytes: u64,
+    },
+    Shutdown,
+}
+
+#[derive(Clone, Debug)]
+pub enum News {
+    /// The keeper has it, and its `exec` is under way.
+    Spawning,
+    Executed(Birth),
+    Unkillable,
+    /// Its whole tree is dead.
+    Ended {
+        end: End,
+        at: Time,
+    },
+}
+
+words! {
+    pub enum Command { Start = "start", Stop = "stop", Restart = "restart", Reset = "reset" }
+}
+
+#[derive(Clone, Debug)]
+pub enum Effect {
+    /// This process's record has changed, and is to be stored.
+    Store(Name),
+    /// Add to this process's history.
+    Archive(Name, Exit),
+    /// Delete all that is stored under this name.
+    Forget(Name),
+    Act(Action),
+    Announce(Change),
+}
+
+/// An effect on the world. It waits until all that came before it is on disk, unless it says otherwise.
+#[derive(Clone, Debug)]
+pub enum Action {
+    Start(Start),
+    /// Send the signal, and SIGKILL at the deadline.
+    Stop {
+        name: Name,
+        run: u64,
+        signal: Signal,
+        target: StopTarget,
+        deadline: Time,
+    },
+    /// Nothing runs any more: end the daemon with this status.
+    Exit(i32),
+}
+
+#[derive(Clone, Debug)]
+pub struct Start {
+    pub name: Name,
+    pub run: u64,
+    pub spec: Arc<ProcessSpec>,
+    pub last_outcome: Option<Outcome>,
+    /// No limit depends on this start being remembered, so it need not wait for the disk.
+    pub at_once: bool,
+}
+
+/// A line of `dacapo events`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    pub time: Timestamp,
+    pub process: Name,
+    pub event: ChangeKind,
+    pub state: State,
+    pub reason: Option<String>,
+    pub last_exit: Option<Exit>,
+    /// The number of the latest run.
+    pub run: u64,
+    pub ready: bool,
+}
+
+words! {
+    pub enum ChangeKind {
+        Starting = "starting",
+        Started = "started",
+        Ready = "ready",
+        Stopping = "stopping",
+        Exited = "exited",
+        /// Any other change of state.
+        Changed = "changed",
+        Removed = "removed",
+    }
+}

@@ -1,0 +1,120 @@
+//! What an exit means.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::spec::words::words;
+use crate::spec::{ProcessSpec, RuleAction, Signal};
+
+words! {
+    pub enum Outcome { Clean = "clean", Crash = "crash", Stopped = "stopped", Lost = "lost" }
+    pub enum Reason {
+        Completed,
+        Error, Signaled, StartError, Rule,
+        Requested, Shutdown, Reloaded,
+        KeeperLost, NodeLost,
+    }
+}
+
+impl Reason {
+    pub fn outcome(self) -> Outcome {
+        use Reason::*;
+        match self {
+            Completed => Outcome::Clean,
+            Error | Signaled | StartError | Rule => Outcome::Crash,
+            Requested | Shutdown | Reloaded => Outcome::Stopped,
+            KeeperLost | NodeLost => Outcome::Lost,
+        }
+    }
+}
+
+/// How a run ended, before any meaning is put on it.
+#[derive(Clone, Debug, PartialEq)]
+pub enum End {
+    Code(i32),
+    Signal(Signal),
+    /// It could not be started, and why.
+    StartError(String),
+    /// It has no code: it was stopped before it existed, or what was watching it died.
+    Unknown(Reason),
+}
+
+impl End {
+    const START_ERROR_CODE: i32 = 128;
+
+    pub fn code(&self) -> Option<i32> {
+        match self {
+            End::Code(code) => Some(*code),
+            End::Signal(signal) => Some(signal.exit_code()),
+            End::StartError(_) => Some(Self::START_ERROR_CODE),
+            End::Unknown(_) => None,
+        }
+    }
+
+    pub fn signal(&self) -> Option<Signal> {
+        if let End::Signal(signal) = self { Some(*signal) } else { None }
+    }
+
+    /// The reason for this end, and the rule that has a say in what follows. `caused` is why dacapo was ending the
+    /// run, if it was: that stands whatever the code, and rules do not see it.
+    pub fn classify(
+        &self,
+        spec: &ProcessSpec,
+        caused: Option<Reason>,
+        length: Duration,
+    ) -> (Reason, Option<RuleAction>) {
+        let reason = match (self, caused) {
+            (End::Unknown(reason), _) if reason.outcome() == Outcome::Lost => return (*reason, None),
+            (_, Some(reason)) | (&End::Unknown(reason), None) => return (reason, None),
+            (End::Code(code), None) if spec.success_codes.contains(code) => Reason::Completed,
+            (End::Code(_), None) => Reason::Error,
+            (End::Signal(_), None) => Reason::Signaled,
+            (End::StartError(_), None) => Reason::StartError,
+        };
+        let rule =
+            self.code().and_then(|code| spec.rules.iter().find(|rule| rule.matches(code, self.signal(), length)));
+        match (reason, rule.map(|rule| rule.action)) {
+            (Reason::Completed, action @ Some(RuleAction::Crash | RuleAction::Fail)) => (Reason::Rule, action),
+            other => other,
+        }
+    }
+}
+
+/// A finished run, as `history` shows it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Exit {
+    pub run: u64,
+    pub outcome: Outcome,
+    pub reason: Reason,
+    pub code: Option<i32>,
+    pub signal: Option<Signal>,
+    pub started_at: Timestamp,
+    pub finished_at: Timestamp,
+    /// What went wrong, where the code does not say.
+    pub message: Option<String>,
+}
+
+impl Exit {
+    pub fn length(&self) -> Duration {
+        Duration::try_from(self.finished_at.duration_since(self.started_at)).unwrap_or_default()
+    }
+
+    /// What a wrapper around this run exits with: the run's own code, but never 0 for a failure.
+    pub fn status(&self) -> i32 {
+        match (self.outcome, self.code) {
+            (Outcome::Crash | Outcome::Lost, None | Some(0)) => 1,
+            (_, code) => code.unwrap_or(0),
+        }
+    }
+
+    /// A few words, such as `crash (Error, code 1)`.
+    pub fn summary(&self) -> String {
+        match (self.signal, self.code) {
+            (Some(signal), _) => format!("{} ({}, {signal})", self.outcome, self.reason),
+            (None, Some(code)) => format!("{} ({}, code {code})", self.outcome, self.reason),
+            (None, None) => format!("{} ({})", self.outcome, self.reason),
+        }
+    }
+}

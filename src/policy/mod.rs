@@ -1,0 +1,233 @@
+//! The policy core: every decision, and nothing else.
+//!
+//! Events and the time go in; effects and the next deadline come out. It reads no clock, draws no random number and
+//! iterates in a fixed order, so the controller, `simulate` and the tests all get the same answers from it.
+
+mod admit;
+mod counters;
+mod event;
+mod exit;
+mod explain;
+mod operator;
+mod process;
+mod quarantine;
+mod record;
+mod reload;
+mod resume;
+pub mod simulate;
+mod status;
+mod time;
+mod verdict;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+pub use counters::{Counter, Counters, RUN_LENGTH_BUCKETS};
+pub use event::*;
+pub use exit::{End, Exit, Outcome, Reason};
+pub use explain::Explanation;
+pub use process::Process;
+use process::Step;
+pub use record::*;
+pub use reload::Plan;
+pub use resume::Resume;
+pub use status::{State, Status};
+pub use time::{Anchor, Now, Time};
+
+use crate::spec::{Name, Spec};
+
+/// Drive it with [`Core::handle`], carry out the effects in order, and send [`Event::Tick`] at [`Core::deadline`].
+pub struct Core {
+    spec: Arc<Spec>,
+    mode: Mode,
+    seed: u64,
+    node: NodeRecord,
+    processes: BTreeMap<Name, Box<Process>>,
+    index: Index,
+    now: Now,
+    effects: Vec<Effect>,
+    exited: bool,
+}
+
+/// When the daemon ends, apart from a shutdown or an essential process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Daemon,
+    /// Also when nothing more will start by itself.
+    UntilDone,
+    /// As a daemon does, but always with its one command's status.
+    Wrapper,
+}
+
+/// Derived from the records, so that an event costs the same however many processes there are.
+#[derive(Default)]
+struct Index {
+    timers: BTreeSet<(Time, Name)>,
+    /// Pending processes that the gates have to look at.
+    woken: BTreeSet<Name>,
+    /// Those that wait for the budget, longest waiter first.
+    throttled: BTreeSet<(Time, Name)>,
+    /// Runs that a shutdown waits for.
+    live: usize,
+    /// Those of them whose names have left the config.
+    retiring: usize,
+    /// Processes that run, or will start without anyone's help.
+    active: usize,
+}
+
+impl Index {
+    fn set(&mut self, process: &Process, present: bool) {
+        let place = |set: &mut BTreeSet<(Time, Name)>, time| match present {
+            true => set.insert((time, process.name.clone())),
+            false => set.remove(&(time, process.name.clone())),
+        };
+        let count = |count: &mut usize, counts: bool| match present {
+            true => *count += usize::from(counts),
+            false => *count -= usize::from(counts),
+        };
+        let configured = process.record.removed.is_none();
+        let live = process.run().is_some_and(|run| !run.unkillable);
+        let due = matches!(process.record.phase, Phase::Pending { .. } | Phase::Waiting { .. });
+        count(&mut self.live, live);
+        count(&mut self.retiring, live && !configured);
+        count(&mut self.active, live || (due && configured));
+        if let Some(deadline) = process.deadline() {
+            place(&mut self.timers, deadline);
+        }
+        match process.record.phase {
+            Phase::Pending { gate: Gate::Budget, since, .. } if configured => drop(place(&mut self.throttled, since)),
+            Phase::Pending { gate: Gate::Open, .. } if present => drop(self.woken.insert(process.name.clone())),
+            _ => {}
+        }
+    }
+}
+
+impl Core {
+    /// One pass: apply the event, then admit those who wait.
+    pub fn handle(&mut self, now: Now, event: Event) -> Vec<Effect> {
+        self.now = now;
+        self.apply(event);
+        self.conclude()
+    }
+
+    pub fn deadline(&self) -> Option<Time> {
+        let timer = self.index.timers.first().map(|(time, _)| *time);
+        let token = self.index.throttled.first().map(|_| self.next_token());
+        [timer, token, self.node.trial.map(|(_, until)| until)].into_iter().flatten().min()
+    }
+
+    pub fn spec(&self) -> &Arc<Spec> {
+        &self.spec
+    }
+
+    pub fn node(&self) -> &NodeRecord {
+        &self.node
+    }
+
+    pub fn process(&self, name: &str) -> Option<&Process> {
+        self.processes.get(name).map(Box::as_ref)
+    }
+
+    /// Those in the config, and removed ones that still run.
+    pub fn processes(&self) -> impl Iterator<Item = &Process> {
+        self.processes.values().map(Box::as_ref).filter(|process| process.is_listed())
+    }
+
+    fn apply(&mut self, event: Event) {
+        match event {
+            Event::Tick => {}
+            Event::Run { name, run, started, news } => {
+                self.update(&name, |process, step| process.hear(run, started, news, step));
+                self.extend_trial(&name);
+            }
+            Event::Operator { command, names } => {
+                for name in &names {
+                    self.update(name, |process, step| process.obey(command, step));
+                }
+            }
+            Event::Reload(spec) => self.reload(spec, Cause::Added),
+            Event::OutputDropped { name, bytes } => {
+                self.update(&name, |process, _| process.record.counters.add(Counter::DroppedBytes, bytes));
+            }
+            Event::Shutdown => self.shut_down(Shutdown::Requested),
+        }
+    }
+
+    fn conclude(&mut self) -> Vec<Effect> {
+        while let Some((_, name)) = self.index.timers.first().filter(|(due, _)| *due <= self.now.time).cloned() {
+            match self.process(&name).is_some_and(Process::is_listed) {
+                true => self.update(&name, Process::tick),
+                false => self.forget(&name),
+            }
+        }
+        self.admit();
+        if let Some(status) = self.exit_status().filter(|_| !self.exited) {
+            self.exited = true;
+            self.effects.push(Effect::Act(Action::Exit(status)));
+        }
+        std::mem::take(&mut self.effects)
+    }
+
+    /// The one way to change a process: it keeps the index true, stores the record and announces what changed.
+    fn update(&mut self, name: &Name, change: impl FnOnce(&mut Process, &mut Step<'_>)) {
+        let Some(process) = self.processes.get_mut(name) else { return };
+        let (before, was_retiring) = (process.look(), self.index.retiring > 0);
+        self.effects.push(Effect::Store(name.clone()));
+        self.index.set(process, false);
+        change(process, &mut Step { now: self.now, seed: self.seed, effects: &mut self.effects });
+        self.index.set(process, true);
+        let Some(change) = process.change_since(&before, self.now) else { return };
+
+        let ends_daemon =
+            process.spec.essential && process.record.removed.is_none() && change.event == ChangeKind::Exited;
+        let status = change.last_exit.as_ref().filter(|_| ends_daemon && change.state.is_final()).map(Exit::status);
+        self.effects.push(Effect::Announce(change));
+        if let Some(status) = status {
+            self.shut_down(Shutdown::Essential(status));
+        }
+        if was_retiring && self.index.retiring == 0 {
+            self.wake_all_at(&Gate::Removals);
+        }
+    }
+
+    fn insert(&mut self, process: Process) {
+        self.index.set(&process, true);
+        self.processes.insert(process.name.clone(), Box::new(process));
+    }
+
+    fn forget(&mut self, name: &Name) {
+        if let Some(process) = self.processes.remove(name) {
+            self.index.set(&process, false);
+            self.effects.push(Effect::Forget(name.clone()));
+        }
+    }
+
+    fn names_where(&self, wanted: impl Fn(&Process) -> bool) -> Vec<Name> {
+        self.processes.values().filter(|process| wanted(process)).map(|process| process.name.clone()).collect()
+    }
+
+    fn shut_down(&mut self, why: Shutdown) {
+        self.node.shutdown.get_or_insert(why);
+        for name in self.names_where(|process| process.run().is_some()) {
+            self.update(&name, |process, step| process.stop(Reason::Shutdown, Then::Start(Cause::Launch), step));
+        }
+        self.wake_all_at(&Gate::Budget);
+    }
+
+    fn exit_status(&self) -> Option<i32> {
+        let over = match self.node.shutdown {
+            Some(_) => self.index.live == 0,
+            None => self.mode == Mode::UntilDone && self.index.active == 0,
+        };
+        let succeeded =
+            |process: &Process| matches!(process.record.phase, Phase::Done { succeeded: true, .. } | Phase::Dormant);
+        over.then(|| match (self.node.shutdown, self.mode) {
+            (Some(Shutdown::Essential(status)), _) => status,
+            (_, Mode::Daemon) => 0,
+            (_, Mode::UntilDone) => i32::from(!self.processes().all(succeeded)),
+            (_, Mode::Wrapper) => {
+                self.processes().find_map(|process| process.record.last_exit.as_ref()).map_or(0, Exit::status)
+            }
+        })
+    }
+}

@@ -1,0 +1,255 @@
+//! The machine for one process.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::counters::{Counter, Counters};
+use super::event::{Action, Effect, News, Start};
+use super::exit::{End, Exit, Outcome, Reason};
+use super::record::{Cause, Ending, Phase, Record, Run, Tally, Then, Wait};
+use super::time::{Now, Time};
+use super::verdict::Finished;
+use crate::spec::{Name, ProcessSpec};
+
+/// How long the record of a name that has left the config is kept.
+const REMEMBER_REMOVED: Duration = Duration::from_secs(86_400);
+
+#[derive(Clone, Debug)]
+pub struct Process {
+    pub name: Name,
+    pub spec: Arc<ProcessSpec>,
+    pub record: Record,
+    /// It has been started since the core was made.
+    launched: bool,
+}
+
+/// What a step of the machine is given, and where its effects go.
+pub(super) struct Step<'a> {
+    pub now: Now,
+    pub seed: u64,
+    pub effects: &'a mut Vec<Effect>,
+}
+
+impl Process {
+    pub(super) fn new(name: Name, spec: Arc<ProcessSpec>, cause: Cause, now: Time) -> Self {
+        let record = Record {
+            phase: if spec.autostart { Phase::pending(cause, now) } else { Phase::Dormant },
+            runs: 0,
+            tally: Tally::default(),
+            fingerprint: spec.exec.fingerprint(),
+            last_exit: None,
+            started_at: None,
+            last_clean_at: None,
+            removed: None,
+            counters: Counters::default(),
+        };
+        Self::restored(name, spec, record)
+    }
+
+    pub(super) fn restored(name: Name, spec: Arc<ProcessSpec>, record: Record) -> Self {
+        Self { name, spec, record, launched: false }
+    }
+
+    pub fn run(&self) -> Option<&Run> {
+        if let Phase::Live(run) = &self.record.phase { Some(run) } else { None }
+    }
+
+    pub(super) fn run_mut(&mut self) -> Option<&mut Run> {
+        if let Phase::Live(run) = &mut self.record.phase { Some(run) } else { None }
+    }
+
+    pub fn last_outcome(&self) -> Option<Outcome> {
+        self.record.last_exit.as_ref().map(|exit| exit.outcome)
+    }
+
+    /// When [`Self::tick`] next has something to do.
+    pub(super) fn deadline(&self) -> Option<Time> {
+        match (&self.record.phase, self.record.removed) {
+            (Phase::Live(run), _) => self.milestones(run).filter(|milestone| *milestone > run.seen).min(),
+            (_, Some(removed)) => Some(removed + REMEMBER_REMOVED),
+            (Phase::Waiting { until, .. }, None) => Some(*until),
+            (
+                Phase::Pending { .. }
+                | Phase::Held
+                | Phase::Quarantined
+                | Phase::Stopped
+                | Phase::Dormant
+                | Phase::Done { .. },
+                None,
+            ) => None,
+        }
+    }
+
+    /// The ages at which a run earns something. Each is stored when it is reached, so a run that is lost later
+    /// still has the credit.
+    fn milestones(&self, run: &Run) -> impl Iterator<Item = Time> {
+        let (spec, tally) = (&self.spec, &self.record.tally);
+        let beyond = |age: Duration| age + Duration::from_nanos(1);
+        let ages = [
+            (run.birth.is_some() && !run.ready).then_some(spec.ready_after),
+            self.can_be_quarantined().then_some(spec.quarantine.window),
+            (tally.series > 0).then_some(beyond(spec.backoff.reset_after)),
+            tally.flapped.then_some(beyond(spec.flap.window)),
+        ];
+        ages.into_iter().flatten().map(|age| run.started + age)
+    }
+
+    pub(super) fn tick(&mut self, step: &mut Step<'_>) {
+        let now = step.now.time;
+        match &mut self.record.phase {
+            Phase::Live(run) => {
+                run.seen = run.seen.max(now);
+                let age = now.since(run.started);
+                run.ready |= run.birth.is_some() && age >= self.spec.ready_after;
+                if age >= self.spec.quarantine.window {
+                    self.record.tally.strikes = 0;
+                }
+            }
+            Phase::Waiting { until, .. } if *until <= now => self.record.phase = Phase::pending(Cause::Policy, *until),
+            Phase::Waiting { .. }
+            | Phase::Pending { .. }
+            | Phase::Held
+            | Phase::Quarantined
+            | Phase::Stopped
+            | Phase::Dormant
+            | Phase::Done { .. } => {}
+        }
+    }
+
+    /// Starts the next run. Called once the gates have admitted it.
+    pub(super) fn start(&mut self, cause: Cause, step: &mut Step<'_>) {
+        // A daemon's first start is always stored, so that a run which takes the node down gets its strike.
+        let at_once = self.launched
+            && cause == Cause::Policy
+            && self.last_outcome() == Some(Outcome::Clean)
+            && self.spec.max_restarts.is_none();
+        self.launched = true;
+        self.begin_run(self.record.runs + 1, step.now.time, step.now);
+        step.effects.push(Effect::Act(self.start_action(at_once)));
+    }
+
+    pub(super) fn start_action(&self, at_once: bool) -> Action {
+        let (name, spec) = (self.name.clone(), self.spec.clone());
+        Action::Start(Start { name, run: self.record.runs, spec, last_outcome: self.last_outcome(), at_once })
+    }
+
+    fn begin_run(&mut self, number: u64, started: Time, now: Now) {
+        let record = &mut self.record;
+        if let Some(exit) = &record.last_exit {
+            record.counters.add(Counter::Restarts(exit.outcome), 1);
+        }
+        record.runs = number;
+        record.started_at = Some(now.wall_at(started));
+        let stop = self.spec.stop;
+        record.phase = Phase::Live(Run {
+            started,
+            birth: None,
+            ready: false,
+            seen: started,
+            fingerprint: record.fingerprint,
+            stop: (stop.signal, stop.target, stop.grace),
+            ending: None,
+            unkillable: false,
+        });
+    }
+
+    pub(super) fn hear(&mut self, number: u64, started: Time, news: News, step: &mut Step<'_>) {
+        // A run ahead of the record is one that an earlier controller started without waiting for the disk.
+        if number > self.record.runs {
+            self.begin_run(number, started, step.now);
+        }
+        let record = &mut self.record;
+        // News comes twice when the controller is replaced; an exit counts once.
+        let Phase::Live(run) = &mut record.phase else { return };
+        if number != record.runs {
+            return;
+        }
+        if run.birth.is_none() {
+            run.started = started;
+            record.started_at = Some(step.now.wall_at(started));
+        }
+        match news {
+            News::Spawning => {}
+            News::Executed(birth) => {
+                run.birth = Some(birth);
+                self.tick(step);
+            }
+            News::Unkillable => run.unkillable = true,
+            News::Ended { end, at } => {
+                let length = at.since(run.started);
+                self.finish(end, length, at, step);
+            }
+        }
+    }
+
+    /// Ends the live run, if there is one. If it is ending already, only what follows can change.
+    pub(super) fn stop(&mut self, reason: Reason, then: Then, step: &mut Step<'_>) {
+        let Some(run) = self.run_mut() else { return };
+        match &mut run.ending {
+            Some(ending) if reason == Reason::Requested => ending.then = then,
+            Some(_) => {}
+            None => {
+                run.ending = Some(Ending { reason, then, deadline: step.now.time + run.stop.2 });
+                step.effects.extend(self.stop_action().map(Effect::Act));
+            }
+        }
+    }
+
+    pub(super) fn stop_action(&self) -> Option<Action> {
+        let run = self.run()?;
+        let (signal, target, _) = run.stop;
+        let deadline = run.ending.as_ref()?.deadline;
+        Some(Action::Stop { name: self.name.clone(), run: self.record.runs, signal, target, deadline })
+    }
+
+    /// Records the end of the live run, and decides what follows.
+    pub(super) fn finish(&mut self, end: End, length: Duration, at: Time, step: &mut Step<'_>) {
+        let Some(ending) = self.run().map(|run| run.ending.clone()) else { return };
+        let (reason, rule) = end.classify(&self.spec, ending.as_ref().map(|ending| ending.reason), length);
+        let finished = Finished { outcome: reason.outcome(), rule, length, at, luck: self.luck(step.seed) };
+        let (spec, record) = (&self.spec, &mut self.record);
+
+        record.tally.credit(spec, &finished);
+        if finished.outcome != Outcome::Lost {
+            record.tally.strikes = 0;
+        }
+        record.phase = match ending.map(|ending| ending.then) {
+            Some(Then::Start(cause)) => Phase::pending(cause, at),
+            Some(Then::StayStopped) => Phase::Stopped,
+            None if finished.outcome == Outcome::Stopped => Phase::pending(Cause::Launch, at),
+            None => record.tally.decide(spec, &finished),
+        };
+
+        record.counters.count_exit(reason, length);
+        if matches!(record.phase, Phase::Held | Phase::Waiting { wait: Wait::Cooldown, .. }) {
+            record.counters.add(Counter::FlapTrips, 1);
+        }
+        if matches!(record.phase, Phase::Waiting { wait: Wait::Pace, .. }) && length < spec.pace.min_period {
+            record.counters.add(Counter::Paced, 1);
+        }
+        let finished_at = step.now.wall_at(at);
+        if finished.outcome == Outcome::Clean {
+            record.last_clean_at = Some(finished_at);
+        }
+        let exit = Exit {
+            run: record.runs,
+            outcome: finished.outcome,
+            reason,
+            code: end.code(),
+            signal: end.signal(),
+            started_at: record.started_at.unwrap_or(finished_at),
+            finished_at,
+            message: if let End::StartError(message) = end { Some(message) } else { None },
+        };
+        step.effects.push(Effect::Archive(self.name.clone(), exit.clone()));
+        record.last_exit = Some(exit);
+    }
+
+    /// A number from 0 to 1 that looks random, and is the same whenever this exit is replayed.
+    fn luck(&self, seed: u64) -> f64 {
+        let mut hasher = DefaultHasher::new();
+        (seed, &self.name, self.record.runs).hash(&mut hasher);
+        hasher.finish() as f64 / u64::MAX as f64
+    }
+}

@@ -1,0 +1,79 @@
+//! Finding the process that takes the keeper or the node down each time it starts.
+//!
+//! Everything that was young at a loss gets a strike, bystanders too. So those with strikes enough are started in
+//! groups, a window apart. A group that lives is cleared; one that is lost is split further at the next start.
+
+use std::cmp::Reverse;
+
+use super::Core;
+use super::process::Process;
+use super::record::{Gate, Phase};
+use super::time::Time;
+use crate::spec::{Name, Profile};
+
+const GROUPS: usize = 8;
+
+impl Process {
+    pub(super) fn can_be_quarantined(&self) -> bool {
+        self.spec.quarantine.strikes > 0 && self.spec.profile == Profile::Dacapo
+    }
+
+    fn is_one_strike_short(&self) -> bool {
+        self.can_be_quarantined() && self.record.tally.strikes + 1 >= self.spec.quarantine.strikes
+    }
+
+    fn is_suspect(&self) -> bool {
+        self.record.tally.strikes > 0 && self.is_one_strike_short()
+    }
+
+    /// Whether it was still inside its window when the node was last seen.
+    pub(super) fn was_young(&self, last_seen: Time) -> bool {
+        self.can_be_quarantined()
+            && self.run().is_some_and(|run| last_seen.since(run.started) < self.spec.quarantine.window)
+    }
+}
+
+impl Core {
+    /// The process to quarantine for a loss: a suspect that was on trial alone.
+    pub(super) fn culprit(&self, last_seen: Time) -> Option<Name> {
+        let mut tried = self.names_where(|process| process.was_young(last_seen) && process.is_one_strike_short());
+        tried.pop().filter(|_| tried.is_empty())
+    }
+
+    /// Divides the suspects into groups. Those with the most strikes were in the trial that was lost, so they are
+    /// spread the thinnest, and the rest share the last group.
+    pub(super) fn plan_trials(&mut self) {
+        let will_start =
+            |process: &Process| matches!(process.record.phase, Phase::Pending { .. } | Phase::Waiting { .. });
+        let mut suspects = self.names_where(|process| process.is_suspect() && will_start(process));
+        let strikes: Vec<u32> = {
+            let strikes = |name: &Name| self.processes[name].record.tally.strikes;
+            suspects.sort_by_key(|name| Reverse(strikes(name)));
+            suspects.iter().map(strikes).collect()
+        };
+        let prime = strikes.iter().filter(|count| **count == strikes[0]).count();
+        let groups = if prime == suspects.len() { GROUPS } else { GROUPS - 1 };
+        for (place, name) in suspects.iter().enumerate() {
+            let group = if place < prime { place * groups / prime } else { GROUPS - 1 };
+            self.update(name, |process, _| process.record.tally.trial_group = group as u8);
+        }
+    }
+
+    pub(super) fn awaits_trial(&self, process: &Process) -> bool {
+        process.is_suspect() && self.node.trial.is_some_and(|(group, _)| group != process.record.tally.trial_group)
+    }
+
+    /// Makes the trial last until this process, if it is a running suspect, has outlived its window.
+    pub(super) fn extend_trial(&mut self, name: &Name) {
+        let Some(process) = self.process(name).filter(|process| process.is_suspect()) else { return };
+        let Some(cleared) = process.run().map(|run| run.started + process.spec.quarantine.window) else { return };
+        let (group, until) = self.node.trial.unwrap_or((process.record.tally.trial_group, cleared));
+        self.node.trial = Some((group, until.max(cleared)));
+    }
+
+    pub(super) fn end_trial(&mut self) {
+        if self.node.trial.take_if(|(_, until)| *until <= self.now.time).is_some() {
+            self.wake_all_at(&Gate::Trial);
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! What to run: the one validated form that every input becomes.
+
+pub mod duration;
+mod process;
+mod restart;
+mod signal;
+pub mod words;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+pub use process::*;
+pub use restart::*;
+pub use signal::Signal;
+use words::words;
+
+/// A process's name, with its replica's index if it has one: `web`, `worker:3`.
+pub type Name = Arc<str>;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Spec {
+    pub daemon: DaemonSpec,
+    pub processes: BTreeMap<Name, Arc<ProcessSpec>>,
+}
+
+/// Splits `worker:3` into `worker` and 3. Sorting by the result puts `worker:2` before `worker:10`.
+pub fn split_replica(name: &str) -> (&str, Option<u32>) {
+    match name.split_once(':') {
+        Some((base, index)) => (base, index.parse().ok()),
+        None => (name, None),
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct DaemonSpec {
+    pub listen: Option<String>,
+    pub restart_budget: Budget,
+    pub history: u32,
+    pub cgroups: Cgroups,
+    pub log_level: LogLevel,
+    pub log_format: OwnLogFormat,
+    pub control_group: Option<String>,
+}
+
+impl Default for DaemonSpec {
+    fn default() -> Self {
+        Self {
+            listen: None,
+            restart_budget: Budget { per_second: 10.0, burst: 100 },
+            history: 100,
+            cgroups: Cgroups::Auto,
+            log_level: LogLevel::Info,
+            log_format: OwnLogFormat::Text,
+            control_group: None,
+        }
+    }
+}
+
+/// The token bucket that all restarts after crashes share.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Budget {
+    pub per_second: f64,
+    pub burst: u32,
+}
+
+words! {
+    pub enum Cgroups { Auto = "auto", Off = "off", Required = "required" }
+    pub enum LogLevel { Error = "error", Warn = "warn", Info = "info", Debug = "debug" }
+    pub enum OwnLogFormat { Text = "text", Json = "json" }
+}

@@ -1,0 +1,179 @@
+//! The settings of one process.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::duration::seconds;
+use super::restart::{Backoff, Flap, Pace, Profile, Quarantine, Restart, Rule};
+use super::signal::{Signal, by_name};
+use super::words::words;
+
+/// Serialised under the config's own key names, for `check --json`.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct ProcessSpec {
+    #[serde(flatten)]
+    pub exec: Exec,
+    pub restart: Restart,
+    pub success_codes: Vec<i32>,
+    pub rules: Vec<Rule>,
+    pub profile: Profile,
+    pub backoff: Backoff,
+    #[serde(rename = "loop")]
+    pub pace: Pace,
+    pub flap: Flap,
+    pub max_restarts: Option<u32>,
+    pub backoff_limit: Option<u32>,
+    pub run_once: bool,
+    pub essential: bool,
+    pub quarantine: Quarantine,
+    pub autostart: bool,
+    #[serde(serialize_with = "seconds")]
+    pub ready_after: Duration,
+    pub tags: Vec<String>,
+    pub stop: StopSpec,
+    pub log: LogSpec,
+}
+
+impl Default for ProcessSpec {
+    fn default() -> Self {
+        Self {
+            exec: Exec { inherit_env: true, ..Exec::default() },
+            restart: Restart::Always,
+            success_codes: vec![0],
+            rules: Vec::new(),
+            profile: Profile::Dacapo,
+            backoff: Backoff::default(),
+            pace: Pace::default(),
+            flap: Flap::default(),
+            max_restarts: None,
+            backoff_limit: None,
+            run_once: false,
+            essential: false,
+            quarantine: Quarantine::default(),
+            autostart: true,
+            ready_after: Duration::from_secs(1),
+            tags: Vec::new(),
+            stop: StopSpec::default(),
+            log: LogSpec::default(),
+        }
+    }
+}
+
+/// What a process runs. A change here restarts it on reload; any other change applies in place.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct Exec {
+    pub command: Vec<String>,
+    /// Unset means the daemon's own.
+    pub dir: Option<PathBuf>,
+    pub env: BTreeMap<String, String>,
+    pub env_file: Vec<PathBuf>,
+    pub inherit_env: bool,
+    pub user: Option<String>,
+    pub group: Option<String>,
+    pub umask: Option<u32>,
+    pub nice: Option<i32>,
+    pub rlimits: BTreeMap<Rlimit, Limit>,
+}
+
+impl Exec {
+    /// Stored, to tell later whether what it runs has changed. Settings that are unset are left out, so that
+    /// a release which adds one does not restart everything when it takes over.
+    pub fn fingerprint(&self) -> u64 {
+        use serde_json::Value;
+        fn digest(value: &Value, path: &str, hash: &mut Sha256) {
+            match value {
+                Value::Null | Value::Bool(false) => {}
+                Value::Array(items) => {
+                    items.iter().enumerate().for_each(|(index, item)| digest(item, &format!("{path}.{index}"), hash));
+                }
+                Value::Object(fields) => {
+                    let sorted: BTreeMap<_, _> = fields.iter().collect();
+                    sorted.into_iter().for_each(|(key, item)| digest(item, &format!("{path}.{key:?}"), hash));
+                }
+                Value::Bool(true) | Value::Number(_) | Value::String(_) => hash.update(format!("{path}={value}\n")),
+            }
+        }
+        let mut hash = Sha256::new();
+        digest(&serde_json::to_value(self).unwrap_or_default(), "", &mut hash);
+        hash.finalize().iter().take(8).fold(0, |number, byte| number << 8 | u64::from(*byte))
+    }
+}
+
+/// Where programs are looked for when a process has no `PATH`.
+pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
+/// The files that `program` may mean, in order. Relative ones are relative to the process's directory.
+pub fn program_paths(program: &str, search: &OsStr) -> Vec<PathBuf> {
+    match program.contains('/') {
+        true => vec![program.into()],
+        false => std::env::split_paths(search).map(|dir| dir.join(program)).collect(),
+    }
+}
+
+/// Whether a `log.path` is something like `/dev/stdout`, which may be shared and must never be rotated.
+pub fn is_device(path: &Path) -> bool {
+    (path.starts_with("/dev") && !path.starts_with("/dev/shm")) || path.starts_with("/proc")
+}
+
+/// A soft and a hard resource limit; `None` is unlimited.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Limit {
+    pub soft: Option<u64>,
+    pub hard: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct StopSpec {
+    #[serde(serialize_with = "by_name")]
+    pub signal: Signal,
+    #[serde(serialize_with = "seconds")]
+    pub grace: Duration,
+    pub target: StopTarget,
+}
+
+impl Default for StopSpec {
+    fn default() -> Self {
+        Self { signal: Signal::TERM, grace: Duration::from_secs(30), target: StopTarget::Main }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct LogSpec {
+    pub to: LogTo,
+    pub path: Option<PathBuf>,
+    pub format: LogFormat,
+    pub max_size: u64,
+    pub max_files: u32,
+}
+
+impl Default for LogSpec {
+    fn default() -> Self {
+        Self { to: LogTo::File, path: None, format: LogFormat::Cri, max_size: 10 << 20, max_files: 5 }
+    }
+}
+
+impl LogTo {
+    pub fn has_file(self) -> bool {
+        matches!(self, Self::File | Self::Both)
+    }
+
+    pub fn has_stdout(self) -> bool {
+        matches!(self, Self::Stdout | Self::Both)
+    }
+}
+
+words! {
+    pub enum StopTarget { Main = "main", Group = "group" }
+    pub enum LogTo { File = "file", Stdout = "stdout", Both = "both", Inherit = "inherit", None = "none" }
+    pub enum LogFormat { Cri = "cri", Raw = "raw" }
+    pub enum Rlimit {
+        As = "as", Core = "core", Cpu = "cpu", Data = "data", Fsize = "fsize", Locks = "locks", Memlock = "memlock",
+        Msgqueue = "msgqueue", Nice = "nice", Nofile = "nofile", Nproc = "nproc", Rss = "rss", Rtprio = "rtprio",
+        Rttime = "rttime", Sigpending = "sigpending", Stack = "stack",
+    }
+}

@@ -1,0 +1,62 @@
+//! What is written in one commit, and what is read back.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use serde::{Deserialize, Serialize};
+
+use crate::policy::{Anchor, Exit, NodeRecord, Record, Saved};
+use crate::spec::Name;
+use crate::sys::footprint::Footprint;
+use crate::sys::procfs::Identity;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Stored {
+    pub saved: Saved,
+    pub clock: Option<Anchor>,
+    pub tenure: Option<Tenure>,
+}
+
+/// The keeper whose runs the records describe.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Tenure {
+    pub keeper: Identity,
+    pub footprint: Footprint,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    pub clock: Anchor,
+    pub tenure: Tenure,
+    pub node: NodeRecord,
+    /// Deleted before the rest is written.
+    pub forgotten: BTreeSet<Name>,
+    pub records: BTreeMap<Name, Record>,
+    pub exits: BTreeMap<Name, VecDeque<Exit>>,
+    /// How many runs of each process to keep.
+    pub history: u32,
+}
+
+impl Batch {
+    pub fn archive(&mut self, name: Name, exit: Exit) {
+        let exits = self.exits.entry(name).or_default();
+        exits.push_back(exit);
+        exits.drain(..exits.len().saturating_sub(self.history as usize));
+    }
+
+    pub fn forget(&mut self, name: Name) {
+        self.records.remove(&name);
+        self.exits.remove(&name);
+        self.forgotten.insert(name);
+    }
+
+    /// Adds a later batch to one that could not be written. However long that goes on, it grows no larger than the state.
+    pub fn merge(&mut self, later: Batch) {
+        let Batch { clock, tenure, node, forgotten, records, exits, history } = later;
+        (self.clock, self.tenure, self.node, self.history) = (clock, tenure, node, history);
+        forgotten.into_iter().for_each(|name| self.forget(name));
+        self.records.extend(records);
+        for (name, exits) in exits {
+            exits.into_iter().for_each(|exit| self.archive(name.clone(), exit));
+        }
+    }
+}

@@ -1,0 +1,210 @@
+//! The state file: SQLite, in WAL mode.
+
+use std::fs::File;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::time::Duration;
+
+use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension, params};
+use rusqlite_migration::{M, Migrations};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+use super::batch::{Batch, Stored};
+use crate::policy::{Counter, Exit, Record};
+use crate::sys;
+
+/// A migration only adds, and updates `format`: `oldest_schema` rises only when an older release would misread the file.
+const MIGRATIONS: &[M<'_>] = &[M::up(include_str!("schema-1.sql"))];
+const SCHEMA: i64 = MIGRATIONS.len() as i64;
+/// How long a commit waits for someone else's lock, such as a `sqlite3` shell's.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("it is corrupt ({0})")]
+    Corrupt(String),
+    #[error("it was written by a newer release (schema {schema}, and this release reads up to {SCHEMA})")]
+    TooNew { schema: i64, oldest_release: Option<String> },
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl From<rusqlite::Error> for Error {
+    fn from(error: rusqlite::Error) -> Self {
+        match error.sqlite_error_code() {
+            None | Some(ErrorCode::DatabaseCorrupt | ErrorCode::NotADatabase | ErrorCode::Unknown) => {
+                Error::Corrupt(error.to_string())
+            }
+            Some(_) => Error::Unavailable(error.to_string()),
+        }
+    }
+}
+
+impl From<serde_json::Error> for Error {
+    fn from(error: serde_json::Error) -> Self {
+        Error::Corrupt(error.to_string())
+    }
+}
+
+#[derive(Deserialize)]
+struct Format {
+    schema: i64,
+    oldest_schema: i64,
+    oldest_release: String,
+}
+
+/// Reads the state, and never changes the file. `thorough` also checks the pages that are not read.
+pub fn load(path: &Path, thorough: bool) -> Result<Stored, Error> {
+    if !path.try_exists().map_err(|error| Error::Unavailable(sys::describe(&error)))? {
+        return Ok(Stored::default());
+    }
+    let read = |file: &str, setup| {
+        let db = Connection::open_with_flags(file, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI)?;
+        db.execute_batch(setup)?;
+        read_all(&db, thorough)
+    };
+    let uri = format!("file:{}", path.to_string_lossy().replace('%', "%25").replace('?', "%3f").replace('#', "%23"));
+    read(&uri, "PRAGMA cache_size = -128; BEGIN").or_else(|error| match error {
+        // WAL mode wants to write an index beside the file even to read. On a full disk, keep that in memory.
+        Error::Unavailable(_) => {
+            read(&format!("{uri}?vfs=unix-none"), "PRAGMA locking_mode = EXCLUSIVE").map_err(|_| error)
+        }
+        Error::Corrupt(_) | Error::TooNew { .. } => Err(error),
+    })
+}
+
+fn read_all(db: &Connection, thorough: bool) -> Result<Stored, Error> {
+    let schema: i64 = db.query_row("PRAGMA user_version", [], |row| row.get(0))?;
+    if schema <= 0 {
+        let has_tables: bool = db.query_row("SELECT count(*) > 0 FROM sqlite_schema", [], |row| row.get(0))?;
+        return if has_tables {
+            Err(Error::Corrupt("its tables are not dacapo's".to_owned()))
+        } else {
+            Ok(Stored::default())
+        };
+    }
+    if schema > SCHEMA {
+        match meta::<Format>(db, "format").ok().flatten().filter(|format| format.schema == schema) {
+            Some(format) if format.oldest_schema <= SCHEMA => {}
+            format => return Err(Error::TooNew { schema, oldest_release: format.map(|format| format.oldest_release) }),
+        }
+    }
+    if thorough {
+        let verdict: String = db.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
+        if verdict != "ok" {
+            return Err(Error::Corrupt(verdict.replace('\n', " ")));
+        }
+    }
+
+    let mut stored = Stored { clock: meta(db, "clock")?, tenure: meta(db, "tenure")?, ..Stored::default() };
+    stored.saved.node = meta(db, "node")?.unwrap_or_default();
+    for row in db.prepare("SELECT name, record FROM process")?.query_map([], |row| <(String, String)>::try_from(row))? {
+        let (name, record) = row?;
+        stored.saved.processes.insert(name.into(), serde_json::from_str::<Record>(&record)?);
+    }
+    for row in db
+        .prepare("SELECT process, name, value FROM counter")?
+        .query_map([], |row| <(String, String, i64)>::try_from(row))?
+    {
+        let (process, key, value) = row?;
+        // A counter that only a later release knows is left as it is.
+        if let Some((record, counter)) = stored.saved.processes.get_mut(process.as_str()).zip(Counter::from_key(&key)) {
+            record.counters.add(counter, value as u64);
+        }
+    }
+    Ok(stored)
+}
+
+fn meta<T: DeserializeOwned>(db: &Connection, key: &str) -> Result<Option<T>, Error> {
+    let json: Option<String> =
+        db.query_row("SELECT value FROM meta WHERE key = ?", [key], |row| row.get(0)).optional()?;
+    Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)
+}
+
+pub struct Database(Connection);
+
+impl Database {
+    /// Makes or migrates a file that [`load`] has accepted. `patient` is whether to wait for another's lock.
+    pub fn open(path: &Path, patient: bool) -> Result<Self, Error> {
+        // SQLite gives its other files this one's mode.
+        if !path.exists() {
+            File::options()
+                .write(true)
+                .create_new(true)
+                .mode(0o600)
+                .open(path)
+                .map_err(|error| Error::Unavailable(sys::describe(&error)))?;
+        }
+        let mut db = Connection::open(path)?;
+        db.busy_timeout(if patient { BUSY_TIMEOUT } else { Duration::ZERO })?;
+        db.execute_batch(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -256;
+             PRAGMA wal_autocheckpoint = 128; PRAGMA journal_size_limit = 1048576; PRAGMA temp_store = MEMORY",
+        )?;
+        if db.query_row("PRAGMA user_version", [], |row| row.get::<_, i64>(0))? < SCHEMA {
+            Migrations::from_slice(MIGRATIONS).to_latest(&mut db).map_err(|error| match error {
+                rusqlite_migration::Error::RusqliteError { err, .. } => err.into(),
+                other => Error::Unavailable(other.to_string()),
+            })?;
+        }
+        Ok(Self(db))
+    }
+
+    pub fn commit(&mut self, batch: &Batch) -> Result<(), Error> {
+        let tx = self.0.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
+        let run = |sql: &str, values: &[&dyn rusqlite::ToSql]| tx.prepare_cached(sql)?.execute(values);
+        let meta = [
+            ("clock", serde_json::to_string(&batch.clock)?),
+            ("tenure", serde_json::to_string(&batch.tenure)?),
+            ("node", serde_json::to_string(&batch.node)?),
+        ];
+        for (key, value) in meta {
+            run(
+                "INSERT INTO meta VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = ?2 WHERE value != ?2",
+                params![key, value],
+            )?;
+        }
+        for name in &batch.forgotten {
+            run("DELETE FROM process WHERE name = ?", params![name])?;
+            run("DELETE FROM counter WHERE process = ?", params![name])?;
+            run("DELETE FROM history WHERE process = ?", params![name])?;
+        }
+        for (name, record) in &batch.records {
+            let json = serde_json::to_string(record)?;
+            run(
+                "INSERT INTO process VALUES (?1, ?2) ON CONFLICT DO UPDATE SET record = ?2 WHERE record != ?2",
+                params![name, json],
+            )?;
+            for (counter, value) in record.counters.iter() {
+                let values = params![name, counter.key(), value as i64];
+                run(
+                    "INSERT INTO counter VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET value = ?3 WHERE value != ?3",
+                    values,
+                )?;
+            }
+        }
+        for (name, exits) in &batch.exits {
+            for exit in exits {
+                run(
+                    "INSERT OR REPLACE INTO history VALUES (?, ?, ?)",
+                    params![name, exit.run as i64, serde_json::to_string(exit)?],
+                )?;
+            }
+            let newest = exits.back().map_or(0, |exit| exit.run as i64);
+            run(
+                "DELETE FROM history WHERE process = ? AND run <= ?",
+                params![name, newest - i64::from(batch.history)],
+            )?;
+        }
+        tx.commit()?;
+        Ok(self.0.busy_timeout(BUSY_TIMEOUT)?)
+    }
+
+    /// Oldest first.
+    pub fn history(&self, name: &str) -> Result<Vec<Exit>, Error> {
+        let mut query = self.0.prepare_cached("SELECT exit FROM history WHERE process = ? ORDER BY run")?;
+        let rows = query.query_map([name], |row| row.get::<_, String>(0))?;
+        rows.map(|json| Ok(serde_json::from_str(&json?)?)).collect()
+    }
+}

@@ -1,0 +1,104 @@
+//! Finding our own cgroup, and emptying those that we made below it.
+
+use std::ffi::CString;
+use std::fs;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use super::{Pid, signal};
+
+/// The directory of our own cgroup: in the v1 tree of the given controller, or else in the v2 tree.
+pub fn own(v1_controller: Option<&str>) -> Option<PathBuf> {
+    let mounts = fs::read("/proc/self/mountinfo").ok()?;
+    let membership = fs::read_to_string("/proc/self/cgroup").ok()?;
+    locate(&membership, &String::from_utf8_lossy(&mounts), v1_controller)
+}
+
+fn locate(membership: &str, mounts: &str, v1_controller: Option<&str>) -> Option<PathBuf> {
+    let lists = |names: &str| names.split(',').any(|name| name == v1_controller.unwrap_or(""));
+    let path = membership.lines().find_map(|line| {
+        let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+        lists(controllers).then_some(Path::new(path))
+    })?;
+    // A later mount hides an earlier one.
+    mounts.lines().rev().find_map(|line| {
+        let (mount, filesystem) = line.split_once(" - ")?;
+        let (mut mount, mut filesystem) = (mount.split(' ').skip(3), filesystem.split(' '));
+        let (root, point) = (mount.next()?, mount.next()?);
+        let wanted = match (filesystem.next()?, v1_controller) {
+            ("cgroup2", None) => true,
+            ("cgroup", Some(_)) => lists(filesystem.nth(1)?),
+            _ => false,
+        };
+        let below = path.strip_prefix(root).ok().filter(|below| wanted && !below.starts_with(".."))?;
+        Some(Path::new(point).join(below))
+    })
+}
+
+pub fn procs_file(cgroup: &Path) -> io::Result<CString> {
+    Ok(CString::new(cgroup.join("cgroup.procs").into_os_string().into_vec())?)
+}
+
+/// Whether any process is in a v2 cgroup or below it. When that cannot be told, it may be.
+pub fn is_populated(cgroup: &Path) -> bool {
+    let mut events = [0; 11];
+    match fs::File::open(cgroup.join("cgroup.events")).and_then(|mut file| file.read_exact(&mut events)) {
+        Ok(()) => &events != b"populated 0",
+        Err(error) => !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENODEV)),
+    }
+}
+
+/// Sends SIGKILL to everything in a cgroup and below it.
+pub fn kill(cgroup: &Path) {
+    // `cgroup.kill` came with Linux 5.14.
+    if fs::write(cgroup.join("cgroup.kill"), "1").is_err() {
+        for pid in members(cgroup) {
+            signal::kill(pid, libc::SIGKILL);
+        }
+    }
+}
+
+/// The processes in a cgroup and below it.
+pub fn members(cgroup: &Path) -> Vec<Pid> {
+    let listed = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
+    listed
+        .lines()
+        .filter_map(|pid| pid.parse().ok())
+        .chain(children(cgroup).flat_map(|child| members(&child)))
+        .collect()
+}
+
+/// Removes a cgroup and those below it, as far as they are empty.
+pub fn remove(cgroup: &Path) {
+    if fs::remove_dir(cgroup).is_err() {
+        children(cgroup).for_each(|child| remove(&child));
+        let _ = fs::remove_dir(cgroup);
+    }
+}
+
+fn children(cgroup: &Path) -> impl Iterator<Item = PathBuf> {
+    let entries = fs::read_dir(cgroup).into_iter().flatten().flatten();
+    entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn our_cgroup_is_found_on_hosts_and_in_containers() {
+        let v2 = |root: &str| format!("35 24 0:30 {root} /sys/fs/cgroup rw shared:9 - cgroup2 cgroup2 rw");
+        let v1 = "36 25 0:31 / /sys/fs/cgroup/cpu,cpuacct rw - cgroup cgroup rw,cpu,cpuacct".to_owned();
+        let cases = [
+            ("0::/system.slice/d.service", v2("/"), None, Some("/sys/fs/cgroup/system.slice/d.service")),
+            ("0::/docker/abc", v2("/docker/abc"), None, Some("/sys/fs/cgroup")),
+            ("0::/../outside", v2("/"), None, None),
+            ("3:cpu,cpuacct:/a\n0::/", v1.clone(), Some("cpu"), Some("/sys/fs/cgroup/cpu,cpuacct/a")),
+            ("3:cpu,cpuacct:/a\n0::/", v1, None, None),
+        ];
+        for (membership, mounts, controller, expected) in cases {
+            assert_eq!(locate(membership, &mounts, controller), expected.map(PathBuf::from), "{membership}");
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! Exclusive file locks that name their holder.
+//!
+//! These are POSIX locks, which suit the keeper: a child does not inherit one, and an `exec` keeps it.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+
+use rustix::fs::{FlockOperation, fcntl_lock};
+use rustix::io::Errno;
+use rustix::process::{Flock, FlockType, fcntl_getlk};
+
+use super::Pid;
+
+pub enum Attempt {
+    /// Held until the descriptor is closed.
+    Taken(OwnedFd),
+    /// The pid is unknown if the holder is in another pid namespace.
+    HeldBy(Option<Pid>),
+}
+
+pub fn try_lock(path: &Path) -> io::Result<Attempt> {
+    let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
+    match fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive) {
+        Ok(()) => Ok(Attempt::Taken(file.into())),
+        Err(Errno::AGAIN | Errno::ACCESS) => {
+            let holder = fcntl_getlk(&file, &Flock::from(FlockType::WriteLock))?;
+            Ok(Attempt::HeldBy(holder.and_then(|lock| lock.pid).map(|pid| pid.as_raw_pid())))
+        }
+        Err(error) => Err(error.into()),
+    }
+}

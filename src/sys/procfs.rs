@@ -1,0 +1,128 @@
+//! What `/proc` says about processes.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Pid, clock, own};
+
+/// A process, told apart from any other that has had or will have its pid.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    pub boot: String,
+    pub pid_namespace: u64,
+    pub pid: Pid,
+    /// A moment, in [`clock::ticks`], at which it had the pid. Any later holder started after that.
+    pub born: u64,
+}
+
+impl Identity {
+    pub fn own() -> Self {
+        Self {
+            boot: fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned(),
+            pid_namespace: fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino()),
+            pid: own::pid(),
+            born: clock::ticks(),
+        }
+    }
+
+    /// Whether the pids that the two know mean the same.
+    pub fn shares_pids_with(&self, other: &Self) -> bool {
+        self.boot == other.boot && self.pid_namespace == other.pid_namespace
+    }
+
+    /// A short form for use in names, unique within one boot.
+    pub fn token(&self) -> String {
+        format!("{}-{:x}-{:x}", self.pid, self.born, self.pid_namespace)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Stat {
+    pub pid: Pid,
+    pub name: String,
+    /// It has exited, and so has every thread of it.
+    pub dead: bool,
+    pub parent: Pid,
+    pub group: Pid,
+    pub session: Pid,
+    pub started: u64,
+    /// Its environment cannot be read just now, because it is in the middle of an `exec` or an exit.
+    pub in_flux: bool,
+}
+
+/// Whether `/proc` is mounted, and for our own pid namespace. One mounted for another would name strangers.
+pub fn is_ours() -> bool {
+    fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() == own::pid().to_string().as_str())
+}
+
+pub fn stat(pid: Pid) -> Option<Stat> {
+    let bytes = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    let text = String::from_utf8_lossy(&bytes);
+    // The name may hold anything, spaces and brackets too.
+    let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
+    let fields: Vec<&str> = rest.split_whitespace().collect();
+    // Numbered as in proc_pid_stat(5).
+    let field = |number: usize| fields.get(number - 3).copied();
+    Some(Stat {
+        pid,
+        name: name.to_owned(),
+        dead: matches!(field(3)?, "Z" | "X") && matches!(field(20)?, "0" | "1"),
+        parent: field(4)?.parse().ok()?,
+        group: field(5)?.parse().ok()?,
+        session: field(6)?.parse().ok()?,
+        started: field(22)?.parse().ok()?,
+        in_flux: field(26) == Some("0"),
+    })
+}
+
+/// The process that had `pid` at the moment `born`, if it still lives.
+pub fn still_alive(pid: Pid, born: u64) -> Option<Stat> {
+    stat(pid).filter(|stat| stat.started <= born && !stat.dead)
+}
+
+/// The value that a process was given for an environment variable.
+pub fn env_var(pid: Pid, name: &str) -> Option<String> {
+    let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
+    let value =
+        environment.split(|byte| *byte == 0).find_map(|pair| pair.strip_prefix(name.as_bytes())?.strip_prefix(b"="))?;
+    String::from_utf8(value.to_vec()).ok()
+}
+
+/// Every process that we can see.
+pub fn all() -> Vec<Stat> {
+    if is_ours() { numbers_in("/proc").filter_map(stat).collect() } else { Vec::new() }
+}
+
+/// The children of our own main thread.
+pub fn own_children() -> Vec<Pid> {
+    let own = own::pid();
+    match fs::read_to_string(format!("/proc/self/task/{own}/children")) {
+        Ok(list) => list.split_whitespace().filter_map(|pid| pid.parse().ok()).collect(),
+        // The kernel was built without that file.
+        Err(_) => all().into_iter().filter(|stat| stat.parent == own).map(|stat| stat.pid).collect(),
+    }
+}
+
+/// `roots` and all their descendants among `processes`.
+pub fn with_descendants(processes: &[Stat], roots: impl IntoIterator<Item = Pid>) -> Vec<Pid> {
+    let mut children: BTreeMap<Pid, Vec<Pid>> = BTreeMap::new();
+    for stat in processes {
+        children.entry(stat.parent).or_default().push(stat.pid);
+    }
+    let mut found: Vec<Pid> = roots.into_iter().collect();
+    let mut visited = 0;
+    while let Some(pid) = found.get(visited) {
+        found.extend(children.remove(pid).unwrap_or_default());
+        visited += 1;
+    }
+    found.sort_unstable();
+    found.dedup();
+    found
+}
+
+pub(super) fn numbers_in(dir: &str) -> impl Iterator<Item = i32> {
+    fs::read_dir(dir).into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+}

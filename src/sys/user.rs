@@ -1,0 +1,65 @@
+//! Users and groups, by name or number. A look-up may wait on a directory server.
+
+use std::ffi::CString;
+use std::path::PathBuf;
+
+use nix::unistd::{Gid, Group, Uid, User, getegid, geteuid, getgrouplist};
+
+use super::spawn::Credentials;
+
+/// Whom a process runs as.
+pub struct Account {
+    /// `None` when we are that user already, and have no right to change anything.
+    pub credentials: Option<Credentials>,
+    /// The name and home of a user that was asked for.
+    pub login: Option<(String, PathBuf)>,
+}
+
+pub fn account(user: Option<&str>, group: Option<&str>) -> Result<Account, String> {
+    let (uid, entry) = match user {
+        Some(user) => find_user(user)?,
+        None => (geteuid().as_raw(), None),
+    };
+    let gid = match (group, &entry) {
+        (Some(group), _) => find_group(group)?,
+        (None, Some(entry)) => entry.gid.as_raw(),
+        // A bare number gets the group of the same number, and never root's.
+        (None, None) if user.is_some() => uid,
+        (None, None) => getegid().as_raw(),
+    };
+    let groups = match entry.as_ref().and_then(|entry| CString::new(entry.name.as_str()).ok()) {
+        Some(name) => getgrouplist(&name, Gid::from_raw(gid))
+            .map_err(|error| format!("cannot list the groups of {name:?}: {}", error.desc()))?,
+        None => vec![Gid::from_raw(gid)],
+    };
+    let as_we_are = uid == geteuid().as_raw() && gid == getegid().as_raw();
+    let changes = !as_we_are || (geteuid().is_root() && (user.is_some() || group.is_some()));
+    Ok(Account {
+        credentials: changes.then(|| Credentials { uid, gid, groups: groups.into_iter().map(Gid::as_raw).collect() }),
+        login: user.map(|user| entry.map_or_else(|| (user.to_owned(), "/".into()), |entry| (entry.name, entry.dir))),
+    })
+}
+
+fn find_user(user: &str) -> Result<(u32, Option<User>), String> {
+    if let Some(uid) = id(user) {
+        return Ok((uid, User::from_uid(Uid::from_raw(uid)).ok().flatten()));
+    }
+    match User::from_name(user) {
+        Ok(Some(entry)) => Ok((entry.uid.as_raw(), Some(entry))),
+        Ok(None) => Err(format!("there is no user {user:?}")),
+        Err(error) => Err(format!("cannot look up the user {user:?}: {}", error.desc())),
+    }
+}
+
+pub fn find_group(group: &str) -> Result<u32, String> {
+    id(group).map(Ok).unwrap_or_else(|| match Group::from_name(group) {
+        Ok(Some(entry)) => Ok(entry.gid.as_raw()),
+        Ok(None) => Err(format!("there is no group {group:?}")),
+        Err(error) => Err(format!("cannot look up the group {group:?}: {}", error.desc())),
+    })
+}
+
+/// The largest number is not an id: to the kernel it means "leave as it is".
+fn id(text: &str) -> Option<u32> {
+    text.parse().ok().filter(|id| *id != u32::MAX)
+}
