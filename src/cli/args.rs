@@ -176,7 +176,7 @@ pub enum Command {
 #[derive(Args)]
 pub struct ConfigFlag {
     /// The config file
-    #[arg(short, long = "config", value_name = "FILE", default_value = "/etc/dacapo/dacapo.toml")]
+    #[arg(short = 'c', long = "config", value_name = "FILE", default_value = "/etc/dacapo/dacapo.toml")]
     pub path: PathBuf,
 }
 

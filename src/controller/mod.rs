@@ -322,7 +322,7 @@ impl Controller {
                     }
                 }
                 Report::Shutdown => self.apply(Event::Shutdown),
-                Report::Signal(signal) if self.facts.wrapper => drop(self.signal(&crate::config::MAIN.into(), signal)),
+                Report::Signal(signal) if self.facts.wrapper => _ = self.signal(&crate::config::MAIN.into(), signal),
                 Report::Signal(libc::SIGHUP) => drop(self.spawn_task(async |daemon| drop(daemon.reload(false).await))),
                 Report::Signal(_) => {}
                 Report::Orphan { pid, name } if self.narrator.is_new(&"".into(), &name) => {

@@ -1,6 +1,7 @@
 //! Reading the config again, and taking it on only if all of it is good.
 
-use std::os::unix::fs::{PermissionsExt, lchown};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown};
+use std::path::Path;
 use std::sync::Arc;
 use std::{fs, io};
 
@@ -104,10 +105,12 @@ impl Controller {
         let Some(dir) = &self.setup.state_dir else { return };
         let share = |group: Option<u32>| {
             server::admit(dir, group)?;
-            // Clients read the logs themselves. New files take the folder's group.
+            // Clients read the logs themselves.
             crate::logs::FOLDERS.iter().map(|folder| dir.join(folder)).try_for_each(|folder| {
                 fs::create_dir_all(&folder)?;
-                lchown(&folder, None, group)?;
+                if let Some(group) = group.filter(|group| folder.metadata().is_ok_and(|found| found.gid() != *group)) {
+                    give_to(group, &folder)?;
+                }
                 fs::set_permissions(&folder, fs::Permissions::from_mode(if group.is_some() { 0o2750 } else { 0o700 }))
             })
         };
@@ -116,4 +119,14 @@ impl Controller {
             tracing::warn!("cannot set who may use {}: {cause}", dir.display());
         }
     }
+}
+
+/// Gives a file to a group; or a folder, with all that is in it now and all that will be.
+fn give_to(group: u32, path: &Path) -> io::Result<()> {
+    lchown(path, None, Some(group))?;
+    if path.symlink_metadata()?.is_dir() {
+        fs::set_permissions(path, fs::Permissions::from_mode(0o2750))?;
+        fs::read_dir(path)?.try_for_each(|entry| give_to(group, &entry?.path()))?;
+    }
+    Ok(())
 }

@@ -71,7 +71,7 @@ fn lock(state_dir: &Path) -> Result<Option<OwnedFd>, String> {
                 return Err(format!("cannot lock {}: the last daemon's controller has not ended", state_dir.display()));
             }
             Ok(Attempt::HeldBy(Some(pid))) if started.elapsed() > PREDECESSOR_PATIENCE => {
-                drop(signal::kill(pid, libc::SIGKILL))
+                _ = signal::kill(pid, libc::SIGKILL)
             }
             Ok(Attempt::HeldBy(_)) => {}
         }

@@ -1,5 +1,6 @@
 //! Ending the runs of a keeper that has died, so that no second copy is ever started beside one.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use crate::keeper::protocol::RUN_ID_VARIABLE;
@@ -21,14 +22,14 @@ pub fn end<'a>(dead: &Tenure, us: &Identity, records: impl Iterator<Item = &'a R
     let mut known: Vec<Birth> = records.filter_map(birth).filter(|_| same_pids).collect();
     let tag = format!("{}/", dead.keeper.token());
     let give_up = Instant::now() + PATIENCE;
-    let mut quiet_looks = 0;
+    let (mut leaders, mut quiet_looks) = (BTreeSet::new(), 0);
     loop {
         let left = match &dead.footprint.cgroup {
             Some(root) if root.exists() => cgroup::is_populated(root).then(|| {
                 cgroup::kill(root);
                 cgroup::members(root)
             }),
-            _ => kill_traced(&mut known, &tag),
+            _ => kill_traced(&mut known, &mut leaders, &tag),
         };
         // A process in the middle of an `exec` cannot be recognised, so one empty look proves nothing.
         quiet_looks = if left.is_none() { quiet_looks + 1 } else { 0 };
@@ -44,8 +45,9 @@ pub fn end<'a>(dead: &Tenure, us: &Identity, records: impl Iterator<Item = &'a R
     }
 }
 
-/// Finds survivors by pid and start time, by session, by `DACAPO_RUN_ID` and by descent. Adds them to `known`.
-fn kill_traced(known: &mut Vec<Birth>, tag: &str) -> Option<Vec<Pid>> {
+/// Finds survivors by pid and start time, by session, by `DACAPO_RUN_ID` and by descent. Puts them in `known`.
+/// `leaders` gathers every pid that has been found, because a session outlives its leader.
+fn kill_traced(known: &mut Vec<Birth>, leaders: &mut BTreeSet<Pid>, tag: &str) -> Option<Vec<Pid>> {
     let mut living = procfs::all();
     living.retain(|stat| !stat.dead);
     known.sort_by_key(|birth| birth.pid);
@@ -53,12 +55,12 @@ fn kill_traced(known: &mut Vec<Birth>, tag: &str) -> Option<Vec<Pid>> {
         known.binary_search_by_key(&stat.pid, |birth| birth.pid).is_ok_and(|at| stat.started <= known[at].born)
     };
     let is_tagged = |stat: &Stat| procfs::env_var(stat.pid, RUN_ID_VARIABLE).is_some_and(|id| id.starts_with(tag));
-    let ours: std::collections::BTreeSet<Pid> =
-        living.iter().filter(|stat| is_known(stat) || is_tagged(stat)).map(|stat| stat.pid).collect();
-    let roots =
-        living.iter().filter(|stat| ours.contains(&stat.pid) || ours.contains(&stat.session)).map(|stat| stat.pid);
+    let ours: Vec<Pid> = living.iter().filter(|stat| is_known(stat) || is_tagged(stat)).map(|stat| stat.pid).collect();
+    leaders.extend(&ours);
+    let roots = living.iter().filter(|stat| leaders.contains(&stat.session)).map(|stat| stat.pid).chain(ours);
     let mut pids = procfs::with_descendants(&living, roots);
     pids.retain(|pid| signal::kill(*pid, libc::SIGKILL));
+    leaders.extend(&pids);
     let born = clock::ticks();
     *known = pids.iter().map(|pid| Birth { pid: *pid, born }).collect();
     (!pids.is_empty()).then_some(pids)

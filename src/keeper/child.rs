@@ -46,7 +46,7 @@ impl Child {
         // A suspended process could not act on the signal.
         for signal in [stop.signal, libc::SIGCONT] {
             match stop.group {
-                true => drop(self.tree.signal_group(signal, true, survey)),
+                true => _ = self.tree.signal_group(signal, true, survey),
                 false => self.signal(signal),
             }
         }

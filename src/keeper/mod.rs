@@ -138,8 +138,8 @@ impl Keeper {
             for event in events.drain(..) {
                 match event.data.u64() {
                     SIGNALS_TOKEN => self.receive_signals(),
-                    link::TOKEN => drop(self.serve()),
-                    pid => drop(self.runs.launched(pid as Pid)),
+                    link::TOKEN => _ = self.serve(),
+                    pid => _ = self.runs.launched(pid as Pid),
                 }
             }
         }

@@ -37,7 +37,11 @@ impl Tree {
     }
 
     pub fn claims(&self, orphan: &Orphan) -> bool {
-        (self.leads && orphan.stat.session == self.main) || orphan.tag.as_ref() == Some(&self.tag)
+        let session = orphan.stat.session;
+        // A process may fork between being found and being killed, and then only its session tells of the child.
+        (self.leads && session == self.main)
+            || orphan.tag.as_ref() == Some(&self.tag)
+            || self.doomed.iter().any(|(pid, _)| *pid == session)
     }
 
     /// Signals the process group; or the whole tree, for a run that shares our own group. Signal 0 only asks.
@@ -60,10 +64,11 @@ impl Tree {
             return (main_alive && signal::kill(self.main, libc::SIGKILL)) || populated;
         }
         let (members, now) = (self.members(main_alive, survey), clock::ticks());
-        self.doomed =
-            members.into_iter().filter(|pid| signal::kill(*pid, libc::SIGKILL)).map(|pid| (pid, now)).collect();
+        let killed: Vec<Pid> = members.into_iter().filter(|pid| signal::kill(*pid, libc::SIGKILL)).collect();
+        self.doomed.retain(|(pid, _)| !killed.contains(pid));
+        self.doomed.extend(killed.iter().map(|pid| (*pid, now)));
         // With no `/proc`, the group is all that can be found.
-        !self.doomed.is_empty() || (self.leads && !survey.has_proc && signal::kill_group(self.main, libc::SIGKILL))
+        !killed.is_empty() || (self.leads && !survey.has_proc && signal::kill_group(self.main, libc::SIGKILL))
     }
 }
 

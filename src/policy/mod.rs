@@ -95,8 +95,8 @@ impl Index {
             place(&mut self.timers, deadline);
         }
         match process.record.phase {
-            Phase::Pending { gate: Gate::Budget, since, .. } if configured => drop(place(&mut self.throttled, since)),
-            Phase::Pending { gate: Gate::Open, .. } if present => drop(self.woken.insert(process.name.clone())),
+            Phase::Pending { gate: Gate::Budget, since, .. } if configured => _ = place(&mut self.throttled, since),
+            Phase::Pending { gate: Gate::Open, .. } if present => _ = self.woken.insert(process.name.clone()),
             _ => {}
         }
     }
@@ -122,6 +122,12 @@ impl Core {
 
     pub fn node(&self) -> &NodeRecord {
         &self.node
+    }
+
+    /// A copy of all that the store holds, once it has caught up.
+    pub fn saved(&self) -> Saved {
+        let records = self.processes.iter().map(|(name, process)| (name.clone(), process.record.clone()));
+        Saved { node: self.node.clone(), processes: records.collect() }
     }
 
     pub fn process(&self, name: &str) -> Option<&Process> {

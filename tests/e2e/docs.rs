@@ -1,0 +1,100 @@
+//! The manual, held to the product.
+
+use crate::lab::*;
+
+pub fn page(name: &str) -> String {
+    std::fs::read_to_string(format!("{REPO}/{name}")).unwrap()
+}
+
+/// The rows of the table under a heading, without its head, and with the cells' backticks taken off.
+fn table(page: &str, heading: &str) -> Vec<Vec<String>> {
+    let section = page.split_once(&format!("# {heading}\n")).unwrap().1;
+    let lines =
+        section.lines().skip_while(|line| !line.starts_with('|')).take_while(|line| line.starts_with('|')).skip(2);
+    let rows: Vec<Vec<String>> = lines
+        .map(|line| line.trim_matches('|').split('|').map(|cell| cell.trim().replace('`', "")).collect())
+        .collect();
+    assert!(!rows.is_empty(), "no table under {heading}");
+    rows
+}
+
+#[test]
+fn the_policy_table_is_what_the_core_does() {
+    let lab = Lab::new();
+    for row in table(&page("docs/restarts.md"), "What follows an exit") {
+        let [policy, exit, ours, kubelet] = &row[..] else { panic!("{row:?}") };
+        for (profile, expected) in [("dacapo", ours), ("kubelet", kubelet)] {
+            let state = match exit.as_str() {
+                "lost" => state_after_loss(policy, profile),
+                outcome => {
+                    let code = i32::from(outcome != "clean");
+                    text(&lab.json(&format!("simulate --restart {policy} --profile {profile} --exits {code}"))[0]["state"]).to_owned()
+                }
+            };
+            assert_eq!(&state, expected, "{row:?} under {profile}");
+        }
+    }
+}
+
+fn state_after_loss(policy: &str, profile: &str) -> String {
+    let lab = Lab::with(&format!(
+        "[process.a]\ncommand = 'sleep 1000'\nrestart = '{policy}'\nprofile = '{profile}'\nbackoff.first = '1m'"
+    ));
+    let mut first = lab.daemon();
+    lab.pid("a");
+    first.end(libc::SIGKILL);
+    let _second = lab.daemon();
+    text(&lab.status("a")["state"]).to_owned()
+}
+
+#[test]
+fn the_timelines_are_what_the_core_does() {
+    let lab = Lab::new();
+    for row in table(&page("docs/restarts.md"), "Timelines") {
+        let [_, flags, exits, waits, last_state] = &row[..] else { panic!("{row:?}") };
+        let timeline = lab.json(&format!("simulate {flags} --exits '{exits}'"));
+        let runs = timeline.as_array().unwrap();
+        let simulated: Vec<String> =
+            runs.iter().filter(|run| !run["delay"].is_null()).map(|run| run["delay"].to_string()).collect();
+        assert_eq!(
+            (&simulated.join(", "), text(&runs.last().unwrap()["state"])),
+            (waits, last_state.as_str()),
+            "{row:?}"
+        );
+    }
+}
+
+#[test]
+fn the_reference_has_every_key_metric_state_and_reason() {
+    use dacapo::policy::{Reason, State};
+    use dacapo::spec::words::Word;
+    let (config, metrics, restarts) = (page("docs/config.md"), page("docs/metrics.md"), page("docs/restarts.md"));
+    for key in dacapo::config::key_paths() {
+        assert_has(&config, &[&format!("`{}`", key.trim_start_matches("daemon.").trim_start_matches("pod."))]);
+    }
+    for word in State::spellings().into_iter().chain(Reason::spellings()) {
+        assert_has(&restarts, &[&format!("`{word}`")]);
+    }
+    let lab = Lab::with("daemon.listen = '127.0.0.1:0'\nprocess.a.command = 'true'");
+    let _daemon = lab.daemon();
+    lab.await_state("a", "CleanLoop");
+    for line in lab.get("/metrics").1.lines().filter_map(|line| line.strip_prefix("# TYPE ")) {
+        assert_has(&metrics, &[&format!("`{}`", line.split(' ').next().unwrap())]);
+    }
+}
+
+#[test]
+fn the_default_config_is_valid_and_its_comments_are_the_defaults() {
+    let default = page("config/dacapo.toml");
+    let is_setting = |line: &&str| line.split(' ').nth(2) == Some("=") && !line.contains("listen");
+    let uncommented: Vec<&str> = default
+        .lines()
+        .map(|line| Some(line).filter(is_setting).and_then(|line| line.strip_prefix("# ")).unwrap_or(line))
+        .collect();
+    let lab = Lab::new();
+    let settings = |config: &str| {
+        lab.configure(&format!("{config}\n[process.a]\ncommand = 'true'"));
+        lab.json("check --config dacapo.toml")
+    };
+    assert_eq!(settings(&uncommented.join("\n")), settings(&default));
+}

@@ -1,0 +1,120 @@
+//! A core with a made-up clock, and a keeper that does as it is told at once.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use dacapo::config::{Input, Origin, Source};
+use dacapo::policy::*;
+use dacapo::spec::{Name, Spec};
+
+pub fn spec(toml: &str) -> Arc<Spec> {
+    let source = Source { path: "/test.toml".into(), text: format!("defaults.command = 'x'\n{toml}") };
+    let origin = Origin::Files { path: source.path.clone(), sources: vec![source], is_pid_one: false };
+    let loaded = Input { origin, daemon_flags: Vec::new() }.replay();
+    Arc::new(loaded.spec.unwrap_or_else(|| panic!("{toml}\n{}", loaded.report.render(false))))
+}
+
+pub fn seconds(seconds: f64) -> Duration {
+    Duration::from_secs_f64(seconds)
+}
+
+pub struct Bench {
+    pub core: Core,
+    pub now: Now,
+    /// Each start and stop so far, such as `start web`.
+    pub orders: Vec<String>,
+    pub exit_status: Option<i32>,
+}
+
+impl Bench {
+    pub fn new(toml: &str) -> Self {
+        Self::from(Now::default(), Resume::fresh(spec(toml), Mode::Daemon))
+    }
+
+    pub fn from(now: Now, resume: Resume) -> Self {
+        let (core, effects) = Core::resume(now, resume);
+        let mut bench = Self { core, now, orders: Vec::new(), exit_status: None };
+        bench.carry_out(effects);
+        bench
+    }
+
+    /// The keeper dies, and a new daemon starts at once.
+    pub fn lose_keeper(&mut self) {
+        let new_keeper = Some((Reason::KeeperLost, self.now.time));
+        *self = Self::from(
+            self.now,
+            Resume { saved: self.core.saved(), new_keeper, ..Resume::fresh(self.core.spec().clone(), Mode::Daemon) },
+        );
+    }
+
+    pub fn send(&mut self, event: Event) {
+        let effects = self.core.handle(self.now, event);
+        self.carry_out(effects);
+    }
+
+    fn carry_out(&mut self, effects: Vec<Effect>) {
+        let mut started = Vec::new();
+        for effect in effects {
+            match effect {
+                Effect::Act(Action::Start(start)) => {
+                    self.orders.push(format!("start {}", start.name));
+                    started.push(start.name);
+                }
+                Effect::Act(Action::Stop { name, .. }) => self.orders.push(format!("stop {name}")),
+                Effect::Act(Action::Exit(status)) => self.exit_status = Some(status),
+                _ => {}
+            }
+        }
+        started.iter().for_each(|name| self.tell(name, News::Executed(Birth { pid: 2, born: 0 })));
+    }
+
+    pub fn tell(&mut self, name: &str, news: News) {
+        let run = self.process(name).record.runs;
+        self.send(Event::Run { name: name.into(), run, started: self.now.time, news });
+    }
+
+    #[track_caller]
+    pub fn end(&mut self, name: &str, end: End) {
+        assert!(self.process(name).run().is_some(), "{name} is {}", self.state(name));
+        self.tell(name, News::Ended { end, at: self.now.time });
+    }
+
+    #[track_caller]
+    pub fn exit(&mut self, name: &str, code: i32) {
+        self.end(name, End::Code(code));
+    }
+
+    pub fn pass(&mut self, span: f64) {
+        let until = self.now.time + seconds(span);
+        while let Some(deadline) = self.core.deadline().filter(|deadline| *deadline <= until) {
+            self.now = self.now.advanced_to(deadline);
+            self.send(Event::Tick);
+        }
+        self.now = self.now.advanced_to(until);
+    }
+
+    pub fn command(&mut self, command: Command, names: &str) {
+        self.send(Event::Operator { command, names: names.split(' ').map(Name::from).collect() });
+    }
+
+    pub fn reload(&mut self, toml: &str) {
+        self.send(Event::Reload(spec(toml)));
+    }
+
+    pub fn process(&self, name: &str) -> &Process {
+        self.core.process(name).unwrap()
+    }
+
+    /// Such as `Failed/RestartLimit`, or `Running`.
+    pub fn state(&self, name: &str) -> String {
+        match self.process(name).state_and_reason() {
+            (state, Some(reason)) => format!("{state}/{reason}"),
+            (state, None) => state.to_string(),
+        }
+    }
+
+    /// The orders since the last call.
+    pub fn take_orders(&mut self) -> String {
+        std::mem::take(&mut self.orders).join(", ")
+    }
+}
