@@ -18,7 +18,7 @@ pub trait Word: Copy + 'static {
 
 pub fn same_word(left: &str, right: &str) -> bool {
     fn letters(text: &str) -> impl Iterator<Item = char> {
-        text.chars().filter(|c| !matches!(c, '-' | '_' | ' ')).map(|c| c.to_ascii_lowercase())
+        text.chars().filter(|c| !matches!(c, '-' | '_') && !c.is_whitespace()).map(|c| c.to_ascii_lowercase())
     }
     letters(left).eq(letters(right))
 }
