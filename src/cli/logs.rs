@@ -36,8 +36,9 @@ pub fn logs(client: &Client, args: &args::Logs) -> Result<(), Error> {
             args.tail.map_or(Ok(()), |lines| reader.keep_tail(lines))?;
             Ok(reader)
         };
-        let mut reader =
-            open().map_err(|error| Failure::new(format!("cannot read {}: {}", path.display(), describe(&error))))?;
+        let mut reader = open().map_err(|error| {
+            Failure::new(format!("cannot read {}: {}", client.state_dir.join(path).display(), describe(&error)))
+        })?;
         reader.timestamps = args.timestamps;
         reader.prefix = if are_many { format!("{name} | ") } else { String::new() };
         readers.push(reader);

@@ -90,9 +90,11 @@ impl Controller {
         }
         if let Some(file) = self.setup.state_dir.as_ref().map(|dir| dir.join(ADDRESS_FILE)) {
             let draft = file.with_extension("new");
-            match address.map(|address| {
-                std::fs::write(&draft, format!("{address}\n")).and_then(|()| std::fs::rename(&draft, &file))
-            }) {
+            let publish = |line: String| match std::fs::read_to_string(&file).is_ok_and(|there| there == line) {
+                true => Ok(()),
+                false => std::fs::write(&draft, line).and_then(|()| std::fs::rename(&draft, &file)),
+            };
+            match address.map(|address| publish(format!("{address}\n"))) {
                 Some(Err(error)) => tracing::warn!("cannot write {}: {}", file.display(), describe(&error)),
                 Some(Ok(())) => {}
                 None => drop(std::fs::remove_file(&file)),

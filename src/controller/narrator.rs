@@ -27,7 +27,12 @@ impl Narrator {
         self.tick(now);
         let process = &*change.process;
         let exit = change.last_exit.as_ref().filter(|_| change.event == ChangeKind::Exited);
-        let kind = (change.event as u8, change.state as u8, &change.reason, exit.map(|exit| exit.reason as u8));
+        let kind = (
+            change.event as u8,
+            change.state as u8,
+            &change.reason,
+            exit.map(|exit| (exit.reason as u8, &exit.message)),
+        );
         if !self.is_new(&change.process, kind) {
             if let Some(exit) = exit {
                 let (clean, other) = self.unsaid.entry(change.process.clone()).or_default();

@@ -1,5 +1,6 @@
 //! Answering the control socket's requests.
 
+use std::path::Path;
 use std::time::Duration;
 
 use tokio::sync::broadcast::error::RecvError;
@@ -253,7 +254,7 @@ impl Controller {
 
     fn log_location(&self, name: &Name) -> Option<Location> {
         let process = self.core.process(name)?;
-        let path = crate::logs::path(&process.spec.log, self.setup.state_dir.as_deref(), name)?;
+        let path = crate::logs::path(&process.spec.log, Some(Path::new("")), name)?;
         let last_run = process.record.last_exit.as_ref().map(|exit| exit.run);
         Some(Location { name: name.clone(), path, format: process.spec.log.format, last_run })
     }

@@ -22,6 +22,7 @@ const MOST_HELD: usize = 8 << 20;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Location {
     pub name: Name,
+    /// It may be relative to the state directory, which a client can have mounted somewhere else.
     pub path: PathBuf,
     pub format: LogFormat,
     /// The latest run that has ended.
@@ -51,7 +52,8 @@ pub struct Reader {
 
 impl Reader {
     /// With `previous`, only the output of the latest run that has ended.
-    pub fn open(location: Location, state_dir: &Path, previous: bool) -> io::Result<Self> {
+    pub fn open(mut location: Location, state_dir: &Path, previous: bool) -> io::Result<Self> {
+        location.path = state_dir.join(location.path);
         let mut index = Index::load(state_dir, &location.name);
         let mut series = open_series(&location.path)?;
         // A rotation between the two would shift every position.

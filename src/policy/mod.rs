@@ -150,6 +150,7 @@ impl Core {
                 for name in &names {
                     self.update(name, |process, step| process.obey(command, step));
                 }
+                self.wake_all_at(&Gate::Trial);
             }
             Event::Reload(spec) => self.reload(spec, Cause::Added),
             Event::OutputDropped { name, bytes } => {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::counters::{Counter, Counters};
 use super::event::{Action, Effect, News, Start};
 use super::exit::{End, Exit, Outcome, Reason};
-use super::record::{Cause, Ending, Phase, Record, Run, Tally, Then, Wait};
+use super::record::{Cause, Ending, Gate, Phase, Record, Run, Tally, Then, Wait};
 use super::time::{Now, Time};
 use super::verdict::Finished;
 use crate::spec::{Name, ProcessSpec};
@@ -215,6 +215,9 @@ impl Process {
             record.tally.strikes = 0;
         }
         record.phase = match ending.map(|ending| ending.then) {
+            Some(Then::Start(cause)) if reason == Reason::Shutdown => {
+                Phase::Pending { cause, since: at, gate: Gate::Shutdown }
+            }
             Some(Then::Start(cause)) => Phase::pending(cause, at),
             Some(Then::StayStopped) => Phase::Stopped,
             None if finished.outcome == Outcome::Stopped => Phase::pending(Cause::Launch, at),

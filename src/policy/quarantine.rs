@@ -60,7 +60,14 @@ impl Core {
     }
 
     pub(super) fn awaits_trial(&self, process: &Process) -> bool {
-        process.is_suspect() && self.node.trial.is_some_and(|(group, _)| group != process.record.tally.trial_group)
+        let tally = &process.record.tally;
+        // Going ahead of them would mix the rest back in with the few that the search has narrowed to.
+        let goes_first = |other: &Process| {
+            other.record.tally.strikes > tally.strikes && matches!(other.record.phase, Phase::Waiting { .. })
+        };
+        process.is_suspect()
+            && (self.node.trial.is_some_and(|(group, _)| group != tally.trial_group)
+                || self.processes().any(goes_first))
     }
 
     /// Makes the trial last until this process, if it is a running suspect, has outlived its window.
