@@ -10,6 +10,7 @@ pub mod keeper;
 pub mod logs;
 pub mod metrics;
 pub mod policy;
+pub mod probe;
 pub mod spec;
 pub mod store;
 pub mod sys;

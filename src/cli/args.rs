@@ -1,5 +1,6 @@
 //! The command line.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -117,12 +118,15 @@ pub enum Command {
         no_wait: NoWaitFlag,
     },
     /// End the runs of processes and start new ones, clearing their back-off and limits
-    #[command(after_help = "Example:\n  dacapo restart 'web*'")]
+    #[command(after_help = "Example:\n  dacapo restart --rolling=2 'web*'")]
     Restart {
         #[command(flatten)]
         selection: Selection,
         #[command(flatten)]
         no_wait: NoWaitFlag,
+        /// Take N at a time, each until it is ready, and halt at the first crash
+        #[arg(long, value_name = "N", num_args = 0..=1, require_equals = true, default_missing_value = "1", conflicts_with = "no-wait")]
+        rolling: Option<NonZeroUsize>,
     },
     /// Clear back-off and limits, and start what was waiting or had failed
     #[command(after_help = "Example:\n  dacapo reset --state Flapping")]
@@ -162,6 +166,9 @@ pub enum Command {
         /// Only list what would start, stop and restart
         #[arg(long)]
         dry_run: bool,
+        /// Restart those that have changed N at a time, each until it is ready, and halt at the first crash
+        #[arg(long, value_name = "N", num_args = 0..=1, require_equals = true, default_missing_value = "1")]
+        rolling: Option<NonZeroUsize>,
     },
     /// Have the daemon become the binary that is installed now, restarting no workload
     #[command(after_help = "Example:\n  install dacapo /usr/bin/dacapo && dacapo upgrade")]

@@ -87,10 +87,16 @@ pub fn explain(client: &Client, targets: Targets) -> Result<(), Error> {
     Ok(write!(io::stdout(), "{}", harmless(&texts.join("\n")))?)
 }
 
-fn tell(Explanation { status, why, settings, next, totals, commands }: &Explanation, output: Option<String>) -> String {
+fn tell(
+    Explanation { status, why, settings, next, totals, notes, commands }: &Explanation,
+    output: Option<String>,
+) -> String {
     let reason = status.reason.as_ref().map_or_else(String::new, |reason| format!(" ({reason})"));
     let mut text = format!("{} is {}{reason}\n\n", status.name, status.state);
-    for (label, paragraph) in [("Why", why), ("Settings", settings), ("Next", next), ("Runs", totals)] {
+    let notes = notes.iter().map(|(label, note)| (label.as_str(), note));
+    for (label, paragraph) in
+        [("Why", why), ("Settings", settings), ("Next", next), ("Runs", totals)].into_iter().chain(notes)
+    {
         text += &format!("{label:<10}{paragraph}\n");
     }
     if let Some(output) = output.filter(|output| !output.is_empty()) {

@@ -87,18 +87,18 @@ fn run(Cli { state_dir, command }: Cli) -> Result<i32, Error> {
         Command::Events { follow, json } => inspect::events(&client(), follow, json.on)?,
         Command::Logs(args) => logs::logs(&client(), &args)?,
         Command::Start { selection, no_wait } => {
-            operate::command(&client(), Order::Start, selection.into(), !no_wait.on)?
+            operate::command(&client(), Order::Start, selection.into(), !no_wait.on, None)?
         }
         Command::Stop { selection, no_wait } => {
-            operate::command(&client(), Order::Stop, selection.into(), !no_wait.on)?
+            operate::command(&client(), Order::Stop, selection.into(), !no_wait.on, None)?
         }
-        Command::Restart { selection, no_wait } => {
-            operate::command(&client(), Order::Restart, selection.into(), !no_wait.on)?
+        Command::Restart { selection, no_wait, rolling } => {
+            operate::command(&client(), Order::Restart, selection.into(), !no_wait.on, rolling)?
         }
-        Command::Reset { selection } => operate::command(&client(), Order::Reset, selection.into(), true)?,
+        Command::Reset { selection } => operate::command(&client(), Order::Reset, selection.into(), true, None)?,
         Command::Signal { words, state } => operate::signal(&client(), words, state)?,
         Command::Wait { names, goal, timeout } => operate::wait(client(), names, goal.0, timeout)?,
-        Command::Reload { dry_run } => operate::reload(&client(), dry_run)?,
+        Command::Reload { dry_run, rolling } => operate::reload(&client(), dry_run, rolling)?,
         Command::Upgrade => operate::upgrade(&client())?,
         Command::Shutdown => client().stream(&Request::Shutdown, |()| Ok(()))?,
         Command::CheckUpgrade => {

@@ -1,6 +1,7 @@
 //! The commands that change something in a running daemon, and `wait`.
 
 use std::io::{self, Write};
+use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
 use super::Error;
@@ -10,9 +11,15 @@ use crate::control::{Failure, Overview, Request, Targets};
 use crate::policy::{Command, Plan, State, Status};
 use crate::spec::{Name, Signal, duration};
 
-pub fn command(client: &Client, command: Command, targets: Targets, wait: bool) -> Result<(), Error> {
+pub fn command(
+    client: &Client,
+    command: Command,
+    targets: Targets,
+    wait: bool,
+    rolling: Option<NonZeroUsize>,
+) -> Result<(), Error> {
     let mut statuses: Vec<Status> = Vec::new();
-    let result = client.stream(&Request::Operate { command, targets, wait }, |status| {
+    let result = client.stream(&Request::Operate { command, targets, wait, rolling }, |status| {
         statuses.push(status);
         Ok(())
     });
@@ -52,8 +59,8 @@ pub fn wait(
     }
 }
 
-pub fn reload(client: &Client, dry_run: bool) -> Result<(), Error> {
-    Ok(client.stream(&Request::Reload { dry_run }, |plan: Plan| {
+pub fn reload(client: &Client, dry_run: bool, rolling: Option<NonZeroUsize>) -> Result<(), Error> {
+    Ok(client.stream(&Request::Reload { dry_run, rolling }, |plan: Plan| {
         let mut out = io::stdout().lock();
         if plan == Plan::default() {
             return writeln!(out, "no process changes");

@@ -8,12 +8,13 @@ use super::daemon_keys;
 use super::draft::{Draft, MOST_PROCESSES};
 use super::field::{Field, shortened};
 use super::node::{Entry, Node, Value};
+use super::pod::{self, PodDraft};
 use super::process_keys;
 use super::report::{Report, suggest};
 use super::table::{self, Given};
 use crate::spec::{DaemonSpec, Name, Spec};
 
-const TOP_LEVEL: [&str; 4] = ["include", "daemon", "defaults", "process"];
+const TOP_LEVEL: [&str; 5] = ["include", "daemon", "defaults", "process", "pod"];
 /// Replicas multiply commands and environments, so a small file could otherwise ask for any amount of memory.
 const MOST_BYTES: usize = 256 << 20;
 
@@ -22,6 +23,7 @@ pub struct Assembly {
     pub daemon: DaemonSpec,
     pub daemon_given: Given,
     pub drafts: BTreeMap<String, Draft>,
+    pub pods: BTreeMap<String, PodDraft>,
 }
 
 impl Assembly {
@@ -42,6 +44,10 @@ impl Assembly {
                     assembly.daemon_given.extend(given);
                 }
                 "defaults" => refuse_repeats(&defaults.given.clone(), &defaults.read(&field("[defaults]")), report),
+                "pod" => {
+                    let pods = field("the config");
+                    pods.entries().unwrap_or_default().iter().for_each(|entry| assembly.read_pod(entry, &pods));
+                }
                 "include" | "process" => {}
                 _ => report.error(
                     Some(key_at),
@@ -71,9 +77,27 @@ impl Assembly {
             return;
         }
         let mut draft = Draft { name: name.clone(), at: Some(key_at.clone()), ..defaults.clone() };
-        draft.read(&Field { node, report, subject: &format!("process {:?}", shortened(name)), key: name });
+        draft.own = draft.read(&Field { node, report, subject: &format!("process {:?}", shortened(name)), key: name });
         draft.spec.exec.dir.get_or_insert_with(|| report.folder(key_at).to_owned());
         self.add(draft, report);
+    }
+
+    fn read_pod(&mut self, Entry { key: name, key_at, node }: &Entry, pods: &Field<'_>) {
+        pods.at(&Node { value: Value::Text(name.clone()), at: key_at.clone() }).name(name);
+        let mut draft = PodDraft { name: name.clone(), at: Some(key_at.clone()), ..PodDraft::default() };
+        let subject = format!("pod {:?}", shortened(name));
+        draft.given = table::read(&Field { node, subject: &subject, key: name, ..*pods }, pod::KEYS, &mut draft);
+        draft.place_sidecars();
+        self.add_pod(draft, pods.report);
+    }
+
+    pub fn add_pod(&mut self, draft: PodDraft, report: &Report) {
+        match self.pods.get(&draft.name).and_then(|earlier| earlier.at.as_ref()) {
+            Some(earlier) => {
+                draft.error(report, "", &format!("it is already defined at {}", report.locate(earlier)), None)
+            }
+            None => drop(self.pods.insert(draft.name.clone(), draft)),
+        }
     }
 
     pub fn add(&mut self, mut draft: Draft, report: &Report) {
@@ -87,7 +111,7 @@ impl Assembly {
     }
 
     pub fn spec(&self, report: &Report) -> Spec {
-        let mut spec = Spec { daemon: self.daemon.clone(), ..Spec::default() };
+        let mut spec = Spec { daemon: self.daemon.clone(), order: Arc::new(self.order(report)), ..Spec::default() };
         let mut bytes = 0;
         let mut log_writers: BTreeMap<Box<Path>, Name> = BTreeMap::new();
         for draft in self.drafts.values() {
@@ -123,6 +147,10 @@ impl Assembly {
                 }
                 spec.processes.insert(name, Arc::new(process));
             }
+        }
+        if !report.has_errors() {
+            spec.pods =
+                self.pods.values().flat_map(PodDraft::instances).map(|(name, pod)| (name, Arc::new(pod))).collect();
         }
         spec
     }

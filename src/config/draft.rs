@@ -1,12 +1,16 @@
 //! A process while it is being read: its settings so far, and where each was written.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::time::Duration;
 
+use super::check_keys::ProbeDraft;
 use super::field::Field;
+use super::pod::ScheduleDraft;
 use super::process_keys::KEYS;
 use super::report::{Place, Report};
 use super::table::{self, Given};
-use crate::spec::{LogTo, Name, ProcessSpec, Profile, Restart, StopTarget};
+use crate::spec::{Hook, LogTo, Name, ProbeKind, ProcessSpec, Profile, Restart, StopTarget};
 
 pub const MOST_PROCESSES: usize = 10_000;
 
@@ -18,7 +22,12 @@ pub struct Draft {
     pub spec: ProcessSpec,
     pub replicas: Option<u32>,
     pub uses_shell: bool,
+    pub probes: BTreeMap<ProbeKind, ProbeDraft>,
+    pub hook_timeout: Option<Duration>,
+    pub schedule: ScheduleDraft,
     pub given: Given,
+    /// Those of `given` that did not come from `[defaults]`.
+    pub own: Given,
 }
 
 impl Draft {
@@ -46,7 +55,7 @@ impl Draft {
         report.warning(self.place(key), format!("process {:?}: {cause}", self.name), help.map(str::to_owned));
     }
 
-    /// Fills in the defaults that depend on other keys, and checks the keys against each other.
+    /// Fills in the defaults that depend on other keys.
     pub fn complete(&mut self, report: &Report) {
         let given = |key| self.given.contains_key(key);
         if self.uses_shell && !given("stop.target") {
@@ -56,7 +65,55 @@ impl Draft {
             self.spec.log.to = LogTo::File;
         }
 
-        let spec = &self.spec;
+        for (kind, probe) in std::mem::take(&mut self.probes) {
+            let key = format!("probe.{kind}");
+            let lacks_kind = !probe.has_kind && self.own.contains_key(&*key);
+            match probe.finish() {
+                Some(probe) => drop(self.spec.probes.insert(kind, Box::new(probe))),
+                None if lacks_kind => self.error(
+                    report,
+                    &key,
+                    &format!("{key} has nothing to try"),
+                    Some("add one of exec, shell, http, tcp and grpc"),
+                ),
+                None => {}
+            }
+        }
+        for hook in self.spec.hooks.values_mut().filter(|hook| hook.timeout.is_zero()) {
+            hook.timeout = self.hook_timeout.unwrap_or(Hook::DEFAULT_TIMEOUT);
+        }
+    }
+
+    /// Checks the keys against each other, once it is in its pod.
+    pub fn check(&self, report: &Report) {
+        let (spec, given) = (&self.spec, |key| self.given.contains_key(key));
+        for (kind, probe) in &spec.probes {
+            let key = format!("probe.{kind}");
+            match (kind, &probe.cadence) {
+                (ProbeKind::Startup | ProbeKind::Liveness, cadence) if cadence.successes != 1 => {
+                    self.error(report, &key, &format!("{key}.successes must be 1"), None)
+                }
+                (ProbeKind::Readiness, cadence) if cadence.grace.is_some() => {
+                    self.error(report, &key, "a readiness probe ends no run, so it has no grace", None)
+                }
+                _ => {}
+            }
+        }
+        if let Some(key) = self.own.keys().find(|key| key.starts_with("schedule.")).filter(|_| !given("schedule.cron"))
+        {
+            self.error(report, key, &format!("it has {key}, but no schedule.cron"), None);
+        }
+        for (key, _) in [("essential", spec.essential), ("run_once", spec.run_once)]
+            .into_iter()
+            .filter(|(_, on)| *on && spec.is_scheduled())
+        {
+            self.error(
+                report,
+                key,
+                &format!("a scheduled job is never finished for good, so it cannot have {key} = true"),
+                None,
+            );
+        }
         if spec.exec.command.is_empty() && !given("command") && !given("shell") {
             self.error(
                 report,
@@ -103,9 +160,21 @@ impl Draft {
         let Some(replicas) = self.replicas else { return vec![(self.name.as_str().into(), self.spec.clone())] };
         let replica = |index| {
             let mut spec = self.spec.clone();
-            for text in spec.exec.command.iter_mut().chain(spec.exec.env.values_mut()) {
+            let checks = spec
+                .probes
+                .values_mut()
+                .map(|probe| &mut probe.check)
+                .chain(spec.hooks.values_mut().map(|hook| &mut hook.check));
+            for text in spec
+                .exec
+                .command
+                .iter_mut()
+                .chain(spec.exec.env.values_mut())
+                .chain(checks.flat_map(|check| check.texts_mut()))
+            {
                 *text = expand(text, index);
             }
+            spec.pod.iter_mut().for_each(|member| member.pod = format!("{}:{index}", member.pod).into());
             spec.log.path = spec.log.path.map(|path| PathBuf::from(expand(&path.to_string_lossy(), index)));
             (format!("{}:{index}", self.name).into(), spec)
         };
@@ -114,7 +183,7 @@ impl Draft {
 }
 
 /// Replaces `{replica}` and `{replica+N}`.
-fn expand(text: &str, index: u32) -> String {
+pub fn expand(text: &str, index: u32) -> String {
     const OPENING: &str = "{replica";
     let mut parts = text.split(OPENING);
     let mut expanded = parts.next().unwrap_or_default().to_owned();

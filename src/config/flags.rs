@@ -56,7 +56,8 @@ pub fn main_process(command: &[String], settings: &[Setting], has_state_dir: boo
     draft.spec.log.to = LogTo::Inherit;
     for setting in settings {
         if let Some(node) = setting.parse(report) {
-            draft.read(&Field { node: &node, report, subject: "the command line", key: &setting.flag });
+            let given = draft.read(&Field { node: &node, report, subject: "the command line", key: &setting.flag });
+            draft.own.extend(given);
         }
     }
     for key in ["command", "shell"].into_iter().filter(|key| draft.given.contains_key(key)) {

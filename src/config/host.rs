@@ -8,8 +8,8 @@ use super::assemble::Assembly;
 use super::draft::Draft;
 use super::env_file;
 use super::report::Report;
-use crate::spec::{DEFAULT_PATH, program_paths};
-use crate::sys::user;
+use crate::spec::{Cgroups, DEFAULT_PATH, Resources, program_paths};
+use crate::sys::{limits, user};
 
 pub fn check_accounts(assembly: &Assembly, report: &Report) {
     if let Some(Err(cause)) = assembly.daemon.control_group.as_deref().map(user::find_group) {
@@ -21,6 +21,27 @@ pub fn check_accounts(assembly: &Assembly, report: &Report) {
         for (key, account) in [("user", (exec.user.as_deref(), None)), ("group", (None, exec.group.as_deref()))] {
             if let Some(cause) = looked_up.entry(account).or_insert_with(|| user::account(account.0, account.1).err()) {
                 draft.error(report, key, cause, None);
+            }
+        }
+    }
+}
+
+pub fn check_resources(assembly: &Assembly, report: &Report) {
+    let mut checked = BTreeMap::new();
+    for draft in assembly.drafts.values() {
+        let Resources { memory, cpu, pids } = draft.spec.exec.resources;
+        let wanted = limits::CONTROLLERS.into_iter().zip([memory.is_some(), cpu.is_some(), pids.is_some()]);
+        for (controller, _) in wanted.filter(|(_, is_wanted)| *is_wanted) {
+            let check = || match assembly.daemon.cgroups {
+                Cgroups::Off => Err(r#"daemon.cgroups is "off""#.to_owned()),
+                Cgroups::Auto | Cgroups::Required => limits::check(controller),
+            };
+            if let Err(cause) = checked.entry(controller).or_insert_with(check) {
+                let (key, help) = (
+                    format!("resources.{controller}"),
+                    "dacapo needs a cgroup of its own, as Delegate=yes gives it under systemd",
+                );
+                draft.error(report, &key, &format!("{key} cannot be enforced: {cause}"), Some(help));
             }
         }
     }

@@ -1,6 +1,7 @@
 //! Turning files and flags into a validated [`Spec`], or into a report of everything that is wrong with them.
 
 mod assemble;
+mod check_keys;
 mod command;
 mod daemon_keys;
 mod draft;
@@ -9,7 +10,9 @@ mod field;
 mod files;
 mod flags;
 mod host;
+mod links;
 mod node;
+mod pod;
 mod process_keys;
 mod report;
 mod table;
@@ -103,9 +106,11 @@ impl Input {
             assembly.add(flags::main_process(command, settings, *has_state_dir, &mut report), &report);
         }
         flags::set_on_daemon(&self.daemon_flags, &mut assembly, &mut report);
+        assembly.form_pods(&report);
         let spec = assembly.spec(&report);
         if scrutiny >= Scrutiny::Accounts {
             host::check_accounts(&assembly, &report);
+            host::check_resources(&assembly, &report);
         }
         if scrutiny >= Scrutiny::Paths {
             assembly.drafts.values().for_each(|draft| host::check_paths(draft, &report));
@@ -117,5 +122,8 @@ impl Input {
 /// The path of every key that a config can have, such as `daemon.listen` or `backoff.max`.
 pub fn key_paths() -> Vec<String> {
     let daemon = daemon_keys::KEYS.iter().map(|key| format!("daemon.{}", key.path));
-    daemon.chain(process_keys::KEYS.iter().map(|key| key.path.to_owned())).collect()
+    let pod = pod::KEYS.iter().map(|key| format!("pod.{}", key.path));
+    let inner =
+        check_keys::PROBE_KEYS.iter().map(|key| key.path).chain(check_keys::HOOK_KEYS.iter().map(|key| key.path));
+    daemon.chain(pod).chain(process_keys::KEYS.iter().map(|key| key.path).chain(inner).map(str::to_owned)).collect()
 }

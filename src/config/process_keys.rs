@@ -1,13 +1,14 @@
 //! The keys of `[process.NAME]` and `[defaults]`.
 
-use super::command;
+use super::check_keys::read_hook;
 use super::draft::{Draft, MOST_PROCESSES};
 use super::field::Field;
 use super::node::{Node, Value};
 use super::report::suggest;
 use super::table::{self, Key, keys};
+use super::{command, pod};
 use crate::spec::words::Word;
-use crate::spec::{Exec, Limit, Rlimit, Rule, RuleAction};
+use crate::spec::{Condition, Exec, HookKind, Limit, Name, ProbeKind, Rlimit, Rule, RuleAction};
 
 pub const KEYS: &[Key<Draft>] = keys! { |draft, field|
     "command" => (draft.spec.exec.command, draft.uses_shell) = (command::read(field)?, false),
@@ -52,6 +53,32 @@ pub const KEYS: &[Key<Draft>] = keys! { |draft, field|
     "nice" => draft.spec.exec.nice = Some(field.integer(-20..=19)?),
     "rlimits" => rlimits(&mut draft.spec.exec, field)?,
 
+    "resources.memory" => draft.spec.exec.resources.memory = Some(memory(field)?),
+    "resources.cpu" => draft.spec.exec.resources.cpu = Some(cores(field)?),
+    "resources.pids" => draft.spec.exec.resources.pids = Some(field.integer(1..=4_194_304)?),
+
+    "startup_timeout" => draft.spec.startup_timeout = Some(field.positive_duration()?),
+    "timeout" => draft.spec.timeout = Some(field.positive_duration()?),
+    "max_lifetime" => draft.spec.max_lifetime = Some(field.positive_duration()?),
+    "probe.startup" => draft.probes.entry(ProbeKind::Startup).or_default().read(field)?,
+    "probe.liveness" => draft.probes.entry(ProbeKind::Liveness).or_default().read(field)?,
+    "probe.readiness" => draft.probes.entry(ProbeKind::Readiness).or_default().read(field)?,
+    "notify" => draft.spec.notify = field.boolean()?,
+    "watchdog" => draft.spec.watchdog = Some(field.positive_duration()?),
+    "hooks.post_start" => read_hook(&mut draft.spec.hooks, HookKind::PostStart, field)?,
+    "hooks.pre_stop" => read_hook(&mut draft.spec.hooks, HookKind::PreStop, field)?,
+    "hooks.on_crash" => read_hook(&mut draft.spec.hooks, HookKind::OnCrash, field)?,
+    "hooks.on_flap" => read_hook(&mut draft.spec.hooks, HookKind::OnFlap, field)?,
+    "hooks.on_fail" => read_hook(&mut draft.spec.hooks, HookKind::OnFail, field)?,
+    "hooks.on_recover" => read_hook(&mut draft.spec.hooks, HookKind::OnRecover, field)?,
+    "hooks.timeout" => draft.hook_timeout = Some(field.positive_duration()?),
+
+    "after" => draft.spec.after.extend(after(field)?),
+    "schedule.cron" => draft.schedule.cron = Some(pod::cron(field)?),
+    "schedule.zone" => draft.schedule.zone = Some(pod::zone(field)?),
+    "schedule.overlap" => draft.schedule.overlap = Some(field.word()?),
+    "schedule.deadline" => draft.schedule.deadline = Some(field.positive_duration()?),
+
     "stop.signal" => draft.spec.stop.signal = field.signal()?,
     "stop.grace" => draft.spec.stop.grace = field.duration()?,
     "stop.target" => draft.spec.stop.target = field.word()?,
@@ -61,6 +88,7 @@ pub const KEYS: &[Key<Draft>] = keys! { |draft, field|
     "log.format" => draft.spec.log.format = field.word()?,
     "log.max_size" => draft.spec.log.max_size = Some(field.size()?).filter(|size| *size > 0).or_else(|| field.expected("a size above zero"))?,
     "log.max_files" => draft.spec.log.max_files = field.integer(1..=1000)?,
+    "log.max_rate" => draft.spec.log.max_rate = field.size()?,
 };
 
 const RULE_KEYS: &[Key<Rule>] = keys! { |rule, field|
@@ -99,6 +127,31 @@ fn env(exec: &mut Exec, field: &Field<'_>) -> Option<()> {
         }
     }
     Some(())
+}
+
+/// A table of names and conditions; or names alone, to be ready.
+fn after(field: &Field<'_>) -> Option<Vec<(Name, Condition)>> {
+    let Value::Table(entries) = &field.node.value else {
+        return field.list(|name| Some((name.text()?.into(), Condition::Ready)));
+    };
+    Some(entries.iter().filter_map(|entry| Some((entry.key.as_str().into(), field.at(&entry.node).word()?))).collect())
+}
+
+fn memory(field: &Field<'_>) -> Option<u64> {
+    Some(field.size()?)
+        .filter(|bytes| *bytes >= 4096)
+        .or_else(|| field.expected(r#"a size with its unit, such as "256MiB""#))
+}
+
+/// Such as `1.5`, `"500m"` or `"50%"`.
+fn cores(field: &Field<'_>) -> Option<f64> {
+    let text = field.text()?;
+    let scaled = [("m", 1000.0), ("%", 100.0), ("", 1.0)]
+        .into_iter()
+        .find_map(|(unit, scale)| Some(text.strip_suffix(unit)?.trim().parse::<f64>().ok()? / scale));
+    scaled
+        .filter(|cores| (0.001..=65_536.0).contains(cores))
+        .or_else(|| field.expected(r#"a number of cores, such as 1.5 or "500m""#))
 }
 
 fn umask(field: &Field<'_>) -> Option<u32> {

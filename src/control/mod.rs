@@ -8,6 +8,7 @@ mod targets;
 
 use std::fs::File;
 use std::io;
+use std::num::NonZeroUsize;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
@@ -35,13 +36,13 @@ pub enum Request {
     /// Each change.
     Events { follow: bool },
     /// The status of each process, once the command has done its work there.
-    Operate { command: Command, targets: Targets, wait: bool },
+    Operate { command: Command, targets: Targets, wait: bool, rolling: Option<NonZeroUsize> },
     /// The name of each process that was sent it.
     Signal { targets: Targets, signal: Signal },
     /// Nothing. The goal is a state, or readiness if there is none.
     Wait { targets: Targets, state: Option<State> },
     /// One plan.
-    Reload { dry_run: bool },
+    Reload { dry_run: bool, rolling: Option<NonZeroUsize> },
     /// Nothing. When it is done, the next request goes to the new controller.
     Upgrade,
     /// Nothing. The connection closes when the daemon has exited.

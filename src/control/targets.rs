@@ -46,10 +46,10 @@ fn matching<'a>(pattern: &str, core: &'a Core) -> Result<Vec<&'a Process>, Failu
     }
     let glob = glob::Pattern::new(pattern)
         .map_err(|error| Failure::usage(format!("cannot read the pattern {pattern:?}: {}", error.msg)))?;
-    Ok(core
-        .processes()
-        .filter(|process| glob.matches(&process.name) || glob.matches(split_replica(&process.name).0))
-        .collect())
+    let matches = |name: &str| glob.matches(name) || glob.matches(split_replica(name).0);
+    let is_in_pod = |process: &Process| process.spec.pod.as_ref().is_some_and(|member| matches(&member.pod));
+    let named: Vec<_> = core.processes().filter(|process| matches(&process.name)).collect();
+    Ok(if named.is_empty() { core.processes().filter(|process| is_in_pod(process)).collect() } else { named })
 }
 
 fn no_such(pattern: &str, core: &Core) -> Failure {

@@ -8,6 +8,7 @@ use crate::keeper::protocol::{Fate, Progress, RunId, RunState};
 use crate::policy::{Anchor, Birth, End, Event, News, Now, Time};
 use crate::spec::Signal;
 use crate::sys::clock::monotonic;
+use crate::sys::own::Status;
 use crate::sys::spawn::Failure;
 
 pub struct Clock(pub Anchor);
@@ -36,6 +37,8 @@ impl Clock {
                 end: match end {
                     Fate::Code(code) => End::Code(code),
                     Fate::Signal(signal) => End::Signal(Signal(signal)),
+                    Fate::OutOfMemory(Status::Code(code)) => End::OutOfMemory(End::Code(code).into()),
+                    Fate::OutOfMemory(Status::Signal(signal)) => End::OutOfMemory(End::Signal(Signal(signal)).into()),
                     Fate::NotStarted(failure) => End::StartError(explain(failure)),
                 },
             },

@@ -19,7 +19,9 @@ pub struct Feed {
 }
 
 impl Feed {
-    pub fn publish(&mut self, change: Change) {
+    pub fn publish(&mut self, mut change: Change) {
+        // A message may quote a command, or what a probe printed.
+        change.last_exit.iter_mut().for_each(|exit| exit.message = None);
         let change = Rc::new(change);
         self.live.take_if(|live| live.send(change.clone()).is_err());
         if self.recent.len() == REMEMBERED {

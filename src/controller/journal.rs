@@ -58,6 +58,10 @@ impl<W> Journal<W> {
                     self.write_by(now + if looping { LAZILY } else { SOON });
                     self.changed.insert(name);
                 }
+                Effect::StorePod(name) => {
+                    self.write_by(now + SOON);
+                    self.batch.pods.insert(name.clone(), core.pod(&name).map(|pod| pod.record.clone()));
+                }
                 Effect::Archive(name, exit) => self.batch.archive(name, exit),
                 Effect::Forget(name) => {
                     self.batch.forget(name.clone());

@@ -7,13 +7,15 @@ use std::path::PathBuf;
 use rustix::fs::OFlags;
 use rustix::pipe::{PipeFlags, pipe_with};
 
+use super::notify::Inbox;
 use super::program::Lookups;
+use super::scratch::{Scratch, pod_folder};
 use super::thread::off_thread;
 use super::{Controller, Departure};
 use crate::keeper::protocol::{RUN_ID_VARIABLE, Request, RunId, Spawn, StopPlan, Stream};
-use crate::policy::{Action, End, Event, News, Reason, Start};
+use crate::policy::{Action, End, Event, News, Outcome, Reason, Start};
 use crate::spec::words::Word;
-use crate::spec::{LogTo, Name, StopTarget};
+use crate::spec::{LogTo, Name, ProcessSpec, StopTarget};
 use crate::sys::describe;
 
 impl Controller {
@@ -39,7 +41,13 @@ impl Controller {
                 let (id, deadline) = (RunId { slot: name, run }, self.clock.0.monotonic(deadline));
                 self.ask(&Request::Stop { id, signal: signal.0, group: target == StopTarget::Group, deadline });
             }
-            Action::Exit(status) => self.departure = Some(Departure::Exit(status)),
+            Action::Attend(name) => self.attend(&name),
+            Action::Alert(hook, change) => self.alert(hook, *change),
+            Action::EndLaunch(pod) => self.scratch.iter().for_each(|scratch| scratch.discard(&pod_folder(&pod))),
+            Action::Exit(status) => drop(self.spawn_task(async move |daemon| {
+                daemon.await_hooks().await;
+                daemon.with(|controller| controller.departure = Some(Departure::Exit(status)));
+            })),
         }
     }
 
@@ -71,20 +79,24 @@ impl Controller {
                 None
             }
         });
-        let defaults = Vec::from_iter(tmpdir.as_ref().map(|dir| ("TMPDIR", dir.as_os_str())));
-        let fixed = [
-            ("DACAPO_NAME", &**name),
-            ("DACAPO_REPLICA", name.split_once(':').map_or("0", |(_, index)| index)),
-            ("DACAPO_RUN", &run.to_string()),
-            ("DACAPO_LAST_OUTCOME", start.last_outcome.map_or("", Word::as_str)),
-            (RUN_ID_VARIABLE, &id.tag(&self.facts.identity.token())),
-        ];
+        let defaults = Vec::from_iter(tmpdir.map(|dir| ("TMPDIR", dir)));
+        let mut fixed = self.identity(name, *run, start.last_outcome, &id);
+        fixed.extend(self.pod_dir(spec)?.map(|dir| ("DACAPO_POD_DIR", dir.to_string_lossy().into_owned())));
+        let mut notify_socket = None;
+        if spec.speaks_sd_notify() {
+            let (path, socket) = self
+                .open_inbox(name, lookups.owner())
+                .map_err(|error| format!("cannot make its notify socket: {}", describe(&error)))?;
+            fixed.push(("NOTIFY_SOCKET", path.to_string_lossy().into_owned()));
+            fixed.extend(spec.watchdog.map(|watchdog| ("WATCHDOG_USEC", watchdog.as_micros().to_string())));
+            notify_socket = Some(socket);
+        }
         let mut program = self.heritage.program(&spec.exec, lookups, &defaults, &fixed)?;
         program.new_session = !self.shares_terminal;
-        program.cgroup = self.cgroup_of(name);
+        let oom = self.confine(name, spec.exec.resources, &mut program)?;
 
         let stdin = if self.facts.wrapper { Stream::Inherit } else { Stream::Null };
-        let (stdio, fds) = match spec.log.to {
+        let (stdio, mut fds) = match spec.log.to {
             LogTo::Inherit => ([stdin, Stream::Inherit, Stream::Inherit], Vec::new()),
             LogTo::None => ([stdin, Stream::Null, Stream::Null], Vec::new()),
             LogTo::File | LogTo::Stdout | LogTo::Both => {
@@ -94,17 +106,56 @@ impl Controller {
                 ([stdin, Stream::Given(0), Stream::Given(1)], fds)
             }
         };
+        fds.extend(notify_socket);
         let last_resort = StopPlan {
             signal: spec.stop.signal.0,
             group: spec.stop.target == StopTarget::Group,
             grace: spec.stop.grace,
         };
-        Ok((Spawn { id, program, stdio, fds: fds.len(), last_resort, deadline: None }, fds))
+        Ok((Spawn { id, program, stdio, fds: fds.len(), last_resort, deadline: None, oom }, fds))
     }
 
-    /// The prefix keeps a name such as `memory.max` apart from the kernel's own files.
-    pub(super) fn cgroup_of(&self, name: &str) -> Option<PathBuf> {
-        self.setup.footprint.cgroup.as_ref().map(|root| root.join(format!("p.{name}")))
+    /// The variables that tell a run, or a command beside it, who it is.
+    pub(super) fn identity(
+        &self,
+        name: &str,
+        run: u64,
+        last: Option<Outcome>,
+        id: &RunId,
+    ) -> Vec<(&'static str, String)> {
+        vec![
+            ("DACAPO_NAME", name.to_owned()),
+            ("DACAPO_REPLICA", name.split_once(':').map_or("0", |(_, index)| index).to_owned()),
+            ("DACAPO_RUN", run.to_string()),
+            ("DACAPO_LAST_OUTCOME", last.map_or("", Word::as_str).to_owned()),
+            (RUN_ID_VARIABLE, id.tag(&self.facts.identity.token())),
+        ]
+    }
+
+    /// The directory that the members of its pod share, if it is in one.
+    pub(super) fn pod_dir(&self, spec: &ProcessSpec) -> Result<Option<PathBuf>, String> {
+        let Some((member, pod)) = spec.pod.as_ref().and_then(|member| Some((member, self.core.pod(&member.pod)?)))
+        else {
+            return Ok(None);
+        };
+        let made = self.scratch().and_then(|scratch| scratch.pod_dir(&member.pod, pod.record.launch));
+        match made {
+            Ok(dir) => Ok(Some(dir)),
+            // Alone in its pod, it has nobody to share with.
+            Err(_) if pod.spec.members().count() == 1 => Ok(None),
+            Err(error) => Err(format!("cannot make its pod's directory: {}", describe(&error))),
+        }
+    }
+
+    fn scratch(&self) -> io::Result<&Scratch> {
+        self.scratch.as_ref().ok_or_else(|| io::Error::other("no temporary directory can be written"))
+    }
+
+    /// Returns the socket's path, and a copy of it for the keeper to keep.
+    fn open_inbox(&mut self, name: &Name, owner: Option<(u32, u32)>) -> io::Result<(PathBuf, OwnedFd)> {
+        let (path, socket) = self.scratch()?.bind_socket(name, owner)?;
+        self.inboxes.insert(name.clone(), Inbox::new(socket.try_clone()?)?);
+        Ok((path, socket))
     }
 
     /// Makes the output pipes. Returns their write ends, then copies of their read ends for the keeper to keep.

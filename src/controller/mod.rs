@@ -3,18 +3,24 @@
 //! One thread owns a [`Controller`]. The loop here and the tasks that serve connections take turns with it,
 //! through [`Daemon::with`], and none keeps it across an `await`.
 
+mod alerts;
+mod check;
 pub mod clock;
+mod confine;
 mod departure;
+mod duties;
 mod errand;
 mod feed;
 pub mod journal;
 mod launch;
 mod listeners;
 mod narrator;
+mod notify;
 mod own_log;
 mod program;
 mod reload;
 mod requests;
+mod rolling;
 mod scratch;
 pub mod setup;
 mod startup;
@@ -36,7 +42,7 @@ use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::sync::{Mutex, Notify, oneshot, watch};
 use tokio::task::JoinHandle;
 
-use crate::keeper::protocol::{Fate, Report, Request, RunId};
+use crate::keeper::protocol::{Report, Request, RunId};
 use crate::keeper::{Facts, Inheritance};
 use crate::logs::Logs;
 use crate::policy::{Action, Core, Effect, Event, Now, Outcome};
@@ -68,8 +74,10 @@ struct Controller {
     outbox: VecDeque<Action>,
     /// Starts whose users and env files are being looked up.
     preparing: BTreeMap<Name, u64>,
-    /// The errands that the keeper has, by slot, with whoever waits for each.
-    errands: BTreeMap<Name, Option<oneshot::Sender<(Fate, Duration)>>>,
+    errands: BTreeMap<Name, errand::Slot>,
+    tasks: duties::Tasks,
+    inboxes: BTreeMap<Name, Rc<notify::Inbox>>,
+    alerts: alerts::Queues,
     pings: VecDeque<oneshot::Sender<()>>,
     heritage: program::Heritage,
     scratch: Option<scratch::Scratch>,
@@ -101,6 +109,7 @@ struct Shared {
     changing: Mutex<()>,
     /// Has a receiver for each request that is being answered.
     answering: watch::Sender<()>,
+    hook_room: alerts::Room,
 }
 
 impl Shared {
@@ -110,6 +119,7 @@ impl Shared {
             touched: Notify::new(),
             changing: Mutex::new(()),
             answering: watch::Sender::new(()),
+            hook_room: alerts::Room::default(),
         }
     }
 }
@@ -206,8 +216,12 @@ impl Daemon {
 }
 
 impl Controller {
+    fn daemon(&self) -> Daemon {
+        self.this.upgrade().map(Daemon).expect("the controller is only reached through its daemon")
+    }
+
     fn spawn_task(&self, task: impl AsyncFnOnce(Daemon) + 'static) -> JoinHandle<()> {
-        let daemon = self.this.upgrade().map(Daemon).expect("the controller is only reached through its daemon");
+        let daemon = self.daemon();
         tokio::task::spawn_local(async move { task(daemon).await })
     }
 
@@ -300,7 +314,9 @@ impl Controller {
             Released::Waiter(waiter) => drop(waiter.send(())),
             Released::Forget(name) => {
                 self.logs.forget(&name);
-                self.cgroup_of(&name).inspect(|cgroup| sys::cgroup::remove(cgroup));
+                self.remove_cgroups(&name);
+                self.forget_errands(&name);
+                self.alerts.retain(|(process, _), _| *process != name);
                 self.ask(&Request::Forget(name));
             }
         }
@@ -323,7 +339,9 @@ impl Controller {
                 }
                 Report::Shutdown => self.apply(Event::Shutdown),
                 Report::Signal(signal) if self.facts.wrapper => _ = self.signal(&crate::config::MAIN.into(), signal),
-                Report::Signal(libc::SIGHUP) => drop(self.spawn_task(async |daemon| drop(daemon.reload(false).await))),
+                Report::Signal(libc::SIGHUP) => {
+                    drop(self.spawn_task(async |daemon| drop(daemon.reload(false, false).await)))
+                }
                 Report::Signal(_) => {}
                 Report::Orphan { pid, name } if self.narrator.is_new(&"".into(), &name) => {
                     tracing::warn!(pid, name, "An orphan cannot be traced to any run; it will be killed at shutdown");
@@ -339,6 +357,9 @@ impl Controller {
     /// Clears up after a run whose end the core has heard of.
     fn wind_up(&mut self, id: RunId) {
         self.logs.close(&id.slot, id.run);
+        if self.core.process(&id.slot).is_none_or(|process| process.record.runs == id.run) {
+            self.inboxes.remove(&id.slot);
+        }
         let is_at_rest = self.core.process(&id.slot).is_none_or(|process| {
             process.run().is_none() && (process.last_outcome() != Some(Outcome::Clean) || process.state().is_final())
         });

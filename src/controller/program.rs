@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{CString, OsStr, OsString};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use rustix::process::{Resource, getrlimit};
 
@@ -49,7 +50,8 @@ impl Heritage {
     /// `soft_descriptor_limit` is the one that the daemon had before it raised it.
     pub fn new(soft_descriptor_limit: Option<u64>) -> Self {
         // These are about the daemon: a workload must not answer to systemd in its name.
-        const PRIVATE: [&str; 7] = [
+        const PRIVATE: [&str; 8] = [
+            "DACAPO_POD_DIR",
             "NOTIFY_SOCKET",
             "WATCHDOG_PID",
             "WATCHDOG_USEC",
@@ -69,8 +71,8 @@ impl Heritage {
         &self,
         exec: &Exec,
         lookups: &Lookups,
-        defaults: &[(&str, &OsStr)],
-        fixed: &[(&str, &str)],
+        defaults: &[(&str, PathBuf)],
+        fixed: &[(&str, String)],
     ) -> Result<Program, String> {
         let mut env: BTreeMap<&OsStr, &OsStr> = BTreeMap::from([("PATH".as_ref(), DEFAULT_PATH.as_ref())]);
         env.extend(self.variables.iter().filter(|_| exec.inherit_env).map(|(name, value)| (&**name, &**value)));
@@ -83,7 +85,7 @@ impl Heritage {
         if let Some(dir) = exec.dir.as_ref().filter(|_| env.contains_key(OsStr::new("PWD"))) {
             env.insert("PWD".as_ref(), dir.as_ref());
         }
-        env.extend(defaults.iter().map(|(name, value)| (OsStr::new(name), *value)));
+        env.extend(defaults.iter().map(|(name, value)| (OsStr::new(name), value.as_os_str())));
         let configured = lookups.file_variables.iter().map(|(name, value)| (name, value)).chain(&exec.env);
         env.extend(configured.map(|(name, value)| (OsStr::new(name), OsStr::new(value))));
         env.extend(fixed.iter().map(|(name, value)| (OsStr::new(name), OsStr::new(value))));

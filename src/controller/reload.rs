@@ -18,7 +18,7 @@ use crate::sys::{describe, own, user};
 
 impl Daemon {
     /// Returns what it did, or would do, and any warnings.
-    pub(super) async fn reload(&self, dry_run: bool) -> Result<(Plan, String), Failure> {
+    pub(super) async fn reload(&self, dry_run: bool, rolling: bool) -> Result<(Plan, String), Failure> {
         let _one_at_a_time = self.changing.lock().await;
         let mut input = self.with(|controller| {
             if !dry_run {
@@ -39,7 +39,7 @@ impl Daemon {
             }
             let plan = controller.core.plan(&spec);
             if !dry_run {
-                controller.take_on(spec, input).map_err(Failure::new)?;
+                controller.take_on(spec, input, rolling).map_err(Failure::new)?;
             }
             Ok(plan)
         });
@@ -53,7 +53,7 @@ impl Daemon {
 }
 
 impl Controller {
-    fn take_on(&mut self, spec: Spec, input: Input) -> Result<(), String> {
+    fn take_on(&mut self, spec: Spec, input: Input, rolling: bool) -> Result<(), String> {
         let before = self.core.spec().clone();
         if self.core.node().shutdown.is_some() {
             return Err("cannot reload: the daemon is shutting down".to_owned());
@@ -73,7 +73,7 @@ impl Controller {
                 self.logs.reconfigure(name, &process.log);
             }
         }
-        self.apply(Event::Reload(Arc::new(spec)));
+        self.apply(Event::Reload { spec: Arc::new(spec), rolling });
         Ok(())
     }
 

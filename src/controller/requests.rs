@@ -1,19 +1,21 @@
 //! Answering the control socket's requests.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
 use tokio::sync::broadcast::error::RecvError;
 use tokio::sync::oneshot;
 
-use super::watchers::{Goal, Verdict};
+use super::watchers::{Goal, Verdict, Verdicts};
 use super::{Controller, Daemon};
 use crate::control::server::{Hangup, Replies};
 use crate::control::{self, Failure, Overview, Past, Request, Targets};
 use crate::keeper::protocol::{self, RunId};
 use crate::logs::reader::Location;
 use crate::policy::{ChangeKind, Command, Event, State};
-use crate::spec::{Name, Restart, RuleAction, Signal};
+use crate::spec::words::Word;
+use crate::spec::{Name, Signal, split_replica};
 
 /// How long an answer waits for output to reach its files.
 const LOG_PATIENCE: Duration = Duration::from_millis(1500);
@@ -70,15 +72,27 @@ impl Daemon {
                 }
             }
             Request::Events { follow } => self.events(follow, replies).await?,
-            Request::Operate { command, targets, wait } => self.operate(command, &targets, wait, replies).await?,
+            Request::Operate { command, targets, rolling: Some(at_a_time), .. } => {
+                let names = self.with(|controller| controller.accept(command, &targets))?;
+                let failures = self.roll(&names, at_a_time.get(), |names| Event::Operator { command, names }).await;
+                self.conclude(&names, failures, replies).await?;
+            }
+            Request::Operate { command, targets, wait, rolling: None } => {
+                self.operate(command, &targets, wait, replies).await?
+            }
             Request::Signal { targets, signal } => self.signal(&targets, signal, replies).await?,
             Request::Wait { targets, state } => self.wait(&targets, state).await?,
-            Request::Reload { dry_run } => {
-                let (plan, warnings) = self.reload(dry_run).await?;
+            Request::Reload { dry_run, rolling } => {
+                let (plan, warnings) = self.reload(dry_run, rolling.is_some()).await?;
                 if !warnings.is_empty() {
                     replies.warn(warnings).await?;
                 }
                 replies.item(&plan).await?;
+                if let Some(at_a_time) = rolling.filter(|_| !dry_run) {
+                    let mut outdated = plan.restart;
+                    outdated.sort_by(|left, right| split_replica(left).cmp(&split_replica(right)));
+                    all_or(self.roll(&outdated, at_a_time.get(), Event::Roll).await)?;
+                }
             }
             Request::Upgrade => self.upgrade().await?,
             Request::Shutdown => self.with(|controller| controller.apply(Event::Shutdown)),
@@ -156,28 +170,52 @@ impl Daemon {
         replies: &mut Replies,
     ) -> Result<(), Failure> {
         let (names, watched) = self.with(|controller| {
-            if controller.core.node().shutdown.is_some() && command != Command::Stop {
-                return Err(Failure::new(format!("cannot {command}: the daemon is shutting down")));
-            }
-            let names = targets.resolve(&controller.core)?;
-            let goals: Vec<_> = names
+            let names = controller.accept(command, targets)?;
+            let mut goals: Vec<_> = names
                 .iter()
                 .filter(|_| wait)
                 .filter_map(|name| Some((name, controller.goal(command, name)?)))
                 .collect();
             controller.apply(Event::Operator { command, names: names.clone() });
+            // An init step that is done is left so by a start of its pod.
+
+            goals.retain(|(name, _)| controller.core.process(name).is_some_and(|it| it.state() != State::Succeeded));
             let watched = goals.into_iter().filter_map(|(name, goal)| controller.watch(name, goal)).collect();
-            Ok((names, watched))
+            Ok::<_, Failure>((names, watched))
         })?;
-        self.stored().await;
-        let mut failures = Vec::new();
-        for (name, verdict) in Vec::into_iter(watched) {
-            if let Err(cause) = verdict.await.unwrap_or(Ok(())) {
-                failures.push(format!("cannot {command} {name}: {cause}\nhelp: see `dacapo explain {name}`"));
+        let failures = self.failures(command.as_str(), watched).await;
+        self.conclude(&names, failures, replies).await
+    }
+
+    /// Awaits each verdict. Once one has failed, those that may be held up by it are not: any that have
+    /// yet to start, or are in a pod.
+    pub(super) async fn failures(&self, verb: &str, verdicts: Verdicts) -> Vec<String> {
+        let mut open: BTreeSet<Name> = verdicts.iter().map(|(name, _)| name.clone()).collect();
+        let (mut tasks, mut failures) = (tokio::task::JoinSet::new(), Vec::new());
+        for (name, verdict) in verdicts {
+            tasks.spawn_local(async move { (name, verdict.await.unwrap_or(Ok(()))) });
+        }
+        while let Some(Ok((name, verdict))) = tasks.join_next().await {
+            open.remove(&name);
+            failures.extend(
+                verdict.err().map(|cause| format!("cannot {verb} {name}: {cause}\nhelp: see `dacapo explain {name}`")),
+            );
+            let is_pending = |name: &Name| {
+                self.with(|it| {
+                    it.core.process(name).is_none_or(|it| it.state() == State::Pending || it.spec.pod.is_some())
+                })
+            };
+            if !failures.is_empty() && open.iter().all(is_pending) {
+                break;
             }
         }
+        failures
+    }
+
+    async fn conclude(&self, names: &[Name], failures: Vec<String>, replies: &mut Replies) -> Result<(), Failure> {
+        self.stored().await;
         self.sync_logs().await;
-        for status in self.with(|controller| controller.core.statuses(&names, controller.clock.now())) {
+        for status in self.with(|controller| controller.core.statuses(names, controller.clock.now())) {
             replies.item(&status).await?;
         }
         all_or(failures)
@@ -202,10 +240,7 @@ impl Daemon {
         let goal = state.map_or_else(|| "ready".to_owned(), |state| state.to_string());
         let mut verdicts = tokio::task::JoinSet::new();
         let watched = self.each(targets, |controller, name| {
-            let spec = &controller.core.process(name)?.spec;
-            let can_succeed = spec.restart != Restart::Always
-                || spec.max_restarts.is_some()
-                || spec.rules.iter().any(|rule| rule.action == RuleAction::Succeed);
+            let can_succeed = controller.core.process(name)?.spec.can_succeed();
             Some((can_succeed, controller.watch(name, state.map_or(Goal::Ready, Goal::State))?))
         })?;
         for (can_succeed, (name, mut verdict)) in watched {
@@ -252,6 +287,13 @@ impl Controller {
         Ok(Overview { daemon, processes: self.core.statuses(&targets.resolve(&self.core)?, self.clock.now()) })
     }
 
+    fn accept(&self, command: Command, targets: &Targets) -> Result<Vec<Name>, Failure> {
+        if self.core.node().shutdown.is_some() && command != Command::Stop {
+            return Err(Failure::new(format!("cannot {command}: the daemon is shutting down")));
+        }
+        targets.resolve(&self.core)
+    }
+
     fn log_location(&self, name: &Name) -> Option<Location> {
         let process = self.core.process(name)?;
         let path = crate::logs::path(&process.spec.log, Some(Path::new("")), name)?;
@@ -271,7 +313,7 @@ impl Controller {
         }
     }
 
-    fn watch(&mut self, name: &Name, goal: Goal) -> Option<(Name, oneshot::Receiver<Verdict>)> {
+    pub(super) fn watch(&mut self, name: &Name, goal: Goal) -> Option<(Name, oneshot::Receiver<Verdict>)> {
         let present = self.core.process(name)?.as_change(ChangeKind::Changed, self.clock.now());
         Some((name.clone(), self.watchers.watch(goal, &present)))
     }

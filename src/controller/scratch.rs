@@ -1,9 +1,12 @@
-//! Each run's empty, private `TMPDIR`. One that a run has left empty is used again, which is far cheaper than a new one.
+//! The temporary files that runs are given: a private `TMPDIR`, their pod's directory and a socket for sd_notify.
 
 use std::fs::{self, DirBuilder, Permissions};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, RandomState};
 use std::io;
 use std::mem::MaybeUninit;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, lchown};
+use std::os::unix::net::UnixDatagram;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags, RawDir};
@@ -26,7 +29,8 @@ impl Scratch {
         self.root.join(name)
     }
 
-    /// `owner` is a user and a group, if those are not ours.
+    /// One that the last run left empty is used again, which is far cheaper than a new one. `owner` is a user and a
+    /// group, if those are not ours.
     pub fn make_fresh(&self, name: &str, owner: Option<(u32, u32)>) -> io::Result<()> {
         let path = self.path(name);
         if is_fresh(&path, owner.map_or(self.own_uid, |(uid, _)| uid)).unwrap_or(false) {
@@ -37,6 +41,35 @@ impl Scratch {
         DirBuilder::new().mode(0o700).create(&path)?;
         fs::set_permissions(&path, Permissions::from_mode(0o700))?;
         owner.map_or(Ok(()), |(uid, gid)| lchown(&path, Some(uid), Some(gid)))
+    }
+
+    /// The directory of one launch of a pod. Its members may be different users, so it is open to whoever knows its name.
+    pub fn pod_dir(&self, pod: &str, launch: u64) -> io::Result<PathBuf> {
+        let (folder, prefix) = (self.path(&pod_folder(pod)), format!("{launch}-"));
+        let mut found = fs::read_dir(&folder).into_iter().flatten().flatten();
+        if let Some(entry) = found.find(|entry| entry.file_name().to_string_lossy().starts_with(&prefix)) {
+            return Ok(entry.path());
+        }
+        ensure_scratch(&self.root)?;
+        self.discard(&pod_folder(pod));
+        ensure_scratch(&folder)?;
+        let path = folder.join(format!("{prefix}{:016x}", RandomState::new().hash_one(pod)));
+        fs::create_dir(&path)?;
+        fs::set_permissions(&path, Permissions::from_mode(0o777))?;
+        Ok(path)
+    }
+
+    pub fn bind_socket(&self, name: &str, owner: Option<(u32, u32)>) -> io::Result<(PathBuf, OwnedFd)> {
+        // A process's name may be longer than a socket's address.
+        let path =
+            self.path(&format!(".notify-{:016x}", BuildHasherDefault::<DefaultHasher>::default().hash_one(name)));
+        ensure_scratch(&self.root)?;
+        let _ = fs::remove_file(&path);
+        let socket = UnixDatagram::bind(&path)?;
+        socket.set_nonblocking(true)?;
+        fs::set_permissions(&path, Permissions::from_mode(0o600))?;
+        owner.map_or(Ok(()), |(uid, gid)| lchown(&path, Some(uid), Some(gid)))?;
+        Ok((path, socket.into()))
     }
 
     /// Takes the directory away at once, and deletes what is in it in the background.
@@ -51,6 +84,11 @@ impl Scratch {
             }
         }
     }
+}
+
+/// No process's name begins with a dot.
+pub fn pod_folder(pod: &str) -> String {
+    format!(".pod-{pod}")
 }
 
 fn is_fresh(path: &Path, uid: u32) -> rustix::io::Result<bool> {

@@ -12,6 +12,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::clock::Clock;
 use super::errand::is_errand;
 use super::journal::Journal;
+use super::notify::Inbox;
 use super::program::{Heritage, explain_failure};
 use super::scratch::Scratch;
 use super::setup::{Setup, held};
@@ -111,6 +112,7 @@ impl Daemon {
 
         let daemon = Daemon(Rc::new_cyclic(|this| {
             let (outbox, preparing, errands, pings, watchers, feed, narrator) = Default::default();
+            let (tasks, inboxes, alerts) = Default::default();
             Shared::new(Controller {
                 this: this.clone(),
                 journal: Journal::new(now.time),
@@ -129,6 +131,9 @@ impl Daemon {
                 outbox,
                 preparing,
                 errands,
+                tasks,
+                inboxes,
+                alerts,
                 pings,
                 watchers,
                 feed,
@@ -165,10 +170,15 @@ pub(super) fn news(clock: &Clock, spec: &Spec, id: &RunId, state: &RunState) -> 
 
 impl Controller {
     /// Picks up a run from an earlier controller. The core has heard of it already.
-    fn inherit(&mut self, id: RunId, state: &RunState, kept: Vec<OwnedFd>) {
+    fn inherit(&mut self, id: RunId, state: &RunState, mut kept: Vec<OwnedFd>) {
         if is_errand(&id) {
-            // Whoever wanted its answer is gone. It has a deadline of its own.
-            return self.hear_of_errand(id, state);
+            return self.inherit_errand(id, state, kept.pop());
+        }
+        // Output pipes come in pairs, and the socket for sd_notify after them.
+        if kept.len() % 2 == 1
+            && let Some(Ok(inbox)) = kept.pop().map(Inbox::new)
+        {
+            self.inboxes.insert(id.slot.clone(), inbox);
         }
         if let Ok(pipes) = <[OwnedFd; 2]>::try_from(kept) {
             let log = self.core.process(&id.slot).map(|process| process.spec.log.clone()).unwrap_or_default();

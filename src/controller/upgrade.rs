@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::errand::{Answer, Errand};
+use super::errand::{Answer, Errand, new_id};
 use super::program::{Lookups, explain_failure};
 use super::setup::Setup;
 use super::{Daemon, Departure};
@@ -49,7 +49,7 @@ impl Daemon {
                 let exec = Exec { command, inherit_env: true, ..Exec::default() };
                 let dossier = Dossier { handover: Handover::SPECIMEN.to_owned(), setup: controller.setup.clone() };
                 let errand = Errand {
-                    slot: "/upgrade".to_owned(),
+                    id: new_id("/upgrade"),
                     program: controller.heritage.program(&exec, &Lookups::default(), &[], &[])?,
                     stdin: serde_json::to_vec(&dossier).map_err(|error| error.to_string())?,
                     timeout: CHECK_TIMEOUT,

@@ -20,6 +20,8 @@ pub enum Goal {
 /// An error says why the goal will not be reached.
 pub type Verdict = Result<(), String>;
 
+pub type Verdicts = Vec<(Name, oneshot::Receiver<Verdict>)>;
+
 #[derive(Default)]
 pub struct Watchers(BTreeMap<Name, Vec<(Goal, oneshot::Sender<Verdict>)>>);
 
@@ -58,17 +60,8 @@ impl Goal {
             Goal::Ready => change.ready,
         };
         let reason = change.reason.as_deref().unwrap_or_default();
-        let is_stuck = match change.state {
-            State::Succeeded | State::Failed | State::Stopped | State::Quarantined => true,
-            State::Flapping => reason == "Hold",
-            State::Stopping => reason == "Unkillable",
-            State::Pending
-            | State::Starting
-            | State::Running
-            | State::CleanLoop
-            | State::CrashLoopBackOff
-            | State::Throttled => false,
-        };
+        // A scheduled job has another slot coming, but the run that was asked for is not.
+        let is_stuck = change.is_stuck || (matches!(self, Goal::UpAfter(_)) && change.state.is_final());
         match () {
             () if reached => Some(Ok(())),
             () if change.event == ChangeKind::Removed => Some(Err("it has left the config".to_owned())),

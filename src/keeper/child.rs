@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::protocol::{Fate, Progress, StopPlan};
 use super::tree::{Survey, Tree};
+use crate::sys::limits::OomWatch;
 use crate::sys::{cgroup, signal};
 
 /// How long a tree may outlive SIGKILL before that is reported.
@@ -28,6 +29,7 @@ pub struct Child {
     pub ended: Option<(Fate, Duration)>,
     /// When to call [`Self::check`].
     pub due: Option<Duration>,
+    pub oom: Option<OomWatch>,
 }
 
 impl Child {

@@ -179,6 +179,7 @@ impl Keeper {
             }
             Request::Reloading => self.systemd.reloading(),
             Request::Stopping => self.begin_shutdown(),
+            Request::Linger(deadline) => self.systemd.extend_stop(deadline, clock::monotonic()),
             Request::Finally(finale) => self.finale = Some(finale),
             Request::Ping => self.runs.reports.push(Report::Pong),
             Request::Pong => {}

@@ -8,6 +8,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::sys::Pid;
+use crate::sys::limits::OomWatch;
+use crate::sys::own::Status;
 use crate::sys::spawn::{Failure, Program};
 
 /// The variable by which a run's descendants are recognised where there is no cgroup.
@@ -52,6 +54,8 @@ pub enum Request {
     Ready,
     Reloading,
     Stopping,
+    /// A shutdown may last until then.
+    Linger(Duration),
     /// Once the controller has exited, do this in place of starting another.
     Finally(Finale),
     Ping,
@@ -76,6 +80,7 @@ pub struct Spawn {
     pub last_resort: StopPlan,
     /// When to kill it, if it is still there.
     pub deadline: Option<Duration>,
+    pub oom: Option<OomWatch>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -136,4 +141,6 @@ pub enum Fate {
     Code(i32),
     Signal(i32),
     NotStarted(Failure),
+    /// The kernel had killed in its cgroup for want of memory.
+    OutOfMemory(Status),
 }

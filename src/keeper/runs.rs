@@ -47,7 +47,7 @@ impl Runs {
     }
 
     pub fn spawn(&mut self, request: Spawn, fds: Vec<OwnedFd>, poller: BorrowedFd<'_>) {
-        let Spawn { id, program, stdio, last_resort, deadline, .. } = request;
+        let Spawn { id, program, stdio, last_resort, deadline, oom, .. } = request;
         let now = clock::monotonic();
         if !self.ledger.begin(&id, now) {
             return;
@@ -77,6 +77,7 @@ impl Runs {
             unkillable: false,
             ended: None,
             due: deadline,
+            oom,
         };
         self.take_in(id.slot.clone(), child, Some(launch), poller);
         let to_keep = fds.into_iter().enumerate().filter(|(index, _)| !stdio.contains(&Stream::Given(*index)));
@@ -122,8 +123,10 @@ impl Runs {
         self.reported_orphans.remove(&pid);
         self.others.remove(&pid);
         let Some(slot) = self.slots_by_pid.remove(&pid) else { return };
+        let is_oom = self.children.get(&slot).and_then(|child| child.oom.as_ref()).is_some_and(|oom| oom.has_fired());
         let fate = match (failure, status) {
             (Some(failure), _) => Fate::NotStarted(failure),
+            (None, status) if is_oom => Fate::OutOfMemory(status),
             (None, Status::Code(code)) => Fate::Code(code),
             (None, Status::Signal(signal)) => Fate::Signal(signal),
         };

@@ -1,6 +1,6 @@
 //! A thread that reads output pipes, a buffer from each in turn, and passes it to their sinks.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::path::Path;
@@ -20,6 +20,7 @@ const BELL: u64 = u64::MAX;
 const READ_SIZE: usize = 64 << 10;
 /// Enough reads to empty the largest pipe, and few enough that a stray writer cannot keep us there.
 const LAST_READS: usize = 32;
+const MARKER_LOOK: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
 
 pub enum Order {
     Open {
@@ -56,13 +57,14 @@ impl Lane {
         let poller = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         // Edge-triggered, so the bell never has to be read.
         epoll::add(&poller, &bell, EventData::new_u64(BELL), EventFlags::IN | EventFlags::ET)?;
-        let (processes, pipes) = Default::default();
+        let (processes, pipes, throttled) = Default::default();
         let reader = Reader {
             poller,
             state_dir,
             drops,
             processes,
             pipes,
+            throttled,
             input: Vec::with_capacity(READ_SIZE),
             output: Vec::new(),
         };
@@ -86,6 +88,8 @@ struct Reader {
     drops: Arc<Drops>,
     processes: BTreeMap<Name, Box<Process>>,
     pipes: BTreeMap<RawFd, Pipe>,
+    /// Processes with dropped output to tell of.
+    throttled: BTreeSet<Name>,
     input: Vec<u8>,
     output: Vec<u8>,
 }
@@ -106,7 +110,13 @@ struct Pipe {
 impl Reader {
     fn run(mut self, queue: &mpsc::Receiver<Order>) {
         loop {
-            self.read_ready(None);
+            self.read_ready(Some(&MARKER_LOOK).filter(|_| !self.throttled.is_empty()));
+            self.throttled.retain(|name| {
+                self.processes.get_mut(name).is_some_and(|process| {
+                    process.sink.mark_drops(process.run, false, &mut self.output);
+                    process.sink.meter.due().is_some()
+                })
+            });
             while let Ok(order) = queue.try_recv() {
                 match order {
                     Order::Open { name, run, spec, pipes } => self.open(name, run, spec, pipes),
@@ -189,12 +199,16 @@ impl Reader {
         };
         let output = Output { run: process.run, stream: pipe.stream, bytes: &self.input, then };
         self.drops.add(&pipe.name, process.sink.write(&output, &mut pipe.splitter, &mut self.output));
+        if process.sink.meter.due().is_some() {
+            self.throttled.insert(pipe.name.clone());
+        }
         if then.is_some() {
             // The keeper has the pipe too, so closing ours would not take it off the list.
             let _ = epoll::delete(&self.poller, &pipe.fd);
             self.pipes.remove(&fd);
             process.pipes.retain(|other| *other != fd);
             if process.pipes.is_empty() {
+                process.sink.mark_drops(process.run, true, &mut self.output);
                 process.sink.end_run();
             }
         }

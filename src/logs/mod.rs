@@ -8,6 +8,7 @@ mod index;
 mod lane;
 pub mod line;
 pub mod outlet;
+mod rate;
 pub mod reader;
 mod sink;
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::file::LogFile;
 use super::line::{Cut, Splitter, Stream, cri_prefix, cri_tag};
 use super::outlet::STDOUT;
+use super::rate::Meter;
 use crate::spec::{LogFormat, LogSpec, Name};
 
 pub struct Sink {
@@ -14,6 +15,7 @@ pub struct Sink {
     state_dir: Option<Arc<Path>>,
     /// Made at the first output.
     file: Option<Box<LogFile>>,
+    pub meter: Meter,
 }
 
 /// A piece of one run's output.
@@ -27,7 +29,7 @@ pub struct Output<'a> {
 
 impl Sink {
     pub fn new(name: Name, spec: LogSpec, state_dir: Option<Arc<Path>>) -> Self {
-        Self { name, spec, state_dir, file: None }
+        Self { name, spec, state_dir, file: None, meter: Meter::default() }
     }
 
     pub fn reconfigure(&mut self, spec: LogSpec) {
@@ -38,13 +40,34 @@ impl Sink {
 
     /// Returns how many of the process's bytes were dropped. `buffer` is only borrowed space.
     pub fn write(&mut self, output: &Output<'_>, splitter: &mut Splitter, buffer: &mut Vec<u8>) -> u64 {
+        self.mark_drops(output.run, false, buffer);
+        self.put(output, self.spec.max_rate, splitter, buffer)
+    }
+
+    /// Writes a line that says how much `log.max_rate` has dropped, once its second or its run is over.
+    pub fn mark_drops(&mut self, run: u64, run_is_over: bool, buffer: &mut Vec<u8>) {
+        let rate = self.spec.max_rate;
+        let dropped = if rate > 0 || self.meter.due().is_some() { self.meter.turn(rate, run_is_over) } else { 0 };
+        if dropped > 0 {
+            let line = format!("dacapo: dropped {dropped} bytes of output, over log.max_rate = {rate}\n");
+            let marker = Output { run, stream: Stream::Stderr, bytes: line.as_bytes(), then: None };
+            self.put(&marker, 0, &mut Splitter::default(), buffer);
+        }
+    }
+
+    fn put(&mut self, output: &Output<'_>, rate: u64, splitter: &mut Splitter, buffer: &mut Vec<u8>) -> u64 {
         let (to_file, to_stdout, cri) =
             (self.spec.to.has_file(), self.spec.to.has_stdout(), self.spec.format == LogFormat::Cri);
         let prefix = if cri && to_file { cri_prefix(jiff::Timestamp::now(), output.stream) } else { String::new() };
-        let (mut shown, mut total) = (Vec::new(), 0);
+        let (mut shown, mut total, mut refused) = (Vec::new(), 0, 0);
         buffer.clear();
         let mut emit = |text: &[u8], cut| {
-            total += text.len() + usize::from(cut == Cut::Newline);
+            let length = text.len() + usize::from(cut == Cut::Newline);
+            if !self.meter.admits(rate, length as u64) {
+                refused += length;
+                return;
+            }
+            total += length;
             if to_file {
                 if cri {
                     buffer.extend_from_slice(prefix.as_bytes());
@@ -70,7 +93,7 @@ impl Sink {
         if !shown.is_empty() && !STDOUT.offer(&shown, true) {
             dropped = total;
         }
-        dropped as u64
+        (dropped + refused) as u64
     }
 
     fn file(&mut self) -> Option<&mut LogFile> {

@@ -10,7 +10,7 @@ use super::record::Birth;
 use super::status::State;
 use super::time::Time;
 use crate::spec::words::words;
-use crate::spec::{Name, ProcessSpec, Signal, Spec, StopTarget};
+use crate::spec::{HookKind, Name, ProbeKind, ProcessSpec, Signal, Spec, StopTarget};
 
 #[derive(Clone, Debug)]
 pub enum Event {
@@ -27,7 +27,18 @@ pub enum Event {
         command: Command,
         names: Vec<Name>,
     },
-    Reload(Arc<Spec>),
+    /// A rolling reload leaves the runs that it outdates alone, until [`Event::Roll`] comes to them.
+    Reload {
+        spec: Arc<Spec>,
+        rolling: bool,
+    },
+    Roll(Vec<Name>),
+    /// What came of a [`super::Duty`].
+    Finding {
+        name: Name,
+        run: u64,
+        finding: Finding,
+    },
     OutputDropped {
         name: Name,
         bytes: u64,
@@ -48,6 +59,22 @@ pub enum News {
     },
 }
 
+/// What a probe or a hook said: a few words if it passed, the cause if it failed.
+pub type Answer = Result<String, String>;
+
+#[derive(Clone, Debug)]
+pub enum Finding {
+    Probe(ProbeKind, Answer),
+    PostStart(Answer),
+    /// The hook is over. How it went makes no difference.
+    PreStop,
+    /// The run has sent `READY=1`.
+    Ready,
+    /// It has sent `STATUS=` with this.
+    Status(String),
+    WatchdogMissed,
+}
+
 words! {
     pub enum Command { Start = "start", Stop = "stop", Restart = "restart", Reset = "reset" }
 }
@@ -56,6 +83,8 @@ words! {
 pub enum Effect {
     /// This process's record has changed, and is to be stored.
     Store(Name),
+    /// This pod's record has changed, or is gone.
+    StorePod(Name),
     /// Add to this process's history.
     Archive(Name, Exit),
     /// Delete all that is stored under this name.
@@ -76,6 +105,12 @@ pub enum Action {
         target: StopTarget,
         deadline: Time,
     },
+    /// This process's duties have changed.
+    Attend(Name),
+    /// Run an event hook.
+    Alert(HookKind, Box<Change>),
+    /// This pod's launch is over, and so its directory is to go.
+    EndLaunch(Name),
     /// Nothing runs any more: end the daemon with this status.
     Exit(i32),
 }
@@ -102,6 +137,9 @@ pub struct Change {
     /// The number of the latest run.
     pub run: u64,
     pub ready: bool,
+    /// Nothing more will happen to it without an operator.
+    #[serde(skip)]
+    pub is_stuck: bool,
 }
 
 words! {

@@ -12,8 +12,9 @@ words! {
     pub enum Outcome { Clean = "clean", Crash = "crash", Stopped = "stopped", Lost = "lost" }
     pub enum Reason {
         Completed,
-        Error, Signaled, StartError, Rule,
-        Requested, Shutdown, Reloaded,
+        Error, Signaled, OOMKilled, StartError, Rule,
+        ProbeFailed, StartupTimeout, Timeout, HookFailed,
+        Requested, Shutdown, Reloaded, LifetimeReached, PodRestart,
         KeeperLost, NodeLost,
     }
 }
@@ -23,8 +24,9 @@ impl Reason {
         use Reason::*;
         match self {
             Completed => Outcome::Clean,
-            Error | Signaled | StartError | Rule => Outcome::Crash,
-            Requested | Shutdown | Reloaded => Outcome::Stopped,
+            Error | Signaled | OOMKilled | StartError | Rule => Outcome::Crash,
+            ProbeFailed | StartupTimeout | Timeout | HookFailed => Outcome::Crash,
+            Requested | Shutdown | Reloaded | LifetimeReached | PodRestart => Outcome::Stopped,
             KeeperLost | NodeLost => Outcome::Lost,
         }
     }
@@ -35,6 +37,8 @@ impl Reason {
 pub enum End {
     Code(i32),
     Signal(Signal),
+    /// It ended so after the kernel had killed in its cgroup for want of memory.
+    OutOfMemory(Box<End>),
     /// It could not be started, and why.
     StartError(String),
     /// It has no code: it was stopped before it existed, or what was watching it died.
@@ -48,13 +52,26 @@ impl End {
         match self {
             End::Code(code) => Some(*code),
             End::Signal(signal) => Some(signal.exit_code()),
+            End::OutOfMemory(end) => end.code(),
             End::StartError(_) => Some(Self::START_ERROR_CODE),
             End::Unknown(_) => None,
         }
     }
 
     pub fn signal(&self) -> Option<Signal> {
-        if let End::Signal(signal) = self { Some(*signal) } else { None }
+        match self {
+            End::Signal(signal) => Some(*signal),
+            End::OutOfMemory(end) => end.signal(),
+            End::Code(_) | End::StartError(_) | End::Unknown(_) => None,
+        }
+    }
+
+    fn is_success(&self, spec: &ProcessSpec) -> bool {
+        match self {
+            End::Code(code) => spec.success_codes.contains(code),
+            End::OutOfMemory(end) => end.is_success(spec),
+            End::Signal(_) | End::StartError(_) | End::Unknown(_) => false,
+        }
     }
 
     /// The reason for this end, and the rule that has a say in what follows. `caused` is why dacapo was ending the
@@ -68,7 +85,8 @@ impl End {
         let reason = match (self, caused) {
             (End::Unknown(reason), _) if reason.outcome() == Outcome::Lost => return (*reason, None),
             (_, Some(reason)) | (&End::Unknown(reason), None) => return (reason, None),
-            (End::Code(code), None) if spec.success_codes.contains(code) => Reason::Completed,
+            (_, None) if self.is_success(spec) => Reason::Completed,
+            (End::OutOfMemory(_), None) => Reason::OOMKilled,
             (End::Code(_), None) => Reason::Error,
             (End::Signal(_), None) => Reason::Signaled,
             (End::StartError(_), None) => Reason::StartError,

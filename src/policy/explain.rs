@@ -4,11 +4,11 @@ use serde::{Deserialize, Serialize};
 
 use super::exit::{Exit, Outcome};
 use super::process::Process;
-use super::record::{Decider, Gate, Phase, Run, Then, Wait};
+use super::record::{Awaits, Decider, Ending, Gate, Phase, Run, StopStep, Then, Wait};
 use super::time::Now;
-use super::{Core, Counter, Status, verdict};
+use super::{Core, Counter, State, Status, verdict};
 use crate::spec::duration::show;
-use crate::spec::{Name, Profile};
+use crate::spec::{Condition, Name, ProbeKind, Profile};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Explanation {
@@ -18,6 +18,9 @@ pub struct Explanation {
     pub settings: String,
     pub next: String,
     pub totals: String,
+    /// What its probes last said, its pod and its schedule, each under a label.
+    #[serde(default)]
+    pub notes: Vec<(String, String)>,
     /// Commands to type, each with what it does.
     pub commands: Vec<(String, String)>,
 }
@@ -45,11 +48,11 @@ impl Core {
             format!("in {}, at {start:.0}", show(start.duration_since(now.wall).try_into().unwrap_or_default()))
         });
         let Story { why, settings, next, commands } = match &process.record.phase {
-            Phase::Pending { gate, .. } => self.gate_story(process, gate, &when),
+            Phase::Pending { gate, .. } => self.gate_story(process, gate, &when)?,
             Phase::Live(run) => process.run_story(run, now),
             Phase::Waiting { wait, length, .. } => process.wait_story(*wait, &show(*length), &when),
             Phase::Held => process.flap_story(r#"flap.action = "hold""#, ONLY_BY_HAND.to_owned()),
-            Phase::Done { by, .. } => process.final_story(*by),
+            Phase::Done { by, .. } => self.final_story(process, *by, &when),
             Phase::Quarantined => Story {
                 why: "The keeper or the machine died soon after it started, again and again, the last time while it was on trial alone.".to_owned(),
                 settings: format!("quarantine.strikes = {}, quarantine.window = {}", process.spec.quarantine.strikes, show(process.spec.quarantine.window)),
@@ -71,10 +74,18 @@ impl Core {
         };
         let commands =
             commands.iter().map(|(verb, does)| (format!("dacapo {verb} {name}"), (*does).to_owned())).collect();
-        Some(Explanation { status, why, settings, next, totals: process.totals(), commands })
+        Some(Explanation {
+            status,
+            why,
+            settings,
+            next,
+            totals: process.totals(),
+            notes: self.notes(process, now),
+            commands,
+        })
     }
 
-    fn gate_story(&self, process: &Process, gate: &Gate, when: &str) -> Story {
+    fn gate_story(&self, process: &Process, gate: &Gate, when: &str) -> Option<Story> {
         let budget = self.spec.daemon.restart_budget;
         let (why, settings, next) = match gate {
             Gate::Open => ("It is about to start.".into(), "none".into(), "It starts now.".into()),
@@ -102,8 +113,40 @@ impl Core {
                 format!("daemon.restart_budget = {{ per_second = {}, burst = {} }}", budget.per_second, budget.burst),
                 format!("Its turn comes {when}."),
             ),
+            Gate::Behind { other, condition, is_step, stuck } => {
+                let (state, reason) = self.process(other)?.state_and_reason();
+                let reason = reason.map_or_else(String::new, |reason| format!(" ({reason})"));
+                let goal = match condition {
+                    Condition::Started => "start",
+                    Condition::Ready => "be ready",
+                    Condition::Succeeded => "succeed",
+                };
+                (
+                    format!("It waits for {other} to {goal}, and {other} is {state}{reason}."),
+                    if *is_step {
+                        "the order of its pod".into()
+                    } else {
+                        format!("after.{} = \"{condition}\"", crate::spec::split_replica(other).0)
+                    },
+                    if *stuck {
+                        format!("Nothing, until an operator sees to {other}; `dacapo explain {other}` says how.")
+                    } else {
+                        format!("It starts when {other} does.")
+                    },
+                )
+            }
+            Gate::Relaunch => (
+                format!("{} Its pod is being stopped, to be launched afresh.", process.last_run()).trim().into(),
+                "relaunch_after, a restart-pod rule or schedule.overlap".into(),
+                "The init steps run again once every member has ended, and any back-off is over.".into(),
+            ),
+            Gate::Schedule => (
+                "It is scheduled, and its first slot has not come.".into(),
+                "schedule.cron".into(),
+                format!("It starts {when}."),
+            ),
         };
-        Story { why, settings, next, commands: &[START, STOP] }
+        Some(Story { why, settings, next, commands: &[START, STOP] })
     }
 }
 
@@ -118,8 +161,26 @@ impl Process {
                 "none; two copies never run at once".to_owned(),
                 "Nothing, until the kernel lets it die.".to_owned(),
             ),
+            (Some(Ending { reason, step: StopStep::Queued(other), .. }), _) => (
+                format!(
+                    "dacapo is to end run {number} ({reason}), after {}, which depends on it.",
+                    other.as_deref().unwrap_or("another")
+                ),
+                "after, or the order of its pod".to_owned(),
+                format!("It is sent {} when that one has ended.", run.stop.0),
+            ),
+            (Some(Ending { reason, step: StopStep::PreStop, deadline, .. }), _) => (
+                format!("dacapo is ending run {number} ({reason}), and its pre_stop hook is running."),
+                format!("hooks.pre_stop, stop.grace = {}", show(run.stop.2)),
+                format!("It is sent {} when the hook ends, or in {}.", run.stop.0, show(deadline.since(now.time))),
+            ),
             (Some(ending), _) => (
-                format!("dacapo is ending run {number} ({}), and has sent {}.", ending.reason, run.stop.0),
+                format!(
+                    "dacapo is ending run {number} ({}{}), and has sent {}.",
+                    ending.reason,
+                    ending.message.as_ref().map_or_else(String::new, |message| format!(": {message}")),
+                    run.stop.0
+                ),
                 format!("stop.signal = {}, stop.grace = {}", run.stop.0, show(run.stop.2)),
                 format!(
                     "SIGKILL in {}, unless it exits first. {}",
@@ -128,6 +189,8 @@ impl Process {
                         Then::Start(_) if self.record.removed.is_some() => "It has left the config.",
                         Then::Start(_) => "Then it may start again.",
                         Then::StayStopped => "Then it stays stopped.",
+                        Then::Policy => "That is a crash, whatever its exit code.",
+                        Then::Finish { .. } => "Its pod is over.",
                     }
                 ),
             ),
@@ -138,6 +201,22 @@ impl Process {
                 "command, dir, env_file, user".to_owned(),
                 "It runs as soon as the exec succeeds.".to_owned(),
             ),
+            (None, Some(birth)) if !run.is_up() => {
+                let (what, setting) = match run.awaits {
+                    Awaits { post_start: true, .. } => ("its post_start hook has not ended", "hooks.post_start"),
+                    Awaits { startup_probe: true, .. } => ("its startup probe has not passed", "probe.startup"),
+                    Awaits { .. } => ("it has not sent READY=1", "notify = true"),
+                };
+                let limit = self
+                    .spec
+                    .startup_timeout
+                    .map(|limit| format!(" It crashes if it is not ready {} after its start.", show(limit)));
+                (
+                    format!("Run {number} began {age} ago as pid {}, and {what}. {}", birth.pid, self.last_run()),
+                    setting.to_owned(),
+                    format!("It is Running once that is so.{}", limit.unwrap_or_default()),
+                )
+            }
             (None, Some(birth)) => (
                 format!(
                     "Run {number} has been up for {age} as pid {}, and is {}ready. {}",
@@ -145,7 +224,11 @@ impl Process {
                     if run.ready { "" } else { "not yet " },
                     self.last_run()
                 ),
-                format!("{}, ready_after = {}", self.policy(), show(self.spec.ready_after)),
+                match self.spec.probes.contains_key(&ProbeKind::Readiness) {
+                    true => format!("{}, probe.readiness", self.policy()),
+                    false if run.notifies => format!("{}, notify = true", self.policy()),
+                    false => format!("{}, ready_after = {}", self.policy(), show(self.spec.ready_after)),
+                },
                 self.prospects(),
             ),
         };
@@ -236,35 +319,83 @@ impl Process {
             commands: &[PREVIOUS, HISTORY, ("reset", "clear its counts and start it now"), STOP],
         }
     }
+}
 
-    fn final_story(&self, by: Decider) -> Story {
-        let (spec, tally) = (&self.spec, &self.record.tally);
+impl Core {
+    fn notes(&self, process: &Process, now: Now) -> Vec<(String, String)> {
+        let mut notes = Vec::new();
+        for (kind, streak) in &process.heard.probes {
+            let (verb, said) = streak.last.as_ref().map_or_else(|cause| ("failed", cause), |said| ("passed", said));
+            let (ago, length) = (show(now.time.since(streak.at)), streak.length);
+            notes.push(("Probe", format!("The {kind} probe {verb} {ago} ago ({length} in a row): {said}")));
+        }
+        notes.extend(process.heard.status.clone().map(|status| ("Status", status)));
+        if process.run().is_some_and(|run| run.spared.is_some() && run.ending.is_none()) {
+            notes.push(("Config", "This run has the old settings: a rolling reload has not come to it.".to_owned()));
+        }
+        if let Some((member, pod)) = process.spec.pod.as_ref().zip(self.pod_of(process)) {
+            if member.pod != process.name {
+                let (role, launch) = (member.role, pod.record.launch);
+                notes.push(("Pod", format!("{}, as {role}; launches so far: {launch}", member.pod)));
+            }
+            if let Some(schedule) = &pod.spec.schedule {
+                let next = pod.next_slot.map(|slot| format!("; the next slot is {slot:.0}")).unwrap_or_default();
+                let missed =
+                    pod.record.missed.map(|slot| format!("; {slot:.0} missed its deadline")).unwrap_or_default();
+                notes.push(("Schedule", format!("{} ({}){next}{missed}", schedule.cron.text, schedule.zone_name())));
+            }
+        }
+        notes.into_iter().map(|(label, note)| (label.to_owned(), note)).collect()
+    }
+
+    fn final_story(&self, process: &Process, by: Decider, when: &str) -> Story {
+        let (spec, tally) = (&process.spec, &process.record.tally);
+        let pod = self.pod_of(process).map(|pod| &pod.spec);
+        let pod_at_limit =
+            pod.filter(|pod| pod.backoff_limit.is_some_and(|limit| self.pod_failures(pod) > u64::from(limit)));
         let limit = |key: &str, value: Option<u32>| {
             value.map_or_else(|| format!("{key}, as it was then"), |value| format!("{key} = {value}"))
         };
         let (why, settings) = match by {
-            Decider::Policy => ("The policy does not restart it after that.".to_owned(), self.policy()),
+            Decider::Policy => ("The policy does not restart it after that.".to_owned(), process.policy()),
             Decider::Rule => ("A rule makes that exit final.".to_owned(), "rules".to_owned()),
             Decider::MaxRestarts => (
                 format!("It has used all {} of its restarts.", tally.restarts),
                 limit("max_restarts", spec.max_restarts),
+            ),
+            Decider::Pod if process.state() == State::Succeeded => {
+                ("The main processes of its pod have finished.".to_owned(), "sidecars".to_owned())
+            }
+            Decider::Pod => {
+                ("Another member of its pod has failed, and the pod with it.".to_owned(), "its pod".to_owned())
+            }
+            Decider::Deadline => ("Its pod has run out of time.".to_owned(), "its pod's timeout".to_owned()),
+            Decider::BackoffLimit if let Some(pod) = pod_at_limit => (
+                format!("Its pod has had {} crashes, and has no retry left.", self.pod_failures(pod)),
+                limit("its pod's backoff_limit", pod.backoff_limit),
             ),
             Decider::BackoffLimit => (
                 format!("It has crashed {} times, and has no retry left.", tally.failures),
                 limit("backoff_limit", spec.backoff_limit),
             ),
         };
-        let again = matches!(by, Decider::Policy | Decider::Rule) && spec.autostart && !spec.run_once;
+        let again = !by.is_limit() && process.runs_again();
         let next =
             if again { "Nothing, until an operator starts it or the daemon starts again." } else { ONLY_BY_HAND };
         Story {
-            why: format!("{} {why}", self.last_run()),
+            why: format!("{} {why}", process.last_run()).trim().to_owned(),
             settings,
-            next: next.to_owned(),
+            next: if when.is_empty() {
+                next.to_owned()
+            } else {
+                format!("Its next slot starts {when}, with limits of its own.")
+            },
             commands: &[PREVIOUS, HISTORY, START],
         }
     }
+}
 
+impl Process {
     fn policy(&self) -> String {
         match self.spec.profile {
             Profile::Dacapo => format!("restart = {}", self.spec.restart),

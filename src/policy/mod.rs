@@ -4,18 +4,23 @@
 //! iterates in a fixed order, so the controller, `simulate` and the tests all get the same answers from it.
 
 mod admit;
+mod alerts;
 mod counters;
 mod event;
 mod exit;
 mod explain;
+mod health;
 mod operator;
+mod pod;
 mod process;
 mod quarantine;
 mod record;
 mod reload;
 mod resume;
 pub mod simulate;
+mod slots;
 mod status;
+mod stop;
 mod time;
 mod verdict;
 
@@ -26,15 +31,18 @@ pub use counters::{Counter, Counters, RUN_LENGTH_BUCKETS};
 pub use event::*;
 pub use exit::{End, Exit, Outcome, Reason};
 pub use explain::Explanation;
+pub use health::Duty;
+pub use pod::Pod;
 pub use process::Process;
 use process::Step;
 pub use record::*;
+use reload::Outdated;
 pub use reload::Plan;
 pub use resume::Resume;
 pub use status::{State, Status};
 pub use time::{Anchor, Now, Time};
 
-use crate::spec::{Name, Spec};
+use crate::spec::{Name, Order, Spec};
 
 /// Drive it with [`Core::handle`], carry out the effects in order, and send [`Event::Tick`] at [`Core::deadline`].
 pub struct Core {
@@ -43,6 +51,9 @@ pub struct Core {
     seed: u64,
     node: NodeRecord,
     processes: BTreeMap<Name, Box<Process>>,
+    pods: BTreeMap<Name, Pod>,
+    /// That of the spec before this one.
+    last_order: Arc<Order>,
     index: Index,
     now: Now,
     effects: Vec<Effect>,
@@ -63,8 +74,12 @@ pub enum Mode {
 #[derive(Default)]
 struct Index {
     timers: BTreeSet<(Time, Name)>,
-    /// Pending processes that the gates have to look at.
+    pod_timers: BTreeSet<(Time, Name)>,
+    /// Processes whose start or stop has to be considered.
     woken: BTreeSet<Name>,
+    woken_pods: BTreeSet<Name>,
+    /// For each process, those whose start or stop waits for it.
+    behind: BTreeMap<Name, BTreeSet<Name>>,
     /// Those that wait for the budget, longest waiter first.
     throttled: BTreeSet<(Time, Name)>,
     /// Runs that a shutdown waits for.
@@ -87,16 +102,35 @@ impl Index {
         };
         let configured = process.record.removed.is_none();
         let live = process.run().is_some_and(|run| !run.unkillable);
-        let due = matches!(process.record.phase, Phase::Pending { .. } | Phase::Waiting { .. });
+        // One that waits for another is only as active as that one.
+        let due = match &process.record.phase {
+            Phase::Pending { gate, .. } => !matches!(gate, Gate::Behind { .. } | Gate::Relaunch | Gate::Schedule),
+            phase => matches!(phase, Phase::Waiting { .. }),
+        };
         count(&mut self.live, live);
         count(&mut self.retiring, live && !configured);
         count(&mut self.active, live || (due && configured));
         if let Some(deadline) = process.deadline() {
             place(&mut self.timers, deadline);
         }
-        match process.record.phase {
-            Phase::Pending { gate: Gate::Budget, since, .. } if configured => _ = place(&mut self.throttled, since),
-            Phase::Pending { gate: Gate::Open, .. } if present => _ = self.woken.insert(process.name.clone()),
+        match (&process.record.phase, process.ending().map(|ending| &ending.step)) {
+            (Phase::Pending { gate: Gate::Budget, since, .. }, _) if configured => {
+                _ = place(&mut self.throttled, *since)
+            }
+            (Phase::Pending { gate: Gate::Open, .. }, _) | (_, Some(StopStep::Queued(None))) if present => {
+                _ = self.woken.insert(process.name.clone())
+            }
+            (Phase::Pending { gate: Gate::Behind { other, .. }, .. }, _) | (_, Some(StopStep::Queued(Some(other)))) => {
+                let waiting = self.behind.entry(other.clone()).or_default();
+                if present {
+                    waiting.insert(process.name.clone())
+                } else {
+                    waiting.remove(&process.name)
+                };
+                if waiting.is_empty() {
+                    self.behind.remove(other);
+                }
+            }
             _ => {}
         }
     }
@@ -113,7 +147,8 @@ impl Core {
     pub fn deadline(&self) -> Option<Time> {
         let timer = self.index.timers.first().map(|(time, _)| *time);
         let token = self.index.throttled.first().map(|_| self.next_token());
-        [timer, token, self.node.trial.map(|(_, until)| until)].into_iter().flatten().min()
+        let pod_timer = self.index.pod_timers.first().map(|(time, _)| *time);
+        [timer, pod_timer, token, self.node.trial.map(|(_, until)| until)].into_iter().flatten().min()
     }
 
     pub fn spec(&self) -> &Arc<Spec> {
@@ -127,7 +162,8 @@ impl Core {
     /// A copy of all that the store holds, once it has caught up.
     pub fn saved(&self) -> Saved {
         let records = self.processes.iter().map(|(name, process)| (name.clone(), process.record.clone()));
-        Saved { node: self.node.clone(), processes: records.collect() }
+        let pods = self.pods.iter().map(|(name, pod)| (name.clone(), pod.record.clone()));
+        Saved { node: self.node.clone(), processes: records.collect(), pods: pods.collect() }
     }
 
     pub fn process(&self, name: &str) -> Option<&Process> {
@@ -146,13 +182,17 @@ impl Core {
                 self.update(&name, |process, step| process.hear(run, started, news, step));
                 self.extend_trial(&name);
             }
-            Event::Operator { command, names } => {
-                for name in &names {
-                    self.update(name, |process, step| process.obey(command, step));
-                }
-                self.wake_all_at(&Gate::Trial);
+            Event::Operator { command, names } => self.operate(command, &names),
+            Event::Reload { spec, rolling } => {
+                self.reload(spec, if rolling { Outdated::Spare } else { Outdated::Restart })
             }
-            Event::Reload(spec) => self.reload(spec, Cause::Added),
+            Event::Roll(names) => names.iter().for_each(|name| self.update(name, Process::roll)),
+            Event::Finding { name, run, finding } => {
+                let process = self.processes.get_mut(&name).filter(|process| process.record.runs == run);
+                if process.is_some_and(|process| process.note(&finding, self.now.time)) {
+                    self.update(&name, |process, step| process.act_on(finding, step));
+                }
+            }
             Event::OutputDropped { name, bytes } => {
                 self.update(&name, |process, _| process.record.counters.add(Counter::DroppedBytes, bytes));
             }
@@ -167,6 +207,9 @@ impl Core {
                 false => self.forget(&name),
             }
         }
+        while self.index.pod_timers.first().is_some_and(|(due, _)| *due <= self.now.time) {
+            self.index.woken_pods.extend(self.index.pod_timers.pop_first().map(|(_, name)| name));
+        }
         self.admit();
         if let Some(status) = self.exit_status().filter(|_| !self.exited) {
             self.exited = true;
@@ -179,15 +222,24 @@ impl Core {
     fn update(&mut self, name: &Name, change: impl FnOnce(&mut Process, &mut Step<'_>)) {
         let Some(process) = self.processes.get_mut(name) else { return };
         let (before, was_retiring) = (process.look(), self.index.retiring > 0);
+        let duties = process.duties();
         self.effects.push(Effect::Store(name.clone()));
         self.index.set(process, false);
         change(process, &mut Step { now: self.now, seed: self.seed, effects: &mut self.effects });
         self.index.set(process, true);
+        if process.duties() != duties {
+            self.effects.push(Effect::Act(Action::Attend(name.clone())));
+        }
+        if process.look() == before {
+            return;
+        }
+        self.index.woken.extend(self.index.behind.get(name).into_iter().flatten().cloned());
+        self.index.woken_pods.extend(process.spec.pod.as_ref().map(|member| member.pod.clone()));
         let Some(change) = process.change_since(&before, self.now) else { return };
 
-        let ends_daemon =
-            process.spec.essential && process.record.removed.is_none() && change.event == ChangeKind::Exited;
-        let status = change.last_exit.as_ref().filter(|_| ends_daemon && change.state.is_final()).map(Exit::status);
+        let alerts = process.alerts(before.state, &change);
+        self.effects.extend(alerts.map(|hook| Effect::Act(Action::Alert(hook, Box::new(change.clone())))));
+        let status = process.final_status().filter(|_| !before.state.is_final());
         self.effects.push(Effect::Announce(change));
         if let Some(status) = status {
             self.shut_down(Shutdown::Essential(status));
@@ -218,13 +270,17 @@ impl Core {
         for name in self.names_where(|process| process.run().is_some()) {
             self.update(&name, |process, step| process.stop(Reason::Shutdown, Then::Start(Cause::Launch), step));
         }
-        self.wake_all_at(&Gate::Budget);
+        self.index.woken.extend(self.names_where(|process| matches!(process.record.phase, Phase::Pending { .. })));
     }
 
     fn exit_status(&self) -> Option<i32> {
         let over = match self.node.shutdown {
             Some(_) => self.index.live == 0,
-            None => self.mode == Mode::UntilDone && self.index.active == 0,
+            None => {
+                self.mode == Mode::UntilDone
+                    && self.index.active == 0
+                    && !self.pods.values().any(|pod| self.has_slots_to_come(pod))
+            }
         };
         let succeeded =
             |process: &Process| matches!(process.record.phase, Phase::Done { succeeded: true, .. } | Phase::Dormant);

@@ -7,10 +7,11 @@ use std::time::Duration;
 use super::counters::{Counter, Counters};
 use super::event::{Action, Effect, News, Start};
 use super::exit::{End, Exit, Outcome, Reason};
-use super::record::{Cause, Ending, Gate, Phase, Record, Run, Tally, Then, Wait};
+use super::health::Heard;
+use super::record::{Awaits, Cause, Gate, InLaunch, Phase, Record, Run, StopStep, Tally, Then, Wait};
 use super::time::{Now, Time};
 use super::verdict::Finished;
-use crate::spec::{Name, ProcessSpec};
+use crate::spec::{HookKind, Name, ProbeKind, ProcessSpec};
 
 /// How long the record of a name that has left the config is kept.
 const REMEMBER_REMOVED: Duration = Duration::from_secs(86_400);
@@ -20,6 +21,7 @@ pub struct Process {
     pub name: Name,
     pub spec: Arc<ProcessSpec>,
     pub record: Record,
+    pub(super) heard: Heard,
     /// It has been started since the core was made.
     launched: bool,
 }
@@ -42,13 +44,15 @@ impl Process {
             started_at: None,
             last_clean_at: None,
             removed: None,
+            troubled: false,
+            in_launch: InLaunch::default(),
             counters: Counters::default(),
         };
         Self::restored(name, spec, record)
     }
 
     pub(super) fn restored(name: Name, spec: Arc<ProcessSpec>, record: Record) -> Self {
-        Self { name, spec, record, launched: false }
+        Self { name, spec, record, heard: Heard::default(), launched: false }
     }
 
     pub fn run(&self) -> Option<&Run> {
@@ -66,7 +70,12 @@ impl Process {
     /// When [`Self::tick`] next has something to do.
     pub(super) fn deadline(&self) -> Option<Time> {
         match (&self.record.phase, self.record.removed) {
-            (Phase::Live(run), _) => self.milestones(run).filter(|milestone| *milestone > run.seen).min(),
+            (Phase::Live(run), _) => {
+                let hook_ends =
+                    run.ending.iter().filter(|ending| ending.step == StopStep::PreStop).map(|ending| ending.deadline);
+                let checkpoints = self.checkpoints(run).into_iter().flatten().map(|age| run.started + age);
+                self.milestones(run).filter(|milestone| *milestone > run.seen).chain(checkpoints).chain(hook_ends).min()
+            }
             (_, Some(removed)) => Some(removed + REMEMBER_REMOVED),
             (Phase::Waiting { until, .. }, None) => Some(*until),
             (
@@ -87,7 +96,6 @@ impl Process {
         let (spec, tally) = (&self.spec, &self.record.tally);
         let beyond = |age: Duration| age + Duration::from_nanos(1);
         let ages = [
-            (run.birth.is_some() && !run.ready).then_some(spec.ready_after),
             self.can_be_quarantined().then_some(spec.quarantine.window),
             (tally.series > 0).then_some(beyond(spec.backoff.reset_after)),
             tally.flapped.then_some(beyond(spec.flap.window)),
@@ -101,10 +109,15 @@ impl Process {
             Phase::Live(run) => {
                 run.seen = run.seen.max(now);
                 let age = now.since(run.started);
-                run.ready |= run.birth.is_some() && age >= self.spec.ready_after;
+
                 if age >= self.spec.quarantine.window {
                     self.record.tally.strikes = 0;
                 }
+                if run.ending.as_ref().is_some_and(|ending| ending.step == StopStep::PreStop && ending.deadline <= now)
+                {
+                    self.send_signal(step);
+                }
+                self.examine(step);
             }
             Phase::Waiting { until, .. } if *until <= now => self.record.phase = Phase::pending(Cause::Policy, *until),
             Phase::Waiting { .. }
@@ -141,7 +154,8 @@ impl Process {
         }
         record.runs = number;
         record.started_at = Some(now.wall_at(started));
-        let stop = self.spec.stop;
+        let (spec, stop) = (&self.spec, self.spec.stop);
+        self.heard = Heard::default();
         record.phase = Phase::Live(Run {
             started,
             birth: None,
@@ -151,6 +165,15 @@ impl Process {
             stop: (stop.signal, stop.target, stop.grace),
             ending: None,
             unkillable: false,
+            awaits: Awaits {
+                post_start: spec.hooks.contains_key(&HookKind::PostStart),
+                startup_probe: spec.probes.contains_key(&ProbeKind::Startup),
+                notify: spec.notify,
+            },
+            was_ready: false,
+            notifies: spec.notify,
+            watchdog: spec.watchdog,
+            spared: None,
         });
     }
 
@@ -183,47 +206,30 @@ impl Process {
         }
     }
 
-    /// Ends the live run, if there is one. If it is ending already, only what follows can change.
-    pub(super) fn stop(&mut self, reason: Reason, then: Then, step: &mut Step<'_>) {
-        let Some(run) = self.run_mut() else { return };
-        match &mut run.ending {
-            Some(ending) if reason == Reason::Requested => ending.then = then,
-            Some(_) => {}
-            None => {
-                run.ending = Some(Ending { reason, then, deadline: step.now.time + run.stop.2 });
-                step.effects.extend(self.stop_action().map(Effect::Act));
-            }
-        }
-    }
-
-    pub(super) fn stop_action(&self) -> Option<Action> {
-        let run = self.run()?;
-        let (signal, target, _) = run.stop;
-        let deadline = run.ending.as_ref()?.deadline;
-        Some(Action::Stop { name: self.name.clone(), run: self.record.runs, signal, target, deadline })
-    }
-
     /// Records the end of the live run, and decides what follows.
     pub(super) fn finish(&mut self, end: End, length: Duration, at: Time, step: &mut Step<'_>) {
         let Some(ending) = self.run().map(|run| run.ending.clone()) else { return };
         let (reason, rule) = end.classify(&self.spec, ending.as_ref().map(|ending| ending.reason), length);
-        let finished = Finished { outcome: reason.outcome(), rule, length, at, luck: self.luck(step.seed) };
-        let (spec, record) = (&self.spec, &mut self.record);
-
-        record.tally.credit(spec, &finished);
+        let mut finished = Finished { outcome: reason.outcome(), rule, length, at, luck: self.luck(step.seed) };
+        self.record.tally.credit(&self.spec, &finished);
         if finished.outcome != Outcome::Lost {
-            record.tally.strikes = 0;
+            self.record.tally.strikes = 0;
         }
-        record.phase = match ending.map(|ending| ending.then) {
+        self.record.phase = match ending.as_ref().map(|ending| ending.then) {
             Some(Then::Start(cause)) if reason == Reason::Shutdown => {
                 Phase::Pending { cause, since: at, gate: Gate::Shutdown }
             }
             Some(Then::Start(cause)) => Phase::pending(cause, at),
             Some(Then::StayStopped) => Phase::Stopped,
             None if finished.outcome == Outcome::Stopped => Phase::pending(Cause::Launch, at),
-            None => record.tally.decide(spec, &finished),
+            Some(Then::Finish { succeeded, by }) => Phase::Done { succeeded, by },
+            Some(Then::Policy) | None => {
+                self.count_for_pod(&mut finished);
+                self.record.tally.decide(&self.spec, &finished)
+            }
         };
 
+        let (spec, record) = (&self.spec, &mut self.record);
         record.counters.count_exit(reason, length);
         if matches!(record.phase, Phase::Held | Phase::Waiting { wait: Wait::Cooldown, .. }) {
             record.counters.add(Counter::FlapTrips, 1);
@@ -243,7 +249,11 @@ impl Process {
             signal: end.signal(),
             started_at: record.started_at.unwrap_or(finished_at),
             finished_at,
-            message: if let End::StartError(message) = end { Some(message) } else { None },
+            message: if let End::StartError(message) = end {
+                Some(message)
+            } else {
+                ending.and_then(|ending| ending.message)
+            },
         };
         step.effects.push(Effect::Archive(self.name.clone(), exit.clone()));
         record.last_exit = Some(exit);

@@ -48,7 +48,7 @@ impl Core {
         let mut suspects = self.names_where(|process| process.is_suspect() && will_start(process));
         let strikes: Vec<u32> = {
             let strikes = |name: &Name| self.processes[name].record.tally.strikes;
-            suspects.sort_by_key(|name| Reverse(strikes(name)));
+            suspects.sort_by_key(|name| (Reverse(strikes(name)), self.spec.order.depth(name)));
             suspects.iter().map(strikes).collect()
         };
         let prime = strikes.iter().filter(|count| **count == strikes[0]).count();

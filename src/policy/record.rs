@@ -11,13 +11,14 @@ use serde::{Deserialize, Serialize};
 use super::counters::Counters;
 use super::exit::{Exit, Reason};
 use super::time::Time;
-use crate::spec::{Name, Signal, StopTarget};
+use crate::spec::{Condition, Name, Signal, StopTarget};
 
 /// The core's whole state.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Saved {
     pub node: NodeRecord,
     pub processes: BTreeMap<Name, Record>,
+    pub pods: BTreeMap<Name, PodRecord>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -50,6 +51,11 @@ pub struct Record {
     pub last_clean_at: Option<Timestamp>,
     /// When its name left the config.
     pub removed: Option<Time>,
+    /// It has crashed, and has not been ready or exited clean since.
+    #[serde(default)]
+    pub troubled: bool,
+    #[serde(default)]
+    pub in_launch: InLaunch,
     /// Stored as rows of their own.
     #[serde(skip)]
     pub counters: Counters,
@@ -109,6 +115,16 @@ pub enum Gate {
     Removals,
     Trial,
     Budget,
+    /// Another process: by `after`, or as an earlier step of its pod. One that is `stuck` needs an operator.
+    Behind {
+        other: Name,
+        condition: Condition,
+        is_step: bool,
+        stuck: bool,
+    },
+    /// Its pod is being stopped as a whole.
+    Relaunch,
+    Schedule,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -125,6 +141,20 @@ pub enum Decider {
     Rule,
     MaxRestarts,
     BackoffLimit,
+    /// Its pod is over.
+    Pod,
+    /// Its pod's `timeout`.
+    Deadline,
+}
+
+impl Decider {
+    /// A limit once reached stays reached.
+    pub fn is_limit(self) -> bool {
+        match self {
+            Decider::MaxRestarts | Decider::BackoffLimit | Decider::Deadline => true,
+            Decider::Policy | Decider::Rule | Decider::Pod => false,
+        }
+    }
 }
 
 /// A run, from the decision to start it until its whole tree is dead.
@@ -143,6 +173,27 @@ pub struct Run {
     pub ending: Option<Ending>,
     /// Its tree has outlived SIGKILL.
     pub unkillable: bool,
+    #[serde(default)]
+    pub awaits: Awaits,
+    #[serde(default)]
+    pub was_ready: bool,
+    /// It was given a socket for sd_notify, with which to say that it is ready or to feed this watchdog.
+    #[serde(default)]
+    pub notifies: bool,
+    #[serde(default)]
+    pub watchdog: Option<Duration>,
+    /// A rolling reload has changed what it is to run to this, and has not come to it yet.
+    #[serde(default)]
+    pub spared: Option<u64>,
+}
+
+/// What has still to succeed before a run is `Running`, besides its `exec`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Awaits {
+    pub post_start: bool,
+    pub startup_probe: bool,
+    pub notify: bool,
 }
 
 /// A pid, and the kernel's tick count when the run had it.
@@ -157,8 +208,22 @@ pub struct Birth {
 pub struct Ending {
     pub reason: Reason,
     pub then: Then,
-    /// When the grace period is over.
+    /// When the grace period is over, once it has begun.
     pub deadline: Time,
+    #[serde(default)]
+    pub step: StopStep,
+    /// The fault that it is ended for.
+    #[serde(default)]
+    pub message: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum StopStep {
+    /// Those that depend on it, and are ending too, go first. This is one of them, once they have been looked for.
+    Queued(Option<Name>),
+    PreStop,
+    #[default]
+    Signalled,
 }
 
 /// What follows a run that dacapo ends.
@@ -166,6 +231,12 @@ pub struct Ending {
 pub enum Then {
     Start(Cause),
     StayStopped,
+    /// Whatever follows a crash.
+    Policy,
+    Finish {
+        succeeded: bool,
+        by: Decider,
+    },
 }
 
 /// The counts that decide waits and limits. An operator can clear them.
@@ -189,4 +260,50 @@ pub struct Tally {
     /// Losses soon after a start, towards quarantine.
     pub strikes: u32,
     pub trial_group: u8,
+    /// Crashes, against its pod's `backoff_limit`.
+    pub pod_failures: u32,
+}
+
+/// How far a member of a pod has got since the pod was last launched.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct InLaunch {
+    /// It is an init step that has succeeded, or a sidecar that has been up.
+    pub passed: bool,
+    pub crashes: u32,
+    /// Its last exit calls for the whole pod to be launched again.
+    pub wants_relaunch: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PodRecord {
+    pub stage: Stage,
+    /// The number of the latest launch, from 1.
+    pub launch: u64,
+    /// When the job began: the latest launch that was no retry.
+    pub began: Time,
+    /// The schedule that `settled_to` is about.
+    pub schedule: String,
+    /// Every slot up to this moment has been run or passed over.
+    pub settled_to: Timestamp,
+    /// The last slot that was too late to start.
+    pub missed: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub enum Stage {
+    /// It is finished, or waits for its next slot.
+    #[default]
+    Resting,
+    Up,
+    /// Its members are being stopped, to be launched again. A fresh launch is a new job, with new limits.
+    Relaunching {
+        fresh: bool,
+    },
+    /// Its members are being stopped for good.
+    Finishing {
+        succeeded: bool,
+        by: Decider,
+    },
 }

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::Core;
+use super::event::{Action, Effect};
 use super::exit::Reason;
 use super::process::{Process, Step};
-use super::record::{Cause, Decider, Phase, Tally, Then};
+use super::record::{Cause, Phase, Then};
 use super::time::Time;
 use crate::spec::{Name, ProcessSpec, Spec};
 
@@ -19,6 +20,16 @@ pub struct Plan {
     pub restart: Vec<Name>,
     /// Their settings change in place.
     pub update: Vec<Name>,
+}
+
+/// What becomes of a run whose process is to run something else now.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Outdated {
+    Restart,
+    /// It is left for [`super::Event::Roll`].
+    Spare,
+    /// It restarts, unless a rolling reload has spared it already.
+    AsBefore,
 }
 
 impl Core {
@@ -33,7 +44,7 @@ impl Core {
                 .unwrap_or_else(|| Process::new(name.clone(), settings.clone(), Cause::Added, self.now.time));
             after.configure(
                 settings.clone(),
-                Cause::Added,
+                Outdated::Restart,
                 &mut Step { now: self.now, seed: 0, effects: &mut Vec::new() },
             );
             let before = before.filter(|process| process.record.removed.is_none());
@@ -44,7 +55,7 @@ impl Core {
                 (_, Phase::Pending { .. }) if before.is_none_or(|before| before.state() != after.state()) => {
                     &mut plan.start
                 }
-                (Some(before), _) if before.spec == after.spec => continue,
+                (Some(before), _) if before.spec == after.spec && self.has_same_pod(before, spec) => continue,
                 _ => &mut plan.update,
             };
             list.push(name.clone());
@@ -52,12 +63,15 @@ impl Core {
         plan
     }
 
-    /// `cause` is what a process that is new to the config starts with.
-    pub(super) fn reload(&mut self, spec: Arc<Spec>, cause: Cause) {
+    fn has_same_pod(&self, process: &Process, spec: &Spec) -> bool {
+        process.spec.pod.as_ref().is_none_or(|member| self.spec.pods.get(&member.pod) == spec.pods.get(&member.pod))
+    }
+
+    pub(super) fn reload(&mut self, spec: Arc<Spec>, outdated: Outdated) {
         if spec.daemon.restart_budget != self.spec.daemon.restart_budget {
             self.node.budget_full_at = self.now.time;
         }
-        self.spec = spec.clone();
+        self.last_order = std::mem::replace(&mut self.spec, spec.clone()).order.clone();
         for name in
             self.names_where(|process| process.record.removed.is_none() && !spec.processes.contains_key(&process.name))
         {
@@ -68,37 +82,47 @@ impl Core {
         }
         for (name, settings) in &spec.processes {
             if !self.processes.contains_key(name) {
-                self.insert(Process::new(name.clone(), settings.clone(), cause, self.now.time));
+                self.insert(Process::new(name.clone(), settings.clone(), Cause::Added, self.now.time));
             }
-            self.update(name, |process, step| process.configure(settings.clone(), cause, step));
+            self.update(name, |process, step| process.configure(settings.clone(), outdated, step));
         }
+        self.configure_pods();
         self.index.woken.extend(self.names_where(|process| matches!(process.record.phase, Phase::Pending { .. })));
     }
 }
 
 impl Process {
-    fn configure(&mut self, spec: Arc<ProcessSpec>, cause: Cause, step: &mut Step<'_>) {
-        let now = step.now.time;
+    fn configure(&mut self, spec: Arc<ProcessSpec>, outdated: Outdated, step: &mut Step<'_>) {
+        let (cause, now) = (Cause::Added, step.now.time);
         let fingerprint = spec.exec.fingerprint();
         if let Some(run) = self.run_mut() {
             run.stop = (spec.stop.signal, spec.stop.target, spec.stop.grace);
         }
-        self.spec = spec;
+        let was_scheduled = std::mem::replace(&mut self.spec, spec).is_scheduled();
+        // Its probes may be others now, and a new controller has begun none.
+        if !self.duties().is_empty() {
+            step.effects.push(Effect::Act(Action::Attend(self.name.clone())));
+        }
 
         let returned = self.record.removed.take().is_some();
-        if returned {
+        if returned || (was_scheduled && !self.spec.is_scheduled()) {
             self.rerun(cause, now);
         }
         let changed = std::mem::replace(&mut self.record.fingerprint, fingerprint) != fingerprint;
         if changed {
-            let Tally { strikes, trial_group, .. } = self.record.tally;
-            self.record.tally = Tally { strikes, trial_group, ..Tally::default() };
+            self.record.tally.clear_counts();
+            self.record.in_launch.passed = false;
+        }
+        if let Some(run) = self.run_mut() {
+            let is_spared =
+                outdated == Outdated::Spare || (outdated == Outdated::AsBefore && run.spared == Some(fingerprint));
+            run.spared = (is_spared && run.fingerprint != fingerprint).then_some(fingerprint);
         }
         let starts = match &self.record.phase {
-            Phase::Live(run) if run.fingerprint != fingerprint => {
+            Phase::Live(run) if run.fingerprint != fingerprint && run.spared.is_none() => {
                 return self.stop(Reason::Reloaded, Then::Start(Cause::Launch), step);
             }
-            // `ready_after` may have become shorter than the run's age.
+            // A time limit may have become shorter than the run's age.
             Phase::Live(_) => return self.tick(step),
             Phase::Dormant => self.spec.autostart,
             Phase::Pending { .. } => changed || returned,
@@ -111,20 +135,20 @@ impl Process {
         }
     }
 
-    fn runs_again(&self) -> bool {
+    pub(super) fn roll(&mut self, step: &mut Step<'_>) {
+        if self.run().is_some_and(|run| run.spared.is_some()) {
+            self.stop(Reason::Reloaded, Then::Start(Cause::Launch), step);
+        }
+    }
+
+    pub(super) fn runs_again(&self) -> bool {
         self.spec.autostart && !self.spec.run_once
     }
 
     /// Has a finished process run again, as in a new daemon. A limit once reached stays reached.
     pub(super) fn rerun(&mut self, cause: Cause, now: Time) {
-        let again = match self.record.phase {
-            Phase::Done { by: Decider::Policy | Decider::Rule, .. } => self.runs_again(),
-            Phase::Done { by: Decider::MaxRestarts | Decider::BackoffLimit, .. } => {
-                self.spec.essential && self.runs_again()
-            }
-            _ => false,
-        };
-        if again {
+        let Phase::Done { by, .. } = self.record.phase else { return };
+        if self.runs_again() && (self.spec.essential || !by.is_limit()) {
             self.record.phase = Phase::pending(cause, now);
         }
     }

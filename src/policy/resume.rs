@@ -8,8 +8,9 @@ use super::event::{Effect, Event};
 use super::exit::{End, Reason};
 use super::process::Process;
 use super::record::{Cause, NodeRecord, Phase, Saved, Shutdown};
+use super::reload::Outdated;
 use super::time::{Now, Time};
-use super::{Core, Index, Mode};
+use super::{Core, Index, Mode, Pod};
 use crate::spec::Spec;
 
 pub struct Resume {
@@ -41,6 +42,8 @@ impl Core {
             seed,
             node: saved.node,
             processes: BTreeMap::new(),
+            pods: BTreeMap::new(),
+            last_order: spec.order.clone(),
             index: Index::default(),
             now,
             effects: Vec::new(),
@@ -55,11 +58,14 @@ impl Core {
                 core.insert(Process::new(name.clone(), settings.clone(), Cause::Added, now.time));
             }
         }
+        for (name, record) in saved.pods {
+            core.pods.insert(name.clone(), Pod::new(spec.pods.get(&name).cloned().unwrap_or_default(), record));
+        }
         if let Some((reason, last_seen)) = new_keeper {
             core.begin_daemon(reason, last_seen);
         }
         core.catch_up(news);
-        core.reload(spec, Cause::Added);
+        core.reload(spec, Outdated::AsBefore);
         if let Some(why) = core.node.shutdown.or_else(|| core.finished_essential()) {
             core.shut_down(why);
         }
@@ -69,6 +75,7 @@ impl Core {
 
     fn begin_daemon(&mut self, reason: Reason, last_seen: Time) {
         let culprit = self.culprit(last_seen);
+        self.resume_pods();
         for name in self.names_where(|_| true) {
             self.update(&name, |process, step| {
                 let now = step.now.time;
@@ -116,8 +123,7 @@ impl Core {
 
     /// An essential process that is final and will not run again ends the daemon at once.
     fn finished_essential(&self) -> Option<Shutdown> {
-        let finished = self.processes().find(|process| process.spec.essential && process.state().is_final())?;
-        Some(Shutdown::Essential(finished.record.last_exit.as_ref()?.status()))
+        self.processes().find_map(Process::final_status).map(Shutdown::Essential)
     }
 }
 
@@ -126,7 +132,10 @@ impl Process {
         if self.spec.essential {
             self.record.tally.restarts = 0;
             self.record.tally.failures = 0;
+            self.record.tally.pod_failures = 0;
         }
-        self.rerun(Cause::Launch, now);
+        if self.spec.pod.is_none() || self.spec.essential {
+            self.rerun(Cause::Launch, now);
+        }
     }
 }

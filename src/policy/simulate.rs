@@ -55,8 +55,20 @@ pub struct Row {
 /// The timeline of one process that is alone on its node. It ends early where no start follows.
 pub fn timeline(daemon: &DaemonSpec, process: &ProcessSpec, script: &[Scripted]) -> Vec<Row> {
     let name = Name::from("simulated");
-    let alone = ProcessSpec { autostart: true, essential: false, ..process.clone() };
-    let spec = Spec { daemon: daemon.clone(), processes: [(name.clone(), Arc::new(alone))].into() };
+    // Whatever waits for the outside world is taken to go well at once.
+    let (probes, hooks, after, pod, notify, watchdog) = Default::default();
+    let alone = ProcessSpec {
+        autostart: true,
+        essential: false,
+        probes,
+        hooks,
+        after,
+        pod,
+        notify,
+        watchdog,
+        ..process.clone()
+    };
+    let spec = Spec { daemon: daemon.clone(), processes: [(name.clone(), Arc::new(alone))].into(), ..Spec::default() };
     let (core, effects) = Core::resume(Now::default(), Resume::fresh(Arc::new(spec), Mode::Daemon));
     let mut world = World { core, name, now: Now::default(), effects };
     let mut rows: Vec<Row> = Vec::new();

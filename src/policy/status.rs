@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Core;
 use super::event::{Change, ChangeKind};
-use super::exit::Exit;
+use super::exit::{Exit, Outcome};
 use super::process::Process;
-use super::record::{Decider, Gate, Phase, Wait};
+use super::record::{Decider, Gate, Phase, Stage, Wait};
 use super::time::{Now, Time};
 use crate::spec::Name;
 use crate::spec::words::{Word, words};
@@ -41,12 +41,14 @@ pub struct Status {
     pub last_exit: Option<Exit>,
     /// Of the latest run.
     pub started_at: Option<Timestamp>,
+    #[serde(default)]
+    pub pod: Option<Name>,
 }
 
 /// What is compared to tell whether there is a change to announce.
 #[derive(PartialEq)]
 pub(super) struct Look {
-    state: State,
+    pub state: State,
     reason: Option<&'static str>,
     ready: bool,
     listed: bool,
@@ -75,11 +77,19 @@ impl Process {
                 Gate::Removals => (State::Pending, "WaitingForRemovals"),
                 Gate::Trial => (State::Pending, "QuarantineTrial"),
                 Gate::Budget => (State::Throttled, "RestartBudget"),
+                Gate::Behind { stuck: true, .. } => (State::Pending, "DependencyFailed"),
+                Gate::Behind { is_step: true, .. } => (State::Pending, "PodInitializing"),
+                Gate::Behind { .. } => (State::Pending, "WaitingForDependency"),
+                Gate::Relaunch => (State::Pending, "PodRestart"),
+                Gate::Schedule => (State::Pending, "Scheduled"),
             },
             Phase::Live(run) => match &run.ending {
                 _ if run.unkillable => (State::Stopping, "Unkillable"),
                 Some(ending) => (State::Stopping, ending.reason.as_str()),
                 None if run.birth.is_none() => (State::Starting, "Spawning"),
+                None if run.awaits.post_start => (State::Starting, "PostStart"),
+                None if run.awaits.startup_probe => (State::Starting, "StartupProbe"),
+                None if run.awaits.notify => (State::Starting, "AwaitingNotify"),
                 None => return (State::Running, None),
             },
             Phase::Waiting { wait: Wait::Pace, .. } => (State::CleanLoop, last),
@@ -95,11 +105,41 @@ impl Process {
                     Decider::Rule => "Rule",
                     Decider::MaxRestarts => "RestartLimit",
                     Decider::BackoffLimit => "BackoffLimitExceeded",
+                    Decider::Deadline => "DeadlineExceeded",
+                    Decider::Pod if *succeeded => "PodSucceeded",
+                    Decider::Pod => "PodFailed",
                 };
                 (if *succeeded { State::Succeeded } else { State::Failed }, reason)
             }
         };
         (state, Some(reason))
+    }
+
+    /// Whether it stays as it is until an operator acts.
+    pub(super) fn is_stuck(&self) -> bool {
+        match &self.record.phase {
+            Phase::Pending { gate, .. } => matches!(gate, Gate::Shutdown | Gate::Behind { stuck: true, .. }),
+            Phase::Live(run) => run.unkillable,
+            Phase::Waiting { .. } => false,
+            Phase::Done { .. } => !self.spec.is_scheduled(),
+            Phase::Held | Phase::Quarantined | Phase::Stopped | Phase::Dormant => true,
+        }
+    }
+
+    /// What the daemon is to exit with, if this process is essential and has finished.
+    pub(super) fn final_status(&self) -> Option<i32> {
+        let Phase::Done { succeeded, by } = self.record.phase else { return None };
+        let status = match self
+            .record
+            .last_exit
+            .as_ref()
+            .filter(|exit| exit.outcome != Outcome::Stopped && by != Decider::Pod)
+        {
+            Some(exit) if succeeded => exit.status(),
+            Some(exit) => exit.status().max(1),
+            None => i32::from(!succeeded),
+        };
+        (self.spec.essential && self.record.removed.is_none()).then_some(status)
     }
 
     /// The full length of the back-off or cooldown that is under way.
@@ -146,6 +186,7 @@ impl Process {
             last_exit: self.record.last_exit.clone(),
             run: self.record.runs,
             ready: self.is_ready(),
+            is_stuck: self.is_stuck(),
         }
     }
 }
@@ -164,12 +205,21 @@ impl Core {
                 ready: process.is_ready(),
                 runs: record.runs,
                 restarts: record.runs.saturating_sub(1),
-                next_start: self.next_start(process, &queue).map(|time| now.wall_at(time)),
+                next_start: self
+                    .next_start(process, &queue)
+                    .map(|time| now.wall_at(time))
+                    .or_else(|| self.next_slot(process)),
                 last_exit: record.last_exit.clone(),
                 started_at: record.started_at,
+                pod: process.spec.pod.as_ref().map(|member| member.pod.clone()).filter(|pod| *pod != process.name),
             }
         };
         names.iter().filter_map(|name| self.process(name)).map(status).collect()
+    }
+
+    fn next_slot(&self, process: &Process) -> Option<Timestamp> {
+        let pod = self.pod_of(process).filter(|pod| pod.record.stage == Stage::Resting && !process.is_set_aside())?;
+        pod.next_slot
     }
 
     fn next_start(&self, process: &Process, budget_queue: &[&(Time, Name)]) -> Option<Time> {

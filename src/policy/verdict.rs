@@ -17,6 +17,11 @@ pub struct Finished {
 }
 
 impl Tally {
+    /// Forgets everything but quarantine, which only an operator or a good run clears.
+    pub(super) fn clear_counts(&mut self) {
+        *self = Tally { strikes: self.strikes, trial_group: self.trial_group, ..Tally::default() };
+    }
+
     /// Clears what a run has earned, by lasting long enough or by ending clean.
     pub(super) fn credit(&mut self, spec: &ProcessSpec, run: &Finished) {
         let clean = run.outcome == Outcome::Clean;
@@ -27,6 +32,9 @@ impl Tally {
         }
         if clean || (long && spec.restart == Restart::Always) {
             self.failures = 0;
+        }
+        if (clean || long) && spec.restart == Restart::Always {
+            self.pod_failures = 0;
         }
         if self.flapped && (clean || run.length > spec.flap.window) {
             self.flapped = false;
@@ -45,7 +53,7 @@ impl Tally {
         match run.rule {
             Some(RuleAction::Succeed) => return done(true, Decider::Rule),
             Some(RuleAction::Fail) => return done(false, Decider::Rule),
-            Some(RuleAction::Restart | RuleAction::RestartUncounted) => {}
+            Some(RuleAction::Restart | RuleAction::RestartUncounted | RuleAction::RestartPod) => {}
             Some(RuleAction::Crash) | None if policy_restarts(spec, run.outcome) => {}
             Some(RuleAction::Crash) | None => return done(clean, Decider::Policy),
         }
@@ -107,7 +115,7 @@ impl Tally {
     }
 }
 
-fn policy_restarts(spec: &ProcessSpec, outcome: Outcome) -> bool {
+pub(super) fn policy_restarts(spec: &ProcessSpec, outcome: Outcome) -> bool {
     match spec.restart {
         Restart::Always => true,
         Restart::OnFailure => outcome != Outcome::Clean,

@@ -1,8 +1,12 @@
 //! What to run: the one validated form that every input becomes.
 
+mod check;
 pub mod duration;
+mod order;
+mod pod;
 mod process;
 mod restart;
+mod schedule;
 mod signal;
 pub mod words;
 
@@ -11,8 +15,12 @@ use std::sync::Arc;
 
 use serde::Serialize;
 
+pub use check::*;
+pub use order::*;
+pub use pod::*;
 pub use process::*;
 pub use restart::*;
+pub use schedule::*;
 pub use signal::Signal;
 use words::words;
 
@@ -23,6 +31,9 @@ pub type Name = Arc<str>;
 pub struct Spec {
     pub daemon: DaemonSpec,
     pub processes: BTreeMap<Name, Arc<ProcessSpec>>,
+    pub pods: BTreeMap<Name, Arc<PodSpec>>,
+    #[serde(skip)]
+    pub order: Arc<Order>,
 }
 
 /// Splits `worker:3` into `worker` and 3. Sorting by the result puts `worker:2` before `worker:10`.

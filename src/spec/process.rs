@@ -8,10 +8,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use super::duration::seconds;
-use super::restart::{Backoff, Flap, Pace, Profile, Quarantine, Restart, Rule};
+use super::duration::{optional_seconds, seconds};
+use super::restart::{Backoff, Flap, Pace, Profile, Quarantine, Restart, Rule, RuleAction};
 use super::signal::{Signal, by_name};
 use super::words::words;
+use super::{Condition, Hook, HookKind, Member, Name, Probe, ProbeKind, Role};
 
 /// Serialised under the config's own key names, for `check --json`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -37,6 +38,21 @@ pub struct ProcessSpec {
     pub tags: Vec<String>,
     pub stop: StopSpec,
     pub log: LogSpec,
+    #[serde(serialize_with = "optional_seconds")]
+    pub startup_timeout: Option<Duration>,
+    #[serde(serialize_with = "optional_seconds")]
+    pub timeout: Option<Duration>,
+    #[serde(serialize_with = "optional_seconds")]
+    pub max_lifetime: Option<Duration>,
+    #[serde(rename = "probe")]
+    pub probes: BTreeMap<ProbeKind, Box<Probe>>,
+    pub notify: bool,
+    #[serde(serialize_with = "optional_seconds")]
+    pub watchdog: Option<Duration>,
+    pub hooks: BTreeMap<HookKind, Box<Hook>>,
+    /// By the names of processes or pods, without indices.
+    pub after: BTreeMap<Name, Condition>,
+    pub pod: Option<Member>,
 }
 
 impl Default for ProcessSpec {
@@ -60,7 +76,34 @@ impl Default for ProcessSpec {
             tags: Vec::new(),
             stop: StopSpec::default(),
             log: LogSpec::default(),
+            startup_timeout: None,
+            timeout: None,
+            max_lifetime: None,
+            probes: BTreeMap::new(),
+            notify: false,
+            watchdog: None,
+            hooks: BTreeMap::new(),
+            after: BTreeMap::new(),
+            pod: None,
         }
+    }
+}
+
+impl ProcessSpec {
+    pub fn is_scheduled(&self) -> bool {
+        self.pod.as_ref().is_some_and(|member| member.is_scheduled)
+    }
+
+    pub fn speaks_sd_notify(&self) -> bool {
+        self.notify || self.watchdog.is_some()
+    }
+
+    /// Whether it can ever be `Succeeded`.
+    pub fn can_succeed(&self) -> bool {
+        self.restart != Restart::Always
+            || self.max_restarts.is_some()
+            || self.rules.iter().any(|rule| rule.action == RuleAction::Succeed)
+            || self.pod.as_ref().is_some_and(|member| member.role == Role::Sidecar)
     }
 }
 
@@ -78,6 +121,7 @@ pub struct Exec {
     pub umask: Option<u32>,
     pub nice: Option<i32>,
     pub rlimits: BTreeMap<Rlimit, Limit>,
+    pub resources: Resources,
 }
 
 impl Exec {
@@ -120,6 +164,16 @@ pub fn is_device(path: &Path) -> bool {
     (path.starts_with("/dev") && !path.starts_with("/dev/shm")) || path.starts_with("/proc")
 }
 
+/// What a run's whole tree may use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Resources {
+    /// In bytes.
+    pub memory: Option<u64>,
+    /// In cores.
+    pub cpu: Option<f64>,
+    pub pids: Option<u32>,
+}
+
 /// A soft and a hard resource limit; `None` is unlimited.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct Limit {
@@ -149,11 +203,13 @@ pub struct LogSpec {
     pub format: LogFormat,
     pub max_size: u64,
     pub max_files: u32,
+    /// Bytes a second; 0 is no limit.
+    pub max_rate: u64,
 }
 
 impl Default for LogSpec {
     fn default() -> Self {
-        Self { to: LogTo::File, path: None, format: LogFormat::Cri, max_size: 10 << 20, max_files: 5 }
+        Self { to: LogTo::File, path: None, format: LogFormat::Cri, max_size: 10 << 20, max_files: 5, max_rate: 0 }
     }
 }
 

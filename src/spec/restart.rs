@@ -18,6 +18,7 @@ words! {
         RestartUncounted = "restart-uncounted",
         Succeed = "succeed",
         Fail = "fail",
+ RestartPod = "restart-pod",
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 
-use crate::policy::{Anchor, Exit, NodeRecord, Record, Saved};
+use crate::policy::{Anchor, Exit, NodeRecord, PodRecord, Record, Saved};
 use crate::spec::Name;
 use crate::sys::footprint::Footprint;
 use crate::sys::procfs::Identity;
@@ -31,6 +31,8 @@ pub struct Batch {
     /// Deleted before the rest is written.
     pub forgotten: BTreeSet<Name>,
     pub records: BTreeMap<Name, Record>,
+    /// `None` deletes.
+    pub pods: BTreeMap<Name, Option<PodRecord>>,
     pub exits: BTreeMap<Name, VecDeque<Exit>>,
     /// How many runs of each process to keep.
     pub history: u32,
@@ -51,10 +53,11 @@ impl Batch {
 
     /// Adds a later batch to one that could not be written. However long that goes on, it grows no larger than the state.
     pub fn merge(&mut self, later: Batch) {
-        let Batch { clock, tenure, node, forgotten, records, exits, history } = later;
+        let Batch { clock, tenure, node, forgotten, records, pods, exits, history } = later;
         (self.clock, self.tenure, self.node, self.history) = (clock, tenure, node, history);
         forgotten.into_iter().for_each(|name| self.forget(name));
         self.records.extend(records);
+        self.pods.extend(pods);
         for (name, exits) in exits {
             exits.into_iter().for_each(|exit| self.archive(name.clone(), exit));
         }

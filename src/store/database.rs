@@ -1,5 +1,6 @@
 //! The state file: SQLite, in WAL mode.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
@@ -12,6 +13,7 @@ use serde::de::DeserializeOwned;
 
 use super::batch::{Batch, Stored};
 use crate::policy::{Counter, Exit, Record};
+use crate::spec::Name;
 use crate::sys;
 
 /// A migration only adds, and updates `format`: `oldest_schema` rises only when an older release would misread the file.
@@ -99,6 +101,7 @@ fn read_all(db: &Connection, thorough: bool) -> Result<Stored, Error> {
 
     let mut stored = Stored { clock: meta(db, "clock")?, tenure: meta(db, "tenure")?, ..Stored::default() };
     stored.saved.node = meta(db, "node")?.unwrap_or_default();
+    stored.saved.pods = family(db, "pod")?;
     for row in db.prepare("SELECT name, record FROM process")?.query_map([], |row| <(String, String)>::try_from(row))? {
         let (name, record) = row?;
         stored.saved.processes.insert(name.into(), serde_json::from_str::<Record>(&record)?);
@@ -120,6 +123,14 @@ fn meta<T: DeserializeOwned>(db: &Connection, key: &str) -> Result<Option<T>, Er
     let json: Option<String> =
         db.query_row("SELECT value FROM meta WHERE key = ?", [key], |row| row.get(0)).optional()?;
     Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)
+}
+
+/// The values whose keys are `KIND/NAME`, by name.
+fn family<T: DeserializeOwned>(db: &Connection, kind: &str) -> Result<BTreeMap<Name, T>, Error> {
+    let mut query = db.prepare("SELECT substr(key, length(?1) + 2), value FROM meta WHERE key GLOB ?1 || '/*'")?;
+    let rows = query.query_map([kind], |row| <(String, String)>::try_from(row))?;
+    rows.map(|row| row.map_err(Error::from).and_then(|(name, json)| Ok((name.into(), serde_json::from_str(&json)?))))
+        .collect()
 }
 
 pub struct Database(Connection);
@@ -154,16 +165,18 @@ impl Database {
     pub fn commit(&mut self, batch: &Batch) -> Result<(), Error> {
         let tx = self.0.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
         let run = |sql: &str, values: &[&dyn rusqlite::ToSql]| tx.prepare_cached(sql)?.execute(values);
-        let meta = [
-            ("clock", serde_json::to_string(&batch.clock)?),
-            ("tenure", serde_json::to_string(&batch.tenure)?),
-            ("node", serde_json::to_string(&batch.node)?),
-        ];
-        for (key, value) in meta {
-            run(
+        let put = |key: &str, json: Option<String>| match json {
+            Some(json) => run(
                 "INSERT INTO meta VALUES (?1, ?2) ON CONFLICT DO UPDATE SET value = ?2 WHERE value != ?2",
-                params![key, value],
-            )?;
+                params![key, json],
+            ),
+            None => run("DELETE FROM meta WHERE key = ?", params![key]),
+        };
+        put("clock", Some(serde_json::to_string(&batch.clock)?))?;
+        put("tenure", Some(serde_json::to_string(&batch.tenure)?))?;
+        put("node", Some(serde_json::to_string(&batch.node)?))?;
+        for (name, record) in &batch.pods {
+            put(&format!("pod/{name}"), record.as_ref().map(serde_json::to_string).transpose()?)?;
         }
         for name in &batch.forgotten {
             run("DELETE FROM process WHERE name = ?", params![name])?;

@@ -1,4 +1,4 @@
--- Values are JSON. The keys are 'format', 'clock', 'tenure' and 'node'.
+-- Values are JSON. The keys are 'format', 'clock', 'tenure', 'node' and 'pod/NAME'.
 CREATE TABLE meta (
     key   TEXT PRIMARY KEY,
     value TEXT NOT NULL

@@ -1,5 +1,6 @@
 //! What a daemon makes outside its state directory, so that it, or the next one, can remove it all.
 
+use std::collections::BTreeMap;
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
@@ -15,6 +16,8 @@ use super::cgroup;
 pub struct Footprint {
     /// The v2 cgroup that holds one for each process.
     pub cgroup: Option<PathBuf>,
+    /// By controller, the v1 cgroups that do the same for limits. Each is made when it is first needed.
+    pub v1_cgroups: BTreeMap<String, PathBuf>,
     /// The directory that holds each process's `TMPDIR`.
     pub scratch: Option<PathBuf>,
 }
@@ -22,6 +25,10 @@ pub struct Footprint {
 impl Footprint {
     /// Makes a cgroup below our own, or says why that cannot be done.
     pub fn make_cgroup(&mut self, token: &str) -> Result<(), String> {
+        let v1 = |controller: &str| {
+            Some((controller.to_owned(), cgroup::own(Some(controller))?.join(format!("dacapo-{token}"))))
+        };
+        self.v1_cgroups = super::limits::CONTROLLERS.into_iter().filter_map(v1).collect();
         let own = cgroup::own(None).ok_or("no cgroup v2 tree is mounted")?;
         let path = own.join(format!("dacapo-{token}"));
         // Starting a child in another cgroup takes the right to write here, in the common ancestor.
@@ -41,7 +48,7 @@ impl Footprint {
     }
 
     pub fn remove(&self) {
-        self.cgroup.iter().for_each(|path| cgroup::remove(path));
+        self.cgroup.iter().chain(self.v1_cgroups.values()).for_each(|path| cgroup::remove(path));
         self.scratch.iter().for_each(|path| remove_tree(path));
     }
 }

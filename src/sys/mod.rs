@@ -6,6 +6,7 @@ pub mod channel;
 pub mod clock;
 mod clone;
 pub mod footprint;
+pub mod limits;
 pub mod lock;
 pub mod memfd;
 pub mod own;

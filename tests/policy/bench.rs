@@ -98,7 +98,7 @@ impl Bench {
     }
 
     pub fn reload(&mut self, toml: &str) {
-        self.send(Event::Reload(spec(toml)));
+        self.send(Event::Reload { spec: spec(toml), rolling: false });
     }
 
     pub fn process(&self, name: &str) -> &Process {

@@ -1,7 +1,9 @@
 //! The policy core, on a made-up clock.
 
 mod bench;
+mod pods;
 mod properties;
 mod quarantine;
+mod schedules;
 mod simulation;
 mod tables;

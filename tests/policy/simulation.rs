@@ -27,6 +27,15 @@ const CONFIG: &str = "
     process.capped = { max_restarts = 3, loop.min_period = 0 }
     process.looper = { loop.min_period = 0, flap.crashes = 0 }
 ";
+/// Laid beside those in a fifth of the seeds. `sick` only ever ends by its probe, and `side` when it is stopped.
+const SERVICES: &str = "
+    pod.p = { init = 'setup', sidecars = 'side', main = 'app', relaunch_after = 2, backoff_limit = 3 }
+    process.setup = {}
+    process.side = {}
+    process.app.restart = 'OnFailure'
+    process.sick = { restart = 'OnFailure', backoff_limit = 3, probe.liveness = { tcp = 1, failures = 2 } }
+    process.cron = { restart = 'Never', schedule = { cron = '@every 20s', zone = 'UTC' } }
+";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Sabotage {
@@ -38,6 +47,7 @@ enum Sabotage {
 enum Order {
     Spawn(RunId),
     Acknowledge(RunId),
+    Stop(RunId),
 }
 
 struct Controller {
@@ -67,6 +77,9 @@ struct World {
     disk: Stored,
     ledger: Ledger,
     live: BTreeSet<RunId>,
+    signalled: BTreeSet<RunId>,
+    earliest_wall: jiff::Timestamp,
+    latest_wall: jiff::Timestamp,
     to_keeper: VecDeque<Order>,
     to_controller: VecDeque<(RunId, RunState)>,
     controller: Option<Controller>,
@@ -151,8 +164,10 @@ impl World {
                 Released::Act(Action::Start(start)) => {
                     self.to_keeper.push_back(Order::Spawn(RunId { slot: start.name, run: start.run }))
                 }
-                // Every run here ends soon by itself.
-                Released::Act(Action::Stop { .. }) => {}
+                Released::Act(Action::Stop { name, run, .. }) => {
+                    self.to_keeper.push_back(Order::Stop(RunId { slot: name, run }))
+                }
+                Released::Act(Action::Attend(_) | Action::EndLaunch(_)) => {}
                 Released::Acknowledge(id) => self.to_keeper.push_back(Order::Acknowledge(id)),
                 Released::Waiter(()) => controller.stop_is_pending = false,
                 other => unreachable!("{other:?}"),
@@ -165,6 +180,7 @@ impl World {
         let Some(batch) = controller.writing.take() else { return };
         controller.journal.written();
         self.disk.saved.processes.extend(batch.records);
+        self.disk.saved.pods.extend(batch.pods.into_iter().filter_map(|(name, record)| Some((name, record?))));
         (self.disk.saved.node, self.disk.clock, self.disk.tenure) = (batch.node, Some(batch.clock), Some(batch.tenure));
     }
 
@@ -176,6 +192,7 @@ impl World {
     fn keeper_hears(&mut self) -> Verdict {
         match receive(&mut self.to_keeper, &mut self.rng) {
             Some(Order::Spawn(id)) if self.ledger.begin(&id, self.monotonic) => {
+                self.check_pod(&id.slot)?;
                 let truth = self.truth.entry(id.slot.clone()).or_default();
                 ensure(!truth.is_live, || format!("two copies of {id:?} ran at once"))?;
                 ensure(!(self.looper_is_stopped && &*id.slot == "looper"), || "a stopped process started".to_owned())?;
@@ -184,20 +201,42 @@ impl World {
                 self.report(&id, Progress::Executed { pid: 2, born: 0 });
             }
             Some(Order::Acknowledge(id)) => self.ledger.acknowledge(&id),
+            Some(Order::Stop(id)) => _ = self.signalled.insert(id),
             Some(Order::Spawn(_)) | None => {}
         }
         Ok(())
     }
 
+    /// A launch begins with nothing of the last one alive, and its main process follows its init step.
+    fn check_pod(&mut self, starting: &str) -> Verdict {
+        let is_live = |name: &str| self.live.iter().any(|id| &*id.slot == name);
+        ensure(starting != "setup" || !(is_live("side") || is_live("app")), || {
+            "a launch began beside the last".to_owned()
+        })?;
+        let is_set_up = self.truth.get("setup").is_some_and(|setup| setup.clean_exits > 0 && !setup.is_live);
+        ensure(starting != "app" || is_set_up, || "app started before its init step was done".to_owned())
+    }
+
+    fn probe_fails(&mut self) {
+        let Some(run) = self.controller.as_ref().and_then(|it| it.core.process("sick")).map(|sick| sick.record.runs)
+        else {
+            return;
+        };
+        let finding = Finding::Probe(dacapo::spec::ProbeKind::Liveness, Err(String::new()));
+        self.apply(Event::Finding { name: "sick".into(), run, finding });
+    }
+
     fn workload_exits(&mut self) {
-        let Some(id) = self.rng.choice(&self.live).cloned() else { return };
+        let can_end = |id: &&RunId| !matches!(&*id.slot, "sick" | "side") || self.signalled.contains(id);
+        let Some(id) = self.rng.choice(Vec::from_iter(self.live.iter().filter(can_end))).cloned() else { return };
         self.live.remove(&id);
         let code = match &*id.slot {
-            "job" => 1,
+            "job" | "app" => 1,
+            "setup" | "sick" => 0,
             _ => i32::from(self.rng.u8(..4) == 0),
         };
         let truth = self.truth.get_mut(&id.slot).unwrap();
-        (truth.is_live, truth.clean_exits) = (false, truth.clean_exits + u64::from(code == 0));
+        (truth.is_live, truth.clean_exits) = (false, truth.clean_exits + u64::from(code == 0 && &*id.slot != "sick"));
         self.report(&id, Progress::Ended { at: self.monotonic, end: Fate::Code(code) });
     }
 
@@ -216,13 +255,13 @@ impl World {
 
     fn kill_keeper(&mut self, power_cut: bool) -> Verdict {
         self.kill_controller()?;
-        (self.ledger, self.live) = Default::default();
+        (self.ledger, self.live, self.signalled) = Default::default();
         self.truth.values_mut().for_each(|truth| truth.is_live = false);
         self.tenure.keeper.pid += 1;
         if power_cut {
             self.tenure.keeper.boot.push('+');
             self.monotonic = Duration::ZERO;
-            self.wall += jiff::SignedDuration::from_secs(self.rng.i64(-3600..3600));
+            self.wall += jiff::SignedDuration::from_secs(self.rng.i64(-60..60));
         }
         Ok(())
     }
@@ -236,7 +275,8 @@ impl World {
     }
 
     fn step(&mut self) -> Verdict {
-        match self.rng.u8(..12) {
+        (self.earliest_wall, self.latest_wall) = (self.earliest_wall.min(self.wall), self.latest_wall.max(self.wall));
+        match self.rng.u8(..13) {
             _ if self.controller.is_none() && self.rng.bool() => {
                 self.to_controller.clear();
                 self.start_controller();
@@ -246,6 +286,7 @@ impl World {
             5 | 6 => self.disk_writes(),
             7..10 => self.keeper_hears()?,
             10 => self.workload_exits(),
+            11 => self.probe_fails(),
             _ => {
                 let span = seconds(self.rng.f64() * 2.0);
                 self.pass(span);
@@ -273,15 +314,28 @@ impl World {
     }
 
     fn is_settled(&self) -> bool {
-        let is_done = |process: &Process| process.state().is_final() || process.state() == State::Stopped;
+        let is_done = |process: &Process| {
+            process.state().is_final()
+                || process.state() == State::Stopped
+                || process.state_and_reason().1 == Some("Scheduled")
+        };
         self.live.is_empty()
             && self.controller.as_ref().is_some_and(|controller| controller.core.processes().all(is_done))
     }
 
     fn judge(&self, keeper_lived: bool) -> Verdict {
         let core = &self.controller.as_ref().unwrap().core;
-        for (name, limit) in [("job", 4), ("capped", 4)] {
-            let starts = self.truth.get(name).map_or(0, |truth| truth.starts);
+        let starts_of = |name| self.truth.get(name).map_or(0, |truth: &Truth| truth.starts);
+        let slots = self.latest_wall.max(self.wall).as_second() / 20 - self.earliest_wall.as_second().div_euclid(20);
+        ensure(starts_of("cron") as i64 <= slots, || format!("{slots} slots ran {} times", starts_of("cron")))?;
+        ensure(starts_of("setup") == starts_of("app") / 2 || !keeper_lived, || {
+            format!("the pod was launched {} times", starts_of("setup"))
+        })?;
+        for (name, limit) in [("job", 4), ("capped", 4), ("app", 4), ("sick", 4)]
+            .into_iter()
+            .filter(|(name, _)| core.process(name).is_some())
+        {
+            let starts = starts_of(name);
             ensure(starts == limit || (starts < limit && !keeper_lived), || {
                 format!("{name} ran {starts} times, and its limit is {limit}")
             })?;
@@ -321,6 +375,7 @@ fn receive<T: Clone>(queue: &mut VecDeque<T>, rng: &mut Rng) -> Option<T> {
 fn simulate(seed: u64, spec: &Arc<Spec>, sabotage: Sabotage) -> Verdict {
     let (monotonic, wall, tenure, disk, ledger, live, to_keeper, to_controller, controller, truth, looper_is_stopped) =
         Default::default();
+    let (signalled, earliest_wall, latest_wall) = Default::default();
     let (rng, spec) = (Rng::with_seed(seed), spec.clone());
     let mut world = World {
         rng,
@@ -332,6 +387,9 @@ fn simulate(seed: u64, spec: &Arc<Spec>, sabotage: Sabotage) -> Verdict {
         disk,
         ledger,
         live,
+        signalled,
+        earliest_wall,
+        latest_wall,
         to_keeper,
         to_controller,
         controller,
@@ -362,10 +420,11 @@ fn simulate(seed: u64, spec: &Arc<Spec>, sabotage: Sabotage) -> Verdict {
 
 #[test]
 fn no_crash_makes_it_exceed_a_limit_run_two_copies_or_forget_a_count() {
-    let spec = spec(CONFIG);
+    let specs = [spec(CONFIG), spec(&format!("{CONFIG}{SERVICES}"))];
     let seeds = std::env::var("SEED").map_or(0..SEEDS, |seed| seed.parse().map(|seed| seed..seed + 1).unwrap());
     for seed in seeds {
-        simulate(seed, &spec, Sabotage::None).unwrap_or_else(|broken| panic!("SEED={seed}: {broken}"));
+        simulate(seed, &specs[usize::from(seed.is_multiple_of(5))], Sabotage::None)
+            .unwrap_or_else(|broken| panic!("SEED={seed}: {broken}"));
     }
 }
 

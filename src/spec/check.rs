@@ -1,0 +1,101 @@
+//! Probes and hooks: the things that dacapo does to a process besides running it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::duration::{optional_seconds, seconds};
+use super::words::words;
+
+/// Something to try, which passes or fails.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+pub enum Check {
+    Exec {
+        exec: Vec<String>,
+    },
+    Http {
+        http: String,
+        headers: BTreeMap<String, String>,
+    },
+    Tcp {
+        tcp: String,
+    },
+    Grpc {
+        grpc: String,
+        service: String,
+    },
+    Sleep {
+        #[serde(serialize_with = "seconds")]
+        sleep: Duration,
+    },
+}
+
+impl Check {
+    /// The text in which `{replica}` expands.
+    pub fn texts_mut(&mut self) -> Vec<&mut String> {
+        match self {
+            Check::Exec { exec } => exec.iter_mut().collect(),
+            Check::Http { http, headers } => headers.values_mut().chain([http]).collect(),
+            Check::Tcp { tcp } => vec![tcp],
+            Check::Grpc { grpc, service } => vec![grpc, service],
+            Check::Sleep { .. } => Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Probe {
+    #[serde(flatten)]
+    pub check: Check,
+    #[serde(flatten)]
+    pub cadence: Cadence,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Cadence {
+    #[serde(serialize_with = "seconds")]
+    pub delay: Duration,
+    #[serde(serialize_with = "seconds")]
+    pub period: Duration,
+    #[serde(serialize_with = "seconds")]
+    pub timeout: Duration,
+    pub failures: u32,
+    pub successes: u32,
+    /// In place of `stop.grace`, when this probe ends the run.
+    #[serde(serialize_with = "optional_seconds")]
+    pub grace: Option<Duration>,
+}
+
+impl Default for Cadence {
+    /// The kubelet's.
+    fn default() -> Self {
+        let (period, timeout) = (Duration::from_secs(10), Duration::from_secs(1));
+        Self { delay: Duration::ZERO, period, timeout, failures: 3, successes: 1, grace: None }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Hook {
+    #[serde(flatten)]
+    pub check: Check,
+    #[serde(serialize_with = "seconds")]
+    pub timeout: Duration,
+}
+
+impl Hook {
+    pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+}
+
+words! {
+    pub enum ProbeKind { Startup = "startup", Liveness = "liveness", Readiness = "readiness" }
+    pub enum HookKind {
+        PostStart = "post_start",
+        PreStop = "pre_stop",
+        OnCrash = "on_crash",
+        OnFlap = "on_flap",
+        OnFail = "on_fail",
+        OnRecover = "on_recover",
+    }
+}

@@ -1,0 +1,45 @@
+//! Processes that are launched together. One with a schedule of its own is a pod by itself.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::duration::optional_seconds;
+use super::words::words;
+use super::{Name, Schedule};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct PodSpec {
+    /// Init steps and sidecars. Each starts once the one before has succeeded, or is up.
+    pub steps: Vec<Name>,
+    pub main: Vec<Name>,
+    pub schedule: Option<Schedule>,
+    pub backoff_limit: Option<u32>,
+    /// For a whole job, retries and all.
+    #[serde(serialize_with = "optional_seconds")]
+    pub timeout: Option<Duration>,
+}
+
+impl PodSpec {
+    pub fn members(&self) -> impl Iterator<Item = &Name> {
+        self.steps.iter().chain(&self.main)
+    }
+}
+
+/// A process's place in its pod.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Member {
+    #[serde(rename = "name")]
+    pub pod: Name,
+    pub role: Role,
+    pub relaunch_after: Option<u32>,
+    /// A crash that the policy makes final has the pod launched again, as a Job replaces a failed pod.
+    #[serde(skip)]
+    pub retries_whole: bool,
+    #[serde(skip)]
+    pub is_scheduled: bool,
+}
+
+words! {
+    pub enum Role { Init = "init", Sidecar = "sidecar", Main = "main" }
+}

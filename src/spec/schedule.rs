@@ -1,0 +1,154 @@
+//! When a scheduled job is due.
+
+use std::time::Duration;
+
+use croner::Cron;
+use croner::parser::{CronParser, FixedTimeRule, Seconds, Year};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use serde::{Serialize, Serializer};
+
+use super::duration::{self, optional_seconds};
+use super::words::words;
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Schedule {
+    pub cron: Slots,
+    #[serde(serialize_with = "zone_name")]
+    pub zone: TimeZone,
+    pub overlap: Overlap,
+    /// How late a slot may still start.
+    #[serde(serialize_with = "optional_seconds")]
+    pub deadline: Option<Duration>,
+}
+
+words! {
+    pub enum Overlap { Forbid = "forbid", Replace = "replace" }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(transparent)]
+pub struct Slots {
+    pub text: String,
+    #[serde(skip)]
+    rhythm: Rhythm,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+enum Rhythm {
+    Calendar(Box<Cron>),
+    /// Each multiple of this many seconds since 1970.
+    Every(i64),
+}
+
+impl Slots {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let fields: Vec<String> = text.split_whitespace().map(str::to_lowercase).collect();
+        let fields: Vec<&str> = fields.iter().map(String::as_str).collect();
+        let rhythm = match fields[..] {
+            ["@every", ref period @ ..] => match duration::parse(&period.concat())? {
+                period if period.subsec_nanos() == 0 && !period.is_zero() => Rhythm::Every(period.as_secs() as i64),
+                _ => return Err("@every takes a whole number of seconds, from 1s".to_owned()),
+            },
+            ["@hourly"] => calendar(&["0", "*", "*", "*", "*"])?,
+            ["@daily" | "@midnight"] => calendar(&["0", "0", "*", "*", "*"])?,
+            ["@weekly"] => calendar(&["0", "0", "*", "*", "0"])?,
+            ["@monthly"] => calendar(&["0", "0", "1", "*", "*"])?,
+            ["@yearly" | "@annually"] => calendar(&["0", "0", "1", "1", "*"])?,
+            [zone, ..] if zone.contains("tz=") => return Err("the time zone has a setting of its own".to_owned()),
+            [_, _, _, _, _] => calendar(&fields)?,
+            _ => {
+                return Err(format!(
+                    "{text:?} is not five fields (minute, hour, day, month, weekday), or one of @hourly, @daily, \
+                     @weekly, @monthly, @yearly and @every DURATION"
+                ));
+            }
+        };
+        Ok(Self { text: text.trim().to_owned(), rhythm })
+    }
+}
+
+fn calendar(fields: &[&str]) -> Result<Rhythm, String> {
+    let fields: Vec<&str> =
+        fields.iter().map(|field| if matches!(*field, "*/1" | "?") { "*" } else { field }).collect();
+    // A job for every hour keeps its pace when the clocks change. Any other runs each wall time once.
+    let rule = if fields[1] == "*" { FixedTimeRule::NoWildcard } else { FixedTimeRule::All };
+    let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).sloppy_ranges(true);
+    let cron = parser.fixed_time_rule(rule).build().parse(&fields.join(" ")).map_err(|error| error.to_string())?;
+    match cron.find_next_occurrence(&jiff::civil::date(2020, 1, 1).at(0, 0, 0, 0), true) {
+        Ok(_) => Ok(Rhythm::Calendar(Box::new(cron))),
+        Err(_) => Err("that date never comes".to_owned()),
+    }
+}
+
+impl Schedule {
+    /// The first slot that is later than `time`.
+    pub fn after(&self, time: Timestamp) -> Option<Timestamp> {
+        match &self.cron.rhythm {
+            Rhythm::Calendar(cron) => Some(cron.find_next_occurrence(&self.local(time)?, false).ok()?.timestamp()),
+            Rhythm::Every(period) => Timestamp::from_second((time.as_second().div_euclid(*period) + 1) * period).ok(),
+        }
+    }
+
+    /// The last slot that is not later than `time`.
+    pub fn latest(&self, time: Timestamp) -> Option<Timestamp> {
+        match &self.cron.rhythm {
+            Rhythm::Calendar(cron) => Some(cron.find_previous_occurrence(&self.local(time)?, true).ok()?.timestamp()),
+            Rhythm::Every(period) => Timestamp::from_second(time.as_second().div_euclid(*period) * period).ok(),
+        }
+    }
+
+    fn local(&self, time: Timestamp) -> Option<jiff::ZonedDateTime> {
+        Some(jiff::ZonedDateTime::new(Timestamp::from_second(time.as_second()).ok()?, self.zone.clone()))
+    }
+
+    pub fn zone_name(&self) -> &str {
+        self.zone.iana_name().unwrap_or("local")
+    }
+}
+
+fn zone_name<S: Serializer>(zone: &TimeZone, serializer: S) -> Result<S::Ok, S::Error> {
+    zone.iana_name().serialize(serializer)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_wall_time_has_one_slot_when_the_clocks_change() {
+        // Berlin skips from 02:00 to 03:00 at 01:00Z on 29 March, and repeats that hour from 01:00Z on 25 October.
+        let cases = [
+            ("30 2 * * *", "2026-03-28T12:00Z", "03-29T01:00 03-30T00:30"),
+            ("0,30 2 * * *", "2026-03-28T12:00Z", "03-29T01:00 03-30T00:00"),
+            ("30 */2 * * *", "2026-03-29T00:00Z", "03-29T01:00 03-29T02:30"),
+            ("30 2 * * *", "2026-10-24T12:00Z", "10-25T00:30 10-26T01:30"),
+            ("30 1-3 * * *", "2026-10-25T00:00Z", "10-25T00:30 10-25T02:30"),
+            ("30 * * * *", "2026-10-25T00:00Z", "10-25T00:30 10-25T01:30 10-25T02:30"),
+            ("0 0 13 * FRI", "2026-01-08T00:00Z", "01-08T23:00 01-12T23:00"),
+            ("0 0 */1 * fri", "2026-01-08T00:00Z", "01-08T23:00 01-15T23:00"),
+            ("5/20 * ? * *", "2026-01-08T00:00Z", "01-08T00:05 01-08T00:25"),
+            ("@every 90m", "2026-01-08T00:00Z", "01-08T01:30 01-08T03:00"),
+        ];
+        for (cron, from, expected) in cases {
+            let zone = TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
+            let schedule =
+                Schedule { cron: Slots::parse(cron).unwrap(), zone, overlap: Overlap::Forbid, deadline: None };
+            let mut time: Timestamp = from.parse().unwrap();
+            for expected in expected.split(' ') {
+                time = schedule.after(time).unwrap();
+                assert_eq!(time, format!("2026-{expected}Z").parse().unwrap(), "{cron} from {from}");
+                assert_eq!(schedule.latest(time + Duration::from_millis(1500)), Some(time), "{cron} from {from}");
+            }
+        }
+    }
+
+    #[test]
+    fn what_is_not_a_schedule_is_refused() {
+        for text in
+            ["", "* * * *", "* * * * * *", "61 * * * *", "0 0 30 2 *", "@reboot", "@every 0s", "TZ=UTC * * * * *"]
+        {
+            assert!(Slots::parse(text).is_err(), "{text:?}");
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Limiting a tree's memory, CPU and pids, with cgroup v2 or v1.
+
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use rustix::fs::{Access, access};
+use serde::{Deserialize, Serialize};
+
+use super::{Pid, cgroup, describe};
+
+const CPU_PERIOD_MICROS: f64 = 100_000.0;
+/// Where the daemon goes, since a v2 cgroup cannot both hold processes and share out its controllers.
+const LEAF: &str = "dacapo-daemon";
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Limit {
+    /// In bytes.
+    Memory(u64),
+    Cores(f64),
+    Pids(u32),
+}
+
+pub const CONTROLLERS: [&str; 3] = ["memory", "cpu", "pids"];
+
+/// A file with a cgroup's count of OOM kills, and the count before the run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct OomWatch {
+    file: PathBuf,
+    before: u64,
+}
+
+impl OomWatch {
+    fn new(file: PathBuf) -> Self {
+        Self { before: oom_kills(&file), file }
+    }
+
+    pub fn has_fired(&self) -> bool {
+        oom_kills(&self.file) > self.before
+    }
+}
+
+fn oom_kills(file: &Path) -> u64 {
+    let text = fs::read_to_string(file).unwrap_or_default();
+    text.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0)
+}
+
+impl Limit {
+    pub fn controller(self) -> &'static str {
+        match self {
+            Limit::Memory(_) => "memory",
+            Limit::Cores(_) => "cpu",
+            Limit::Pids(_) => "pids",
+        }
+    }
+
+    /// Files and their values. All but the first are missing from some kernels.
+    fn settings(self, v2: bool) -> Vec<(&'static str, String)> {
+        let quota = |cores: f64| (cores * CPU_PERIOD_MICROS).round().max(1000.0);
+        match (self, v2) {
+            (Limit::Memory(bytes), true) => {
+                vec![
+                    ("memory.max", bytes.to_string()),
+                    ("memory.swap.max", "0".into()),
+                    ("memory.oom.group", "1".into()),
+                ]
+            }
+            (Limit::Memory(bytes), false) => {
+                vec![("memory.limit_in_bytes", bytes.to_string()), ("memory.memsw.limit_in_bytes", bytes.to_string())]
+            }
+            (Limit::Cores(cores), true) => vec![("cpu.max", format!("{} {CPU_PERIOD_MICROS}", quota(cores)))],
+            (Limit::Cores(cores), false) => vec![("cpu.cfs_quota_us", quota(cores).to_string())],
+            (Limit::Pids(count), _) => vec![("pids.max", count.to_string())],
+        }
+    }
+
+    /// Sets it on a cgroup, which is made if need be.
+    pub fn impose(self, cgroup: &Path, v2: bool) -> io::Result<Option<OomWatch>> {
+        fs::create_dir_all(cgroup)?;
+        for (place, (file, value)) in self.settings(v2).into_iter().enumerate() {
+            if place == 0 || cgroup.join(file).exists() {
+                fs::write(cgroup.join(file), value)?;
+            }
+        }
+        let events = if v2 { "memory.events" } else { "memory.oom_control" };
+        Ok(matches!(self, Limit::Memory(_)).then(|| OomWatch::new(cgroup.join(events))))
+    }
+}
+
+/// Says why a controller cannot be used below our own cgroup, if it cannot. It changes nothing.
+pub fn check(controller: &str) -> Result<(), String> {
+    let own = cgroup::own(Some(controller))
+        .or_else(|| cgroup::own(None).filter(|own| lists(&own.join("cgroup.controllers"), controller)))
+        .or_else(|| Some(cgroup::own(None).filter(|own| own.ends_with(LEAF))?.parent()?.to_owned()))
+        .ok_or_else(|| format!("this cgroup has no {controller} controller"))?;
+    access(&own, Access::WRITE_OK)
+        .map_err(|error| format!("cannot make a cgroup in {}: {}", own.display(), describe(&error.into())))
+}
+
+fn lists(file: &Path, controller: &str) -> bool {
+    fs::read_to_string(file).is_ok_and(|names| names.split_whitespace().any(|name| name == controller))
+}
+
+/// Lets the cgroups in `root`, which is directly below the one that we were given, use a v2 controller.
+pub fn delegate(root: &Path, controller: &str, daemon: [Pid; 2]) -> io::Result<()> {
+    let control = |cgroup: &Path| cgroup.join("cgroup.subtree_control");
+    let given = root.parent().unwrap_or(root);
+    if !lists(&control(given), controller) {
+        fs::create_dir_all(given.join(LEAF))?;
+        daemon.iter().try_for_each(|pid| fs::write(given.join(LEAF).join("cgroup.procs"), pid.to_string()))?;
+        fs::write(control(given), format!("+{controller}"))?;
+    }
+    fs::write(control(root), format!("+{controller}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn on_v2_the_daemon_moves_to_a_leaf_and_the_limits_go_in_the_documented_files() {
+        let given = tempfile::tempdir().unwrap();
+        let (root, read) = (given.path().join("root"), |file| fs::read_to_string(given.path().join(file)).unwrap());
+        fs::create_dir(&root).unwrap();
+        delegate(&root, "memory", [7, 7]).unwrap();
+        assert_eq!(read("dacapo-daemon/cgroup.procs"), "7");
+        assert_eq!([read("cgroup.subtree_control"), read("root/cgroup.subtree_control")], ["+memory"; 2]);
+
+        Limit::Cores(0.5).impose(&root.join("a"), true).unwrap();
+        let watch = Limit::Memory(1 << 20).impose(&root.join("a"), true).unwrap().unwrap();
+        assert_eq!([read("root/a/cpu.max"), read("root/a/memory.max")], ["50000 100000", "1048576"]);
+        assert!(!watch.has_fired());
+        fs::write(root.join("a/memory.events"), "oom 1\noom_kill 1\noom_group_kill 0\n").unwrap();
+        assert!(watch.has_fired());
+    }
+}
