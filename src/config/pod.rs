@@ -58,6 +58,7 @@ pub struct PodDraft {
     pub backoff_limit: Option<u32>,
     pub relaunch_after: Option<u32>,
     pub timeout: Option<Duration>,
+    pub parallelism: Option<u32>,
     pub given: Given,
 }
 
@@ -68,6 +69,7 @@ pub const KEYS: &[Key<PodDraft>] = keys! { |pod, field|
     "replicas" => pod.replicas = Some(field.integer(0..=MOST_PROCESSES as u32)?),
     "backoff_limit" => pod.backoff_limit = Some(field.count()?),
     "relaunch_after" => pod.relaunch_after = Some(field.integer(1..=u32::MAX)?),
+    "parallelism" => pod.parallelism = Some(field.integer(1..=u32::MAX)?),
     "timeout" => pod.timeout = Some(field.positive_duration()?),
     "schedule.cron" => pod.schedule.cron = Some(cron(field)?),
     "schedule.zone" => pod.schedule.zone = Some(zone(field)?),
@@ -142,7 +144,14 @@ impl PodDraft {
                 (self.steps.iter().map(|(name, _)| named(name)).collect(), self.main.iter().map(named).collect());
             (
                 named(&self.name),
-                PodSpec { steps, main, schedule: schedule.clone(), backoff_limit, timeout: self.timeout },
+                PodSpec {
+                    steps,
+                    main,
+                    schedule: schedule.clone(),
+                    backoff_limit,
+                    timeout: self.timeout,
+                    parallelism: self.parallelism,
+                },
             )
         };
         match self.replicas {

@@ -71,6 +71,7 @@ impl Core {
         let pod = self.pod_of(process)?;
         match pod.record.stage {
             Stage::Resting if pod.spec.schedule.is_some() => Some(Gate::Schedule),
+            Stage::Relaunching { fresh: true } if pod.spec.parallelism.is_some() => Some(Gate::Turn),
             Stage::Resting | Stage::Relaunching { .. } | Stage::Finishing { .. } => Some(Gate::Relaunch),
             Stage::Up if cause == Cause::Operator => None,
             Stage::Up => {

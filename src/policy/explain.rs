@@ -140,6 +140,11 @@ impl Core {
                 "relaunch_after, a restart-pod rule or schedule.overlap".into(),
                 "The init steps run again once every member has ended, and any back-off is over.".into(),
             ),
+            Gate::Turn => (
+                "Other replicas of its pod are running.".into(),
+                "its pod's parallelism".into(),
+                "It starts when one of them is over.".into(),
+            ),
             Gate::Schedule => (
                 "It is scheduled, and its first slot has not come.".into(),
                 "schedule.cron".into(),
@@ -351,8 +356,8 @@ impl Core {
     fn final_story(&self, process: &Process, by: Decider, when: &str) -> Story {
         let (spec, tally) = (&process.spec, &process.record.tally);
         let pod = self.pod_of(process).map(|pod| &pod.spec);
-        let pod_at_limit =
-            pod.filter(|pod| pod.backoff_limit.is_some_and(|limit| self.pod_failures(pod) > u64::from(limit)));
+        let pod_failures = spec.pod.as_ref().map_or(0, |member| self.job_failures(&member.pod));
+        let pod_at_limit = pod.filter(|pod| pod.backoff_limit.is_some_and(|limit| pod_failures > u64::from(limit)));
         let limit = |key: &str, value: Option<u32>| {
             value.map_or_else(|| format!("{key}, as it was then"), |value| format!("{key} = {value}"))
         };
@@ -371,7 +376,7 @@ impl Core {
             }
             Decider::Deadline => ("Its pod has run out of time.".to_owned(), "its pod's timeout".to_owned()),
             Decider::BackoffLimit if let Some(pod) = pod_at_limit => (
-                format!("Its pod has had {} crashes, and has no retry left.", self.pod_failures(pod)),
+                format!("Its pod has had {pod_failures} crashes, and has no retry left."),
                 limit("its pod's backoff_limit", pod.backoff_limit),
             ),
             Decider::BackoffLimit => (

@@ -104,7 +104,9 @@ impl Index {
         let live = process.run().is_some_and(|run| !run.unkillable);
         // One that waits for another is only as active as that one.
         let due = match &process.record.phase {
-            Phase::Pending { gate, .. } => !matches!(gate, Gate::Behind { .. } | Gate::Relaunch | Gate::Schedule),
+            Phase::Pending { gate, .. } => {
+                !matches!(gate, Gate::Behind { .. } | Gate::Relaunch | Gate::Turn | Gate::Schedule)
+            }
             phase => matches!(phase, Phase::Waiting { .. }),
         };
         count(&mut self.live, live);

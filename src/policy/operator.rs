@@ -35,7 +35,7 @@ impl Core {
             self.update(&name, |process, step| process.obey(command, cause, step));
         }
         for pod in &relaunched {
-            self.set_stage(pod, Stage::Relaunching { fresh: true });
+            self.begin_job(pod);
         }
         self.wake_all_at(&Gate::Trial);
     }

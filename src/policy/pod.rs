@@ -13,7 +13,7 @@ use super::status::State;
 use super::time::Time;
 use super::verdict::{Finished, policy_restarts};
 use crate::spec::duration::show;
-use crate::spec::{Name, PodSpec, Role, RuleAction};
+use crate::spec::{Name, PodSpec, Role, RuleAction, instances, split_replica};
 
 #[derive(Clone, Debug)]
 pub struct Pod {
@@ -127,7 +127,7 @@ impl Core {
         match record.stage {
             Stage::Up => {
                 self.pass_steps(&spec);
-                if let Some(stage) = self.next_stage(&spec, &record) {
+                if let Some(stage) = self.next_stage(name, &spec, &record) {
                     self.set_stage(name, stage);
                 }
             }
@@ -141,9 +141,12 @@ impl Core {
                     member.record.in_launch.wants_relaunch
                         && matches!(member.record.phase, Phase::Waiting { .. } | Phase::Held)
                 };
-                if let Some(stage) = self.overrun(&spec, &record).filter(|_| !fresh) {
+                if let Some(stage) = self.overrun(name, &spec, &record) {
                     self.set_stage(name, stage);
-                } else if is_quiet && may_launch && (fresh || !self.members(&spec).any(is_backing_off)) {
+                } else if is_quiet
+                    && may_launch
+                    && if fresh { self.has_turn(name, &spec) } else { !self.members(&spec).any(is_backing_off) }
+                {
                     self.launch(name, if fresh { Launch::Fresh } else { Launch::Again });
                 }
             }
@@ -151,13 +154,20 @@ impl Core {
                 self.finish_members(&spec, succeeded, by);
                 if is_quiet {
                     self.set_stage(name, Stage::Resting);
+                    // A failure may end the whole job, and a success makes room for one more.
+                    let others = self
+                        .job(name)
+                        .filter(|(_, pod)| !succeeded || pod.record.stage == Stage::Relaunching { fresh: true });
+                    let others: Vec<Name> =
+                        others.take(if succeeded { 1 } else { usize::MAX }).map(|(name, _)| name.clone()).collect();
+                    self.index.woken_pods.extend(others);
                     self.effects.push(Effect::Act(Action::EndLaunch(name.clone())));
                 }
             }
             Stage::Resting => {
                 let is_wanted = self.members(&spec).any(|member| matches!(member.record.phase, Phase::Pending { .. }));
                 if is_wanted && may_launch && spec.schedule.is_none() {
-                    self.launch(name, Launch::Fresh);
+                    self.begin_job(name);
                 }
             }
         }
@@ -178,9 +188,9 @@ impl Core {
     }
 
     /// Whether the job has used up its retries or its time.
-    fn overrun(&self, pod: &PodSpec, record: &PodRecord) -> Option<Stage> {
+    fn overrun(&self, name: &Name, pod: &PodSpec, record: &PodRecord) -> Option<Stage> {
         let failed = |by| Some(Stage::Finishing { succeeded: false, by });
-        if pod.backoff_limit.is_some_and(|limit| self.pod_failures(pod) > u64::from(limit)) {
+        if pod.backoff_limit.is_some_and(|limit| self.job_failures(name) > u64::from(limit)) {
             failed(Decider::BackoffLimit)
         } else if pod.timeout.is_some_and(|timeout| self.now.time >= record.began + timeout) {
             failed(Decider::Deadline)
@@ -189,11 +199,38 @@ impl Core {
         }
     }
 
-    pub(super) fn pod_failures(&self, pod: &PodSpec) -> u64 {
-        self.members(pod).map(|member| u64::from(member.record.tally.pod_failures)).sum()
+    /// The pods that share this one's limits, itself among them.
+    fn job(&self, name: &Name) -> impl Iterator<Item = (&Name, &Pod)> + use<'_> {
+        let own = self.pod(name);
+        let is_shared = own.is_some_and(|pod| pod.spec.parallelism.is_some());
+        let pods = instances(&self.pods, if is_shared { split_replica(name).0 } else { name });
+        pods.filter(move |(_, pod)| {
+            pod.spec.schedule.is_none() || own.is_some_and(|own| own.record.settled_to == pod.record.settled_to)
+        })
     }
 
-    fn next_stage(&self, pod: &PodSpec, record: &PodRecord) -> Option<Stage> {
+    pub(super) fn job_failures(&self, name: &Name) -> u64 {
+        self.job(name)
+            .flat_map(|(_, pod)| self.members(&pod.spec))
+            .map(|member| u64::from(member.record.tally.pod_failures))
+            .sum()
+    }
+
+    fn has_turn(&self, name: &Name, pod: &PodSpec) -> bool {
+        let is_at_work =
+            |(_, pod): &(&Name, &Pod)| !matches!(pod.record.stage, Stage::Resting | Stage::Relaunching { fresh: true });
+        pod.parallelism
+            .is_none_or(|most| instances(&self.pods, split_replica(name).0).filter(is_at_work).count() < most as usize)
+    }
+
+    /// Has the pod launched with new limits, once whatever is left of it has been stopped.
+    pub(super) fn begin_job(&mut self, name: &Name) {
+        let (Some(spec), now) = (self.pod(name).map(|pod| pod.spec.clone()), self.now.time) else { return };
+        self.update_pod(name, |record| (record.stage, record.began) = (Stage::Relaunching { fresh: true }, now));
+        spec.members().for_each(|member| self.update(member, |member, _| member.join_launch(Launch::Fresh, now)));
+    }
+
+    fn next_stage(&self, name: &Name, pod: &PodSpec, record: &PodRecord) -> Option<Stage> {
         let is_over = |main: &Process| main.state().is_final() || (pod.schedule.is_some() && main.is_set_aside());
         let bars_the_way = |member: &Process| {
             member.role() != Some(Role::Main) && member.state() == State::Failed && !member.record.in_launch.passed
@@ -205,7 +242,7 @@ impl Core {
             return Some(Stage::Finishing { succeeded, by: Decider::Pod });
         }
         let relaunch = self.members(pod).any(wants_relaunch).then_some(Stage::Relaunching { fresh: false });
-        self.overrun(pod, record).or(relaunch)
+        self.overrun(name, pod, record).or(relaunch)
     }
 
     fn finish_members(&mut self, pod: &PodSpec, succeeded: bool, by: Decider) {
@@ -231,12 +268,7 @@ impl Core {
 
     pub(super) fn launch(&mut self, name: &Name, launch: Launch) {
         let (Some(spec), now) = (self.pod(name).map(|pod| pod.spec.clone()), self.now.time) else { return };
-        self.update_pod(name, |record| {
-            (record.stage, record.launch) = (Stage::Up, record.launch + 1);
-            if launch == Launch::Fresh {
-                record.began = now;
-            }
-        });
+        self.update_pod(name, |record| (record.stage, record.launch) = (Stage::Up, record.launch + 1));
         self.effects.push(Effect::Act(Action::EndLaunch(name.clone())));
         for member in spec.members() {
             self.update(member, |member, _| member.join_launch(launch, now));
@@ -245,7 +277,7 @@ impl Core {
 
     fn set_wake(&mut self, name: &Name) {
         let Some(pod) = self.pods.get_mut(name) else { return };
-        let is_at_work = matches!(pod.record.stage, Stage::Up | Stage::Relaunching { fresh: false });
+        let is_at_work = matches!(pod.record.stage, Stage::Up | Stage::Relaunching { .. });
         let deadline = pod.spec.timeout.filter(|_| is_at_work).map(|timeout| pod.record.began + timeout);
         let wake = deadline.into_iter().chain(pod.next_look(self.now)).filter(|wake| *wake > self.now.time).min();
         if let Some(before) = std::mem::replace(&mut pod.wake, wake) {
@@ -262,7 +294,8 @@ impl Core {
             self.effects.push(Effect::StorePod(name));
         }
         for (name, settings) in &spec.pods {
-            let is_up = settings.schedule.is_none() || self.members(settings).any(|member| member.run().is_some());
+            let waits = settings.schedule.is_some() || settings.parallelism.is_some();
+            let is_up = !waits || self.members(settings).any(|member| member.run().is_some());
             let stage = if is_up { Stage::Up } else { Stage::Resting };
             let record = PodRecord { stage, launch: u64::from(is_up), began: now.time, ..PodRecord::default() };
             self.pods.entry(name.clone()).or_insert_with(|| Pod::new(settings.clone(), record)).spec = settings.clone();
@@ -287,7 +320,7 @@ impl Core {
                 && (is_essential || !self.members(&spec).any(at_limit));
             match record.stage {
                 Stage::Up => self.launch(&name, Launch::Resumed),
-                Stage::Resting | Stage::Finishing { .. } if runs_again => self.launch(&name, Launch::Fresh),
+                Stage::Resting | Stage::Finishing { .. } if runs_again => self.begin_job(&name),
                 Stage::Resting | Stage::Finishing { .. } | Stage::Relaunching { .. } => {}
             }
         }

@@ -124,6 +124,8 @@ pub enum Gate {
     },
     /// Its pod is being stopped as a whole.
     Relaunch,
+    /// Its pod waits for other replicas to finish.
+    Turn,
     Schedule,
 }
 

@@ -43,14 +43,12 @@ impl Core {
         let is_late = schedule.deadline.is_some_and(|deadline| between(slot, wall) > deadline);
         let is_suspended = !self.has_slots_to_come(pod);
         if is_late || is_suspended || pod.record.stage == Stage::Resting || schedule.overlap == Overlap::Replace {
-            self.update_pod(name, |record| {
-                record.settled_to = slot;
-                match (is_suspended, is_late) {
-                    (true, _) => {}
-                    (false, true) => record.missed = Some(slot),
-                    (false, false) => record.stage = Stage::Relaunching { fresh: true },
-                }
-            });
+            self.update_pod(name, |record| record.settled_to = slot);
+            match (is_suspended, is_late) {
+                (true, _) => {}
+                (false, true) => self.update_pod(name, |record| record.missed = Some(slot)),
+                (false, false) => self.begin_job(name),
+            }
         }
     }
 

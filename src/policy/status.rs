@@ -81,6 +81,7 @@ impl Process {
                 Gate::Behind { is_step: true, .. } => (State::Pending, "PodInitializing"),
                 Gate::Behind { .. } => (State::Pending, "WaitingForDependency"),
                 Gate::Relaunch => (State::Pending, "PodRestart"),
+                Gate::Turn => (State::Pending, "WaitingForTurn"),
                 Gate::Schedule => (State::Pending, "Scheduled"),
             },
             Phase::Live(run) => match &run.ending {

@@ -1,6 +1,7 @@
 //! What to run: the one validated form that every input becomes.
 
 mod check;
+mod container;
 pub mod duration;
 mod order;
 mod pod;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 pub use check::*;
+pub use container::*;
 pub use order::*;
 pub use pod::*;
 pub use process::*;
@@ -53,6 +55,10 @@ pub struct DaemonSpec {
     pub log_level: LogLevel,
     pub log_format: OwnLogFormat,
     pub control_group: Option<String>,
+    /// The OCI runtime and its flags. If it is empty, runc or crun is looked for.
+    pub runtime: Vec<String>,
+    /// Those that speak plain HTTP, besides any on loopback.
+    pub insecure_registries: Vec<String>,
 }
 
 impl Default for DaemonSpec {
@@ -65,6 +71,8 @@ impl Default for DaemonSpec {
             log_level: LogLevel::Info,
             log_format: OwnLogFormat::Text,
             control_group: None,
+            runtime: Vec::new(),
+            insecure_registries: Vec::new(),
         }
     }
 }

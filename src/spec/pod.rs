@@ -15,6 +15,8 @@ pub struct PodSpec {
     pub main: Vec<Name>,
     pub schedule: Option<Schedule>,
     pub backoff_limit: Option<u32>,
+    /// If this is set, the pod's replicas are one job: this many run at a time, and they share its limits.
+    pub parallelism: Option<u32>,
     /// For a whole job, retries and all.
     #[serde(serialize_with = "optional_seconds")]
     pub timeout: Option<Duration>,

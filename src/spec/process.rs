@@ -12,7 +12,7 @@ use super::duration::{optional_seconds, seconds};
 use super::restart::{Backoff, Flap, Pace, Profile, Quarantine, Restart, Rule, RuleAction};
 use super::signal::{Signal, by_name};
 use super::words::words;
-use super::{Condition, Hook, HookKind, Member, Name, Probe, ProbeKind, Role};
+use super::{Condition, Container, Hook, HookKind, Member, Name, Probe, ProbeKind, Pull, Role};
 
 /// Serialised under the config's own key names, for `check --json`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -53,6 +53,7 @@ pub struct ProcessSpec {
     /// By the names of processes or pods, without indices.
     pub after: BTreeMap<Name, Condition>,
     pub pod: Option<Member>,
+    pub pull: Pull,
 }
 
 impl Default for ProcessSpec {
@@ -85,6 +86,7 @@ impl Default for ProcessSpec {
             hooks: BTreeMap::new(),
             after: BTreeMap::new(),
             pod: None,
+            pull: Pull::IfNotPresent,
         }
     }
 }
@@ -92,6 +94,10 @@ impl Default for ProcessSpec {
 impl ProcessSpec {
     pub fn is_scheduled(&self) -> bool {
         self.pod.as_ref().is_some_and(|member| member.is_scheduled)
+    }
+
+    pub fn image(&self) -> Option<&str> {
+        self.exec.container.as_ref()?.image.as_deref()
     }
 
     pub fn speaks_sd_notify(&self) -> bool {
@@ -122,6 +128,8 @@ pub struct Exec {
     pub nice: Option<i32>,
     pub rlimits: BTreeMap<Rlimit, Limit>,
     pub resources: Resources,
+    #[serde(flatten)]
+    pub container: Option<Box<Container>>,
 }
 
 impl Exec {
@@ -165,7 +173,7 @@ pub fn is_device(path: &Path) -> bool {
 }
 
 /// What a run's whole tree may use.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Resources {
     /// In bytes.
     pub memory: Option<u64>,
@@ -175,7 +183,7 @@ pub struct Resources {
 }
 
 /// A soft and a hard resource limit; `None` is unlimited.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Limit {
     pub soft: Option<u64>,
     pub hard: Option<u64>,
@@ -188,11 +196,14 @@ pub struct StopSpec {
     #[serde(serialize_with = "seconds")]
     pub grace: Duration,
     pub target: StopTarget,
+    /// No signal was given, so an image's STOPSIGNAL counts.
+    #[serde(skip)]
+    pub defers_to_image: bool,
 }
 
 impl Default for StopSpec {
     fn default() -> Self {
-        Self { signal: Signal::TERM, grace: Duration::from_secs(30), target: StopTarget::Main }
+        Self { signal: Signal::TERM, grace: Duration::from_secs(30), target: StopTarget::Main, defers_to_image: true }
     }
 }
 

@@ -167,3 +167,21 @@ fn pre_stop_uses_the_grace_period_and_leaves_two_seconds_of_it() {
     let deadline = bench.process("a").run().unwrap().ending.as_ref().unwrap().deadline;
     assert_eq!(deadline.since(bench.now.time), seconds(2.0));
 }
+
+#[test]
+fn the_replicas_of_a_job_take_turns_and_share_its_limit() {
+    let mut bench = Bench::new(
+        "process.a.restart = 'OnFailure'\npod.p = { main = 'a', replicas = 4, parallelism = 2, backoff_limit = 1 }",
+    );
+    assert_eq!(
+        (bench.take_orders().as_str(), bench.state("a:2").as_str()),
+        ("start a:0, start a:1", "Pending/WaitingForTurn")
+    );
+    bench.exit("a:0", 0);
+    bench.exit("a:1", 1);
+    assert_eq!(bench.take_orders(), "start a:2, start a:1");
+    bench.exit("a:2", 1);
+    assert_stops(&mut bench, "a:1");
+    assert_eq!([bench.state("a:0"), bench.state("a:3")], ["Succeeded/Completed", "Failed/BackoffLimitExceeded"]);
+    assert_eq!(bench.take_orders(), "");
+}

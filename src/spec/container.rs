@@ -1,0 +1,156 @@
+//! The settings of a process that runs as a container.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::words::words;
+
+/// `Exec::command`, if it is not empty, replaces the image's ENTRYPOINT and drops its CMD. `Exec::dir`, `user` and
+/// `group` are inside the container.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Container {
+    /// Exactly one of these two is set. An image is a registry's reference; or `oci:`, `oci-archive:` or
+    /// `docker-archive:`, an absolute path, and perhaps `:TAG`.
+    pub image: Option<String>,
+    pub rootfs: Option<PathBuf>,
+    /// In place of the image's CMD.
+    pub args: Vec<String>,
+    pub mounts: Vec<Mount>,
+    pub read_only: bool,
+    pub capabilities: Capabilities,
+    pub no_new_privileges: bool,
+    /// Refuse to start as uid 0.
+    pub non_root: bool,
+    /// Supplementary groups, besides the user's own.
+    pub groups: Vec<u32>,
+    /// The host's, if it is unset.
+    pub hostname: Option<String>,
+}
+
+/// Changes to [`DEFAULT_CAPABILITIES`]. Each is one of [`CAPABILITIES`], or `ALL`.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Capabilities {
+    pub add: Vec<String>,
+    pub drop: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Mount {
+    pub source: Volume,
+    /// A relative path inside the volume, to mount in place of all of it.
+    pub sub_path: Option<PathBuf>,
+    pub target: PathBuf,
+    pub read_only: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Volume {
+    /// A path on the host that must exist.
+    Host(PathBuf),
+    /// One that must be of this kind, and is made if `create` says so.
+    Typed { path: PathBuf, kind: FileKind, create: bool },
+    /// A directory that the members of a pod share for one launch.
+    Shared { name: String, in_memory: bool },
+    /// Written out, in memory, for each run.
+    Files { files: Vec<VolumeFile>, group: Option<u32> },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct VolumeFile {
+    /// Relative, and with no `..`.
+    pub path: PathBuf,
+    pub content: Vec<u8>,
+    pub mode: u32,
+}
+
+words! {
+    pub enum Pull { Always, IfNotPresent, Never }
+    pub enum FileKind { Directory, File, Socket, CharDevice, BlockDevice }
+}
+
+pub const CAPABILITIES: [&str; 41] = [
+    "CHOWN",
+    "DAC_OVERRIDE",
+    "DAC_READ_SEARCH",
+    "FOWNER",
+    "FSETID",
+    "KILL",
+    "SETGID",
+    "SETUID",
+    "SETPCAP",
+    "LINUX_IMMUTABLE",
+    "NET_BIND_SERVICE",
+    "NET_BROADCAST",
+    "NET_ADMIN",
+    "NET_RAW",
+    "IPC_LOCK",
+    "IPC_OWNER",
+    "SYS_MODULE",
+    "SYS_RAWIO",
+    "SYS_CHROOT",
+    "SYS_PTRACE",
+    "SYS_PACCT",
+    "SYS_ADMIN",
+    "SYS_BOOT",
+    "SYS_NICE",
+    "SYS_RESOURCE",
+    "SYS_TIME",
+    "SYS_TTY_CONFIG",
+    "MKNOD",
+    "LEASE",
+    "AUDIT_WRITE",
+    "AUDIT_CONTROL",
+    "SETFCAP",
+    "MAC_OVERRIDE",
+    "MAC_ADMIN",
+    "SYSLOG",
+    "WAKE_ALARM",
+    "BLOCK_SUSPEND",
+    "AUDIT_READ",
+    "PERFMON",
+    "BPF",
+    "CHECKPOINT_RESTORE",
+];
+
+/// Those that Docker and containerd give.
+pub const DEFAULT_CAPABILITIES: [&str; 14] = [
+    "AUDIT_WRITE",
+    "CHOWN",
+    "DAC_OVERRIDE",
+    "FOWNER",
+    "FSETID",
+    "KILL",
+    "MKNOD",
+    "NET_BIND_SERVICE",
+    "NET_RAW",
+    "SETFCAP",
+    "SETGID",
+    "SETPCAP",
+    "SETUID",
+    "SYS_CHROOT",
+];
+
+impl Capabilities {
+    /// The one spelling of `cap_net_admin`, `NET-ADMIN` or `all`.
+    pub fn parse(text: &str) -> Result<String, String> {
+        let upper = text.trim().to_uppercase().replace('-', "_");
+        let name = upper.strip_prefix("CAP_").unwrap_or(&upper);
+        match name == "ALL" || CAPABILITIES.contains(&name) {
+            true => Ok(name.to_owned()),
+            false => Err(format!("{text:?} is not a capability, such as \"NET_ADMIN\" or \"ALL\"")),
+        }
+    }
+
+    /// One that is named outranks `ALL`, and between equals `drop` wins. `ALL` means those that we have ourselves.
+    pub fn granted(&self, we_have: impl Fn(usize) -> bool) -> Vec<&'static str> {
+        let has = |list: &[String], name: &str| list.iter().any(|listed| listed == name);
+        let is_granted = |(number, name): &(usize, &str)| {
+            let by_default = we_have(*number) && (has(&self.add, "ALL") || DEFAULT_CAPABILITIES.contains(name));
+            !has(&self.drop, name) && (has(&self.add, name) || (by_default && !has(&self.drop, "ALL")))
+        };
+        CAPABILITIES.into_iter().enumerate().filter(is_granted).map(|(_, name)| name).collect()
+    }
+}
