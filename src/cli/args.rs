@@ -176,8 +176,39 @@ pub enum Command {
     /// Stop every process, and then the daemon
     #[command(after_help = "Example:\n  dacapo shutdown")]
     Shutdown,
+    /// Pull, list and prune container images
+    #[command(subcommand, after_help = "Example:\n  dacapo image pull nginx:1.27")]
+    Image(ImageCommand),
     #[command(name = crate::controller::upgrade::CHECK_COMMAND, hide = true)]
     CheckUpgrade,
+    #[command(name = crate::container::shim::COMMAND, hide = true)]
+    EnterContainer { bundle: PathBuf, pid_file: PathBuf, command: Vec<String> },
+}
+
+#[derive(Subcommand)]
+pub enum ImageCommand {
+    /// Get images from a registry, an OCI layout or an archive
+    #[command(after_help = "Example:\n  dacapo image pull nginx:1.27 docker-archive:app.tar")]
+    Pull {
+        #[arg(required = true, value_name = "IMAGE")]
+        names: Vec<String>,
+        /// Allow plain HTTP to this registry, as to one on loopback
+        #[arg(long, value_name = "HOST:PORT")]
+        insecure_registry: Vec<String>,
+    },
+    /// List the images that are here
+    #[command(after_help = "Example:\n  dacapo image list --json")]
+    List {
+        #[command(flatten)]
+        json: JsonFlag,
+    },
+    /// Remove the images and layers that the daemon does not need
+    #[command(after_help = "Example:\n  dacapo image prune")]
+    Prune {
+        /// If no daemon is running, remove them all
+        #[arg(long)]
+        all: bool,
+    },
 }
 
 #[derive(Args)]

@@ -63,6 +63,7 @@ fn begin(mut input: Input, state_dir: Option<PathBuf>, until_done: bool) -> Resu
         return Err(Failure::new(format!("cannot start with cgroups = \"required\": {cause}\n{help}")).into());
     }
     footprint.make_scratch(&identity.token(), state_dir.as_deref());
+    footprint.place_containers(&identity.token(), state_dir.as_deref());
 
     let (wrapper, has_state) = (matches!(input.origin, Origin::Command { .. }), state_dir.is_some());
     let setup = Setup { state_dir, until_done, input, last_reload_ok: true, footprint };

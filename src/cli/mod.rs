@@ -2,6 +2,7 @@
 
 mod args;
 mod daemon;
+mod image;
 mod inspect;
 mod logs;
 mod operate;
@@ -67,7 +68,8 @@ fn run(Cli { state_dir, command }: Cli) -> Result<i32, Error> {
             return daemon::supervise(input, Some(state_dir::for_daemon(state_dir)?), until_done);
         }
         Command::Check { config, json } => {
-            let spec = load(&mut Input::files(config.path.clone(), false), Scrutiny::Paths)?;
+            let mut spec = load(&mut Input::files(config.path.clone(), false), Scrutiny::Paths)?;
+            spec.processes.values_mut().for_each(|process| std::sync::Arc::make_mut(process).exec.redact());
             match (json, spec.processes.len()) {
                 (true, _) => screen::print_json(&spec)?,
                 (false, count) => writeln!(
@@ -101,6 +103,10 @@ fn run(Cli { state_dir, command }: Cli) -> Result<i32, Error> {
         Command::Reload { dry_run, rolling } => operate::reload(&client(), dry_run, rolling)?,
         Command::Upgrade => operate::upgrade(&client())?,
         Command::Shutdown => client().stream(&Request::Shutdown, |()| Ok(()))?,
+        Command::Image(command) => image::image(command, &state_dir::for_daemon(state_dir)?)?,
+        Command::EnterContainer { bundle, pid_file, command } => {
+            return Err(Failure::new(crate::container::shim::enter(&bundle, &pid_file, &command)).into());
+        }
         Command::CheckUpgrade => {
             let mut dossier = Vec::new();
             io::stdin().read_to_end(&mut dossier)?;

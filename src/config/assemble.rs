@@ -65,6 +65,7 @@ impl Assembly {
                 assembly.read_process(entry, &defaults, &processes);
             }
         }
+        super::manifest::read(documents, &defaults, &mut assembly, report);
         assembly
     }
 
@@ -78,7 +79,9 @@ impl Assembly {
         }
         let mut draft = Draft { name: name.clone(), at: Some(key_at.clone()), ..defaults.clone() };
         draft.own = draft.read(&Field { node, report, subject: &format!("process {:?}", shortened(name)), key: name });
-        draft.spec.exec.dir.get_or_insert_with(|| report.folder(key_at).to_owned());
+        if !draft.is_container() {
+            draft.spec.exec.dir.get_or_insert_with(|| report.folder(key_at).to_owned());
+        }
         self.add(draft, report);
     }
 

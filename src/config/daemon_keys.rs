@@ -12,6 +12,8 @@ pub const KEYS: &[Key<DaemonSpec>] = keys! { |daemon, field|
     "cgroups" => daemon.cgroups = field.word()?,
     "log_level" => daemon.log_level = field.word()?,
     "log_format" => daemon.log_format = field.word()?,
+    "runtime" => daemon.runtime = super::command::read(field)?,
+    "insecure_registries" => daemon.insecure_registries = field.list(|host| host.text().map(str::to_owned))?,
     "control_group" => daemon.control_group = Some(field.text()?.to_owned()),
 };
 

@@ -5,12 +5,13 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::check_keys::ProbeDraft;
+use super::container_keys::NEED_A_CONTAINER;
 use super::field::Field;
 use super::pod::ScheduleDraft;
 use super::process_keys::KEYS;
 use super::report::{Place, Report};
 use super::table::{self, Given};
-use crate::spec::{Hook, LogTo, Name, ProbeKind, ProcessSpec, Profile, Restart, StopTarget};
+use crate::spec::{Container, Hook, LogTo, Name, ProbeKind, ProcessSpec, Profile, Restart, StopTarget, Volume};
 
 pub const MOST_PROCESSES: usize = 10_000;
 
@@ -20,6 +21,8 @@ pub struct Draft {
     /// Where it was declared.
     pub at: Option<Place>,
     pub spec: ProcessSpec,
+    /// It counts only if it has an image or a root.
+    pub container: Container,
     pub replicas: Option<u32>,
     pub uses_shell: bool,
     pub probes: BTreeMap<ProbeKind, ProbeDraft>,
@@ -34,9 +37,11 @@ impl Draft {
     /// Lays a table of process keys over what is there. Returns the keys that it had.
     pub fn read(&mut self, table: &Field<'_>) -> Given {
         let given = table::read(table, KEYS, self);
-        if let (Some(_), Some(shell)) = (given.get("command"), given.get("shell")) {
-            let message = format!("cannot load {}: it has both `command` and `shell`", table.subject);
-            table.report.error(Some(shell), message, Some("keep one of them".to_owned()));
+        for (one, other) in [("command", "shell"), ("image", "rootfs")] {
+            if let (Some(_), Some(place)) = (given.get(one), given.get(other)) {
+                let message = format!("cannot load {}: it has both `{one}` and `{other}`", table.subject);
+                table.report.error(Some(place), message, Some("keep one of them".to_owned()));
+            }
         }
         self.given.extend(given.clone());
         given
@@ -55,9 +60,17 @@ impl Draft {
         report.warning(self.place(key), format!("process {:?}: {cause}", self.name), help.map(str::to_owned));
     }
 
+    pub fn is_container(&self) -> bool {
+        self.container.image.is_some() || self.container.rootfs.is_some()
+    }
+
     /// Fills in the defaults that depend on other keys.
     pub fn complete(&mut self, report: &Report) {
         let given = |key| self.given.contains_key(key);
+        if self.is_container() {
+            self.spec.exec.inherit_env &= given("inherit_env");
+            self.spec.exec.container = Some(Box::new(self.container.clone()));
+        }
         if self.uses_shell && !given("stop.target") {
             self.spec.stop.target = StopTarget::Group;
         }
@@ -114,7 +127,16 @@ impl Draft {
                 None,
             );
         }
-        if spec.exec.command.is_empty() && !given("command") && !given("shell") {
+        for key in
+            NEED_A_CONTAINER.into_iter().filter(|key| self.own.contains_key(key) && !given("image") && !given("rootfs"))
+        {
+            self.error(report, key, &format!("{key} is for a container, and it has no image or rootfs"), None);
+        }
+        if spec.exec.command.is_empty()
+            && spec.image().is_none()
+            && self.container.args.is_empty()
+            && !["command", "shell", "image"].into_iter().any(given)
+        {
             self.error(
                 report,
                 "command",
@@ -147,11 +169,18 @@ impl Draft {
     /// Roughly how much memory one replica's settings take.
     pub fn bytes(&self) -> usize {
         let exec = &self.spec.exec;
+        let files = self
+            .container
+            .mounts
+            .iter()
+            .flat_map(|mount| if let Volume::Files { files, .. } = &mount.source { &files[..] } else { &[] });
         exec.command
             .iter()
             .chain(exec.env.keys())
             .chain(exec.env.values())
+            .chain(&self.container.args)
             .map(|text| text.len() + size_of::<String>())
+            .chain(files.map(|file| file.content.len()))
             .sum()
     }
 
@@ -173,6 +202,19 @@ impl Draft {
                 .chain(checks.flat_map(|check| check.texts_mut()))
             {
                 *text = expand(text, index);
+            }
+            if let Some(container) = &mut spec.exec.container {
+                container.args.iter_mut().chain(&mut container.hostname).for_each(|text| *text = expand(text, index));
+                for mount in &mut container.mounts {
+                    let source = match &mut mount.source {
+                        Volume::Host(path) | Volume::Typed { path, .. } => Some(path),
+                        Volume::Shared { .. } | Volume::Files { .. } => None,
+                    };
+                    source
+                        .into_iter()
+                        .chain(&mut mount.sub_path)
+                        .for_each(|path| *path = expand(&path.to_string_lossy(), index).into());
+                }
             }
             spec.pod.iter_mut().for_each(|member| member.pod = format!("{}:{index}", member.pod).into());
             spec.log.path = spec.log.path.map(|path| PathBuf::from(expand(&path.to_string_lossy(), index)));

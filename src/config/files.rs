@@ -4,9 +4,9 @@ use std::collections::{BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 
 use super::field::Field;
-use super::node::Node;
+use super::node::{Node, Value};
 use super::report::{Place, Report, Source};
-use super::text;
+use super::{text, yaml};
 
 /// Adds the file and all that it includes to the report's sources, each once however often it is named.
 pub fn gather(first: &Path, report: &mut Report) -> Vec<Node> {
@@ -35,8 +35,15 @@ pub fn gather(first: &Path, report: &mut Report) -> Vec<Node> {
     documents
 }
 
+/// A table for TOML, and a list of documents for a manifest.
 pub fn parse(report: &Report, source: usize) -> Node {
-    Node::from_toml(report, source)
+    match report.sources[source].path.extension().map(|it| it.to_ascii_lowercase()).as_ref().and_then(|it| it.to_str())
+    {
+        Some("yaml" | "yml" | "json") => {
+            Node { value: Value::List(yaml::documents(report, source)), at: Place { source, span: 0..0 } }
+        }
+        _ => Node::from_toml(report, source),
+    }
 }
 
 /// A pattern may match nothing, but a plain name must exist.

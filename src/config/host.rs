@@ -8,7 +8,8 @@ use super::assemble::Assembly;
 use super::draft::Draft;
 use super::env_file;
 use super::report::Report;
-use crate::spec::{Cgroups, DEFAULT_PATH, Resources, program_paths};
+use crate::container::{self, reference};
+use crate::spec::{Cgroups, DEFAULT_PATH, Resources, Volume, program_paths};
 use crate::sys::{limits, user};
 
 pub fn check_accounts(assembly: &Assembly, report: &Report) {
@@ -16,7 +17,7 @@ pub fn check_accounts(assembly: &Assembly, report: &Report) {
         report.error(assembly.daemon_given.get("control_group"), format!("cannot load [daemon]: {cause}"), None);
     }
     let mut looked_up = BTreeMap::new();
-    for draft in assembly.drafts.values() {
+    for draft in assembly.drafts.values().filter(|draft| !draft.is_container()) {
         let exec = &draft.spec.exec;
         for (key, account) in [("user", (exec.user.as_deref(), None)), ("group", (None, exec.group.as_deref()))] {
             if let Some(cause) = looked_up.entry(account).or_insert_with(|| user::account(account.0, account.1).err()) {
@@ -47,6 +48,18 @@ pub fn check_resources(assembly: &Assembly, report: &Report) {
     }
 }
 
+pub fn check_runtime(assembly: &Assembly, report: &Report) {
+    let Some(draft) = assembly.drafts.values().find(|draft| draft.is_container()) else { return };
+    if !container::is_installed(&assembly.daemon.runtime) {
+        draft.warning(
+            report,
+            "image",
+            "there is no container runtime here",
+            Some("install runc or crun, or set daemon.runtime"),
+        );
+    }
+}
+
 /// What is missing is only a warning: a deploy or another process may put it there before the start.
 pub fn check_paths(draft: &Draft, report: &Report) {
     let exec = &draft.spec.exec;
@@ -56,6 +69,19 @@ pub fn check_paths(draft: &Draft, report: &Report) {
         } else if let Some(Err(cause)) = path.is_file().then(|| env_file::read(path)) {
             draft.error(report, "env_file", &cause, None);
         }
+    }
+    if let Some(container) = &exec.container {
+        let sources = container
+            .mounts
+            .iter()
+            .filter_map(|mount| if let Volume::Host(path) = &mount.source { Some(("mounts", &**path)) } else { None });
+        let archive = container.image.as_deref().and_then(reference::on_disk).map(|(path, _)| ("image", path));
+        for (key, path) in sources.chain(archive).chain(container.rootfs.as_deref().map(|path| ("rootfs", path))) {
+            if !path.exists() && !path.to_string_lossy().contains("{replica") {
+                draft.warning(report, key, &format!("{} does not exist", path.display()), None);
+            }
+        }
+        return;
     }
     let dir = exec.dir.as_deref().unwrap_or(Path::new("."));
     if !dir.is_dir() {

@@ -3,6 +3,7 @@
 mod assemble;
 mod check_keys;
 mod command;
+mod container_keys;
 mod daemon_keys;
 mod draft;
 pub mod env_file;
@@ -11,12 +12,14 @@ mod files;
 mod flags;
 mod host;
 mod links;
+mod manifest;
 mod node;
 mod pod;
 mod process_keys;
 mod report;
 mod table;
 mod text;
+mod yaml;
 
 use std::path::PathBuf;
 
@@ -114,6 +117,7 @@ impl Input {
         }
         if scrutiny >= Scrutiny::Paths {
             assembly.drafts.values().for_each(|draft| host::check_paths(draft, &report));
+            host::check_runtime(&assembly, &report);
         }
         Loaded { spec: (!report.has_errors()).then_some(spec), report }
     }
@@ -123,7 +127,10 @@ impl Input {
 pub fn key_paths() -> Vec<String> {
     let daemon = daemon_keys::KEYS.iter().map(|key| format!("daemon.{}", key.path));
     let pod = pod::KEYS.iter().map(|key| format!("pod.{}", key.path));
-    let inner =
-        check_keys::PROBE_KEYS.iter().map(|key| key.path).chain(check_keys::HOOK_KEYS.iter().map(|key| key.path));
+    let inner = check_keys::PROBE_KEYS
+        .iter()
+        .map(|key| key.path)
+        .chain(check_keys::HOOK_KEYS.iter().map(|key| key.path))
+        .chain(container_keys::MOUNT_KEYS.iter().map(|key| key.path));
     daemon.chain(pod).chain(process_keys::KEYS.iter().map(|key| key.path).chain(inner).map(str::to_owned)).collect()
 }

@@ -5,7 +5,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::report::{Place, Report};
 
-const DEEPEST: usize = 64;
+pub const DEEPEST: usize = 64;
 
 #[derive(Clone, Debug)]
 pub struct Node {
@@ -64,7 +64,7 @@ impl Node {
     }
 }
 
-fn too_deep() -> String {
+pub fn too_deep() -> String {
     format!("cannot read the config: it nests deeper than the limit of {DEEPEST} levels")
 }
 
@@ -75,6 +75,8 @@ fn syntax_help(text: &str, place: &Option<Place>) -> Option<String> {
         "this line has curly quotes; TOML needs straight ones"
     } else if line.contains('\u{a0}') {
         "this line has a no-break space; type a plain one"
+    } else if line.starts_with("apiVersion:") {
+        "a manifest's name must end in .yaml, .yml or .json"
     } else if line.contains('\0') {
         "this line has NUL bytes; save the file as UTF-8"
     } else if line.split_once('=').is_some_and(|(_, value)| !value.contains(['"', '\'', '[', '{'])) {

@@ -6,7 +6,7 @@ use super::field::Field;
 use super::node::{Node, Value};
 use super::report::suggest;
 use super::table::{self, Key, keys};
-use super::{command, pod};
+use super::{command, container_keys, pod};
 use crate::spec::words::Word;
 use crate::spec::{Condition, Exec, HookKind, Limit, Name, ProbeKind, Rlimit, Rule, RuleAction};
 
@@ -79,7 +79,15 @@ pub const KEYS: &[Key<Draft>] = keys! { |draft, field|
     "schedule.overlap" => draft.schedule.overlap = Some(field.word()?),
     "schedule.deadline" => draft.schedule.deadline = Some(field.positive_duration()?),
 
-    "stop.signal" => draft.spec.stop.signal = field.signal()?,
+    "image" => (draft.container.image, draft.container.rootfs) = (Some(container_keys::image(field)?), None),
+    "rootfs" => (draft.container.image, draft.container.rootfs) = (None, Some(field.path()?)),
+    "args" => draft.container.args = field.list(|word| word.literal("text").map(str::to_owned))?,
+    "pull" => draft.spec.pull = field.word()?,
+    "mounts" => draft.container.mounts = field.list(container_keys::mount)?,
+    "read_only" => draft.container.read_only = field.boolean()?,
+    "capabilities.add" => draft.container.capabilities.add = container_keys::capabilities(field)?,
+    "capabilities.drop" => draft.container.capabilities.drop = container_keys::capabilities(field)?,
+    "stop.signal" => (draft.spec.stop.signal, draft.spec.stop.defers_to_image) = (field.signal()?, false),
     "stop.grace" => draft.spec.stop.grace = field.duration()?,
     "stop.target" => draft.spec.stop.target = field.word()?,
 

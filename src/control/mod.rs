@@ -33,6 +33,8 @@ pub enum Request {
     Explain { targets: Targets },
     /// The location of each log.
     Logs { targets: Targets },
+    /// The name of each image that the config has.
+    Images,
     /// Each change.
     Events { follow: bool },
     /// The status of each process, once the command has done its work there.

@@ -51,18 +51,26 @@ impl Daemon {
     }
 
     async fn execute(&self, command: &[String], attempt: &Attempt<'_>) -> Result<Answer, String> {
-        let exec = Arc::new(Exec { command: command.to_vec(), ..attempt.spec.exec.clone() });
-        let for_thread = exec.clone();
-        let lookups = match Lookups::are_needed(&exec) {
-            true => off_thread(move || Lookups::make(&for_thread)).await?,
-            false => Lookups::default(),
+        let mut exec = Exec { command: command.to_vec(), ..attempt.spec.exec.clone() };
+        if attempt.event.is_some() && exec.container.take().is_some() {
+            // The container is gone by now, and its user and directory mean nothing on the host.
+            (exec.user, exec.group, exec.dir, exec.inherit_env) = (None, None, None, true);
+        }
+        let (program, pid_file) = match exec.container {
+            Some(_) => {
+                self.with(|it| it.shim(attempt.name, &attempt.id, command)).map(|(shim, file)| (shim, Some(file)))?
+            }
+            None => {
+                let for_thread = exec.clone();
+                let lookups = match Lookups::are_needed(&exec) {
+                    true => off_thread(move || Lookups::make(&for_thread)).await?,
+                    false => Lookups::default(),
+                };
+                (self.with(|controller| controller.companion(&exec, &lookups, attempt))?, None)
+            }
         };
-        let errand = Errand {
-            program: self.with(|controller| controller.companion(&exec, &lookups, attempt))?,
-            id: attempt.id.clone(),
-            stdin: attempt.event.clone().unwrap_or_default(),
-            timeout: attempt.timeout,
-        };
+        let stdin = attempt.event.clone().unwrap_or_default();
+        let errand = Errand { program, pid_file, id: attempt.id.clone(), stdin, timeout: attempt.timeout };
         let errand::Answer { fate, timed_out, output } =
             self.run_errand(errand).await.map_err(|error| describe(&error))?;
         let how = match fate {

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use rustix::pipe::{PipeFlags, pipe_with};
@@ -24,6 +25,8 @@ pub struct Errand {
     pub program: Program,
     pub stdin: Vec<u8>,
     pub timeout: Duration,
+    /// For a command in a container.
+    pub pid_file: Option<PathBuf>,
 }
 
 pub struct Answer {
@@ -96,7 +99,7 @@ impl Daemon {
 type Awaited = (watch::Receiver<Option<(Fate, Duration)>>, Option<OwnedFd>);
 
 impl Controller {
-    fn send_errand(&mut self, Errand { id, program, stdin, timeout }: Errand) -> io::Result<Awaited> {
+    fn send_errand(&mut self, Errand { id, program, stdin, timeout, pid_file }: Errand) -> io::Result<Awaited> {
         if let Some(slot) = self.errands.get_mut(&id.slot).filter(|slot| slot.run == id.run) {
             return Ok((slot.end.subscribe(), slot.output.take()));
         }
@@ -113,6 +116,7 @@ impl Controller {
             last_resort: StopPlan { signal: libc::SIGKILL, group: true, grace: Duration::ZERO },
             deadline: Some(clock::monotonic() + timeout),
             oom: None,
+            pid_file,
         };
         self.keeper.send(&Request::Spawn(Box::new(spawn)), fds);
         Ok((awaited, Some(output)))

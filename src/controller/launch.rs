@@ -7,9 +7,10 @@ use std::path::PathBuf;
 use rustix::fs::OFlags;
 use rustix::pipe::{PipeFlags, pipe_with};
 
+use super::contain::{Provisions, Vehicle};
 use super::notify::Inbox;
 use super::program::Lookups;
-use super::scratch::{Scratch, pod_folder};
+use super::scratch::Scratch;
 use super::thread::off_thread;
 use super::{Controller, Departure};
 use crate::keeper::protocol::{RUN_ID_VARIABLE, Request, RunId, Spawn, StopPlan, Stream};
@@ -43,7 +44,8 @@ impl Controller {
             }
             Action::Attend(name) => self.attend(&name),
             Action::Alert(hook, change) => self.alert(hook, *change),
-            Action::EndLaunch(pod) => self.scratch.iter().for_each(|scratch| scratch.discard(&pod_folder(&pod))),
+            Action::EndLaunch(pod) => self.end_launch(&pod),
+            Action::Pull(name) => self.pull(name),
             Action::Exit(status) => drop(self.spawn_task(async move |daemon| {
                 daemon.await_hooks().await;
                 daemon.with(|controller| controller.departure = Some(Departure::Exit(status)));
@@ -71,29 +73,23 @@ impl Controller {
     fn prepare(&mut self, start: &Start, lookups: &Lookups) -> Result<(Spawn, Vec<OwnedFd>), String> {
         let Start { name, run, spec, .. } = start;
         let id = RunId { slot: name.clone(), run: *run };
-        let tmpdir = self.scratch.as_ref().and_then(|scratch| match scratch.make_fresh(name, lookups.owner()) {
-            Ok(()) => Some(scratch.path(name)),
-            // A full disk must not keep a workload down.
-            Err(error) => {
-                self.narrator.warn_once(name, format!("it has no TMPDIR of its own: {}", describe(&error)));
-                None
-            }
-        });
-        let defaults = Vec::from_iter(tmpdir.map(|dir| ("TMPDIR", dir)));
-        let mut fixed = self.identity(name, *run, start.last_outcome, &id);
-        fixed.extend(self.pod_dir(spec)?.map(|dir| ("DACAPO_POD_DIR", dir.to_string_lossy().into_owned())));
+        let mut given = Provisions {
+            variables: self.identity(name, *run, start.last_outcome, &id),
+            pod_dir: self.pod_dir(spec)?,
+            notify_socket: None,
+        };
         let mut notify_socket = None;
         if spec.speaks_sd_notify() {
-            let (path, socket) = self
+            let inbox = self
                 .open_inbox(name, lookups.owner())
                 .map_err(|error| format!("cannot make its notify socket: {}", describe(&error)))?;
-            fixed.push(("NOTIFY_SOCKET", path.to_string_lossy().into_owned()));
-            fixed.extend(spec.watchdog.map(|watchdog| ("WATCHDOG_USEC", watchdog.as_micros().to_string())));
-            notify_socket = Some(socket);
+            (given.notify_socket, notify_socket) = Some(inbox).unzip();
+            given.variables.extend(spec.watchdog.map(|watchdog| ("WATCHDOG_USEC", watchdog.as_micros().to_string())));
         }
-        let mut program = self.heritage.program(&spec.exec, lookups, &defaults, &fixed)?;
-        program.new_session = !self.shares_terminal;
-        let oom = self.confine(name, spec.exec.resources, &mut program)?;
+        let Vehicle { program, oom, pid_file, stop_signal } = match &spec.exec.container {
+            Some(container) => self.contain(start, container, lookups, given)?,
+            None => self.on_host(start, lookups, given)?,
+        };
 
         let stdin = if self.facts.wrapper { Stream::Inherit } else { Stream::Null };
         let (stdio, mut fds) = match spec.log.to {
@@ -107,12 +103,34 @@ impl Controller {
             }
         };
         fds.extend(notify_socket);
-        let last_resort = StopPlan {
-            signal: spec.stop.signal.0,
-            group: spec.stop.target == StopTarget::Group,
-            grace: spec.stop.grace,
-        };
-        Ok((Spawn { id, program, stdio, fds: fds.len(), last_resort, deadline: None, oom }, fds))
+        let last_resort =
+            StopPlan { signal: stop_signal.0, group: spec.stop.target == StopTarget::Group, grace: spec.stop.grace };
+        Ok((Spawn { id, program, stdio, fds: fds.len(), last_resort, deadline: None, oom, pid_file }, fds))
+    }
+
+    fn on_host(
+        &mut self,
+        Start { name, spec, .. }: &Start,
+        lookups: &Lookups,
+        given: Provisions,
+    ) -> Result<Vehicle, String> {
+        let tmpdir = self.scratch.as_ref().and_then(|scratch| match scratch.make_fresh(name, lookups.owner()) {
+            Ok(()) => Some(scratch.path(name)),
+            // A full disk must not keep a workload down.
+            Err(error) => {
+                self.narrator.warn_once(name, format!("it has no TMPDIR of its own: {}", describe(&error)));
+                None
+            }
+        });
+        let defaults = Vec::from_iter(tmpdir.map(|dir| ("TMPDIR", dir)));
+        let mut fixed = given.variables;
+        for (variable, path) in [("DACAPO_POD_DIR", given.pod_dir), ("NOTIFY_SOCKET", given.notify_socket)] {
+            fixed.extend(path.map(|path| (variable, path.to_string_lossy().into_owned())));
+        }
+        let mut program = self.heritage.program(&spec.exec, lookups, &defaults, &fixed)?;
+        program.new_session = !self.shares_terminal;
+        let oom = self.confine(name, spec.exec.resources, &mut program)?;
+        Ok(Vehicle { program, oom, pid_file: None, stop_signal: spec.stop.signal })
     }
 
     /// The variables that tell a run, or a command beside it, who it is.

@@ -7,6 +7,7 @@ mod alerts;
 mod check;
 pub mod clock;
 mod confine;
+mod contain;
 mod departure;
 mod duties;
 mod errand;
@@ -18,6 +19,7 @@ mod narrator;
 mod notify;
 mod own_log;
 mod program;
+mod pull;
 mod reload;
 mod requests;
 mod rolling;
@@ -30,7 +32,7 @@ pub mod upgrade;
 mod watchers;
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::{Rc, Weak};
@@ -75,6 +77,8 @@ struct Controller {
     /// Starts whose users and env files are being looked up.
     preparing: BTreeMap<Name, u64>,
     errands: BTreeMap<Name, errand::Slot>,
+    /// For each image that is being pulled, those who wait for it.
+    pulls: BTreeMap<String, BTreeSet<Name>>,
     tasks: duties::Tasks,
     inboxes: BTreeMap<Name, Rc<notify::Inbox>>,
     alerts: alerts::Queues,
@@ -332,7 +336,7 @@ impl Controller {
             match report {
                 Report::Run(id, state) if errand::is_errand(&id) => self.hear_of_errand(id, &state),
                 Report::Run(id, state) => {
-                    self.apply(startup::news(&self.clock, self.core.spec(), &id, &state));
+                    self.apply(startup::news(&self.clock, self.core.spec(), &self.setup, &id, &state));
                     if state.has_ended() {
                         self.wind_up(id);
                     }
@@ -365,6 +369,9 @@ impl Controller {
         });
         if let Some(scratch) = self.scratch.as_ref().filter(|_| is_at_rest) {
             scratch.discard(&id.slot);
+        }
+        if self.core.process(&id.slot).is_none_or(|process| process.run().is_none()) {
+            self.clear_container(&id.slot);
         }
         self.journal.acknowledge(id, self.clock.now().time);
     }

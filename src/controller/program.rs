@@ -24,12 +24,18 @@ pub struct Lookups {
 
 impl Lookups {
     pub fn are_needed(exec: &Exec) -> bool {
-        exec.user.is_some() || exec.group.is_some() || !exec.env_file.is_empty()
+        Self::wants_account(exec) || !exec.env_file.is_empty()
+    }
+
+    /// A container's is looked up in its own files.
+    fn wants_account(exec: &Exec) -> bool {
+        exec.container.is_none() && (exec.user.is_some() || exec.group.is_some())
     }
 
     pub fn make(exec: &Exec) -> Result<Self, String> {
-        let wants_account = exec.user.is_some() || exec.group.is_some();
-        let account = wants_account.then(|| user::account(exec.user.as_deref(), exec.group.as_deref())).transpose()?;
+        let account = Self::wants_account(exec)
+            .then(|| user::account(exec.user.as_deref(), exec.group.as_deref()))
+            .transpose()?;
         let files: Vec<_> = exec.env_file.iter().map(|path| env_file::read(path)).collect::<Result<_, _>>()?;
         Ok(Self { account, file_variables: files.concat() })
     }
@@ -64,6 +70,14 @@ impl Heritage {
             variables: std::env::vars_os().filter(|(name, _)| !PRIVATE.iter().any(|private| name == private)).collect(),
             descriptor_limit: numbers(Limit { soft: soft_descriptor_limit, hard: getrlimit(Resource::Nofile).maximum }),
         }
+    }
+
+    /// The variables that a container's settings give it.
+    pub fn configured(&self, exec: &Exec, lookups: &Lookups) -> BTreeMap<String, String> {
+        let text = |text: &OsStr| text.to_string_lossy().into_owned();
+        let inherited =
+            self.variables.iter().filter(|_| exec.inherit_env).map(|(name, value)| (text(name), text(value)));
+        inherited.chain(lookups.file_variables.clone()).chain(exec.env.clone()).collect()
     }
 
     /// Variables are laid over each other in this order: inherited, the user's, `defaults`, env files, `env`, `fixed`.
@@ -161,6 +175,7 @@ pub fn explain_failure(Failure { step, errno }: Failure, exec: &Exec) -> String 
         (Step::Credentials, _) => {
             format!("cannot become {}: {cause}", exec.user.as_ref().or(exec.group.as_ref()).map_or("", String::as_str))
         }
+        (Step::Runtime, _) => "the container runtime failed".to_owned(),
         (Step::Rlimit, _) => format!("cannot set its rlimits: {cause}"),
         (Step::Nice, _) => format!("cannot set nice = {}: {cause}", exec.nice.unwrap_or_default()),
         (Step::Cgroup, _) => format!("cannot put it in its cgroup: {cause}"),

@@ -71,6 +71,12 @@ impl Daemon {
                     replies.item(&location).await?;
                 }
             }
+            Request::Images => {
+                let spec = self.with(|controller| controller.core.spec().clone());
+                for image in spec.processes.values().filter_map(|process| process.image()).collect::<BTreeSet<_>>() {
+                    replies.item(&image).await?;
+                }
+            }
             Request::Events { follow } => self.events(follow, replies).await?,
             Request::Operate { command, targets, rolling: Some(at_a_time), .. } => {
                 let names = self.with(|controller| controller.accept(command, &targets))?;

@@ -17,6 +17,7 @@ use super::program::{Heritage, explain_failure};
 use super::scratch::Scratch;
 use super::setup::{Setup, held};
 use super::{Controller, Daemon, Shared, own_log, survivors};
+use crate::container;
 use crate::keeper::protocol::{Request, RunId, RunState};
 use crate::keeper::{Facts, Inheritance};
 use crate::logs::Logs;
@@ -25,6 +26,7 @@ use crate::spec::Spec;
 use crate::store::{self, Store, Stored, Written};
 use crate::sys::channel::Channel;
 use crate::sys::lock::{Attempt, try_lock};
+use crate::sys::spawn::Step;
 use crate::sys::{describe, procfs, signal};
 
 const LOCK_FILE: &str = "controller.lock";
@@ -105,14 +107,14 @@ impl Daemon {
         let now = clock.now();
 
         let workloads = runs.iter().filter(|(id, ..)| !is_errand(id));
-        let news = workloads.map(|(id, state, _)| news(&clock, &spec, id, state)).collect();
+        let news = workloads.map(|(id, state, _)| news(&clock, &spec, &setup, id, state)).collect();
         let seed = RandomState::new().hash_one(0);
         let resume = Resume { spec: spec.clone(), mode: setup.mode(), seed, saved: stored.saved, new_keeper, news };
         let (core, effects) = Core::resume(now, resume);
 
         let daemon = Daemon(Rc::new_cyclic(|this| {
             let (outbox, preparing, errands, pings, watchers, feed, narrator) = Default::default();
-            let (tasks, inboxes, alerts) = Default::default();
+            let (tasks, inboxes, alerts, pulls) = Default::default();
             Shared::new(Controller {
                 this: this.clone(),
                 journal: Journal::new(now.time),
@@ -131,6 +133,7 @@ impl Daemon {
                 outbox,
                 preparing,
                 errands,
+                pulls,
                 tasks,
                 inboxes,
                 alerts,
@@ -162,9 +165,12 @@ impl Daemon {
     }
 }
 
-pub(super) fn news(clock: &Clock, spec: &Spec, id: &RunId, state: &RunState) -> Event {
+pub(super) fn news(clock: &Clock, spec: &Spec, setup: &Setup, id: &RunId, state: &RunState) -> Event {
     clock.news(id, state, |failure| {
-        explain_failure(failure, &spec.processes.get(&id.slot).cloned().unwrap_or_default().exec)
+        let bundles = setup.footprint.containers.memory.as_ref().filter(|_| failure.step == Step::Runtime);
+        bundles.and_then(|bundles| container::last_error(&bundles.join(&*id.slot))).unwrap_or_else(|| {
+            explain_failure(failure, &spec.processes.get(&id.slot).cloned().unwrap_or_default().exec)
+        })
     })
 }
 
@@ -188,6 +194,8 @@ impl Controller {
         }
         if state.has_ended() {
             self.wind_up(id);
+        } else {
+            self.inherit_container(&id);
         }
     }
 }

@@ -53,6 +53,7 @@ impl Daemon {
                     program: controller.heritage.program(&exec, &Lookups::default(), &[], &[])?,
                     stdin: serde_json::to_vec(&dossier).map_err(|error| error.to_string())?,
                     timeout: CHECK_TIMEOUT,
+                    pid_file: None,
                 };
                 Ok((errand, exec))
             })

@@ -1,5 +1,6 @@
 //! One run in the keeper's care, from its spawn until its tree is dead.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -7,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::protocol::{Fate, Progress, StopPlan};
 use super::tree::{Survey, Tree};
 use crate::sys::limits::OomWatch;
-use crate::sys::{cgroup, signal};
+use crate::sys::{Pid, cgroup, clock, own, signal};
 
 /// How long a tree may outlive SIGKILL before that is reported.
 const UNKILLABLE_AFTER: Duration = Duration::from_secs(10);
@@ -30,11 +31,13 @@ pub struct Child {
     /// When to call [`Self::check`].
     pub due: Option<Duration>,
     pub oom: Option<OomWatch>,
+    /// Set until the container runtime, which is the main process so far, has ended.
+    pub pid_file: Option<PathBuf>,
 }
 
 impl Child {
     pub fn signal(&self, signal: i32) {
-        if self.ended.is_none() {
+        if self.ended.is_none() && self.pid_file.is_none() {
             signal::kill(self.tree.main, signal);
         }
     }
@@ -45,9 +48,23 @@ impl Child {
             return;
         }
         (self.stop, self.signalled) = (stop, true);
+        if self.pid_file.is_none() {
+            self.send_stop_signal(survey);
+        }
+    }
+
+    /// Makes the process that the runtime has left the main one.
+    pub fn adopt(&mut self, main: Pid, survey: &Survey<'_>) {
+        (self.tree.main, self.tree.leads, self.born) = (main, true, clock::ticks());
+        if self.signalled && own::is_child(main) {
+            self.send_stop_signal(survey);
+        }
+    }
+
+    fn send_stop_signal(&self, survey: &Survey<'_>) {
         // A suspended process could not act on the signal.
-        for signal in [stop.signal, libc::SIGCONT] {
-            match stop.group {
+        for signal in [self.stop.signal, libc::SIGCONT] {
+            match self.stop.group {
                 true => _ = self.tree.signal_group(signal, true, survey),
                 false => self.signal(signal),
             }

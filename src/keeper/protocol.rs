@@ -2,6 +2,7 @@
 //!
 //! Times are readings of the monotonic clock. Every request about a run may be repeated without harm.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -81,6 +82,8 @@ pub struct Spawn {
     /// When to kill it, if it is still there.
     pub deadline: Option<Duration>,
     pub oom: Option<OomWatch>,
+    /// The program only starts another, and leaves its pid in this file. That one is then the main process.
+    pub pid_file: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,8 +1,9 @@
 //! All the runs in the keeper's care: spawning them, and following each to its end.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +15,9 @@ use super::protocol::{Fate, Progress, Report, RunId, Spawn, StopPlan, Stream};
 use super::tree::{Survey, Tree};
 use crate::sys::own::Status;
 use crate::sys::spawn::{self, Failure, Launch, Step};
-use crate::sys::{Pid, clock, procfs, signal};
+use crate::sys::{Pid, clock, own, procfs, signal};
+
+const MOST_STRAYS: usize = 256;
 
 #[derive(Default)]
 pub struct Runs {
@@ -31,6 +34,8 @@ pub struct Runs {
     slots_by_pid: BTreeMap<Pid, Arc<str>>,
     timers: BTreeSet<(Duration, Arc<str>)>,
     reported_orphans: BTreeSet<Pid>,
+    /// The last few that were reaped and not known, and when: a container may end before its runtime does.
+    strays: VecDeque<(Pid, Status, u64)>,
     null: Option<File>,
     token: String,
     has_proc: bool,
@@ -47,7 +52,7 @@ impl Runs {
     }
 
     pub fn spawn(&mut self, request: Spawn, fds: Vec<OwnedFd>, poller: BorrowedFd<'_>) {
-        let Spawn { id, program, stdio, last_resort, deadline, oom, .. } = request;
+        let Spawn { id, program, stdio, last_resort, deadline, oom, pid_file, .. } = request;
         let now = clock::monotonic();
         if !self.ledger.begin(&id, now) {
             return;
@@ -78,6 +83,7 @@ impl Runs {
             ended: None,
             due: deadline,
             oom,
+            pid_file,
         };
         self.take_in(id.slot.clone(), child, Some(launch), poller);
         let to_keep = fds.into_iter().enumerate().filter(|(index, _)| !stdio.contains(&Stream::Given(*index)));
@@ -111,18 +117,27 @@ impl Runs {
         }
         self.launches.remove(&pid);
         let slot = self.slots_by_pid.get(&pid)?.clone();
-        let child = self.children.get(&slot)?;
+        let child = self.children.get(&slot).filter(|child| child.pid_file.is_none())?;
         let (run, born) = (child.run, child.born);
         self.report(&RunId { slot, run }, Progress::Executed { pid, born });
         None
     }
 
     pub fn reaped(&mut self, pid: Pid, status: Status) {
-        let failure = self.launched(pid);
+        let mut failure = self.launched(pid);
         self.launches.remove(&pid);
         self.reported_orphans.remove(&pid);
         self.others.remove(&pid);
-        let Some(slot) = self.slots_by_pid.remove(&pid) else { return };
+        let Some(slot) = self.slots_by_pid.remove(&pid) else {
+            self.strays.truncate(MOST_STRAYS);
+            return self.strays.push_front((pid, status, clock::ticks()));
+        };
+        if let Some(file) = self.children.get_mut(&slot).and_then(|child| child.pid_file.take()) {
+            if status == Status::Code(0) && self.adopt(&slot, &file).is_some() {
+                return;
+            }
+            failure.get_or_insert(Failure { step: Step::Runtime, errno: 0 });
+        }
         let is_oom = self.children.get(&slot).and_then(|child| child.oom.as_ref()).is_some_and(|oom| oom.has_fired());
         let fate = match (failure, status) {
             (Some(failure), _) => Fate::NotStarted(failure),
@@ -132,6 +147,20 @@ impl Runs {
         };
         let now = clock::monotonic();
         self.change(&slot, |child, _| (child.ended, child.due) = (Some((fate, now)), Some(now)));
+    }
+
+    fn adopt(&mut self, slot: &Arc<str>, pid_file: &Path) -> Option<()> {
+        let pid: Pid = std::fs::read_to_string(pid_file).ok()?.trim().parse().ok()?;
+        let &Child { run, born, .. } = self.children.get(slot)?;
+        let ended = match own::is_child(pid) {
+            true => None,
+            false => Some(self.strays.iter().find(|(stray, _, at)| *stray == pid && *at >= born)?.1),
+        };
+        self.change(slot, |child, survey| child.adopt(pid, survey));
+        self.slots_by_pid.insert(pid, slot.clone());
+        self.report(&RunId { slot: slot.clone(), run }, Progress::Executed { pid, born: clock::ticks() });
+        ended.inspect(|status| self.reaped(pid, *status));
+        Some(())
     }
 
     pub fn stop(&mut self, id: &RunId, plan: StopPlan, deadline: Duration) {
@@ -199,7 +228,10 @@ impl Runs {
             self.timers.extend(child.due.map(|due| (due, slot)));
         }
         for orphan in survey.into_orphans() {
-            let traced = orphan.unsettled || self.children.values().any(|child| child.tree.claims(&orphan));
+            // A container is an orphan from when its runtime exits until that is reaped.
+            let traced = orphan.unsettled
+                || self.children.values().any(|child| child.pid_file.is_some())
+                || self.children.values().any(|child| child.tree.claims(&orphan));
             if !traced && self.reported_orphans.insert(orphan.stat.pid) {
                 self.reports.push(Report::Orphan { pid: orphan.stat.pid, name: orphan.stat.name });
             }

@@ -51,6 +51,9 @@ impl Core {
                 self.extend_trial(name);
             }
         }
+        if self.process(name).is_some_and(Process::wants_pull) {
+            self.update(name, Process::pull);
+        }
     }
 
     fn closed_gate(&self, process: &Process, cause: Cause) -> Option<Gate> {
@@ -63,7 +66,7 @@ impl Core {
         } else if self.awaits_trial(process) {
             Some(Gate::Trial)
         } else {
-            None
+            process.image_gate()
         }
     }
 

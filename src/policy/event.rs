@@ -39,6 +39,12 @@ pub enum Event {
         run: u64,
         finding: Finding,
     },
+    /// What came of an [`Action::Pull`].
+    Pulled {
+        name: Name,
+        image: String,
+        result: Result<(), String>,
+    },
     OutputDropped {
         name: Name,
         bytes: u64,
@@ -73,6 +79,8 @@ pub enum Finding {
     /// It has sent `STATUS=` with this.
     Status(String),
     WatchdogMissed,
+    /// Its image has this STOPSIGNAL.
+    StopSignal(Signal),
 }
 
 words! {
@@ -107,6 +115,8 @@ pub enum Action {
     },
     /// This process's duties have changed.
     Attend(Name),
+    /// Get this process's image, as its `pull` says to.
+    Pull(Name),
     /// Run an event hook.
     Alert(HookKind, Box<Change>),
     /// This pod's launch is over, and so its directory is to go.

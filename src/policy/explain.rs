@@ -145,6 +145,18 @@ impl Core {
                 "its pod's parallelism".into(),
                 "It starts when one of them is over.".into(),
             ),
+            Gate::Image { .. } => (
+                match &process.pulls.error {
+                    Some(cause) => format!("Its image could not be had: {cause}"),
+                    None => format!("Its image, {}, is being pulled.", process.spec.image()?),
+                },
+                format!("image, pull = {}", process.spec.pull),
+                if when.is_empty() {
+                    "It starts when the pull is done.".into()
+                } else {
+                    format!("The pull is tried again {when}.")
+                },
+            ),
             Gate::Schedule => (
                 "It is scheduled, and its first slot has not come.".into(),
                 "schedule.cron".into(),

@@ -84,6 +84,7 @@ impl Process {
             Finding::PreStop => self.duties().contains(&Duty::PreStop),
             Finding::WatchdogMissed => self.duties().contains(&Duty::Watchdog),
             Finding::Ready => run.awaits.notify,
+            Finding::StopSignal(_) => self.spec.stop.defers_to_image,
             Finding::Status(status) => {
                 self.heard.status = Some(status.clone());
                 false
@@ -115,6 +116,7 @@ impl Process {
             Finding::PreStop => self.send_signal(step),
             Finding::Ready => run.awaits.notify = false,
             Finding::Status(_) => {}
+            Finding::StopSignal(signal) => run.stop.0 = signal,
             Finding::WatchdogMissed => {
                 let message = format!("it missed its watchdog of {}", show(run.watchdog.unwrap_or_default()));
                 self.fault(Reason::ProbeFailed, message, None, step);
@@ -127,7 +129,10 @@ impl Process {
     pub(super) fn checkpoints(&self, run: &Run) -> [Option<Duration>; 4] {
         let spec = &self.spec;
         let ready_after = Some(spec.ready_after).filter(|_| run.is_up() && !run.ready && self.is_ready_by_age(run));
-        let startup_timeout = spec.startup_timeout.filter(|_| !run.was_ready && !run.ready);
+        let startup_timeout = spec
+            .startup_timeout
+            .filter(|_| !run.was_ready && !run.ready)
+            .map(|limit| limit.saturating_sub(run.pulled_for));
         [ready_after, startup_timeout, spec.timeout, spec.max_lifetime].map(|age| age.filter(|_| run.ending.is_none()))
     }
 
@@ -148,7 +153,9 @@ impl Process {
         run.was_ready |= run.ready;
 
         let passed = |limit: Option<Duration>| limit.filter(|limit| age >= *limit).map(show);
-        if let Some(limit) = passed(spec.startup_timeout).filter(|_| !run.was_ready) {
+        if let Some(limit) =
+            spec.startup_timeout.filter(|limit| age + run.pulled_for >= *limit && !run.was_ready).map(show)
+        {
             let failing = self.heard.probes.iter().find_map(|(kind, streak)| Some((kind, streak.last.as_ref().err()?)));
             let detail = failing.map_or_else(String::new, |(kind, cause)| format!("; the {kind} probe said: {cause}"));
             self.fault(Reason::StartupTimeout, format!("it was not ready within {limit}{detail}"), None, step);

@@ -10,6 +10,7 @@ mod event;
 mod exit;
 mod explain;
 mod health;
+mod image;
 mod operator;
 mod pod;
 mod process;
@@ -39,7 +40,7 @@ pub use record::*;
 use reload::Outdated;
 pub use reload::Plan;
 pub use resume::Resume;
-pub use status::{State, Status};
+pub use status::{IMAGE_PULL_BACK_OFF, State, Status};
 pub use time::{Anchor, Now, Time};
 
 use crate::spec::{Name, Order, Spec};
@@ -194,6 +195,9 @@ impl Core {
                 if process.is_some_and(|process| process.note(&finding, self.now.time)) {
                     self.update(&name, |process, step| process.act_on(finding, step));
                 }
+            }
+            Event::Pulled { name, image, result } => {
+                self.update(&name, |process, step| process.pulled(&image, result, step.now.time))
             }
             Event::OutputDropped { name, bytes } => {
                 self.update(&name, |process, _| process.record.counters.add(Counter::DroppedBytes, bytes));

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::event::Command;
 use super::exit::Reason;
 use super::process::{Process, Step};
-use super::record::{Cause, Gate, Phase, Stage, Tally, Then};
+use super::record::{Cause, Gate, Phase, Stage, Then};
 use super::{Core, State};
 use crate::spec::{Name, Role};
 
@@ -57,7 +57,7 @@ impl Core {
 impl Process {
     fn obey(&mut self, command: Command, cause: Cause, step: &mut Step<'_>) {
         if command != Command::Stop {
-            self.record.tally = Tally::default();
+            (self.record.tally, self.pulls) = Default::default();
         }
         self.record.in_launch.wants_relaunch &= command != Command::Stop;
         let start = Phase::pending(cause, step.now.time);

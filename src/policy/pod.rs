@@ -190,8 +190,16 @@ impl Core {
     /// Whether the job has used up its retries or its time.
     fn overrun(&self, name: &Name, pod: &PodSpec, record: &PodRecord) -> Option<Stage> {
         let failed = |by| Some(Stage::Finishing { succeeded: false, by });
+        let is_ruled_out = |it: &Process| it.record.phase == Phase::Done { succeeded: false, by: Decider::Rule };
         if pod.backoff_limit.is_some_and(|limit| self.job_failures(name) > u64::from(limit)) {
             failed(Decider::BackoffLimit)
+        } else if pod.parallelism.is_some()
+            && self
+                .job(name)
+                .filter(|(other, _)| *other != name)
+                .any(|(_, other)| self.members(&other.spec).any(is_ruled_out))
+        {
+            failed(Decider::Pod)
         } else if pod.timeout.is_some_and(|timeout| self.now.time >= record.began + timeout) {
             failed(Decider::Deadline)
         } else {

@@ -8,6 +8,7 @@ use super::counters::{Counter, Counters};
 use super::event::{Action, Effect, News, Start};
 use super::exit::{End, Exit, Outcome, Reason};
 use super::health::Heard;
+use super::image::Pulls;
 use super::record::{Awaits, Cause, Gate, InLaunch, Phase, Record, Run, StopStep, Tally, Then, Wait};
 use super::time::{Now, Time};
 use super::verdict::Finished;
@@ -22,6 +23,7 @@ pub struct Process {
     pub spec: Arc<ProcessSpec>,
     pub record: Record,
     pub(super) heard: Heard,
+    pub(super) pulls: Pulls,
     /// It has been started since the core was made.
     launched: bool,
 }
@@ -52,7 +54,7 @@ impl Process {
     }
 
     pub(super) fn restored(name: Name, spec: Arc<ProcessSpec>, record: Record) -> Self {
-        Self { name, spec, record, heard: Heard::default(), launched: false }
+        Self { name, spec, record, heard: Heard::default(), pulls: Pulls::default(), launched: false }
     }
 
     pub fn run(&self) -> Option<&Run> {
@@ -78,15 +80,8 @@ impl Process {
             }
             (_, Some(removed)) => Some(removed + REMEMBER_REMOVED),
             (Phase::Waiting { until, .. }, None) => Some(*until),
-            (
-                Phase::Pending { .. }
-                | Phase::Held
-                | Phase::Quarantined
-                | Phase::Stopped
-                | Phase::Dormant
-                | Phase::Done { .. },
-                None,
-            ) => None,
+            (Phase::Pending { .. }, None) => self.image_deadline(),
+            (Phase::Held | Phase::Quarantined | Phase::Stopped | Phase::Dormant | Phase::Done { .. }, None) => None,
         }
     }
 
@@ -120,8 +115,8 @@ impl Process {
                 self.examine(step);
             }
             Phase::Waiting { until, .. } if *until <= now => self.record.phase = Phase::pending(Cause::Policy, *until),
+            Phase::Pending { .. } => self.tick_image(step),
             Phase::Waiting { .. }
-            | Phase::Pending { .. }
             | Phase::Held
             | Phase::Quarantined
             | Phase::Stopped
@@ -139,6 +134,8 @@ impl Process {
             && self.spec.max_restarts.is_none();
         self.launched = true;
         self.begin_run(self.record.runs + 1, step.now.time, step.now);
+        let pulled_for = self.use_image(step.now.time);
+        self.run_mut().into_iter().for_each(|run| run.pulled_for = pulled_for);
         step.effects.push(Effect::Act(self.start_action(at_once)));
     }
 
@@ -147,7 +144,7 @@ impl Process {
         Action::Start(Start { name, run: self.record.runs, spec, last_outcome: self.last_outcome(), at_once })
     }
 
-    fn begin_run(&mut self, number: u64, started: Time, now: Now) {
+    pub(super) fn begin_run(&mut self, number: u64, started: Time, now: Now) {
         let record = &mut self.record;
         if let Some(exit) = &record.last_exit {
             record.counters.add(Counter::Restarts(exit.outcome), 1);
@@ -174,6 +171,7 @@ impl Process {
             notifies: spec.notify,
             watchdog: spec.watchdog,
             spared: None,
+            pulled_for: Duration::ZERO,
         });
     }
 
@@ -212,6 +210,10 @@ impl Process {
         let (reason, rule) = end.classify(&self.spec, ending.as_ref().map(|ending| ending.reason), length);
         let mut finished = Finished { outcome: reason.outcome(), rule, length, at, luck: self.luck(step.seed) };
         self.record.tally.credit(&self.spec, &finished);
+        if reason == Reason::StartError {
+            // Its image may have been pruned.
+            self.pulls = Pulls::default();
+        }
         if finished.outcome != Outcome::Lost {
             self.record.tally.strikes = 0;
         }

@@ -127,6 +127,10 @@ pub enum Gate {
     /// Its pod waits for other replicas to finish.
     Turn,
     Schedule,
+    /// Its image is being pulled, or has `failed` to be.
+    Image {
+        failed: bool,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -187,6 +191,9 @@ pub struct Run {
     /// A rolling reload has changed what it is to run to this, and has not come to it yet.
     #[serde(default)]
     pub spared: Option<u64>,
+    /// How much of its `startup_timeout` went on waiting for its image.
+    #[serde(default)]
+    pub pulled_for: Duration,
 }
 
 /// What has still to succeed before a run is `Running`, besides its `exec`.

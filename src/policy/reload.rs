@@ -96,7 +96,8 @@ impl Process {
         let (cause, now) = (Cause::Added, step.now.time);
         let fingerprint = spec.exec.fingerprint();
         if let Some(run) = self.run_mut() {
-            run.stop = (spec.stop.signal, spec.stop.target, spec.stop.grace);
+            let is_the_images = spec.stop.defers_to_image && spec.image().is_some();
+            run.stop = (if is_the_images { run.stop.0 } else { spec.stop.signal }, spec.stop.target, spec.stop.grace);
         }
         let was_scheduled = std::mem::replace(&mut self.spec, spec).is_scheduled();
         // Its probes may be others now, and a new controller has begun none.
@@ -111,6 +112,7 @@ impl Process {
         let changed = std::mem::replace(&mut self.record.fingerprint, fingerprint) != fingerprint;
         if changed {
             self.record.tally.clear_counts();
+            self.pulls = Default::default();
             self.record.in_launch.passed = false;
         }
         if let Some(run) = self.run_mut() {

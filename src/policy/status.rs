@@ -21,6 +21,8 @@ words! {
     }
 }
 
+pub const IMAGE_PULL_BACK_OFF: &str = "ImagePullBackOff";
+
 impl State {
     pub fn is_final(self) -> bool {
         matches!(self, State::Succeeded | State::Failed)
@@ -83,6 +85,8 @@ impl Process {
                 Gate::Relaunch => (State::Pending, "PodRestart"),
                 Gate::Turn => (State::Pending, "WaitingForTurn"),
                 Gate::Schedule => (State::Pending, "Scheduled"),
+                Gate::Image { failed: false } => (State::Pending, "PullingImage"),
+                Gate::Image { failed: true } => (State::Pending, IMAGE_PULL_BACK_OFF),
             },
             Phase::Live(run) => match &run.ending {
                 _ if run.unkillable => (State::Stopping, "Unkillable"),
@@ -226,6 +230,7 @@ impl Core {
     fn next_start(&self, process: &Process, budget_queue: &[&(Time, Name)]) -> Option<Time> {
         match &process.record.phase {
             Phase::Waiting { until, .. } => Some(*until),
+            Phase::Pending { gate: Gate::Image { .. }, .. } => process.pulls.retry,
             Phase::Pending { gate: Gate::Budget, since, .. } => {
                 let ahead = budget_queue.binary_search(&&(*since, process.name.clone())).ok()?;
                 Some(self.next_token() + self.token_interval().saturating_mul(ahead as u32))

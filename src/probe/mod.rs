@@ -10,6 +10,7 @@ use crate::policy::Answer;
 use crate::sys::describe;
 pub use grpc::grpc;
 pub use http::http;
+pub use tls::install_ciphers;
 
 pub async fn tcp(address: &str) -> Answer {
     connect(address).await.map(|_| format!("connected to {address}"))

@@ -10,9 +10,18 @@ use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
 
+#[expect(deprecated, reason = "the alternative, aws-lc, is a large C build")]
+fn ciphers() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+/// For the clients of registries and of API servers, which bring none of their own.
+pub fn install_ciphers() {
+    let _ = ciphers().install_default();
+}
+
 pub async fn secure(stream: TcpStream, host: &str) -> io::Result<TlsStream<TcpStream>> {
-    #[expect(deprecated, reason = "the alternative, aws-lc, is a large C build")]
-    let provider = rustls::crypto::ring::default_provider();
+    let provider = ciphers();
     let verifier = AnyServer(provider.signature_verification_algorithms.supported_schemes());
     let config = ClientConfig::builder_with_provider(Arc::new(provider))
         .with_safe_default_protocol_versions()

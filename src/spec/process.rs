@@ -12,7 +12,7 @@ use super::duration::{optional_seconds, seconds};
 use super::restart::{Backoff, Flap, Pace, Profile, Quarantine, Restart, Rule, RuleAction};
 use super::signal::{Signal, by_name};
 use super::words::words;
-use super::{Condition, Container, Hook, HookKind, Member, Name, Probe, ProbeKind, Pull, Role};
+use super::{Condition, Container, Hook, HookKind, Member, Name, Probe, ProbeKind, Pull, Role, Volume};
 
 /// Serialised under the config's own key names, for `check --json`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -130,9 +130,26 @@ pub struct Exec {
     pub resources: Resources,
     #[serde(flatten)]
     pub container: Option<Box<Container>>,
+    /// Values that came from Secrets, and so are never shown.
+    #[serde(skip)]
+    pub secrets: Vec<String>,
 }
 
 impl Exec {
+    /// For showing: with no secret, and no volume's content.
+    pub fn redact(&mut self) {
+        let mut container = self.container.as_deref_mut();
+        for mount in container.iter_mut().flat_map(|container| &mut container.mounts) {
+            if let Volume::Files { files, .. } = &mut mount.source {
+                files.iter_mut().for_each(|file| file.content.clear());
+            }
+        }
+        let args = container.into_iter().flat_map(|container| &mut container.args);
+        for text in self.command.iter_mut().chain(self.env.values_mut()).chain(args) {
+            self.secrets.iter().for_each(|secret| *text = text.replace(secret, "(secret)"));
+        }
+    }
+
     /// Stored, to tell later whether what it runs has changed. Settings that are unset are left out, so that
     /// a release which adds one does not restart everything when it takes over.
     pub fn fingerprint(&self) -> u64 {

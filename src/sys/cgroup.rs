@@ -15,6 +15,14 @@ pub fn own(v1_controller: Option<&str>) -> Option<PathBuf> {
     locate(&membership, &String::from_utf8_lossy(&mounts), v1_controller)
 }
 
+/// The directory of our own cgroup in every tree.
+pub fn own_in_every_tree() -> Vec<PathBuf> {
+    let mounts = String::from_utf8_lossy(&fs::read("/proc/self/mountinfo").unwrap_or_default()).into_owned();
+    let membership = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let controllers = membership.lines().filter_map(|line| line.split(':').nth(1)?.split(',').next());
+    controllers.filter_map(|name| locate(&membership, &mounts, Some(name).filter(|name| !name.is_empty()))).collect()
+}
+
 fn locate(membership: &str, mounts: &str, v1_controller: Option<&str>) -> Option<PathBuf> {
     let lists = |names: &str| names.split(',').any(|name| name == v1_controller.unwrap_or(""));
     let path = membership.lines().find_map(|line| {

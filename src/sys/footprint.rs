@@ -11,6 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use super::cgroup;
 
+/// Of the folder in the state directory that has what containers write.
+pub const CONTAINERS_PREFIX: &str = "containers-";
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Footprint {
@@ -20,6 +23,19 @@ pub struct Footprint {
     pub v1_cgroups: BTreeMap<String, PathBuf>,
     /// The directory that holds each process's `TMPDIR`.
     pub scratch: Option<PathBuf>,
+    /// Each of these is made when a container first needs it.
+    pub containers: ContainerPlaces,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ContainerPlaces {
+    /// A runtime makes a cgroup in every tree, whatever `daemon.cgroups` says.
+    pub cgroups: Vec<PathBuf>,
+    /// For what they write.
+    pub disk: Option<PathBuf>,
+    /// For their settings and secrets.
+    pub memory: Option<PathBuf>,
 }
 
 impl Footprint {
@@ -47,9 +63,19 @@ impl Footprint {
         self.scratch = paths.find(|path| path.to_str().is_some() && ensure_scratch(path).is_ok());
     }
 
+    pub fn place_containers(&mut self, token: &str, state_dir: Option<&Path>) {
+        let name = format!("{CONTAINERS_PREFIX}{token}");
+        self.containers = ContainerPlaces {
+            cgroups: cgroup::own_in_every_tree().iter().map(|own| own.join(format!("dacapo-{token}"))).collect(),
+            disk: state_dir.map(|dir| dir.join(&name)).or_else(|| Some(self.scratch.as_ref()?.join(".containers"))),
+            memory: Some(format!("/dev/shm/dacapo-{name}").into()),
+        };
+    }
+
     pub fn remove(&self) {
-        self.cgroup.iter().chain(self.v1_cgroups.values()).for_each(|path| cgroup::remove(path));
-        self.scratch.iter().for_each(|path| remove_tree(path));
+        let ContainerPlaces { cgroups, disk, memory } = &self.containers;
+        self.cgroup.iter().chain(self.v1_cgroups.values()).chain(cgroups).for_each(|path| cgroup::remove(path));
+        [disk, memory, &self.scratch].into_iter().flatten().for_each(|path| remove_tree(path));
     }
 }
 

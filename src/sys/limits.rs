@@ -30,7 +30,8 @@ pub struct OomWatch {
 }
 
 impl OomWatch {
-    fn new(file: PathBuf) -> Self {
+    pub fn new(cgroup: &Path, v2: bool) -> Self {
+        let file = cgroup.join(if v2 { "memory.events" } else { "memory.oom_control" });
         Self { before: oom_kills(&file), file }
     }
 
@@ -81,8 +82,8 @@ impl Limit {
                 fs::write(cgroup.join(file), value)?;
             }
         }
-        let events = if v2 { "memory.events" } else { "memory.oom_control" };
-        Ok(matches!(self, Limit::Memory(_)).then(|| OomWatch::new(cgroup.join(events))))
+
+        Ok(matches!(self, Limit::Memory(_)).then(|| OomWatch::new(cgroup, v2)))
     }
 }
 

@@ -56,6 +56,8 @@ pub enum Step {
     Credentials,
     Dir,
     Exec,
+    /// It was a container runtime, which ended without leaving a process behind.
+    Runtime,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -68,8 +68,11 @@ fn the_timelines_are_what_the_core_does() {
 fn the_reference_has_every_key_metric_state_and_reason() {
     use dacapo::policy::{Reason, State};
     use dacapo::spec::words::Word;
-    let (config, metrics, restarts) =
-        (page("docs/config.md") + &page("docs/services.md"), page("docs/metrics.md"), page("docs/restarts.md"));
+    let (config, metrics, restarts) = (
+        ["config", "services", "containers"].map(|name| page(&format!("docs/{name}.md"))).concat(),
+        page("docs/metrics.md"),
+        page("docs/restarts.md"),
+    );
     for key in dacapo::config::key_paths() {
         assert_has(&config, &[&format!("`{}`", key.trim_start_matches("daemon.").trim_start_matches("pod."))]);
     }

@@ -44,7 +44,7 @@ pub fn have(needs: &[&str]) -> bool {
     if !missing.is_empty() {
         assert!(std::env::var("CI").as_deref() != Ok("true"), "this test needs {missing:?}");
         // Not `eprintln`, which the harness would swallow.
-        writeln!(std::io::stderr(), "skipped {}: it needs {missing:?}", thread::current().name().unwrap()).unwrap();
+        let _ = writeln!(std::io::stderr(), "skipped {}: it needs {missing:?}", thread::current().name().unwrap());
     }
     missing.is_empty()
 }
@@ -151,6 +151,14 @@ impl Lab {
     #[track_caller]
     pub fn json(&self, line: &str) -> Value {
         serde_json::from_str(&self.ok(&format!("{line} --json"))).unwrap()
+    }
+
+    /// Runs a script that must succeed, and returns its output.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        let ran = run(&mut self.program("sh", &["-ec", script]));
+        assert_eq!(ran.code, 0, "{script}: {ran:#?}");
+        ran.out
     }
 
     /// Starts something in the background, with its stderr added to `daemon.log`.

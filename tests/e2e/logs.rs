@@ -111,9 +111,8 @@ fn unread_streams_hold_up_nothing_and_their_drops_are_counted() {
         process.quiet = { command = "echo tick", loop.min_period = "10ms" }"#,
     );
     run(&mut lab.program("mkfifo", &["fifo"]));
-    let mut daemon = lab.daemon_by(
-        &mut lab.program("sh", &["-c", "exec $DACAPO daemon --config dacapo.toml 2>&1"]).stdout(Stdio::piped()),
-    );
+    let mut daemon = lab
+        .daemon_by(lab.program("sh", &["-c", "exec $DACAPO daemon --config dacapo.toml 2>&1"]).stdout(Stdio::piped()));
     let _stalled = lab.spawn(lab.command("logs -f noisy").stdout(Stdio::piped()));
     await_until(|| lab.metric(r#"dacapo_log_dropped_bytes_total{process="noisy"}"#), |bytes| *bytes > 0.0);
     await_until(|| lab.metric(r#"dacapo_log_dropped_bytes_total{process="fifo"}"#), |bytes| *bytes == 5.0);

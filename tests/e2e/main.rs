@@ -2,15 +2,19 @@
 
 mod commands;
 mod config;
+mod containers;
 mod docs;
 mod faults;
 mod fresh;
 mod hooks;
 mod http;
+mod images;
 mod lab;
 mod logs;
+mod manifests;
 mod pods;
 mod probes;
+mod registry;
 mod reload;
 mod resources;
 mod run;

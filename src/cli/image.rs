@@ -1,0 +1,77 @@
+//! `image pull`, `image list` and `image prune`.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use bytesize::ByteSize;
+
+use super::Error;
+use super::args::ImageCommand;
+use super::screen::{between, print_json, print_table};
+use crate::container::images::{Image, Images};
+use crate::container::reference;
+use crate::control::client::{self, Client};
+use crate::control::{Failure, Request};
+use crate::sys::describe;
+
+pub fn image(command: ImageCommand, state_dir: &Path) -> Result<(), Error> {
+    let state_dir = std::path::absolute(state_dir)?;
+    let images = Images::new(&state_dir);
+    let cannot =
+        |error| Failure::new(format!("cannot use the images in {}: {}", state_dir.display(), describe(&error)));
+    match command {
+        ImageCommand::Pull { names, insecure_registry } => {
+            crate::probe::install_ciphers();
+            for name in names {
+                let name = reference::normalise(&name, Path::new(".")).map_err(Failure::usage)?;
+                let image = pull(&images, &name, &insecure_registry)
+                    .map_err(|cause| Failure::new(format!("cannot pull {name}: {cause}")))?;
+                writeln!(io::stdout(), "{name} is {}", image.id)?;
+            }
+        }
+        ImageCommand::List { json } if json.on => print_json(&images.list().map_err(cannot)?)?,
+        ImageCommand::List { .. } => {
+            let row = |image: Image| {
+                let (id, age) =
+                    (image.id.chars().skip(7).take(12).collect(), between(image.pulled_at, jiff::Timestamp::now()));
+                vec![
+                    image.name,
+                    id,
+                    image.layers.len().to_string(),
+                    ByteSize(image.size).to_string(),
+                    format!("{age} ago"),
+                ]
+            };
+            print_table(
+                &["IMAGE", "ID", "LAYERS", "SIZE", "PULLED"],
+                images.list().map_err(cannot)?.into_iter().map(row),
+            )?;
+        }
+        ImageCommand::Prune { all } => {
+            let wanted =
+                match (Client { state_dir: state_dir.clone(), deadline: None }).query::<String>(&Request::Images) {
+                    Err(client::Error::NoDaemon(_)) if all => Vec::new(),
+                    Err(client::Error::NoDaemon(_)) => {
+                        let help = "help: start the daemon, or pass --all to remove every image";
+                        return Err(Failure::new(format!(
+                            "cannot prune: no daemon is running to say which images it needs\n{help}"
+                        ))
+                        .into());
+                    }
+                    result => result?,
+                };
+            let (gone, layers) = images.prune(|name| wanted.iter().any(|it| it == name)).map_err(cannot)?;
+            gone.iter().try_for_each(|image| writeln!(io::stdout(), "removed {}", image.name))?;
+            writeln!(io::stdout(), "removed {layers} layer{}", if layers == 1 { "" } else { "s" })?;
+        }
+    }
+    Ok(())
+}
+
+#[cfg(feature = "containers")]
+use crate::container::pull::pull;
+
+#[cfg(not(feature = "containers"))]
+fn pull(_: &Images, _: &str, _: &[String]) -> Result<Image, String> {
+    Err("this dacapo was built without the `containers` feature".to_owned())
+}

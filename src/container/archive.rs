@@ -1,0 +1,181 @@
+//! Images on disk: an OCI layout, a tar of one, or what `docker save` writes.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::os::unix::fs::FileExt;
+use std::path::{Component, Path, PathBuf};
+
+use indicatif::ProgressBar;
+use oci_client::client::current_platform_resolver;
+use oci_client::manifest::ImageIndexEntry;
+use serde::Deserialize;
+
+use super::images::Images;
+use super::pull::{Blob, Checked, Manifest, Source};
+use super::{Cannot, layer, reference};
+
+const LARGEST_DOCUMENT: u64 = 8 << 20;
+const DEEPEST_INDEX: usize = 8;
+
+pub struct Archive {
+    files: Files,
+    tag: Option<String>,
+}
+
+enum Files {
+    Folder(PathBuf),
+    /// With the offset and the size of each.
+    Tar(File, BTreeMap<PathBuf, (u64, u64)>),
+}
+
+/// An index, or else a manifest.
+#[derive(Deserialize)]
+struct Document {
+    #[serde(default)]
+    manifests: Vec<ImageIndexEntry>,
+    config: Option<Blob>,
+    #[serde(default)]
+    layers: Vec<Blob>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Saved {
+    config: String,
+    repo_tags: Option<Vec<String>>,
+    layers: Vec<String>,
+}
+
+impl Archive {
+    pub fn open(path: &Path, tag: Option<&str>, images: &Images) -> io::Result<Self> {
+        let files = if path.is_dir() { Files::Folder(path.to_owned()) } else { index(File::open(path)?, images)? };
+        Ok(Self { files, tag: tag.map(str::to_owned) })
+    }
+
+    /// By its digest, against which it is checked; or by its path. Also returns its size.
+    fn file(&self, name: &str) -> io::Result<(Box<dyn Read + Send>, u64)> {
+        let digest = name.strip_prefix("sha256:");
+        let path = inside(digest.map_or_else(|| name.to_owned(), |hex| format!("blobs/sha256/{hex}")).as_ref());
+        let (mut file, start, size) = match &self.files {
+            Files::Folder(folder) => (File::open(folder.join(&path))?, 0, folder.join(&path).metadata()?.len()),
+            Files::Tar(file, places) => {
+                let (start, size) = places.get(&path).ok_or(io::ErrorKind::NotFound)?;
+                (file.try_clone()?, *start, *size)
+            }
+        };
+        file.seek(SeekFrom::Start(start))?;
+        Ok((
+            if digest.is_some() { Box::new(Checked::new(file.take(size), name)) } else { Box::new(file.take(size)) },
+            size,
+        ))
+    }
+
+    fn read(&self, name: &str) -> Result<Vec<u8>, String> {
+        let mut bytes = Vec::new();
+        let read = self.file(name).and_then(|(file, _)| file.take(LARGEST_DOCUMENT).read_to_end(&mut bytes));
+        read.map(|_| bytes).cannot(format_args!("read its {name}"))
+    }
+
+    fn parse<T: serde::de::DeserializeOwned>(&self, name: &str) -> Result<T, String> {
+        serde_json::from_slice(&self.read(name)?).cannot(format_args!("read its {name}"))
+    }
+
+    /// Those of `images` that have the tag. With none given, there must be no choice.
+    fn tagged<T>(&self, mut images: Vec<T>, tags: impl Fn(&T) -> Vec<String>) -> Result<Vec<T>, String> {
+        let mut all: Vec<Vec<String>> = images.iter().map(&tags).collect();
+        all.dedup();
+        let full = |name: &str| reference::normalise(name, Path::new("/")).ok();
+        if let Some(wanted) = &self.tag {
+            images.retain(|image| {
+                tags(image).iter().any(|tag| tag == wanted || full(tag).is_some_and(|tag| Some(tag) == full(wanted)))
+            });
+        }
+        match images.is_empty() || (self.tag.is_none() && all.len() > 1) {
+            true => {
+                Err(format!("its name must end in :TAG, with one of the tags that it has: {}", all.concat().join(", ")))
+            }
+            false => Ok(images),
+        }
+    }
+
+    fn saved_by_docker(&self) -> Result<Manifest, String> {
+        let saved = self.tagged(self.parse("manifest.json")?, |it: &Saved| it.repo_tags.clone().unwrap_or_default())?;
+        let blob = |path: &String| {
+            let (_, size) = self.file(path).cannot(format_args!("read its {path}"))?;
+            Ok(Blob { digest: path.clone(), size })
+        };
+        Ok(Manifest {
+            config: self.read(&saved[0].config)?,
+            layers: saved[0].layers.iter().map(blob).collect::<Result<_, String>>()?,
+        })
+    }
+}
+
+impl Source for Archive {
+    fn manifest(&mut self) -> Result<Manifest, String> {
+        if self.file("manifest.json").is_ok() {
+            return self.saved_by_docker();
+        }
+        let tag = |entry: &ImageIndexEntry| {
+            Vec::from_iter(
+                entry.annotations.as_ref().and_then(|it| it.get("org.opencontainers.image.ref.name")).cloned(),
+            )
+        };
+        let mut entries = self.tagged(self.parse::<Document>("index.json")?.manifests, tag)?;
+        for _ in 0..DEEPEST_INDEX {
+            let for_any = || entries.iter().find(|entry| entry.platform.is_none()).map(|entry| entry.digest.clone());
+            let Some(digest) = current_platform_resolver(&entries).or_else(for_any) else { break };
+            match self.parse(&digest)? {
+                Document { config: Some(config), layers, .. } => {
+                    return Ok(Manifest { config: self.read(&config.digest)?, layers });
+                }
+                Document { manifests, .. } => entries = manifests,
+            }
+        }
+        Err(format!("it has no image for linux on {}", std::env::consts::ARCH))
+    }
+
+    fn open(&self, blob: &Blob, _: &Images, _: &ProgressBar) -> Result<Box<dyn Read + Send>, String> {
+        Ok(self.file(&blob.digest).cannot(format_args!("read its {}", blob.digest))?.0)
+    }
+}
+
+fn index(mut file: File, images: &Images) -> io::Result<Files> {
+    let mut magic = [0; 5];
+    if file.read_exact_at(&mut magic, 257).is_err() || magic != *b"ustar" {
+        let mut plain = tempfile::tempfile_in(images.partial())?;
+        io::copy(&mut layer::decompress(file)?, &mut plain)?;
+        plain.rewind()?;
+        file = plain;
+    }
+    let (mut places, mut links) = (BTreeMap::new(), Vec::new());
+    for entry in tar::Archive::new(&file).entries_with_seek()? {
+        let entry = entry.map_err(|_| io::Error::other("it is not a whole tar file"))?;
+        let path = inside(&entry.path()?);
+        match entry.link_name()? {
+            Some(target) if entry.header().entry_type().is_symlink() => {
+                links.push((inside(&path.join("..").join(target)), path))
+            }
+            Some(target) => links.push((inside(&target), path)),
+            None => _ = places.insert(path, (entry.raw_file_position(), entry.size())),
+        }
+    }
+    for (target, path) in links {
+        places.extend(places.get(&target).map(|place| (path, *place)));
+    }
+    Ok(Files::Tar(file, places))
+}
+
+/// A relative path with no `..`.
+fn inside(path: &Path) -> PathBuf {
+    let mut clean = PathBuf::new();
+    for component in path.components() {
+        match component {
+            Component::Normal(name) => clean.push(name),
+            Component::ParentDir => _ = clean.pop(),
+            Component::Prefix(_) | Component::RootDir | Component::CurDir => {}
+        }
+    }
+    clean
+}

@@ -1,0 +1,139 @@
+//! Unpacking one layer.
+//!
+//! It is applied to an overlay of those below it, by a thread whose root is that overlay. So links mean what they
+//! will mean in the container, none leads outside, and the kernel writes the whiteouts in its own form.
+
+use std::collections::BTreeSet;
+use std::ffi::OsStr;
+use std::fs::{self, File, Permissions};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{PermissionsExt, chroot, lchown, symlink};
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, CWD, FileType, Mode, Timespec, Timestamps, XattrFlags};
+use tar::{Entry, EntryType};
+
+use crate::sys::{describe, mount};
+
+const WHITEOUT: &[u8] = b".wh.";
+const OPAQUE: &[u8] = b".wh..opq";
+
+pub fn decompress<'a>(bytes: impl Read + Send + 'a) -> io::Result<Box<dyn Read + Send + 'a>> {
+    let mut bytes = BufReader::with_capacity(64 << 10, bytes);
+    Ok(match bytes.fill_buf()? {
+        [0x1f, 0x8b, ..] => Box::new(flate2::bufread::MultiGzDecoder::new(bytes)),
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => Box::new(zstd::Decoder::with_buffer(bytes)?),
+        _ => Box::new(bytes),
+    })
+}
+
+/// Leaves the new layer in `dir/upper`. It reads `tar` to its end.
+pub fn apply(layers: &Path, below: &[String], dir: &Path, tar: &mut (impl Read + Send)) -> io::Result<()> {
+    let work = || {
+        mount::go_private()?;
+        fs::create_dir(dir.join("empty"))?;
+        let (base, below) = if below.is_empty() { (dir, &["empty".to_owned()][..]) } else { (layers, below) };
+        mount::overlay(base, below, dir).map_err(|error| {
+            io::Error::other(format!("cannot mount an overlay in {}: {}", layers.display(), describe(&error)))
+        })?;
+        chroot(dir.join("root"))?;
+        std::env::set_current_dir("/")?;
+        rustix::process::umask(Mode::from_raw_mode(0o022));
+        // Damage is the likelier cause of a tar that cannot be read, so the digest has the first word.
+        let unpacked = unpack(tar);
+        io::copy(tar, &mut io::sink()).and(unpacked)
+    };
+    std::thread::scope(|scope| scope.spawn(work).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+fn unpack(tar: &mut impl Read) -> io::Result<()> {
+    let mut made = BTreeSet::new();
+    for entry in tar::Archive::new(tar).entries()? {
+        let mut entry = entry?;
+        let path: PathBuf = Path::new("/").join(entry.path()?).components().collect();
+        let parent = path.parent().unwrap_or(&path);
+        let result = match path.file_name().and_then(|name| name.as_bytes().strip_prefix(WHITEOUT)) {
+            Some(OPAQUE) => fs::create_dir_all(parent).and_then(|()| remove_older(parent, &made)),
+            Some(b"" | b"." | b"..") => Err(io::Error::other("it is a whiteout of no file")),
+            Some(name) => match parent.join(OsStr::from_bytes(name)) {
+                hidden if made.contains(&hidden) => Ok(()),
+                hidden => remove(&hidden),
+            },
+            None => {
+                made.extend(path.ancestors().map(Path::to_owned));
+                fs::create_dir_all(parent).and_then(|()| make(&mut entry, &path))
+            }
+        };
+        result.map_err(|error| io::Error::other(format!("{path:?}: {}", describe(&error))))?;
+    }
+    Ok(())
+}
+
+/// Empties a directory of all that came from lower layers.
+fn remove_older(dir: &Path, made: &BTreeSet<PathBuf>) -> io::Result<()> {
+    for entry in fs::read_dir(dir)?.collect::<io::Result<Vec<_>>>()? {
+        match made.contains(&entry.path()) {
+            true if entry.file_type()?.is_dir() => remove_older(&entry.path(), made)?,
+            true => {}
+            false => remove(&entry.path())?,
+        }
+    }
+    Ok(())
+}
+
+fn remove(path: &Path) -> io::Result<()> {
+    match fs::symlink_metadata(path) {
+        Ok(found) if found.is_dir() => fs::remove_dir_all(path),
+        Ok(_) => fs::remove_file(path),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(()),
+        Err(error) => Err(error),
+    }
+}
+
+fn make(entry: &mut Entry<'_, impl Read>, path: &Path) -> io::Result<()> {
+    let header = entry.header().clone();
+    let kind = header.entry_type();
+    if kind == EntryType::XGlobalHeader {
+        return Ok(());
+    }
+    if !(kind.is_dir() && fs::symlink_metadata(path).is_ok_and(|found| found.is_dir())) {
+        remove(path)?;
+        let target = entry.link_name()?.unwrap_or_default().into_owned();
+        let node = |kind, device| rustix::fs::mknodat(CWD, path, kind, Mode::empty(), device);
+        let device = || {
+            io::Result::Ok(rustix::fs::makedev(
+                header.device_major()?.unwrap_or(0),
+                header.device_minor()?.unwrap_or(0),
+            ))
+        };
+        match kind {
+            EntryType::Directory => fs::create_dir(path)?,
+            EntryType::Symlink => symlink(target, path)?,
+            EntryType::Link => return fs::hard_link(Path::new("/").join(target), path),
+            EntryType::Fifo => node(FileType::Fifo, 0)?,
+            EntryType::Char => node(FileType::CharacterDevice, device()?)?,
+            EntryType::Block => node(FileType::BlockDevice, device()?)?,
+            _ => _ = io::copy(entry, &mut File::create_new(path)?)?,
+        }
+    }
+
+    // In this order, because a change of owner clears set-user-id bits and capabilities.
+    let id = |id: io::Result<u64>| id.ok().and_then(|id| u32::try_from(id).ok());
+    lchown(path, id(header.uid()), id(header.gid()))?;
+    if !kind.is_symlink() {
+        fs::set_permissions(path, Permissions::from_mode(header.mode()? & 0o7777))?;
+    }
+    for extension in entry.pax_extensions()?.into_iter().flatten().flatten() {
+        let name = extension.key_bytes().strip_prefix(b"SCHILY.xattr.");
+        if let Some(name) = name.filter(|name| name.starts_with(b"user.") || *name == b"security.capability") {
+            match rustix::fs::lsetxattr(path, name, extension.value_bytes(), XattrFlags::empty()) {
+                Err(rustix::io::Errno::NOTSUP | rustix::io::Errno::PERM) => {}
+                result => result?,
+            }
+        }
+    }
+    let time = Timespec { tv_sec: header.mtime().unwrap_or(0) as _, tv_nsec: 0 };
+    let times = Timestamps { last_access: time, last_modification: time };
+    Ok(rustix::fs::utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW)?)
+}

@@ -1,0 +1,87 @@
+//! Containers: their images, and starting them through an OCI runtime.
+//!
+//! The controller only writes a [`Plan`]. Whatever mounts, unpacks or talks to a registry runs in a child of the
+//! keeper, so it can hang or die without harm, and its mounts end with it.
+
+mod account;
+#[cfg(feature = "containers")]
+mod archive;
+pub mod images;
+#[cfg(feature = "containers")]
+mod layer;
+mod oci;
+#[cfg(feature = "containers")]
+pub mod pull;
+pub mod reference;
+#[cfg(feature = "containers")]
+mod registry;
+mod runtime;
+pub mod shim;
+mod volumes;
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+use serde::{Deserialize, Serialize};
+
+use crate::spec::{Container, Limit, Resources, Rlimit};
+use images::Settings;
+pub use runtime::{is_installed, last_error};
+
+/// Where a container finds its sd_notify socket and its pod's directory.
+pub const NOTIFY_SOCKET: &str = "/dev/dacapo/notify";
+pub const POD_DIR: &str = "/dev/dacapo/pod";
+const PLAN_FILE: &str = "plan.json";
+
+/// All that the shim needs for one run. It is kept in the run's bundle, where a later release may read it.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Plan {
+    pub runtime: Vec<String>,
+    pub container: Container,
+    pub image: Settings,
+    /// The folder that has the layers, and their names, lowest first.
+    pub layers: (PathBuf, Vec<String>),
+    /// For what it writes.
+    pub disk: PathBuf,
+    pub command: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub dir: Option<PathBuf>,
+    pub user: Option<String>,
+    pub group: Option<String>,
+    pub umask: Option<u32>,
+    pub rlimits: BTreeMap<Rlimit, Limit>,
+    pub resources: Resources,
+    /// Relative to the daemon's own.
+    pub cgroup: PathBuf,
+    /// That cgroup in the v2 tree, if it is the only tree.
+    pub v2_cgroup: Option<PathBuf>,
+    pub notify_socket: Option<PathBuf>,
+    pub pod_dir: Option<PathBuf>,
+    /// The folders for its pod's volumes: on disk, and in memory.
+    pub shared: [PathBuf; 2],
+}
+
+impl Plan {
+    pub fn write(&self, bundle: &Path) -> io::Result<()> {
+        fs::write(self.disk.join(images::IN_USE_FILE), self.layers.1.join("\n"))?;
+        fs::write(bundle.join(PLAN_FILE), serde_json::to_vec(self)?)
+    }
+
+    pub fn read(bundle: &Path) -> io::Result<Self> {
+        Ok(serde_json::from_slice(&fs::read(bundle.join(PLAN_FILE))?)?)
+    }
+}
+
+/// Words a system's error as "cannot WHAT: why".
+trait Cannot<T> {
+    fn cannot(self, what: impl Display) -> Result<T, String>;
+}
+
+impl<T, E: Into<io::Error>> Cannot<T> for Result<T, E> {
+    fn cannot(self, what: impl Display) -> Result<T, String> {
+        self.map_err(|error| format!("cannot {what}: {}", crate::sys::describe(&error.into())))
+    }
+}

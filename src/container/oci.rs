@@ -1,0 +1,123 @@
+//! A container's `config.json`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use rustix::thread::{CapabilitySet, capability_is_in_bounding_set};
+use serde_json::{Value, json};
+
+use super::Plan;
+use super::account::Account;
+use super::volumes::Bind;
+use crate::spec::{DEFAULT_PATH, Resources};
+
+const CPU_PERIOD_MICROS: f64 = 100_000.0;
+
+pub fn config(plan: &Plan, root: &Path, account: &Account, binds: &[Bind], has_cgroups: bool) -> Result<Value, String> {
+    let we_have =
+        |number: usize| capability_is_in_bounding_set(CapabilitySet::from_bits_retain(1 << number)) == Ok(true);
+    let granted = plan.container.capabilities.granted(we_have);
+    // With no cgroup to forbid devices, making one would be a way out.
+    let granted = granted.iter().filter(|name| has_cgroups || **name != "MKNOD");
+    let capabilities: Vec<String> = granted.map(|name| format!("CAP_{name}")).collect();
+    let rlimits = plan.rlimits.iter().map(|(resource, limit)| {
+        let name = format!("RLIMIT_{}", resource.to_string().to_uppercase());
+        json!({ "type": name, "soft": limit.soft.unwrap_or(u64::MAX), "hard": limit.hard.unwrap_or(u64::MAX) })
+    });
+    let dir = plan.dir.as_deref().or(plan.image.working_dir.as_ref().map(Path::new)).unwrap_or(Path::new("/"));
+
+    let mut config = json!({
+        "ociVersion": "1.0.2",
+        "root": { "path": root, "readonly": plan.container.read_only },
+        "process": {
+            "args": arguments(plan)?,
+            "env": environment(plan, account),
+            "cwd": Path::new("/").join(dir),
+            "user": { "uid": account.uid, "gid": account.gid, "additionalGids": account.groups, "umask": plan.umask.unwrap_or(0o022) },
+            "capabilities": { "bounding": capabilities, "effective": capabilities, "permitted": capabilities },
+            "rlimits": rlimits.collect::<Vec<_>>(),
+            "noNewPrivileges": plan.container.no_new_privileges,
+        },
+        "mounts": mounts(binds, has_cgroups),
+        "linux": {
+            "namespaces": [{ "type": "pid" }, { "type": "ipc" }, { "type": "uts" }, { "type": "mount" }],
+            "maskedPaths": [
+                "/proc/acpi", "/proc/asound", "/proc/kcore", "/proc/keys", "/proc/latency_stats", "/proc/sched_debug",
+                "/proc/scsi", "/proc/timer_list", "/proc/timer_stats", "/sys/devices/virtual/powercap", "/sys/firmware",
+            ],
+            "readonlyPaths": ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"],
+        },
+    });
+    if let Some(hostname) = &plan.container.hostname {
+        config["hostname"] = json!(hostname);
+    }
+    if has_cgroups {
+        let in_v2_tree = |cgroup: &Path| Some(Path::new("/").join(cgroup.strip_prefix("/sys/fs/cgroup").ok()?));
+        config["linux"]["cgroupsPath"] =
+            json!(plan.v2_cgroup.as_deref().and_then(in_v2_tree).unwrap_or(plan.cgroup.clone()));
+        config["linux"]["resources"] = resources(plan);
+    }
+    Ok(config)
+}
+
+fn arguments(plan: &Plan) -> Result<Vec<String>, String> {
+    let of_image = |words: &Option<Vec<String>>| words.clone().unwrap_or_default();
+    let arguments = match (&plan.command[..], &plan.container.args[..]) {
+        ([], []) => [of_image(&plan.image.entrypoint), of_image(&plan.image.cmd)].concat(),
+        ([], args) => [&of_image(&plan.image.entrypoint), args].concat(),
+        (command, args) => [command, args].concat(),
+    };
+    if arguments.is_empty() {
+        Err("it has no command, and its image has no ENTRYPOINT or CMD".to_owned())
+    } else {
+        Ok(arguments)
+    }
+}
+
+fn environment(plan: &Plan, account: &Account) -> Vec<String> {
+    let mut env = BTreeMap::from([("PATH", DEFAULT_PATH), ("HOME", &account.home), ("TMPDIR", "/tmp")]);
+    env.extend(plan.container.hostname.as_deref().map(|name| ("HOSTNAME", name)));
+    env.extend(plan.image.env.iter().flatten().filter_map(|pair| pair.split_once('=')));
+    env.extend(plan.env.iter().map(|(name, value)| (name.as_str(), value.as_str())));
+    env.into_iter().map(|(name, value)| format!("{name}={value}")).collect()
+}
+
+fn mounts(binds: &[Bind], has_cgroups: bool) -> Vec<Value> {
+    let usual = [
+        ("/proc", "proc", "nosuid,noexec,nodev"),
+        ("/dev", "tmpfs", "nosuid,strictatime,mode=755,size=65536k"),
+        ("/dev/pts", "devpts", "nosuid,noexec,newinstance,ptmxmode=0666,mode=0620,gid=5"),
+        ("/dev/shm", "tmpfs", "nosuid,noexec,nodev,mode=1777,size=65536k"),
+        ("/dev/mqueue", "mqueue", "nosuid,noexec,nodev"),
+        ("/sys", "sysfs", "nosuid,noexec,nodev,ro"),
+        ("/sys/fs/cgroup", "cgroup", "nosuid,noexec,nodev,relatime,ro"),
+    ];
+    let usual = usual.into_iter().filter(|(_, kind, _)| has_cgroups || *kind != "cgroup").map(|(target, kind, options)| {
+        json!({ "destination": target, "type": kind, "source": kind, "options": options.split(',').collect::<Vec<_>>() })
+    });
+    let bind = |Bind { source, target, read_only }: &Bind| {
+        let options = ["rbind", "rprivate", if *read_only { "ro" } else { "rw" }];
+        json!({ "destination": target, "type": "bind", "source": source, "options": options })
+    };
+    usual.chain(binds.iter().map(bind)).collect()
+}
+
+fn resources(plan: &Plan) -> Value {
+    let Resources { memory, cpu, pids } = plan.resources;
+    // The runtime adds the harmless devices, such as /dev/null.
+    let mut resources = json!({ "devices": [{ "allow": false, "access": "rwm" }] });
+    if let Some(bytes) = memory {
+        resources["memory"] = json!({ "limit": bytes });
+        if plan.v2_cgroup.is_some() || Path::new("/sys/fs/cgroup/memory/memory.memsw.limit_in_bytes").exists() {
+            resources["memory"]["swap"] = json!(bytes);
+        }
+    }
+    if let Some(cores) = cpu {
+        let quota = (cores * CPU_PERIOD_MICROS).round().max(1000.0);
+        resources["cpu"] = json!({ "quota": quota as u64, "period": CPU_PERIOD_MICROS as u64 });
+    }
+    if let Some(count) = pids {
+        resources["pids"] = json!({ "limit": count });
+    }
+    resources
+}

@@ -1,0 +1,159 @@
+//! Getting an image into the store, from wherever it is.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+
+use indicatif::{ProgressBar, ProgressStyle};
+use nix::sys::signal::{SigSet, Signal};
+use serde::Deserialize;
+use sha2::{Digest, Sha256};
+
+use super::archive::Archive;
+use super::images::{Image, Images, Settings};
+use super::registry::Registry;
+use super::{Cannot, layer, reference};
+
+/// A layer's folder is named by this much of its chain id, so that the most layers fit in a mount's options.
+const NAME_LENGTH: usize = 28;
+const MOST_LAYERS: usize = 128;
+
+pub(super) struct Manifest {
+    pub config: Vec<u8>,
+    pub layers: Vec<Blob>,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Blob {
+    /// Or its path, in the output of `docker save`.
+    pub digest: String,
+    pub size: u64,
+}
+
+pub(super) trait Source {
+    fn manifest(&mut self) -> Result<Manifest, String>;
+    /// `bar` is to follow any download.
+    fn open(&self, blob: &Blob, images: &Images, bar: &ProgressBar) -> Result<Box<dyn Read + Send>, String>;
+}
+
+#[derive(Deserialize)]
+struct Config {
+    config: Option<Settings>,
+    rootfs: RootFs,
+}
+
+#[derive(Deserialize)]
+struct RootFs {
+    diff_ids: Vec<String>,
+}
+
+/// `name` has been normalised. Layers that are there already are not fetched.
+pub fn pull(images: &Images, name: &str, insecure_registries: &[String]) -> Result<Image, String> {
+    if !rustix::process::geteuid().is_root() {
+        return Err("unpacking an image takes root".to_owned());
+    }
+    let _lock = images.lock(false).cannot("open the image store")?;
+    let mut source: Box<dyn Source> = match reference::on_disk(name) {
+        Some((path, tag)) => {
+            Box::new(Archive::open(path, tag, images).cannot(format_args!("read {}", path.display()))?)
+        }
+        None => Box::new(Registry::new(name, insecure_registries)?),
+    };
+    let Manifest { config: config_bytes, layers: blobs } = source.manifest()?;
+    let Config { config, rootfs } = serde_json::from_slice(&config_bytes).cannot("read its config")?;
+    if rootfs.diff_ids.len() != blobs.len() || !(1..=MOST_LAYERS).contains(&blobs.len()) {
+        return Err(format!(
+            "it has {} layers and its config lists {}; they must agree, and be 1 to {MOST_LAYERS}",
+            blobs.len(),
+            rootfs.diff_ids.len()
+        ));
+    }
+
+    let (mut layers, mut chain_id) = (Vec::new(), String::new());
+    for (blob, diff_id) in blobs.iter().zip(&rootfs.diff_ids) {
+        chain_id = format!("{:x}", Sha256::digest(format!("{chain_id} {diff_id}")));
+        let folder = chain_id[..NAME_LENGTH].to_owned();
+        if !images.layers().join(&folder).exists() {
+            let style = ProgressStyle::with_template("{prefix} {msg:11} {wide_bar} {bytes}/{total_bytes}");
+            let bar = ProgressBar::new(blob.size)
+                .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+                .with_prefix(format!("layer {}/{}", layers.len() + 1, blobs.len()))
+                .with_message("downloading");
+            let bytes = source.open(blob, images, &bar)?;
+            bar.set_message("unpacking");
+            bar.reset();
+            add_layer(images, &layers, &folder, bar.wrap_read(bytes), diff_id)
+                .cannot(format_args!("unpack layer {}", layers.len() + 1))?;
+            bar.finish_with_message("done");
+        }
+        layers.push(folder);
+    }
+
+    let image = Image {
+        name: name.to_owned(),
+        id: format!("sha256:{:x}", Sha256::digest(&config_bytes)),
+        size: blobs.iter().map(|blob| blob.size).sum(),
+        pulled_at: jiff::Timestamp::now(),
+        layers,
+        settings: config.unwrap_or_default(),
+    };
+    save(images, &image).cannot("store it")?;
+    Ok(image)
+}
+
+fn add_layer(
+    images: &Images,
+    below: &[String],
+    folder: &str,
+    bytes: impl Read + Send,
+    diff_id: &str,
+) -> io::Result<()> {
+    // Ctrl-C takes effect between layers, when there is nothing to clear up.
+    let interrupts = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]);
+    interrupts.thread_block()?;
+    let added = tempfile::tempdir_in(images.partial()).and_then(|dir| {
+        let mut tar = Checked::new(layer::decompress(bytes)?, diff_id);
+        layer::apply(&images.layers(), below, dir.path(), &mut tar)?;
+        // Or a power cut could leave a layer that looks whole and is not.
+        rustix::fs::syncfs(File::open(dir.path())?)?;
+        let target = images.layers().join(folder);
+        // Another pull may have got there first.
+        fs::rename(dir.path().join("upper"), &target).or_else(|error| if target.exists() { Ok(()) } else { Err(error) })
+    });
+    interrupts.thread_unblock()?;
+    added
+}
+
+fn save(images: &Images, image: &Image) -> io::Result<()> {
+    let dir = tempfile::tempdir_in(images.partial())?;
+    let mut file = File::create(dir.path().join("image"))?;
+    file.write_all(&serde_json::to_vec(image)?)?;
+    file.sync_all()?;
+    fs::rename(dir.path().join("image"), images.file(&image.name))
+}
+
+/// A reader that fails at its end unless what it has read has the right digest.
+pub(super) struct Checked<R> {
+    inner: R,
+    hash: Sha256,
+    expected: String,
+}
+
+impl<R> Checked<R> {
+    pub fn new(inner: R, expected: &str) -> Self {
+        Self { inner, hash: Sha256::new(), expected: expected.to_owned() }
+    }
+}
+
+impl<R: Read> Read for Checked<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.inner.read(buffer)?;
+        self.hash.update(&buffer[..length]);
+        if length == 0 && !buffer.is_empty() {
+            let found = format!("sha256:{:x}", self.hash.clone().finalize());
+            if found != self.expected {
+                return Err(io::Error::other(format!("its digest is {found}, and should be {}", self.expected)));
+            }
+        }
+        Ok(length)
+    }
+}

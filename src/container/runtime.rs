@@ -1,0 +1,90 @@
+//! The OCI runtime: finding it, calling it, and reading why it failed.
+
+use std::convert::Infallible;
+use std::fs;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Cannot, Plan};
+use crate::spec::{DEFAULT_PATH, program_paths};
+
+const LOG_FILE: &str = "runtime.log";
+/// Where the v2 tree is on a host that also has v1 ones.
+const HYBRID_V2_TREE: &str = "/sys/fs/cgroup/unified";
+
+pub struct Runtime {
+    command: Command,
+    /// crun refuses a host that has both versions of cgroups, so there it is told to make none.
+    pub has_cgroups: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct LogLine {
+    level: String,
+    msg: String,
+}
+
+fn find(configured: &[String]) -> Option<PathBuf> {
+    let search = format!("{}:{DEFAULT_PATH}", std::env::var("PATH").unwrap_or_else(|_| DEFAULT_PATH.to_owned()));
+    let names = configured.first().map_or(vec!["runc", "crun"], |name| vec![name]);
+    names.into_iter().flat_map(|name| program_paths(name, search.as_ref())).find(|path| path.is_file())
+}
+
+pub fn is_installed(configured: &[String]) -> bool {
+    find(configured).is_some()
+}
+
+impl Runtime {
+    /// The caller must have a mount namespace of its own.
+    pub fn new(plan: &Plan, bundle: &Path) -> Result<Self, String> {
+        let path = find(&plan.runtime).ok_or_else(|| match plan.runtime.first() {
+            Some(name) => format!("cannot find the container runtime {name}"),
+            None => "cannot find a container runtime; install runc or crun".to_owned(),
+        })?;
+        let mut command = Command::new(&path);
+        command.args(plan.runtime.iter().skip(1)).arg("--root").arg(bundle.join("state"));
+        let is_crun = path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("crun"));
+        let has_cgroups = !(is_crun && plan.v2_cgroup.is_none() && Path::new(HYBRID_V2_TREE).exists());
+        if !has_cgroups {
+            let _ = rustix::mount::unmount(HYBRID_V2_TREE, rustix::mount::UnmountFlags::DETACH);
+            command.arg("--cgroup-manager=disabled");
+        }
+        Ok(Self { command, has_cgroups })
+    }
+
+    pub fn run(mut self, bundle: &Path, pid_file: &Path) -> Result<Infallible, String> {
+        self.command
+            .arg("--log")
+            .arg(bundle.join(LOG_FILE))
+            .args(["--log-format", "json", "run", "--bundle"])
+            .arg(bundle);
+        self.detach(pid_file, &[])
+    }
+
+    pub fn exec(mut self, pid_file: &Path, command: &[String]) -> Result<Infallible, String> {
+        self.command.arg("exec");
+        self.detach(pid_file, command)
+    }
+
+    /// Each container has a state folder to itself, so all can have one id.
+    fn detach(mut self, pid_file: &Path, command: &[String]) -> Result<Infallible, String> {
+        let _ = fs::remove_file(pid_file);
+        let error = self.command.args(["--detach", "--pid-file"]).arg(pid_file).arg("dacapo").args(command).exec();
+        Err(error).cannot(format_args!("execute {}", self.command.get_program().display()))
+    }
+}
+
+/// Puts an error of the shim's where [`last_error`] finds it.
+pub fn log_error(bundle: &Path, message: &str) {
+    let line = LogLine { level: "error".to_owned(), msg: message.to_owned() };
+    let _ = fs::write(bundle.join(LOG_FILE), serde_json::to_vec(&line).unwrap_or_default());
+}
+
+pub fn last_error(bundle: &Path) -> Option<String> {
+    let log = fs::read_to_string(bundle.join(LOG_FILE)).ok()?;
+    let mut lines = log.lines().rev().filter_map(|line| serde_json::from_str::<LogLine>(line).ok());
+    lines.find(|line| line.level == "error" || line.level == "fatal").map(|line| line.msg)
+}

@@ -1,0 +1,70 @@
+//! The keeper's child that makes a container's root, and then becomes the runtime.
+//!
+//! The runtime exits once the container is running, and the keeper adopts that. So no process stands between them.
+
+use std::convert::Infallible;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use super::runtime::{self, Runtime};
+use super::{Cannot, Plan, account, oci, volumes};
+use crate::sys::limits::Limit;
+use crate::sys::{cgroup, mount};
+
+/// The hidden command that runs [`enter`].
+pub const COMMAND: &str = "enter-container";
+
+/// Starts the bundle's container; or, if there is a `command`, that inside it. Returns only why it could not.
+pub fn enter(bundle: &Path, pid_file: &Path, command: &[String]) -> String {
+    let Err(cause) = attempt(bundle, pid_file, command);
+    if command.is_empty() {
+        runtime::log_error(bundle, &cause);
+    }
+    cause
+}
+
+fn attempt(bundle: &Path, pid_file: &Path, command: &[String]) -> Result<Infallible, String> {
+    let plan = Plan::read(bundle).cannot("read the container's plan")?;
+    mount::go_private().cannot("make a mount namespace, which takes root")?;
+    let runtime = Runtime::new(&plan, bundle)?;
+    if !command.is_empty() {
+        return runtime.exec(pid_file, command);
+    }
+
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
+    let root = plan.disk.join("root");
+    mount::overlay(&plan.layers.0, &plan.layers.1, &plan.disk).cannot(format_args!(
+        "mount an overlay of {} in {}",
+        plan.layers.0.display(),
+        plan.disk.display()
+    ))?;
+    if fs::create_dir(root.join("tmp")).is_ok() {
+        fs::set_permissions(root.join("tmp"), Permissions::from_mode(0o1777)).cannot("make its /tmp")?;
+    }
+    let account = account::resolve(&plan, &root)?;
+    let binds = volumes::prepare(&plan, bundle, &account)?;
+    let config = oci::config(&plan, &root, &account, &binds, runtime.has_cgroups)?;
+    fs::write(bundle.join("config.json"), config.to_string()).cannot("write its config.json")?;
+
+    if let Some(cgroup) = &plan.v2_cgroup {
+        // A v2 cgroup that shares out controllers may hold no process.
+        join(&cgroup.with_file_name("runtime")).cannot("make its cgroup")?;
+    }
+    let crate::spec::Resources { memory, cpu, pids } = plan.resources;
+    let limits = [memory.map(Limit::Memory), cpu.map(Limit::Cores), pids.map(Limit::Pids)];
+    for limit in limits.into_iter().flatten().filter(|_| !runtime.has_cgroups) {
+        let cgroup =
+            cgroup::own(Some(limit.controller())).ok_or("there is no cgroup for its resources")?.join(&plan.cgroup);
+        limit
+            .impose(&cgroup, false)
+            .and_then(|_| join(&cgroup))
+            .cannot(format_args!("enforce resources.{}", limit.controller()))?;
+    }
+    runtime.run(bundle, pid_file)
+}
+
+fn join(cgroup: &Path) -> std::io::Result<()> {
+    fs::create_dir_all(cgroup)?;
+    fs::write(cgroup.join("cgroup.procs"), "0")
+}
