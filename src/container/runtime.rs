@@ -17,6 +17,7 @@ const HYBRID_V2_TREE: &str = "/sys/fs/cgroup/unified";
 
 pub struct Runtime {
     command: Command,
+is_crun: bool,
     /// crun refuses a host that has both versions of cgroups, so there it is told to make none.
     pub has_cgroups: bool,
 }
@@ -52,14 +53,13 @@ impl Runtime {
             let _ = rustix::mount::unmount(HYBRID_V2_TREE, rustix::mount::UnmountFlags::DETACH);
             command.arg("--cgroup-manager=disabled");
         }
-        Ok(Self { command, has_cgroups })
+        Ok(Self { command, is_crun, has_cgroups })
     }
 
     pub fn run(mut self, bundle: &Path, pid_file: &Path) -> Result<Infallible, String> {
-        self.command
-            .arg("--log")
-            .arg(bundle.join(LOG_FILE))
-            .args(["--log-format", "json", "run", "--bundle"])
+        // crun takes what comes before a colon, which a replica's name has, for the kind of log.
+let log = format!("--log={}{}", if self.is_crun { "file:" } else { "" }, bundle.join(LOG_FILE).display());
+self.command.arg(log).args(["--log-format", "json", "run", "--bundle"])
             .arg(bundle);
         self.detach(pid_file, &[])
     }

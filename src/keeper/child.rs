@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::protocol::{Fate, Progress, StopPlan};
 use super::tree::{Survey, Tree};
 use crate::sys::limits::OomWatch;
-use crate::sys::{Pid, cgroup, clock, own, signal};
+use crate::sys::{Pid, cgroup, clock, signal};
 
 /// How long a tree may outlive SIGKILL before that is reported.
 const UNKILLABLE_AFTER: Duration = Duration::from_secs(10);
@@ -54,9 +54,9 @@ impl Child {
     }
 
     /// Makes the process that the runtime has left the main one.
-    pub fn adopt(&mut self, main: Pid, survey: &Survey<'_>) {
+    pub fn adopt(&mut self, main: Pid, is_alive: bool, survey: &Survey<'_>) {
         (self.tree.main, self.tree.leads, self.born) = (main, true, clock::ticks());
-        if self.signalled && own::is_child(main) {
+        if self.signalled && is_alive {
             self.send_stop_signal(survey);
         }
     }

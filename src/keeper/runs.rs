@@ -15,7 +15,7 @@ use super::protocol::{Fate, Progress, Report, RunId, Spawn, StopPlan, Stream};
 use super::tree::{Survey, Tree};
 use crate::sys::own::Status;
 use crate::sys::spawn::{self, Failure, Launch, Step};
-use crate::sys::{Pid, clock, own, procfs, signal};
+use crate::sys::{Pid, clock, procfs, signal};
 
 const MOST_STRAYS: usize = 256;
 
@@ -152,12 +152,11 @@ impl Runs {
     fn adopt(&mut self, slot: &Arc<str>, pid_file: &Path) -> Option<()> {
         let pid: Pid = std::fs::read_to_string(pid_file).ok()?.trim().parse().ok()?;
         let &Child { run, born, .. } = self.children.get(slot)?;
-        let ended = match own::is_child(pid) {
-            true => None,
-            false => Some(self.strays.iter().find(|(stray, _, at)| *stray == pid && *at >= born)?.1),
-        };
-        self.change(slot, |child, survey| child.adopt(pid, survey));
-        self.slots_by_pid.insert(pid, slot.clone());
+        let ended = self.strays.iter().find(|(stray, _, at)| *stray == pid && *at >= born).map(|(_, status, _)| *status);
+// It may not be our child yet: crun leaves a helper between us for a moment.
+(ended.is_some() || signal::kill(pid, 0)).then_some(())?;
+self.change(slot, |child, survey| child.adopt(pid, ended.is_none(), survey));
+self.slots_by_pid.insert(pid, slot.clone());
         self.report(&RunId { slot: slot.clone(), run }, Progress::Executed { pid, born: clock::ticks() });
         ended.inspect(|status| self.reaped(pid, *status));
         Some(())

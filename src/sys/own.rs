@@ -38,13 +38,6 @@ pub fn reap() -> Option<(Pid, Option<Status>)> {
     Some((pid.as_raw_pid(), end))
 }
 
-/// Whether a process is our child, and has not been reaped.
-pub fn is_child(pid: Pid) -> bool {
-    use rustix::process::{WaitId, WaitIdOptions, waitid};
-    let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
-    rustix::process::Pid::from_raw(pid.max(0)).is_some_and(|pid| waitid(WaitId::Pid(pid), options).is_ok())
-}
-
 /// Makes orphaned descendants our children, and keeps inherited descriptors from reaching any child.
 pub fn become_subreaper() -> io::Result<()> {
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;

@@ -29,7 +29,7 @@ fn exits_and_failures_to_start_are_told_truly() {
         let lab = lab_with(&format!(
             r#"daemon.runtime = '{runtime}'
             [process]
-            code = {{ restart = 'Never', shell = 'echo out; echo err >/dev/stderr; exit 7', user = 'app' }}
+            code = {{ restart = 'Never', shell = 'echo out; echo err >/dev/stderr; exit 7', user = 'app', replicas = 1 }}
             missing = {{ restart = 'Never', command = 'nowhere' }}
             nobody = {{ restart = 'Never', command = 'true', user = 'nobody-at-all' }}
             unmounted = {{ restart = 'Never', command = 'true', mounts = 'absent:/data' }}
