@@ -3,6 +3,7 @@
 //! The product is the binary. This library exists for its tests, and promises nothing.
 
 pub mod cli;
+pub mod cluster;
 pub mod config;
 pub mod container;
 pub mod control;

@@ -179,6 +179,16 @@ pub enum Command {
     /// Pull, list and prune container images
     #[command(subcommand, after_help = "Example:\n  dacapo image pull nginx:1.27")]
     Image(ImageCommand),
+    /// Look at this node's pods, and see to nodes that are shut down
+    #[command(after_help = "Example:\n  dacapo node explain worker-3")]
+    Node(Node),
+    /// Copy this binary, as an init container does for the container after it
+    #[command(after_help = "Example:\n  dacapo install /tools/")]
+    Install {
+        /// A folder, or the copy's own path
+        #[arg(value_name = "DEST")]
+        destination: PathBuf,
+    },
     #[command(name = crate::controller::upgrade::CHECK_COMMAND, hide = true)]
     CheckUpgrade,
     #[command(name = crate::container::shim::COMMAND, hide = true)]
@@ -209,6 +219,50 @@ pub enum ImageCommand {
         #[arg(long)]
         all: bool,
     },
+}
+
+#[derive(Args)]
+pub struct Node {
+    /// Reach the cluster as this config's [kubernetes] table says [default: by $KUBECONFIG]
+    #[arg(short, long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    #[command(subcommand)]
+    pub command: NodeCommand,
+}
+
+#[derive(Subcommand)]
+pub enum NodeCommand {
+    /// Show the restarts of this node's pods, by cause
+    #[command(after_help = "Example:\n  dacapo node pods")]
+    Pods {
+        /// Ask the API server about this node, in place of the daemon
+        #[arg(long, value_name = "NAME")]
+        node: Option<String>,
+        #[command(flatten)]
+        json: JsonFlag,
+    },
+    /// Record on this host's Node that it is powering off, with no pod left on it
+    #[command(after_help = "Example:\n  dacapo node announce-shutdown --config /etc/dacapo/dacapo.toml --timeout 1m")]
+    AnnounceShutdown {
+        /// This host's Node [default: the config's, or $NODE_NAME]
+        #[arg(long, value_name = "NAME")]
+        node: Option<String>,
+        /// Wait this long for the kubelet, pods and volumes to go
+        #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
+        timeout: Option<Duration>,
+        /// Do nothing unless systemd is powering off, and not rebooting
+        #[arg(long)]
+        if_powering_off: bool,
+        /// The kubelet's root directory
+        #[arg(long, value_name = "DIR", default_value = "/var/lib/kubelet")]
+        kubelet_dir: PathBuf,
+    },
+    /// Say why a node's pods are stuck
+    #[command(after_help = "Example:\n  dacapo node explain worker-3")]
+    Explain { node: String },
+    /// Give your word that a node is off, so that its pods may run elsewhere
+    #[command(after_help = "Example:\n  dacapo node confirm-down worker-3")]
+    ConfirmDown { node: String },
 }
 
 #[derive(Args)]

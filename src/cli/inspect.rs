@@ -29,7 +29,8 @@ pub fn print_statuses(processes: &[Status]) -> io::Result<()> {
         vec![
             status.name.to_string(),
             status.state.to_string(),
-            or_dash(status.reason.as_ref()),
+            or_dash(status.reason.as_ref())
+                + &status.lease_holder.as_ref().map_or_else(String::new, |holder| format!(" (held by {holder})")),
             or_dash(status.pid),
             if status.ready { "yes" } else { "no" }.to_owned(),
             status.restarts.to_string(),

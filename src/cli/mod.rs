@@ -4,7 +4,9 @@ mod args;
 mod daemon;
 mod image;
 mod inspect;
+mod install;
 mod logs;
+mod node;
 mod operate;
 mod screen;
 mod simulate;
@@ -107,6 +109,8 @@ fn run(Cli { state_dir, command }: Cli) -> Result<i32, Error> {
         Command::EnterContainer { bundle, pid_file, command } => {
             return Err(Failure::new(crate::container::shim::enter(&bundle, &pid_file, &command)).into());
         }
+        Command::Node(args) => node::node(args, &client())?,
+        Command::Install { destination } => install::install(destination)?,
         Command::CheckUpgrade => {
             let mut dossier = Vec::new();
             io::stdin().read_to_end(&mut dossier)?;

@@ -12,9 +12,9 @@ use super::pod::{self, PodDraft};
 use super::process_keys;
 use super::report::{Report, suggest};
 use super::table::{self, Given};
-use crate::spec::{DaemonSpec, Name, Spec};
+use crate::spec::{DaemonSpec, Kubernetes, Name, Spec};
 
-const TOP_LEVEL: [&str; 5] = ["include", "daemon", "defaults", "process", "pod"];
+const TOP_LEVEL: [&str; 6] = ["include", "daemon", "defaults", "process", "pod", "kubernetes"];
 /// Replicas multiply commands and environments, so a small file could otherwise ask for any amount of memory.
 const MOST_BYTES: usize = 256 << 20;
 
@@ -22,6 +22,8 @@ const MOST_BYTES: usize = 256 << 20;
 pub struct Assembly {
     pub daemon: DaemonSpec,
     pub daemon_given: Given,
+    pub kubernetes: Option<Kubernetes>,
+    pub kubernetes_given: Given,
     pub drafts: BTreeMap<String, Draft>,
     pub pods: BTreeMap<String, PodDraft>,
 }
@@ -47,6 +49,15 @@ impl Assembly {
                 "pod" => {
                     let pods = field("the config");
                     pods.entries().unwrap_or_default().iter().for_each(|entry| assembly.read_pod(entry, &pods));
+                }
+                "kubernetes" => {
+                    let given = table::read(
+                        &field("[kubernetes]"),
+                        super::cluster_keys::KEYS,
+                        assembly.kubernetes.get_or_insert_default(),
+                    );
+                    refuse_repeats(&assembly.kubernetes_given, &given, report);
+                    assembly.kubernetes_given.extend(given);
                 }
                 "include" | "process" => {}
                 _ => report.error(
@@ -114,7 +125,12 @@ impl Assembly {
     }
 
     pub fn spec(&self, report: &Report) -> Spec {
-        let mut spec = Spec { daemon: self.daemon.clone(), order: Arc::new(self.order(report)), ..Spec::default() };
+        let mut spec = Spec {
+            daemon: self.daemon.clone(),
+            kubernetes: self.kubernetes.clone(),
+            order: Arc::new(self.order(report)),
+            ..Spec::default()
+        };
         let mut bytes = 0;
         let mut log_writers: BTreeMap<Box<Path>, Name> = BTreeMap::new();
         for draft in self.drafts.values() {

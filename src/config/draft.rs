@@ -11,7 +11,9 @@ use super::pod::ScheduleDraft;
 use super::process_keys::KEYS;
 use super::report::{Place, Report};
 use super::table::{self, Given};
-use crate::spec::{Container, Hook, LogTo, Name, ProbeKind, ProcessSpec, Profile, Restart, StopTarget, Volume};
+use crate::spec::{
+    Container, Hook, LogTo, Name, ProbeKind, ProcessSpec, Profile, Restart, Singleton, StopTarget, Volume,
+};
 
 pub const MOST_PROCESSES: usize = 10_000;
 
@@ -27,6 +29,8 @@ pub struct Draft {
     pub uses_shell: bool,
     pub probes: BTreeMap<ProbeKind, ProbeDraft>,
     pub hook_timeout: Option<Duration>,
+    pub lease: Option<String>,
+    pub lease_duration: Option<Duration>,
     pub schedule: ScheduleDraft,
     pub given: Given,
     /// Those of `given` that did not come from `[defaults]`.
@@ -67,6 +71,8 @@ impl Draft {
     /// Fills in the defaults that depend on other keys.
     pub fn complete(&mut self, report: &Report) {
         let given = |key| self.given.contains_key(key);
+        let duration = self.lease_duration.unwrap_or(Singleton::DEFAULT_DURATION);
+        self.spec.exec.singleton = self.lease.clone().map(|lease| Singleton { lease, duration });
         if self.is_container() {
             self.spec.exec.inherit_env &= given("inherit_env");
             self.spec.exec.container = Some(Box::new(self.container.clone()));
@@ -144,6 +150,9 @@ impl Draft {
                 Some(r#"add command = ["program", "argument"], or shell = "...""#),
             );
         }
+        if self.own.contains_key("singleton.duration") && !given("singleton.lease") {
+            self.error(report, "singleton.duration", "it has singleton.duration, but no singleton.lease", None);
+        }
         if spec.pace.max_period.is_some_and(|max| max < spec.pace.min_period) {
             self.error(report, "loop.max_period", "loop.max_period is less than loop.min_period", None);
         }
@@ -199,6 +208,7 @@ impl Draft {
                 .command
                 .iter_mut()
                 .chain(spec.exec.env.values_mut())
+                .chain(spec.exec.singleton.as_mut().map(|singleton| &mut singleton.lease))
                 .chain(checks.flat_map(|check| check.texts_mut()))
             {
                 *text = expand(text, index);

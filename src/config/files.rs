@@ -23,7 +23,9 @@ pub fn gather(first: &Path, report: &mut Report) -> Vec<Node> {
                 continue;
             }
         }
-        let document = parse(report, report.sources.len() - 1);
+        let document = parse(report, report.sources.len() - 1, &documents);
+        // Ahead of any pattern that matches it too.
+        eviction_policy(&document, report).into_iter().for_each(|(path, place)| queue.push_front((path, Some(place))));
         if let Some(node) = document.get("include") {
             let field = Field { node, report, subject: "the config", key: "include" };
             queue.extend(
@@ -35,13 +37,24 @@ pub fn gather(first: &Path, report: &mut Report) -> Vec<Node> {
     documents
 }
 
-/// A table for TOML, and a list of documents for a manifest.
-pub fn parse(report: &Report, source: usize) -> Node {
+fn eviction_policy(document: &Node, report: &Report) -> Option<(PathBuf, Place)> {
+    let node = document.get("kubernetes")?.get("eviction")?.get("policy")?;
+    Some((Field { node, report, subject: "[kubernetes]", key: "eviction.policy" }.path()?, node.at.clone()))
+}
+
+/// A table for TOML, and a list of documents for a manifest. An eviction policy is left to the key that names it.
+pub fn parse(report: &Report, source: usize, earlier: &[Node]) -> Node {
+    let list = |documents| Node { value: Value::List(documents), at: Place { source, span: 0..0 } };
+    if earlier
+        .iter()
+        .filter_map(|document| eviction_policy(document, report))
+        .any(|(path, _)| path == report.sources[source].path)
+    {
+        return list(Vec::new());
+    }
     match report.sources[source].path.extension().map(|it| it.to_ascii_lowercase()).as_ref().and_then(|it| it.to_str())
     {
-        Some("yaml" | "yml" | "json") => {
-            Node { value: Value::List(yaml::documents(report, source)), at: Place { source, span: 0..0 } }
-        }
+        Some("yaml" | "yml" | "json") => list(yaml::documents(report, source)),
         _ => Node::from_toml(report, source),
     }
 }

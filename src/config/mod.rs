@@ -2,9 +2,11 @@
 
 mod assemble;
 mod check_keys;
+mod cluster_keys;
 mod command;
 mod container_keys;
 mod daemon_keys;
+mod descheduler;
 mod draft;
 pub mod env_file;
 mod field;
@@ -94,7 +96,10 @@ impl Input {
         if let Origin::Files { sources, .. } = &self.origin {
             report.sources.clone_from(sources);
         }
-        let documents: Vec<_> = (0..report.sources.len()).map(|source| files::parse(&report, source)).collect();
+        let mut documents = Vec::new();
+        for source in 0..report.sources.len() {
+            documents.push(files::parse(&report, source, &documents));
+        }
         self.assemble(&documents, Scrutiny::Text, report)
     }
 
@@ -106,10 +111,13 @@ impl Input {
         }
         let mut assembly = Assembly::from_documents(documents, defaults, &report);
         if let Origin::Command { command, settings, has_state_dir } = &self.origin {
-            assembly.add(flags::main_process(command, settings, *has_state_dir, &mut report), &report);
+            let main = flags::main_process(command, settings, *has_state_dir, &mut report);
+            assembly.kubernetes = main.lease.as_ref().map(|_| Default::default());
+            assembly.add(main, &report);
         }
         flags::set_on_daemon(&self.daemon_flags, &mut assembly, &mut report);
         assembly.form_pods(&report);
+        assembly.check_cluster(scrutiny, &report);
         let spec = assembly.spec(&report);
         if scrutiny >= Scrutiny::Accounts {
             host::check_accounts(&assembly, &report);
@@ -132,5 +140,10 @@ pub fn key_paths() -> Vec<String> {
         .map(|key| key.path)
         .chain(check_keys::HOOK_KEYS.iter().map(|key| key.path))
         .chain(container_keys::MOUNT_KEYS.iter().map(|key| key.path));
-    daemon.chain(pod).chain(process_keys::KEYS.iter().map(|key| key.path).chain(inner).map(str::to_owned)).collect()
+    let cluster = cluster_keys::KEYS.iter().map(|key| format!("kubernetes.{}", key.path));
+    daemon
+        .chain(cluster)
+        .chain(pod)
+        .chain(process_keys::KEYS.iter().map(|key| key.path).chain(inner).map(str::to_owned))
+        .collect()
 }

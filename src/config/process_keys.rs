@@ -88,6 +88,8 @@ pub const KEYS: &[Key<Draft>] = keys! { |draft, field|
     "capabilities.add" => draft.container.capabilities.add = container_keys::capabilities(field)?,
     "capabilities.drop" => draft.container.capabilities.drop = container_keys::capabilities(field)?,
     "stop.signal" => (draft.spec.stop.signal, draft.spec.stop.defers_to_image) = (field.signal()?, false),
+    "singleton.lease" => draft.lease = Some(super::cluster_keys::object_name(field)?),
+    "singleton.duration" => draft.lease_duration = Some(field.duration()?).filter(|it| it.as_secs() > 0).map(Some).or_else(|| field.expected("a second or more"))?,
     "stop.grace" => draft.spec.stop.grace = field.duration()?,
     "stop.target" => draft.spec.stop.target = field.word()?,
 

@@ -17,7 +17,7 @@ const HYBRID_V2_TREE: &str = "/sys/fs/cgroup/unified";
 
 pub struct Runtime {
     command: Command,
-is_crun: bool,
+    is_crun: bool,
     /// crun refuses a host that has both versions of cgroups, so there it is told to make none.
     pub has_cgroups: bool,
 }
@@ -58,9 +58,8 @@ impl Runtime {
 
     pub fn run(mut self, bundle: &Path, pid_file: &Path) -> Result<Infallible, String> {
         // crun takes what comes before a colon, which a replica's name has, for the kind of log.
-let log = format!("--log={}{}", if self.is_crun { "file:" } else { "" }, bundle.join(LOG_FILE).display());
-self.command.arg(log).args(["--log-format", "json", "run", "--bundle"])
-            .arg(bundle);
+        let log = format!("--log={}{}", if self.is_crun { "file:" } else { "" }, bundle.join(LOG_FILE).display());
+        self.command.arg(log).args(["--log-format", "json", "run", "--bundle"]).arg(bundle);
         self.detach(pid_file, &[])
     }
 

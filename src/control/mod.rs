@@ -35,6 +35,8 @@ pub enum Request {
     Logs { targets: Targets },
     /// The name of each image that the config has.
     Images,
+    /// Each container of the pods on this node.
+    Pods,
     /// Each change.
     Events { follow: bool },
     /// The status of each process, once the command has done its work there.

@@ -42,6 +42,13 @@ impl Default for Room {
     }
 }
 
+impl Room {
+    /// The daemon waits a while for this to be dropped before it exits.
+    pub fn subscribe(&self) -> watch::Receiver<()> {
+        self.busy.subscribe()
+    }
+}
+
 #[derive(Serialize)]
 struct Notice {
     #[serde(flatten)]
@@ -64,7 +71,7 @@ impl Controller {
         queue.events.push_back(change);
         queue.keep_latest(BURST as usize);
         if !std::mem::replace(&mut queue.is_served, true) {
-            let busy = self.daemon().hook_room.busy.subscribe();
+            let busy = self.daemon().hook_room.subscribe();
             self.spawn_task(async move |daemon| {
                 while daemon.run_next_hook(&key).await.is_some() {}
                 daemon.with(|controller| controller.alerts.get_mut(&key).map(|queue| queue.is_served = false));

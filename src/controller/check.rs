@@ -77,6 +77,7 @@ impl Daemon {
             _ if timed_out => format!("no answer within {}", show(attempt.timeout)),
             Fate::Code(code) | Fate::OutOfMemory(Status::Code(code)) => format!("exit code {code}"),
             Fate::Signal(signal) | Fate::OutOfMemory(Status::Signal(signal)) => format!("killed by {}", Signal(signal)),
+            Fate::Fenced => "fenced".to_owned(),
             Fate::NotStarted(failure) => explain_failure(failure, &exec),
         };
         let excerpt = output[..output.floor_char_boundary(EXCERPT)].lines().collect::<Vec<_>>().join(" / ");

@@ -5,7 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use crate::keeper::protocol::{Fate, Progress, RunId, RunState};
-use crate::policy::{Anchor, Birth, End, Event, News, Now, Time};
+use crate::policy::{Anchor, Birth, End, Event, News, Now, Reason, Time};
 use crate::spec::Signal;
 use crate::sys::clock::monotonic;
 use crate::sys::own::Status;
@@ -39,6 +39,7 @@ impl Clock {
                     Fate::Signal(signal) => End::Signal(Signal(signal)),
                     Fate::OutOfMemory(Status::Code(code)) => End::OutOfMemory(End::Code(code).into()),
                     Fate::OutOfMemory(Status::Signal(signal)) => End::OutOfMemory(End::Signal(Signal(signal)).into()),
+                    Fate::Fenced => End::Unknown(Reason::Fenced),
                     Fate::NotStarted(failure) => End::StartError(explain(failure)),
                 },
             },

@@ -30,6 +30,7 @@ impl Daemon {
     pub(super) async fn depart(&self, departure: Departure, written: &mut UnboundedReceiver<Written>) -> i32 {
         self.with(|controller| {
             controller.control_task.take().inspect(|task| task.abort());
+            controller.store_board();
             controller.feed.close();
             controller.narrator.sum_up();
             if departure == Departure::KeeperLost {

@@ -116,6 +116,7 @@ impl Controller {
             last_resort: StopPlan { signal: libc::SIGKILL, group: true, grace: Duration::ZERO },
             deadline: Some(clock::monotonic() + timeout),
             oom: None,
+            fence: None,
             pid_file,
         };
         self.keeper.send(&Request::Spawn(Box::new(spawn)), fds);

@@ -84,6 +84,11 @@ impl<W> Journal<W> {
         self.write_by(now + LAZILY);
     }
 
+    pub fn note_cluster(&mut self, key: Name, value: Option<serde_json::Value>, now: Time) {
+        self.batch.cluster.insert(key, value);
+        self.write_by(now + SOON);
+    }
+
     /// Releases `waiter` once all that has been absorbed is on disk.
     pub fn notify(&mut self, waiter: W, now: Time) {
         match (self.due, &mut self.writing) {

@@ -45,6 +45,7 @@ impl Controller {
             Action::Attend(name) => self.attend(&name),
             Action::Alert(hook, change) => self.alert(hook, *change),
             Action::EndLaunch(pod) => self.end_launch(&pod),
+            Action::Contend(name) => self.contend(name, None),
             Action::Pull(name) => self.pull(name),
             Action::Exit(status) => drop(self.spawn_task(async move |daemon| {
                 daemon.await_hooks().await;
@@ -78,6 +79,12 @@ impl Controller {
             pod_dir: self.pod_dir(spec)?,
             notify_socket: None,
         };
+        let claim = spec
+            .exec
+            .singleton
+            .as_ref()
+            .map(|_| self.claims.get(name).and_then(|it| Some((it.fence?, it.token))).unwrap_or_default());
+        given.variables.extend(claim.map(|(_, token)| ("DACAPO_FENCING_TOKEN", token.to_string())));
         let mut notify_socket = None;
         if spec.speaks_sd_notify() {
             let inbox = self
@@ -105,7 +112,20 @@ impl Controller {
         fds.extend(notify_socket);
         let last_resort =
             StopPlan { signal: stop_signal.0, group: spec.stop.target == StopTarget::Group, grace: spec.stop.grace };
-        Ok((Spawn { id, program, stdio, fds: fds.len(), last_resort, deadline: None, oom, pid_file }, fds))
+        Ok((
+            Spawn {
+                id,
+                program,
+                stdio,
+                fds: fds.len(),
+                last_resort,
+                deadline: None,
+                oom,
+                pid_file,
+                fence: claim.map(|(fence, _)| fence),
+            },
+            fds,
+        ))
     }
 
     fn on_host(

@@ -113,6 +113,7 @@ impl Daemon {
                     store_healthy: controller.store_trouble().is_none(),
                     controller_restarts: controller.facts.controller_restarts,
                     last_reload_ok: controller.setup.last_reload_ok,
+                    cluster: controller.cluster_summary(),
                 });
                 Ok(off_thread(move || snapshot.render()).await)
             }

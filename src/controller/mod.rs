@@ -3,6 +3,7 @@
 //! One thread owns a [`Controller`]. The loop here and the tasks that serve connections take turns with it,
 //! through [`Daemon::with`], and none keeps it across an `await`.
 
+mod agent;
 mod alerts;
 mod check;
 pub mod clock;
@@ -25,6 +26,7 @@ mod requests;
 mod rolling;
 mod scratch;
 pub mod setup;
+mod singleton;
 mod startup;
 mod survivors;
 mod thread;
@@ -36,6 +38,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::{Rc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::Interest;
@@ -44,6 +47,8 @@ use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::sync::{Mutex, Notify, oneshot, watch};
 use tokio::task::JoinHandle;
 
+use crate::cluster::Agent;
+use crate::cluster::board::Board;
 use crate::keeper::protocol::{Report, Request, RunId};
 use crate::keeper::{Facts, Inheritance};
 use crate::logs::Logs;
@@ -80,6 +85,9 @@ struct Controller {
     /// For each image that is being pulled, those who wait for it.
     pulls: BTreeMap<String, BTreeSet<Name>>,
     tasks: duties::Tasks,
+    claims: BTreeMap<Name, singleton::Claim>,
+    agent: Option<Agent>,
+    board: Arc<Board>,
     inboxes: BTreeMap<Name, Rc<notify::Inbox>>,
     alerts: alerts::Queues,
     pings: VecDeque<oneshot::Sender<()>>,
@@ -177,6 +185,13 @@ impl Daemon {
         let keeper =
             UnixStream::from_std(self.with(|controller| controller.keeper.as_fd().try_clone_to_owned())?.into())?;
         self.with(|controller| {
+            let board = controller.board.clone();
+            controller.spawn_task(async move |daemon| {
+                loop {
+                    board.changed.notified().await;
+                    daemon.with(Controller::store_board);
+                }
+            });
             let drops = controller.logs.drops.clone();
             controller.spawn_task(async move |daemon| {
                 loop {

@@ -68,6 +68,9 @@ impl Controller {
         self.keeper.send(&Request::Hold(held::SETUP.to_owned()), vec![for_keeper]);
         self.setup = setup;
         self.configure_daemon(&spec.daemon);
+        if spec.kubernetes != before.kubernetes {
+            self.start_agent(spec.kubernetes.clone());
+        }
         for (name, process) in &spec.processes {
             if before.processes.get(name).is_some_and(|earlier| earlier.log != process.log) {
                 self.logs.reconfigure(name, &process.log);

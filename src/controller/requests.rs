@@ -77,6 +77,16 @@ impl Daemon {
                     replies.item(&image).await?;
                 }
             }
+            Request::Pods => {
+                let summary = self.with(|controller| controller.cluster_summary());
+                summary.is_synced.ok_or_else(|| Failure::new("the daemon does not watch pods"))?;
+                if summary.is_synced == Some(false) {
+                    replies.warn("warning: the daemon is not in touch with the API server".to_owned()).await?;
+                }
+                for row in summary.rows {
+                    replies.item(&row).await?;
+                }
+            }
             Request::Events { follow } => self.events(follow, replies).await?,
             Request::Operate { command, targets, rolling: Some(at_a_time), .. } => {
                 let names = self.with(|controller| controller.accept(command, &targets))?;

@@ -17,6 +17,7 @@ use super::program::{Heritage, explain_failure};
 use super::scratch::Scratch;
 use super::setup::{Setup, held};
 use super::{Controller, Daemon, Shared, own_log, survivors};
+use crate::cluster::board::Board;
 use crate::container;
 use crate::keeper::protocol::{Request, RunId, RunState};
 use crate::keeper::{Facts, Inheritance};
@@ -102,7 +103,7 @@ fn bury_last_keeper(stored: &Stored, facts: &Facts) -> Result<Option<(Reason, Ti
 impl Daemon {
     pub(super) fn start(groundwork: Groundwork, inheritance: Inheritance) -> std::io::Result<Self> {
         let Groundwork { setup, spec, stored, new_keeper, store, lock } = groundwork;
-        let Inheritance { channel, facts, mut held, runs, shares_terminal } = inheritance;
+        let Inheritance { channel, facts, mut held, runs, shares_terminal, fences } = inheritance;
         let clock = Clock::resume(stored.clock, &facts.identity.boot);
         let now = clock.now();
 
@@ -114,7 +115,7 @@ impl Daemon {
 
         let daemon = Daemon(Rc::new_cyclic(|this| {
             let (outbox, preparing, errands, pings, watchers, feed, narrator) = Default::default();
-            let (tasks, inboxes, alerts, pulls) = Default::default();
+            let (tasks, inboxes, alerts, pulls, claims) = Default::default();
             Shared::new(Controller {
                 this: this.clone(),
                 journal: Journal::new(now.time),
@@ -134,6 +135,9 @@ impl Daemon {
                 preparing,
                 errands,
                 pulls,
+                claims,
+                agent: None,
+                board: Arc::new(Board::restore(stored.cluster)),
                 tasks,
                 inboxes,
                 alerts,
@@ -149,6 +153,13 @@ impl Daemon {
         }));
         daemon.with(|controller| {
             controller.configure_daemon(&spec.daemon);
+            controller.start_agent(spec.kubernetes.clone());
+            let singletons = spec.processes.iter().filter(|(_, process)| process.exec.singleton.is_some());
+            fences
+                .into_iter()
+                .map(|(name, fence)| (name, Some(fence)))
+                .chain(singletons.map(|(name, _)| (name.clone(), None)))
+                .for_each(|(name, fence)| controller.contend(name, fence));
             controller.absorb(effects, now);
             for (id, state, kept) in runs {
                 controller.inherit(id, &state, kept);

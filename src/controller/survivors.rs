@@ -1,6 +1,7 @@
 //! Ending the runs of a keeper that has died, so that no second copy is ever started beside one.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use crate::keeper::protocol::RUN_ID_VARIABLE;
@@ -41,6 +42,19 @@ pub fn end<'a>(dead: &Tenure, us: &Identity, records: impl Iterator<Item = &'a R
                 ));
             }
             _ => std::thread::sleep(Duration::from_millis(2)),
+        }
+    }
+}
+
+/// Kills one run without the keeper's help, and does not wait for it. `tag` begins its `DACAPO_RUN_ID`.
+pub fn kill_run(main: Option<Birth>, cgroups: &[PathBuf], tag: &str) {
+    let (mut known, mut leaders) = (Vec::from_iter(main), BTreeSet::new());
+    // Again, for what was forked meanwhile. `cgroup.kill` would spoil the cgroup for the next run.
+    for _ in 0..10 {
+        let members = cgroups.iter().flat_map(|cgroup| cgroup::members(cgroup));
+        let killed = members.filter(|pid| signal::kill(*pid, libc::SIGKILL)).count();
+        if kill_traced(&mut known, &mut leaders, tag).is_none() && killed == 0 {
+            return;
         }
     }
 }

@@ -33,6 +33,7 @@ pub struct Child {
     pub oom: Option<OomWatch>,
     /// Set until the container runtime, which is the main process so far, has ended.
     pub pid_file: Option<PathBuf>,
+    pub fence: Option<Duration>,
 }
 
 impl Child {

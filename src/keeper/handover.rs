@@ -133,7 +133,7 @@ mod tests {
     fn the_record_is_written_as_it_is_pinned() {
         let record = Handover::parse(Handover::SPECIMEN.as_bytes()).unwrap();
         assert_eq!(record.children["web"].tree.main, 4242);
-        assert_eq!(record.ledger.runs().count(), 7);
+        assert_eq!(record.ledger.runs().count(), 8);
         let pinned: serde_json::Value = serde_json::from_str(Handover::SPECIMEN).unwrap();
         assert_eq!(serde_json::to_value(&record).unwrap(), pinned);
     }

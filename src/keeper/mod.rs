@@ -4,6 +4,7 @@
 //! replaces a controller that dies or stops answering.
 
 mod child;
+mod fence;
 pub mod handover;
 pub mod ledger;
 mod link;
@@ -47,6 +48,8 @@ pub struct Keeper {
     terminal: Option<Terminal>,
     systemd: Systemd,
     signals: Signals,
+    /// For the earliest fence.
+    alarm: OwnedFd,
     poller: OwnedFd,
 }
 
@@ -107,6 +110,8 @@ impl Keeper {
         own::become_subreaper()?;
         let poller = epoll::create(epoll::CreateFlags::CLOEXEC)?;
         epoll::add(&poller, &signals, EventData::new_u64(SIGNALS_TOKEN), EventFlags::IN)?;
+        let alarm = clock::alarm()?;
+        epoll::add(&poller, &alarm, EventData::new_u64(fence::TOKEN), EventFlags::IN)?;
         Ok(Self {
             runs: Runs::new(facts.identity.token()),
             terminal: facts.wrapper.then(Terminal::on_stdin).flatten(),
@@ -117,6 +122,7 @@ impl Keeper {
             undelivered: Vec::new(),
             systemd: Systemd::from_environment(),
             signals,
+            alarm,
             poller,
         })
     }
@@ -124,6 +130,7 @@ impl Keeper {
     pub fn run(mut self) -> Role {
         // After an upgrade, children may have died whose SIGCHLD is gone.
         self.reap();
+        self.enforce_fences();
         let mut events = Vec::with_capacity(64);
         loop {
             let now = clock::monotonic();
@@ -139,6 +146,7 @@ impl Keeper {
                 match event.data.u64() {
                     SIGNALS_TOKEN => self.receive_signals(),
                     link::TOKEN => _ = self.serve(),
+                    fence::TOKEN => self.enforce_fences(),
                     pid => _ = self.runs.launched(pid as Pid),
                 }
             }
@@ -156,7 +164,14 @@ impl Keeper {
 
     fn obey(&mut self, request: Request, mut fds: Vec<OwnedFd>) {
         match request {
-            Request::Spawn(spawn) => self.runs.spawn(*spawn, fds, self.poller.as_fd()),
+            Request::Spawn(spawn) => {
+                let has_fence = spawn.fence.is_some();
+                self.runs.spawn(*spawn, fds, self.poller.as_fd());
+                if has_fence {
+                    self.enforce_fences();
+                }
+            }
+            Request::Renew { slot, fence } => self.renew(&slot, fence),
             Request::Stop { id, signal, group, deadline } => {
                 let now = clock::monotonic();
                 self.runs.stop(&id, StopPlan { signal, group, grace: deadline.saturating_sub(now) }, deadline);

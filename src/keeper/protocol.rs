@@ -40,6 +40,11 @@ pub enum Request {
         group: bool,
         deadline: Duration,
     },
+    /// Put off the fence of this slot's run.
+    Renew {
+        slot: Arc<str>,
+        fence: Duration,
+    },
     /// Send a signal to the main process.
     Signal {
         id: RunId,
@@ -84,6 +89,8 @@ pub struct Spawn {
     pub oom: Option<OomWatch>,
     /// The program only starts another, and leaves its pid in this file. That one is then the main process.
     pub pid_file: Option<PathBuf>,
+    /// When to kill it by `CLOCK_BOOTTIME`, which counts suspends, unless that is put off.
+    pub fence: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -146,4 +153,6 @@ pub enum Fate {
     NotStarted(Failure),
     /// The kernel had killed in its cgroup for want of memory.
     OutOfMemory(Status),
+    /// Its fence came, before it started or while it ran.
+    Fenced,
 }

@@ -52,10 +52,13 @@ impl Runs {
     }
 
     pub fn spawn(&mut self, request: Spawn, fds: Vec<OwnedFd>, poller: BorrowedFd<'_>) {
-        let Spawn { id, program, stdio, last_resort, deadline, oom, pid_file, .. } = request;
+        let Spawn { id, program, stdio, last_resort, deadline, oom, pid_file, fence, .. } = request;
         let now = clock::monotonic();
         if !self.ledger.begin(&id, now) {
             return;
+        }
+        if has_come(fence) {
+            return self.report(&id, Progress::Ended { at: now, end: Fate::Fenced });
         }
         let (leads, cgroup) = (program.new_session, program.cgroup.clone());
         let streams = stdio.map(|stream| match stream {
@@ -84,6 +87,7 @@ impl Runs {
             due: deadline,
             oom,
             pid_file,
+            fence,
         };
         self.take_in(id.slot.clone(), child, Some(launch), poller);
         let to_keep = fds.into_iter().enumerate().filter(|(index, _)| !stdio.contains(&Stream::Given(*index)));
@@ -140,6 +144,9 @@ impl Runs {
         }
         let is_oom = self.children.get(&slot).and_then(|child| child.oom.as_ref()).is_some_and(|oom| oom.has_fired());
         let fate = match (failure, status) {
+            (_, Status::Signal(libc::SIGKILL)) if has_come(self.children.get(&slot).and_then(|child| child.fence)) => {
+                Fate::Fenced
+            }
             (Some(failure), _) => Fate::NotStarted(failure),
             (None, status) if is_oom => Fate::OutOfMemory(status),
             (None, Status::Code(code)) => Fate::Code(code),
@@ -152,11 +159,12 @@ impl Runs {
     fn adopt(&mut self, slot: &Arc<str>, pid_file: &Path) -> Option<()> {
         let pid: Pid = std::fs::read_to_string(pid_file).ok()?.trim().parse().ok()?;
         let &Child { run, born, .. } = self.children.get(slot)?;
-        let ended = self.strays.iter().find(|(stray, _, at)| *stray == pid && *at >= born).map(|(_, status, _)| *status);
-// It may not be our child yet: crun leaves a helper between us for a moment.
-(ended.is_some() || signal::kill(pid, 0)).then_some(())?;
-self.change(slot, |child, survey| child.adopt(pid, ended.is_none(), survey));
-self.slots_by_pid.insert(pid, slot.clone());
+        let ended =
+            self.strays.iter().find(|(stray, _, at)| *stray == pid && *at >= born).map(|(_, status, _)| *status);
+        // It may not be our child yet: crun leaves a helper between us for a moment.
+        (ended.is_some() || signal::kill(pid, 0)).then_some(())?;
+        self.change(slot, |child, survey| child.adopt(pid, ended.is_none(), survey));
+        self.slots_by_pid.insert(pid, slot.clone());
         self.report(&RunId { slot: slot.clone(), run }, Progress::Executed { pid, born: clock::ticks() });
         ended.inspect(|status| self.reaped(pid, *status));
         Some(())
@@ -259,4 +267,8 @@ self.slots_by_pid.insert(pid, slot.clone());
         let orphans = survey.orphans().iter().map(|orphan| signal::kill(orphan.stat.pid, libc::SIGKILL));
         trees.chain(orphans).filter(|found| *found).count() > 0
     }
+}
+
+fn has_come(fence: Option<Duration>) -> bool {
+    fence.is_some_and(|fence| fence <= clock::boottime())
 }

@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -32,6 +33,8 @@ pub struct Inheritance {
     /// Oldest first within each slot, each with the descriptors that were kept for it.
     pub runs: Vec<(RunId, RunState, Vec<OwnedFd>)>,
     pub shares_terminal: bool,
+    /// Of the singletons that run.
+    pub fences: Vec<(Arc<str>, Duration)>,
 }
 
 pub(super) enum Post {
@@ -151,6 +154,7 @@ impl Keeper {
             facts: self.facts.clone(),
             held: std::mem::take(&mut self.held),
             shares_terminal: self.terminal.is_some(),
+            fences: self.runs.children.iter().filter_map(|(slot, child)| Some((slot.clone(), child.fence?))).collect(),
         }
     }
 

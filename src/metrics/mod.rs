@@ -1,5 +1,6 @@
 //! The Prometheus metrics. They are worked out from the records at each scrape, so they survive whatever those do.
 
+mod cluster;
 pub mod http;
 
 use prometheus::TextEncoder;
@@ -15,6 +16,7 @@ pub struct Snapshot {
     pub store_healthy: bool,
     pub controller_restarts: u64,
     pub last_reload_ok: bool,
+    pub cluster: crate::cluster::board::Summary,
 }
 
 pub struct Sample {
@@ -182,6 +184,7 @@ impl Snapshot {
             "Always 1, with the version as a label.",
             vec![series(&[("version", crate::VERSION)], 1.0)],
         );
+        cluster::render(&self.cluster, &mut text);
         text
     }
 }

@@ -66,7 +66,7 @@ impl Core {
         } else if self.awaits_trial(process) {
             Some(Gate::Trial)
         } else {
-            process.image_gate()
+            process.image_gate().or_else(|| process.lease_gate())
         }
     }
 

@@ -45,6 +45,10 @@ pub enum Event {
         image: String,
         result: Result<(), String>,
     },
+    Lease {
+        name: Name,
+        standing: super::Standing,
+    },
     OutputDropped {
         name: Name,
         bytes: u64,
@@ -117,6 +121,8 @@ pub enum Action {
     Attend(Name),
     /// Get this process's image, as its `pull` says to.
     Pull(Name),
+    /// This process's wish about its Lease has changed.
+    Contend(Name),
     /// Run an event hook.
     Alert(HookKind, Box<Change>),
     /// This pod's launch is over, and so its directory is to go.

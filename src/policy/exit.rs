@@ -14,8 +14,7 @@ words! {
         Completed,
         Error, Signaled, OOMKilled, StartError, Rule,
         ProbeFailed, StartupTimeout, Timeout, HookFailed,
-        Requested, Shutdown, Reloaded, LifetimeReached, PodRestart,
-        KeeperLost, NodeLost,
+        Requested, Shutdown, Reloaded, LifetimeReached, PodRestart, Fenced, KeeperLost, NodeLost,
     }
 }
 
@@ -26,7 +25,7 @@ impl Reason {
             Completed => Outcome::Clean,
             Error | Signaled | OOMKilled | StartError | Rule => Outcome::Crash,
             ProbeFailed | StartupTimeout | Timeout | HookFailed => Outcome::Crash,
-            Requested | Shutdown | Reloaded | LifetimeReached | PodRestart => Outcome::Stopped,
+            Requested | Shutdown | Reloaded | LifetimeReached | PodRestart | Fenced => Outcome::Stopped,
             KeeperLost | NodeLost => Outcome::Lost,
         }
     }

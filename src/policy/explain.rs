@@ -6,7 +6,7 @@ use super::exit::{Exit, Outcome};
 use super::process::Process;
 use super::record::{Awaits, Decider, Ending, Gate, Phase, Run, StopStep, Then, Wait};
 use super::time::Now;
-use super::{Core, Counter, State, Status, verdict};
+use super::{Core, Counter, Standing, State, Status, verdict};
 use crate::spec::duration::show;
 use crate::spec::{Condition, Name, ProbeKind, Profile};
 
@@ -156,6 +156,15 @@ impl Core {
                 } else {
                     format!("The pull is tried again {when}.")
                 },
+            ),
+            Gate::Lease => (
+                match &process.standing {
+                    Standing::Standby(Some(holder)) => format!("It is a standby: {holder} holds its Lease."),
+                    Standing::Unreachable(cause) => format!("Its Lease cannot be had: {cause}"),
+                    _ => "It is asking for its Lease.".into(),
+                },
+                format!("singleton.lease = {:?}", process.spec.exec.singleton.as_ref()?.lease),
+                "It starts when this node gets the Lease; no command goes round that.".into(),
             ),
             Gate::Schedule => (
                 "It is scheduled, and its first slot has not come.".into(),

@@ -19,6 +19,7 @@ mod record;
 mod reload;
 mod resume;
 pub mod simulate;
+mod singleton;
 mod slots;
 mod status;
 mod stop;
@@ -40,6 +41,7 @@ pub use record::*;
 use reload::Outdated;
 pub use reload::Plan;
 pub use resume::Resume;
+pub use singleton::{Standing, Wish};
 pub use status::{IMAGE_PULL_BACK_OFF, State, Status};
 pub use time::{Anchor, Now, Time};
 
@@ -199,6 +201,7 @@ impl Core {
             Event::Pulled { name, image, result } => {
                 self.update(&name, |process, step| process.pulled(&image, result, step.now.time))
             }
+            Event::Lease { name, standing } => self.update(&name, |process, step| process.stand(standing, step)),
             Event::OutputDropped { name, bytes } => {
                 self.update(&name, |process, _| process.record.counters.add(Counter::DroppedBytes, bytes));
             }
@@ -228,13 +231,16 @@ impl Core {
     fn update(&mut self, name: &Name, change: impl FnOnce(&mut Process, &mut Step<'_>)) {
         let Some(process) = self.processes.get_mut(name) else { return };
         let (before, was_retiring) = (process.look(), self.index.retiring > 0);
-        let duties = process.duties();
+        let (duties, wish) = (process.duties(), process.wish());
         self.effects.push(Effect::Store(name.clone()));
         self.index.set(process, false);
         change(process, &mut Step { now: self.now, seed: self.seed, effects: &mut self.effects });
         self.index.set(process, true);
         if process.duties() != duties {
             self.effects.push(Effect::Act(Action::Attend(name.clone())));
+        }
+        if process.wish() != wish && (process.spec.exec.singleton.is_some() || process.standing != Standing::Unknown) {
+            self.effects.push(Effect::Act(Action::Contend(name.clone())));
         }
         if process.look() == before {
             return;

@@ -10,6 +10,7 @@ use super::exit::{End, Exit, Outcome, Reason};
 use super::health::Heard;
 use super::image::Pulls;
 use super::record::{Awaits, Cause, Gate, InLaunch, Phase, Record, Run, StopStep, Tally, Then, Wait};
+use super::singleton::Standing;
 use super::time::{Now, Time};
 use super::verdict::Finished;
 use crate::spec::{HookKind, Name, ProbeKind, ProcessSpec};
@@ -24,6 +25,7 @@ pub struct Process {
     pub record: Record,
     pub(super) heard: Heard,
     pub(super) pulls: Pulls,
+    pub standing: Standing,
     /// It has been started since the core was made.
     launched: bool,
 }
@@ -54,7 +56,15 @@ impl Process {
     }
 
     pub(super) fn restored(name: Name, spec: Arc<ProcessSpec>, record: Record) -> Self {
-        Self { name, spec, record, heard: Heard::default(), pulls: Pulls::default(), launched: false }
+        Self {
+            name,
+            spec,
+            record,
+            heard: Heard::default(),
+            pulls: Pulls::default(),
+            standing: Standing::Unknown,
+            launched: false,
+        }
     }
 
     pub fn run(&self) -> Option<&Run> {
@@ -210,6 +220,9 @@ impl Process {
         let (reason, rule) = end.classify(&self.spec, ending.as_ref().map(|ending| ending.reason), length);
         let mut finished = Finished { outcome: reason.outcome(), rule, length, at, luck: self.luck(step.seed) };
         self.record.tally.credit(&self.spec, &finished);
+        if end == End::Unknown(Reason::Fenced) && matches!(self.standing, Standing::Held(_)) {
+            self.standing = Standing::Unknown;
+        }
         if reason == Reason::StartError {
             // Its image may have been pruned.
             self.pulls = Pulls::default();

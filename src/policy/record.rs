@@ -131,6 +131,8 @@ pub enum Gate {
     Image {
         failed: bool,
     },
+    /// This node does not hold its Lease.
+    Lease,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

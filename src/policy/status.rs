@@ -45,6 +45,9 @@ pub struct Status {
     pub started_at: Option<Timestamp>,
     #[serde(default)]
     pub pod: Option<Name>,
+    /// For a standby.
+    #[serde(default)]
+    pub lease_holder: Option<String>,
 }
 
 /// What is compared to tell whether there is a change to announce.
@@ -85,6 +88,7 @@ impl Process {
                 Gate::Relaunch => (State::Pending, "PodRestart"),
                 Gate::Turn => (State::Pending, "WaitingForTurn"),
                 Gate::Schedule => (State::Pending, "Scheduled"),
+                Gate::Lease => (State::Pending, "Standby"),
                 Gate::Image { failed: false } => (State::Pending, "PullingImage"),
                 Gate::Image { failed: true } => (State::Pending, IMAGE_PULL_BACK_OFF),
             },
@@ -216,6 +220,7 @@ impl Core {
                     .or_else(|| self.next_slot(process)),
                 last_exit: record.last_exit.clone(),
                 started_at: record.started_at,
+                lease_holder: process.lease_holder().map(str::to_owned),
                 pod: process.spec.pod.as_ref().map(|member| member.pod.clone()).filter(|pod| *pod != process.name),
             }
         };

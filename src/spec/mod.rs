@@ -1,6 +1,7 @@
 //! What to run: the one validated form that every input becomes.
 
 mod check;
+mod cluster;
 mod container;
 pub mod duration;
 mod order;
@@ -17,6 +18,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 pub use check::*;
+pub use cluster::*;
 pub use container::*;
 pub use order::*;
 pub use pod::*;
@@ -32,6 +34,7 @@ pub type Name = Arc<str>;
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Spec {
     pub daemon: DaemonSpec,
+    pub kubernetes: Option<Kubernetes>,
     pub processes: BTreeMap<Name, Arc<ProcessSpec>>,
     pub pods: BTreeMap<Name, Arc<PodSpec>>,
     #[serde(skip)]

@@ -12,7 +12,7 @@ use super::duration::{optional_seconds, seconds};
 use super::restart::{Backoff, Flap, Pace, Profile, Quarantine, Restart, Rule, RuleAction};
 use super::signal::{Signal, by_name};
 use super::words::words;
-use super::{Condition, Container, Hook, HookKind, Member, Name, Probe, ProbeKind, Pull, Role, Volume};
+use super::{Condition, Container, Hook, HookKind, Member, Name, Probe, ProbeKind, Pull, Role, Singleton, Volume};
 
 /// Serialised under the config's own key names, for `check --json`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -128,6 +128,7 @@ pub struct Exec {
     pub nice: Option<i32>,
     pub rlimits: BTreeMap<Rlimit, Limit>,
     pub resources: Resources,
+    pub singleton: Option<Singleton>,
     #[serde(flatten)]
     pub container: Option<Box<Container>>,
     /// Values that came from Secrets, and so are never shown.

@@ -14,6 +14,7 @@ pub struct Stored {
     pub saved: Saved,
     pub clock: Option<Anchor>,
     pub tenure: Option<Tenure>,
+    pub cluster: BTreeMap<Name, serde_json::Value>,
 }
 
 /// The keeper whose runs the records describe.
@@ -33,6 +34,8 @@ pub struct Batch {
     pub records: BTreeMap<Name, Record>,
     /// `None` deletes.
     pub pods: BTreeMap<Name, Option<PodRecord>>,
+    /// What has been counted of the cluster's pods. `None` deletes.
+    pub cluster: BTreeMap<Name, Option<serde_json::Value>>,
     pub exits: BTreeMap<Name, VecDeque<Exit>>,
     /// How many runs of each process to keep.
     pub history: u32,
@@ -53,11 +56,12 @@ impl Batch {
 
     /// Adds a later batch to one that could not be written. However long that goes on, it grows no larger than the state.
     pub fn merge(&mut self, later: Batch) {
-        let Batch { clock, tenure, node, forgotten, records, pods, exits, history } = later;
+        let Batch { clock, tenure, node, forgotten, records, pods, cluster, exits, history } = later;
         (self.clock, self.tenure, self.node, self.history) = (clock, tenure, node, history);
         forgotten.into_iter().for_each(|name| self.forget(name));
         self.records.extend(records);
         self.pods.extend(pods);
+        self.cluster.extend(cluster);
         for (name, exits) in exits {
             exits.into_iter().for_each(|exit| self.archive(name.clone(), exit));
         }

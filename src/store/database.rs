@@ -102,6 +102,7 @@ fn read_all(db: &Connection, thorough: bool) -> Result<Stored, Error> {
     let mut stored = Stored { clock: meta(db, "clock")?, tenure: meta(db, "tenure")?, ..Stored::default() };
     stored.saved.node = meta(db, "node")?.unwrap_or_default();
     stored.saved.pods = family(db, "pod")?;
+    stored.cluster = family(db, "cluster")?;
     for row in db.prepare("SELECT name, record FROM process")?.query_map([], |row| <(String, String)>::try_from(row))? {
         let (name, record) = row?;
         stored.saved.processes.insert(name.into(), serde_json::from_str::<Record>(&record)?);
@@ -177,6 +178,9 @@ impl Database {
         put("node", Some(serde_json::to_string(&batch.node)?))?;
         for (name, record) in &batch.pods {
             put(&format!("pod/{name}"), record.as_ref().map(serde_json::to_string).transpose()?)?;
+        }
+        for (key, value) in &batch.cluster {
+            put(&format!("cluster/{key}"), value.as_ref().map(ToString::to_string))?;
         }
         for name in &batch.forgotten {
             run("DELETE FROM process WHERE name = ?", params![name])?;

@@ -69,12 +69,18 @@ fn the_reference_has_every_key_metric_state_and_reason() {
     use dacapo::policy::{Reason, State};
     use dacapo::spec::words::Word;
     let (config, metrics, restarts) = (
-        ["config", "services", "containers"].map(|name| page(&format!("docs/{name}.md"))).concat(),
+        ["config", "services", "containers", "cluster"].map(|name| page(&format!("docs/{name}.md"))).concat(),
         page("docs/metrics.md"),
         page("docs/restarts.md"),
     );
     for key in dacapo::config::key_paths() {
-        assert_has(&config, &[&format!("`{}`", key.trim_start_matches("daemon.").trim_start_matches("pod."))]);
+        assert_has(
+            &config,
+            &[&format!(
+                "`{}`",
+                key.trim_start_matches("daemon.").trim_start_matches("pod.").trim_start_matches("kubernetes.")
+            )],
+        );
     }
     for word in State::spellings().into_iter().chain(Reason::spellings()) {
         assert_has(&restarts, &[&format!("`{word}`")]);

@@ -164,7 +164,7 @@ impl Lab {
     /// Starts something in the background, with its stderr added to `daemon.log`.
     pub fn spawn(&self, command: &mut Command) -> Running {
         let log = fs::File::options().create(true).append(true).open(self.path("daemon.log")).unwrap();
-        Running { child: command.stdin(Stdio::null()).stderr(log).spawn().unwrap(), log: self.path("daemon.log") }
+        Running::new(command.stdin(Stdio::null()).stderr(log).spawn().unwrap(), self.path("daemon.log"))
     }
 
     #[track_caller]
@@ -274,6 +274,11 @@ pub struct Running {
 }
 
 impl Running {
+    /// `log` is shown if the test fails.
+    pub fn new(child: Child, log: PathBuf) -> Self {
+        Self { child, log }
+    }
+
     pub fn pid(&self) -> i32 {
         self.child.id() as i32
     }

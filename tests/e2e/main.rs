@@ -1,9 +1,12 @@
 //! The built binary, on real processes.
 
+mod cluster;
 mod commands;
 mod config;
 mod containers;
 mod docs;
+mod eviction;
+mod failover;
 mod faults;
 mod fresh;
 mod hooks;
@@ -18,7 +21,9 @@ mod registry;
 mod reload;
 mod resources;
 mod run;
+mod singletons;
 mod stack;
 mod survival;
 mod systemd;
 mod upgrade;
+mod watch;

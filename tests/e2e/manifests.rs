@@ -50,7 +50,7 @@ fn a_failing_cron_job_runs_seven_times_for_its_slot_across_a_controller_kill() {
     if !have_containers() {
         return;
     }
-    
+
     let (lab, _registry) = lab_with(
         "defaults.backoff.max = '100ms'",
         "
@@ -69,10 +69,11 @@ spec:
           - name: app
             image: 'IMAGE'
             command: [sh, -c, 'echo ran >> /lab/runs; exit 1']
-            volumeMounts: [{name: lab, mountPath: /lab}]");
-// Periods count from 1970, so the sixth ends in a few seconds and the next in years.
-let period = jiff::Timestamp::now().as_second() / 6 + 2;
-lab.write("a.yaml", lab.read("a.yaml").replace("PERIOD", &format!("{period}s")));
+            volumeMounts: [{name: lab, mountPath: /lab}]",
+    );
+    // Periods count from 1970, so the sixth ends in a few seconds and the next in years.
+    let period = jiff::Timestamp::now().as_second() / 6 + 2;
+    lab.write("a.yaml", lab.read("a.yaml").replace("PERIOD", &format!("{period}s")));
     let _daemon = lab.daemon();
     lab.await_lines("runs", 3);
     kill(lab.controller(), libc::SIGKILL);

@@ -47,7 +47,8 @@ fn the_unit_passes_systemd_analyze() {
         return;
     }
     let lab = Lab::new();
-    lab.write("dacapo.service", lab.read(&format!("{REPO}/systemd/dacapo.service")).replace("/usr/bin/dacapo", DACAPO));
-    let ran = run(&mut lab.program("systemd-analyze", &["verify", "./dacapo.service"]));
-    assert!(ran.code == 0 && !ran.err.contains("dacapo.service"), "{ran:#?}");
-}
+    for unit in ["dacapo.service", "dacapo-announce-shutdown.service"] {
+lab.write(unit, lab.read(&format!("{REPO}/systemd/{unit}")).replace("/usr/bin/dacapo", DACAPO));
+let ran = run(&mut lab.program("systemd-analyze", &["verify", &format!("./{unit}")]));
+assert!(ran.code == 0 && !ran.err.contains(unit), "{ran:#?}");
+} }

@@ -9,13 +9,13 @@ use crate::config::container_keys;
 use crate::config::draft::Draft;
 use crate::spec::{Exec, Pull, Restart, Role, Rule, RuleAction};
 
-const CONTAINER: Fields = Fields {
+const CONTAINER: Fields<'_> = Fields {
     read: "name image imagePullPolicy command args workingDir env envFrom ports resources volumeMounts securityContext \
         restartPolicy restartPolicyRules startupProbe livenessProbe readinessProbe lifecycle",
     ignored: "terminationMessagePath terminationMessagePolicy resizePolicy",
     refused: "volumeDevices stdin stdinOnce tty",
 };
-const SECURITY: Fields = Fields {
+const SECURITY: Fields<'_> = Fields {
     read: "runAsUser runAsGroup runAsNonRoot readOnlyRootFilesystem allowPrivilegeEscalation capabilities seccompProfile \
         appArmorProfile procMount",
     ignored: "windowsOptions",

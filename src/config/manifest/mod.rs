@@ -4,7 +4,7 @@ mod checks;
 mod container;
 mod data;
 mod env;
-mod part;
+pub mod part;
 mod template;
 mod volumes;
 mod workload;

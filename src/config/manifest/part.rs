@@ -25,16 +25,16 @@ pub struct Part<'a> {
 
 /// The fields that a table may have, as lists of words.
 #[derive(Default)]
-pub struct Fields {
-    pub read: &'static str,
+pub struct Fields<'a> {
+    pub read: &'a str,
     /// They mean nothing on one host.
-    pub ignored: &'static str,
+    pub ignored: &'a str,
     /// They would change safety or behaviour, so they are errors unless they are false or empty.
-    pub refused: &'static str,
+    pub refused: &'a str,
 }
 
-impl From<&'static str> for Fields {
-    fn from(read: &'static str) -> Self {
+impl<'a> From<&'a str> for Fields<'a> {
+    fn from(read: &'a str) -> Self {
         Self { read, ..Self::default() }
     }
 }
@@ -108,7 +108,7 @@ impl<'a> Part<'a> {
     }
 
     /// Reports each field that is not one to be read.
-    pub fn with(self, fields: impl Into<Fields>) -> Self {
+    pub fn with<'f>(self, fields: impl Into<Fields<'f>>) -> Self {
         let Fields { read, ignored, refused } = fields.into();
         let Value::Table(entries) = &self.node.value else {
             self.field().expected::<()>("a table");
@@ -173,12 +173,15 @@ impl<'a> Part<'a> {
 
     /// What goes with the word at `path`.
     pub fn choice<T: Copy>(&self, path: &str, choices: &[(&str, T)]) -> Option<T> {
-        let part = self.get(path)?;
-        let (typed, words) = (part.text()?, choices.iter().map(|(word, _)| *word));
+        self.get(path)?.one_of(choices)
+    }
+
+    pub fn one_of<T: Copy>(&self, choices: &[(&str, T)]) -> Option<T> {
+        let (typed, words) = (self.text()?, choices.iter().map(|(word, _)| *word));
         let found = choices.iter().find(|(word, _)| crate::spec::words::same_word(word, typed));
         found.map(|(_, value)| *value).or_else(|| {
             let all = words.clone().collect::<Vec<_>>().join(", ");
-            part.field().fail(format_args!("{:?} is not one of {all}", shortened(typed)), suggest(typed, words))
+            self.field().fail(format_args!("{:?} is not one of {all}", shortened(typed)), suggest(typed, words))
         })
     }
 

@@ -10,7 +10,7 @@ use crate::config::pod::PodDraft;
 use crate::config::report::suggest;
 use crate::spec::{Profile, Restart, Role, Rule, Volume};
 
-const POD: Fields = Fields {
+const POD: Fields<'_> = Fields {
     read: "containers initContainers volumes restartPolicy terminationGracePeriodSeconds activeDeadlineSeconds \
         securityContext hostname hostNetwork hostUsers os",
     ignored: "affinity nodeSelector nodeName tolerations topologySpreadConstraints schedulerName schedulingGates priority \
@@ -19,7 +19,7 @@ const POD: Fields = Fields {
     refused: "hostPID hostIPC shareProcessNamespace hostAliases dnsConfig runtimeClassName resourceClaims resources \
         hostnameOverride",
 };
-const SECURITY: Fields = Fields {
+const SECURITY: Fields<'_> = Fields {
     read: "runAsUser runAsGroup runAsNonRoot fsGroup supplementalGroups seccompProfile appArmorProfile",
     ignored: "fsGroupChangePolicy windowsOptions seLinuxChangePolicy",
     refused: "sysctls seLinuxOptions supplementalGroupsPolicy",

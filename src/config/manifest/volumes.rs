@@ -9,7 +9,7 @@ use super::template::Template;
 use crate::config::container_keys;
 use crate::spec::{FileKind, Mount, Volume, VolumeFile};
 
-const VOLUME: Fields = Fields {
+const VOLUME: Fields<'_> = Fields {
     read: "name emptyDir hostPath configMap secret",
     ignored: "",
     refused: "persistentVolumeClaim projected downwardAPI ephemeral csi image nfs iscsi fc cephfs rbd glusterfs gitRepo \

@@ -11,19 +11,19 @@ use crate::spec::{Overlap, Rule, RuleAction};
 pub const KINDS: [&str; 8] =
     ["Pod", "Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Job", "CronJob"];
 
-const SERVICE: Fields = Fields {
+const SERVICE: Fields<'_> = Fields {
     read: "template replicas selector minReadySeconds",
     ignored: "strategy updateStrategy revisionHistoryLimit progressDeadlineSeconds paused serviceName podManagementPolicy \
         persistentVolumeClaimRetentionPolicy",
     refused: "volumeClaimTemplates ordinals",
 };
-const JOB: Fields = Fields {
+const JOB: Fields<'_> = Fields {
     read: "template selector manualSelector backoffLimit activeDeadlineSeconds completions parallelism completionMode \
         podFailurePolicy suspend",
     ignored: "ttlSecondsAfterFinished podReplacementPolicy managedBy",
     refused: "backoffLimitPerIndex maxFailedIndexes successPolicy",
 };
-const CRON_JOB: Fields = Fields {
+const CRON_JOB: Fields<'_> = Fields {
     read: "jobTemplate schedule timeZone concurrencyPolicy startingDeadlineSeconds suspend",
     ignored: "successfulJobsHistoryLimit failedJobsHistoryLimit",
     refused: "",

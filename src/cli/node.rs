@@ -1,0 +1,175 @@
+//! The `node` commands.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+
+use super::args::{Node as Args, NodeCommand};
+use super::screen::{between, harmless, or_dash, print_json, print_table};
+use super::{Error, load};
+use crate::cluster::api::{self, Access, Api};
+use crate::cluster::board::Row;
+use crate::cluster::failover::{Node, Step};
+use crate::cluster::nodes::{Look, declare_off, is_ready};
+use crate::cluster::pod::Pod;
+use crate::cluster::{host, watch};
+use crate::config::{Input, Scrutiny};
+use crate::control::client::Client;
+use crate::control::{Failure, Request};
+use crate::spec::is_object_name;
+use crate::sys::describe;
+use crate::sys::procfs::Identity;
+
+impl From<api::Error> for Error {
+    fn from(error: api::Error) -> Self {
+        Failure::new(error.message).into()
+    }
+}
+
+pub fn node(Args { config, command }: Args, client: &Client) -> Result<(), Error> {
+    let connect = |named: Option<String>| connect(config.clone(), named);
+    crate::probe::install_ciphers();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let said = match command {
+        NodeCommand::Pods { node, json } => {
+            let rows = match node.is_none().then(|| client.query(&Request::Pods)) {
+                Some(Ok(rows)) => rows,
+                _ => connect(node).and_then(|(api, node)| Ok(runtime.block_on(watch::look(&api, &node))?))?,
+            };
+            return Ok(if json.on { print_json(&rows) } else { print_pods(&rows) }?);
+        }
+        NodeCommand::AnnounceShutdown { if_powering_off: true, .. } if !is_powering_off()? => {
+            "this host is not powering off, so there is nothing to announce\n".to_owned()
+        }
+        NodeCommand::AnnounceShutdown { node, timeout, kubelet_dir, .. } => {
+            let (api, node) = connect(node)?;
+            await_no_pods(&kubelet_dir, timeout.unwrap_or_default())?;
+            let boot_id = Identity::own().boot;
+            let look = runtime.block_on(declare_off(&api, &node, Some(&boot_id), "host"))?;
+            match Node(&look.node).boot_id() == boot_id {
+                true => format!("announced that {node} is powering off, for the boot {boot_id}\n"),
+                false => format!(
+                    "announced, but to no effect: this host's boot id is {boot_id}, and that of {node} is another\n"
+                ),
+            }
+        }
+        NodeCommand::Explain { node } => {
+            connect(Some(node)).and_then(|(api, node)| Ok(runtime.block_on(explain(&api, &node))?))?
+        }
+        NodeCommand::ConfirmDown { node } => {
+            connect(Some(node)).and_then(|(api, node)| Ok(runtime.block_on(confirm_down(&api, &node))?))?
+        }
+    };
+    Ok(write!(io::stdout(), "{}", harmless(&said))?)
+}
+
+fn connect(config: Option<PathBuf>, named: Option<String>) -> Result<(Api, String), Error> {
+    let settings = match config {
+        Some(path) => load(&mut Input::files(path, false), Scrutiny::Text)?.kubernetes.unwrap_or_default(),
+        None => Default::default(),
+    };
+    let node = named.or(settings.node).or_else(|| std::env::var("NODE_NAME").ok());
+    let node =
+        node.ok_or_else(|| Failure::usage("cannot tell which node this is\nhelp: pass --node NAME, or set NODE_NAME"))?;
+    if !is_object_name(&node) {
+        return Err(Failure::usage(format!("{node:?} cannot be the name of a node")).into());
+    }
+    Ok((Api::new(settings.kubeconfig.map_or(Access::Usual, Access::File), None), node))
+}
+
+fn print_pods(rows: &[Row]) -> io::Result<()> {
+    let cells = |Row { namespace, pod, container, state, restarts, eviction }: &Row| {
+        let counts = [restarts.clean, restarts.crash, restarts.lost, restarts.unknown].map(|count| count.to_string());
+        [
+            &[namespace.clone(), pod.clone(), container.clone(), state.to_string()][..],
+            &counts,
+            &[or_dash(eviction.as_ref())],
+        ]
+        .concat()
+    };
+    print_table(
+        &["NAMESPACE", "POD", "CONTAINER", "STATE", "CLEAN", "CRASH", "LOST", "UNKNOWN", "EVICTION"],
+        rows.iter().map(cells),
+    )
+}
+
+fn is_powering_off() -> Result<bool, Failure> {
+    let jobs = std::process::Command::new("systemctl").args(["list-jobs", "--no-legend"]).output();
+    let jobs = jobs.map_err(|error| Failure::new(format!("cannot run systemctl: {}", describe(&error))))?;
+    Ok(host::is_powering_off(&String::from_utf8_lossy(&jobs.stdout)))
+}
+
+fn await_no_pods(kubelet_dir: &Path, patience: Duration) -> Result<(), Failure> {
+    let (give_up, kubelet_dir) =
+        (Instant::now() + patience, kubelet_dir.canonicalize().unwrap_or_else(|_| kubelet_dir.to_owned()));
+    while let Some(leftover) = host::leftover(&kubelet_dir) {
+        if Instant::now() >= give_up {
+            return Err(Failure::new(format!("cannot announce a shutdown: {leftover}")));
+        }
+        std::thread::sleep(Duration::from_millis(200));
+    }
+    Ok(())
+}
+
+async fn confirm_down(api: &Api, name: &str) -> Result<String, api::Error> {
+    let look = declare_off(api, name, None, "operator").await?;
+    let node = Node(&look.node);
+    let outcome = match node.step(look.renewed(), look.seems_lapsed() && !is_ready(&look.node)) {
+        Step::Taint => match look.patch(api, node.taint(Timestamp::now())).await {
+            Err(error) if error.is_conflict() => "an agent will put it out of service",
+            result => result.map(|()| "it is now out of service")?,
+        },
+        Step::Tainted => "it is out of service already",
+        Step::Wait | Step::Silent | Step::Clear => "an agent will put it out of service if its Lease lapses",
+    };
+    Ok(format!("recorded that {name} is off, for the boot {}; {outcome}\n", node.boot_id()))
+}
+
+async fn explain(api: &Api, name: &str) -> Result<String, api::Error> {
+    let look = Look::take(api, name).await?;
+    let (node, has_lapsed) = (Node(&look.node), look.seems_lapsed());
+    let lease = match look.renewed() {
+        Some(at) => format!(
+            "last renewed {} ago{}",
+            between(at, Timestamp::now()),
+            if has_lapsed { ", so it has lapsed" } else { "" }
+        ),
+        None => "none".to_owned(),
+    };
+    let word = node.word().map_or_else(
+        || "Nobody has said that it is off.".to_owned(),
+        |(by, at)| format!("The {by} said that it is off, at {at}."),
+    );
+    let verdict = match node.step(look.renewed(), has_lapsed) {
+        _ if node.is_tainted() => {
+            "It has the out-of-service taint, so its pods are being deleted and their volumes freed.".to_owned()
+        }
+        Step::Wait => "Agents with failover = true will put it out of service once its Lease has lapsed.".to_owned(),
+        Step::Taint | Step::Tainted => {
+            "An agent with failover = true should put it out of service shortly. Is one running?".to_owned()
+        }
+        Step::Clear => "That no longer holds: it has booted again, or its kubelet went on.".to_owned(),
+        Step::Silent if !has_lapsed => "Its kubelet is alive, so there is nothing to fail over.".to_owned(),
+        Step::Silent => format!(
+            "It is silent. It may be off, or cut off with its pods still running and writing, so they stay.\n          If you know that it is off: dacapo node confirm-down {name}"
+        ),
+    };
+    let held = |json| {
+        let pod = Pod::new(&json);
+        let is_held = pod.is_deleted || pod.owners.iter().any(|owner| owner.kind == "StatefulSet");
+        is_held.then(|| format!("  {}{}\n", pod.key(), if pod.is_deleted { " (Terminating)" } else { "" }))
+    };
+    let pods = api.list("/api/v1/pods", &format!("spec.nodeName={name}"), held).await?.concat();
+    let pods = if pods.is_empty() {
+        pods
+    } else {
+        format!("\nPods that are not replaced until it confirms their end:\n{pods}")
+    };
+    let readiness = if is_ready(&look.node) { "Ready" } else { "not Ready" };
+    Ok(format!(
+        "{name} is {readiness}\n\nBoot id   {}\nLease     {lease}\nShutdown  {word}\nNext      {verdict}\n{pods}",
+        node.boot_id()
+    ))
+}

@@ -1,0 +1,91 @@
+//! The Kubernetes side: this node's pods, their eviction, Leases and failover.
+//!
+//! `restarts`, `strategy`, `ledger`, `lease` and `failover` decide, and are pure. The rest talks to the API server, on
+//! a thread of its own, so that nothing which that does can delay local supervision.
+
+pub mod api;
+pub mod board;
+#[cfg(feature = "kubernetes")]
+mod client;
+mod evictor;
+pub mod failover;
+mod fit;
+pub mod host;
+pub mod lease;
+mod ledger;
+pub mod nodes;
+pub mod pod;
+pub mod restarts;
+mod strategy;
+pub mod watch;
+
+use std::io;
+use std::sync::Arc;
+
+use serde_json::Value;
+use tokio::sync::oneshot;
+
+use crate::spec::Kubernetes;
+use api::{Access, Api, Error};
+use board::Board;
+
+/// The thread's work ends when this is dropped.
+pub struct Agent {
+    api: Api,
+    runtime: tokio::runtime::Handle,
+    _leash: oneshot::Sender<()>,
+}
+
+impl Agent {
+    pub fn start(settings: Kubernetes, board: Arc<Board>) -> io::Result<Self> {
+        let api = Api::new(
+            settings.kubeconfig.clone().map_or(Access::ServiceAccount, Access::File),
+            settings.namespace.clone(),
+        );
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let (leash, released) = oneshot::channel();
+        let agent = Self { api: api.clone(), runtime: runtime.handle().clone(), _leash: leash };
+        std::thread::Builder::new().name("cluster".to_owned()).spawn(move || {
+            let (tasks, policy) = (tokio::task::LocalSet::new(), settings.eviction.policy.clone());
+            let node = settings.node.clone().unwrap_or_default();
+            match settings.watch_pods || policy.is_some() {
+                true => drop(tasks.spawn_local(watch::follow(api.clone(), node.clone(), board.clone()))),
+                false => board.keep_only(|_| false),
+            }
+            if let Some(policy) = policy {
+                tasks.spawn_local(evictor::Evictor::new(api.clone(), node, board, policy, settings.eviction).run());
+            }
+            if settings.failover {
+                tasks.spawn_local(nodes::tend(api));
+            }
+            let _ = tasks.block_on(&runtime, released);
+        })?;
+        Ok(agent)
+    }
+
+    /// A request about a Lease, made on the agent's thread. With no `name` it is about all of them.
+    pub fn ask_of_lease(
+        &self,
+        method: &'static str,
+        name: Option<String>,
+        body: Option<Value>,
+    ) -> impl Future<Output = Result<Value, Error>> + use<> {
+        let api = self.api.clone();
+        let task = self
+            .runtime
+            .spawn(async move { api.call(method, &api.lease_path(name.as_deref()).await?, body.as_ref()).await });
+        let abort = AbortOnDrop(task.abort_handle());
+        async move {
+            let _abort = abort;
+            task.await.unwrap_or_else(|_| Err(Error::new("the settings have changed")))
+        }
+    }
+}
+
+struct AbortOnDrop(tokio::task::AbortHandle);
+
+impl Drop for AbortOnDrop {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}

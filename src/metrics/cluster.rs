@@ -1,0 +1,49 @@
+//! The metrics of this node's pods.
+
+use prometheus::proto::MetricType::{COUNTER, GAUGE};
+
+use super::{family, series};
+use crate::cluster::board::{Restarts, Row, Summary};
+use crate::cluster::restarts::{Cause, STATES};
+use crate::spec::words::Word;
+
+pub fn render(Summary { rows, decisions, is_synced }: &Summary, text: &mut String) {
+    let of = |row: &Row, label, value| {
+        series(&[("namespace", &row.namespace), ("pod", &row.pod), ("container", &row.container), label], value)
+    };
+    let restarts = rows.iter().flat_map(|row| {
+        let Restarts { clean, crash, lost, unknown } = row.restarts;
+        Cause::ALL
+            .iter()
+            .zip([clean, crash, lost, unknown])
+            .map(move |(cause, count)| of(row, ("cause", cause.as_str()), count.into()))
+    });
+    family(text, "dacapo_pod_restarts_total", COUNTER, "Restarts of a pod's container, by cause.", restarts.collect());
+    let states =
+        rows.iter().flat_map(|row| STATES.map(|state| of(row, ("state", state.as_str()), (state == row.state).into())));
+    family(
+        text,
+        "dacapo_pod_state",
+        GAUGE,
+        "1 for the state that a pod's container is in, 0 for the others.",
+        states.collect(),
+    );
+    let decisions = decisions.iter().map(|([namespace, strategy, result], count)| {
+        series(&[("namespace", namespace), ("strategy", strategy), ("result", result)], *count as f64)
+    });
+    family(
+        text,
+        "dacapo_pod_evictions_total",
+        COUNTER,
+        "Decisions about pods that a strategy would evict.",
+        decisions.collect(),
+    );
+    let synced = is_synced.map(|is_synced| series(&[], is_synced.into()));
+    family(
+        text,
+        "dacapo_pod_watch_healthy",
+        GAUGE,
+        "0 from a failure of the watch on pods until it next has news.",
+        Vec::from_iter(synced),
+    );
+}

@@ -1,0 +1,226 @@
+//! A real control plane on loopback. There is no kubelet: the tests write the statuses of Nodes and pods.
+
+use std::io;
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::process::Stdio;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use serde_json::{Value, json};
+
+use crate::lab::*;
+
+/// A control plane is too heavy to have two of.
+static TURN: Mutex<()> = Mutex::new(());
+
+pub struct Cluster {
+    servers: Vec<Running>,
+    pub lab: Lab,
+    pub port: u16,
+    _turn: MutexGuard<'static, ()>,
+}
+
+impl Cluster {
+    pub fn start() -> Option<Self> {
+        have(&["etcd", "kube-apiserver", "kube-controller-manager", "kubectl", "helm", "curl", "openssl"])
+            .then_some(())?;
+        let _turn = TURN.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let (lab, [port, etcd, peer]) = (Lab::new(), [free_port(), free_port(), free_port()]);
+        lab.sh("openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=test -addext subjectAltName=IP:127.0.0.1 \
+            -addext basicConstraints=critical,CA:FALSE; echo admin,admin,1,system:masters > tokens; printf admin > admin.token");
+        let mut cluster = Self { servers: Vec::new(), lab, port, _turn };
+        cluster.kubeconfig(&cluster.lab, "admin", port);
+        cluster.serve(&format!("etcd --data-dir etcd --listen-client-urls http://127.0.0.1:{etcd} --advertise-client-urls http://127.0.0.1:{etcd} \
+            --listen-peer-urls http://127.0.0.1:{peer}"));
+        cluster.serve(&format!("kube-apiserver --etcd-servers http://127.0.0.1:{etcd} --bind-address 127.0.0.1 --secure-port {port} \
+            --advertise-address 127.0.0.1 --endpoint-reconciler-type none --tls-cert-file cert --tls-private-key-file key \
+            --service-account-key-file key --service-account-signing-key-file key --service-account-issuer test --token-auth-file tokens \
+            --authorization-mode Node,RBAC --disable-admission-plugins ServiceAccount --service-cluster-ip-range 10.0.0.0/24"));
+        await_until(|| cluster.get("/api/v1/namespaces/kube-node-lease")["kind"].take(), |kind| kind == "Namespace");
+        await_until(|| cluster.get("/api/v1/namespaces/default")["kind"].take(), |kind| kind == "Namespace");
+        Some(cluster)
+    }
+
+    fn serve(&mut self, line: &str) {
+        let (words, log) = (
+            line.split_whitespace().collect::<Vec<_>>(),
+            std::fs::File::create(self.lab.path(&format!("{}.log", line.split(' ').next().unwrap()))).ok(),
+        );
+        let mut command = self.lab.program(words[0], &words[1..]);
+        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log.map_or_else(Stdio::null, Stdio::from));
+        self.servers.push(Running::new(command.spawn().unwrap(), self.lab.path("daemon.log")));
+    }
+
+    pub fn start_controllers(&mut self, controllers: &str) {
+        self.serve(&format!("kube-controller-manager --kubeconfig admin.yaml --secure-port 0 --leader-elect=false --controllers {controllers} \
+            --node-monitor-period 1s --node-monitor-grace-period 8s --node-startup-grace-period 8s"));
+    }
+
+    /// Writes `USER.yaml`, which has its token in `USER.token`.
+    pub fn kubeconfig(&self, lab: &Lab, user: &str, port: u16) {
+        lab.write(&format!("{user}.yaml"), json!({
+            "apiVersion": "v1", "kind": "Config", "current-context": "c",
+            "clusters": [{ "name": "c", "cluster": { "server": format!("https://127.0.0.1:{port}"), "certificate-authority": self.lab.path("cert") } }],
+            "contexts": [{ "name": "c", "context": { "cluster": "c", "user": "c" } }],
+            "users": [{ "name": "c", "user": { "tokenFile": lab.path(&format!("{user}.token")) } }],
+        }).to_string());
+    }
+
+    /// The answer, whatever its status.
+    pub fn call(&self, method: &str, path: &str, body: &Value) -> Value {
+        let kind = format!("Content-Type: application/{}", if method == "PATCH" { "merge-patch+json" } else { "json" });
+        let (url, body) = (format!("https://127.0.0.1:{}{path}", self.port), body.to_string());
+        let ran = run(&mut self.lab.program(
+            "curl",
+            &[
+                "-sk",
+                "--noproxy",
+                "*",
+                "-X",
+                method,
+                "-H",
+                "Authorization: Bearer admin",
+                "-H",
+                &kind,
+                "-d",
+                &body,
+                &url,
+            ],
+        ));
+        serde_json::from_str(&ran.out).unwrap_or_default()
+    }
+
+    pub fn get(&self, path: &str) -> Value {
+        self.call("GET", path, &json!({}))
+    }
+
+    #[track_caller]
+    pub fn change(&self, method: &str, path: &str, body: Value) -> Value {
+        let answer = self.call(method, path, &body);
+        assert!(answer.is_object() && answer["status"] != "Failure", "{method} {path}: {answer}");
+        answer
+    }
+
+    #[track_caller]
+    pub fn kubectl(&self, line: &str) -> String {
+        self.lab.sh(&format!("kubectl --kubeconfig admin.yaml --cache-dir cache {line}"))
+    }
+
+    pub fn install(&self, values: Value) {
+        self.lab.write("values.json", values.to_string());
+        self.lab.sh(&format!("helm template dacapo {REPO}/packaging/helm/dacapo -n kube-system --kube-version 1.34.0 -f values.json > chart.yaml"));
+        self.kubectl("apply -f chart.yaml");
+    }
+
+    pub fn token(&self) -> String {
+        let path = "/api/v1/namespaces/kube-system/serviceaccounts/dacapo/token";
+        text(&self.change("POST", path, json!({ "spec": {} }))["status"]["token"]).to_owned()
+    }
+
+    /// A lab with the chart's config and its service account, which reaches the API server at `port`.
+    pub fn agent(&self, node: &str, port: u16) -> Lab {
+        let lab = Lab::new();
+        for (name, content) in self.get("/api/v1/namespaces/kube-system/configmaps/dacapo")["data"].as_object().unwrap()
+        {
+            lab.write(name, text(content).replace("\":9757\"", "'127.0.0.1:0'"));
+        }
+        lab.configure(&format!("{}\nkubeconfig = 'agent.yaml'\nnode = '{node}'\n", lab.read("dacapo.toml")));
+        lab.write("agent.token", self.token());
+        self.kubeconfig(&lab, "agent", port);
+        lab
+    }
+
+    /// `owner` is a ReplicaSet, if it is not empty.
+    pub fn add_pod(&self, name: &str, node: &str, owner: &str, more: Value) -> Value {
+        let owners = Vec::from_iter(
+            (!owner.is_empty())
+                .then(|| json!({ "apiVersion": "apps/v1", "kind": "ReplicaSet", "name": owner, "uid": owner })),
+        );
+        let mut container = json!({ "name": "app", "image": "app" });
+        container.as_object_mut().unwrap().extend(more.as_object().cloned().unwrap_or_default());
+        let metadata = json!({ "name": name, "labels": { "app": name }, "ownerReferences": owners });
+        self.change(
+            "POST",
+            PODS,
+            json!({ "metadata": metadata, "spec": { "nodeName": node, "containers": [container] } }),
+        )
+    }
+
+    /// `state` is `running`, or why it waits. Each instance runs for the first half of an hour of its own.
+    pub fn set_status(&self, name: &str, restarts: u32, state: &str, last_code: Option<i32>) {
+        let hour = restarts + u32::from(state != "running");
+        let last = last_code.map(|code| json!({ "exitCode": code, "startedAt": format!("2026-01-01T{hour:02}:00:00Z"), "finishedAt": format!("2026-01-01T{hour:02}:30:00Z") }));
+        let status = json!({
+            "phase": if last.is_some() || state == "running" { "Running" } else { "Pending" },
+            "containerStatuses": [{
+                "name": "app", "image": "app", "imageID": "", "ready": false, "restartCount": restarts, "lastState": { "terminated": last },
+                "state": if state == "running" { json!({ "running": {} }) } else { json!({ "waiting": { "reason": state } }) },
+            }],
+        });
+        self.change("PATCH", &format!("{PODS}/{name}/status"), json!({ "status": status }));
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        self.servers.iter_mut().for_each(|server| _ = server.child.kill());
+    }
+}
+
+pub const PODS: &str = "/api/v1/namespaces/default/pods";
+
+/// A way to the API server that can be cut.
+pub struct Wire {
+    pub port: u16,
+    is_cut: Arc<AtomicBool>,
+    streams: Arc<Mutex<Vec<TcpStream>>>,
+}
+
+impl Wire {
+    pub fn to(cluster: &Cluster) -> Self {
+        let (listener, server) = (TcpListener::bind("127.0.0.1:0").unwrap(), cluster.port);
+        let wire =
+            Self { port: listener.local_addr().unwrap().port(), is_cut: Arc::default(), streams: Arc::default() };
+        let (is_cut, streams) = (wire.is_cut.clone(), wire.streams.clone());
+        std::thread::spawn(move || -> io::Result<()> {
+            loop {
+                let near = listener.accept()?.0;
+                streams.lock().unwrap().push(near.try_clone()?);
+                // While it is cut, connections hang.
+                if !is_cut.load(SeqCst) {
+                    let far = TcpStream::connect(("127.0.0.1", server))?;
+                    for (mut from, mut to) in [(near.try_clone()?, far.try_clone()?), (far, near)] {
+                        to.set_nodelay(true)?;
+                        std::thread::spawn(move || {
+                            let _ = io::copy(&mut from, &mut to);
+                            to.shutdown(Shutdown::Both)
+                        });
+                    }
+                }
+            }
+        });
+        wire
+    }
+
+    pub fn cut(&self, is_cut: bool) {
+        self.is_cut.store(is_cut, SeqCst);
+        self.streams.lock().unwrap().drain(..).for_each(|stream| _ = stream.shutdown(Shutdown::Both));
+    }
+}
+
+#[test]
+fn the_plain_manifests_are_the_charts_and_the_api_server_takes_them() {
+    let Some(cluster) = Cluster::start() else { return };
+    let plain = format!("{REPO}/packaging/kubernetes");
+    cluster.lab.sh(&format!("{plain}/render.sh .; diff daemonset.yaml {plain}; diff podmonitor.yaml {plain}"));
+    cluster.kubectl(&format!("apply -f {plain}/daemonset.yaml -f {plain}/clean-loop.yaml"));
+    let rights = cluster.kubectl("auth can-i --list --as system:serviceaccount:kube-system:dacapo");
+    assert!(
+        rights.contains("pods") && !["eviction", "nodes", "leases"].iter().any(|it| rights.contains(it)),
+        "{rights}"
+    );
+
+    // What the API server makes of a manifest is one too.
+    cluster.kubectl("get deployment worker -o yaml > served.yaml");
+    assert_has(&cluster.lab.ok("check --config served.yaml"), &["2 processes"]);
+}
