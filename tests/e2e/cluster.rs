@@ -36,8 +36,26 @@ impl Cluster {
             --advertise-address 127.0.0.1 --endpoint-reconciler-type none --tls-cert-file cert --tls-private-key-file key \
             --service-account-key-file key --service-account-signing-key-file key --service-account-issuer test --token-auth-file tokens \
             --authorization-mode Node,RBAC --disable-admission-plugins ServiceAccount --service-cluster-ip-range 10.0.0.0/24"));
-        await_until(|| cluster.get("/api/v1/namespaces/kube-node-lease")["kind"].take(), |kind| kind == "Namespace");
-        await_until(|| cluster.get("/api/v1/namespaces/default")["kind"].take(), |kind| kind == "Namespace");
+        let is_ready = || {
+            run(&mut cluster.lab.program(
+                "curl",
+                &[
+                    "-skf",
+                    "--noproxy",
+                    "*",
+                    "-H",
+                    "Authorization: Bearer admin",
+                    &format!("https://127.0.0.1:{port}/readyz"),
+                ],
+            ))
+        };
+        await_until(is_ready, |ran| ran.code == 0);
+        for namespace in ["kube-node-lease", "default"] {
+            await_until(
+                || cluster.get(&format!("/api/v1/namespaces/{namespace}"))["kind"].take(),
+                |kind| kind == "Namespace",
+            );
+        }
         Some(cluster)
     }
 

@@ -48,7 +48,8 @@ fn the_unit_passes_systemd_analyze() {
     }
     let lab = Lab::new();
     for unit in ["dacapo.service", "dacapo-announce-shutdown.service"] {
-lab.write(unit, lab.read(&format!("{REPO}/systemd/{unit}")).replace("/usr/bin/dacapo", DACAPO));
-let ran = run(&mut lab.program("systemd-analyze", &["verify", &format!("./{unit}")]));
-assert!(ran.code == 0 && !ran.err.contains(unit), "{ran:#?}");
-} }
+        lab.write(unit, lab.read(&format!("{REPO}/systemd/{unit}")).replace("/usr/bin/dacapo", DACAPO));
+        let ran = run(&mut lab.program("systemd-analyze", &["verify", &format!("./{unit}")]));
+        assert!(ran.code == 0 && !ran.err.contains(unit), "{ran:#?}");
+    }
+}
