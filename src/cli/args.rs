@@ -12,7 +12,7 @@ use crate::policy::State;
 use crate::spec::duration;
 use crate::spec::words::{Word, nearest, same_word};
 
-/// A process supervisor that tells a clean loop from a crash
+/// A process and container supervisor that tells a clean loop from a crash
 #[derive(Parser)]
 #[command(
     name = "dacapo",
@@ -79,6 +79,9 @@ pub enum Command {
         #[command(flatten)]
         json: JsonFlag,
     },
+    /// Watch processes live, and start, stop and restart them
+    #[command(after_help = "Example:\n  dacapo top")]
+    Top,
     /// List the latest runs of a process, oldest first
     #[command(after_help = "Example:\n  dacapo history worker")]
     History {
@@ -189,10 +192,28 @@ pub enum Command {
         #[arg(value_name = "DEST")]
         destination: PathBuf,
     },
+    /// Print another supervisor's config as dacapo's
+    #[command(subcommand, after_help = "Example:\n  dacapo import supervisord /etc/supervisor/supervisord.conf")]
+    Import(Import),
+    /// Print the completions for a shell
+    #[command(after_help = "Example:\n  source <(dacapo completions bash)")]
+    Completions { shell: clap_complete::Shell },
+    /// Print the JSON Schema of the config, for editors
+    #[command(after_help = "Example:\n  dacapo schema > dacapo.schema.json")]
+    Schema,
+    #[command(hide = true)]
+    ManPages { folder: PathBuf },
     #[command(name = crate::controller::upgrade::CHECK_COMMAND, hide = true)]
     CheckUpgrade,
     #[command(name = crate::container::shim::COMMAND, hide = true)]
     EnterContainer { bundle: PathBuf, pid_file: PathBuf, command: Vec<String> },
+}
+
+#[derive(Subcommand)]
+pub enum Import {
+    /// Convert a supervisord.conf, with what it includes. Run it with supervisord's directory and environment
+    #[command(after_help = "Example:\n  dacapo import supervisord /etc/supervisor/supervisord.conf > dacapo.toml")]
+    Supervisord { file: PathBuf },
 }
 
 #[derive(Subcommand)]

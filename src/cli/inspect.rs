@@ -83,7 +83,7 @@ pub fn explain(client: &Client, targets: Targets) -> Result<(), Error> {
     let stories: Vec<(Explanation, Option<Location>)> = client.query(&Request::Explain { targets })?;
     let texts: Vec<String> = stories
         .into_iter()
-        .map(|(story, log)| tell(&story, log.and_then(|log| last_output(client, log).ok())))
+        .map(|(story, log)| tell(&story, log.and_then(|log| last_output(client, log, OUTPUT_LINES).ok())))
         .collect();
     Ok(write!(io::stdout(), "{}", harmless(&texts.join("\n")))?)
 }
@@ -110,10 +110,10 @@ fn tell(
     text
 }
 
-fn last_output(client: &Client, location: Location) -> io::Result<String> {
+pub fn last_output(client: &Client, location: Location, lines: usize) -> io::Result<String> {
     let mut reader = Reader::open(location, &client.state_dir, false)?;
     let mut output = Vec::new();
-    reader.keep_tail(OUTPUT_LINES)?;
+    reader.keep_tail(lines)?;
     reader.print(&mut output)?;
     reader.finish(&mut output)?;
     Ok(String::from_utf8_lossy(&output).into_owned())

@@ -2,6 +2,7 @@
 
 mod args;
 mod daemon;
+mod generate;
 mod image;
 mod inspect;
 mod install;
@@ -11,6 +12,7 @@ mod operate;
 mod screen;
 mod simulate;
 mod state_dir;
+mod top;
 
 use std::io::{self, ErrorKind, Read, Write};
 
@@ -53,6 +55,11 @@ pub fn main() -> i32 {
     };
     let _ = writeln!(io::stderr(), "error: {}", screen::harmless(&error.to_string()));
     status
+}
+
+/// Whether a command line is well formed, for the tests of the manual.
+pub fn parse_only(words: &[String]) -> Result<(), clap::Error> {
+    Cli::try_parse_from(words).map(drop)
 }
 
 fn run(Cli { state_dir, command }: Cli) -> Result<i32, Error> {
@@ -111,6 +118,11 @@ fn run(Cli { state_dir, command }: Cli) -> Result<i32, Error> {
         }
         Command::Node(args) => node::node(args, &client())?,
         Command::Install { destination } => install::install(destination)?,
+        Command::Top => top::top(client())?,
+        Command::Import(args::Import::Supervisord { file }) => generate::import(&file)?,
+        Command::Completions { shell } => generate::completions(shell)?,
+        Command::Schema => screen::print_json(&crate::config::schema())?,
+        Command::ManPages { folder } => generate::man_pages(&folder)?,
         Command::CheckUpgrade => {
             let mut dossier = Vec::new();
             io::stdin().read_to_end(&mut dossier)?;

@@ -6,7 +6,9 @@ use comfy_table::Table;
 use jiff::Timestamp;
 use serde::Serialize;
 
+use crate::policy::{Outcome, State};
 use crate::spec::duration::show;
+use crate::spec::words::Word;
 
 /// Text from elsewhere, with nothing in it that a terminal would act on. Newlines stay.
 pub fn harmless(text: &str) -> String {
@@ -24,6 +26,33 @@ pub fn harmless(text: &str) -> String {
     safe
 }
 
+/// By the terminal's own colour numbers.
+#[derive(Clone, Copy)]
+pub enum Tone {
+    Bad = 1,
+    Good = 2,
+    Waiting = 3,
+}
+
+impl Tone {
+    pub fn of(state: State) -> Option<Self> {
+        match state {
+            State::Running | State::CleanLoop | State::Succeeded => Some(Tone::Good),
+            State::Pending | State::Starting | State::Stopping | State::Throttled => Some(Tone::Waiting),
+            State::CrashLoopBackOff | State::Flapping | State::Quarantined | State::Failed => Some(Tone::Bad),
+            State::Stopped => None,
+        }
+    }
+
+    pub fn of_outcome(outcome: Outcome) -> Option<Self> {
+        match outcome {
+            Outcome::Clean => Some(Tone::Good),
+            Outcome::Crash | Outcome::Lost => Some(Tone::Bad),
+            Outcome::Stopped => None,
+        }
+    }
+}
+
 pub fn has_colour(stream: &impl IsTerminal) -> bool {
     stream.is_terminal()
         && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
@@ -35,7 +64,17 @@ pub fn print_table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>)
     table.load_style(comfy_table::presets::NOTHING).set_header(header);
     table.add_rows(rows.into_iter().map(|row| row.iter().map(|cell| harmless(cell)).collect::<Vec<_>>()));
     table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    writeln!(io::stdout(), "{}", table.trim_fmt())
+    let text = table.trim_fmt();
+    if !has_colour(&io::stdout()) {
+        return writeln!(io::stdout(), "{text}");
+    }
+    // Afterwards, so that the codes take up no width.
+    let paint = |cell: &str| {
+        let state = State::ALL.iter().find(|state| state.as_str() == cell.trim()).and_then(|state| Tone::of(*state));
+        state.map_or_else(|| cell.to_owned(), |tone| format!("\x1b[3{}m{cell}\x1b[0m", tone as u8))
+    };
+    text.lines()
+        .try_for_each(|line| writeln!(io::stdout(), "{}", line.split("  ").map(paint).collect::<Vec<_>>().join("  ")))
 }
 
 pub fn print_json(value: &impl Serialize) -> io::Result<()> {

@@ -1,14 +1,18 @@
 //! `simulate`.
 
 use std::io::{self, Write};
+use std::time::Duration;
 
 use super::screen::{or_dash, print_json, print_table};
 use super::{Error, args, load};
 use crate::config::{Input, MAIN, Origin, Scrutiny};
 use crate::control::Failure;
-use crate::policy::simulate::{Row, parse_exits, timeline};
+use crate::policy::Outcome;
+use crate::policy::simulate::{Row, Scripted, parse_exits, timeline};
 use crate::spec::duration::show;
 use crate::spec::{Backoff, ProcessSpec, Profile, split_replica};
+
+const WIDTH: usize = 70;
 
 pub fn simulate(args: args::Simulate) -> Result<(), Error> {
     let script = parse_exits(&args.exits).map_err(|cause| Failure::usage(format!("cannot read --exits: {cause}")))?;
@@ -59,6 +63,37 @@ pub fn simulate(args: args::Simulate) -> Result<(), Error> {
     };
     let header = ["RUN", "CODE", "OUTCOME", "START", "THEN", "WAIT", "|", "START", "ON THE KUBELET", "WAIT"];
     print_table(&header, (0..ours.len().max(theirs.len())).map(row))?;
+    let end = |rows: &[Row]| {
+        rows.iter().zip(&script).next_back().map(|(row, run)| row.start + run.length + row.delay.unwrap_or_default())
+    };
+    let span = end(&ours).max(end(&theirs)).unwrap_or_default();
+    writeln!(io::stdout(), "\ndacapo   {}\nkubelet  {}", draw(&ours, &script, span), draw(&theirs, &script, span))?;
+    writeln!(
+        io::stdout(),
+        "         0s{:>1$}\n         = running  . waiting  + clean exit  x crash",
+        show(span),
+        WIDTH - 2
+    )?;
     let waited = |rows: &[Row]| show(rows.iter().filter_map(|row| row.delay).sum());
     Ok(writeln!(io::stdout(), "\nWaiting in all: {} here, {} on the kubelet.", waited(&ours), waited(&theirs))?)
+}
+
+/// `span` is the time that the whole width stands for. Where marks share a column, a crash shows.
+fn draw(rows: &[Row], script: &[Scripted], span: Duration) -> String {
+    let column = |time: Duration| ((time.div_duration_f64(span) * WIDTH as f64) as usize).min(WIDTH - 1);
+    let mut line = [' '; WIDTH];
+    let mut put = |from, to, mark| {
+        let rank = |mark| " .=+x".find(mark);
+        line[column(from)..=column(to)]
+            .iter_mut()
+            .filter(|there| rank(**there) < rank(mark))
+            .for_each(|there| *there = mark);
+    };
+    for (row, run) in rows.iter().zip(script) {
+        let exit = row.start + run.length;
+        put(row.start, exit, '=');
+        put(exit, exit + row.delay.unwrap_or_default(), '.');
+        put(exit, exit, if row.outcome == Outcome::Clean { '+' } else { 'x' });
+    }
+    String::from_iter(line).trim_end().to_owned()
 }

@@ -19,6 +19,8 @@ mod node;
 mod pod;
 mod process_keys;
 mod report;
+mod schema;
+pub mod supervisord;
 mod table;
 mod text;
 mod yaml;
@@ -32,6 +34,7 @@ use assemble::Assembly;
 use draft::Draft;
 pub use flags::{MAIN, Setting};
 pub use report::{Report, Source};
+pub use schema::schema;
 
 /// All that a spec is made from. It is kept as it was read, so that a later controller, even of a later release,
 /// makes the same spec whatever has been saved to the files since.

@@ -101,7 +101,7 @@ pub const KEYS: &[Key<Draft>] = keys! { |draft, field|
     "log.max_rate" => draft.spec.log.max_rate = field.size()?,
 };
 
-const RULE_KEYS: &[Key<Rule>] = keys! { |rule, field|
+pub const RULE_KEYS: &[Key<Rule>] = keys! { |rule, field|
     "codes" => rule.codes = some(field, codes(field)?)?,
     "not_codes" => rule.not_codes = codes(field)?,
     "signals" => rule.signals = some(field, field.list(Field::signal)?)?,

@@ -75,7 +75,16 @@ impl Client {
     pub fn stream<T: DeserializeOwned>(
         &self,
         request: &Request,
+        each: impl FnMut(T) -> io::Result<()>,
+    ) -> Result<(), Error> {
+        self.exchange(request, each, |warning| drop(writeln!(io::stderr(), "{}", warning.trim_end())))
+    }
+
+    pub fn exchange<T: DeserializeOwned>(
+        &self,
+        request: &Request,
         mut each: impl FnMut(T) -> io::Result<()>,
+        mut warn: impl FnMut(String),
     ) -> Result<(), Error> {
         let mut socket =
             with_socket_path(&self.state_dir, UnixStream::connect).map_err(|error| match error.kind() {
@@ -103,7 +112,7 @@ impl Client {
             }
             match serde_json::from_slice(&line).map_err(io::Error::from)? {
                 Reply::Item(item) => each(item).map_err(Error::Output)?,
-                Reply::Warning(warning) => drop(writeln!(io::stderr(), "{}", warning.trim_end())),
+                Reply::Warning(warning) => warn(warning),
                 Reply::Failed(failure) => return Err(failure.into()),
                 Reply::Done if matches!(request, Request::Shutdown) => {
                     let _ = socket.read_until(b'\n', &mut line);

@@ -37,6 +37,8 @@ pub enum Request {
     Images,
     /// Each container of the pods on this node.
     Pods,
+    /// One list, with a [`Glance`] for each process.
+    Glance,
     /// Each change.
     Events { follow: bool },
     /// The status of each process, once the command has done its work there.
@@ -94,6 +96,15 @@ pub struct Daemon {
     pub controller_pid: i32,
     /// Why the last upgrade left the old binary running.
     pub upgrade_error: Option<String>,
+}
+
+/// A row of `dacapo top`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Glance {
+    pub status: Status,
+    /// After clean exits, after crashes, and after anything else.
+    pub restarts: [u64; 3],
+    pub recent: String,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

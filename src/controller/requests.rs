@@ -10,10 +10,10 @@ use tokio::sync::oneshot;
 use super::watchers::{Goal, Verdict, Verdicts};
 use super::{Controller, Daemon};
 use crate::control::server::{Hangup, Replies};
-use crate::control::{self, Failure, Overview, Past, Request, Targets};
+use crate::control::{self, Failure, Glance, Overview, Past, Request, Targets};
 use crate::keeper::protocol::{self, RunId};
 use crate::logs::reader::Location;
-use crate::policy::{ChangeKind, Command, Event, State};
+use crate::policy::{ChangeKind, Command, Counter, Event, Outcome, State};
 use crate::spec::words::Word;
 use crate::spec::{Name, Signal, split_replica};
 
@@ -87,6 +87,7 @@ impl Daemon {
                     replies.item(&row).await?;
                 }
             }
+            Request::Glance => replies.item(&self.with(|controller| controller.glance())?).await?,
             Request::Events { follow } => self.events(follow, replies).await?,
             Request::Operate { command, targets, rolling: Some(at_a_time), .. } => {
                 let names = self.with(|controller| controller.accept(command, &targets))?;
@@ -301,6 +302,20 @@ impl Controller {
             upgrade_error: self.facts.upgrade_error.clone(),
         };
         Ok(Overview { daemon, processes: self.core.statuses(&targets.resolve(&self.core)?, self.clock.now()) })
+    }
+
+    fn glance(&self) -> Result<Vec<Glance>, Failure> {
+        let glance = |status: crate::policy::Status| {
+            let record = &self.core.process(&status.name)?.record;
+            let [clean, crash] =
+                [Outcome::Clean, Outcome::Crash].map(|outcome| record.counters.get(Counter::Restarts(outcome)));
+            Some(Glance {
+                restarts: [clean, crash, status.restarts.saturating_sub(clean + crash)],
+                recent: record.recent.clone(),
+                status,
+            })
+        };
+        Ok(self.overview(&Targets::default())?.processes.into_iter().filter_map(glance).collect())
     }
 
     fn accept(&self, command: Command, targets: &Targets) -> Result<Vec<Name>, Failure> {

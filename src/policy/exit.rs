@@ -18,6 +18,17 @@ words! {
     }
 }
 
+impl Outcome {
+    pub fn mark(self) -> char {
+        match self {
+            Outcome::Clean => '+',
+            Outcome::Crash => 'x',
+            Outcome::Stopped => '-',
+            Outcome::Lost => '?',
+        }
+    }
+}
+
 impl Reason {
     pub fn outcome(self) -> Outcome {
         use Reason::*;

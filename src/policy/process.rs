@@ -18,6 +18,8 @@ use crate::spec::{HookKind, Name, ProbeKind, ProcessSpec};
 /// How long the record of a name that has left the config is kept.
 const REMEMBER_REMOVED: Duration = Duration::from_secs(86_400);
 
+const RECENT_RUNS: usize = 10;
+
 #[derive(Clone, Debug)]
 pub struct Process {
     pub name: Name,
@@ -50,6 +52,7 @@ impl Process {
             removed: None,
             troubled: false,
             in_launch: InLaunch::default(),
+            recent: String::new(),
             counters: Counters::default(),
         };
         Self::restored(name, spec, record)
@@ -246,6 +249,10 @@ impl Process {
 
         let (spec, record) = (&self.spec, &mut self.record);
         record.counters.count_exit(reason, length);
+        record.recent.push(finished.outcome.mark());
+        if record.recent.len() > RECENT_RUNS {
+            record.recent.remove(0);
+        }
         if matches!(record.phase, Phase::Held | Phase::Waiting { wait: Wait::Cooldown, .. }) {
             record.counters.add(Counter::FlapTrips, 1);
         }

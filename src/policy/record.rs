@@ -56,6 +56,9 @@ pub struct Record {
     pub troubled: bool,
     #[serde(default)]
     pub in_launch: InLaunch,
+    /// The outcomes of the last few runs, oldest first, each as its [`super::Outcome::mark`].
+    #[serde(default)]
+    pub recent: String,
     /// Stored as rows of their own.
     #[serde(skip)]
     pub counters: Counters,

@@ -49,6 +49,9 @@ pub struct Stat {
     pub group: Pid,
     pub session: Pid,
     pub started: u64,
+    /// Of CPU, its reaped children's included.
+    pub ticks: u64,
+    pub resident_pages: u64,
     /// Its environment cannot be read just now, because it is in the middle of an `exec` or an exit.
     pub in_flux: bool,
 }
@@ -74,6 +77,8 @@ pub fn stat(pid: Pid) -> Option<Stat> {
         group: field(5)?.parse().ok()?,
         session: field(6)?.parse().ok()?,
         started: field(22)?.parse().ok()?,
+        ticks: (14..=17).filter_map(|number| field(number)?.parse::<u64>().ok()).sum(),
+        resident_pages: field(24)?.parse().ok()?,
         in_flux: field(26) == Some("0"),
     })
 }

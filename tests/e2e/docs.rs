@@ -108,3 +108,66 @@ fn the_default_config_is_valid_and_its_comments_are_the_defaults() {
     };
     assert_eq!(settings(&uncommented.join("\n")), settings(&default));
 }
+
+/// The content of each fenced block in one of these languages, in the README and the manual.
+fn examples(languages: &[&str]) -> Vec<String> {
+    let names = std::fs::read_dir(format!("{REPO}/docs")).unwrap().map(|entry| format!("docs/{}", entry.unwrap().file_name().display()));
+    let all: String = names.chain(["README.md".to_owned()]).map(|name| page(&name)).collect();
+    let blocks = all.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'));
+    blocks.filter(|(language, _)| languages.contains(language)).map(|(_, block)| block.to_owned()).collect()
+}
+
+#[test]
+fn every_config_in_the_manual_passes_check_and_the_schema() {
+    if !have(&["/usr/bin/jsonschema"]) { return; }
+    let lab = Lab::new();
+    lab.write("schema.json", lab.ok("schema"));
+    let fits_schema = |config: &str| {
+        lab.write("config.json", serde_json::to_string(&toml::from_str::<toml::Table>(config).unwrap()).unwrap());
+        run(&mut lab.program("/usr/bin/jsonschema", &["-i", "config.json", "schema.json"]))
+    };
+    let files = ["dacapo.toml", "examples/jobs.toml", "examples/three-loops.toml", "examples/stack/dacapo.toml"];
+    for example in examples(&["toml"]).into_iter().chain(files.map(|name| page(&format!("config/{name}")))) {
+        // Some are only the keys of a process.
+        let is_whole = example.lines().any(|line| line.starts_with('['));
+        let config = if is_whole { example } else { format!("[process.a]\ncommand = 'true'\n{example}") };
+        lab.configure(&config);
+        let checked = lab.dacapo("check --config dacapo.toml");
+        assert!(checked.code == 0 || checked.err.contains("cannot be enforced"), "{config}\n{}", checked.err);
+        assert_eq!(fits_schema(&config).code, 0, "{config}\n{}", fits_schema(&config).err);
+    }
+    assert_eq!(fits_schema("process.a.restart = 'on-failure'").code, 0);
+    for wrong in ["process.a.restart = 'sometimes'", "process.a.backoff.maximum = 1", "defaults.autostart = 3"] {
+        assert_eq!(fits_schema(wrong).code, 1, "{wrong}");
+    }
+}
+
+#[test]
+fn every_command_has_an_example_and_every_example_parses() {
+    let (lab, mut unseen, mut lines) = (Lab::new(), vec![String::new()], examples(&["sh", "console"]));
+    while let Some(command) = unseen.pop() {
+        let help = lab.ok(&format!("{command} --help"));
+        lines.push(help.split_once("Example:\n").unwrap_or_else(|| panic!("{command} has no example")).1.to_owned());
+        let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
+        let names = listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next()).filter(|name| !["", "help"].contains(name));
+        for name in names {
+            assert_has(&page("docs/commands.md"), &[&format!("`{}", format!("{command} {name}").trim())]);
+            unseen.push(format!("{command} {name}"));
+        }
+    }
+    for line in lines.iter().flat_map(|block| block.lines()).map(|line| line.trim_start_matches(['$', ' '])).filter(|line| line.starts_with("dacapo ")) {
+        let words: Vec<_> = shlex::split(line).unwrap().into_iter().take_while(|word| !["&", "&&", ">", "|"].contains(&&**word)).collect();
+        dacapo::cli::parse_only(&words).unwrap_or_else(|error| panic!("{line}: {error}"));
+    }
+}
+
+#[test]
+fn the_readmes_first_example_is_what_happens() {
+    let (lab, readme) = (Lab::new(), page("README.md"));
+    let _daemon = lab.daemon_by(&mut lab.command(&format!("daemon --config {REPO}/config/examples/three-loops.toml")));
+    for row in readme.lines().skip_while(|line| !line.starts_with("NAME")).skip(1).take(3) {
+        let words: Vec<_> = row.split_whitespace().collect();
+        assert_eq!(lab.await_state(words[0], words[1])["reason"], words[2]);
+    }
+    assert_has(&lab.ok("explain flapper"), &[readme.lines().find(|line| line.starts_with("Settings")).unwrap()]);
+}

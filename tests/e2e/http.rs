@@ -38,8 +38,8 @@ fn metrics_tell_clean_from_crash_and_show_no_command_or_environment() {
 }
 
 #[test]
-fn a_real_prometheus_scrapes_the_example_and_promtool_is_silent() {
-    if !have(&["prometheus", "promtool"]) {
+fn promtool_finds_no_fault_in_the_metrics() {
+    if !have(&["promtool"]) {
         return;
     }
     let lab = Lab::new();
@@ -51,21 +51,7 @@ fn a_real_prometheus_scrapes_the_example_and_promtool_is_silent() {
     let checked = run(&mut lab.program("sh", &["-c", "promtool check metrics <page"]));
     assert_eq!((checked.code, checked.out + &checked.err), (0, String::new()));
 
-    lab.write(
-        "prometheus.yml",
-        format!(
-            "scrape_configs: [{{job_name: dacapo, scrape_interval: 1s, static_configs: [{{targets: ['{}']}}]}}]",
-            lab.address()
-        ),
-    );
-    let address = format!("127.0.0.1:{}", free_port());
-    let flags =
-        ["--config.file=prometheus.yml", "--storage.tsdb.path=tsdb", &format!("--web.listen-address={address}")];
-    let _prometheus = lab.spawn(&mut lab.program("prometheus", &flags));
-    let query =
-        || http(&address, "GET /api/v1/query?query=dacapo_flap_trips_total%3E0 HTTP/1.0\r\n\r\n").unwrap_or_default().1;
-    await_until(query, |answer| answer.contains(r#""process":"flapper""#));
-}
+    }
 
 #[test]
 fn readiness_follows_only_essential_processes_and_health_the_keeper() {

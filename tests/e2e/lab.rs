@@ -31,14 +31,15 @@ pub fn await_until<T: Debug>(mut look: impl FnMut() -> T, done: impl Fn(&T) -> b
     }
 }
 
-/// Whether all are there: `root`, `cgroups`, `limits` or programs. If not the test is skipped, except in CI.
+/// Whether all are there: `root`, `cgroups`, `limits`, `$VARIABLES` or programs. If not the test is skipped, except in CI.
 pub fn have(needs: &[&str]) -> bool {
     let is_there = |need: &&&str| match **need {
         "root" => rustix::process::geteuid().is_root(),
         "cgroups" => dacapo::sys::cgroup::own(None)
             .is_some_and(|own| rustix::fs::access(own, rustix::fs::Access::WRITE_OK).is_ok()),
         "limits" => dacapo::sys::limits::CONTROLLERS.iter().all(|it| dacapo::sys::limits::check(it).is_ok()),
-        program => std::env::split_paths(&std::env::var_os("PATH").unwrap()).any(|dir| dir.join(program).exists()),
+        variable if variable.starts_with('$') => std::env::var_os(&variable[1..]).is_some(),
+program => std::env::split_paths(&std::env::var_os("PATH").unwrap()).any(|dir| dir.join(program).exists()),
     };
     let missing: Vec<_> = needs.iter().filter(|need| !is_there(need)).collect();
     if !missing.is_empty() {

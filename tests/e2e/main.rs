@@ -1,5 +1,6 @@
 //! The built binary, on real processes.
 
+mod alerts;
 mod cluster;
 mod commands;
 mod config;
@@ -12,9 +13,11 @@ mod fresh;
 mod hooks;
 mod http;
 mod images;
+mod import;
 mod lab;
 mod logs;
 mod manifests;
+mod packages;
 mod pods;
 mod probes;
 mod registry;
@@ -25,5 +28,7 @@ mod singletons;
 mod stack;
 mod survival;
 mod systemd;
+mod terminal;
+mod top;
 mod upgrade;
 mod watch;

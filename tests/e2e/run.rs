@@ -3,6 +3,7 @@
 use std::process::Stdio;
 
 use crate::lab::*;
+use crate::terminal::Terminal;
 
 #[test]
 fn a_clean_command_loops_once_a_second_and_never_backs_off() {
@@ -97,36 +98,6 @@ fn as_pid_one_it_reaps_orphans_and_exits_as_its_command_did() {
             ["--pid", "--fork", "--mount-proc", DACAPO, "run", "--restart", "Never", "--", "sh", "-c", script];
         let ran = run(&mut Lab::new().program("unshare", &arguments));
         assert_eq!(ran.code, code, "{script}: {ran:#?}");
-    }
-}
-
-struct Terminal<'a>(&'a Lab);
-
-impl<'a> Terminal<'a> {
-    fn open(lab: &'a Lab) -> Self {
-        let terminal = Self(lab);
-        terminal.tmux(&["new-session", "-d", "-x", "100", "-y", "50", "env PS1=outer: bash --norc"]);
-        terminal.await_text("outer:");
-        terminal
-    }
-
-    fn tmux(&self, arguments: &[&str]) -> String {
-        run(self.0.program("tmux", &["-f", "/dev/null", "-S", "tmux.sock"]).args(arguments).stdout(Stdio::piped())).out
-    }
-
-    fn type_line(&self, line: &str) {
-        self.tmux(&["send-keys", line, "Enter"]);
-    }
-
-    #[track_caller]
-    fn await_text(&self, wanted: &str) {
-        await_until(|| self.tmux(&["capture-pane", "-p"]), |screen| screen.contains(wanted));
-    }
-}
-
-impl Drop for Terminal<'_> {
-    fn drop(&mut self) {
-        self.tmux(&["kill-server"]);
     }
 }
 

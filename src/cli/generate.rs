@@ -1,0 +1,45 @@
+//! The commands that print something for another program: `import`, `completions`, and the man pages.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use clap::CommandFactory;
+
+use super::args::Cli;
+use super::{Error, screen};
+use crate::config::{Input, Origin, Source, supervisord};
+use crate::control::Failure;
+
+pub fn import(file: &Path) -> Result<(), Error> {
+    let (toml, report) = supervisord::import(file);
+    let _ = io::stderr().write_all(report.render(screen::has_colour(&io::stderr())).as_bytes());
+    let source = Source { path: "the imported TOML".into(), text: toml.ok_or(Error::Config)? };
+    io::stdout().write_all(source.text.as_bytes())?;
+
+    // supervisord allows a little that dacapo does not, such as two programs whose names differ only in an accent.
+    let origin = Origin::Files { path: source.path.clone(), sources: vec![source], is_pid_one: false };
+    let loaded = Input { origin, daemon_flags: Vec::new() }.replay();
+    loaded.spec.map(drop).ok_or_else(|| {
+        Failure::usage(format!("what was printed needs mending:\n\n{}", loaded.report.render(false))).into()
+    })
+}
+
+pub fn completions(shell: clap_complete::Shell) -> io::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut public(), "dacapo", &mut script);
+    io::stdout().write_all(&script)
+}
+
+pub fn man_pages(folder: &Path) -> io::Result<()> {
+    clap_mangen::generate_to(public(), folder)
+}
+
+/// Without the hidden commands, which completions would offer.
+fn public() -> clap::Command {
+    let all = Cli::command();
+    let bare = clap::Command::new("dacapo").version(crate::VERSION).args(all.get_arguments());
+    let described = bare
+        .about(all.get_about().cloned().unwrap_or_default())
+        .after_help(all.get_after_help().cloned().unwrap_or_default());
+    described.subcommands(all.get_subcommands().filter(|command| !command.is_hide_set()).cloned())
+}
