@@ -13,7 +13,7 @@ umask 022
 install -D "$binary" "$work/root/usr/bin/dacapo"
 install -D -m 644 -t "$work/root/etc" "$repo"/packaging/oci/{passwd,group}
 install -d -m 1777 "$work/root/tmp"
-cp -a --parents /etc/ssl/certs/ca-certificates.crt /usr/share/zoneinfo "$work/root"
+(cd / && cp -a --parents etc/ssl/certs/ca-certificates.crt usr/share/zoneinfo "$work/root")
 tar -C "$work/root" --owner=0 --group=0 --sort=name -cf "$work/layer.tar" .
 
 image=$work/layout:$version

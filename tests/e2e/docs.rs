@@ -111,7 +111,9 @@ fn the_default_config_is_valid_and_its_comments_are_the_defaults() {
 
 /// The content of each fenced block in one of these languages, in the README and the manual.
 fn examples(languages: &[&str]) -> Vec<String> {
-    let names = std::fs::read_dir(format!("{REPO}/docs")).unwrap().map(|entry| format!("docs/{}", entry.unwrap().file_name().display()));
+    let names = std::fs::read_dir(format!("{REPO}/docs"))
+        .unwrap()
+        .map(|entry| format!("docs/{}", entry.unwrap().file_name().display()));
     let all: String = names.chain(["README.md".to_owned()]).map(|name| page(&name)).collect();
     let blocks = all.split("```").skip(1).step_by(2).filter_map(|block| block.split_once('\n'));
     blocks.filter(|(language, _)| languages.contains(language)).map(|(_, block)| block.to_owned()).collect()
@@ -119,7 +121,9 @@ fn examples(languages: &[&str]) -> Vec<String> {
 
 #[test]
 fn every_config_in_the_manual_passes_check_and_the_schema() {
-    if !have(&["/usr/bin/jsonschema"]) { return; }
+    if !have(&["/usr/bin/jsonschema"]) {
+        return;
+    }
     let lab = Lab::new();
     lab.write("schema.json", lab.ok("schema"));
     let fits_schema = |config: &str| {
@@ -149,14 +153,25 @@ fn every_command_has_an_example_and_every_example_parses() {
         let help = lab.ok(&format!("{command} --help"));
         lines.push(help.split_once("Example:\n").unwrap_or_else(|| panic!("{command} has no example")).1.to_owned());
         let listed = help.lines().skip_while(|line| *line != "Commands:").skip(1).take_while(|line| !line.is_empty());
-        let names = listed.filter_map(|line| line.strip_prefix("  ")?.split(' ').next()).filter(|name| !["", "help"].contains(name));
+        let names = listed
+            .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
+            .filter(|name| !["", "help"].contains(name));
         for name in names {
             assert_has(&page("docs/commands.md"), &[&format!("`{}", format!("{command} {name}").trim())]);
             unseen.push(format!("{command} {name}"));
         }
     }
-    for line in lines.iter().flat_map(|block| block.lines()).map(|line| line.trim_start_matches(['$', ' '])).filter(|line| line.starts_with("dacapo ")) {
-        let words: Vec<_> = shlex::split(line).unwrap().into_iter().take_while(|word| !["&", "&&", ">", "|"].contains(&&**word)).collect();
+    for line in lines
+        .iter()
+        .flat_map(|block| block.lines())
+        .map(|line| line.trim_start_matches(['$', ' ']))
+        .filter(|line| line.starts_with("dacapo "))
+    {
+        let words: Vec<_> = shlex::split(line)
+            .unwrap()
+            .into_iter()
+            .take_while(|word| !["&", "&&", ">", "|"].contains(&&**word))
+            .collect();
         dacapo::cli::parse_only(&words).unwrap_or_else(|error| panic!("{line}: {error}"));
     }
 }

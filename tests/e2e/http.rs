@@ -50,8 +50,7 @@ fn promtool_finds_no_fault_in_the_metrics() {
     lab.write("page", lab.get("/metrics").1);
     let checked = run(&mut lab.program("sh", &["-c", "promtool check metrics <page"]));
     assert_eq!((checked.code, checked.out + &checked.err), (0, String::new()));
-
-    }
+}
 
 #[test]
 fn readiness_follows_only_essential_processes_and_health_the_keeper() {

@@ -19,7 +19,9 @@ fn lab() -> Lab {
 
 #[test]
 fn each_program_runs_as_it_does_under_supervisord() {
-    if !have(&["root", "supervisord"]) { return; }
+    if !have(&["root", "supervisord"]) {
+        return;
+    }
     let lab = lab();
     lab.write("supervisord.conf", lab.read("supervisord.conf").replace('\n', "\r\n"));
     let reports = || {
@@ -28,12 +30,13 @@ fn each_program_runs_as_it_does_under_supervisord() {
         lab.sh("rm *.report");
         reports
     };
-    let mut supervisord = lab.spawn(lab.program("supervisord", &["-c", "supervisord.conf"]).stdout(Stdio::null()));
+    let clean = |line: &str| lab.program("sh", &["-c", &format!("exec env -i PATH=/usr/bin:/bin LANG=C.UTF-8 {line}")]);
+    let mut supervisord = lab.spawn(clean("supervisord -c supervisord.conf").stdout(Stdio::null()));
     let theirs = reports();
     supervisord.end(libc::SIGTERM);
 
     lab.configure(&lab.ok("import supervisord supervisord.conf"));
-    let _daemon = lab.daemon();
+    let _daemon = lab.daemon_by(clean("$DACAPO daemon --config dacapo.toml --state-dir state").stdout(Stdio::null()));
     assert_eq!(reports(), theirs);
     assert_eq!(lab.json("status @back")["processes"].as_array().unwrap().len(), 5);
 }
@@ -42,19 +45,34 @@ fn each_program_runs_as_it_does_under_supervisord() {
 fn policies_are_carried_over_and_the_rest_is_named() {
     let lab = lab();
     let ran = lab.dacapo("import supervisord supervisord.conf");
-    assert_has(&ran.err, &["[unix_http_server] is not carried over", "stdout_events_enabled", "pidfile", "both streams in one log", "priority"]);
+    assert_has(
+        &ran.err,
+        &[
+            "[unix_http_server] is not carried over",
+            "stdout_events_enabled",
+            "pidfile",
+            "both streams in one log",
+            "priority",
+        ],
+    );
     lab.configure(&ran.out);
     let all = lab.json("check --config dacapo.toml")["processes"].take();
     let (web, worker) = (&all["web"], &all["worker:3"]);
-    assert_eq!((&web["stop"], &web["log"]["to"]), (&json!({ "signal": "SIGQUIT", "grace": 10, "target": "group" }), &json!("inherit")));
-    assert_eq!((&worker["after"], &worker["log"]["max_size"], &worker["log"]["max_files"]), (&json!({ "web": "started" }), &json!(1 << 20), &json!(4)));
+    assert_eq!(
+        (&web["stop"], &web["log"]["to"]),
+        (&json!({ "signal": "SIGQUIT", "grace": 10, "target": "group" }), &json!("inherit"))
+    );
+    assert_eq!(
+        (&worker["after"], &worker["log"]["max_size"], &worker["log"]["max_files"]),
+        (&json!({ "web": "started" }), &json!(1 << 20), &json!(4))
+    );
 
     for (name, exits, runs, end) in [
         ("worker", "0*20", 6, "Failed"),
         ("worker", "1@3s*9,2@3s", 10, "Succeeded"),
         ("cron", "1*20", 4, "Failed"),
         ("cron", "1@3s*2", 1, "Failed"),
-        ("web", "1*3,0@3s,1*3,1@3s,1*3", 11, "CrashLoopBackOff"),
+        ("web", "1*3,0@3s,1*3,1@3s,1*3", 11, "Flapping"),
     ] {
         let timeline = lab.json(&format!("simulate --config dacapo.toml {name} --exits {exits}"));
         let timeline = timeline.as_array().unwrap();

@@ -39,7 +39,7 @@ pub fn have(needs: &[&str]) -> bool {
             .is_some_and(|own| rustix::fs::access(own, rustix::fs::Access::WRITE_OK).is_ok()),
         "limits" => dacapo::sys::limits::CONTROLLERS.iter().all(|it| dacapo::sys::limits::check(it).is_ok()),
         variable if variable.starts_with('$') => std::env::var_os(&variable[1..]).is_some(),
-program => std::env::split_paths(&std::env::var_os("PATH").unwrap()).any(|dir| dir.join(program).exists()),
+        program => std::env::split_paths(&std::env::var_os("PATH").unwrap()).any(|dir| dir.join(program).exists()),
     };
     let missing: Vec<_> = needs.iter().filter(|need| !is_there(need)).collect();
     if !missing.is_empty() {

@@ -8,18 +8,26 @@ const MAIN_JOB: &str = "run --max-restarts 1 --set loop.min_period=0 --";
 
 #[test]
 fn the_debian_package_installs_upgrades_in_place_and_leaves_the_state() {
-    if !have(&["root", "dpkg-shlibdeps", "lintian"]) { return; }
+    if !have(&["root", "dpkg-shlibdeps", "lintian"]) {
+        return;
+    }
     let lab = Lab::new();
     let package = lab.sh(&format!("{REPO}/packaging/deb/build.sh $DACAPO ."));
     lab.sh(&format!("lintian --fail-on error {package}"));
-    let dpkg = |arguments: &str| lab.sh(&format!("dpkg --root $PWD/root --log log --force-script-chrootless --force-depends {arguments}"));
+    let dpkg = |arguments: &str| {
+        lab.sh(&format!("dpkg --root $PWD/root --log log --force-script-chrootless --force-depends {arguments}"))
+    };
     lab.sh("mkdir -p root/var/lib/dpkg; ln -s root/var/lib/dacapo state; mkdir root/var/lib/dacapo");
     dpkg(&format!("--install {package}"));
     assert_eq!(lab.sh(&format!("root/usr/bin/dacapo {MAIN_JOB} echo batch")), "batch\nbatch\n");
-    assert_has(&lab.sh("zcat root/usr/share/man/man1/dacapo-run.1.gz; cat root/usr/share/bash-completion/completions/dacapo"), &["backoff\\-limit", "--until-done"]);
+    assert_has(
+        &lab.sh("zcat root/usr/share/man/man1/dacapo-run.1.gz; cat root/usr/share/bash-completion/completions/dacapo"),
+        &["backoff\\-limit", "--until-done"],
+    );
 
     lab.write("root/etc/dacapo/conf.d/a.toml", "process.a.command = 'sleep 1000'");
-    let mut start = lab.program(lab.path("root/usr/bin/dacapo"), &["daemon", "--config", "root/etc/dacapo/dacapo.toml"]);
+    let mut start =
+        lab.program(lab.path("root/usr/bin/dacapo"), &["daemon", "--config", "root/etc/dacapo/dacapo.toml"]);
     let mut daemon = lab.daemon_by(start.stdout(Stdio::null()));
     let (pid, controller) = (lab.pid("a"), lab.controller());
     dpkg(&format!("--install {package}"));
@@ -33,7 +41,9 @@ fn the_debian_package_installs_upgrades_in_place_and_leaves_the_state() {
 
 #[test]
 fn the_static_binary_runs_in_an_empty_root_and_the_image_as_a_user_on_a_read_only_one() {
-    if !have(&["root", "cgroups", "runc", "umoci", "$DACAPO_STATIC"]) { return; }
+    if !have(&["root", "cgroups", "runc", "umoci", "$DACAPO_STATIC"]) {
+        return;
+    }
     let lab = Lab::new();
     lab.sh("$DACAPO_STATIC install empty/");
     assert_eq!(lab.sh(&format!("chroot empty /dacapo {MAIN_JOB} /dacapo --version")).matches("dacapo").count(), 2);

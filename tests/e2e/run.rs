@@ -1,7 +1,5 @@
 //! `dacapo run`: in a script, as PID 1 and on a terminal.
 
-use std::process::Stdio;
-
 use crate::lab::*;
 use crate::terminal::Terminal;
 

@@ -33,4 +33,3 @@ impl Drop for Terminal<'_> {
         self.tmux(&["kill-server"]);
     }
 }
-

@@ -5,17 +5,24 @@ use crate::terminal::Terminal;
 
 #[test]
 fn top_fits_80x24_with_1000_processes_and_its_keys_work() {
-    if !have(&["tmux", "bash"]) { return; }
-    let lab = Lab::with(r#"
+    if !have(&["tmux", "bash"]) {
+        return;
+    }
+    let lab = Lab::with(
+        r#"
         process.a = { shell = 'printf "\033]0;title\007\033[2Jhostile\n"; exit 1', backoff.initial = '1h' }
-        process.many = { command = 'sleep 1000', replicas = 1000, autostart = false }"#);
+        process.many = { command = 'sleep 1000', replicas = 1000, autostart = false }"#,
+    );
     let _daemon = lab.daemon();
     assert_has(&lab.fails("top", 2), &["terminal"]);
     lab.await_state("a", "CrashLoopBackOff");
     let terminal = Terminal::open(&lab);
     terminal.type_line("$DACAPO top; echo status=$?");
     terminal.await_text("xx ");
-    assert_has(&terminal.await_text("hostile"), &["1000 Stopped", "CrashLoopBackOff 0     1     0     xx", "MEM", r"\u{1b}[2J", "q quit"]);
+    assert_has(
+        &terminal.await_text("hostile"),
+        &["1000 Stopped", "CrashLoopBackOff 0     1     0     xx", "MEM", r"\u{1b}[2J", "q quit"],
+    );
 
     terminal.tmux(&["send-keys", "G", "s"]);
     let pid = lab.pid("many:999");
@@ -38,5 +45,12 @@ fn top_fits_80x24_with_1000_processes_and_its_keys_work() {
 #[test]
 fn simulate_draws_both_timelines_on_one_scale() {
     let drawing = Lab::new().ok("simulate --exits 0@10s*2,1@10s");
-    assert_has(&drawing, &["dacapo   ===========+===========+===========x\n", "kubelet  ===========+===========+...........============x.......", "1m\n"]);
+    assert_has(
+        &drawing,
+        &[
+            "dacapo   ===========+===========+===========x\n",
+            "kubelet  ===========+===========+...........===========x.......",
+            "1m\n",
+        ],
+    );
 }

@@ -39,7 +39,7 @@ pub fn top(client: Client) -> Result<(), Error> {
         signal_hook::flag::register(signal, is_told_to_end.clone())?;
     }
     let ((orders, inbox), (outbox, surveys)) = (mpsc::channel(), mpsc::channel());
-    std::thread::Builder::new().spawn(move || survey::serve(client, &inbox, &outbox))?;
+    let surveyor = std::thread::Builder::new().spawn(move || survey::serve(client, &inbox, &outbox))?;
 
     // This also has a panic put the terminal right.
     let mut terminal = ratatui::try_init()?;
@@ -63,6 +63,9 @@ pub fn top(client: Client) -> Result<(), Error> {
     };
     let result = run();
     ratatui::try_restore()?;
+    // An order that was given just before quitting is still carried out.
+    drop(orders);
+    let _ = surveyor.join();
     Ok(result?)
 }
 

@@ -1,7 +1,7 @@
 //! Gathering what `top` shows.
 
 use std::collections::BTreeMap;
-use std::sync::mpsc::{Receiver, Sender};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -65,7 +65,11 @@ pub fn serve(mut client: Client, orders: &Receiver<Order>, surveys: &Sender<Surv
         if surveys.send(survey).is_err() {
             return;
         }
-        for order in orders.recv_timeout(INTERVAL).into_iter().chain(orders.try_iter()) {
+        let first = orders.recv_timeout(INTERVAL);
+        if matches!(first, Err(RecvTimeoutError::Disconnected)) {
+            return;
+        }
+        for order in first.into_iter().chain(orders.try_iter()) {
             match order {
                 Order::Select(name) => selected = Some(name),
                 Order::Operate(command, name) => {
