@@ -181,7 +181,10 @@ fn complete(strategy: Strategy, at: &Part<'_>) -> Option<Strategy> {
         StrategyName::PodLifeTime if strategy.older_than_seconds.is_none() && !has_filter => {
             at.fail("it has no maxPodLifeTimeSeconds")
         }
-        _ => Some(strategy),
+        StrategyName::PodLifeTime if strategy.older_than_seconds.is_none() => {
+at.warn("PodLifeTime has no maxPodLifeTimeSeconds, so it evicts a pod that matches however young it is");
+Some(strategy) }
+_ => Some(strategy),
     }
 }
 

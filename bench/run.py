@@ -1,0 +1,92 @@
+#!/usr/bin/env python3
+"""Measures dacapo beside s6, runit, supervisord, a bash loop and the floor, and prints Markdown tables."""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import alone
+import compare
+import peers
+from compare import Figures
+from rig import Rig
+
+REPO = Path(__file__).resolve().parent.parent
+SUPERVISORS = [peers.dacapo, peers.s6, peers.runit, peers.supervisord]
+Work = Callable[[Rig], Figures]
+
+
+def beside(work: Callable[..., Figures], *who: peers.Peer) -> list[tuple[str, str, Work]]:
+    return [("Beside the others", peer.__name__, partial(work, peer=peer)) for peer in who]
+
+
+def by_itself(*works: Work) -> list[tuple[str, str, Work]]:
+    return [("Under load", "dacapo", work) for work in works]
+
+
+# Each measurement has the table and the column that its figures go in.
+PARTS: dict[str, list[tuple[str, str, Work]]] = {
+    "loop": beside(compare.clean_loop, *SUPERVISORS, peers.bash, peers.floor),
+    "crowd": beside(compare.crowd, *SUPERVISORS),
+    "single": beside(compare.single, *SUPERVISORS),
+    "logs": beside(compare.flood, peers.dacapo, peers.s6, peers.runit, peers.cat),
+    "growth": [("Growth", f"{count:,}", partial(alone.growth, count=count)) for count in (400, 4000)],
+    "storm": by_itself(alone.storm),
+    "gaps": by_itself(alone.gap_after_crash, alone.gap_beside_flood, alone.gap_beside_scrapes),
+    "containers": by_itself(alone.containers),
+    "million": by_itself(alone.million),
+}
+
+
+def show(title: str, rows: dict[str, dict[str, list[float]]]) -> None:
+    def cell(values: list[float]) -> str:
+        median = statistics.median(values)
+        return f"{median:,.0f}" if median >= 100 else f"{median:.3g}"
+
+    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    print(f"\n| {title} | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
+    for name, row in rows.items():
+        print(f"| {name} | {' | '.join(cell(row[column]) if column in row else '' for column in columns)} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)} (default: all)")
+    parser.add_argument("--rounds", type=int, default=3, help="each figure is the median of this many")
+    parser.add_argument("--only", nargs="+", metavar="PEER", help="leave out the others")
+    parser.add_argument("--binary", type=Path, help="in place of a new release build")
+    args = parser.parse_args()
+    if unknown := set(args.parts) - set(PARTS):
+        parser.error(f"there is no part {unknown.pop()!r}")
+    if not args.binary:
+        subprocess.run(["cargo", "build", "--release", "--locked"], cwd=REPO, check=True)
+    dacapo = (args.binary or REPO / "target/release/dacapo").resolve()
+
+    tables: dict[str, dict[str, dict[str, list[float]]]] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
+    with tempfile.TemporaryDirectory(prefix="bench-") as top:
+        work = Path(top, "work")
+        subprocess.run(["cc", "-O2", "-static", "-o", work, REPO / "bench/work.c"], check=True)
+        for part in args.parts or PARTS:
+            # The peers take turns, so that a change in the machine falls on all of them.
+            for table, column, measure in PARTS[part] * (1 if part == "million" else args.rounds):
+                if args.only and column not in args.only:
+                    continue
+                os.sync()
+                with tempfile.TemporaryDirectory(dir=top) as folder:
+                    figures = measure(Rig(dacapo, work, Path(folder)))
+                print(part, column, {name: round(value, 2) for name, value in figures.items()}, file=sys.stderr)
+                for name, value in figures.items():
+                    tables[table][name][column].append(value)
+    for title, rows in tables.items():
+        show(title, rows)
+
+
+if __name__ == "__main__":
+    main()
