@@ -16,7 +16,7 @@ use crate::spec::Cgroups;
 use crate::sys::footprint::Footprint;
 use crate::sys::lock::{Attempt, try_lock};
 use crate::sys::procfs::Identity;
-use crate::sys::{describe, own, signal};
+use crate::sys::{describe, memory, signal};
 
 const LOCK_FILE: &str = "lock";
 
@@ -28,7 +28,7 @@ pub fn supervise(input: Input, state_dir: Option<PathBuf>, until_done: bool) -> 
         Some(keeper) => keeper,
         None => begin(input, state_dir, until_done)?,
     };
-    own::trim_memory();
+    memory::trim();
     match keeper.run() {
         Role::Controller(inheritance) => Ok(controller::run(*inheritance)),
         Role::Finished { status, held } => {

@@ -29,7 +29,7 @@ pub async fn follow(api: Api, node: String, board: Arc<Board>) {
             Watched::Listed => {
                 let keys = listed.take().unwrap_or_default();
                 board.keep_only(|key| keys.contains(key));
-                crate::sys::own::trim_memory();
+                crate::sys::memory::trim();
             }
             Watched::Failed(Error { message, .. }) => {
                 if trouble.replace(message.clone()).as_ref() != Some(&message) {

@@ -182,9 +182,10 @@ fn complete(strategy: Strategy, at: &Part<'_>) -> Option<Strategy> {
             at.fail("it has no maxPodLifeTimeSeconds")
         }
         StrategyName::PodLifeTime if strategy.older_than_seconds.is_none() => {
-at.warn("PodLifeTime has no maxPodLifeTimeSeconds, so it evicts a pod that matches however young it is");
-Some(strategy) }
-_ => Some(strategy),
+            at.warn("PodLifeTime has no maxPodLifeTimeSeconds, so it evicts a pod that matches however young it is");
+            Some(strategy)
+        }
+        _ => Some(strategy),
     }
 }
 

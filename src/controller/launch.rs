@@ -196,20 +196,32 @@ impl Controller {
         Ok((path, socket))
     }
 
-    /// Makes the output pipes. Returns their write ends, then copies of their read ends for the keeper to keep.
+    /// Returns the write ends of its output pipes, then copies of their read ends for the keeper to keep.
     fn capture(&mut self, start: &Start, owner: Option<(u32, u32)>) -> io::Result<Vec<OwnedFd>> {
-        let pipe = || {
-            let (read, write) = pipe_with(PipeFlags::CLOEXEC)?;
-            rustix::fs::fcntl_setfl(&read, OFlags::NONBLOCK)?;
-            // Opening `/dev/stderr` opens the pipe again, which only its owner may do.
-            if let Some((uid, gid)) = owner {
-                let _ = std::os::unix::fs::fchown(&write, Some(uid), Some(gid));
-            }
-            io::Result::Ok((read, write))
-        };
-        let ((stdout, to_stdout), (stderr, to_stderr)) = (pipe()?, pipe()?);
-        let fds = vec![to_stdout, to_stderr, stdout.try_clone()?, stderr.try_clone()?];
-        self.logs.open(&start.name, start.run, &start.spec.log, [stdout, stderr])?;
-        Ok(fds)
+        let Pipes { ours, keepers } = self.spare_pipes.take().map_or_else(Pipes::new, Ok)?;
+        // Opening `/dev/stderr` opens the pipe again, which only its owner may do.
+        if let Some((uid, gid)) = owner {
+            keepers[..2].iter().for_each(|pipe| drop(std::os::unix::fs::fchown(pipe, Some(uid), Some(gid))));
+        }
+        self.logs.open(&start.name, start.run, &start.spec.log, ours)?;
+        Ok(keepers)
+    }
+}
+
+/// A run's stdout and stderr.
+pub struct Pipes {
+    ours: [OwnedFd; 2],
+    keepers: Vec<OwnedFd>,
+}
+
+impl Pipes {
+    pub fn new() -> io::Result<Self> {
+        let ((stdout, to_stdout), (stderr, to_stderr)) =
+            (pipe_with(PipeFlags::CLOEXEC)?, pipe_with(PipeFlags::CLOEXEC)?);
+        [&stdout, &stderr].into_iter().try_for_each(|pipe| rustix::fs::fcntl_setfl(pipe, OFlags::NONBLOCK))?;
+        Ok(Self {
+            keepers: vec![to_stdout, to_stderr, stdout.try_clone()?, stderr.try_clone()?],
+            ours: [stdout, stderr],
+        })
     }
 }

@@ -39,7 +39,7 @@ use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::io::Interest;
 use tokio::net::UnixStream;
@@ -56,7 +56,7 @@ use crate::policy::{Action, Core, Effect, Event, Now, Outcome};
 use crate::spec::Name;
 use crate::store::{Store, Tenure, Written};
 use crate::sys::channel::Channel;
-use crate::sys::{self, own};
+use crate::sys::{self, memory};
 use clock::Clock;
 use departure::Departure;
 use journal::{Journal, Released};
@@ -65,6 +65,7 @@ use setup::Setup;
 
 /// How many actions are carried out before the rest of the controller gets a turn.
 const ACTIONS_AT_A_TIME: usize = 16;
+const LONGEST_TURN: Duration = Duration::from_millis(2);
 /// Dropped output is counted this often at most.
 const DROP_COUNT_INTERVAL: Duration = Duration::from_millis(100);
 
@@ -100,6 +101,8 @@ struct Controller {
     _lock: Option<OwnedFd>,
 
     logs: Logs,
+    /// Made while a run is under way, so that the next start does not wait for them.
+    spare_pipes: Option<launch::Pipes>,
     narrator: narrator::Narrator,
     feed: feed::Feed,
     watchers: watchers::Watchers,
@@ -146,7 +149,7 @@ impl std::ops::Deref for Daemon {
 
 /// Runs until the daemon ends, or its keeper does. Returns this process's exit status.
 pub fn run(inheritance: Inheritance) -> i32 {
-    own::use_one_heap();
+    memory::use_one_heap();
     let _ = nix::sys::prctl::set_name(c"dacapo-ctl");
     own_log::install();
     let (report_written, mut written) = mpsc::unbounded_channel();
@@ -201,10 +204,17 @@ impl Daemon {
                 }
             })
         });
-        own::trim_memory();
+        let mut lull = memory::Lull::new(sys::clock::monotonic());
         let controller = || self.controller.borrow_mut();
+        let mut turn_began = Instant::now();
         loop {
+            // In a storm there is always more news, and the runtime would not look at its sockets for a long time.
+            if turn_began.elapsed() > LONGEST_TURN {
+                tokio::task::yield_now().await;
+                turn_began = Instant::now();
+            }
             let wait = controller().pump();
+            let wait = lull.shorten(wait, sys::clock::monotonic());
             let (departure, is_backed_up) = {
                 let controller = controller();
                 (controller.departure, controller.keeper.backlog() > 0)
@@ -354,6 +364,8 @@ impl Controller {
                     self.apply(startup::news(&self.clock, self.core.spec(), &self.setup, &id, &state));
                     if state.has_ended() {
                         self.wind_up(id);
+                    } else if self.spare_pipes.is_none() {
+                        self.spare_pipes = launch::Pipes::new().ok();
                     }
                 }
                 Report::Shutdown => self.apply(Event::Shutdown),

@@ -14,7 +14,7 @@ use crate::control::{Failure, server};
 use crate::keeper::protocol::Request;
 use crate::policy::{Event, Plan};
 use crate::spec::{DaemonSpec, Spec};
-use crate::sys::{describe, own, user};
+use crate::sys::{describe, memory, user};
 
 impl Daemon {
     /// Returns what it did, or would do, and any warnings.
@@ -47,7 +47,7 @@ impl Daemon {
             self.with(|controller| controller.conclude_reload(&result));
             self.stored().await;
         }
-        own::trim_memory();
+        memory::trim();
         result.map(|plan| (plan, problems))
     }
 }

@@ -33,11 +33,12 @@ impl Scratch {
     /// group, if those are not ours.
     pub fn make_fresh(&self, name: &str, owner: Option<(u32, u32)>) -> io::Result<()> {
         let path = self.path(name);
-        if is_fresh(&path, owner.map_or(self.own_uid, |(uid, _)| uid)).unwrap_or(false) {
-            return Ok(());
+        match is_fresh(&path, owner.map_or(self.own_uid, |(uid, _)| uid)) {
+            Ok(true) => return Ok(()),
+            Err(rustix::io::Errno::NOENT) => {}
+            Ok(false) | Err(_) => self.discard(name),
         }
         ensure_scratch(&self.root)?;
-        self.discard(name);
         DirBuilder::new().mode(0o700).create(&path)?;
         fs::set_permissions(&path, Permissions::from_mode(0o700))?;
         owner.map_or(Ok(()), |(uid, gid)| lchown(&path, Some(uid), Some(gid)))

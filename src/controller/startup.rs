@@ -51,6 +51,7 @@ impl Groundwork {
         let loaded = setup.input.replay();
         let spec = Arc::new(loaded.spec.ok_or_else(|| loaded.report.render(false))?);
         own_log::configure(&spec.daemon);
+        crate::sys::own::make_room_for_descriptors(4 * spec.processes.len() + 64);
         let Some(dir) = setup.state_dir.clone() else {
             return Ok(Self { setup, spec, stored: Stored::default(), new_keeper: None, store: None, lock: None });
         };
@@ -147,6 +148,7 @@ impl Daemon {
                 narrator,
                 control_task: None,
                 http_task: None,
+                spare_pipes: None,
                 told_stopping: false,
                 departure: None,
             })

@@ -24,6 +24,7 @@ use std::time::Duration;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use serde::{Deserialize, Serialize};
 
+use crate::sys::memory::Lull;
 use crate::sys::procfs::{self, Identity};
 use crate::sys::signal::Signals;
 use crate::sys::terminal::Terminal;
@@ -131,7 +132,7 @@ impl Keeper {
         // After an upgrade, children may have died whose SIGCHLD is gone.
         self.reap();
         self.enforce_fences();
-        let mut events = Vec::with_capacity(64);
+        let (mut events, mut lull) = (Vec::with_capacity(64), Lull::new(clock::monotonic()));
         loop {
             let now = clock::monotonic();
             self.runs.check_due(now);
@@ -139,7 +140,8 @@ impl Keeper {
                 return role;
             }
             let deadlines = [self.tend_post(now), self.runs.deadline(), self.systemd.feed_watchdog(now)];
-            let timeout = deadlines.into_iter().flatten().min().and_then(|due| due.saturating_sub(now).try_into().ok());
+            let sleep = deadlines.into_iter().flatten().min().map(|due| due.saturating_sub(now));
+            let timeout = lull.shorten(sleep, now).and_then(|sleep| sleep.try_into().ok());
             // It fails only when interrupted, as it is by a debugger or after a suspend.
             let _ = epoll::wait(&self.poller, rustix::buffer::spare_capacity(&mut events), timeout.as_ref());
             for event in events.drain(..) {

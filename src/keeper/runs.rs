@@ -15,9 +15,12 @@ use super::protocol::{Fate, Progress, Report, RunId, Spawn, StopPlan, Stream};
 use super::tree::{Survey, Tree};
 use crate::sys::own::Status;
 use crate::sys::spawn::{self, Failure, Launch, Step};
-use crate::sys::{Pid, clock, procfs, signal};
+use crate::sys::{Pid, clock, own, procfs, signal};
 
 const MOST_STRAYS: usize = 256;
+/// With this many runs, the descriptors that are kept for them go above [`HIGH_DESCRIPTORS`], out of a new child's way.
+const MANY: usize = 32;
+const HIGH_DESCRIPTORS: i32 = 256;
 
 #[derive(Default)]
 pub struct Runs {
@@ -66,8 +69,12 @@ impl Runs {
             Stream::Null => self.null.as_ref().map(AsFd::as_fd),
             Stream::Given(index) => fds.get(index).map(AsFd::as_fd),
         });
+        let hold_many = self.kept.len() >= MANY;
+        if self.kept.len() == MANY {
+            own::make_room_for_descriptors(1 << 15);
+        }
         let spawned = match fds.len() == request.fds {
-            true => spawn::spawn(program, streams),
+            true => spawn::spawn(program, streams, hold_many),
             false => Err(Failure { step: Step::Stdio, errno: libc::EMFILE }),
         };
         let (main, launch) = match spawned {
@@ -91,7 +98,10 @@ impl Runs {
         };
         self.take_in(id.slot.clone(), child, Some(launch), poller);
         let to_keep = fds.into_iter().enumerate().filter(|(index, _)| !stdio.contains(&Stream::Given(*index)));
-        self.kept.insert(id, to_keep.map(|(_, fd)| fd).collect());
+        let raise = |fd: OwnedFd| {
+            hold_many.then(|| rustix::io::fcntl_dupfd_cloexec(&fd, HIGH_DESCRIPTORS).ok()).flatten().unwrap_or(fd)
+        };
+        self.kept.insert(id, to_keep.map(|(_, fd)| raise(fd)).collect());
     }
 
     pub fn take_in(&mut self, slot: Arc<str>, child: Child, launch: Option<Launch>, poller: BorrowedFd<'_>) {
@@ -102,7 +112,7 @@ impl Runs {
                 poller,
                 &launch,
                 epoll::EventData::new_u64(pid as u64),
-                epoll::EventFlags::IN | epoll::EventFlags::ONESHOT,
+                epoll::EventFlags::IN | epoll::EventFlags::ET,
             );
             self.launches.insert(pid, launch);
         }
@@ -128,6 +138,7 @@ impl Runs {
     }
 
     pub fn reaped(&mut self, pid: Pid, status: Status) {
+        self.launches.get_mut(&pid).into_iter().for_each(Launch::take_back_descriptors);
         let mut failure = self.launched(pid);
         self.launches.remove(&pid);
         self.reported_orphans.remove(&pid);

@@ -27,7 +27,7 @@ pub enum Order {
         name: Name,
         run: u64,
         spec: LogSpec,
-        pipes: [OwnedFd; 2],
+        pipes: [Arc<OwnedFd>; 2],
     },
     /// The run's tree is dead.
     Close {
@@ -47,19 +47,20 @@ pub enum Order {
 
 pub struct Lane {
     orders: mpsc::Sender<Order>,
-    bell: Arc<OwnedFd>,
+    bell: OwnedFd,
+    poller: Arc<OwnedFd>,
 }
 
 impl Lane {
     pub fn start(state_dir: Option<Arc<Path>>, drops: Arc<Drops>) -> io::Result<Self> {
         let (orders, queue) = mpsc::channel();
-        let bell = Arc::new(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?);
-        let poller = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let poller = Arc::new(epoll::create(epoll::CreateFlags::CLOEXEC)?);
         // Edge-triggered, so the bell never has to be read.
         epoll::add(&poller, &bell, EventData::new_u64(BELL), EventFlags::IN | EventFlags::ET)?;
         let (processes, pipes, throttled) = Default::default();
         let reader = Reader {
-            poller,
+            poller: poller.clone(),
             state_dir,
             drops,
             processes,
@@ -69,7 +70,17 @@ impl Lane {
             output: Vec::new(),
         };
         std::thread::Builder::new().name("logs".to_owned()).spawn(move || reader.run(&queue))?;
-        Ok(Self { orders, bell })
+        Ok(Self { orders, bell, poller })
+    }
+
+    /// The thread is not woken for this. It finds the order when a pipe first wakes it.
+    pub fn open(&self, name: Name, run: u64, spec: LogSpec, pipes: [OwnedFd; 2]) -> io::Result<()> {
+        let pipes = pipes.map(Arc::new);
+        let _ = self.orders.send(Order::Open { name, run, spec, pipes: pipes.clone() });
+        let watch = |pipe: &Arc<OwnedFd>| {
+            epoll::add(&self.poller, pipe, EventData::new_u64(pipe.as_raw_fd() as u64), EventFlags::IN)
+        };
+        Ok(pipes.iter().try_for_each(watch)?)
     }
 
     pub fn send(&self, order: Order) {
@@ -83,7 +94,7 @@ impl Lane {
 }
 
 struct Reader {
-    poller: OwnedFd,
+    poller: Arc<OwnedFd>,
     state_dir: Option<Arc<Path>>,
     drops: Arc<Drops>,
     processes: BTreeMap<Name, Box<Process>>,
@@ -101,7 +112,7 @@ struct Process {
 }
 
 struct Pipe {
-    fd: OwnedFd,
+    fd: Arc<OwnedFd>,
     name: Name,
     stream: Stream,
     splitter: Splitter,
@@ -152,7 +163,7 @@ impl Reader {
         }
     }
 
-    fn open(&mut self, name: Name, run: u64, spec: LogSpec, pipes: [OwnedFd; 2]) {
+    fn open(&mut self, name: Name, run: u64, spec: LogSpec, pipes: [Arc<OwnedFd>; 2]) {
         self.close(&name, u64::MAX);
         let new = || {
             Box::new(Process {
@@ -166,9 +177,6 @@ impl Reader {
         process.run = run;
         for (fd, stream) in pipes.into_iter().zip([Stream::Stdout, Stream::Stderr]) {
             let number = fd.as_raw_fd();
-            if let Err(error) = epoll::add(&self.poller, &fd, EventData::new_u64(number as u64), EventFlags::IN) {
-                tracing::warn!(process = &*name, "cannot watch its {stream}: {error}");
-            }
             process.pipes.push(number);
             self.pipes.insert(number, Pipe { fd, name: name.clone(), stream, splitter: Splitter::default() });
         }

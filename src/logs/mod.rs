@@ -79,8 +79,7 @@ impl Logs {
             self.forget(name);
             self.routes.insert(name.clone(), route);
         }
-        self.send(name, Order::Open { name: name.clone(), run, spec: spec.clone(), pipes });
-        Ok(())
+        self.lanes[&route].open(name.clone(), run, spec.clone(), pipes)
     }
 
     pub fn close(&self, name: &Name, run: u64) {

@@ -35,17 +35,22 @@ struct CloneArgs {
 ///
 /// # Safety
 /// With a `stack`, that and all that `entry` reads must stay untouched until the child has executed or died, and
-/// `entry` may write nothing but its stack: no allocation, no `errno`.
+/// `entry` may write nothing but its stack: no allocation, no `errno`. With `shares_descriptors`, it must get a table
+/// of its own before it changes any.
 pub unsafe fn clone3<T>(
     entry: unsafe extern "C" fn(*const T) -> !,
     argument: *const T,
     stack: Option<*mut [u128]>,
     cgroup: Option<BorrowedFd<'_>>,
+    shares_descriptors: bool,
 ) -> io::Result<Pid> {
     let mut args = CloneArgs { exit_signal: libc::SIGCHLD as u64, ..CloneArgs::default() };
     if let Some(cgroup) = cgroup {
         args.flags |= CLONE_INTO_CGROUP;
         args.cgroup = cgroup.as_raw_fd() as u64;
+    }
+    if shares_descriptors {
+        args.flags |= libc::CLONE_FILES as u64;
     }
     if let Some(stack) = stack.filter(|_| CAN_SHARE_MEMORY) {
         args.flags |= libc::CLONE_VM as u64;

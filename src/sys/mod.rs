@@ -9,6 +9,7 @@ pub mod footprint;
 pub mod limits;
 pub mod lock;
 pub mod memfd;
+pub mod memory;
 pub mod mount;
 pub mod own;
 pub mod procfs;

@@ -60,6 +60,12 @@ pub fn raise_descriptor_limit() -> Option<u64> {
     before.current
 }
 
+/// Grows our table of descriptors now. While it is shared with a thread or a child, each doubling takes many milliseconds.
+pub fn make_room_for_descriptors(count: usize) {
+    let highest = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(count as u64).saturating_sub(1);
+    let _ = rustix::io::fcntl_dupfd_cloexec(io::stderr(), highest as RawFd);
+}
+
 /// The path that we were started by. Links are not resolved: an upgrade may well be a moved link.
 pub fn installed_path() -> io::Result<PathBuf> {
     let started_by: &CStr = rustix::param::linux_execfn();
@@ -82,22 +88,4 @@ pub fn adopt(fd: RawFd) -> io::Result<OwnedFd> {
     let fd = unsafe { OwnedFd::from_raw_fd(fd) };
     fcntl_setfd(&fd, FdFlags::CLOEXEC)?;
     Ok(fd)
-}
-
-/// Gives freed memory back to the kernel, after a burst such as reading a config.
-pub fn trim_memory() {
-    // SAFETY: the call takes no pointers, and only releases pages that are free.
-    #[cfg(target_env = "gnu")]
-    unsafe {
-        libc::malloc_trim(0)
-    };
-}
-
-/// Has all threads share one heap. They allocate little, and a heap apiece would cost more than they use.
-pub fn use_one_heap() {
-    // SAFETY: the call takes no pointers, and only sets a tunable.
-    #[cfg(target_env = "gnu")]
-    unsafe {
-        libc::mallopt(libc::M_ARENA_MAX, 1)
-    };
 }

@@ -17,6 +17,8 @@ use super::Pid;
 use super::clone::{CAN_SHARE_MEMORY, clone3, syscall};
 
 const STACK_BYTES: usize = 16 << 10;
+/// In place of a step: the child has a table of descriptors of its own now.
+const UNSHARED: u8 = u8::MAX;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Program {
@@ -78,6 +80,8 @@ pub struct Launch {
     /// Memory that the child may be using. It is freed only once the pipe shows that the child has left it.
     plan: Option<NonNull<Plan>>,
     failure: Option<Failure>,
+    /// Descriptors that the child needs, for as long as it shares our table.
+    lent: Vec<OwnedFd>,
 }
 
 struct Plan {
@@ -86,23 +90,37 @@ struct Plan {
     env: Vec<*const c_char>,
     stdio: [Option<RawFd>; 3],
     report: RawFd,
+    shares_descriptors: bool,
     stack: Vec<u128>,
 }
 
 /// Starts `program` with the given standard streams; `None` inherits ours. All signals must be blocked.
-pub fn spawn(program: Program, stdio: [Option<BorrowedFd<'_>>; 3]) -> Result<(Pid, Launch), Failure> {
+///
+/// Copying thousands of descriptors only to close them would be most of the work. So if we `hold_many`, the child begins
+/// by sharing our table, and copies only as far as the highest that it needs.
+pub fn spawn(program: Program, stdio: [Option<BorrowedFd<'_>>; 3], hold_many: bool) -> Result<(Pid, Launch), Failure> {
     let (report, report_to) =
         pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).map_err(|error| Failure::at(Step::Fork, error))?;
     let cgroup =
         program.cgroup.as_ref().map(open_cgroup).transpose().map_err(|error| Failure::at(Step::Cgroup, error))?;
     // An OOM kill takes every process that shares the victim's memory, and another user must not get near ours.
     let shares_memory = CAN_SHARE_MEMORY && program.credentials.is_none() && program.limited_by.is_empty();
+    let mut lent = Vec::new();
+    let mut lend = |fd: BorrowedFd<'_>| {
+        if !hold_many {
+            return Ok(fd.as_raw_fd());
+        }
+        let copy = fd.try_clone_to_owned().map_err(|error| Failure::at(Step::Stdio, error))?;
+        Ok(lent.push_mut(copy).as_raw_fd())
+    };
+    let [stdin, stdout, stderr] = stdio.map(|fd| fd.map(&mut lend).transpose());
     let pointers = |texts: &[CString]| texts.iter().map(|text| text.as_ptr()).chain([ptr::null()]).collect();
     let mut plan = Box::new(Plan {
         argv: pointers(&program.argv),
         env: pointers(&program.env),
         program,
-        stdio: stdio.map(|fd| fd.map(|fd| fd.as_raw_fd())),
+        stdio: [stdin?, stdout?, stderr?],
+        shares_descriptors: hold_many,
         report: report_to.as_raw_fd(),
         stack: Vec::with_capacity(if shares_memory { STACK_BYTES / size_of::<u128>() } else { 0 }),
     });
@@ -110,13 +128,14 @@ pub fn spawn(program: Program, stdio: [Option<BorrowedFd<'_>>; 3]) -> Result<(Pi
 
     // SAFETY: `child` only reads the plan and makes raw system calls. The plan and its stack are on the heap, and
     // `Launch` keeps them there for as long as the child can use them.
-    let pid = match unsafe { clone3(child, &raw const *plan, stack, cgroup.as_ref().map(AsFd::as_fd)) } {
+    let pid = match unsafe { clone3(child, &raw const *plan, stack, cgroup.as_ref().map(AsFd::as_fd), hold_many) } {
         // An old kernel, or a seccomp profile that refuses `clone3`.
         Err(error) if matches!(error.raw_os_error(), Some(libc::ENOSYS | libc::EPERM | libc::E2BIG)) => fork(&mut plan),
         result => result,
     };
     let pid = pid.map_err(|error| Failure::at(Step::Fork, error))?;
-    Ok((pid, Launch { report, failure: None, plan: shares_memory.then(|| NonNull::from(Box::leak(plan))) }))
+    lent.extend(hold_many.then_some(report_to));
+    Ok((pid, Launch { report, failure: None, lent, plan: shares_memory.then(|| NonNull::from(Box::leak(plan))) }))
 }
 
 fn open_cgroup(path: &PathBuf) -> io::Result<OwnedFd> {
@@ -125,6 +144,7 @@ fn open_cgroup(path: &PathBuf) -> io::Result<OwnedFd> {
 }
 
 fn fork(plan: &mut Plan) -> io::Result<Pid> {
+    plan.shares_descriptors = false;
     if let Some(cgroup) = &plan.program.cgroup {
         plan.program.limited_by.push(super::cgroup::procs_file(cgroup)?);
     }
@@ -135,7 +155,12 @@ fn fork(plan: &mut Plan) -> io::Result<Pid> {
 impl Launch {
     /// Goes on watching a child that the program before us started.
     pub fn resume(report: OwnedFd, failure: Option<Failure>) -> Self {
-        Self { report, plan: None, failure }
+        Self { report, plan: None, failure, lent: Vec::new() }
+    }
+
+    /// Its child is dead, and may have died before it could say that it needs these no more.
+    pub fn take_back_descriptors(&mut self) {
+        self.lent.clear();
     }
 
     /// A failure that has been read from the pipe already.
@@ -150,6 +175,10 @@ impl Launch {
             Ok(0) => {
                 self.free_plan();
                 return Some(self.failure.map_or(Ok(()), Err));
+            }
+            Ok(_) if bytes[0] == UNSHARED => {
+                self.lent.clear();
+                return self.outcome();
             }
             Ok(_) => {
                 use Step::*;
@@ -214,6 +243,13 @@ fn become_program(plan: &Plan) -> Result<std::convert::Infallible, Failure> {
         result => Ok(result as usize),
     };
     let program = &plan.program;
+    if plan.shares_descriptors {
+        let unneeded = plan.stdio.iter().flatten().fold(plan.report, |highest, fd| highest.max(*fd)) as usize + 1;
+        let flags = libc::CLOSE_RANGE_UNSHARE as usize;
+        call(Step::Stdio, libc::SYS_close_range, [unneeded, u32::MAX as usize, flags, 0])
+            .or_else(|_| call(Step::Stdio, libc::SYS_unshare, [libc::CLONE_FILES as usize, 0, 0, 0]))?;
+        call(Step::Stdio, libc::SYS_write, [plan.report as usize, [UNSHARED; 8].as_ptr() as usize, 8, 0])?;
+    }
     for procs in &program.limited_by {
         let flags = (libc::O_WRONLY | libc::O_CLOEXEC) as usize;
         let file = call(Step::Cgroup, libc::SYS_openat, [libc::AT_FDCWD as usize, procs.as_ptr() as usize, flags, 0])?;
