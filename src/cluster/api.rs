@@ -1,8 +1,9 @@
 //! The API server, as paths and JSON. Only the few fields that dacapo reads are ever kept.
 
+use std::hash::{BuildHasher, RandomState};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use tokio::sync::Mutex;
@@ -11,6 +12,8 @@ use tokio::sync::Mutex;
 use super::client::Client;
 
 const PATIENCE: Duration = Duration::from_secs(20);
+const FIRST_RETRY: Duration = Duration::from_millis(500);
+const LONGEST_RETRY: Duration = Duration::from_secs(20);
 /// Few enough that a page of pods is small in memory.
 pub const PAGE: u32 = 50;
 
@@ -134,16 +137,21 @@ impl Api {
         }
     }
 
-    /// Never returns.
+    /// Never returns. After a failure it lists again.
     pub async fn watch(&self, query: &Query, mut each: impl AsyncFnMut(Watched)) {
+        let mut wait = FIRST_RETRY;
         loop {
+            let began = Instant::now();
             let error = match self.client().await {
                 Ok(client) => client.watch(query, &mut each).await,
                 Err(error) => error,
             };
             self.reconsider(&error).await;
             each(Watched::Failed(error)).await;
-            tokio::time::sleep(Duration::from_secs(3)).await;
+            wait = if began.elapsed() > 2 * LONGEST_RETRY { FIRST_RETRY } else { LONGEST_RETRY.min(wait * 2) };
+            // Every node's agent has seen the same failure.
+            let luck = RandomState::new().hash_one(0) as f64 / u64::MAX as f64;
+            tokio::time::sleep(wait.mul_f64(0.5 + luck / 2.0)).await;
         }
     }
 }

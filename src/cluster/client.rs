@@ -5,7 +5,7 @@ use std::pin::pin;
 use futures_util::StreamExt;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
 use kube::config::{KubeConfigOptions, Kubeconfig};
-use kube::runtime::{WatchStreamExt, watcher};
+use kube::runtime::watcher;
 use serde_json::Value;
 
 use super::api::{Access, Error, PAGE, Query, Watched};
@@ -38,6 +38,8 @@ impl Client {
         let mut config = config.map_err(Error::new)?;
         // A budget's 429 is an answer, and a Lease's renewal must not come late.
         config.default_retry = false;
+        // The server ends each watch before this, so a longer silence is a dead connection.
+        config.read_timeout = Some(std::time::Duration::from_secs(330));
         kube::Client::try_from(config).map(Self).map_err(|error| explain(&error))
     }
 
@@ -54,7 +56,7 @@ impl Client {
         self.0.request(request.map_err(|error| explain(&error))?).await.map_err(|error| explain(&error))
     }
 
-    /// It pages, follows bookmarks, and lists again after a 410. Returns only if its credentials are refused.
+    /// It pages, follows bookmarks, and lists again after a 410. Returns at any other failure.
     pub async fn watch(&self, query: &Query, each: &mut impl AsyncFnMut(Watched)) -> Error {
         let api =
             kube::Api::all_with(self.0.clone(), &ApiResource::from_gvk(&GroupVersionKind::gvk("", "v1", query.kind)));
@@ -70,7 +72,7 @@ impl Client {
             data["metadata"] = serde_json::to_value(metadata).unwrap_or_default();
             data
         };
-        let mut events = pin!(watcher(api, config).default_backoff());
+        let mut events = pin!(watcher(api, config));
         while let Some(event) = events.next().await {
             each(match event {
                 Ok(watcher::Event::Init) => Watched::Listing,
@@ -78,10 +80,7 @@ impl Client {
                 Ok(watcher::Event::InitApply(object) | watcher::Event::Apply(object)) => Watched::Changed(json(object)),
                 Ok(watcher::Event::Delete(object)) => Watched::Deleted(json(object)),
                 Err(watcher::Error::WatchError(status)) if status.code == 410 => continue,
-                Err(error) => match explain(&error) {
-                    error @ Error { code: Some(401), .. } => return error,
-                    error => Watched::Failed(error),
-                },
+                Err(error) => return explain(&error),
             })
             .await;
         }

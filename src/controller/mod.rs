@@ -64,8 +64,8 @@ pub use listeners::bind_http;
 use setup::Setup;
 
 /// How many actions are carried out before the rest of the controller gets a turn.
-const ACTIONS_AT_A_TIME: usize = 16;
-const LONGEST_TURN: Duration = Duration::from_millis(2);
+const ACTIONS_AT_A_TIME: usize = 8;
+const LONGEST_TURN: Duration = Duration::from_millis(1);
 /// Dropped output is counted this often at most.
 const DROP_COUNT_INTERVAL: Duration = Duration::from_millis(100);
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use tokio::sync::oneshot;
 
-use crate::policy::{Change, ChangeKind, IMAGE_PULL_BACK_OFF, Outcome, State};
+use crate::policy::{Change, ChangeKind, OPEN_ENDED, Outcome, State};
 use crate::spec::Name;
 
 #[derive(Clone, Copy)]
@@ -61,7 +61,7 @@ impl Goal {
         };
         let reason = change.reason.as_deref().unwrap_or_default();
         // A scheduled job has another slot coming, but the run that was asked for is not.
-        let has_failed = change.state.is_final() || reason == IMAGE_PULL_BACK_OFF;
+        let has_failed = change.state.is_final() || OPEN_ENDED.contains(&reason);
         let is_stuck = change.is_stuck || (matches!(self, Goal::UpAfter(_)) && has_failed);
         match () {
             () if reached => Some(Ok(())),

@@ -39,11 +39,5 @@ pub fn render(Summary { rows, decisions, is_synced }: &Summary, text: &mut Strin
         decisions.collect(),
     );
     let synced = is_synced.map(|is_synced| series(&[], is_synced.into()));
-    family(
-        text,
-        "dacapo_pod_watch_healthy",
-        GAUGE,
-        "0 from a failure of the watch on pods until it next has news.",
-        Vec::from_iter(synced),
-    );
+    family(text, "dacapo_pod_watch_healthy", GAUGE, "0 while the watch on pods is down.", Vec::from_iter(synced));
 }

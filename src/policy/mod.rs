@@ -42,7 +42,7 @@ use reload::Outdated;
 pub use reload::Plan;
 pub use resume::Resume;
 pub use singleton::{Standing, Wish};
-pub use status::{IMAGE_PULL_BACK_OFF, State, Status};
+pub use status::{OPEN_ENDED, State, Status};
 pub use time::{Anchor, Now, Time};
 
 use crate::spec::{Name, Order, Spec};

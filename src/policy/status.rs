@@ -10,6 +10,7 @@ use super::event::{Change, ChangeKind};
 use super::exit::{Exit, Outcome};
 use super::process::Process;
 use super::record::{Decider, Gate, Phase, Stage, Wait};
+use super::singleton::Standing;
 use super::time::{Now, Time};
 use crate::spec::Name;
 use crate::spec::words::{Word, words};
@@ -21,7 +22,10 @@ words! {
     }
 }
 
-pub const IMAGE_PULL_BACK_OFF: &str = "ImagePullBackOff";
+const IMAGE_PULL_BACK_OFF: &str = "ImagePullBackOff";
+const STANDBY: &str = "Standby";
+/// The reasons for a wait that has no end in sight, which a command should not sit through.
+pub const OPEN_ENDED: [&str; 2] = [IMAGE_PULL_BACK_OFF, STANDBY];
 
 impl State {
     pub fn is_final(self) -> bool {
@@ -88,7 +92,10 @@ impl Process {
                 Gate::Relaunch => (State::Pending, "PodRestart"),
                 Gate::Turn => (State::Pending, "WaitingForTurn"),
                 Gate::Schedule => (State::Pending, "Scheduled"),
-                Gate::Lease => (State::Pending, "Standby"),
+                Gate::Lease if matches!(self.standing, Standing::Standby(Some(_)) | Standing::Unreachable(_)) => {
+                    (State::Pending, STANDBY)
+                }
+                Gate::Lease => (State::Pending, "AcquiringLease"),
                 Gate::Image { failed: false } => (State::Pending, "PullingImage"),
                 Gate::Image { failed: true } => (State::Pending, IMAGE_PULL_BACK_OFF),
             },

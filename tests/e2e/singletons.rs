@@ -33,7 +33,7 @@ fn copies_never_overlap_while_the_holder_is_cut_off_killed_or_frozen() {
     };
     let mut holder = next_holder();
     let standby = &labs[(holder + 1) % 3];
-    standby.ok("start one --no-wait");
+    assert_has(&standby.fails("start one", 1), &["Standby"]);
     let status = standby.await_status("one", |status| status["lease_holder"].is_string());
     assert!(
         status["state"] == "Pending" && text(&status["lease_holder"]).starts_with(&format!("n{holder}_")),

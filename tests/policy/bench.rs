@@ -61,6 +61,7 @@ impl Bench {
                     started.push(start.name);
                 }
                 Effect::Act(Action::Stop { name, .. }) => self.orders.push(format!("stop {name}")),
+                Effect::Act(Action::Pull(name)) => self.orders.push(format!("pull {name}")),
                 Effect::Act(Action::Exit(status)) => self.exit_status = Some(status),
                 _ => {}
             }

@@ -1,6 +1,7 @@
 //! The policy core, on a made-up clock.
 
 mod bench;
+mod gates;
 mod pods;
 mod properties;
 mod quarantine;
