@@ -4,9 +4,6 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
-use rustix::fs::OFlags;
-use rustix::pipe::{PipeFlags, pipe_with};
-
 use super::contain::{Provisions, Vehicle};
 use super::notify::Inbox;
 use super::program::Lookups;
@@ -61,6 +58,7 @@ impl Controller {
     /// Ends a run that never reached the keeper.
     fn end_unborn(&mut self, name: Name, run: u64, end: End) {
         let now = self.clock.now().time;
+        self.pipes.tend(&RunId { slot: name.clone(), run }, true, true);
         self.apply(Event::Run { name, run, started: now, news: News::Ended { end, at: now } });
     }
 
@@ -194,34 +192,5 @@ impl Controller {
         let (path, socket) = self.scratch()?.bind_socket(name, owner)?;
         self.inboxes.insert(name.clone(), Inbox::new(socket.try_clone()?)?);
         Ok((path, socket))
-    }
-
-    /// Returns the write ends of its output pipes, then copies of their read ends for the keeper to keep.
-    fn capture(&mut self, start: &Start, owner: Option<(u32, u32)>) -> io::Result<Vec<OwnedFd>> {
-        let Pipes { ours, keepers } = self.spare_pipes.take().map_or_else(Pipes::new, Ok)?;
-        // Opening `/dev/stderr` opens the pipe again, which only its owner may do.
-        if let Some((uid, gid)) = owner {
-            keepers[..2].iter().for_each(|pipe| drop(std::os::unix::fs::fchown(pipe, Some(uid), Some(gid))));
-        }
-        self.logs.open(&start.name, start.run, &start.spec.log, ours)?;
-        Ok(keepers)
-    }
-}
-
-/// A run's stdout and stderr.
-pub struct Pipes {
-    ours: [OwnedFd; 2],
-    keepers: Vec<OwnedFd>,
-}
-
-impl Pipes {
-    pub fn new() -> io::Result<Self> {
-        let ((stdout, to_stdout), (stderr, to_stderr)) =
-            (pipe_with(PipeFlags::CLOEXEC)?, pipe_with(PipeFlags::CLOEXEC)?);
-        [&stdout, &stderr].into_iter().try_for_each(|pipe| rustix::fs::fcntl_setfl(pipe, OFlags::NONBLOCK))?;
-        Ok(Self {
-            keepers: vec![to_stdout, to_stderr, stdout.try_clone()?, stderr.try_clone()?],
-            ours: [stdout, stderr],
-        })
     }
 }

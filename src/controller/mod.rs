@@ -19,6 +19,7 @@ mod listeners;
 mod narrator;
 mod notify;
 mod own_log;
+mod pipes;
 mod program;
 mod pull;
 mod reload;
@@ -101,8 +102,7 @@ struct Controller {
     _lock: Option<OwnedFd>,
 
     logs: Logs,
-    /// Made while a run is under way, so that the next start does not wait for them.
-    spare_pipes: Option<launch::Pipes>,
+    pipes: pipes::Pipes,
     narrator: narrator::Narrator,
     feed: feed::Feed,
     watchers: watchers::Watchers,
@@ -363,10 +363,13 @@ impl Controller {
                 Report::Run(id, state) => {
                     self.apply(startup::news(&self.clock, self.core.spec(), &self.setup, &id, &state));
                     if state.has_ended() {
-                        self.wind_up(id);
-                    } else if self.spare_pipes.is_none() {
-                        self.spare_pipes = launch::Pipes::new().ok();
+                        self.wind_up(id.clone());
                     }
+                    self.pipes.tend(
+                        &id,
+                        state.has_ended(),
+                        self.core.process(&id.slot).is_none_or(|it| it.run().is_none()),
+                    );
                 }
                 Report::Shutdown => self.apply(Event::Shutdown),
                 Report::Signal(signal) if self.facts.wrapper => _ = self.signal(&crate::config::MAIN.into(), signal),

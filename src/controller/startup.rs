@@ -148,7 +148,7 @@ impl Daemon {
                 narrator,
                 control_task: None,
                 http_task: None,
-                spare_pipes: None,
+                pipes: Default::default(),
                 told_stopping: false,
                 departure: None,
             })

@@ -140,6 +140,7 @@ impl Keeper {
                 return role;
             }
             let deadlines = [self.tend_post(now), self.runs.deadline(), self.systemd.feed_watchdog(now)];
+            self.runs.close_empty_pipes();
             let sleep = deadlines.into_iter().flatten().min().map(|due| due.saturating_sub(now));
             let timeout = lull.shorten(sleep, now).and_then(|sleep| sleep.try_into().ok());
             // It fails only when interrupted, as it is by a debugger or after a suspend.

@@ -39,6 +39,8 @@ pub struct Runs {
     reported_orphans: BTreeSet<Pid>,
     /// The last few that were reaped and not known, and when: a container may end before its runtime does.
     strays: VecDeque<(Pid, Status, u64)>,
+    /// Runs that have just ended.
+    spent: Vec<RunId>,
     null: Option<File>,
     token: String,
     has_proc: bool,
@@ -257,12 +259,18 @@ impl Runs {
         for (id, progress) in news {
             if matches!(progress, Progress::Ended { .. }) {
                 self.children.remove(&id.slot);
-                // A fast loop would otherwise pile up empty pipes between two commits.
-                if self.kept.get(&id).is_some_and(|fds| fds.iter().all(|fd| rustix::io::ioctl_fionread(fd) == Ok(0))) {
-                    self.kept.remove(&id);
-                }
+                self.spent.push(id.clone());
             }
             self.report(&id, progress);
+        }
+    }
+
+    /// A fast loop would otherwise pile them up between two commits.
+    pub fn close_empty_pipes(&mut self) {
+        for id in self.spent.drain(..) {
+            if self.kept.get(&id).is_some_and(|fds| fds.iter().all(|fd| rustix::io::ioctl_fionread(fd) == Ok(0))) {
+                self.kept.remove(&id);
+            }
         }
     }
 
