@@ -14,8 +14,11 @@ static LEVEL: AtomicU8 = AtomicU8::new(LogLevel::Info as u8);
 static IS_JSON: AtomicBool = AtomicBool::new(false);
 
 pub fn install() {
-    let only_if_json =
-        |json: bool| dynamic_filter_fn(move |event, _| IS_JSON.load(Relaxed) == json && is_wanted(event.level()));
+    let only_if_json = |json: bool| {
+        dynamic_filter_fn(move |event, _| {
+            IS_JSON.load(Relaxed) == json && is_ours(event.target()) && is_wanted(event.level())
+        })
+    };
     let layer = || tracing_subscriber::fmt::layer().with_writer(|| Stderr).with_target(false);
     let both = layer()
         .with_filter(only_if_json(false))
@@ -26,6 +29,11 @@ pub fn install() {
 pub fn configure(daemon: &DaemonSpec) {
     LEVEL.store(daemon.log_level as u8, Relaxed);
     IS_JSON.store(daemon.log_format == OwnLogFormat::Json, Relaxed);
+}
+
+/// Libraries log each failed request, and headers with it. What matters of that reaches us as an error.
+fn is_ours(target: &str) -> bool {
+    target.starts_with("dacapo")
 }
 
 fn is_wanted(level: &Level) -> bool {

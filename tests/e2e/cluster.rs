@@ -87,11 +87,15 @@ impl Cluster {
     /// The answer, whatever its status.
     pub fn call(&self, method: &str, path: &str, body: &Value) -> Value {
         let kind = format!("Content-Type: application/{}", if method == "PATCH" { "merge-patch+json" } else { "json" });
-        let (url, body) = (format!("https://127.0.0.1:{}{path}", self.port), body.to_string());
+        let (url, body) = (
+            format!("https://127.0.0.1:{}{path}", self.port),
+            if method == "GET" { String::new() } else { body.to_string() },
+        );
         let ran = run(&mut self.lab.program(
             "curl",
             &[
                 "-sk",
+                "--http1.1",
                 "--noproxy",
                 "*",
                 "-X",
