@@ -15,7 +15,8 @@ def clean_loop(rig: Rig, peer: Peer) -> Figures:
     with peer(rig, [rig.work, "run", board.path, "0"], 1):
         wait_until(lambda: board.starts() >= 2)
         starts, began = board.starts(), board.last_start()
-        time.sleep(3)
+        time.sleep(1)
+        wait_until(lambda: board.starts() > starts)
         rate = (board.starts() - starts) / (board.last_start() - began)
         return {"clean loop, runs/s": rate, "exit to next main, ms": board.median_gap() * 1e3}
 

@@ -33,7 +33,9 @@ def by_itself(*works: Work) -> list[tuple[str, str, Work]]:
 
 # Each measurement has the table and the column that its figures go in.
 PARTS: dict[str, list[tuple[str, str, Work]]] = {
-    "loop": beside(compare.clean_loop, *SUPERVISORS, peers.bash, peers.floor),
+    # These three are close, and a machine's speed wanders, so they take many short turns.
+    "loop": beside(compare.clean_loop, *SUPERVISORS)
+    + beside(compare.clean_loop, peers.bash, peers.floor, peers.dacapo) * 6,
     "crowd": beside(compare.crowd, *SUPERVISORS),
     "single": beside(compare.single, *SUPERVISORS),
     "logs": beside(compare.flood, peers.dacapo, peers.s6, peers.runit, peers.cat),

@@ -2,7 +2,6 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use comfy_table::Table;
 use jiff::Timestamp;
 use serde::Serialize;
 
@@ -59,22 +58,38 @@ pub fn has_colour(stream: &impl IsTerminal) -> bool {
         && std::env::var("TERM").as_deref() != Ok("dumb")
 }
 
+/// It pads the columns itself: for a thousand rows, a table library took longer than all the rest of `status`.
 pub fn print_table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> io::Result<()> {
-    let mut table = Table::new();
-    table.load_style(comfy_table::presets::NOTHING).set_header(header);
-    table.add_rows(rows.into_iter().map(|row| row.iter().map(|cell| harmless(cell)).collect::<Vec<_>>()));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    let text = table.trim_fmt();
-    if !has_colour(&io::stdout()) {
-        return writeln!(io::stdout(), "{text}");
-    }
-    // Afterwards, so that the codes take up no width.
-    let paint = |cell: &str| {
-        let state = State::ALL.iter().find(|state| state.as_str() == cell.trim()).and_then(|state| Tone::of(*state));
-        state.map_or_else(|| cell.to_owned(), |tone| format!("\x1b[3{}m{cell}\x1b[0m", tone as u8))
+    let titles = header.iter().map(|title| (*title).to_owned()).collect();
+    let safe = |cell: String| {
+        if cell.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
+            cell
+        } else {
+            harmless(&cell).replace(['\n', '\t'], " ")
+        }
     };
-    text.lines()
-        .try_for_each(|line| writeln!(io::stdout(), "{}", line.split("  ").map(paint).collect::<Vec<_>>().join("  ")))
+    let rows: Vec<Vec<String>> =
+        [titles].into_iter().chain(rows).map(|row: Vec<String>| row.into_iter().map(safe).collect()).collect();
+    let widths: Vec<usize> =
+        (0..header.len()).map(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)).collect();
+
+    let (mut text, has_colour) = (String::new(), has_colour(&io::stdout()));
+    for row in &rows {
+        for (cell, width) in row.iter().zip(&widths) {
+            match State::ALL
+                .iter()
+                .find(|state| has_colour && state.as_str() == cell)
+                .and_then(|state| Tone::of(*state))
+            {
+                Some(tone) => text += &format!("\x1b[3{}m{cell}\x1b[0m", tone as u8),
+                None => text += cell,
+            }
+            text.extend(std::iter::repeat_n(' ', width + 2 - cell.chars().count()));
+        }
+        text.truncate(text.trim_end_matches(' ').len());
+        text.push('\n');
+    }
+    io::stdout().write_all(text.as_bytes())
 }
 
 pub fn print_json(value: &impl Serialize) -> io::Result<()> {

@@ -38,7 +38,11 @@ pub fn read(field: &Field<'_>) -> Option<EvictionPolicy> {
 
     let mut strategies: Vec<Strategy> = root.items("profiles").into_iter().flat_map(|it| profile(it, &root)).collect();
     for (name, settings) in root.get("strategies").map(|table| table.entries()).unwrap_or_default() {
-        strategies.extend(old_strategy(name, settings.with("enabled weight params"), &root));
+        strategies.extend(old_strategy(
+            name,
+            settings.with(Fields { read: "enabled params", ignored: "weight", refused: "" }),
+            &root,
+        ));
     }
     if strategies.is_empty() && !report.has_errors() {
         report.warning(Some(&field.node.at), "the eviction policy enables no strategy that dacapo has", None);

@@ -70,7 +70,11 @@ impl Source for Registry {
             self.client = client(ClientProtocol::Http)?;
             pulled = self.runtime.block_on(self.client.pull_manifest_and_config(&self.image, &credentials));
         }
-        let (manifest, _, config) = pulled.map_err(explain)?;
+        let with_hint = |cause: String| match cause.contains("corrupt message") {
+            true => format!("{cause}; if it speaks plain HTTP, add it to daemon.insecure_registries"),
+            false => cause,
+        };
+        let (manifest, _, config) = pulled.map_err(explain).map_err(with_hint)?;
         let layers = manifest.layers.into_iter().map(|layer| Blob { digest: layer.digest, size: layer.size as u64 });
         Ok(Manifest { config: config.into_bytes(), layers: layers.collect() })
     }

@@ -59,3 +59,9 @@ fn the_static_binary_runs_in_an_empty_root_and_the_image_as_a_user_on_a_read_onl
     assert_eq!(lab.ok("logs a").matches("installed /tools/dacapo").count(), 2);
     assert_eq!(lab.sh("stat -c %u tools/dacapo"), "65532\n");
 }
+
+#[test]
+fn cargo_install_from_git_finds_one_package() {
+    let manifests = Lab::new().sh(&format!("cd {REPO}; find * -name target -prune -o -name Cargo.toml -print"));
+    assert_eq!(manifests, "Cargo.toml\n");
+}
