@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{Cannot, Plan};
 use crate::spec::{DEFAULT_PATH, program_paths};
 
+pub const CONFIG_FILE: &str = "config.json";
 const LOG_FILE: &str = "runtime.log";
 /// Where the v2 tree is on a host that also has v1 ones.
 const HYBRID_V2_TREE: &str = "/sys/fs/cgroup/unified";
@@ -60,18 +61,26 @@ impl Runtime {
         // crun takes what comes before a colon, which a replica's name has, for the kind of log.
         let log = format!("--log={}{}", if self.is_crun { "file:" } else { "" }, bundle.join(LOG_FILE).display());
         self.command.arg(log).args(["--log-format", "json", "run", "--bundle"]).arg(bundle);
-        self.detach(pid_file, &[])
+        self.detach(pid_file)
     }
 
-    pub fn exec(mut self, pid_file: &Path, command: &[String]) -> Result<Infallible, String> {
-        self.command.arg("exec");
-        self.detach(pid_file, command)
+    /// It is given all of the container's own settings, because crun would otherwise run it as root.
+    pub fn exec(mut self, bundle: &Path, pid_file: &Path, command: &[String]) -> Result<Infallible, String> {
+        let file = pid_file.with_extension("json");
+        let write = || {
+            let mut config: serde_json::Value = serde_json::from_slice(&fs::read(bundle.join(CONFIG_FILE))?)?;
+            config["process"]["args"] = command.into();
+            fs::write(&file, config["process"].to_string())
+        };
+        write().cannot("describe the command")?;
+        self.command.args(["exec", "--process"]).arg(file);
+        self.detach(pid_file)
     }
 
     /// Each container has a state folder to itself, so all can have one id.
-    fn detach(mut self, pid_file: &Path, command: &[String]) -> Result<Infallible, String> {
+    fn detach(mut self, pid_file: &Path) -> Result<Infallible, String> {
         let _ = fs::remove_file(pid_file);
-        let error = self.command.args(["--detach", "--pid-file"]).arg(pid_file).arg("dacapo").args(command).exec();
+        let error = self.command.args(["--detach", "--pid-file"]).arg(pid_file).arg("dacapo").exec();
         Err(error).cannot(format_args!("execute {}", self.command.get_program().display()))
     }
 }

@@ -29,7 +29,7 @@ fn attempt(bundle: &Path, pid_file: &Path, command: &[String]) -> Result<Infalli
     mount::go_private().cannot("make a mount namespace, which takes root")?;
     let runtime = Runtime::new(&plan, bundle)?;
     if !command.is_empty() {
-        return runtime.exec(pid_file, command);
+        return runtime.exec(bundle, pid_file, command);
     }
 
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
@@ -45,7 +45,7 @@ fn attempt(bundle: &Path, pid_file: &Path, command: &[String]) -> Result<Infalli
     let account = account::resolve(&plan, &root)?;
     let binds = volumes::prepare(&plan, bundle, &account)?;
     let config = oci::config(&plan, &root, &account, &binds, runtime.has_cgroups)?;
-    fs::write(bundle.join("config.json"), config.to_string()).cannot("write its config.json")?;
+    fs::write(bundle.join(runtime::CONFIG_FILE), config.to_string()).cannot("write its config.json")?;
 
     if let Some(cgroup) = &plan.v2_cgroup {
         // A v2 cgroup that shares out controllers may hold no process.

@@ -174,3 +174,28 @@ fn a_missing_image_waits_in_back_off_and_starts_once_it_is_pushed() {
     registry.push(&lab, "base", "late", "");
     assert_eq!(["a:0", "a:1"].map(|name| number(&lab.await_state(name, "Running")["restarts"])), [0, 0]);
 }
+
+#[test]
+fn a_probe_has_its_containers_user_directory_and_confinement_and_a_pod_shares_its_folders() {
+    if !have_containers() || !have(&["crun"]) {
+        return;
+    }
+    for runtime in ["runc", "crun"] {
+        let lab = lab_with(&format!(
+            r#"daemon.runtime = '{runtime}'
+            pod.p = {{ init = 'first', main = 'a' }}
+            process.first = {{ shell = 'echo one > $DACAPO_POD_DIR/f; echo two > /v/f', mounts = {{ volume = 'v', target = '/v' }} }}
+            [process.a]
+            shell = 'test -w $NOTIFY_SOCKET && sleep 1000'
+            user = 'app'
+            dir = '/etc'
+            watchdog = '1h'
+            capabilities.drop = 'ALL'
+            mounts = {{ volume = 'v', target = '/w' }}
+            probe.readiness = {{ shell = 'echo $(id -u) $PWD $(cat $DACAPO_POD_DIR/f /w/f; grep CapBnd /proc/self/status)', timeout = 20 }}"#
+        ));
+        let _daemon = lab.daemon();
+        lab.ok("wait a --for ready --timeout 50");
+        assert_has(&lab.ok("explain a"), &["1234 /etc one two CapBnd: 0000000000000000"]);
+    }
+}
