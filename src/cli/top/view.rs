@@ -58,18 +58,18 @@ fn draw_table(top: &mut Top, frame: &mut Frame<'_>, area: Rect) {
             .chars()
             .filter_map(|mark| marks.clone().find(|(known, _)| *known == mark))
             .map(|(mark, style)| Span::styled(mark.to_string(), style));
-        // The end of a name has a replica's index.
-        let name = status.name.get(status.name.len().saturating_sub(name_width)..).unwrap_or_default();
-        let cells =
-            [Cell::from(harmless(name)), Cell::from(status.state.as_str()).style(style(Tone::of(status.state)))]
-                .into_iter()
-                .chain(restarts.map(|count| Cell::from(short(count, 1000))))
-                .chain([
-                    Cell::from(Line::from_iter(strip)),
-                    Cell::from(or_dash(status.next_start.map(|start| between(now, start)))),
-                    Cell::from(or_dash(usage.map(|usage| format!("{:.0}%", usage.cores * 100.0)))),
-                    Cell::from(or_dash(usage.map(|usage| short(usage.bytes, 1024)))),
-                ]);
+        let cells = [
+            Cell::from(fitted(&status.name, name_width)),
+            Cell::from(status.state.as_str()).style(style(Tone::of(status.state))),
+        ]
+        .into_iter()
+        .chain(restarts.map(|count| Cell::from(short(count, 1000))))
+        .chain([
+            Cell::from(Line::from_iter(strip)),
+            Cell::from(or_dash(status.next_start.map(|start| between(now, start)))),
+            Cell::from(or_dash(usage.map(|usage| format!("{:.0}%", usage.cores * 100.0)))),
+            Cell::from(or_dash(usage.map(|usage| short(usage.bytes, 1024)))),
+        ]);
         if index == top.selected { Row::new(cells).reversed() } else { Row::new(cells) }
     };
     let rows = top.survey.rows.iter().enumerate().skip(top.offset).take(height).map(row);
@@ -95,6 +95,15 @@ fn draw_log(top: &Top, frame: &mut Frame<'_>, area: Rect) {
 fn style(tone: Option<Tone>) -> Style {
     tone.filter(|_| has_colour(&std::io::stdout()))
         .map_or(Style::new(), |tone| Style::new().fg(Color::Indexed(tone as u8)))
+}
+
+/// Cut in the middle, since its end may be a replica's index.
+fn fitted(name: &str, width: usize) -> String {
+    let tail = width / 3;
+    match name.get(..width - tail - 1).zip(name.get(name.len().saturating_sub(tail)..)).filter(|_| name.len() > width) {
+        Some((head, tail)) => format!("{head}~{tail}"),
+        None => name.to_owned(),
+    }
 }
 
 /// In five characters at most.
