@@ -53,6 +53,10 @@ pub fn is_populated(cgroup: &Path) -> bool {
     let mut events = [0; 11];
     match fs::File::open(cgroup.join("cgroup.events")).and_then(|mut file| file.read_exact(&mut events)) {
         Ok(()) => &events != b"populated 0",
+        // With no descriptor to spare: only an empty one can be removed, and it is made again when it is needed.
+        Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
+            fs::remove_dir(cgroup).is_err() && cgroup.exists()
+        }
         Err(error) => !matches!(error.raw_os_error(), Some(libc::ENOENT | libc::ENODEV)),
     }
 }
