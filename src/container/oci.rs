@@ -10,8 +10,7 @@ use super::Plan;
 use super::account::Account;
 use super::volumes::Bind;
 use crate::spec::{DEFAULT_PATH, Resources};
-
-const CPU_PERIOD_MICROS: f64 = 100_000.0;
+use crate::sys::limits::{CPU_PERIOD_MICROS, quota};
 
 pub fn config(plan: &Plan, root: &Path, account: &Account, binds: &[Bind], has_cgroups: bool) -> Result<Value, String> {
     let we_have =
@@ -113,8 +112,7 @@ fn resources(plan: &Plan) -> Value {
         }
     }
     if let Some(cores) = cpu {
-        let quota = (cores * CPU_PERIOD_MICROS).round().max(1000.0);
-        resources["cpu"] = json!({ "quota": quota as u64, "period": CPU_PERIOD_MICROS as u64 });
+        resources["cpu"] = json!({ "quota": quota(cores) as u64, "period": CPU_PERIOD_MICROS as u64 });
     }
     if let Some(count) = pids {
         resources["pids"] = json!({ "limit": count });

@@ -52,8 +52,8 @@ fn attempt(bundle: &Path, pid_file: &Path, command: &[String]) -> Result<Infalli
         join(&cgroup.with_file_name("runtime")).cannot("make its cgroup")?;
     }
     let crate::spec::Resources { memory, cpu, pids } = plan.resources;
-    let limits = [memory.map(Limit::Memory), cpu.map(Limit::Cores), pids.map(Limit::Pids)];
-    for limit in limits.into_iter().flatten().filter(|_| !runtime.has_cgroups) {
+
+    for limit in Limit::each(memory, cpu, pids).filter(|_| !runtime.has_cgroups) {
         let cgroup =
             cgroup::own(Some(limit.controller())).ok_or("there is no cgroup for its resources")?.join(&plan.cgroup);
         limit

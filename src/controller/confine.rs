@@ -34,7 +34,7 @@ impl Controller {
             self.remove_cgroups(name);
         }
         let (footprint, mut oom) = (&self.setup.footprint, None);
-        for limit in [memory.map(Limit::Memory), cpu.map(Limit::Cores), pids.map(Limit::Pids)].into_iter().flatten() {
+        for limit in Limit::each(memory, cpu, pids) {
             let controller = limit.controller();
             let imposed =
                 match (footprint.v1_cgroups.get(controller), footprint.cgroup.as_ref().zip(program.cgroup.as_ref())) {

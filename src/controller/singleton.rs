@@ -39,8 +39,14 @@ impl Controller {
             return;
         };
         let keeper = &self.facts.identity;
-        let host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let node = self.core.spec().kubernetes.as_ref().and_then(|cluster| cluster.node.clone()).unwrap_or_else(host);
+
+        let node = self
+            .core
+            .spec()
+            .kubernetes
+            .as_ref()
+            .and_then(|cluster| cluster.node.clone())
+            .unwrap_or_else(crate::sys::own::host_name);
         let identity = format!("{node}_{:.12x}", Sha256::digest(format!("{} {} {name}", keeper.boot, keeper.token())));
         let woken = self.claims.entry(name.clone()).or_insert(Claim { fence, ..Claim::default() }).woken.clone();
         // A daemon that is about to exit waits for it, as for a hook.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Pid, cgroup, describe};
 
-const CPU_PERIOD_MICROS: f64 = 100_000.0;
+pub const CPU_PERIOD_MICROS: f64 = 100_000.0;
 /// Where the daemon goes, since a v2 cgroup cannot both hold processes and share out its controllers.
 const LEAF: &str = "dacapo-daemon";
 
@@ -45,7 +45,17 @@ fn oom_kills(file: &Path) -> u64 {
     text.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok()).unwrap_or(0)
 }
 
+/// The microseconds of each period that this many cores come to.
+pub fn quota(cores: f64) -> f64 {
+    (cores * CPU_PERIOD_MICROS).round().max(1000.0)
+}
+
 impl Limit {
+    /// Those that are set.
+    pub fn each(memory: Option<u64>, cores: Option<f64>, pids: Option<u32>) -> impl Iterator<Item = Self> {
+        [memory.map(Limit::Memory), cores.map(Limit::Cores), pids.map(Limit::Pids)].into_iter().flatten()
+    }
+
     pub fn controller(self) -> &'static str {
         match self {
             Limit::Memory(_) => "memory",
@@ -56,7 +66,6 @@ impl Limit {
 
     /// Files and their values. All but the first are missing from some kernels.
     fn settings(self, v2: bool) -> Vec<(&'static str, String)> {
-        let quota = |cores: f64| (cores * CPU_PERIOD_MICROS).round().max(1000.0);
         match (self, v2) {
             (Limit::Memory(bytes), true) => {
                 vec![

@@ -16,6 +16,10 @@ pub fn pid() -> Pid {
     std::process::id() as Pid
 }
 
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
 /// Returns the child's pid in the parent, and `None` in the child. Only the keeper calls this.
 pub fn fork() -> io::Result<Option<Pid>> {
     // SAFETY: the keeper never starts a thread, so the child inherits no held lock and may do anything.

@@ -130,7 +130,7 @@ fn field(path: &Part<'_>, template: &Template<'_>) -> Option<String> {
         "metadata.uid" => template.root.text_at(text).unwrap_or(&template.pod_name).to_owned(),
         "metadata.namespace" => object.namespace.unwrap_or("default").to_owned(),
         "spec.serviceAccountName" => template.root.text_at(text).unwrap_or("default").to_owned(),
-        "spec.nodeName" => rustix::system::uname().nodename().to_string_lossy().into_owned(),
+        "spec.nodeName" => crate::sys::own::host_name(),
         "status.podIP" | "status.podIPs" | "status.hostIP" | "status.hostIPs" => {
             path.warn("it is 127.0.0.1 here; give a value if others are to reach it");
             "127.0.0.1".to_owned()

@@ -120,7 +120,7 @@ pub fn import(path: &Path) -> (Option<String>, Report) {
     let (mut report, path) = (Report::default(), std::path::absolute(path).unwrap_or_else(|_| path.to_owned()));
     let variables = std::env::vars_os()
         .filter_map(|(name, value)| Some((format!("ENV_{}", name.to_str()?), value.into_string().ok()?)));
-    let host = ("host_node_name".to_owned(), rustix::system::uname().nodename().to_string_lossy().into_owned());
+    let host = ("host_node_name".to_owned(), crate::sys::own::host_name());
     let names: Names = variables.chain([host]).map(|(name, value)| (name, Expansion::Text(value))).collect();
     let sections = ini::read(&path, &names, &mut report);
     let toml = convert(&sections, names, &report).filter(|_| !report.has_errors());
