@@ -16,7 +16,7 @@ spec:
       terminationGracePeriodSeconds: 40
       initContainers:
         - name: install
-          image: dacapo:0.1.0
+          image: dacapo:0.2.0
           command: [dacapo, install, /tools/]
           volumeMounts:
             - {name: tools, mountPath: /tools}

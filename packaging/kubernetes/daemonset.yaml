@@ -77,7 +77,7 @@ spec:
         - operator: Exists
       containers:
         - name: dacapo
-          image: "dacapo:0.1.0"
+          image: "dacapo:0.2.0"
           imagePullPolicy: IfNotPresent
           command: [dacapo, daemon, --config, /etc/dacapo/dacapo.toml]
           env:
