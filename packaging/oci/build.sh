@@ -13,7 +13,9 @@ umask 022
 install -D "$binary" "$work/root/usr/bin/dacapo"
 install -D -m 644 -t "$work/root/etc" "$repo"/packaging/oci/{passwd,group}
 install -d -m 1777 "$work/root/tmp"
-(cd / && cp -a --parents etc/ssl/certs/ca-certificates.crt usr/share/zoneinfo "$work/root")
+(cd / && cp -a --parents usr/share/zoneinfo "$work/root")
+install -d "$work/root/etc/ssl/certs"
+"$repo/packaging/oci/ca-bundle.sh" >"$work/root/etc/ssl/certs/ca-certificates.crt"
 tar -C "$work/root" --owner=0 --group=0 --sort=name -cf "$work/layer.tar" .
 
 image=$work/layout:$version

@@ -6,17 +6,19 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use super::{Error, load};
-use crate::config::{Input, Origin, Scrutiny};
+use super::Error;
+use super::screen::{print_report, print_to_stderr};
+use crate::config::{Input, Origin, Scrutiny, fallback};
 use crate::control::{Failure, server};
 use crate::controller::setup::{Setup, held};
 use crate::controller::{self, bind_http};
 use crate::keeper::{Keeper, Role};
-use crate::spec::Cgroups;
+use crate::spec::{Cgroups, Spec};
 use crate::sys::footprint::Footprint;
+use crate::sys::journald::Priority;
 use crate::sys::lock::{Attempt, try_lock};
 use crate::sys::procfs::Identity;
-use crate::sys::{describe, memory, signal};
+use crate::sys::{delegation, describe, memory, signal};
 
 const LOCK_FILE: &str = "lock";
 
@@ -25,7 +27,13 @@ pub fn supervise(input: Input, state_dir: Option<PathBuf>, until_done: bool) -> 
     let cannot =
         |error| Failure::new(format!("cannot take over from the binary before this one: {}", describe(&error)));
     let keeper = match Keeper::take_over().map_err(cannot)? {
-        Some(keeper) => keeper,
+        Some(keeper) => {
+            // Release 0.1.0 stays outside the leaf until it sets a limit.
+            if Setup::from_held(keeper.held()).is_ok_and(|setup| setup.footprint.cgroup.is_some()) {
+                delegation::enter_leaf();
+            }
+            keeper
+        }
         None => begin(input, state_dir, until_done)?,
     };
     memory::trim();
@@ -33,13 +41,14 @@ pub fn supervise(input: Input, state_dir: Option<PathBuf>, until_done: bool) -> 
         Role::Controller(inheritance) => Ok(controller::run(*inheritance)),
         Role::Finished { status, held } => {
             Setup::from_held(&held).iter().for_each(|setup| setup.footprint.remove());
+            delegation::leave_leaf();
             Ok(status)
         }
     }
 }
 
 fn begin(mut input: Input, state_dir: Option<PathBuf>, until_done: bool) -> Result<Keeper, Error> {
-    let daemon = load(&mut input, Scrutiny::Accounts)?.daemon;
+    let (Spec { daemon, .. }, is_fallback) = load(&mut input, state_dir.as_deref())?;
     // From here on a SIGTERM waits for the keeper, which clears up after itself.
     signal::block_all();
     let mut held = BTreeMap::new();
@@ -62,19 +71,49 @@ fn begin(mut input: Input, state_dir: Option<PathBuf>, until_done: bool) -> Resu
         let help = "help: run it in a delegated cgroup (Delegate=yes under systemd), or set cgroups = \"auto\"";
         return Err(Failure::new(format!("cannot start with cgroups = \"required\": {cause}\n{help}")).into());
     }
+    if daemon.cgroups != Cgroups::Off {
+        delegation::enter_leaf();
+    }
     footprint.make_scratch(&identity.token(), state_dir.as_deref());
     footprint.place_containers(&identity.token(), state_dir.as_deref());
 
     let (wrapper, has_state) = (matches!(input.origin, Origin::Command { .. }), state_dir.is_some());
-    let setup = Setup { state_dir, until_done, input, last_reload_ok: true, footprint };
+    let setup = Setup { state_dir, until_done, input, last_reload_ok: !is_fallback, is_fallback, footprint };
     let keeper = setup.to_fd().and_then(|fd| {
         held.insert(held::SETUP.to_owned(), fd);
         Keeper::new(identity, wrapper, has_state, held)
     });
     keeper.map_err(|error| {
         setup.footprint.remove();
+        delegation::leave_leaf();
         Failure::new(format!("cannot start the keeper: {}", describe(&error))).into()
     })
+}
+
+/// Returns the spec to start from, and whether it is a fallback. If its limits need a scope, the daemon starts over in one.
+fn load(input: &mut Input, state_dir: Option<&Path>) -> Result<(Spec, bool), Error> {
+    let is_daemon = matches!(input.origin, Origin::Files { .. });
+    let mut loaded = input.read(if is_daemon { Scrutiny::Daemon } else { Scrutiny::Run });
+    let fall_back_on = state_dir.filter(|_| is_daemon && loaded.spec.is_none() && fallback::is_on());
+    if let Some(state_dir) = fall_back_on {
+        print_report(&loaded.report);
+        fallback::restore(input, state_dir).map_err(|error| {
+            Failure::usage(format!(
+                "cannot fall back on an earlier config in {}: {}",
+                state_dir.display(),
+                describe(&error)
+            ))
+        })?;
+        loaded = input.replay_for(Scrutiny::Daemon);
+        if loaded.spec.is_none() {
+            print_to_stderr(Priority::Error, "error: the last config that was accepted does not load either:\n");
+        }
+    }
+    if let Some(scope) = loaded.scope.filter(|_| loaded.spec.is_some()) {
+        return Err(Failure::new(scope.enter().to_string()).into());
+    }
+    print_report(&loaded.report);
+    Ok((loaded.spec.ok_or(Error::Config)?, fall_back_on.is_some()))
 }
 
 /// Makes the state directory ours. Returns its absolute path.

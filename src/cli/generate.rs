@@ -12,7 +12,7 @@ use crate::control::Failure;
 
 pub fn import(file: &Path) -> Result<(), Error> {
     let (toml, report) = supervisord::import(file);
-    let _ = io::stderr().write_all(report.render(screen::has_colour(&io::stderr())).as_bytes());
+    screen::print_report(&report);
     let source = Source { path: "the imported TOML".into(), text: toml.ok_or(Error::Config)? };
     io::stdout().write_all(source.text.as_bytes())?;
 

@@ -21,6 +21,9 @@ pub fn image(command: ImageCommand, state_dir: &Path) -> Result<(), Error> {
         |error| Failure::new(format!("cannot use the images in {}: {}", state_dir.display(), describe(&error)));
     match command {
         ImageCommand::Pull { names, insecure_registry } => {
+            #[cfg(feature = "containers")]
+            crate::container::environment::complete()
+                .map_err(|error| Failure::new(format!("cannot start the pull: {}", describe(&error))))?;
             crate::probe::install_ciphers();
             for name in names {
                 let name = reference::normalise(&name, Path::new(".")).map_err(Failure::usage)?;

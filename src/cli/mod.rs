@@ -23,6 +23,7 @@ use crate::control::client::{self, Client};
 use crate::control::{Failure, Request, Targets};
 use crate::policy::Command as Order;
 use crate::spec::Spec;
+use crate::sys::journald::Priority;
 use crate::sys::{self, own};
 use args::{Cli, Command};
 
@@ -53,7 +54,7 @@ pub fn main() -> i32 {
         Error::Failed(failure) | Error::Client(client::Error::Refused(failure)) => failure.status.into(),
         Error::Client(_) | Error::Output(_) => 1,
     };
-    let _ = writeln!(io::stderr(), "error: {}", screen::harmless(&error.to_string()));
+    screen::print_to_stderr(Priority::Error, &format!("error: {}\n", screen::harmless(&error.to_string())));
     status
 }
 
@@ -77,7 +78,7 @@ fn run(Cli { state_dir, command }: Cli) -> Result<i32, Error> {
             return daemon::supervise(input, Some(state_dir::for_daemon(state_dir)?), until_done);
         }
         Command::Check { config, json } => {
-            let mut spec = load(&mut Input::files(config.path.clone(), false), Scrutiny::Paths)?;
+            let mut spec = load(&mut Input::files(config.path.clone(), false), Scrutiny::Check)?;
             spec.processes.values_mut().for_each(|process| std::sync::Arc::make_mut(process).exec.redact());
             match (json, spec.processes.len()) {
                 (true, _) => screen::print_json(&spec)?,
@@ -134,7 +135,7 @@ fn run(Cli { state_dir, command }: Cli) -> Result<i32, Error> {
 
 /// Reads a config, and shows what is wrong with it.
 fn load(input: &mut Input, scrutiny: Scrutiny) -> Result<Spec, Error> {
-    let Loaded { spec, report } = input.read(scrutiny);
-    let _ = io::stderr().write_all(report.render(screen::has_colour(&io::stderr())).as_bytes());
+    let Loaded { spec, report, .. } = input.read(scrutiny);
+    screen::print_report(&report);
     spec.ok_or(Error::Config)
 }

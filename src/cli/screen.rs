@@ -5,9 +5,11 @@ use std::io::{self, IsTerminal, Write};
 use jiff::Timestamp;
 use serde::Serialize;
 
+use crate::config::Report;
 use crate::policy::{Outcome, State};
 use crate::spec::duration::show;
 use crate::spec::words::Word;
+use crate::sys::journald::{self, Priority};
 
 /// Text from elsewhere, with nothing in it that a terminal would act on. Newlines stay.
 pub fn harmless(text: &str) -> String {
@@ -90,6 +92,16 @@ pub fn print_table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>)
         text.push('\n');
     }
     io::stdout().write_all(text.as_bytes())
+}
+
+/// Nobody is left to tell if this fails.
+pub fn print_to_stderr(priority: Priority, lines: &str) {
+    let _ = io::stderr().write_all(journald::with_priority(priority, lines).as_bytes());
+}
+
+pub fn print_report(report: &Report) {
+    let priority = if report.has_errors() { Priority::Error } else { Priority::Warning };
+    print_to_stderr(priority, &report.render(has_colour(&io::stderr())));
 }
 
 pub fn print_json(value: &impl Serialize) -> io::Result<()> {

@@ -26,6 +26,7 @@ pub struct Assembly {
     pub kubernetes_given: Given,
     pub drafts: BTreeMap<String, Draft>,
     pub pods: BTreeMap<String, PodDraft>,
+    pub has_secrets: bool,
 }
 
 impl Assembly {
@@ -129,6 +130,7 @@ impl Assembly {
             daemon: self.daemon.clone(),
             kubernetes: self.kubernetes.clone(),
             order: Arc::new(self.order(report)),
+            has_secrets: self.has_secrets,
             ..Spec::default()
         };
         let mut bytes = 0;

@@ -72,12 +72,14 @@ impl Assembly {
                 (format!("[kubernetes]: {key} needs this node's name"), Some("set `node`, or $NODE_NAME".to_owned()));
             match scrutiny {
                 Scrutiny::Text => {}
-                Scrutiny::Accounts => report.error(given.get(key), format!("cannot load {message}"), help),
+                Scrutiny::Daemon | Scrutiny::Run | Scrutiny::Reload => {
+                    report.error(given.get(key), format!("cannot load {message}"), help)
+                }
                 // It may be checked away from the node.
-                Scrutiny::Paths => report.warning(given.get(key), message, help),
+                Scrutiny::Check => report.warning(given.get(key), message, help),
             }
         }
-        if let Some(path) = cluster.kubeconfig.as_ref().filter(|path| scrutiny == Scrutiny::Paths && !path.exists()) {
+        if let Some(path) = cluster.kubeconfig.as_ref().filter(|path| scrutiny == Scrutiny::Check && !path.exists()) {
             report.warning(given.get("kubeconfig"), format!("[kubernetes]: {} does not exist", path.display()), None);
         }
     }

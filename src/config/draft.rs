@@ -168,8 +168,10 @@ impl Draft {
                 None,
             );
         }
+        // The packaged config gives every process a default for `quarantine.retry`, whatever its profile.
+        let mut chosen = self.given.keys().filter(|key| **key != "quarantine.retry" || self.own.contains_key(*key));
         let own_profile_key =
-            self.given.keys().find(|key| ["loop.", "flap.", "quarantine."].iter().any(|table| key.starts_with(table)));
+            chosen.find(|key| ["loop.", "flap.", "quarantine."].iter().any(|table| key.starts_with(table)));
         if let Some(key) = own_profile_key.filter(|_| spec.profile == Profile::Kubelet) {
             self.warning(report, key, &format!("{key} has no effect with profile = \"kubelet\""), None);
         }

@@ -6,11 +6,14 @@ use std::path::Path;
 
 use super::assemble::Assembly;
 use super::draft::Draft;
-use super::env_file;
 use super::report::Report;
+use super::{Scrutiny, env_file};
 use crate::container::{self, reference};
 use crate::spec::{Cgroups, DEFAULT_PATH, Resources, Volume, program_paths};
-use crate::sys::{limits, user};
+use crate::sys::delegation::{self, Obstacle};
+use crate::sys::limits::Limit;
+use crate::sys::scope::Scope;
+use crate::sys::{Pid, cgroup, own, user};
 
 pub fn check_accounts(assembly: &Assembly, report: &Report) {
     if let Some(Err(cause)) = assembly.daemon.control_group.as_deref().map(user::find_group) {
@@ -27,25 +30,62 @@ pub fn check_accounts(assembly: &Assembly, report: &Report) {
     }
 }
 
-pub fn check_resources(assembly: &Assembly, report: &Report) {
-    let mut checked = BTreeMap::new();
+/// Returns the scope that the daemon has to move to, if its limits cannot be enforced where it is.
+pub fn check_resources(assembly: &Assembly, scrutiny: Scrutiny, report: &Report) -> Option<Scope> {
+    if scrutiny == Scrutiny::Text {
+        return None;
+    }
+    let (mut verdicts, mut scope) = (BTreeMap::new(), None);
     for draft in assembly.drafts.values() {
         let Resources { memory, cpu, pids } = draft.spec.exec.resources;
-        let wanted = limits::CONTROLLERS.into_iter().zip([memory.is_some(), cpu.is_some(), pids.is_some()]);
-        for (controller, _) in wanted.filter(|(_, is_wanted)| *is_wanted) {
+        for controller in Limit::each(memory, cpu, pids).map(Limit::controller) {
             let check = || match assembly.daemon.cgroups {
-                Cgroups::Off => Err(r#"daemon.cgroups is "off""#.to_owned()),
-                Cgroups::Auto | Cgroups::Required => limits::check(controller),
+                Cgroups::Off => {
+                    Err((r#"daemon.cgroups is "off""#.to_owned(), r#"set it to "auto", or drop the limit"#))
+                }
+                Cgroups::Auto | Cgroups::Required => check_controller(controller, scrutiny, &mut scope, report),
             };
-            if let Err(cause) = checked.entry(controller).or_insert_with(check) {
-                let (key, help) = (
-                    format!("resources.{controller}"),
-                    "dacapo needs a cgroup of its own, as Delegate=yes gives it under systemd",
-                );
-                draft.error(report, &key, &format!("{key} cannot be enforced: {cause}"), Some(help));
+            if let Err((cause, cure)) = verdicts.entry(controller).or_insert_with(check) {
+                let key = format!("resources.{controller}");
+                draft.error(report, &key, &format!("{key} cannot be enforced: {cause}"), Some(cure));
             }
         }
     }
+    scope
+}
+
+/// The error is a cause and its cure.
+fn check_controller(
+    controller: &'static str,
+    scrutiny: Scrutiny,
+    scope: &mut Option<Scope>,
+    report: &Report,
+) -> Result<(), (String, &'static str)> {
+    const OWN_CGROUP: &str = "start dacapo alone in a cgroup that it may write and that has this controller: in a unit \
+        with Delegate=yes, under `systemd-run --scope -p Delegate=yes`, or as a container's only process";
+    let is_ours = |pid| match scrutiny {
+        // A reload is checked by the controller, whose parent is the keeper.
+        Scrutiny::Reload => delegation::belongs_to(std::os::unix::process::parent_id() as Pid, pid),
+        Scrutiny::Text | Scrutiny::Daemon | Scrutiny::Run | Scrutiny::Check => pid == own::pid(),
+    };
+    let Err(obstacle) = delegation::check(controller, is_ours) else { return Ok(()) };
+    // systemd delegates only in the v2 tree.
+    if !matches!(obstacle, Obstacle::Shared(_) | Obstacle::NotWritable(..)) || cgroup::own(Some(controller)).is_some() {
+        return Err((obstacle.to_string(), OWN_CGROUP));
+    }
+    if scrutiny == Scrutiny::Reload {
+        let cure = "restart the daemon with this config, and it asks systemd for a cgroup of its own; without systemd, \
+            start it alone in one";
+        return Err((obstacle.to_string(), cure));
+    }
+    // The daemon reads its config again in the scope, and would find a pipe empty.
+    if let Some(source) = report.sources.iter().find(|it| it.path.metadata().is_ok_and(|file| !file.is_file())) {
+        return Err((format!("{obstacle}, and {} cannot be read again in a scope", source.path.display()), OWN_CGROUP));
+    }
+    if scope.is_none() {
+        *scope = Some(Scope::probe().map_err(|error| (format!("{obstacle}, and {error}"), OWN_CGROUP))?);
+    }
+    Ok(())
 }
 
 pub fn check_runtime(assembly: &Assembly, report: &Report) {

@@ -9,6 +9,7 @@ mod daemon_keys;
 mod descheduler;
 mod draft;
 pub mod env_file;
+pub mod fallback;
 mod field;
 mod files;
 mod flags;
@@ -30,6 +31,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::spec::{LogTo, Spec};
+use crate::sys::scope::Scope;
 use assemble::Assembly;
 use draft::Draft;
 pub use flags::{MAIN, Setting};
@@ -61,19 +63,25 @@ pub enum Origin {
     },
 }
 
-/// How far a config is checked against this machine. Each level includes the one before.
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+/// What a config is read for, which decides how far it is checked against this machine.
+#[derive(Clone, Copy, PartialEq)]
 pub enum Scrutiny {
+    /// Nothing but the text is checked.
     Text,
-    Accounts,
-    /// A daemon never looks at workloads' paths itself, because one dead mount would hang it.
-    Paths,
+    /// A daemon is starting. Users and groups are not looked up, because one that is late must not keep the rest down.
+    Daemon,
+    Run,
+    Reload,
+    /// Only `check` looks at workloads' paths, because one dead mount would hang a daemon.
+    Check,
 }
 
 /// There is a spec unless the report has errors.
 pub struct Loaded {
     pub spec: Option<Spec>,
     pub report: Report,
+    /// The spec has limits that can be enforced only from this scope.
+    pub scope: Option<Scope>,
 }
 
 impl Input {
@@ -95,6 +103,10 @@ impl Input {
 
     /// Makes the spec again from what was read before.
     pub fn replay(&self) -> Loaded {
+        self.replay_for(Scrutiny::Text)
+    }
+
+    pub fn replay_for(&self, scrutiny: Scrutiny) -> Loaded {
         let mut report = Report::default();
         if let Origin::Files { sources, .. } = &self.origin {
             report.sources.clone_from(sources);
@@ -103,7 +115,7 @@ impl Input {
         for source in 0..report.sources.len() {
             documents.push(files::parse(&report, source, &documents));
         }
-        self.assemble(&documents, Scrutiny::Text, report)
+        self.assemble(&documents, scrutiny, report)
     }
 
     fn assemble(&self, documents: &[node::Node], scrutiny: Scrutiny, mut report: Report) -> Loaded {
@@ -122,15 +134,15 @@ impl Input {
         assembly.form_pods(&report);
         assembly.check_cluster(scrutiny, &report);
         let spec = assembly.spec(&report);
-        if scrutiny >= Scrutiny::Accounts {
+        if matches!(scrutiny, Scrutiny::Run | Scrutiny::Reload | Scrutiny::Check) {
             host::check_accounts(&assembly, &report);
-            host::check_resources(&assembly, &report);
         }
-        if scrutiny >= Scrutiny::Paths {
+        let scope = host::check_resources(&assembly, scrutiny, &report);
+        if scrutiny == Scrutiny::Check {
             assembly.drafts.values().for_each(|draft| host::check_paths(draft, &report));
             host::check_runtime(&assembly, &report);
         }
-        Loaded { spec: (!report.has_errors()).then_some(spec), report }
+        Loaded { spec: (!report.has_errors()).then_some(spec), report, scope }
     }
 }
 

@@ -37,6 +37,7 @@ pub const KEYS: &[Key<Draft>] = keys! { |draft, field|
     "essential" => draft.spec.essential = field.boolean()?,
     "quarantine.strikes" => draft.spec.quarantine.strikes = field.count()?,
     "quarantine.window" => draft.spec.quarantine.window = field.positive_duration()?,
+    "quarantine.retry" => draft.spec.quarantine.retry = field.duration()?,
 
     "autostart" => draft.spec.autostart = field.boolean()?,
     "ready_after" => draft.spec.ready_after = field.duration()?,

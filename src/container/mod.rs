@@ -6,6 +6,8 @@
 mod account;
 #[cfg(feature = "containers")]
 mod archive;
+#[cfg(feature = "containers")]
+pub mod environment;
 pub mod images;
 #[cfg(feature = "containers")]
 mod layer;

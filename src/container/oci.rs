@@ -25,6 +25,9 @@ pub fn config(plan: &Plan, root: &Path, account: &Account, binds: &[Bind], has_c
     });
     let dir = plan.dir.as_deref().or(plan.image.working_dir.as_ref().map(Path::new)).unwrap_or(Path::new("/"));
 
+    // With a cgroup namespace, a program that sizes itself by /sys/fs/cgroup finds its own limits and not the host's.
+    let namespaces = ["pid", "ipc", "uts", "mount"].into_iter().chain(plan.v2_cgroup.as_ref().map(|_| "cgroup"));
+
     let mut config = json!({
         "ociVersion": "1.0.2",
         "root": { "path": root, "readonly": plan.container.read_only },
@@ -39,7 +42,7 @@ pub fn config(plan: &Plan, root: &Path, account: &Account, binds: &[Bind], has_c
         },
         "mounts": mounts(binds, has_cgroups),
         "linux": {
-            "namespaces": [{ "type": "pid" }, { "type": "ipc" }, { "type": "uts" }, { "type": "mount" }],
+            "namespaces": namespaces.map(|kind| json!({ "type": kind })).collect::<Vec<_>>(),
             "maskedPaths": [
                 "/proc/acpi", "/proc/asound", "/proc/kcore", "/proc/keys", "/proc/latency_stats", "/proc/sched_debug",
                 "/proc/scsi", "/proc/timer_list", "/proc/timer_stats", "/sys/devices/virtual/powercap", "/sys/firmware",
@@ -110,6 +113,9 @@ fn resources(plan: &Plan) -> Value {
         if plan.v2_cgroup.is_some() || Path::new("/sys/fs/cgroup/memory/memory.memsw.limit_in_bytes").exists() {
             resources["memory"]["swap"] = json!(bytes);
         }
+        if plan.v2_cgroup.is_some() {
+            resources["unified"] = json!({ "memory.oom.group": "1" });
+        }
     }
     if let Some(cores) = cpu {
         resources["cpu"] = json!({ "quota": quota(cores) as u64, "period": CPU_PERIOD_MICROS as u64 });
@@ -118,4 +124,18 @@ fn resources(plan: &Plan) -> Value {
         resources["pids"] = json!({ "limit": count });
     }
     resources
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_oom_kill_takes_the_whole_container_on_v2() {
+        let limited = Resources { memory: Some(1 << 20), ..Resources::default() };
+        let unified =
+            |v2_cgroup| resources(&Plan { resources: limited, v2_cgroup, ..Plan::default() })["unified"].take();
+        assert_eq!(unified(Some("/sys/fs/cgroup/a".into())), json!({ "memory.oom.group": "1" }));
+        assert_eq!(unified(None), Value::Null);
+    }
 }

@@ -1,5 +1,6 @@
 //! Images in a registry.
 
+use std::env;
 use std::error::Error;
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
@@ -52,9 +53,20 @@ impl Registry {
 }
 
 fn client(protocol: ClientProtocol) -> Result<Client, String> {
-    let (connect_timeout, read_timeout) = (Some(Duration::from_secs(30)), Some(Duration::from_secs(60)));
-    Client::try_from(ClientConfig { protocol, connect_timeout, read_timeout, ..ClientConfig::default() })
-        .map_err(explain)
+    let variable = |name: &str| {
+        [name.to_uppercase(), name.to_owned()].iter().find_map(|name| env::var(name).ok().filter(|it| !it.is_empty()))
+    };
+    let config = ClientConfig {
+        protocol,
+        connect_timeout: Some(Duration::from_secs(30)),
+        read_timeout: Some(Duration::from_secs(60)),
+        https_proxy: variable("https_proxy").or_else(|| variable("all_proxy")),
+        http_proxy: variable("http_proxy").or_else(|| variable("all_proxy")),
+        // A proxy's loopback is not ours.
+        no_proxy: Some(format!("localhost,127.0.0.0/8,::1,{}", variable("no_proxy").unwrap_or_default())),
+        ..ClientConfig::default()
+    };
+    Client::try_from(config).map_err(explain)
 }
 
 fn is_loopback(registry: &str) -> bool {

@@ -10,7 +10,7 @@ use std::path::Path;
 use super::runtime::{self, Runtime};
 use super::{Cannot, Plan, account, oci, volumes};
 use crate::sys::limits::Limit;
-use crate::sys::{cgroup, mount};
+use crate::sys::{cgroup, mount, own};
 
 /// The hidden command that runs [`enter`].
 pub const COMMAND: &str = "enter-container";
@@ -49,7 +49,7 @@ fn attempt(bundle: &Path, pid_file: &Path, command: &[String]) -> Result<Infalli
 
     if let Some(cgroup) = &plan.v2_cgroup {
         // A v2 cgroup that shares out controllers may hold no process.
-        join(&cgroup.with_file_name("runtime")).cannot("make its cgroup")?;
+        cgroup::join(&cgroup.with_file_name("runtime"), own::pid()).cannot("make its cgroup")?;
     }
     let crate::spec::Resources { memory, cpu, pids } = plan.resources;
 
@@ -58,13 +58,8 @@ fn attempt(bundle: &Path, pid_file: &Path, command: &[String]) -> Result<Infalli
             cgroup::own(Some(limit.controller())).ok_or("there is no cgroup for its resources")?.join(&plan.cgroup);
         limit
             .impose(&cgroup, false)
-            .and_then(|_| join(&cgroup))
+            .and_then(|_| cgroup::join(&cgroup, own::pid()))
             .cannot(format_args!("enforce resources.{}", limit.controller()))?;
     }
     runtime.run(bundle, pid_file)
-}
-
-fn join(cgroup: &Path) -> std::io::Result<()> {
-    fs::create_dir_all(cgroup)?;
-    fs::write(cgroup.join("cgroup.procs"), "0")
 }

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Failure, Reply, Request, with_socket_path};
 use crate::sys;
+use crate::sys::journald::{self, Priority};
 
 /// Long enough for the keeper to replace a controller that hangs.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(45);
@@ -77,7 +78,10 @@ impl Client {
         request: &Request,
         each: impl FnMut(T) -> io::Result<()>,
     ) -> Result<(), Error> {
-        self.exchange(request, each, |warning| drop(writeln!(io::stderr(), "{}", warning.trim_end())))
+        self.exchange(request, each, |warning| {
+            let lines = journald::with_priority(Priority::Warning, &format!("{}\n", warning.trim_end()));
+            let _ = io::stderr().write_all(lines.as_bytes());
+        })
     }
 
     pub fn exchange<T: DeserializeOwned>(

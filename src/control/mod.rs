@@ -96,6 +96,9 @@ pub struct Daemon {
     pub controller_pid: i32,
     /// Why the last upgrade left the old binary running.
     pub upgrade_error: Option<String>,
+    /// The daemon runs on the last config that it accepted, because its own did not load when it started.
+    #[serde(default)]
+    pub config_fallback: bool,
 }
 
 /// A row of `dacapo top`.

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 
 use super::Controller;
 use crate::spec::Resources;
-use crate::sys::limits::{self, Limit, OomWatch};
+use crate::sys::limits::{Limit, OomWatch};
 use crate::sys::spawn::Program;
-use crate::sys::{cgroup, describe, own};
+use crate::sys::{cgroup, delegation, describe};
 
 impl Controller {
     /// `kind` is `p` for a process, `l` for one with limits and `e` for an errand. It also keeps a name such as
@@ -44,10 +44,8 @@ impl Controller {
                             .map(|procs| program.limited_by.push(procs))
                             .and_then(|()| limit.impose(&path, false))
                     }
-                    (None, Some((root, path))) => {
-                        limits::delegate(root, controller, [self.facts.identity.pid, own::pid()])
-                            .and_then(|()| limit.impose(path, true))
-                    }
+                    (None, Some((root, path))) => delegation::delegate(root, controller, self.facts.identity.pid)
+                        .and_then(|()| limit.impose(path, true)),
                     (None, None) => Err(std::io::Error::other("the daemon has no cgroup of its own")),
                 };
             oom = imposed

@@ -13,7 +13,7 @@ use crate::policy::{Event, Finding, Start};
 use crate::spec::{Container, Exec, Name, Signal};
 use crate::sys::limits::{self, OomWatch};
 use crate::sys::spawn::Program;
-use crate::sys::{cgroup, describe, own};
+use crate::sys::{cgroup, delegation, describe};
 
 /// What the keeper is to execute for a run.
 pub struct Vehicle {
@@ -31,11 +31,8 @@ pub struct Provisions {
 }
 
 impl Controller {
-    /// The folders of containers: on disk, and in memory.
-    fn container_folders(&self) -> Result<[Scratch; 2], String> {
-        let places = &self.setup.footprint.containers;
-        let both = places.disk.clone().zip(places.memory.clone()).ok_or("no temporary directory can be written")?;
-        Ok([Scratch::new(both.0), Scratch::new(both.1)])
+    fn container_folders(&self) -> Result<&[Scratch; 2], String> {
+        self.container_folders.as_ref().ok_or_else(|| "no temporary directory can be written".to_owned())
     }
 
     /// With no state directory, images last as long as the daemon.
@@ -100,9 +97,7 @@ impl Controller {
         if let Some(root) = v2_root {
             // The runtime shares out every controller on its way down, which it cannot with the daemon in the way.
             let _ = std::fs::create_dir(root);
-            limits::CONTROLLERS
-                .iter()
-                .for_each(|it| drop(limits::delegate(root, it, [self.facts.identity.pid, own::pid()])));
+            limits::CONTROLLERS.iter().for_each(|it| drop(delegation::delegate(root, it, self.facts.identity.pid)));
         }
         let v2_cgroup = v2_root.map(|root| root.join(&leaf).join("container"));
         let oom = match &v2_cgroup {
@@ -175,7 +170,7 @@ impl Controller {
     }
 
     pub(super) fn end_launch(&self, pod: &str) {
-        let folders = self.container_folders().into_iter().flatten().collect::<Vec<_>>();
-        self.scratch.iter().chain(&folders).for_each(|folder| folder.discard(&pod_folder(pod)));
+        let folders = self.container_folders.iter().flatten();
+        self.scratch.iter().chain(folders).for_each(|folder| folder.discard(&pod_folder(pod)));
     }
 }

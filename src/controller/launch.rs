@@ -63,9 +63,20 @@ impl Controller {
     }
 
     fn launch(&mut self, start: &Start, lookups: Result<Lookups, String>) {
-        match lookups.and_then(|lookups| self.prepare(start, &lookups)) {
+        let prepared = lookups.and_then(|lookups| self.prepare(start, &lookups));
+        self.lock_new_roots();
+        match prepared {
             Ok((spawn, fds)) => self.keeper.send(&Request::Spawn(Box::new(spawn)), fds),
             Err(cause) => self.end_unborn(start.name.clone(), start.run, End::StartError(cause)),
+        }
+    }
+
+    /// Has the keeper hold a lock on each root that has been made, so that it lasts while there is no controller.
+    pub(super) fn lock_new_roots(&mut self) {
+        for root in self.scratch.iter().chain(self.container_folders.iter().flatten()) {
+            if let Some((path, lock)) = root.lock_if_new() {
+                self.keeper.send(&Request::Hold(format!("lock on {}", path.display())), vec![lock]);
+            }
         }
     }
 

@@ -95,6 +95,8 @@ struct Controller {
     pings: VecDeque<oneshot::Sender<()>>,
     heritage: program::Heritage,
     scratch: Option<scratch::Scratch>,
+    /// The first is on disk, and the second in memory.
+    container_folders: Option<[scratch::Scratch; 2]>,
 
     journal: Journal<oneshot::Sender<()>>,
     store: Option<Store>,

@@ -3,12 +3,14 @@
 use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU8, Ordering::Relaxed};
 
-use tracing::Level;
+use tracing::{Level, Metadata};
 use tracing_subscriber::filter::dynamic_filter_fn;
+use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::prelude::*;
 
 use crate::logs::outlet::STDERR;
 use crate::spec::{DaemonSpec, LogLevel, OwnLogFormat};
+use crate::sys::journald::{self, Priority};
 
 static LEVEL: AtomicU8 = AtomicU8::new(LogLevel::Info as u8);
 static IS_JSON: AtomicBool = AtomicBool::new(false);
@@ -19,10 +21,11 @@ pub fn install() {
             IS_JSON.load(Relaxed) == json && is_ours(event.target()) && is_wanted(event.level())
         })
     };
-    let layer = || tracing_subscriber::fmt::layer().with_writer(|| Stderr).with_target(false);
-    let both = layer()
-        .with_filter(only_if_json(false))
-        .and_then(layer().json().flatten_event(true).with_filter(only_if_json(true)));
+    let layer = || tracing_subscriber::fmt::layer().with_writer(Stderr).with_target(false);
+    // The journal stamps each line itself.
+    let text = if journald::is_stderr() { layer().without_time().with_level(false).boxed() } else { layer().boxed() };
+    let json = layer().json().flatten_event(true);
+    let both = text.with_filter(only_if_json(false)).and_then(json.with_filter(only_if_json(true)));
     let _ = tracing_subscriber::registry().with(both).try_init();
 }
 
@@ -48,9 +51,29 @@ fn is_wanted(level: &Level) -> bool {
 
 struct Stderr;
 
-impl io::Write for Stderr {
+impl MakeWriter<'_> for Stderr {
+    type Writer = Entry;
+
+    fn make_writer(&self) -> Entry {
+        Entry(Priority::Info)
+    }
+
+    fn make_writer_for(&self, event: &Metadata<'_>) -> Entry {
+        Entry(match *event.level() {
+            Level::ERROR => Priority::Error,
+            Level::WARN => Priority::Warning,
+            Level::INFO => Priority::Info,
+            _ => Priority::Debug,
+        })
+    }
+}
+
+/// It is given a whole entry in one write.
+struct Entry(Priority);
+
+impl io::Write for Entry {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        STDERR.offer(line, false);
+        STDERR.offer(journald::with_priority(self.0, &String::from_utf8_lossy(line)).as_bytes(), false);
         Ok(line.len())
     }
 

@@ -8,12 +8,12 @@ use std::path::PathBuf;
 
 use rustix::process::{Resource, getrlimit};
 
-use crate::config::env_file;
+use crate::config::{env_file, fallback};
 use crate::keeper::handover;
 use crate::spec::{DEFAULT_PATH, Exec, Limit, Rlimit, program_paths};
-use crate::sys::describe;
 use crate::sys::spawn::{Failure, Program, Step};
 use crate::sys::user::{self, Account};
+use crate::sys::{describe, scope};
 
 /// What has to be looked up for a start. That can hang, on a dead mount or directory server.
 #[derive(Default)]
@@ -56,7 +56,7 @@ impl Heritage {
     /// `soft_descriptor_limit` is the one that the daemon had before it raised it.
     pub fn new(soft_descriptor_limit: Option<u64>) -> Self {
         // These are about the daemon: a workload must not answer to systemd in its name.
-        const PRIVATE: [&str; 8] = [
+        const PRIVATE: [&str; 10] = [
             "DACAPO_POD_DIR",
             "NOTIFY_SOCKET",
             "WATCHDOG_PID",
@@ -65,6 +65,8 @@ impl Heritage {
             "LISTEN_PID",
             "LISTEN_FDNAMES",
             handover::VARIABLE,
+            fallback::VARIABLE,
+            scope::VARIABLE,
         ];
         Self {
             variables: std::env::vars_os().filter(|(name, _)| !PRIVATE.iter().any(|private| name == private)).collect(),

@@ -9,7 +9,7 @@ use super::listeners::bind_http;
 use super::setup::held;
 use super::thread::off_thread;
 use super::{Controller, Daemon, own_log};
-use crate::config::{Input, Loaded, Scrutiny};
+use crate::config::{Input, Loaded, Scrutiny, fallback};
 use crate::control::{Failure, server};
 use crate::keeper::protocol::Request;
 use crate::policy::{Event, Plan};
@@ -26,7 +26,7 @@ impl Daemon {
             }
             controller.setup.input.clone()
         });
-        let (Loaded { spec, report }, input) = off_thread(move || (input.read(Scrutiny::Accounts), input)).await;
+        let (Loaded { spec, report, .. }, input) = off_thread(move || (input.read(Scrutiny::Reload), input)).await;
         let mut problems = report.render(false);
         drop(report);
 
@@ -45,10 +45,21 @@ impl Daemon {
         });
         if !dry_run {
             self.with(|controller| controller.conclude_reload(&result));
+            if result.is_ok()
+                && let Err(error) = self.keep_config().await
+            {
+                tracing::warn!("{error}");
+                problems += &format!("warning: {error}\n");
+            }
             self.stored().await;
         }
         memory::trim();
         result.map(|plan| (plan, problems))
+    }
+
+    async fn keep_config(&self) -> Result<(), fallback::NotKept> {
+        let (setup, spec) = self.with(|controller| (controller.setup.clone(), controller.core.spec().clone()));
+        off_thread(move || setup.state_dir.map_or(Ok(()), |dir| fallback::keep(&setup.input, &spec, &dir))).await
     }
 }
 
@@ -58,7 +69,7 @@ impl Controller {
         if self.core.node().shutdown.is_some() {
             return Err("cannot reload: the daemon is shutting down".to_owned());
         }
-        let setup = super::Setup { input, last_reload_ok: true, ..self.setup.clone() };
+        let setup = super::Setup { input, last_reload_ok: true, is_fallback: false, ..self.setup.clone() };
         let cannot = |error: io::Error| format!("cannot reload: {}", describe(&error));
         let for_keeper = setup.to_fd().map_err(cannot)?;
         if spec.daemon.listen != before.daemon.listen {

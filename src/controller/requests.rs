@@ -46,6 +46,9 @@ impl Daemon {
                 let overview = self.with(|controller| controller.overview(&targets))?;
                 self.sync_logs().await;
                 replies.item(&overview).await?;
+                if let Some(notice) = self.with(|controller| controller.setup.fallback_notice()) {
+                    replies.warn(format!("warning: {notice}")).await?;
+                }
             }
             Request::History { targets } => self.history(&targets, replies).await?,
             Request::Explain { targets } => {
@@ -300,6 +303,7 @@ impl Controller {
             keeper_pid: self.facts.identity.pid,
             controller_pid: crate::sys::own::pid(),
             upgrade_error: self.facts.upgrade_error.clone(),
+            config_fallback: self.setup.is_fallback,
         };
         Ok(Overview { daemon, processes: self.core.statuses(&targets.resolve(&self.core)?, self.clock.now()) })
     }

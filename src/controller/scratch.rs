@@ -1,5 +1,6 @@
 //! The temporary files that runs are given: a private `TMPDIR`, their pod's directory and a socket for sd_notify.
 
+use std::cell::Cell;
 use std::fs::{self, DirBuilder, Permissions};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, RandomState};
 use std::io;
@@ -14,15 +15,28 @@ use rustix::fs::{Mode, OFlags, RawDir};
 use super::thread::off_thread;
 use crate::sys::clock::monotonic;
 use crate::sys::footprint::{ensure_scratch, remove_tree};
+use crate::sys::lock;
 
 pub struct Scratch {
     root: PathBuf,
     own_uid: u32,
+    /// The root may have been made since it was last locked.
+    is_new: Cell<bool>,
 }
 
 impl Scratch {
     pub fn new(root: PathBuf) -> Self {
-        Self { root, own_uid: rustix::process::geteuid().as_raw() }
+        Self { root, own_uid: rustix::process::geteuid().as_raw(), is_new: Cell::new(true) }
+    }
+
+    /// Returns a lock against cleaners, if the root is there and may have none.
+    pub fn lock_if_new(&self) -> Option<(&Path, OwnedFd)> {
+        self.is_new.take().then(|| Some((&*self.root, lock::against_cleaners(&self.root).ok()?)))?
+    }
+
+    fn ensure_root(&self) -> io::Result<()> {
+        self.is_new.set(self.is_new.get() || !self.root.exists());
+        ensure_scratch(&self.root)
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -38,7 +52,7 @@ impl Scratch {
             Err(rustix::io::Errno::NOENT) => {}
             Ok(false) | Err(_) => self.discard(name),
         }
-        ensure_scratch(&self.root)?;
+        self.ensure_root()?;
         DirBuilder::new().mode(0o700).create(&path)?;
         fs::set_permissions(&path, Permissions::from_mode(0o700))?;
         owner.map_or(Ok(()), |(uid, gid)| lchown(&path, Some(uid), Some(gid)))
@@ -51,7 +65,7 @@ impl Scratch {
         if let Some(entry) = found.find(|entry| entry.file_name().to_string_lossy().starts_with(&prefix)) {
             return Ok(entry.path());
         }
-        ensure_scratch(&self.root)?;
+        self.ensure_root()?;
         self.discard(&pod_folder(pod));
         ensure_scratch(&folder)?;
         let path = folder.join(format!("{prefix}{:016x}", RandomState::new().hash_one(pod)));
@@ -64,7 +78,7 @@ impl Scratch {
         // A process's name may be longer than a socket's address.
         let path =
             self.path(&format!(".notify-{:016x}", BuildHasherDefault::<DefaultHasher>::default().hash_one(name)));
-        ensure_scratch(&self.root)?;
+        self.ensure_root()?;
         let _ = fs::remove_file(&path);
         let socket = UnixDatagram::bind(&path)?;
         socket.set_nonblocking(true)?;

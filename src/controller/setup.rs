@@ -29,6 +29,9 @@ pub struct Setup {
     /// The last accepted config.
     pub input: Input,
     pub last_reload_ok: bool,
+    /// The daemon's config did not load when it started, and no reload has been accepted since.
+    #[serde(default)]
+    pub is_fallback: bool,
     pub footprint: Footprint,
 }
 
@@ -40,6 +43,18 @@ impl Setup {
 
     pub fn to_fd(&self) -> io::Result<OwnedFd> {
         memfd::holding(&serde_json::to_vec(self)?)
+    }
+
+    /// What an operator must know for as long as the daemon runs on a fallback.
+    pub fn fallback_notice(&self) -> Option<String> {
+        let Origin::Files { path, .. } = &self.input.origin else { return None };
+        let path = path.display();
+        self.is_fallback.then(|| {
+            format!(
+                "{path} did not load when the daemon started, so it runs on the last config that it accepted\n\
+                 help: mend what `dacapo check --config {path}` finds, and run `dacapo reload`"
+            )
+        })
     }
 
     pub fn mode(&self) -> Mode {

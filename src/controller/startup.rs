@@ -18,6 +18,7 @@ use super::scratch::Scratch;
 use super::setup::{Setup, held};
 use super::{Controller, Daemon, Shared, own_log, survivors};
 use crate::cluster::board::Board;
+use crate::config::fallback;
 use crate::container;
 use crate::keeper::protocol::{Request, RunId, RunState};
 use crate::keeper::{Facts, Inheritance};
@@ -58,6 +59,12 @@ impl Groundwork {
         let lock = lock(&dir)?;
         let stored = store::load(&dir, inheritance.runs.is_empty())?;
         let new_keeper = bury_last_keeper(&stored, &inheritance.facts)?;
+        if let Some(notice) = setup.fallback_notice() {
+            tracing::error!("{notice}");
+        }
+        if let Err(error) = fallback::keep(&setup.input, &spec, &dir) {
+            tracing::warn!("{error}");
+        }
         let store = Store::start(&dir, written)
             .map_err(|error| format!("cannot start the store's thread: {}", describe(&error)))?;
         Ok(Self { setup, spec, stored, new_keeper, store: Some(store), lock })
@@ -114,6 +121,7 @@ impl Daemon {
         let resume = Resume { spec: spec.clone(), mode: setup.mode(), seed, saved: stored.saved, new_keeper, news };
         let (core, effects) = Core::resume(now, resume);
 
+        let places = setup.footprint.containers.clone();
         let daemon = Daemon(Rc::new_cyclic(|this| {
             let (outbox, preparing, errands, pings, watchers, feed, narrator) = Default::default();
             let (tasks, inboxes, alerts, pulls, claims) = Default::default();
@@ -122,6 +130,10 @@ impl Daemon {
                 journal: Journal::new(now.time),
                 logs: Logs::new(setup.state_dir.as_deref()),
                 scratch: setup.footprint.scratch.clone().map(Scratch::new),
+                container_folders: places
+                    .disk
+                    .zip(places.memory)
+                    .map(|(disk, memory)| [disk, memory].map(Scratch::new)),
                 heritage: Heritage::new(facts.descriptor_limit),
                 keeper: channel,
                 core,
@@ -155,6 +167,7 @@ impl Daemon {
         }));
         daemon.with(|controller| {
             controller.configure_daemon(&spec.daemon);
+            controller.lock_new_roots();
             controller.start_agent(spec.kubernetes.clone());
             let singletons = spec.processes.iter().filter(|(_, process)| process.exec.singleton.is_some());
             fences

@@ -1,5 +1,7 @@
 //! Upgrading: the new binary must show that it can take over before anything is changed.
 
+use std::ffi::CString;
+use std::os::unix::ffi::OsStringExt;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -10,7 +12,7 @@ use super::setup::Setup;
 use super::{Daemon, Departure};
 use crate::config::{Loaded, Scrutiny};
 use crate::control::Failure;
-use crate::keeper::handover::Handover;
+use crate::keeper::handover::{self, Handover};
 use crate::keeper::protocol::Fate;
 use crate::spec::Exec;
 use crate::sys::describe;
@@ -32,7 +34,7 @@ pub fn check(dossier: &[u8]) -> Result<&'static str, String> {
         serde_json::from_slice(dossier).map_err(|error| format!("cannot read the daemon's setup: {error}"))?;
     Handover::parse(handover.as_bytes()).map_err(|error| format!("cannot read the hand-over record: {error}"))?;
     // It goes on with the accepted config, and will need the files as they are now at its next reload or start.
-    for Loaded { spec, report } in [setup.input.replay(), setup.input.read(Scrutiny::Text)] {
+    for Loaded { spec, report, .. } in [setup.input.replay(), setup.input.read(Scrutiny::Text)] {
         spec.ok_or_else(|| format!("cannot load the config:\n\n{}", report.render(false)))?;
     }
     setup.state_dir.map(|dir| crate::store::load(&dir, false)).transpose()?;
@@ -40,6 +42,27 @@ pub fn check(dossier: &[u8]) -> Result<&'static str, String> {
 }
 
 impl Daemon {
+    /// An upgrade executes the daemon's own arguments again, and a binary that refused them would end the daemon.
+    ///
+    /// Every release parses its arguments, and then reads the hand-over record before it does anything else. So with a
+    /// record that cannot be read it exits at once: with 2 if it refuses the arguments, and otherwise with 1.
+    async fn check_arguments(&self, exec: &Exec) -> Result<(), String> {
+        let no_record = [(handover::VARIABLE, "none".to_owned())];
+        let mut program = self.with(|it| it.heritage.program(exec, &Lookups::default(), &[], &no_record))?;
+        program.argv = std::env::args_os().filter_map(|word| CString::new(word.into_vec()).ok()).collect();
+        let errand =
+            Errand { id: new_id("/upgrade"), program, stdin: Vec::new(), timeout: CHECK_TIMEOUT, pid_file: None };
+        match self.run_errand(errand).await.map_err(|error| describe(&error))? {
+            Answer { fate: Fate::Code(0 | 1), .. } => Ok(()),
+            Answer { output, .. } => Err(format!(
+                "{} does not take the arguments that the daemon was started with: {}\n\
+                 help: start the daemon again without those that it lacks",
+                exec.command[0],
+                output.lines().next().unwrap_or("it gave no answer")
+            )),
+        }
+    }
+
     pub(super) async fn upgrade(&self) -> Result<(), Failure> {
         let _one_at_a_time = self.changing.lock().await;
         let refuse = |cause: &str| Failure::new(format!("cannot upgrade, so nothing has changed: {cause}"));
@@ -69,6 +92,8 @@ impl Daemon {
             }
             Answer { output, .. } => return Err(refuse(&format!("{binary} says: {output}"))),
         }
+
+        self.check_arguments(&exec).await.map_err(|cause| refuse(&cause))?;
 
         self.stored().await;
         self.with(|controller| {

@@ -128,6 +128,10 @@ impl Keeper {
         })
     }
 
+    pub fn held(&self) -> &BTreeMap<String, OwnedFd> {
+        &self.held
+    }
+
     pub fn run(mut self) -> Role {
         // After an upgrade, children may have died whose SIGCHLD is gone.
         self.reap();

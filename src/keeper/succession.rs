@@ -15,6 +15,7 @@ use super::link::Link;
 use super::protocol::{Finale, Report, RunId, RunState};
 use super::{Facts, Keeper, Role};
 use crate::sys::channel::Channel;
+use crate::sys::journald::{self, Priority};
 use crate::sys::own::{self, Status};
 use crate::sys::{self, clock};
 
@@ -172,6 +173,8 @@ impl Keeper {
 fn complain(message: &str) {
     let stderr = io::stderr();
     if poll(&mut [PollFd::new(&stderr, PollFlags::OUT)], Some(&Timespec::default())) == Ok(1) {
-        let _ = stderr.lock().write_all(format!("dacapo: {message}\n").as_bytes());
+        let _ = stderr
+            .lock()
+            .write_all(journald::with_priority(Priority::Error, &format!("dacapo: {message}\n")).as_bytes());
     }
 }

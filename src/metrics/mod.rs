@@ -175,7 +175,7 @@ impl Snapshot {
         add(
             "dacapo_config_last_reload_successful",
             GAUGE,
-            "0 if the last reload was refused.",
+            "0 if the last reload was refused, or the daemon runs on a fallback.",
             node(self.last_reload_ok.into()),
         );
         add(

@@ -8,7 +8,7 @@ use super::record::{Awaits, Decider, Ending, Gate, Phase, Run, StopStep, Then, W
 use super::time::Now;
 use super::{Core, Counter, Standing, State, Status, verdict};
 use crate::spec::duration::show;
-use crate::spec::{Condition, Name, ProbeKind, Profile};
+use crate::spec::{Condition, Name, ProbeKind, Profile, Quarantine};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Explanation {
@@ -53,12 +53,7 @@ impl Core {
             Phase::Waiting { wait, length, .. } => process.wait_story(*wait, &show(*length), &when),
             Phase::Held => process.flap_story(r#"flap.action = "hold""#, ONLY_BY_HAND.to_owned()),
             Phase::Done { by, .. } => self.final_story(process, *by, &when),
-            Phase::Quarantined => Story {
-                why: "The keeper or the machine died soon after it started, again and again, the last time while it was on trial alone.".to_owned(),
-                settings: format!("quarantine.strikes = {}, quarantine.window = {}", process.spec.quarantine.strikes, show(process.spec.quarantine.window)),
-                next: ONLY_BY_HAND.to_owned(),
-                commands: &[PREVIOUS, START],
-            },
+            Phase::Quarantined => process.quarantine_story(&when),
             Phase::Stopped => Story {
                 why: "An operator stopped it.".to_owned(),
                 settings: "none; a stop outranks the policy, and outlasts the daemon".to_owned(),
@@ -96,6 +91,11 @@ impl Core {
                 "A reload added it, and processes that the reload removed are still stopping.".into(),
                 "their stop.grace".into(),
                 "It starts when they are gone.".into(),
+            ),
+            Gate::Trial if process.is_retried() => (
+                "Its time in quarantine is over, but another suspect is on trial, and it must be tried alone.".into(),
+                format!("quarantine.window = {}", show(process.spec.quarantine.window)),
+                "It starts when that trial is over.".into(),
             ),
             Gate::Trial => (
                 format!(
@@ -326,6 +326,25 @@ impl Process {
                     show(spec.flap.window)
                 ),
             ),
+        }
+    }
+
+    fn quarantine_story(&self, when: &str) -> Story {
+        let Quarantine { strikes, window, retry } = self.spec.quarantine;
+        let (window, retry) = (show(window), show(retry));
+        Story {
+            why:
+                "The keeper or the machine died soon after it started, again and again, the last time while it was on \
+                trial alone."
+                    .to_owned(),
+            settings: format!(
+                "quarantine.strikes = {strikes}, quarantine.window = {window}, quarantine.retry = {retry}"
+            ),
+            next: match self.retry_at() {
+                Some(_) => format!("It is tried again {when}. If it takes the node down again, the wait doubles."),
+                None => ONLY_BY_HAND.to_owned(),
+            },
+            commands: &[PREVIOUS, START],
         }
     }
 

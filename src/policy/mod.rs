@@ -110,7 +110,7 @@ impl Index {
             Phase::Pending { gate, .. } => {
                 !matches!(gate, Gate::Behind { .. } | Gate::Relaunch | Gate::Turn | Gate::Schedule)
             }
-            phase => matches!(phase, Phase::Waiting { .. }),
+            phase => matches!(phase, Phase::Waiting { .. }) || process.retry_at().is_some(),
         };
         count(&mut self.live, live);
         count(&mut self.retiring, live && !configured);

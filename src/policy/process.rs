@@ -94,7 +94,8 @@ impl Process {
             (_, Some(removed)) => Some(removed + REMEMBER_REMOVED),
             (Phase::Waiting { until, .. }, None) => Some(*until),
             (Phase::Pending { .. }, None) => self.image_deadline(),
-            (Phase::Held | Phase::Quarantined | Phase::Stopped | Phase::Dormant | Phase::Done { .. }, None) => None,
+            (Phase::Quarantined, None) => self.retry_at(),
+            (Phase::Held | Phase::Stopped | Phase::Dormant | Phase::Done { .. }, None) => None,
         }
     }
 
@@ -119,7 +120,7 @@ impl Process {
                 let age = now.since(run.started);
 
                 if age >= self.spec.quarantine.window {
-                    self.record.tally.strikes = 0;
+                    self.record.tally.clear_strikes();
                 }
                 if run.ending.as_ref().is_some_and(|ending| ending.step == StopStep::PreStop && ending.deadline <= now)
                 {
@@ -129,12 +130,12 @@ impl Process {
             }
             Phase::Waiting { until, .. } if *until <= now => self.record.phase = Phase::pending(Cause::Policy, *until),
             Phase::Pending { .. } => self.tick_image(step),
-            Phase::Waiting { .. }
-            | Phase::Held
-            | Phase::Quarantined
-            | Phase::Stopped
-            | Phase::Dormant
-            | Phase::Done { .. } => {}
+            Phase::Quarantined => {
+                if self.retry_at().is_some_and(|retry| retry <= now) {
+                    self.record.phase = Phase::pending(Cause::Launch, now);
+                }
+            }
+            Phase::Waiting { .. } | Phase::Held | Phase::Stopped | Phase::Dormant | Phase::Done { .. } => {}
         }
     }
 
@@ -231,7 +232,7 @@ impl Process {
             self.pulls = Pulls::default();
         }
         if finished.outcome != Outcome::Lost {
-            self.record.tally.strikes = 0;
+            self.record.tally.clear_strikes();
         }
         self.record.phase = match ending.as_ref().map(|ending| ending.then) {
             Some(Then::Start(cause)) if reason == Reason::Shutdown => {

@@ -274,6 +274,10 @@ pub struct Tally {
     /// Losses soon after a start, towards quarantine.
     pub strikes: u32,
     pub trial_group: u8,
+    /// When it was last quarantined. This stays set through a retry, until the strikes are cleared.
+    pub quarantined_at: Option<Time>,
+    /// Retries from quarantine in which it took the node down again.
+    pub failed_retries: u32,
     /// Crashes, against its pod's `backoff_limit`.
     pub pod_failures: u32,
 }

@@ -105,6 +105,10 @@ impl Process {
             step.effects.push(Effect::Act(Action::Attend(self.name.clone())));
         }
 
+        if self.record.phase == Phase::Quarantined {
+            // Release 0.1.0 does not store since when, so its quarantines count from now.
+            self.record.tally.quarantined_at.get_or_insert(now);
+        }
         let returned = self.record.removed.take().is_some();
         if returned || (was_scheduled && !self.spec.is_scheduled()) {
             self.rerun(cause, now);

@@ -82,15 +82,17 @@ impl Core {
                 let Some(length) = process.run().map(|run| last_seen.since(run.started)) else {
                     return process.start_afresh(now);
                 };
-                process.record.tally.strikes =
-                    if process.was_young(last_seen) { process.record.tally.strikes + 1 } else { 0 };
+                match process.was_young(last_seen) {
+                    true => process.record.tally.strikes += 1,
+                    false => process.record.tally.clear_strikes(),
+                }
                 process.finish(End::Unknown(reason), length, now, step);
                 if process.spec.essential {
                     process.start_afresh(now);
                 }
                 let would_start = matches!(process.record.phase, Phase::Pending { .. } | Phase::Waiting { .. });
                 if would_start && culprit.as_ref() == Some(&process.name) {
-                    process.record.phase = Phase::Quarantined;
+                    process.quarantine(now);
                 }
             });
         }

@@ -138,7 +138,8 @@ impl Process {
             Phase::Live(run) => run.unkillable,
             Phase::Waiting { .. } => false,
             Phase::Done { .. } => !self.spec.is_scheduled(),
-            Phase::Held | Phase::Quarantined | Phase::Stopped | Phase::Dormant => true,
+            Phase::Quarantined => self.retry_at().is_none(),
+            Phase::Held | Phase::Stopped | Phase::Dormant => true,
         }
     }
 
@@ -242,6 +243,7 @@ impl Core {
     fn next_start(&self, process: &Process, budget_queue: &[&(Time, Name)]) -> Option<Time> {
         match &process.record.phase {
             Phase::Waiting { until, .. } => Some(*until),
+            Phase::Quarantined => process.retry_at(),
             Phase::Pending { gate: Gate::Image { .. }, .. } => process.pulls.retry,
             Phase::Pending { gate: Gate::Budget, since, .. } => {
                 let ahead = budget_queue.binary_search(&&(*since, process.name.clone())).ok()?;

@@ -19,7 +19,13 @@ pub struct Finished {
 impl Tally {
     /// Forgets everything but quarantine, which only an operator or a good run clears.
     pub(super) fn clear_counts(&mut self) {
-        *self = Tally { strikes: self.strikes, trial_group: self.trial_group, ..Tally::default() };
+        let Tally { strikes, trial_group, quarantined_at, failed_retries, .. } = *self;
+        *self = Tally { strikes, trial_group, quarantined_at, failed_retries, ..Tally::default() };
+    }
+
+    /// A run has shown that it does not take the node down.
+    pub(super) fn clear_strikes(&mut self) {
+        (self.strikes, self.quarantined_at, self.failed_retries) = (0, None, 0);
     }
 
     /// Clears what a run has earned, by lasting long enough or by ending clean.
@@ -132,7 +138,7 @@ pub(super) fn backoff(backoff: &Backoff, earlier: u32) -> Duration {
     }
 }
 
-fn grown(base: Duration, factor: f64, steps: u32, max: Duration) -> Duration {
+pub(super) fn grown(base: Duration, factor: f64, steps: u32, max: Duration) -> Duration {
     if base.is_zero() {
         return base;
     }

@@ -39,6 +39,9 @@ pub struct Spec {
     pub pods: BTreeMap<Name, Arc<PodSpec>>,
     #[serde(skip)]
     pub order: Arc<Order>,
+    /// One of its manifests has a Secret.
+    #[serde(skip)]
+    pub has_secrets: bool,
 }
 
 /// Splits `worker:3` into `worker` and 3. Sorting by the result puts `worker:2` before `worker:10`.

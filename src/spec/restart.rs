@@ -93,11 +93,14 @@ pub struct Quarantine {
     pub strikes: u32,
     #[serde(serialize_with = "seconds")]
     pub window: Duration,
+    /// Zero holds it until an operator acts.
+    #[serde(serialize_with = "seconds")]
+    pub retry: Duration,
 }
 
 impl Default for Quarantine {
     fn default() -> Self {
-        Self { strikes: 3, window: Duration::from_secs(10) }
+        Self { strikes: 3, window: Duration::from_secs(10), retry: Duration::ZERO }
     }
 }
 

@@ -6,21 +6,33 @@ use std::io::{self, Read};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{major, minor, stat};
+
 use super::{Pid, signal};
 
 /// The directory of our own cgroup: in the v1 tree of the given controller, or else in the v2 tree.
 pub fn own(v1_controller: Option<&str>) -> Option<PathBuf> {
-    let mounts = fs::read("/proc/self/mountinfo").ok()?;
-    let membership = fs::read_to_string("/proc/self/cgroup").ok()?;
-    locate(&membership, &String::from_utf8_lossy(&mounts), v1_controller)
+    locate(&fs::read_to_string("/proc/self/cgroup").ok()?, &visible_mounts(), v1_controller)
 }
 
 /// The directory of our own cgroup in every tree.
 pub fn own_in_every_tree() -> Vec<PathBuf> {
-    let mounts = String::from_utf8_lossy(&fs::read("/proc/self/mountinfo").unwrap_or_default()).into_owned();
-    let membership = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let (membership, mounts) = (fs::read_to_string("/proc/self/cgroup").unwrap_or_default(), visible_mounts());
     let controllers = membership.lines().filter_map(|line| line.split(':').nth(1)?.split(',').next());
     controllers.filter_map(|name| locate(&membership, &mounts, Some(name).filter(|name| !name.is_empty()))).collect()
+}
+
+/// The lines of `mountinfo` about cgroups. It also lists mounts that another has covered, and those are left out.
+fn visible_mounts() -> String {
+    let is_visible = |line: &&str| match line.split(' ').collect::<Vec<_>>()[..] {
+        [_, _, device, _, point, ..] => {
+            stat(point).is_ok_and(|found| format!("{}:{}", major(found.st_dev), minor(found.st_dev)) == device)
+        }
+        _ => false,
+    };
+    let mounts = fs::read("/proc/self/mountinfo").unwrap_or_default();
+    let mounts = String::from_utf8_lossy(&mounts);
+    mounts.lines().filter(|line| line.contains(" - cgroup")).filter(is_visible).collect::<Vec<_>>().join("\n")
 }
 
 fn locate(membership: &str, mounts: &str, v1_controller: Option<&str>) -> Option<PathBuf> {
@@ -71,14 +83,21 @@ pub fn kill(cgroup: &Path) {
     }
 }
 
+/// The processes in a cgroup itself. One in another pid namespace is listed as 0.
+pub fn processes(cgroup: &Path) -> Vec<Pid> {
+    let listed = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
+    listed.lines().filter_map(|pid| pid.parse().ok()).collect()
+}
+
 /// The processes in a cgroup and below it.
 pub fn members(cgroup: &Path) -> Vec<Pid> {
-    let listed = fs::read_to_string(cgroup.join("cgroup.procs")).unwrap_or_default();
-    listed
-        .lines()
-        .filter_map(|pid| pid.parse().ok())
-        .chain(children(cgroup).flat_map(|child| members(&child)))
-        .collect()
+    processes(cgroup).into_iter().chain(children(cgroup).flat_map(|child| members(&child))).collect()
+}
+
+/// Moves a process into a cgroup, which is made if need be.
+pub fn join(cgroup: &Path, pid: Pid) -> io::Result<()> {
+    fs::create_dir_all(cgroup)?;
+    fs::write(cgroup.join("cgroup.procs"), pid.to_string())
 }
 
 /// Removes a cgroup and those below it, as far as they are empty.
@@ -89,7 +108,7 @@ pub fn remove(cgroup: &Path) {
     }
 }
 
-fn children(cgroup: &Path) -> impl Iterator<Item = PathBuf> {
+pub fn children(cgroup: &Path) -> impl Iterator<Item = PathBuf> {
     let entries = fs::read_dir(cgroup).into_iter().flatten().flatten();
     entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path())
 }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Access, access};
 use serde::{Deserialize, Serialize};
 
-use super::cgroup;
+use super::{cgroup, delegation};
 
 /// Of the folder in the state directory that has what containers write.
 pub const CONTAINERS_PREFIX: &str = "containers-";
@@ -45,7 +45,7 @@ impl Footprint {
             Some((controller.to_owned(), cgroup::own(Some(controller))?.join(format!("dacapo-{token}"))))
         };
         self.v1_cgroups = super::limits::CONTROLLERS.into_iter().filter_map(v1).collect();
-        let own = cgroup::own(None).ok_or("no cgroup v2 tree is mounted")?;
+        let own = delegation::given().ok_or("no cgroup v2 tree is mounted")?;
         let path = own.join(format!("dacapo-{token}"));
         // Starting a child in another cgroup takes the right to write here, in the common ancestor.
         access(own.join("cgroup.procs"), Access::WRITE_OK)
@@ -65,8 +65,9 @@ impl Footprint {
 
     pub fn place_containers(&mut self, token: &str, state_dir: Option<&Path>) {
         let name = format!("{CONTAINERS_PREFIX}{token}");
+        let given = cgroup::own_in_every_tree().into_iter().map(delegation::outside_leaf);
         self.containers = ContainerPlaces {
-            cgroups: cgroup::own_in_every_tree().iter().map(|own| own.join(format!("dacapo-{token}"))).collect(),
+            cgroups: given.map(|own| own.join(format!("dacapo-{token}"))).collect(),
             disk: state_dir.map(|dir| dir.join(&name)).or_else(|| Some(self.scratch.as_ref()?.join(".containers"))),
             memory: Some(format!("/dev/shm/dacapo-{name}").into()),
         };

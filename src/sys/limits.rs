@@ -3,14 +3,9 @@
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-use rustix::fs::{Access, access};
 use serde::{Deserialize, Serialize};
 
-use super::{Pid, cgroup, describe};
-
 pub const CPU_PERIOD_MICROS: f64 = 100_000.0;
-/// Where the daemon goes, since a v2 cgroup cannot both hold processes and share out its controllers.
-const LEAF: &str = "dacapo-daemon";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Limit {
@@ -96,45 +91,14 @@ impl Limit {
     }
 }
 
-/// Says why a controller cannot be used below our own cgroup, if it cannot. It changes nothing.
-pub fn check(controller: &str) -> Result<(), String> {
-    let own = cgroup::own(Some(controller))
-        .or_else(|| cgroup::own(None).filter(|own| lists(&own.join("cgroup.controllers"), controller)))
-        .or_else(|| Some(cgroup::own(None).filter(|own| own.ends_with(LEAF))?.parent()?.to_owned()))
-        .ok_or_else(|| format!("this cgroup has no {controller} controller"))?;
-    access(&own, Access::WRITE_OK)
-        .map_err(|error| format!("cannot make a cgroup in {}: {}", own.display(), describe(&error.into())))
-}
-
-fn lists(file: &Path, controller: &str) -> bool {
-    fs::read_to_string(file).is_ok_and(|names| names.split_whitespace().any(|name| name == controller))
-}
-
-/// Lets the cgroups in `root`, which is directly below the one that we were given, use a v2 controller.
-pub fn delegate(root: &Path, controller: &str, daemon: [Pid; 2]) -> io::Result<()> {
-    let control = |cgroup: &Path| cgroup.join("cgroup.subtree_control");
-    let given = root.parent().unwrap_or(root);
-    if !lists(&control(given), controller) {
-        fs::create_dir_all(given.join(LEAF))?;
-        daemon.iter().try_for_each(|pid| fs::write(given.join(LEAF).join("cgroup.procs"), pid.to_string()))?;
-        fs::write(control(given), format!("+{controller}"))?;
-    }
-    fs::write(control(root), format!("+{controller}"))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
-    fn on_v2_the_daemon_moves_to_a_leaf_and_the_limits_go_in_the_documented_files() {
+    fn on_v2_the_limits_go_in_the_documented_files() {
         let given = tempfile::tempdir().unwrap();
         let (root, read) = (given.path().join("root"), |file| fs::read_to_string(given.path().join(file)).unwrap());
-        fs::create_dir(&root).unwrap();
-        delegate(&root, "memory", [7, 7]).unwrap();
-        assert_eq!(read("dacapo-daemon/cgroup.procs"), "7");
-        assert_eq!([read("cgroup.subtree_control"), read("root/cgroup.subtree_control")], ["+memory"; 2]);
-
         Limit::Cores(0.5).impose(&root.join("a"), true).unwrap();
         let watch = Limit::Memory(1 << 20).impose(&root.join("a"), true).unwrap().unwrap();
         assert_eq!([read("root/a/cpu.max"), read("root/a/memory.max")], ["50000 100000", "1048576"]);

@@ -1,6 +1,4 @@
-//! Exclusive file locks that name their holder.
-//!
-//! These are POSIX locks, which suit the keeper: a child does not inherit one, and an `exec` keeps it.
+//! Locks on files and folders.
 
 use std::fs::File;
 use std::io;
@@ -8,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use rustix::fs::{FlockOperation, fcntl_lock};
+use rustix::fs::{FlockOperation, fcntl_lock, flock};
 use rustix::io::Errno;
 use rustix::process::{Flock, FlockType, fcntl_getlk};
 
@@ -21,6 +19,8 @@ pub enum Attempt {
     HeldBy(Option<Pid>),
 }
 
+/// Takes an exclusive POSIX lock, which suits the keeper: it names its holder, a child does not inherit it, and an
+/// `exec` keeps it.
 pub fn try_lock(path: &Path) -> io::Result<Attempt> {
     let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
     match fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive) {
@@ -31,4 +31,11 @@ pub fn try_lock(path: &Path) -> io::Result<Attempt> {
         }
         Err(error) => Err(error.into()),
     }
+}
+
+/// Keeps `systemd-tmpfiles` out of a folder, however old its files are, until every copy of the descriptor is closed.
+pub fn against_cleaners(folder: &Path) -> io::Result<OwnedFd> {
+    let folder = File::options().read(true).custom_flags(libc::O_DIRECTORY).open(folder)?;
+    flock(&folder, FlockOperation::NonBlockingLockShared)?;
+    Ok(folder.into())
 }

@@ -35,7 +35,7 @@ pub struct Received {
 
 impl Signals {
     /// Blocks all signals and gives each its default action, whatever was inherited. A child then only has to
-    /// empty its mask, and no handler can run in a child that still shares our memory.
+    /// empty its mask.
     pub fn take_over() -> io::Result<Self> {
         block_all();
         let default_action = [0_u64; 4];

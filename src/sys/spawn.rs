@@ -7,16 +7,15 @@ use std::ffi::{CString, c_char};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::path::PathBuf;
-use std::ptr::{self, NonNull};
+use std::ptr;
 
 use rustix::fs::{Mode, OFlags};
 use rustix::pipe::{PipeFlags, pipe_with};
 use serde::{Deserialize, Serialize};
 
 use super::Pid;
-use super::clone::{CAN_SHARE_MEMORY, clone3, syscall};
+use super::clone::clone3;
 
-const STACK_BYTES: usize = 16 << 10;
 /// In place of a step: the child has a table of descriptors of its own now.
 const UNSHARED: u8 = u8::MAX;
 
@@ -77,8 +76,6 @@ impl Failure {
 /// A child that may not have reached its `exec`. Its descriptor becomes readable when it has, or has failed.
 pub struct Launch {
     report: OwnedFd,
-    /// Memory that the child may be using. It is freed only once the pipe shows that the child has left it.
-    plan: Option<NonNull<Plan>>,
     failure: Option<Failure>,
     /// Descriptors that the child needs, for as long as it shares our table.
     lent: Vec<OwnedFd>,
@@ -91,7 +88,6 @@ struct Plan {
     stdio: [Option<RawFd>; 3],
     report: RawFd,
     shares_descriptors: bool,
-    stack: Vec<u128>,
 }
 
 /// Starts `program` with the given standard streams; `None` inherits ours. All signals must be blocked.
@@ -103,8 +99,6 @@ pub fn spawn(program: Program, stdio: [Option<BorrowedFd<'_>>; 3], hold_many: bo
         pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).map_err(|error| Failure::at(Step::Fork, error))?;
     let cgroup =
         program.cgroup.as_ref().map(open_cgroup).transpose().map_err(|error| Failure::at(Step::Cgroup, error))?;
-    // An OOM kill takes every process that shares the victim's memory, and another user must not get near ours.
-    let shares_memory = CAN_SHARE_MEMORY && program.credentials.is_none() && program.limited_by.is_empty();
     let mut lent = Vec::new();
     let mut lend = |fd: BorrowedFd<'_>| {
         if !hold_many {
@@ -115,27 +109,24 @@ pub fn spawn(program: Program, stdio: [Option<BorrowedFd<'_>>; 3], hold_many: bo
     };
     let [stdin, stdout, stderr] = stdio.map(|fd| fd.map(&mut lend).transpose());
     let pointers = |texts: &[CString]| texts.iter().map(|text| text.as_ptr()).chain([ptr::null()]).collect();
-    let mut plan = Box::new(Plan {
+    let mut plan = Plan {
         argv: pointers(&program.argv),
         env: pointers(&program.env),
         program,
         stdio: [stdin?, stdout?, stderr?],
         shares_descriptors: hold_many,
         report: report_to.as_raw_fd(),
-        stack: Vec::with_capacity(if shares_memory { STACK_BYTES / size_of::<u128>() } else { 0 }),
-    });
-    let stack = shares_memory.then(|| ptr::slice_from_raw_parts_mut(plan.stack.as_mut_ptr(), plan.stack.capacity()));
-
-    // SAFETY: `child` only reads the plan and makes raw system calls. The plan and its stack are on the heap, and
-    // `Launch` keeps them there for as long as the child can use them.
-    let pid = match unsafe { clone3(child, &raw const *plan, stack, cgroup.as_ref().map(AsFd::as_fd), hold_many) } {
-        // An old kernel, or a seccomp profile that refuses `clone3`.
+    };
+    // SAFETY: the child goes straight to `become_program_or_exit`, which only makes system calls, and first of all
+    // gets a table of descriptors of its own.
+    let forked = match unsafe { clone3(cgroup.as_ref().map(AsFd::as_fd), hold_many) } {
+        // An old kernel has no `clone3`, and many seccomp profiles refuse it.
         Err(error) if matches!(error.raw_os_error(), Some(libc::ENOSYS | libc::EPERM | libc::E2BIG)) => fork(&mut plan),
         result => result,
     };
-    let pid = pid.map_err(|error| Failure::at(Step::Fork, error))?;
-    lent.extend(hold_many.then_some(report_to));
-    Ok((pid, Launch { report, failure: None, lent, plan: shares_memory.then(|| NonNull::from(Box::leak(plan))) }))
+    let Some(pid) = forked.map_err(|error| Failure::at(Step::Fork, error))? else { become_program_or_exit(&plan) };
+    lent.extend(plan.shares_descriptors.then_some(report_to));
+    Ok((pid, Launch { report, failure: None, lent }))
 }
 
 fn open_cgroup(path: &PathBuf) -> io::Result<OwnedFd> {
@@ -143,19 +134,19 @@ fn open_cgroup(path: &PathBuf) -> io::Result<OwnedFd> {
     open().or_else(|_| std::fs::create_dir_all(path).and_then(|()| Ok(open()?)))
 }
 
-fn fork(plan: &mut Plan) -> io::Result<Pid> {
+/// Without `clone3`, the child has to join its cgroup by itself.
+fn fork(plan: &mut Plan) -> io::Result<Option<Pid>> {
     plan.shares_descriptors = false;
     if let Some(cgroup) = &plan.program.cgroup {
         plan.program.limited_by.push(super::cgroup::procs_file(cgroup)?);
     }
-    // SAFETY: the child has a copy of the plan.
-    Ok(super::own::fork()?.unwrap_or_else(|| unsafe { child(plan) }))
+    super::own::fork()
 }
 
 impl Launch {
     /// Goes on watching a child that the program before us started.
     pub fn resume(report: OwnedFd, failure: Option<Failure>) -> Self {
-        Self { report, plan: None, failure, lent: Vec::new() }
+        Self { report, failure, lent: Vec::new() }
     }
 
     /// Its child is dead, and may have died before it could say that it needs these no more.
@@ -172,10 +163,7 @@ impl Launch {
     pub fn outcome(&mut self) -> Option<Result<(), Failure>> {
         let mut bytes = [0; 8];
         match rustix::io::read(&self.report, &mut bytes) {
-            Ok(0) => {
-                self.free_plan();
-                return Some(self.failure.map_or(Ok(()), Err));
-            }
+            Ok(0) => return Some(self.failure.map_or(Ok(()), Err)),
             Ok(_) if bytes[0] == UNSHARED => {
                 self.lent.clear();
                 return self.outcome();
@@ -191,27 +179,6 @@ impl Launch {
         }
         self.failure.map(Err)
     }
-
-    fn free_plan(&mut self) {
-        if let Some(plan) = self.plan.take() {
-            // SAFETY: it came from `Box::leak`, and is taken once. The child has closed the pipe, which both `exec`
-            // and `exit` do only after the last use of our memory.
-            drop(unsafe { Box::from_raw(plan.as_ptr()) });
-        }
-    }
-}
-
-impl Drop for Launch {
-    /// Reads nothing from the pipe, because the controller drops copies of the keeper's launches.
-    fn drop(&mut self) {
-        use rustix::event::{PollFd, PollFlags, Timespec, poll};
-        if self.plan.is_some() {
-            let mut pipe = [PollFd::new(&self.report, PollFlags::IN)];
-            if poll(&mut pipe, Some(&Timespec::default())).is_ok() && pipe[0].revents().contains(PollFlags::HUP) {
-                self.free_plan();
-            }
-        }
-    }
 }
 
 impl AsFd for Launch {
@@ -220,40 +187,34 @@ impl AsFd for Launch {
     }
 }
 
-/// # Safety
-/// `plan` must be valid, and this must be a new child.
-unsafe extern "C" fn child(plan: *const Plan) -> ! {
-    // SAFETY: the caller vouches for the plan; the write is given a live buffer and its length.
+fn become_program_or_exit(plan: &Plan) -> ! {
+    let Err(Failure { step, errno }) = become_program(plan);
+    let [a, b, c, d] = errno.to_ne_bytes();
+    let bytes = [step as u8, 0, 0, 0, a, b, c, d];
+    // SAFETY: the write is given a live buffer and its length, and `_exit` runs none of the parent's clean-up.
     unsafe {
-        let plan = &*plan;
-        let Err(Failure { step, errno }) = become_program(plan);
-        let [a, b, c, d] = errno.to_ne_bytes();
-        let bytes = [step as u8, 0, 0, 0, a, b, c, d];
-        syscall(libc::SYS_write, [plan.report as usize, bytes.as_ptr() as usize, bytes.len(), 0]);
-        loop {
-            syscall(libc::SYS_exit_group, [128, 0, 0, 0]);
-        }
+        libc::write(plan.report, bytes.as_ptr().cast(), bytes.len());
+        libc::_exit(128)
     }
 }
 
 fn become_program(plan: &Plan) -> Result<std::convert::Infallible, Failure> {
+    let last_error = |step| Failure::at(step, io::Error::last_os_error());
     // SAFETY: every pointer below is into the plan or this frame, and has the type that its call expects.
-    let call = |step, number, arguments| match unsafe { syscall(number, arguments) } {
-        errno @ ..0 => Err(Failure { step, errno: -errno as i32 }),
+    let call = |step, number, [a, b, c, d]: [usize; 4]| match unsafe { libc::syscall(number, a, b, c, d) } {
+        -1 => Err(last_error(step)),
         result => Ok(result as usize),
     };
+    // Until the `exec`, which undoes this, a core dump would hold the keeper's memory and so others' variables.
+    let forbid_dumps = || call(Step::Exec, libc::SYS_prctl, [libc::PR_SET_DUMPABLE as usize, 0, 0, 0]);
     let program = &plan.program;
+    forbid_dumps()?;
     if plan.shares_descriptors {
         let unneeded = plan.stdio.iter().flatten().fold(plan.report, |highest, fd| highest.max(*fd)) as usize + 1;
         let flags = libc::CLOSE_RANGE_UNSHARE as usize;
         call(Step::Stdio, libc::SYS_close_range, [unneeded, u32::MAX as usize, flags, 0])
             .or_else(|_| call(Step::Stdio, libc::SYS_unshare, [libc::CLONE_FILES as usize, 0, 0, 0]))?;
         call(Step::Stdio, libc::SYS_write, [plan.report as usize, [UNSHARED; 8].as_ptr() as usize, 8, 0])?;
-    }
-    for procs in &program.limited_by {
-        let flags = (libc::O_WRONLY | libc::O_CLOEXEC) as usize;
-        let file = call(Step::Cgroup, libc::SYS_openat, [libc::AT_FDCWD as usize, procs.as_ptr() as usize, flags, 0])?;
-        call(Step::Cgroup, libc::SYS_write, [file, c"0".as_ptr() as usize, 1, 0])?;
     }
     if program.new_session {
         call(Step::Session, libc::SYS_setsid, [0; 4])?;
@@ -267,6 +228,11 @@ fn become_program(plan: &Plan) -> Result<std::convert::Infallible, Failure> {
     for (first, last) in [(3, plan.report as u32 - 1), (plan.report as u32 + 1, u32::MAX)] {
         let _ = call(Step::Stdio, libc::SYS_close_range, [first as usize, last as usize, 0, 0]);
     }
+    for procs in &program.limited_by {
+        let flags = (libc::O_WRONLY | libc::O_CLOEXEC) as usize;
+        let file = call(Step::Cgroup, libc::SYS_openat, [libc::AT_FDCWD as usize, procs.as_ptr() as usize, flags, 0])?;
+        call(Step::Cgroup, libc::SYS_write, [file, c"0".as_ptr() as usize, 1, 0])?;
+    }
     for (resource, limits) in &program.rlimits {
         call(Step::Rlimit, libc::SYS_prlimit64, [0, *resource as usize, limits.as_ptr() as usize, 0])?;
     }
@@ -277,19 +243,21 @@ fn become_program(plan: &Plan) -> Result<std::convert::Infallible, Failure> {
         call(Step::Credentials, libc::SYS_umask, [umask as usize, 0, 0, 0])?;
     }
     if let Some(Credentials { uid, gid, groups }) = &program.credentials {
-        // SAFETY: the pointer and length are the vector's. A child with credentials never shares memory, so it
-        // may use libc, which knows each processor's numbers for these calls.
+        // SAFETY: the pointer and length are the vector's. In a process with one thread these are plain system calls.
         if unsafe {
             libc::setgroups(groups.len(), groups.as_ptr()) != 0 || libc::setgid(*gid) != 0 || libc::setuid(*uid) != 0
         } {
-            return Err(Failure { step: Step::Credentials, errno: nix::errno::Errno::last_raw() });
+            return Err(last_error(Step::Credentials));
         }
+        // A change of user sets this to `fs.suid_dumpable`, which allows dumps on most hosts with systemd.
+        forbid_dumps()?;
     }
+    // Signals are let in before the steps that can hang on a mount, so that a stop need not wait out its grace.
+    let no_signals = 0_u64;
+    call(Step::Exec, libc::SYS_rt_sigprocmask, [libc::SIG_SETMASK as usize, &raw const no_signals as usize, 0, 8])?;
     if let Some(dir) = &program.dir {
         call(Step::Dir, libc::SYS_chdir, [dir.as_ptr() as usize, 0, 0, 0])?;
     }
-    let no_signals = 0_u64;
-    call(Step::Exec, libc::SYS_rt_sigprocmask, [libc::SIG_SETMASK as usize, &raw const no_signals as usize, 0, 8])?;
 
     // As a shell does, look past what is missing or forbidden, and report the more telling of the two.
     let mut failure = Failure { step: Step::Exec, errno: libc::ENOENT };

@@ -198,6 +198,32 @@ fn logins_come_from_dockers_config() {
         assert_has(&pull().err, &["config.json"]);
         lab.write("docker/config.json", format!(r#"{{"auths": {{"{host}": {{"auth": "{login}"}}}}}}"#));
         assert_has(&pull().out, &["sha256:"]);
+
+        // As under systemd there is no HOME, and so the login is found by the passwd entry.
+        let script = format!(
+            "echo root:x:0:0::$PWD/home:/bin/sh >passwd; mkdir -p home; cp -rT docker home/.docker
+             mount --bind passwd /etc/passwd; exec env -u HOME -u DOCKER_CONFIG $DACAPO image pull {host}/app"
+        );
+        assert_has(&run(&mut lab.program("unshare", &["--mount", "sh", "-ec", &script])).out, &["sha256:"]);
         lab.ok("image prune --all");
+    }
+}
+
+#[test]
+fn a_pull_from_loopback_needs_no_ca_files_and_goes_through_no_proxy() {
+    if !have_containers() {
+        return;
+    }
+    let lab = Lab::new();
+    build_image(&lab);
+    let registry = Registry::start(&lab);
+    let image = registry.push(&lab, "base", "app", "");
+    lab.sh("mkdir certs; touch certs.pem");
+    let proxy = format!("http://127.0.0.1:{}", free_port());
+    for variables in
+        [[("SSL_CERT_DIR", "certs"), ("SSL_CERT_FILE", "certs.pem")], [("HTTPS_PROXY", &proxy), ("HTTP_PROXY", &proxy)]]
+    {
+        let ran = run(lab.command(&format!("image pull {image}")).envs(variables));
+        assert_eq!(ran.code, 0, "{variables:?}: {ran:#?}");
     }
 }

@@ -37,7 +37,11 @@ pub fn have(needs: &[&str]) -> bool {
         "root" => rustix::process::geteuid().is_root(),
         "cgroups" => dacapo::sys::cgroup::own(None)
             .is_some_and(|own| rustix::fs::access(own, rustix::fs::Access::WRITE_OK).is_ok()),
-        "limits" => dacapo::sys::limits::CONTROLLERS.iter().all(|it| dacapo::sys::limits::check(it).is_ok()),
+        // This holds on either version of cgroups, and on v2 also where the daemon would ask systemd for a scope.
+        "limits" => {
+            let flags = "--set resources.memory=64MiB --set resources.cpu=1 --set resources.pids=10";
+            Lab::new().dacapo(&format!("run --restart Never {flags} -- true")).code == 0
+        }
         variable if variable.starts_with('$') => std::env::var_os(&variable[1..]).is_some(),
         program => std::env::split_paths(&std::env::var_os("PATH").unwrap()).any(|dir| dir.join(program).exists()),
     };
@@ -48,6 +52,16 @@ pub fn have(needs: &[&str]) -> bool {
         let _ = writeln!(std::io::stderr(), "skipped {}: it needs {missing:?}", thread::current().name().unwrap());
     }
     missing.is_empty()
+}
+
+/// The folder of a process's cgroup, in whichever tree has the controller.
+pub fn cgroup_of(pid: i32, controller: &str) -> PathBuf {
+    let membership = fs::read_to_string(format!("/proc/{pid}/cgroup")).unwrap();
+    let entries: Vec<Vec<&str>> = membership.lines().map(|line| line.splitn(3, ':').collect()).collect();
+    let v1 = entries.iter().find(|entry| entry[1].split(',').any(|name| name == controller));
+    let entry = v1.or(entries.iter().find(|entry| entry[0] == "0")).unwrap();
+    let is_hybrid = entry[1].is_empty() && fs::exists("/sys/fs/cgroup/unified").unwrap();
+    format!("/sys/fs/cgroup/{}{}", if is_hybrid { "unified" } else { entry[1] }, entry[2]).into()
 }
 
 pub fn is_alive(pid: i32) -> bool {

@@ -1,6 +1,8 @@
 //! The built binary, on real processes.
 
 mod alerts;
+mod boot;
+mod cgroup_v2;
 mod cluster;
 mod commands;
 mod config;
@@ -21,10 +23,12 @@ mod packages;
 mod pods;
 mod probes;
 mod registry;
+mod releases;
 mod reload;
 mod resources;
 mod run;
 mod singletons;
+mod spawning;
 mod stack;
 mod survival;
 mod systemd;

@@ -49,6 +49,13 @@ fn the_static_binary_runs_in_an_empty_root_and_the_image_as_a_user_on_a_read_onl
     assert_eq!(lab.sh(&format!("chroot empty /dacapo {MAIN_JOB} /dacapo --version")).matches("dacapo").count(), 2);
 
     let archive = lab.sh(&format!("{REPO}/packaging/oci/build.sh $DACAPO_STATIC ."));
+    let authorities = format!(
+        "tar -xf {} -C $(mkdir layout; echo layout); umoci unpack --image layout:{} bundle >&2
+        grep -c BEGIN bundle/rootfs/etc/ssl/certs/ca-certificates.crt",
+        archive.trim(),
+        dacapo::VERSION
+    );
+    assert_eq!(lab.sh(&authorities), lab.sh("ls /usr/share/ca-certificates/mozilla | wc -l"));
     lab.sh("mkdir -m 777 tools");
     lab.configure(&format!(
         "[process.a]\nimage = 'oci-archive:{}'\nread_only = true\nrestart = 'Never'\nmounts = 'tools:/tools'\ncapabilities.drop = 'ALL'\nargs = {:?}",

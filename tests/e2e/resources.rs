@@ -21,15 +21,28 @@ fn limits_hold_and_only_the_cgroups_own_event_means_oom() {
     assert_eq!(ends, ["crash/OOMKilled", "crash/Signaled", "crash/Error"]);
     assert_eq!(lab.status("hog")["last_exit"]["code"], 137);
 
-    let membership = std::fs::read_to_string(format!("/proc/{}/cgroup", lab.pid("slow"))).unwrap();
-    let below = membership.lines().find_map(|line| line.strip_suffix("/l.slow")?.rsplit('/').next()).unwrap();
-    let root = dacapo::sys::cgroup::own(Some("cpu")).or(dacapo::sys::cgroup::own(None)).unwrap().join(below);
-    let quota = ["cpu.cfs_quota_us", "cpu.max"]
-        .iter()
-        .find_map(|file| std::fs::read_to_string(root.join("l.slow").join(file)).ok());
+    let cgroup = cgroup_of(lab.pid("slow"), "cpu");
+    let root = cgroup.parent().unwrap();
+    let quota = ["cpu.cfs_quota_us", "cpu.max"].iter().find_map(|file| std::fs::read_to_string(cgroup.join(file)).ok());
     assert!(quota.unwrap().starts_with("25000"));
     daemon.end(libc::SIGTERM);
     assert!(!root.exists());
+}
+
+#[test]
+fn a_limit_too_tight_to_start_under_fails_only_that_run() {
+    if !have(&["root", "limits"]) {
+        return;
+    }
+    let lab = Lab::with(
+        r#"[process]
+        healthy.command = "sleep 1000"
+        tight = { command = "sleep 1000", resources.memory = "16KiB", backoff_limit = 3, backoff.max = 0 }"#,
+    );
+    let _daemon = lab.daemon();
+    let pids = (lab.pid("healthy"), lab.controller());
+    assert_eq!(lab.await_state("tight", "Failed")["runs"], 4);
+    assert_eq!((lab.pid("healthy"), lab.controller()), pids);
 }
 
 #[test]

@@ -8,7 +8,7 @@ use crate::lab::*;
 use crate::survival::edit_state;
 
 /// By another process, since a file that this one has open for writing could leak into a child and be unexecutable.
-fn install(lab: &Lab, source: &str) {
+pub fn install(lab: &Lab, source: &str) {
     assert_eq!(run(&mut lab.program("install", &[source, "bin"])).code, 0);
 }
 
@@ -82,6 +82,17 @@ fn a_binary_that_cannot_take_over_is_refused_before_anything_changes() {
     lab.configure(CONFIG);
     edit_state(&lab, "PRAGMA busy_timeout = 10000; PRAGMA user_version = 99");
     assert_has(&lab.fails("upgrade", 1), &["newer release"]);
+    assert_eq!((lab.pid("a"), lab.controller()), pids);
+}
+
+#[test]
+fn a_binary_that_would_refuse_the_daemons_arguments_is_refused_beforehand() {
+    let lab = Lab::with("process.a.command = 'sleep 1000'");
+    let _daemon = installed_daemon(&lab);
+    let pids = (lab.pid("a"), lab.controller());
+    lab.write("older", "#!/bin/sh\nexec $DACAPO $(echo \"$@\" | sed s/--config/--newer/)");
+    install(&lab, "older");
+    assert_has(&lab.fails("upgrade", 1), &["nothing has changed", "does not take the arguments", "--newer"]);
     assert_eq!((lab.pid("a"), lab.controller()), pids);
 }
 

@@ -79,3 +79,47 @@ fn quarantine_lasts_until_an_operator_acts_and_can_be_turned_off() {
         assert_eq!(bench.state("a"), "Running");
     }
 }
+
+/// Loses the keeper until the process is quarantined.
+fn quarantine(bench: &mut Bench, name: &str) {
+    while !bench.state(name).starts_with("Quarantined") {
+        if bench.process(name).run().is_some() { bench.lose_keeper() } else { bench.pass(1.0) }
+    }
+}
+
+#[test]
+fn a_retry_comes_twice_as_late_each_time_that_it_takes_the_node_down() {
+    let mut bench = Bench::new("[process.a]\nbackoff.max = 0\nquarantine.retry = '1h'");
+    for _ in 0..2 {
+        quarantine(&mut bench, "a");
+        for hours in [1.0, 2.0, 4.0, 8.0] {
+            // A loss for which it is not to blame neither shortens the wait nor lengthens it.
+            bench.pass(hours * 1800.0);
+            bench.lose_keeper();
+            bench.pass(hours * 1800.0 - 1.0);
+            assert_eq!(bench.state("a"), "Quarantined/KeeperLost");
+            assert!(bench.core.explain(&"a".into(), bench.now).unwrap().next.starts_with("It is tried again in 1s"));
+            bench.pass(1.0);
+            assert_eq!(bench.state("a"), "Running");
+            bench.lose_keeper();
+        }
+        // Outliving the window starts the series again.
+        bench.pass(16.0 * 3600.0 + 10.0);
+        assert_eq!(bench.process("a").record.tally.strikes, 0);
+    }
+}
+
+#[test]
+fn those_whose_retries_come_together_are_tried_one_at_a_time() {
+    let config = |retry| format!("[process.p]\nreplicas = 3\nbackoff.max = 0\nquarantine.retry = '{retry}'");
+    let mut bench = Bench::new(&config("0s"));
+    run_until_calm(&mut bench, &["p:0", "p:1", "p:2"]);
+    assert_eq!(bench.core.deadline(), None);
+    bench.take_orders();
+    bench.reload(&config("10m"));
+    assert_eq!(bench.take_orders(), "start p:0");
+    bench.pass(10.0);
+    assert_eq!(bench.take_orders(), "start p:1");
+    bench.lose_keeper();
+    assert_eq!(not_running(&bench), ["p:1 Quarantined"]);
+}

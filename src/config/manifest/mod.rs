@@ -48,6 +48,7 @@ pub fn read(files: &[Node], defaults: &Draft, assembly: &mut Assembly, report: &
             &mut objects,
         );
     }
+    assembly.has_secrets = objects.iter().any(|object| object.kind == "Secret");
     let context = Context { defaults, data: Data::new(&objects), ports: Default::default() };
     let names: std::collections::BTreeSet<_> =
         objects.iter().map(|object| (Some(object.kind), Some(object.name))).collect();
