@@ -1,21 +1,24 @@
 //! The Kubernetes side: this node's pods, their eviction, Leases and failover.
 //!
-//! `restarts`, `strategy`, `ledger`, `lease` and `failover` decide, and are pure. The rest talks to the API server, on
-//! a thread of its own, so that nothing which that does can delay local supervision.
+//! `restarts`, `kills`, `spam_filter`, `strategy`, `ledger`, `lease` and `failover` decide, and are pure. What talks to
+//! the API server does so on a thread of its own, so that nothing which that does can delay local supervision.
 
 pub mod api;
 pub mod board;
 #[cfg(feature = "kubernetes")]
 mod client;
+mod events;
 mod evictor;
 pub mod failover;
 mod fit;
 pub mod host;
+mod kills;
 pub mod lease;
 mod ledger;
 pub mod nodes;
 pub mod pod;
 pub mod restarts;
+mod spam_filter;
 mod strategy;
 pub mod watch;
 

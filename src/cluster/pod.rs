@@ -63,9 +63,20 @@ pub struct Container {
     pub policy: Restart,
     /// It has a probe or a hook for which the kubelet would kill it.
     pub can_be_killed: bool,
+    pub liveness: Option<Probe>,
+    pub startup: Option<Probe>,
+    /// The longest of the pod's grace period and those of its probes.
+    pub grace_seconds: u32,
     pub restart_count: u32,
     pub state: State,
     pub last_exit: Option<Exit>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Probe {
+    pub initial_delay_seconds: u32,
+    pub failure_threshold: u32,
 }
 
 #[derive(Clone, Debug)]
@@ -166,6 +177,12 @@ impl Container {
             can_be_killed: [&spec["livenessProbe"], &spec["startupProbe"], &spec["lifecycle"]["postStart"]]
                 .iter()
                 .any(|it| !it.is_null()),
+            liveness: parse(&spec["livenessProbe"]),
+            startup: parse(&spec["startupProbe"]),
+            grace_seconds: [pod, &spec["livenessProbe"], &spec["startupProbe"]]
+                .map(|it| parse::<u64>(&it["terminationGracePeriodSeconds"]).try_into().unwrap_or(u32::MAX))
+                .into_iter()
+                .fold(0, u32::max),
             restart_count: parse(&status["restartCount"]),
             state: match parse(&state["terminated"]) {
                 Some(exit) => State::Terminated(exit),

@@ -6,6 +6,8 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::events::Event;
+use super::kills::{Killed, Kills};
 use super::pod::{self, Container, Exit, Pod};
 use crate::policy::State;
 use crate::spec::Restart;
@@ -34,6 +36,7 @@ pub struct Tally {
     pub restarts: [u32; 4],
     seen: u32,
     last: Option<Seen>,
+    kills: Kills,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -42,29 +45,14 @@ struct Seen {
     id: String,
     finished_at: Option<Timestamp>,
     cause: Cause,
+    /// It is a crash only for want of evidence, which may yet come.
+    #[serde(default)]
+    is_presumed: bool,
 }
 
 impl Exit {
     pub fn looks_clean(&self) -> bool {
         self.exit_code == 0 && self.reason != "OOMKilled"
-    }
-
-    /// `kills` are when the kubelet last killed this container for a fault; `None` if that could not be learnt.
-    fn cause(&self, kills: Option<&[Timestamp]>) -> Cause {
-        // Times are whole seconds, so a kill in its first second is taken for that of the instance before.
-        let is_its = |kill: &Timestamp| {
-            let second = |time: Option<Timestamp>| time.map(|time| time.as_second());
-            second(self.started_at).is_none_or(|start| {
-                kill.as_second() > start || self.started_at == self.finished_at && kill.as_second() == start
-            }) && second(self.finished_at).is_none_or(|finish| kill.as_second() <= finish + 1)
-        };
-        match kills {
-            _ if matches!(&*self.reason, "Unknown" | "ContainerStatusUnknown") => Cause::Lost,
-            _ if !self.looks_clean() => Cause::Crash,
-            Some(kills) if kills.iter().any(is_its) => Cause::Crash,
-            Some(_) => Cause::Clean,
-            None => Cause::Unknown,
-        }
     }
 }
 
@@ -94,27 +82,40 @@ impl Tally {
             .collect()
     }
 
-    pub fn observe(&mut self, container: &Container, kills: Option<&[Timestamp]>) {
+    /// `events` are the pod's, or `None` if they could not be listed.
+    pub fn observe(&mut self, container: &Container, events: Option<&[Event]>) {
         if container.restart_count < self.seen {
             // The kubelet has lost count, as it may after a reboot.
             (self.seen, self.last) = (container.restart_count, None);
         }
         for (instance, exit) in self.news(container) {
             self.count_up_to(instance);
-            let cause = match (exit.cause(kills), &self.last) {
-                // An Event may have moved on to a later kill, or be out of reach now.
-                (Cause::Clean | Cause::Unknown, Some(last))
-                    if last.instance == instance
-                        && last.cause == Cause::Crash
-                        && last.finished_at == exit.finished_at =>
-                {
-                    Cause::Crash
-                }
-                (cause, _) => cause,
-            };
-            self.last = Some(Seen { instance, id: exit.id.clone(), finished_at: exit.finished_at, cause });
+            self.last = Some(self.judge(container, instance, exit, events));
         }
         self.count_up_to(container.restart_count);
+        self.kills.remember(container, events.unwrap_or_default());
+    }
+
+    fn judge(&mut self, container: &Container, instance: u32, exit: &Exit, events: Option<&[Event]>) -> Seen {
+        let seen =
+            |cause| Seen { instance, id: exit.id.clone(), finished_at: exit.finished_at, cause, is_presumed: false };
+        if matches!(&*exit.reason, "Unknown" | "ContainerStatusUnknown") {
+            return seen(Cause::Lost);
+        }
+        // An Event may have moved on to a later kill, or be out of reach now.
+        let is_known_crash = self.last.as_ref().is_some_and(|last| {
+            (last.instance, last.finished_at, last.cause) == (instance, exit.finished_at, Cause::Crash)
+                && !last.is_presumed
+        });
+        if !exit.looks_clean() || is_known_crash {
+            return seen(Cause::Crash);
+        }
+        match self.kills.judge(container, instance, exit, events.unwrap_or_default()) {
+            Killed::Yes => seen(Cause::Crash),
+            Killed::Presumably => Seen { is_presumed: true, ..seen(Cause::Crash) },
+            Killed::No if events.is_some() => seen(Cause::Clean),
+            Killed::No => seen(Cause::Unknown),
+        }
     }
 
     fn count_up_to(&mut self, count: u32) {
@@ -163,11 +164,21 @@ impl Tally {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     /// Each status is a count, whether it is backing off, and the code of its last exit, which lasted ten seconds.
+    /// That is too short for its probe, so only a kill within a run makes a crash of it.
     fn tally(statuses: &[(u32, bool, i32)], kills: Option<&[Timestamp]>) -> Tally {
         let mut tally = Tally::default();
+        let killing = |at: &Timestamp| {
+            Event::new(&json!({
+                "reason": "Killing", "message": "Container app failed liveness probe", "lastTimestamp": at,
+                "involvedObject": { "fieldPath": "spec.containers{app}" },
+            }))
+        };
+        let events: Option<Vec<_>> = kills.map(|kills| kills.iter().filter_map(killing).collect());
         for &(restart_count, is_backing_off, exit_code) in statuses {
             let at = |second: u32| {
                 Timestamp::from_second((100 * (restart_count + u32::from(is_backing_off)) + second).into()).ok()
@@ -176,16 +187,19 @@ mod tests {
             let state =
                 if is_backing_off { pod::State::Waiting("CrashLoopBackOff".to_owned()) } else { pod::State::Running };
             let container = Container {
-                name: String::new(),
+                name: "app".to_owned(),
                 kind: pod::Kind::Main,
                 policy: Restart::Always,
                 can_be_killed: true,
+                liveness: Some(pod::Probe { initial_delay_seconds: 60, failure_threshold: 3 }),
+                startup: None,
+                grace_seconds: 30,
                 restart_count,
                 state,
                 last_exit,
             };
-            tally.observe(&container, kills);
-            tally.observe(&container, kills);
+            tally.observe(&container, events.as_deref());
+            tally.observe(&container, events.as_deref());
         }
         tally
     }
@@ -206,5 +220,16 @@ mod tests {
         assert_eq!(tally(&[(1, false, 0)], None).restarts, [0, 0, 0, 1]);
         let (clean, crashing) = (tally(&[(9, true, 0)], Some(&[])), tally(&[(9, true, 1)], Some(&[])));
         assert_eq!([clean.against(false), clean.against(true), crashing.against(false)], [0, 9, 9]);
+    }
+
+    #[test]
+    fn a_tally_from_before_kills_were_stored_is_read_and_keeps_its_fields() {
+        let last = json!({ "instance": 0, "id": "", "finished_at": "1970-01-01T00:01:50Z", "cause": "crash" });
+        let old: Tally = serde_json::from_value(json!({ "restarts": [0, 1, 0, 0], "seen": 1, "last": last })).unwrap();
+        let new = tally(&[(1, false, 1)], Some(&[]));
+        assert_eq!(old, new);
+        let mut stored = serde_json::to_value(new).unwrap();
+        stored["last"].as_object_mut().unwrap().remove("is_presumed");
+        assert_eq!(stored["last"], last);
     }
 }

@@ -3,12 +3,10 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use jiff::Timestamp;
-use serde_json::Value;
-
 use super::api::{Api, Error, Query, Watched};
 use super::board::{Board, Row};
-use super::pod::{Container, Pod, parse, text};
+use super::events::Event;
+use super::pod::{Container, Pod};
 
 pub async fn follow(api: Api, node: String, board: Arc<Board>) {
     let (mut listed, mut trouble) = (None, None);
@@ -58,50 +56,23 @@ pub async fn look(api: &Api, node: &str) -> Result<Vec<Row>, Error> {
 
 async fn observe(api: &Api, pod: Pod, board: &Board) {
     let before = board.counts(&pod);
-    // A kill for a failed probe can look like any exit 0. Only an Event tells them apart.
+    // Only an Event tells a kill for a failed probe from an exit 0. A kill that led to another code matters too,
+    // because its Event may have expired by the next exit 0.
     let is_in_doubt = |container: &Container| {
         let news = before.containers.get(&container.name).cloned().unwrap_or_default().news(container);
-        container.can_be_killed
-            && container.policy != crate::spec::Restart::Never
-            && news.iter().any(|(_, exit)| exit.looks_clean())
+        container.can_be_killed && container.policy != crate::spec::Restart::Never && !news.is_empty()
     };
-    let kills = if pod.containers.iter().any(is_in_doubt) { kills(api, &pod).await.ok() } else { Some(Vec::new()) };
+    let events = if pod.containers.iter().any(is_in_doubt) { events(api, &pod).await.ok() } else { Some(Vec::new()) };
 
     let mut counts = board.counts(&pod);
     for container in &pod.containers {
-        let own = |kills: &Vec<(String, Timestamp)>| -> Vec<Timestamp> {
-            kills
-                .iter()
-                .filter(|(path, _)| path.ends_with(&format!("{{{}}}", container.name)))
-                .map(|(_, time)| *time)
-                .collect()
-        };
-        let kills = kills.as_ref().map(own).or((!container.can_be_killed).then(Vec::new));
-        counts.containers.entry(container.name.clone()).or_default().observe(container, kills.as_deref());
+        let events = if container.can_be_killed { events.as_deref() } else { Some(&[][..]) };
+        counts.containers.entry(container.name.clone()).or_default().observe(container, events);
     }
     board.put(pod, counts);
 }
 
-/// Each with the path of its container, such as `spec.containers{app}`.
-async fn kills(api: &Api, pod: &Pod) -> Result<Vec<(String, Timestamp)>, Error> {
-    let times = |event: Value| {
-        let is_for_fault = ["will be restarted", "failed liveness", "failed startup", "FailedPostStartHook"]
-            .iter()
-            .any(|it| text(&event["message"]).contains(it));
-        let times = [
-            &event["firstTimestamp"],
-            &event["lastTimestamp"],
-            &event["eventTime"],
-            &event["series"]["lastObservedTime"],
-        ];
-        let path = text(&event["involvedObject"]["fieldPath"]);
-        is_for_fault.then(|| {
-            times
-                .into_iter()
-                .filter_map(|time| Some((path.clone(), parse::<Option<Timestamp>>(time)?)))
-                .collect::<Vec<_>>()
-        })
-    };
-    let fields = format!("involvedObject.uid={},reason=Killing", pod.uid);
-    Ok(api.list(&format!("/api/v1/namespaces/{}/events", pod.namespace), &fields, times).await?.concat())
+async fn events(api: &Api, pod: &Pod) -> Result<Vec<Event>, Error> {
+    let path = format!("/api/v1/namespaces/{}/events", pod.namespace);
+    api.list(&path, &format!("involvedObject.uid={}", pod.uid), |json| Event::new(&json)).await
 }
