@@ -268,9 +268,17 @@ pub enum NodeCommand {
         /// This host's Node [default: the config's, or $NODE_NAME]
         #[arg(long, value_name = "NAME")]
         node: Option<String>,
-        /// Wait this long for the kubelet, pods and volumes to go
+        /// Wait this long for the kubelet, pods and volumes to go, the grace included [default: 0s, or with
+        /// --stop-pods a minute more than the grace]
         #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
         timeout: Option<Duration>,
+        /// Once the kubelet has gone, end the processes of its pods and unmount their volumes
+        #[arg(long)]
+        stop_pods: bool,
+        /// Give the processes of pods this long between TERM and KILL
+        #[arg(long, value_name = "DURATION", value_parser = duration::parse, default_value = "30s")]
+        #[arg(requires = "stop_pods")]
+        grace: Duration,
         /// Do nothing unless systemd is powering off, and not rebooting
         #[arg(long)]
         if_powering_off: bool,

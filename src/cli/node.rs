@@ -1,8 +1,8 @@
 //! The `node` commands.
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
+use std::time::Duration;
 
 use jiff::Timestamp;
 
@@ -14,6 +14,7 @@ use crate::cluster::board::Row;
 use crate::cluster::failover::{Node, Step};
 use crate::cluster::nodes::{Look, declare_off, is_ready};
 use crate::cluster::pod::Pod;
+use crate::cluster::shutdown::{Stopper, await_no_pods};
 use crate::cluster::{host, watch};
 use crate::config::{Input, Scrutiny};
 use crate::control::client::Client;
@@ -21,6 +22,9 @@ use crate::control::{Failure, Request};
 use crate::spec::is_object_name;
 use crate::sys::describe;
 use crate::sys::procfs::Identity;
+
+/// With `--stop-pods` and no `--timeout`, all but the grace may take this long.
+const TIMEOUT_BEYOND_GRACE: Duration = Duration::from_secs(60);
 
 impl From<api::Error> for Error {
     fn from(error: api::Error) -> Self {
@@ -43,9 +47,11 @@ pub fn node(Args { config, command }: Args, client: &Client) -> Result<(), Error
         NodeCommand::AnnounceShutdown { if_powering_off: true, .. } if !is_powering_off()? => {
             "this host is not powering off, so there is nothing to announce\n".to_owned()
         }
-        NodeCommand::AnnounceShutdown { node, timeout, kubelet_dir, .. } => {
+        NodeCommand::AnnounceShutdown { node, timeout, stop_pods, grace, kubelet_dir, .. } => {
             let (api, node) = connect(node)?;
-            await_no_pods(&kubelet_dir, timeout.unwrap_or_default())?;
+            let usual_timeout = if stop_pods { grace.saturating_add(TIMEOUT_BEYOND_GRACE) } else { Duration::ZERO };
+            await_no_pods(&kubelet_dir, timeout.unwrap_or(usual_timeout), stop_pods.then(|| Stopper::new(grace)))
+                .map_err(|leftover| Failure::new(format!("cannot announce a shutdown: {leftover}")))?;
             let boot_id = Identity::own().boot;
             let look = runtime.block_on(declare_off(&api, &node, Some(&boot_id), "host"))?;
             match Node(&look.node).boot_id() == boot_id {
@@ -99,18 +105,6 @@ fn is_powering_off() -> Result<bool, Failure> {
     let jobs = std::process::Command::new("systemctl").args(["list-jobs", "--no-legend"]).output();
     let jobs = jobs.map_err(|error| Failure::new(format!("cannot run systemctl: {}", describe(&error))))?;
     Ok(host::is_powering_off(&String::from_utf8_lossy(&jobs.stdout)))
-}
-
-fn await_no_pods(kubelet_dir: &Path, patience: Duration) -> Result<(), Failure> {
-    let (give_up, kubelet_dir) =
-        (Instant::now() + patience, kubelet_dir.canonicalize().unwrap_or_else(|_| kubelet_dir.to_owned()));
-    while let Some(leftover) = host::leftover(&kubelet_dir) {
-        if Instant::now() >= give_up {
-            return Err(Failure::new(format!("cannot announce a shutdown: {leftover}")));
-        }
-        std::thread::sleep(Duration::from_millis(200));
-    }
-    Ok(())
 }
 
 async fn confirm_down(api: &Api, name: &str) -> Result<String, api::Error> {

@@ -1,36 +1,70 @@
-//! Whether this host has really stopped running pods.
+//! What is left of the kubelet and its pods on this host.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use crate::sys::procfs;
+use crate::sys::mount::{self, Mount};
+use crate::sys::procfs::{self, Stat};
+use crate::sys::{Pid, own};
 
 const KUBELETS: [&str; 4] = ["kubelet", "k3s-server", "k3s-agent", "kubelite"];
 
-/// The first thing that is still there.
-pub fn leftover(kubelet_dir: &Path) -> Option<String> {
-    let (Ok(mounts), true) = (std::fs::read("/proc/self/mountinfo"), procfs::is_ours()) else {
-        return Some("/proc cannot be read".to_owned());
-    };
-    let processes = procfs::all().into_iter().filter(|process| !process.dead).collect::<Vec<_>>();
-    let is_in_pod =
-        |pid| std::fs::read_to_string(format!("/proc/{pid}/cgroup")).is_ok_and(|groups| groups.contains("kubepods"));
-    if let Some(kubelet) = processes.iter().find(|process| KUBELETS.contains(&&*process.name)) {
-        return Some(format!("the kubelet is still running, as pid {}", kubelet.pid));
+pub struct Host {
+    pub kubelet: Option<Pid>,
+    /// These are the processes of pods, without this one and its children.
+    pub processes: Vec<Stat>,
+    pub volumes: Vec<Mount>,
+}
+
+impl Host {
+    /// Returns `None` if `/proc` cannot be read. `volume_dirs` are those that [`volume_dirs`] gives.
+    pub fn look(volume_dirs: &[PathBuf]) -> Option<Self> {
+        let mut volumes = mount::all().ok().filter(|_| procfs::is_ours())?;
+        volumes.retain(|mount| volume_dirs.iter().any(|dir| mount.is_below(dir)));
+        let mut processes = procfs::all();
+        processes.retain(|process| !process.dead && ![process.pid, process.parent].contains(&own::pid()));
+        let kubelet = processes.iter().find(|process| KUBELETS.contains(&&*process.name)).map(|process| process.pid);
+        processes.retain(|process| is_in_pod(process.pid));
+        Some(Self { kubelet, processes, volumes })
     }
-    if let Some(process) = processes.iter().find(|process| is_in_pod(process.pid)) {
-        return Some(format!("a pod's process is still running: {}, pid {}", process.name, process.pid));
+
+    /// The first thing that is still there.
+    pub fn leftover(&self) -> Option<String> {
+        if let Some(pid) = self.kubelet {
+            return Some(format!("the kubelet is still running, as pid {pid}"));
+        }
+        if let Some(process) = self.processes.first() {
+            return Some(format!("a pod's process is still running: {}, pid {}", process.name, process.pid));
+        }
+        self.volumes.first().map(|volume| format!("a volume is still mounted at {}", volume.point.display()))
     }
-    let mounts = String::from_utf8_lossy(&mounts);
-    let is_volume = |point: &&str| {
-        ["pods", "plugins"]
-            .iter()
-            .any(|folder| Path::new(point).parent().is_some_and(|it| it.starts_with(kubelet_dir.join(folder))))
-    };
-    mounts
-        .lines()
-        .filter_map(|line| line.split(' ').nth(4))
-        .find(is_volume)
-        .map(|point| format!("a volume is still mounted at {point}"))
+}
+
+/// The folders below which the kubelet mounts volumes, with links resolved as they are in the table of mounts.
+pub fn volume_dirs(kubelet_dir: &Path) -> [PathBuf; 2] {
+    let resolved = |path: PathBuf| path.canonicalize().unwrap_or(path);
+    ["pods", "plugins"].map(|name| resolved(resolved(kubelet_dir.to_owned()).join(name)))
+}
+
+pub fn is_in_pod(pid: Pid) -> bool {
+    let membership = std::fs::read(format!("/proc/{pid}/cgroup")).unwrap_or_default();
+    String::from_utf8_lossy(&membership).lines().filter_map(|line| line.splitn(3, ':').nth(2)).any(is_cgroup_of_pods)
+}
+
+fn is_cgroup_of_pods(path: &str) -> bool {
+    path.split('/').any(|name| matches!(name, "kubepods" | "kubepods.slice") || is_slice_of_pod(name))
+}
+
+/// A pod's slice is not below `kubepods.slice` if the kubelet has a `cgroupRoot`, which is put before each name, or if
+/// the runtime does not use systemd's driver, and so makes one folder named `SLICE:RUNTIME:ID`.
+fn is_slice_of_pod(name: &str) -> bool {
+    let Some(slice) = name.split(':').next().and_then(|unit| unit.strip_suffix(".slice")) else { return false };
+    let is_uid = |uid: &str| uid.len() >= 32 && uid.chars().all(|it| it.is_ascii_hexdigit() || it == '_');
+    match slice.split('-').collect::<Vec<_>>()[..] {
+        [.., "kubepods", pod] | [.., "kubepods", "burstable" | "besteffort", pod] => {
+            pod.strip_prefix("pod").is_some_and(is_uid)
+        }
+        _ => false,
+    }
 }
 
 /// From the output of `systemctl list-jobs`.

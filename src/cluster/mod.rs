@@ -18,6 +18,7 @@ mod ledger;
 pub mod nodes;
 pub mod pod;
 pub mod restarts;
+pub mod shutdown;
 mod spam_filter;
 mod strategy;
 pub mod watch;

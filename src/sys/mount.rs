@@ -1,16 +1,22 @@
-//! Mounts that only the calling thread and its children see, and so vanish with them.
+//! Making, listing and undoing mounts.
 
-use std::ffi::CString;
+use std::ffi::{CStr, CString, OsString};
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::fd::AsRawFd;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::sched::{CloneFlags, unshare};
-use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::{ForkResult, Pid, fork};
+use rustix::fs::{FileType, Mode, OFlags};
+use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_change, unmount};
 
-/// The host's later mounts and unmounts still reach us, so that we keep no disk busy.
+/// From now on only the calling thread and its children see its mounts, which so vanish with them. The host's later
+/// mounts and unmounts still reach us, so that we keep no disk busy.
 pub fn go_private() -> io::Result<()> {
     unshare(CloneFlags::CLONE_NEWNS)?;
     Ok(mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?)
@@ -35,4 +41,99 @@ pub fn overlay(base: &Path, layers: &[String], dir: &Path) -> io::Result<()> {
     };
     // `volatile` came with Linux 5.10.
     attempt(",volatile").or_else(|_| attempt(""))
+}
+
+pub struct Mount {
+    pub id: u64,
+    /// The mount that it is on. Of two at the same point, the lower is the parent of the upper.
+    pub parent: u64,
+    pub point: PathBuf,
+}
+
+impl Mount {
+    pub fn is_below(&self, dir: &Path) -> bool {
+        self.point.parent().is_some_and(|parent| parent.starts_with(dir))
+    }
+}
+
+/// Every mount of our namespace, hidden ones too.
+pub fn all() -> io::Result<Vec<Mount>> {
+    let parse = |line: &[u8]| {
+        let mut fields = line.split(|byte| *byte == b' ');
+        let mut number = || str::from_utf8(fields.next()?).ok()?.parse().ok();
+        Some(Mount { id: number()?, parent: number()?, point: unescape(fields.nth(2)?) })
+    };
+    Ok(fs::read("/proc/self/mountinfo")?.split(|byte| *byte == b'\n').filter_map(parse).collect())
+}
+
+/// The kernel writes a space, a tab, a newline or a backslash as a backslash and three octal digits.
+fn unescape(field: &[u8]) -> PathBuf {
+    let mut parts = field.split(|byte| *byte == b'\\');
+    let mut path = parts.next().unwrap_or_default().to_vec();
+    for part in parts {
+        let (digits, rest) = part.split_at(part.len().min(3));
+        path.push(digits.iter().fold(0, |byte, digit| (byte << 3) | (digit & 7)));
+        path.extend(rest);
+    }
+    OsString::from_vec(path).into()
+}
+
+/// A sync and an unmount that are under way. They are made by a child, because either can hang on a dead disk or
+/// server, and a process cannot exit while one of its threads does.
+pub struct Unmount {
+    /// It is `None` once the child has been reaped.
+    child: Option<Pid>,
+}
+
+impl Unmount {
+    /// It is never lazy, since a detached file system can still be written to.
+    pub fn start(point: &Path) -> io::Result<Self> {
+        let point = CString::new(point.as_os_str().as_bytes())?;
+        // SAFETY: the child only makes system calls, and so needs no lock that another thread may have held.
+        if let ForkResult::Parent { child } = unsafe { fork() }? {
+            return Ok(Self { child: Some(child) });
+        }
+        for stream in [libc::STDOUT_FILENO, libc::STDERR_FILENO] {
+            // SAFETY: the child never uses these again. If it hung with them open, whoever reads our output would too.
+            unsafe { libc::close(stream) };
+        }
+        // A volume that cannot be synced, such as one whose FUSE server was a pod, can still be unmounted.
+        let _ = sync(&point);
+        let errno = unmount(&*point, UnmountFlags::NOFOLLOW).map_or_else(|errno| errno.raw_os_error(), |()| 0);
+        // SAFETY: `_exit` takes no pointers, and runs none of the parent's handlers.
+        unsafe { libc::_exit(errno) }
+    }
+
+    /// Returns its result once, when it has ended.
+    pub fn try_wait(&mut self) -> Option<io::Result<()>> {
+        let result = match waitpid(self.child?, Some(WaitPidFlag::WNOHANG)) {
+            Ok(WaitStatus::StillAlive) => return None,
+            Ok(WaitStatus::Exited(_, 0)) => Ok(()),
+            Ok(WaitStatus::Exited(_, errno)) => Err(io::Error::from_raw_os_error(errno)),
+            Ok(_) => Err(io::Error::other("its unmount was killed")),
+            Err(errno) => Err(errno.into()),
+        };
+        self.child = None;
+        Some(result)
+    }
+}
+
+impl Drop for Unmount {
+    fn drop(&mut self) {
+        // It is not waited for, because even this signal may not end it.
+        if let Some(child) = self.child {
+            let _ = kill(child, Signal::SIGKILL);
+        }
+    }
+}
+
+/// An unmount syncs only if it is the last of its file system, which that of a bind mount is not.
+fn sync(point: &CStr) -> rustix::io::Result<()> {
+    let open = || rustix::fs::open(point, OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK, Mode::empty());
+    match FileType::from_raw_mode(rustix::fs::lstat(point)?.st_mode) {
+        FileType::Directory | FileType::RegularFile => rustix::fs::syncfs(open()?),
+        FileType::BlockDevice => rustix::fs::fsync(open()?),
+        // The rest hold no data, and merely opening a character device may set it going.
+        _ => Ok(()),
+    }
 }

@@ -115,3 +115,163 @@ fn an_announced_shutdown_frees_a_stateful_pod_and_silence_or_a_reboot_does_not()
         assert!(is_out_of_service(cluster, "rebooting"));
     });
 }
+
+/// What the script of a [`Host`] begins with. `start CGROUP NAME SCRIPT` runs the script, whose `$0` is the name, in
+/// that cgroup, and returns once it has made the file `NAME.up`.
+const HOST: &str = r#"
+    mkdir -p cgroup; mount -t cgroup2 none cgroup; rm -f *.up *.term *.pid
+    start() {
+        mkdir -p "cgroup/$1"
+        sh -c 'echo $$ > "cgroup/$1/cgroup.procs"; echo $$ > $2.pid; exec sh -c "$3" $2' - "$@" > /dev/null 2>&1 &
+        until [ -e $2.up ]; do sleep 0.01; done
+    }
+    idle=': > $0.up; while :; do sleep 1000 & wait; done'
+    polite='trap "echo > $0.term; exit" TERM; '$idle
+    deaf='trap "echo > $0.term" TERM; '$idle
+    volume() { mkdir -p "$1"; mount -t tmpfs none "$1"; }
+    announce() { $DACAPO node announce-shutdown --kubelet-dir k "$@" 2>&1 || echo "exit $?"; }
+    report() {
+        for name in $(ls *.pid | cut -d. -f1); do
+            if grep -qs '^State:.[^Z]' /proc/$(cat $name.pid)/status; then state=alive; else state=dead; fi
+            echo "$name is $state$([ ! -e $name.term ] || echo ' after TERM')."
+        done
+        echo "mounted: $(grep -a " $PWD/k" /proc/self/mountinfo | cut -d' ' -f5 | sed "s|$PWD/||" | sort | tr '\n' ' ')."
+    }
+"#;
+
+/// The host of the Node `n1`: PID, mount and cgroup namespaces that last for one script.
+struct Host {
+    cluster: Cluster,
+    cgroup: std::path::PathBuf,
+}
+
+impl Host {
+    fn new() -> Option<Self> {
+        let cluster = have(&["root", "cgroups", "unshare"]).then(Cluster::start).flatten()?;
+        cluster.change("POST", "/api/v1/nodes", json!({ "metadata": { "name": "n1" } }));
+        boot(&cluster, "n1", std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap().trim());
+        let cgroup = dacapo::sys::cgroup::own(None).unwrap().join(format!("test-host-{}", std::process::id()));
+        std::fs::create_dir(&cgroup).unwrap();
+        Some(Self { cluster, cgroup })
+    }
+
+    #[track_caller]
+    fn run(&self, script: &str) -> String {
+        self.cluster.lab.write("host.sh", format!("{HOST}\n{script}\nreport"));
+        self.cluster.lab.sh(&format!(
+            "echo $$ > {}/cgroup.procs; export KUBECONFIG=admin.yaml NODE_NAME=n1
+            exec timeout -s KILL 100 unshare --pid --kill-child --mount-proc --cgroup sh -e host.sh",
+            self.cgroup.display()
+        ))
+    }
+
+    fn has_announced(&self) -> bool {
+        self.cluster.get("/api/v1/nodes/n1")["metadata"]["labels"].to_string().contains("dacapo")
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        dacapo::sys::cgroup::remove(&self.cgroup);
+    }
+}
+
+#[test]
+fn stop_pods_ends_the_processes_and_mounts_of_pods_and_of_nothing_else() {
+    let Some(host) = Host::new() else { return };
+    let out = host.run(
+        r#"
+        pod=pod0b8f6c1e_52a7_4d0c_9c55_3f1d2e7a9b10
+        start kubepods.slice/kubepods-$pod.slice/a.scope systemd "$polite"
+        start kubepods/burstable/pod1/a cgroupfs "$polite"
+        start kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-besteffort-$pod.slice/a.scope rooted "$polite"
+        start system.slice/containerd.service/kubepods-$pod.slice:cri-containerd:a mixed "$polite"
+        start kubepods/pod2/a suspended "$polite"; kill -STOP $(cat suspended.pid)
+        start system.slice/kubepods-monitor.service unit "$polite"
+        start notkubepods.slice/a word "$polite"
+        start my.slice/my-kubepods.slice/my-kubepods-podcast.slice slice "$polite"
+
+        volume k; volume k/pods; volume k/podsmore/v; volume k/plugins/csi/globalmount
+        volume k/pods/p/nested; volume k/pods/p/nested/inner
+        volume k/pods/p/stacked; volume k/pods/p/stacked/under; volume k/pods/p/stacked
+        volume "k/pods/p/$(printf 'a b\tc\\040d\ne\377')"
+        touch file k/pods/p/file; mount --bind file k/pods/p/file
+        volume k/other/v; volume k/pods/p/hiding/link/v; volume k/pods/p/hiding; ln -s $PWD/k/other k/pods/p/hiding/link
+        start kubepods/pod3/a stubborn "exec 3> k/pods/p/nested/open; $deaf"
+
+        mkdir cgroup/kubepods/own
+        sh -c 'echo $$ > cgroup/kubepods/own/cgroup.procs
+            exec $DACAPO node announce-shutdown --kubelet-dir k --stop-pods --grace 3s'
+        "#,
+    );
+    for name in ["systemd", "cgroupfs", "rooted", "mixed", "suspended", "stubborn"] {
+        assert_has(&out, &[&format!("{name} is dead after TERM.")]);
+    }
+    assert_has(&out, &["unit is alive.", "word is alive.", "slice is alive."]);
+    assert_has(&out, &["announced that n1 is powering off", "mounted: k k/other/v k/pods k/podsmore/v ."]);
+    assert!(host.has_announced());
+
+    // Where the kubelet's folder is a shared bind mount of itself, each volume is listed twice.
+    let out = host.run(
+        "volume k; mount --make-shared k; mkdir k/pods; mount --bind k/pods k/pods
+        volume k/pods/p/nested; volume k/pods/p/nested/inner; announce --stop-pods",
+    );
+    assert_has(&out, &["announced", "mounted: k k/pods ."]);
+
+    // The grace ends with the last workload, and `pause` outlives that.
+    let out = host.run(
+        r#"
+        cp $(command -v sleep) pause
+        start kubepods/pod1/sandbox sandbox ': > $0.up; exec ./pause 1000'
+        until grep -q pause /proc/$(cat sandbox.pid)/comm; do :; done
+        start kubepods/pod1/a slow 'trap "sleep 1; grep -q ^State:.S /proc/$(cat sandbox.pid)/status && echo > $0.term; exit" TERM; '"$idle"
+        announce --stop-pods --grace 1h
+        "#,
+    );
+    assert_has(&out, &["announced", "sandbox is dead.", "slow is dead after TERM."]);
+}
+
+#[test]
+fn stop_pods_announces_nothing_while_anything_is_left() {
+    let Some(host) = Host::new() else { return };
+    let untouched = ["app is alive.", "mounted: k/pods/p/v ."];
+    let cases: [(&str, &[&str], &[&str]); 7] = [
+        (
+            "cp $(command -v sleep) kubelet; ./kubelet 1000 & until grep -q kubelet /proc/$!/comm; do :; done
+            announce --stop-pods --grace 0s --timeout 1s",
+            &["the kubelet is still running", "exit 1"],
+            &untouched,
+        ),
+        (
+            "printf '#!/bin/sh\necho 7 reboot.target start waiting' > systemctl; chmod +x systemctl; PATH=.:$PATH
+            announce --stop-pods --grace 0s --if-powering-off",
+            &["not powering off"],
+            &untouched,
+        ),
+        ("announce --timeout 1s", &["a pod's process is still running", "exit 1"], &untouched),
+        ("announce --grace 0s", &["--stop-pods", "exit 2"], &untouched),
+        (
+            r#"start kubepods/pod2/a stubborn "$deaf"; announce --stop-pods --grace 1h --timeout 2s"#,
+            &["a pod's process is still running", "exit 1"],
+            &["stubborn is alive after TERM.", "mounted: k/pods/p/v ."],
+        ),
+        (
+            "exec 3> k/pods/p/v/open; announce --stop-pods --timeout 3s",
+            &["k/pods/p/v: device or resource busy", "exit 1"],
+            &["app is dead after TERM.", "mounted: k/pods/p/v ."],
+        ),
+        (
+            // Nothing answers for this FUSE mount, so whatever touches it hangs.
+            "mkdir -p k/pods/p/hung; exec 3<> /dev/fuse
+            mount -i -t fuse -o fd=3,rootmode=40000,user_id=0,group_id=0 none k/pods/p/hung
+            announce --stop-pods --timeout 3s",
+            &["k/pods/p/hung: its sync or unmount has not finished", "exit 1"],
+            &["mounted: k/pods/p/hung ."],
+        ),
+    ];
+    for (script, said, left) in cases {
+        let out = host.run(&format!("volume k/pods/p/v; start kubepods/pod1/a app \"$polite\"\n{script}"));
+        assert_has(&out, &[said, left].concat());
+        assert!(!host.has_announced(), "{script}");
+    }
+}

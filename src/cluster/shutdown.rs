@@ -1,0 +1,120 @@
+//! Emptying a host of pods before its shutdown is announced.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use super::host::{self, Host};
+use crate::sys::describe;
+use crate::sys::mount::{Mount, Unmount};
+use crate::sys::procfs::Stat;
+use crate::sys::signal;
+
+const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
+
+/// Waits until no kubelet, pod's process or volume is left, or says what is. With a `stopper` it ends the last two.
+pub fn await_no_pods(kubelet_dir: &Path, timeout: Duration, mut stopper: Option<Stopper>) -> Result<(), String> {
+    let (began, volume_dirs) = (Instant::now(), host::volume_dirs(kubelet_dir));
+    loop {
+        let host = Host::look(&volume_dirs).ok_or("/proc cannot be read")?;
+        let Some(leftover) = host.leftover() else { return Ok(()) };
+        if began.elapsed() >= timeout {
+            return Err(stopper.and_then(|stopper| stopper.unmount_failure(&host)).unwrap_or(leftover));
+        }
+        if let Some(stopper) = &mut stopper {
+            stopper.advance(&host);
+        }
+        std::thread::sleep(BETWEEN_LOOKS);
+    }
+}
+
+/// Stops pods that have outlived their kubelet. None of its steps blocks.
+pub struct Stopper {
+    grace: Duration,
+    term_sent: Option<Instant>,
+    /// These run side by side, so that one dead file server does not keep the other volumes from being synced.
+    unmounts: BTreeMap<PathBuf, Unmount>,
+    failures: BTreeMap<PathBuf, String>,
+}
+
+impl Stopper {
+    pub fn new(grace: Duration) -> Self {
+        Self { grace, term_sent: None, unmounts: BTreeMap::new(), failures: BTreeMap::new() }
+    }
+
+    fn advance(&mut self, host: &Host) {
+        if host.kubelet.is_some() {
+            // A kubelet that has come back may start pods, and they are owed a grace period of their own.
+            self.term_sent = None;
+        } else if host.processes.is_empty() {
+            self.unmount(&host.volumes);
+        } else {
+            self.stop(&host.processes);
+        }
+    }
+
+    fn stop(&mut self, processes: &[Stat]) {
+        // Where a pod shares its pids, `pause` is their init, and the kernel kills all the others when it exits.
+        let workloads: Vec<_> = processes.iter().filter(|process| process.name != "pause").collect();
+        match self.term_sent {
+            None => {
+                // A suspended process acts on TERM only once it is continued.
+                workloads.into_iter().for_each(|process| send(process, &[libc::SIGTERM, libc::SIGCONT]));
+                self.term_sent = Some(Instant::now());
+            }
+            Some(sent) if sent.elapsed() < self.grace && !workloads.is_empty() => {}
+            Some(_) => processes.iter().for_each(|process| send(process, &[libc::SIGKILL])),
+        }
+    }
+
+    fn unmount(&mut self, volumes: &[Mount]) {
+        for volume in volumes.iter().filter(|volume| is_on_top(volume, volumes)) {
+            if !self.unmounts.contains_key(&volume.point) {
+                match Unmount::start(&volume.point) {
+                    Ok(unmount) => _ = self.unmounts.insert(volume.point.clone(), unmount),
+                    Err(error) => _ = self.failures.insert(volume.point.clone(), describe(&error)),
+                }
+            }
+        }
+        self.unmounts.retain(|point, unmount| {
+            let Some(result) = unmount.try_wait() else { return true };
+            match result {
+                Ok(()) => self.failures.remove(point),
+                Err(error) => self.failures.insert(point.clone(), describe(&error)),
+            };
+            false
+        });
+    }
+
+    /// Why a volume is still there, if nothing else is.
+    fn unmount_failure(&self, host: &Host) -> Option<String> {
+        if host.kubelet.is_some() || !host.processes.is_empty() {
+            return None;
+        }
+        host.volumes.iter().find_map(|Mount { point, .. }| {
+            let unfinished = self.unmounts.contains_key(point).then_some("its sync or unmount has not finished");
+            let cause = self.failures.get(point).map(String::as_str).or(unfinished)?;
+            Some(format!("a volume is still mounted at {}: {cause}", point.display()))
+        })
+    }
+}
+
+fn send(process: &Stat, signals: &[i32]) {
+    // The pid may have gone to another process since the host was looked at.
+    if host::is_in_pod(process.pid) {
+        signals.iter().for_each(|number| _ = signal::kill(process.pid, *number));
+    }
+}
+
+/// Whether nothing is mounted on it or over it. The path of a hidden mount leads into the volume that hides it, where
+/// a pod may have left a link to anywhere.
+fn is_on_top(volume: &Mount, volumes: &[Mount]) -> bool {
+    let parent = |mount: &&Mount| volumes.iter().find(|other| other.id == mount.parent && other.id != mount.id);
+    let parents: Vec<u64> =
+        std::iter::successors(Some(volume), parent).take(volumes.len()).map(|it| it.parent).collect();
+    // A mount on some other parent is a copy that propagation made, and goes when its original does.
+    let hides_it = |other: &Mount| {
+        volume.is_below(&other.point) && parents.contains(&other.parent) && !parents.contains(&other.id)
+    };
+    !volumes.iter().any(|other| other.parent == volume.id || hides_it(other))
+}
