@@ -80,7 +80,7 @@ impl Api {
         let mut client = self.client.lock().await;
         match &*client {
             Some(client) => Ok(client.clone()),
-            None => Ok(client.insert(Client::connect(&self.access).await?).clone()),
+            None => Ok(client.insert(Client::connect(&self.access)?).clone()),
         }
     }
 
@@ -163,7 +163,7 @@ enum Client {}
 
 #[cfg(not(feature = "kubernetes"))]
 impl Client {
-    async fn connect(_: &Access) -> Result<Self, Error> {
+    fn connect(_: &Access) -> Result<Self, Error> {
         Err(Error::new("this dacapo was built without the `kubernetes` feature"))
     }
 

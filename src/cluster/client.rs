@@ -1,14 +1,15 @@
-//! All that touches the `kube` crate.
+//! Requests and watches, through the `kube` crate.
 
 use std::pin::pin;
 
 use futures_util::StreamExt;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::Kubeconfig;
 use kube::runtime::watcher;
 use serde_json::Value;
 
 use super::api::{Access, Error, PAGE, Query, Watched};
+use super::{kubeconfig, proxy};
 
 #[derive(Clone)]
 pub struct Client(kube::Client);
@@ -21,21 +22,31 @@ fn explain(error: &(dyn std::error::Error + 'static)) -> Error {
     }
 }
 
-impl Client {
-    pub async fn connect(access: &Access) -> Result<Self, Error> {
-        let config = match access {
-            Access::File(path) => async {
-                kube::Config::from_custom_kubeconfig(Kubeconfig::read_from(path)?, &KubeConfigOptions::default()).await
-            }
-            .await
+fn settings(access: &Access) -> Result<kube::Config, String> {
+    let in_cluster = |mut config: kube::Config| {
+        config.proxy_url = proxy::choose(&config.cluster_url, None)?;
+        Ok(config)
+    };
+    match access {
+        Access::File(path) => Kubeconfig::read_from(path)
+            .map_err(Into::into)
+            .and_then(kubeconfig::current)
             .map_err(|error| format!("cannot use the kubeconfig {}: {error}", path.display())),
-            Access::ServiceAccount => kube::Config::incluster()
-                .map_err(|error| format!("there is no kubeconfig, and this is not a pod: {error}")),
-            Access::Usual => kube::Config::infer()
-                .await
-                .map_err(|_| "cannot find a cluster\nhelp: pass --config FILE, or set KUBECONFIG".to_owned()),
-        };
-        let mut config = config.map_err(Error::new)?;
+        Access::ServiceAccount => kube::Config::incluster()
+            .map_err(|error| format!("there is no kubeconfig, and this is not a pod: {error}"))
+            .and_then(in_cluster),
+        Access::Usual => match (Kubeconfig::read().map(kubeconfig::current), kube::Config::incluster()) {
+            (Ok(Ok(config)), _) => Ok(config),
+            (_, Ok(config)) => in_cluster(config),
+            (Ok(Err(error)), Err(_)) => Err(format!("cannot use the kubeconfig: {error}")),
+            (Err(_), Err(_)) => Err("cannot find a cluster\nhelp: pass --config FILE, or set KUBECONFIG".to_owned()),
+        },
+    }
+}
+
+impl Client {
+    pub fn connect(access: &Access) -> Result<Self, Error> {
+        let mut config = settings(access).map_err(Error::new)?;
         // A budget's 429 is an answer, and a Lease's renewal must not come late.
         config.default_retry = false;
         // The server ends each watch before this, so a longer silence is a dead connection.

@@ -13,10 +13,14 @@ pub mod failover;
 mod fit;
 pub mod host;
 mod kills;
+#[cfg(feature = "kubernetes")]
+mod kubeconfig;
 pub mod lease;
 mod ledger;
 pub mod nodes;
 pub mod pod;
+#[cfg(feature = "kubernetes")]
+mod proxy;
 pub mod restarts;
 pub mod shutdown;
 mod spam_filter;

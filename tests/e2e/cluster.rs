@@ -1,6 +1,6 @@
 //! A real control plane on loopback. There is no kubelet: the tests write the statuses of Nodes and pods.
 
-use std::io;
+use std::io::{self, BufRead, BufReader, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::process::Stdio;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -210,14 +210,7 @@ impl Wire {
                 streams.lock().unwrap().push(near.try_clone()?);
                 // While it is cut, connections hang.
                 if !is_cut.load(SeqCst) {
-                    let far = TcpStream::connect(("127.0.0.1", server))?;
-                    for (mut from, mut to) in [(near.try_clone()?, far.try_clone()?), (far, near)] {
-                        to.set_nodelay(true)?;
-                        std::thread::spawn(move || {
-                            let _ = io::copy(&mut from, &mut to);
-                            to.shutdown(Shutdown::Both)
-                        });
-                    }
+                    relay(near, server)?;
                 }
             }
         });
@@ -228,6 +221,19 @@ impl Wire {
         self.is_cut.store(is_cut, SeqCst);
         self.streams.lock().unwrap().drain(..).for_each(|stream| _ = stream.shutdown(Shutdown::Both));
     }
+}
+
+/// Joins a connection to a port on loopback.
+fn relay(near: TcpStream, port: u16) -> io::Result<()> {
+    let far = TcpStream::connect(("127.0.0.1", port))?;
+    for (mut from, mut to) in [(near.try_clone()?, far.try_clone()?), (far, near)] {
+        to.set_nodelay(true)?;
+        std::thread::spawn(move || {
+            let _ = io::copy(&mut from, &mut to);
+            to.shutdown(Shutdown::Both)
+        });
+    }
+    Ok(())
 }
 
 #[test]
@@ -245,4 +251,91 @@ fn the_plain_manifests_are_the_charts_and_the_api_server_takes_them() {
     // What the API server makes of a manifest is one too.
     cluster.kubectl("get deployment worker -o yaml > served.yaml");
     assert_has(&cluster.lab.ok("check --config served.yaml"), &["2 processes"]);
+}
+
+/// Returns the port of a proxy that takes every tunnel to the API server, and the lines that it has been sent.
+fn start_proxy(cluster: &Cluster) -> (u16, Arc<Mutex<Vec<String>>>) {
+    let (listener, server) = (TcpListener::bind("127.0.0.1:0").unwrap(), cluster.port);
+    let (port, lines) = (listener.local_addr().unwrap().port(), Arc::<Mutex<Vec<String>>>::default());
+    let heard = lines.clone();
+    std::thread::spawn(move || -> io::Result<()> {
+        loop {
+            let mut near = listener.accept()?.0;
+            let head = BufReader::new(&near).lines().map_while(Result::ok).take_while(|line| !line.is_empty());
+            heard.lock().unwrap().extend(head);
+            near.write_all(b"HTTP/1.1 200 OK\r\n\r\n")?;
+            relay(near, server)?;
+        }
+    });
+    (port, lines)
+}
+
+#[test]
+fn https_proxy_and_no_proxy_are_honoured_and_loopback_is_reached_directly() {
+    if !have(&["root", "ip"]) {
+        return;
+    }
+    // The API server needs addresses and a name that are not loopback's, so this has namespaces with no link out.
+    let in_namespaces = || {
+        nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNET).unwrap();
+        dacapo::sys::mount::go_private().unwrap();
+        let lab = Lab::new();
+        lab.write("hosts", "127.0.0.1 localhost\n192.0.2.1 api.cluster.test\n");
+        lab.sh("ip link set lo up; ip address add 192.0.2.1/32 dev lo; mount --bind hosts /etc/hosts");
+        if let Some(cluster) = Cluster::start() {
+            check_proxy_settings(&cluster);
+        }
+    };
+    std::thread::Builder::new().name("proxy".to_owned()).spawn(in_namespaces).unwrap().join().unwrap();
+}
+
+fn check_proxy_settings(cluster: &Cluster) {
+    let (lab, (proxy_port, heard)) = (&cluster.lab, start_proxy(cluster));
+    let (listener, server) = (TcpListener::bind("0.0.0.0:0").unwrap(), cluster.port);
+    let port = listener.local_addr().unwrap().port();
+    std::thread::spawn(move || listener.incoming().try_for_each(|near| relay(near?, server)));
+    cluster.add_pod("found", "n1", "", json!({}));
+    let authority = lab.sh("base64 -w0 cert");
+    let ask = |host: &str, proxy_url: &str, variables: &str| {
+        let mut kubeconfig: Value = serde_json::from_str(&lab.read("admin.yaml")).unwrap();
+        kubeconfig["clusters"][0]["cluster"] = json!({
+            "server": format!("https://{host}:{port}"), "tls-server-name": "127.0.0.1",
+            "certificate-authority-data": authority, "proxy-url": proxy_url,
+        });
+        lab.write("proxied.yaml", kubeconfig.to_string());
+        let variables =
+            variables.replace("$PROXY", &format!("127.0.0.1:{proxy_port}")).replace("$PORT", &port.to_string());
+        let mut command = lab.command("node pods --node n1");
+        command.env_clear().env("KUBECONFIG", "proxied.yaml");
+        let ran = run(command.envs(variables.split(';').filter_map(|pair| pair.split_once('='))));
+        (ran, std::mem::take(&mut *heard.lock().unwrap()).join("\n"))
+    };
+    let (address, name) = ("192.0.2.1", "api.cluster.test");
+    for (host, variables, is_proxied) in [
+        (address, "", false),
+        (address, "HTTPS_PROXY=http://$PROXY", true),
+        (name, "https_proxy=http://$PROXY", true),
+        (name, "HTTPS_PROXY=;https_proxy=$PROXY", true),
+        (address, "HTTPS_PROXY=$PROXY;NO_PROXY=192.0.3.0/24,192.0.2.10,192.0.2.1:1,", true),
+        (name, "HTTPS_PROXY=$PROXY;NO_PROXY=luster.test", true),
+        (address, "HTTPS_PROXY=$PROXY;NO_PROXY=192.0.2.1", false),
+        (address, "HTTPS_PROXY=$PROXY;no_proxy=,other.test, 192.0.2.0/24,", false),
+        (address, "HTTPS_PROXY=$PROXY;NO_PROXY=192.0.2.1:$PORT", false),
+        (address, "HTTPS_PROXY=$PROXY;NO_PROXY=other.test,*", false),
+        (name, "HTTPS_PROXY=$PROXY;NO_PROXY=cluster.test", false),
+        (name, "HTTPS_PROXY=$PROXY;NO_PROXY=.cluster.test", false),
+        (name, "HTTPS_PROXY=$PROXY;NO_PROXY=*.Cluster.test", false),
+        ("127.0.0.1", "HTTPS_PROXY=$PROXY", false),
+        ("127.0.0.2", "HTTPS_PROXY=$PROXY;NO_PROXY=other.test", false),
+        ("localhost", "https_proxy=not a URL", false),
+    ] {
+        let (ran, heard) = ask(host, "", variables);
+        assert!(ran.out.contains("found"), "{host} with {variables}: {ran:?}");
+        assert_eq!(heard.contains(&format!("CONNECT {host}:{port} ")), is_proxied, "{host} with {variables}");
+    }
+
+    let (ran, heard) = ask(address, &format!("http://user:secret@127.0.0.1:{proxy_port}"), "NO_PROXY=*");
+    assert_has(&format!("{}{heard}", ran.out), &["found", "CONNECT", "Basic dXNlcjpzZWNyZXQ="]);
+    let (ran, _) = ask(address, "", "HTTPS_PROXY=socks5://user:secret@$PROXY");
+    assert!(ran.code == 1 && ran.err.contains("cannot use HTTPS_PROXY") && !ran.err.contains("secret"), "{ran:?}");
 }
