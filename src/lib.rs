@@ -8,6 +8,7 @@ pub mod config;
 pub mod container;
 pub mod control;
 pub mod controller;
+mod host_check;
 pub mod keeper;
 pub mod logs;
 pub mod metrics;

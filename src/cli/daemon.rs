@@ -8,16 +8,18 @@ use std::path::{Path, PathBuf};
 
 use super::Error;
 use super::screen::{print_report, print_to_stderr};
-use crate::config::{Input, Origin, Scrutiny, fallback};
+use crate::config::{Input, Origin, fallback};
 use crate::control::{Failure, server};
-use crate::controller::setup::{Setup, held};
+use crate::controller::setup::Setup;
 use crate::controller::{self, bind_http};
+use crate::host_check::{self, CheckLevel};
+use crate::keeper::protocol::Held;
 use crate::keeper::{Keeper, Role};
 use crate::spec::{Cgroups, Spec};
-use crate::sys::footprint::Footprint;
 use crate::sys::journald::Priority;
 use crate::sys::lock::{Attempt, try_lock};
 use crate::sys::procfs::Identity;
+use crate::sys::runtime_paths::RuntimePaths;
 use crate::sys::{delegation, describe, memory, signal};
 
 const LOCK_FILE: &str = "lock";
@@ -29,7 +31,7 @@ pub fn supervise(input: Input, state_dir: Option<PathBuf>, until_done: bool) -> 
     let keeper = match Keeper::take_over().map_err(cannot)? {
         Some(keeper) => {
             // Release 0.1.0 stays outside the leaf until it sets a limit.
-            if Setup::from_held(keeper.held()).is_ok_and(|setup| setup.footprint.cgroup.is_some()) {
+            if Setup::from_held(keeper.held()).is_ok_and(|setup| setup.paths.cgroup.is_some()) {
                 delegation::enter_leaf();
             }
             keeper
@@ -38,9 +40,9 @@ pub fn supervise(input: Input, state_dir: Option<PathBuf>, until_done: bool) -> 
     };
     memory::trim();
     match keeper.run() {
-        Role::Controller(inheritance) => Ok(controller::run(*inheritance)),
+        Role::Controller(args) => Ok(controller::run(*args)),
         Role::Finished { status, held } => {
-            Setup::from_held(&held).iter().for_each(|setup| setup.footprint.remove());
+            Setup::from_held(&held).iter().for_each(|setup| setup.paths.remove());
             delegation::leave_leaf();
             Ok(status)
         }
@@ -54,18 +56,18 @@ fn begin(mut input: Input, state_dir: Option<PathBuf>, until_done: bool) -> Resu
     let mut held = BTreeMap::new();
     let state_dir = state_dir.map(|dir| claim(&dir, &mut held)).transpose()?;
     if let Some(address) = &daemon.listen {
-        held.insert(held::HTTP.to_owned(), bind_http(address).map_err(Failure::new)?);
+        held.insert(Held::Http, bind_http(address).map_err(|error| Failure::new(error.to_string()))?);
     }
     if let Some(dir) = &state_dir {
         let cannot =
             |error| Failure::new(format!("cannot make the control socket in {}: {}", dir.display(), describe(&error)));
-        held.insert(held::CONTROL.to_owned(), server::listen(dir).map_err(cannot)?);
+        held.insert(Held::Control, server::listen(dir).map_err(cannot)?);
     }
 
     let identity = Identity::own();
-    let mut footprint = Footprint::default();
+    let mut paths = RuntimePaths::default();
     if daemon.cgroups != Cgroups::Off
-        && let Err(cause) = footprint.make_cgroup(&identity.token())
+        && let Err(cause) = paths.make_cgroup(&identity.token())
         && daemon.cgroups == Cgroups::Required
     {
         let help = "help: run it in a delegated cgroup (Delegate=yes under systemd), or set cgroups = \"auto\"";
@@ -74,17 +76,17 @@ fn begin(mut input: Input, state_dir: Option<PathBuf>, until_done: bool) -> Resu
     if daemon.cgroups != Cgroups::Off {
         delegation::enter_leaf();
     }
-    footprint.make_scratch(&identity.token(), state_dir.as_deref());
-    footprint.place_containers(&identity.token(), state_dir.as_deref());
+    paths.make_scratch(&identity.token(), state_dir.as_deref());
+    paths.place_containers(&identity.token(), state_dir.as_deref());
 
     let (wrapper, has_state) = (matches!(input.origin, Origin::Command { .. }), state_dir.is_some());
-    let setup = Setup { state_dir, until_done, input, last_reload_ok: !is_fallback, is_fallback, footprint };
+    let setup = Setup { state_dir, until_done, input, last_reload_ok: !is_fallback, is_fallback, paths };
     let keeper = setup.to_fd().and_then(|fd| {
-        held.insert(held::SETUP.to_owned(), fd);
+        held.insert(Held::Setup, fd);
         Keeper::new(identity, wrapper, has_state, held)
     });
     keeper.map_err(|error| {
-        setup.footprint.remove();
+        setup.paths.remove();
         delegation::leave_leaf();
         Failure::new(format!("cannot start the keeper: {}", describe(&error))).into()
     })
@@ -93,7 +95,7 @@ fn begin(mut input: Input, state_dir: Option<PathBuf>, until_done: bool) -> Resu
 /// Returns the spec to start from, and whether it is a fallback. If its limits need a scope, the daemon starts over in one.
 fn load(input: &mut Input, state_dir: Option<&Path>) -> Result<(Spec, bool), Error> {
     let is_daemon = matches!(input.origin, Origin::Files { .. });
-    let mut loaded = input.read(if is_daemon { Scrutiny::Daemon } else { Scrutiny::Run });
+    let mut loaded = host_check::read(input, if is_daemon { CheckLevel::Daemon } else { CheckLevel::Run });
     let fall_back_on = state_dir.filter(|_| is_daemon && loaded.spec.is_none() && fallback::is_on());
     if let Some(state_dir) = fall_back_on {
         print_report(&loaded.report);
@@ -104,7 +106,7 @@ fn load(input: &mut Input, state_dir: Option<&Path>) -> Result<(Spec, bool), Err
                 describe(&error)
             ))
         })?;
-        loaded = input.replay_for(Scrutiny::Daemon);
+        loaded = host_check::replay(input, CheckLevel::Daemon);
         if loaded.spec.is_none() {
             print_to_stderr(Priority::Error, "error: the last config that was accepted does not load either:\n");
         }
@@ -117,7 +119,7 @@ fn load(input: &mut Input, state_dir: Option<&Path>) -> Result<(Spec, bool), Err
 }
 
 /// Makes the state directory ours. Returns its absolute path.
-fn claim(dir: &Path, held: &mut BTreeMap<String, OwnedFd>) -> Result<PathBuf, Failure> {
+fn claim(dir: &Path, held: &mut BTreeMap<Held, OwnedFd>) -> Result<PathBuf, Failure> {
     let cannot = |error| {
         let help = "help: name a directory that this user can write with --state-dir";
         Failure::new(format!("cannot use the state directory {}: {}\n{help}", dir.display(), describe(&error)))
@@ -131,7 +133,7 @@ fn claim(dir: &Path, held: &mut BTreeMap<String, OwnedFd>) -> Result<PathBuf, Fa
             .map_err(cannot)?;
     }
     match try_lock(&dir.join(LOCK_FILE)).map_err(cannot)? {
-        Attempt::Taken(lock) => held.insert(held::LOCK.to_owned(), lock),
+        Attempt::Taken(lock) => held.insert(Held::Lock, lock),
         Attempt::HeldBy(pid) => {
             let who = pid.map_or_else(String::new, |pid| format!(" (pid {pid})"));
             let help = "help: use `dacapo reload` or `dacapo shutdown`, or give this one another --state-dir";

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::Error;
 use super::screen::{between, harmless, or_dash, print_json, print_table};
 use crate::control::client::{self, Client};
-use crate::control::{Overview, Past, Request, Targets};
+use crate::control::{HistoryEntry, Overview, Request, Targets};
 use crate::logs::reader::{Location, Reader};
 use crate::policy::{Change, ChangeKind, Exit, Explanation, Status};
 use crate::spec::duration::show;
@@ -47,7 +47,7 @@ pub fn print_statuses(processes: &[Status]) -> io::Result<()> {
 
 pub fn history(client: &Client, targets: Targets, json: bool) -> Result<(), Error> {
     let name = targets.patterns.concat();
-    let mut runs: Vec<Past> = client.query(&Request::History { targets })?;
+    let mut runs: Vec<HistoryEntry> = client.query(&Request::History { targets })?;
     let is_one = runs.iter().all(|past| *past.process == name);
     if !is_one {
         runs.sort_by_key(|past| past.exit.finished_at);
@@ -64,7 +64,7 @@ pub fn history(client: &Client, targets: Targets, json: bool) -> Result<(), Erro
             runs.iter().map(|past| Entry { process: (!is_one).then_some(&past.process), exit: &past.exit }).collect();
         return Ok(print_json(&entries)?);
     }
-    let row = |Past { process, exit }: &Past| {
+    let row = |HistoryEntry { process, exit }: &HistoryEntry| {
         vec![
             process.to_string(),
             exit.run.to_string(),

@@ -18,9 +18,10 @@ use std::io::{self, ErrorKind, Read, Write};
 
 use clap::Parser;
 
-use crate::config::{Input, Loaded, Origin, Scrutiny, Setting};
+use crate::config::{Input, Origin, Setting};
 use crate::control::client::{self, Client};
 use crate::control::{Failure, Request, Targets};
+use crate::host_check::{self, CheckLevel, Checked};
 use crate::policy::Command as Order;
 use crate::spec::Spec;
 use crate::sys::journald::Priority;
@@ -78,7 +79,7 @@ fn run(Cli { state_dir, command }: Cli) -> Result<i32, Error> {
             return daemon::supervise(input, Some(state_dir::for_daemon(state_dir)?), until_done);
         }
         Command::Check { config, json } => {
-            let mut spec = load(&mut Input::files(config.path.clone(), false), Scrutiny::Check)?;
+            let mut spec = load(&mut Input::files(config.path.clone(), false), CheckLevel::Check)?;
             spec.processes.values_mut().for_each(|process| std::sync::Arc::make_mut(process).exec.redact());
             match (json, spec.processes.len()) {
                 (true, _) => screen::print_json(&spec)?,
@@ -127,15 +128,19 @@ fn run(Cli { state_dir, command }: Cli) -> Result<i32, Error> {
         Command::CheckUpgrade => {
             let mut dossier = Vec::new();
             io::stdin().read_to_end(&mut dossier)?;
-            writeln!(io::stdout(), "{}", crate::controller::upgrade::check(&dossier).map_err(Failure::new)?)?;
+            writeln!(
+                io::stdout(),
+                "{}",
+                crate::controller::upgrade::check(&dossier).map_err(|error| Failure::new(error.to_string()))?
+            )?;
         }
     }
     Ok(0)
 }
 
 /// Reads a config, and shows what is wrong with it.
-fn load(input: &mut Input, scrutiny: Scrutiny) -> Result<Spec, Error> {
-    let Loaded { spec, report, .. } = input.read(scrutiny);
+fn load(input: &mut Input, scrutiny: CheckLevel) -> Result<Spec, Error> {
+    let Checked { spec, report, .. } = host_check::read(input, scrutiny);
     screen::print_report(&report);
     spec.ok_or(Error::Config)
 }

@@ -10,15 +10,16 @@ use super::args::{Node as Args, NodeCommand};
 use super::screen::{between, harmless, or_dash, print_json, print_table};
 use super::{Error, load};
 use crate::cluster::api::{self, Access, Api};
-use crate::cluster::board::Row;
 use crate::cluster::failover::{Node, Step};
 use crate::cluster::nodes::{Look, declare_off, is_ready};
 use crate::cluster::pod::Pod;
 use crate::cluster::shutdown::{Stopper, await_no_pods};
 use crate::cluster::{host, watch};
-use crate::config::{Input, Scrutiny};
+use crate::config::Input;
 use crate::control::client::Client;
 use crate::control::{Failure, Request};
+use crate::host_check::CheckLevel;
+use crate::policy::node_pods::PodRow;
 use crate::spec::is_object_name;
 use crate::sys::describe;
 use crate::sys::procfs::Identity;
@@ -73,7 +74,7 @@ pub fn node(Args { config, command }: Args, client: &Client) -> Result<(), Error
 
 fn connect(config: Option<PathBuf>, named: Option<String>) -> Result<(Api, String), Error> {
     let settings = match config {
-        Some(path) => load(&mut Input::files(path, false), Scrutiny::Text)?.kubernetes.unwrap_or_default(),
+        Some(path) => load(&mut Input::files(path, false), CheckLevel::Text)?.kubernetes.unwrap_or_default(),
         None => Default::default(),
     };
     let node = named.or(settings.node).or_else(|| std::env::var("NODE_NAME").ok());
@@ -85,8 +86,8 @@ fn connect(config: Option<PathBuf>, named: Option<String>) -> Result<(Api, Strin
     Ok((Api::new(settings.kubeconfig.map_or(Access::Usual, Access::File), None), node))
 }
 
-fn print_pods(rows: &[Row]) -> io::Result<()> {
-    let cells = |Row { namespace, pod, container, state, restarts, eviction }: &Row| {
+fn print_pods(rows: &[PodRow]) -> io::Result<()> {
+    let cells = |PodRow { namespace, pod, container, state, restarts, eviction }: &PodRow| {
         let counts = [restarts.clean, restarts.crash, restarts.lost, restarts.unknown].map(|count| count.to_string());
         [
             &[namespace.clone(), pod.clone(), container.clone(), state.to_string()][..],

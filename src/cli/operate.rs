@@ -8,7 +8,7 @@ use super::Error;
 use super::inspect::print_statuses;
 use crate::control::client::{self, Client};
 use crate::control::{Failure, Overview, Request, Targets};
-use crate::policy::{Command, Plan, State, Status};
+use crate::policy::{Command, ReloadPlan, State, Status};
 use crate::spec::{Name, Signal, duration};
 
 pub fn command(
@@ -60,9 +60,9 @@ pub fn wait(
 }
 
 pub fn reload(client: &Client, dry_run: bool, rolling: Option<NonZeroUsize>) -> Result<(), Error> {
-    Ok(client.stream(&Request::Reload { dry_run, rolling }, |plan: Plan| {
+    Ok(client.stream(&Request::Reload { dry_run, rolling }, |plan: ReloadPlan| {
         let mut out = io::stdout().lock();
-        if plan == Plan::default() {
+        if plan == ReloadPlan::default() {
             return writeln!(out, "no process changes");
         }
         let steps = [("stop", plan.stop), ("start", plan.start), ("restart", plan.restart), ("update", plan.update)];

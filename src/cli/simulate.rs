@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use super::screen::{or_dash, print_json, print_table};
 use super::{Error, args, load};
-use crate::config::{Input, MAIN, Origin, Scrutiny};
+use crate::config::{Input, MAIN, Origin};
 use crate::control::Failure;
+use crate::host_check::CheckLevel;
 use crate::policy::Outcome;
 use crate::policy::simulate::{Row, Scripted, parse_exits, timeline};
 use crate::spec::duration::show;
@@ -27,7 +28,7 @@ pub fn simulate(args: args::Simulate) -> Result<(), Error> {
             Input { origin, daemon_flags: Vec::new() }
         }
     };
-    let spec = load(&mut input, Scrutiny::Text)?;
+    let spec = load(&mut input, CheckLevel::Text)?;
     let name = args.name.as_deref().unwrap_or(MAIN);
     let Some((_, process)) =
         spec.processes.iter().find(|(known, _)| ***known == *name || split_replica(known).0 == name)

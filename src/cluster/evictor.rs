@@ -7,10 +7,10 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::api::{Api, Error, if_there};
-use super::board::{Board, Counts};
 use super::fit::fits;
 use super::ledger::{Ledger, Refusal};
 use super::pod::{Pod, parse, text};
+use super::pod_table::{Counts, PodTable};
 use super::strategy::{complaint, is_protected};
 use crate::spec::words::{Word, words};
 use crate::spec::{Eviction, EvictionPolicy, Protection, Selector, Strategy};
@@ -34,7 +34,7 @@ words! {
 pub struct Evictor {
     api: Api,
     node: String,
-    board: Arc<Board>,
+    board: Arc<PodTable>,
     policy: EvictionPolicy,
     settings: Eviction,
     /// In this cycle.
@@ -44,7 +44,7 @@ pub struct Evictor {
 }
 
 impl Evictor {
-    pub fn new(api: Api, node: String, board: Arc<Board>, policy: EvictionPolicy, settings: Eviction) -> Self {
+    pub fn new(api: Api, node: String, board: Arc<PodTable>, policy: EvictionPolicy, settings: Eviction) -> Self {
         Self { api, node, board, policy, settings, evicted: Vec::new(), pretended: None }
     }
 

@@ -4,7 +4,6 @@
 //! the API server does so on a thread of its own, so that nothing which that does can delay local supervision.
 
 pub mod api;
-pub mod board;
 #[cfg(feature = "kubernetes")]
 mod client;
 mod events;
@@ -19,6 +18,7 @@ pub mod lease;
 mod ledger;
 pub mod nodes;
 pub mod pod;
+pub mod pod_table;
 #[cfg(feature = "kubernetes")]
 mod proxy;
 pub mod restarts;
@@ -30,12 +30,12 @@ pub mod watch;
 use std::io;
 use std::sync::Arc;
 
-use serde_json::Value;
 use tokio::sync::oneshot;
 
 use crate::spec::Kubernetes;
-use api::{Access, Api, Error};
-use board::Board;
+use api::{Access, Api};
+use lease::LeaseApi;
+use pod_table::PodTable;
 
 /// The thread's work ends when this is dropped.
 pub struct Agent {
@@ -45,7 +45,7 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub fn start(settings: Kubernetes, board: Arc<Board>) -> io::Result<Self> {
+    pub fn start(settings: Kubernetes, board: Arc<PodTable>) -> io::Result<Self> {
         let api = Api::new(
             settings.kubeconfig.clone().map_or(Access::ServiceAccount, Access::File),
             settings.namespace.clone(),
@@ -71,29 +71,7 @@ impl Agent {
         Ok(agent)
     }
 
-    /// A request about a Lease, made on the agent's thread. With no `name` it is about all of them.
-    pub fn ask_of_lease(
-        &self,
-        method: &'static str,
-        name: Option<String>,
-        body: Option<Value>,
-    ) -> impl Future<Output = Result<Value, Error>> + use<> {
-        let api = self.api.clone();
-        let task = self
-            .runtime
-            .spawn(async move { api.call(method, &api.lease_path(name.as_deref()).await?, body.as_ref()).await });
-        let abort = AbortOnDrop(task.abort_handle());
-        async move {
-            let _abort = abort;
-            task.await.unwrap_or_else(|_| Err(Error::new("the settings have changed")))
-        }
-    }
-}
-
-struct AbortOnDrop(tokio::task::AbortHandle);
-
-impl Drop for AbortOnDrop {
-    fn drop(&mut self) {
-        self.0.abort();
+    pub fn leases(&self) -> LeaseApi {
+        LeaseApi::new(self.api.clone(), self.runtime.clone())
     }
 }

@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 use super::api::{Api, Error, Query, Watched, if_there};
 use super::failover::{LABEL, Node, Step};
 pub use super::fit::is_ready;
-use super::lease::Vigil;
+use super::lease::LeaseTimer;
 use super::pod::{parse, text};
 use crate::sys::clock::monotonic;
 
@@ -83,7 +83,7 @@ pub async fn tend(api: Api) {
         Watched::Listing | Watched::Listed | Watched::Deleted(_) | Watched::Failed(_) => {}
     });
     let act = async {
-        let mut vigils: BTreeMap<String, Vigil> = BTreeMap::new();
+        let mut vigils: BTreeMap<String, LeaseTimer> = BTreeMap::new();
         loop {
             if vigils.is_empty() {
                 woken.notified().await
@@ -108,7 +108,7 @@ pub async fn tend(api: Api) {
 }
 
 /// Returns whether to look again, even if the Node does not change.
-async fn step(api: &Api, name: &str, vigil: &mut Vigil) -> Result<bool, Error> {
+async fn step(api: &Api, name: &str, vigil: &mut LeaseTimer) -> Result<bool, Error> {
     let look = Look::take(api, name).await?;
     let node = Node(&look.node);
     match node.step(look.renewed(), vigil.has_lapsed(look.lease.as_ref(), USUAL_LEASE, monotonic())) {

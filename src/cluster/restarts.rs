@@ -10,23 +10,8 @@ use super::events::Event;
 use super::kills::{Killed, Kills};
 use super::pod::{self, Container, Exit, Pod};
 use crate::policy::State;
+use crate::policy::node_pods::Cause;
 use crate::spec::Restart;
-use crate::spec::words::words;
-
-words! {
-    pub enum Cause { Clean = "clean", Crash = "crash", Lost = "lost", Unknown = "unknown" }
-}
-
-/// Those that [`Tally::state`] gives.
-pub const STATES: [State; 7] = [
-    State::Pending,
-    State::Running,
-    State::Stopping,
-    State::CleanLoop,
-    State::CrashLoopBackOff,
-    State::Succeeded,
-    State::Failed,
-];
 
 /// It is stored, so a field may be added but not removed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -2,8 +2,8 @@
 
 use jiff::Timestamp;
 
-use super::board::Counts;
 use super::pod::{Container, Kind, Pod, State};
+use super::pod_table::Counts;
 use crate::spec::{ConditionFilter, Evictor, Protection, Strategy, StrategyName};
 
 const SYSTEM_CRITICAL: i32 = 2_000_000_000;

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::api::{Api, Error, Query, Watched};
-use super::board::{Board, Row};
 use super::events::Event;
 use super::pod::{Container, Pod};
+use super::pod_table::PodTable;
+use crate::policy::node_pods::PodRow;
 
-pub async fn follow(api: Api, node: String, board: Arc<Board>) {
+pub async fn follow(api: Api, node: String, board: Arc<PodTable>) {
     let (mut listed, mut trouble) = (None, None);
     let query = Query { kind: "Pod", fields: Some(format!("spec.nodeName={node}")), labels: None };
     board.set_synced(false);
@@ -46,15 +47,15 @@ pub async fn follow(api: Api, node: String, board: Arc<Board>) {
 }
 
 /// One look, for when no daemon has been counting.
-pub async fn look(api: &Api, node: &str) -> Result<Vec<Row>, Error> {
-    let board = Board::default();
+pub async fn look(api: &Api, node: &str) -> Result<Vec<PodRow>, Error> {
+    let board = PodTable::default();
     for pod in api.list("/api/v1/pods", &format!("spec.nodeName={node}"), |json| Some(Pod::new(&json))).await? {
         observe(api, pod, &board).await;
     }
     Ok(board.summary().rows)
 }
 
-async fn observe(api: &Api, pod: Pod, board: &Board) {
+async fn observe(api: &Api, pod: Pod, board: &PodTable) {
     let before = board.counts(&pod);
     // Only an Event tells a kill for a failed probe from an exit 0. A kill that led to another code matters too,
     // because its Event may have expired by the next exit 0.

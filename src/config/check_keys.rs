@@ -9,12 +9,12 @@ use super::draft::expand;
 use super::field::Field;
 use super::node::Value;
 use super::table::{self, Key, keys};
-use crate::spec::{Cadence, Check, Hook, HookKind, Probe};
+use crate::spec::{Cadence, Handler, Hook, HookKind, Probe};
 
 /// A probe while it is being read. `[defaults]` may give its cadence, and a process what to try.
 #[derive(Clone, Default)]
 pub struct ProbeDraft {
-    check: Option<Check>,
+    handler: Option<Handler>,
     /// It has been told what to try, if not in a way that could be read.
     pub has_kind: bool,
     headers: BTreeMap<String, String>,
@@ -25,12 +25,12 @@ pub struct ProbeDraft {
 const KINDS: [&str; 5] = ["exec", "shell", "http", "tcp", "grpc"];
 
 pub const PROBE_KEYS: &[Key<ProbeDraft>] = keys! { |probe, field|
-    "exec" => probe.check = Some(Check::Exec { exec: command::read(field)? }),
-    "shell" => probe.check = Some(Check::Exec { exec: command::through_shell(field.text()?) }),
-    "http" => probe.check = Some(Check::Http { http: url(field)?, headers: BTreeMap::new() }),
+    "exec" => probe.handler = Some(Handler::Exec { exec: command::read(field)? }),
+    "shell" => probe.handler = Some(Handler::Exec { exec: command::through_shell(field.text()?) }),
+    "http" => probe.handler = Some(Handler::Http { http: url(field)?, headers: BTreeMap::new() }),
     "headers" => probe.headers.extend(headers(field)?),
-    "tcp" => probe.check = Some(Check::Tcp { tcp: address(field)? }),
-    "grpc" => probe.check = Some(Check::Grpc { grpc: address(field)?, service: String::new() }),
+    "tcp" => probe.handler = Some(Handler::Tcp { tcp: address(field)? }),
+    "grpc" => probe.handler = Some(Handler::Grpc { grpc: address(field)?, service: String::new() }),
     "service" => probe.service = field.literal("text")?.trim().to_owned(),
     "delay" => probe.cadence.delay = field.duration()?,
     "period" => probe.cadence.period = field.positive_duration()?,
@@ -47,12 +47,12 @@ impl ProbeDraft {
         let given = table::read(&Field { subject: &subject, ..*field }, PROBE_KEYS, self);
         let kinds: Vec<_> = KINDS.into_iter().filter(|kind| given.contains_key(kind)).collect();
         self.has_kind |= !kinds.is_empty();
-        match (&kinds[..], &self.check) {
+        match (&kinds[..], &self.handler) {
             ([first, second, ..], _) => field.fail(format_args!("it has both `{first}` and `{second}`"), None),
-            (_, Some(check)) if given.contains_key("headers") && !matches!(check, Check::Http { .. }) => {
+            (_, Some(handler)) if given.contains_key("headers") && !matches!(handler, Handler::Http { .. }) => {
                 field.fail("`headers` goes with `http`", None)
             }
-            (_, Some(check)) if given.contains_key("service") && !matches!(check, Check::Grpc { .. }) => {
+            (_, Some(handler)) if given.contains_key("service") && !matches!(handler, Handler::Grpc { .. }) => {
                 field.fail("`service` goes with `grpc`", None)
             }
             _ => Some(()),
@@ -60,12 +60,12 @@ impl ProbeDraft {
     }
 
     pub fn finish(self) -> Option<Probe> {
-        let check = match self.check? {
-            Check::Http { http, .. } => Check::Http { http, headers: self.headers },
-            Check::Grpc { grpc, .. } => Check::Grpc { grpc, service: self.service },
+        let handler = match self.handler? {
+            Handler::Http { http, .. } => Handler::Http { http, headers: self.headers },
+            Handler::Grpc { grpc, .. } => Handler::Grpc { grpc, service: self.service },
             other => other,
         };
-        Some(Probe { check, cadence: self.cadence })
+        Some(Probe { handler, cadence: self.cadence })
     }
 }
 
@@ -97,25 +97,25 @@ fn headers(field: &Field<'_>) -> Option<Vec<(String, String)>> {
 }
 
 pub const HOOK_KEYS: &[Key<Hook>] = keys! { |hook, field|
-    "command" => hook.check = Check::Exec { exec: command::read(field)? },
-    "shell" => hook.check = Check::Exec { exec: command::through_shell(field.text()?) },
+    "command" => hook.handler = Handler::Exec { exec: command::read(field)? },
+    "shell" => hook.handler = Handler::Exec { exec: command::through_shell(field.text()?) },
     "timeout" => hook.timeout = field.positive_duration()?,
 };
 
 /// A command, or a table of [`HOOK_KEYS`]. Its time limit is zero unless it has one of its own.
 pub fn read_hook(hooks: &mut BTreeMap<HookKind, Box<Hook>>, kind: HookKind, field: &Field<'_>) -> Option<()> {
-    let nothing = Check::Exec { exec: Vec::new() };
+    let nothing = Handler::Exec { exec: Vec::new() };
     let hook =
-        hooks.entry(kind).or_insert_with(|| Box::new(Hook { check: nothing.clone(), timeout: Default::default() }));
+        hooks.entry(kind).or_insert_with(|| Box::new(Hook { handler: nothing.clone(), timeout: Default::default() }));
     if !matches!(field.node.value, Value::Table(_)) {
-        hook.check = Check::Exec { exec: command::read(field)? };
+        hook.handler = Handler::Exec { exec: command::read(field)? };
         return Some(());
     }
     let subject = format!("{}: {}", field.subject, field.key);
     let given = table::read(&Field { subject: &subject, ..*field }, HOOK_KEYS, hook);
     match (given.contains_key("command"), given.contains_key("shell")) {
         (true, true) => field.fail("it has both `command` and `shell`", None),
-        (false, false) if hook.check == nothing => {
+        (false, false) if hook.handler == nothing => {
             field.fail("it has nothing to run", Some("add `command` or `shell`".to_owned()))
         }
         _ => Some(()),

@@ -7,7 +7,7 @@ use super::draft::expand;
 use super::field::Field;
 use super::report::Report;
 use super::table::{Key, keys};
-use super::{Scrutiny, descheduler};
+use super::{CheckLevel, descheduler};
 use crate::spec::{Kubernetes, is_object_name};
 
 pub const KEYS: &[Key<Kubernetes>] = keys! { |cluster, field|
@@ -34,7 +34,7 @@ pub fn object_name(field: &Field<'_>) -> Option<String> {
 }
 
 impl Assembly {
-    pub fn check_cluster(&mut self, scrutiny: Scrutiny, report: &Report) {
+    pub fn check_cluster(&mut self, scrutiny: CheckLevel, report: &Report) {
         let mut holders = BTreeMap::new();
         for draft in self.drafts.values() {
             let Some(singleton) = &draft.spec.exec.singleton else { continue };
@@ -71,15 +71,15 @@ impl Assembly {
             let (message, help) =
                 (format!("[kubernetes]: {key} needs this node's name"), Some("set `node`, or $NODE_NAME".to_owned()));
             match scrutiny {
-                Scrutiny::Text => {}
-                Scrutiny::Daemon | Scrutiny::Run | Scrutiny::Reload => {
+                CheckLevel::Text => {}
+                CheckLevel::Daemon | CheckLevel::Run | CheckLevel::Reload => {
                     report.error(given.get(key), format!("cannot load {message}"), help)
                 }
                 // It may be checked away from the node.
-                Scrutiny::Check => report.warning(given.get(key), message, help),
+                CheckLevel::Check => report.warning(given.get(key), message, help),
             }
         }
-        if let Some(path) = cluster.kubeconfig.as_ref().filter(|path| scrutiny == Scrutiny::Check && !path.exists()) {
+        if let Some(path) = cluster.kubeconfig.as_ref().filter(|path| scrutiny == CheckLevel::Check && !path.exists()) {
             report.warning(given.get("kubeconfig"), format!("[kubernetes]: {} does not exist", path.display()), None);
         }
     }

@@ -203,8 +203,8 @@ impl Draft {
             let checks = spec
                 .probes
                 .values_mut()
-                .map(|probe| &mut probe.check)
-                .chain(spec.hooks.values_mut().map(|hook| &mut hook.check));
+                .map(|probe| &mut probe.handler)
+                .chain(spec.hooks.values_mut().map(|hook| &mut hook.handler));
             for text in spec
                 .exec
                 .command

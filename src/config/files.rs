@@ -1,4 +1,4 @@
-//! Finding and reading a config's files, by following its includes.
+//! CheckResult and reading a config's files, by following its includes.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};

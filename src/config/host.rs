@@ -7,7 +7,7 @@ use std::path::Path;
 use super::assemble::Assembly;
 use super::draft::Draft;
 use super::report::Report;
-use super::{Scrutiny, env_file};
+use super::{CheckLevel, env_file};
 use crate::container::{self, reference};
 use crate::spec::{Cgroups, DEFAULT_PATH, Resources, Volume, program_paths};
 use crate::sys::delegation::{self, Obstacle};
@@ -31,8 +31,8 @@ pub fn check_accounts(assembly: &Assembly, report: &Report) {
 }
 
 /// Returns the scope that the daemon has to move to, if its limits cannot be enforced where it is.
-pub fn check_resources(assembly: &Assembly, scrutiny: Scrutiny, report: &Report) -> Option<Scope> {
-    if scrutiny == Scrutiny::Text {
+pub fn check_resources(assembly: &Assembly, scrutiny: CheckLevel, report: &Report) -> Option<Scope> {
+    if scrutiny == CheckLevel::Text {
         return None;
     }
     let (mut verdicts, mut scope) = (BTreeMap::new(), None);
@@ -57,7 +57,7 @@ pub fn check_resources(assembly: &Assembly, scrutiny: Scrutiny, report: &Report)
 /// The error is a cause and its cure.
 fn check_controller(
     controller: &'static str,
-    scrutiny: Scrutiny,
+    scrutiny: CheckLevel,
     scope: &mut Option<Scope>,
     report: &Report,
 ) -> Result<(), (String, &'static str)> {
@@ -65,15 +65,15 @@ fn check_controller(
         with Delegate=yes, under `systemd-run --scope -p Delegate=yes`, or as a container's only process";
     let is_ours = |pid| match scrutiny {
         // A reload is checked by the controller, whose parent is the keeper.
-        Scrutiny::Reload => delegation::belongs_to(std::os::unix::process::parent_id() as Pid, pid),
-        Scrutiny::Text | Scrutiny::Daemon | Scrutiny::Run | Scrutiny::Check => pid == own::pid(),
+        CheckLevel::Reload => delegation::belongs_to(std::os::unix::process::parent_id() as Pid, pid),
+        CheckLevel::Text | CheckLevel::Daemon | CheckLevel::Run | CheckLevel::Check => pid == own::pid(),
     };
     let Err(obstacle) = delegation::check(controller, is_ours) else { return Ok(()) };
     // systemd delegates only in the v2 tree.
     if !matches!(obstacle, Obstacle::Shared(_) | Obstacle::NotWritable(..)) || cgroup::own(Some(controller)).is_some() {
         return Err((obstacle.to_string(), OWN_CGROUP));
     }
-    if scrutiny == Scrutiny::Reload {
+    if scrutiny == CheckLevel::Reload {
         let cure = "restart the daemon with this config, and it asks systemd for a cgroup of its own; without systemd, \
             start it alone in one";
         return Err((obstacle.to_string(), cure));

@@ -65,7 +65,7 @@ pub enum Origin {
 
 /// What a config is read for, which decides how far it is checked against this machine.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Scrutiny {
+pub enum CheckLevel {
     /// Nothing but the text is checked.
     Text,
     /// A daemon is starting. Users and groups are not looked up, because one that is late must not keep the rest down.
@@ -91,7 +91,11 @@ impl Input {
     }
 
     /// Reads the files afresh.
-    pub fn read(&mut self, scrutiny: Scrutiny) -> Loaded {
+    pub fn read(&mut self) -> Loaded {
+        self.read_for(CheckLevel::Text)
+    }
+
+    pub fn read_for(&mut self, scrutiny: CheckLevel) -> Loaded {
         let mut report = Report::default();
         let mut documents = Vec::new();
         if let Origin::Files { path, sources, .. } = &mut self.origin {
@@ -103,10 +107,10 @@ impl Input {
 
     /// Makes the spec again from what was read before.
     pub fn replay(&self) -> Loaded {
-        self.replay_for(Scrutiny::Text)
+        self.replay_for(CheckLevel::Text)
     }
 
-    pub fn replay_for(&self, scrutiny: Scrutiny) -> Loaded {
+    pub fn replay_for(&self, scrutiny: CheckLevel) -> Loaded {
         let mut report = Report::default();
         if let Origin::Files { sources, .. } = &self.origin {
             report.sources.clone_from(sources);
@@ -118,7 +122,7 @@ impl Input {
         self.assemble(&documents, scrutiny, report)
     }
 
-    fn assemble(&self, documents: &[node::Node], scrutiny: Scrutiny, mut report: Report) -> Loaded {
+    fn assemble(&self, documents: &[node::Node], scrutiny: CheckLevel, mut report: Report) -> Loaded {
         let mut defaults = Draft::default();
         if matches!(self.origin, Origin::Files { is_pid_one: true, .. }) {
             // Whoever runs a container looks for its output on stdout.
@@ -134,11 +138,11 @@ impl Input {
         assembly.form_pods(&report);
         assembly.check_cluster(scrutiny, &report);
         let spec = assembly.spec(&report);
-        if matches!(scrutiny, Scrutiny::Run | Scrutiny::Reload | Scrutiny::Check) {
+        if matches!(scrutiny, CheckLevel::Run | CheckLevel::Reload | CheckLevel::Check) {
             host::check_accounts(&assembly, &report);
         }
         let scope = host::check_resources(&assembly, scrutiny, &report);
-        if scrutiny == Scrutiny::Check {
+        if scrutiny == CheckLevel::Check {
             assembly.drafts.values().for_each(|draft| host::check_paths(draft, &report));
             host::check_runtime(&assembly, &report);
         }

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use rustix::fs::{Mode, OFlags, ResolveFlags, openat2};
 
-use super::Plan;
+use super::ContainerPlan;
 
 pub struct Account {
     pub uid: u32,
@@ -15,10 +15,10 @@ pub struct Account {
     pub home: String,
 }
 
-pub fn resolve(plan: &Plan, root: &Path) -> Result<Account, String> {
-    let wanted = plan.user.as_ref().or(plan.image.user.as_ref()).map_or("", String::as_str);
+pub fn resolve(plan: &ContainerPlan, root: &Path) -> Result<Account, String> {
+    let wanted = plan.settings.user.as_ref().or(plan.image.user.as_ref()).map_or("", String::as_str);
     let (user, group) = wanted.split_once(':').unwrap_or((wanted, ""));
-    let (user, group) = (if user.is_empty() { "0" } else { user }, plan.group.as_deref().unwrap_or(group));
+    let (user, group) = (if user.is_empty() { "0" } else { user }, plan.settings.group.as_deref().unwrap_or(group));
     let (users, groups) = (read(root, "etc/passwd"), read(root, "etc/group"));
     let id = |text: &str| text.parse::<u32>().ok().filter(|id| *id != u32::MAX);
 

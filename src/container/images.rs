@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::spec::Signal;
-use crate::sys::footprint::{CONTAINERS_PREFIX, remove_tree};
+use crate::sys::runtime_paths::{CONTAINERS_PREFIX, remove_tree};
 
 /// In each run's folder on disk: the layers that it has mounted.
 pub(super) const IN_USE_FILE: &str = "layers";

@@ -1,6 +1,6 @@
 //! Containers: their images, and starting them through an OCI runtime.
 //!
-//! The controller only writes a [`Plan`]. Whatever mounts, unpacks or talks to a registry runs in a child of the
+//! The controller only writes a [`ContainerPlan`]. Whatever mounts, unpacks or talks to a registry runs in a child of the
 //! keeper, so it can hang or die without harm, and its mounts end with it.
 
 mod account;
@@ -21,14 +21,13 @@ mod runtime;
 pub mod shim;
 mod volumes;
 
-use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
-use crate::spec::{Container, Limit, Resources, Rlimit};
+use crate::spec::{Container, RunSettings};
 use images::Settings;
 pub use runtime::{is_installed, last_error};
 
@@ -40,7 +39,7 @@ const PLAN_FILE: &str = "plan.json";
 /// All that the shim needs for one run. It is kept in the run's bundle, where a later release may read it.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Plan {
+pub struct ContainerPlan {
     pub runtime: Vec<String>,
     pub container: Container,
     pub image: Settings,
@@ -48,25 +47,38 @@ pub struct Plan {
     pub layers: (PathBuf, Vec<String>),
     /// For what it writes.
     pub disk: PathBuf,
-    pub command: Vec<String>,
-    pub env: BTreeMap<String, String>,
-    pub dir: Option<PathBuf>,
-    pub user: Option<String>,
-    pub group: Option<String>,
-    pub umask: Option<u32>,
-    pub rlimits: BTreeMap<Rlimit, Limit>,
-    pub resources: Resources,
+    #[serde(flatten)]
+    pub settings: RunSettings,
     /// Relative to the daemon's own.
     pub cgroup: PathBuf,
     /// That cgroup in the v2 tree, if it is the only tree.
     pub v2_cgroup: Option<PathBuf>,
     pub notify_socket: Option<PathBuf>,
     pub pod_dir: Option<PathBuf>,
-    /// The folders for its pod's volumes: on disk, and in memory.
-    pub shared: [PathBuf; 2],
+    pub shared: SharedVolumes,
 }
 
-impl Plan {
+/// The folders for the volumes that a pod's containers share. In a plan they are a pair, in this order.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(from = "[PathBuf; 2]", into = "[PathBuf; 2]")]
+pub struct SharedVolumes {
+    pub disk: PathBuf,
+    pub memory: PathBuf,
+}
+
+impl From<[PathBuf; 2]> for SharedVolumes {
+    fn from([disk, memory]: [PathBuf; 2]) -> Self {
+        Self { disk, memory }
+    }
+}
+
+impl From<SharedVolumes> for [PathBuf; 2] {
+    fn from(SharedVolumes { disk, memory }: SharedVolumes) -> Self {
+        [disk, memory]
+    }
+}
+
+impl ContainerPlan {
     pub fn write(&self, bundle: &Path) -> io::Result<()> {
         fs::write(self.disk.join(images::IN_USE_FILE), self.layers.1.join("\n"))?;
         fs::write(bundle.join(PLAN_FILE), serde_json::to_vec(self)?)

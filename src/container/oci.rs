@@ -6,24 +6,45 @@ use std::path::Path;
 use rustix::thread::{CapabilitySet, capability_is_in_bounding_set};
 use serde_json::{Value, json};
 
-use super::Plan;
+use super::ContainerPlan;
 use super::account::Account;
 use super::volumes::Bind;
-use crate::spec::{DEFAULT_PATH, Resources};
+use crate::spec::{DEFAULT_PATH, Resources, RunSettings};
 use crate::sys::limits::{CPU_PERIOD_MICROS, quota};
 
-pub fn config(plan: &Plan, root: &Path, account: &Account, binds: &[Bind], has_cgroups: bool) -> Result<Value, String> {
+pub fn config(
+    plan: &ContainerPlan,
+    root: &Path,
+    account: &Account,
+    binds: &[Bind],
+    has_cgroups: bool,
+) -> Result<Value, String> {
+    let RunSettings {
+        command,
+        env,
+        dir,
+        umask,
+        rlimits,
+        resources: limits,
+        // These two have been looked up in the image, as `account`.
+        user: _,
+        group: _,
+        // What it inherits is in `env` already.
+        inherit_env: _,
+        // The shim is started with this, and the container inherits it.
+        nice: _,
+    } = &plan.settings;
     let we_have =
         |number: usize| capability_is_in_bounding_set(CapabilitySet::from_bits_retain(1 << number)) == Ok(true);
     let granted = plan.container.capabilities.granted(we_have);
     // With no cgroup to forbid devices, making one would be a way out.
     let granted = granted.iter().filter(|name| has_cgroups || **name != "MKNOD");
     let capabilities: Vec<String> = granted.map(|name| format!("CAP_{name}")).collect();
-    let rlimits = plan.rlimits.iter().map(|(resource, limit)| {
+    let rlimits = rlimits.iter().map(|(resource, limit)| {
         let name = format!("RLIMIT_{}", resource.to_string().to_uppercase());
         json!({ "type": name, "soft": limit.soft.unwrap_or(u64::MAX), "hard": limit.hard.unwrap_or(u64::MAX) })
     });
-    let dir = plan.dir.as_deref().or(plan.image.working_dir.as_ref().map(Path::new)).unwrap_or(Path::new("/"));
+    let dir = dir.as_deref().or(plan.image.working_dir.as_ref().map(Path::new)).unwrap_or(Path::new("/"));
 
     // With a cgroup namespace, a program that sizes itself by /sys/fs/cgroup finds its own limits and not the host's.
     let namespaces = ["pid", "ipc", "uts", "mount"].into_iter().chain(plan.v2_cgroup.as_ref().map(|_| "cgroup"));
@@ -32,10 +53,10 @@ pub fn config(plan: &Plan, root: &Path, account: &Account, binds: &[Bind], has_c
         "ociVersion": "1.0.2",
         "root": { "path": root, "readonly": plan.container.read_only },
         "process": {
-            "args": arguments(plan)?,
-            "env": environment(plan, account),
+            "args": arguments(command, plan)?,
+            "env": environment(env, plan, account),
             "cwd": Path::new("/").join(dir),
-            "user": { "uid": account.uid, "gid": account.gid, "additionalGids": account.groups, "umask": plan.umask.unwrap_or(0o022) },
+            "user": { "uid": account.uid, "gid": account.gid, "additionalGids": account.groups, "umask": umask.unwrap_or(0o022) },
             "capabilities": { "bounding": capabilities, "effective": capabilities, "permitted": capabilities },
             "rlimits": rlimits.collect::<Vec<_>>(),
             "noNewPrivileges": plan.container.no_new_privileges,
@@ -57,14 +78,14 @@ pub fn config(plan: &Plan, root: &Path, account: &Account, binds: &[Bind], has_c
         let in_v2_tree = |cgroup: &Path| Some(Path::new("/").join(cgroup.strip_prefix("/sys/fs/cgroup").ok()?));
         config["linux"]["cgroupsPath"] =
             json!(plan.v2_cgroup.as_deref().and_then(in_v2_tree).unwrap_or(plan.cgroup.clone()));
-        config["linux"]["resources"] = resources(plan);
+        config["linux"]["resources"] = resources(*limits, plan);
     }
     Ok(config)
 }
 
-fn arguments(plan: &Plan) -> Result<Vec<String>, String> {
+fn arguments(command: &[String], plan: &ContainerPlan) -> Result<Vec<String>, String> {
     let of_image = |words: &Option<Vec<String>>| words.clone().unwrap_or_default();
-    let arguments = match (&plan.command[..], &plan.container.args[..]) {
+    let arguments = match (command, &plan.container.args[..]) {
         ([], []) => [of_image(&plan.image.entrypoint), of_image(&plan.image.cmd)].concat(),
         ([], args) => [&of_image(&plan.image.entrypoint), args].concat(),
         (command, args) => [command, args].concat(),
@@ -76,11 +97,11 @@ fn arguments(plan: &Plan) -> Result<Vec<String>, String> {
     }
 }
 
-fn environment(plan: &Plan, account: &Account) -> Vec<String> {
+fn environment(configured: &BTreeMap<String, String>, plan: &ContainerPlan, account: &Account) -> Vec<String> {
     let mut env = BTreeMap::from([("PATH", DEFAULT_PATH), ("HOME", &account.home), ("TMPDIR", "/tmp")]);
     env.extend(plan.container.hostname.as_deref().map(|name| ("HOSTNAME", name)));
     env.extend(plan.image.env.iter().flatten().filter_map(|pair| pair.split_once('=')));
-    env.extend(plan.env.iter().map(|(name, value)| (name.as_str(), value.as_str())));
+    env.extend(configured.iter().map(|(name, value)| (name.as_str(), value.as_str())));
     env.into_iter().map(|(name, value)| format!("{name}={value}")).collect()
 }
 
@@ -104,8 +125,7 @@ fn mounts(binds: &[Bind], has_cgroups: bool) -> Vec<Value> {
     usual.chain(binds.iter().map(bind)).collect()
 }
 
-fn resources(plan: &Plan) -> Value {
-    let Resources { memory, cpu, pids } = plan.resources;
+fn resources(Resources { memory, cpu, pids }: Resources, plan: &ContainerPlan) -> Value {
     // The runtime adds the harmless devices, such as /dev/null.
     let mut resources = json!({ "devices": [{ "allow": false, "access": "rwm" }] });
     if let Some(bytes) = memory {
@@ -134,7 +154,7 @@ mod tests {
     fn an_oom_kill_takes_the_whole_container_on_v2() {
         let limited = Resources { memory: Some(1 << 20), ..Resources::default() };
         let unified =
-            |v2_cgroup| resources(&Plan { resources: limited, v2_cgroup, ..Plan::default() })["unified"].take();
+            |v2_cgroup| resources(limited, &ContainerPlan { v2_cgroup, ..ContainerPlan::default() })["unified"].take();
         assert_eq!(unified(Some("/sys/fs/cgroup/a".into())), json!({ "memory.oom.group": "1" }));
         assert_eq!(unified(None), Value::Null);
     }

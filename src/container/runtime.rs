@@ -8,7 +8,7 @@ use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cannot, Plan};
+use super::{Cannot, ContainerPlan};
 use crate::spec::{DEFAULT_PATH, program_paths};
 
 pub const CONFIG_FILE: &str = "config.json";
@@ -41,7 +41,7 @@ pub fn is_installed(configured: &[String]) -> bool {
 
 impl Runtime {
     /// The caller must have a mount namespace of its own.
-    pub fn new(plan: &Plan, bundle: &Path) -> Result<Self, String> {
+    pub fn new(plan: &ContainerPlan, bundle: &Path) -> Result<Self, String> {
         let path = find(&plan.runtime).ok_or_else(|| match plan.runtime.first() {
             Some(name) => format!("cannot find the container runtime {name}"),
             None => "cannot find a container runtime; install runc or crun".to_owned(),

@@ -8,8 +8,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use super::runtime::{self, Runtime};
-use super::{Cannot, Plan, account, oci, volumes};
-use crate::sys::limits::Limit;
+use super::{Cannot, ContainerPlan, account, oci, volumes};
+use crate::sys::limits::{Limit, Version};
 use crate::sys::{cgroup, mount, own};
 
 /// The hidden command that runs [`enter`].
@@ -25,7 +25,7 @@ pub fn enter(bundle: &Path, pid_file: &Path, command: &[String]) -> String {
 }
 
 fn attempt(bundle: &Path, pid_file: &Path, command: &[String]) -> Result<Infallible, String> {
-    let plan = Plan::read(bundle).cannot("read the container's plan")?;
+    let plan = ContainerPlan::read(bundle).cannot("read the container's plan")?;
     mount::go_private().cannot("make a mount namespace, which takes root")?;
     let runtime = Runtime::new(&plan, bundle)?;
     if !command.is_empty() {
@@ -51,13 +51,13 @@ fn attempt(bundle: &Path, pid_file: &Path, command: &[String]) -> Result<Infalli
         // A v2 cgroup that shares out controllers may hold no process.
         cgroup::join(&cgroup.with_file_name("runtime"), own::pid()).cannot("make its cgroup")?;
     }
-    let crate::spec::Resources { memory, cpu, pids } = plan.resources;
+    let crate::spec::Resources { memory, cpu, pids } = plan.settings.resources;
 
     for limit in Limit::each(memory, cpu, pids).filter(|_| !runtime.has_cgroups) {
         let cgroup =
             cgroup::own(Some(limit.controller())).ok_or("there is no cgroup for its resources")?.join(&plan.cgroup);
         limit
-            .impose(&cgroup, false)
+            .impose(&cgroup, Version::V1)
             .and_then(|_| cgroup::join(&cgroup, own::pid()))
             .cannot(format_args!("enforce resources.{}", limit.controller()))?;
     }

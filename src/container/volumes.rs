@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileTypeExt, PermissionsExt, lchown};
 use std::path::{Path, PathBuf};
 
 use super::account::Account;
-use super::{Cannot, NOTIFY_SOCKET, POD_DIR, Plan};
+use super::{Cannot, ContainerPlan, NOTIFY_SOCKET, POD_DIR};
 use crate::spec::{FileKind, Mount, Volume};
 
 pub struct Bind {
@@ -16,7 +16,7 @@ pub struct Bind {
 }
 
 /// In the order in which to mount them.
-pub fn prepare(plan: &Plan, bundle: &Path, account: &Account) -> Result<Vec<Bind>, String> {
+pub fn prepare(plan: &ContainerPlan, bundle: &Path, account: &Account) -> Result<Vec<Bind>, String> {
     let bind =
         |source: &Path, target: &str| Bind { source: source.to_owned(), target: target.into(), read_only: false };
     let mut binds = Vec::new();
@@ -51,12 +51,12 @@ pub fn prepare(plan: &Plan, bundle: &Path, account: &Account) -> Result<Vec<Bind
 }
 
 /// `spare` is a path of this run's own.
-fn source(plan: &Plan, mount: &Mount, spare: &Path) -> io::Result<PathBuf> {
+fn source(plan: &ContainerPlan, mount: &Mount, spare: &Path) -> io::Result<PathBuf> {
     let volume = match &mount.source {
         Volume::Host(path) => path.clone(),
         Volume::Typed { path, kind, create } => typed(path, *kind, *create)?,
         Volume::Shared { name, in_memory } => {
-            let dir = plan.shared[usize::from(*in_memory)].join(name);
+            let dir = if *in_memory { &plan.shared.memory } else { &plan.shared.disk }.join(name);
             if !dir.exists() {
                 fs::create_dir_all(&dir)?;
                 fs::set_permissions(&dir, Permissions::from_mode(0o777))?;

@@ -27,7 +27,7 @@ pub const SOCKET: &str = "control.sock";
 pub enum Request {
     /// One [`Overview`].
     Status { targets: Targets },
-    /// A [`Past`] for each run.
+    /// A [`HistoryEntry`] for each run.
     History { targets: Targets },
     /// An explanation for each process, with the location of its log.
     Explain { targets: Targets },
@@ -37,8 +37,9 @@ pub enum Request {
     Images,
     /// Each container of the pods on this node.
     Pods,
-    /// One list, with a [`Glance`] for each process.
-    Glance,
+    /// One list, with a [`TopRow`] for each process.
+    #[serde(rename = "glance")]
+    Top,
     /// Each change.
     Events { follow: bool },
     /// The status of each process, once the command has done its work there.
@@ -103,7 +104,7 @@ pub struct Daemon {
 
 /// A row of `dacapo top`.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Glance {
+pub struct TopRow {
     pub status: Status,
     /// After clean exits, after crashes, and after anything else.
     pub restarts: [u64; 3],
@@ -111,7 +112,7 @@ pub struct Glance {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Past {
+pub struct HistoryEntry {
     pub process: Name,
     pub exit: Exit,
 }

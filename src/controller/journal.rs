@@ -5,7 +5,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::keeper::protocol::RunId;
 use crate::policy::{Action, Change, Core, Effect, Outcome, Time};
 use crate::spec::Name;
 use crate::store::Batch;
@@ -21,7 +20,7 @@ const STALL: Duration = Duration::from_secs(10);
 #[derive(Debug)]
 pub enum Released<W> {
     Act(Action),
-    Acknowledge(RunId),
+    Acknowledge(Name, u64),
     Forget(Name),
     Waiter(W),
 }
@@ -40,9 +39,16 @@ pub struct Journal<W> {
 
 impl<W> Journal<W> {
     pub fn new(now: Time) -> Self {
-        let (batch, changed, ended, held, released) = Default::default();
-        // Even with no process to store, the new keeper has to be.
-        Self { batch, changed, ended, held, due: Some(now), writing: None, released }
+        Self {
+            batch: Batch::default(),
+            changed: BTreeSet::new(),
+            ended: BTreeMap::new(),
+            held: Vec::new(),
+            // Even with no process to store, the new keeper has to be.
+            due: Some(now),
+            writing: None,
+            released: Vec::new(),
+        }
     }
 
     /// Takes in the effects of one event. Returns those that are only announcements.
@@ -79,8 +85,8 @@ impl<W> Journal<W> {
     }
 
     /// The core has been told of this run's end, so the keeper may forget it after the next commit.
-    pub fn acknowledge(&mut self, id: RunId, now: Time) {
-        self.ended.insert(id.slot, id.run);
+    pub fn acknowledge(&mut self, name: Name, run: u64, now: Time) {
+        self.ended.insert(name, run);
         self.write_by(now + LAZILY);
     }
 
@@ -108,7 +114,7 @@ impl<W> Journal<W> {
         self.due = Some(self.due.map_or(time, |due| due.min(time)));
     }
 
-    /// The batch to write now, if one is due and none is under way. The caller fills in its clock and tenure.
+    /// The batch to write now, if one is due and none is under way. The caller fills in its clock and keeper.
     pub fn take_batch(&mut self, core: &Core, now: Time) -> Option<Batch> {
         self.due.take_if(|due| *due <= now && self.writing.is_none())?;
         let mut batch = std::mem::take(&mut self.batch);
@@ -120,8 +126,7 @@ impl<W> Journal<W> {
     }
 
     fn take_held(&mut self) -> Vec<Released<W>> {
-        let ended =
-            std::mem::take(&mut self.ended).into_iter().map(|(slot, run)| Released::Acknowledge(RunId { slot, run }));
+        let ended = std::mem::take(&mut self.ended).into_iter().map(|(name, run)| Released::Acknowledge(name, run));
         self.held.drain(..).chain(ended).collect()
     }
 

@@ -1,213 +1,250 @@
 //! The controller: the event loop between the core and the world. It decides nothing.
 //!
-//! One thread owns a [`Controller`]. The loop here and the tasks that serve connections take turns with it,
-//! through [`Daemon::with`], and none keeps it across an `await`.
+//! Each part owns its state and its tasks. A task reaches the keeper through a `KeeperClient`, and the loop through an
+//! `EventSender` or a `Caller`; nothing but this file and `effects.rs` knows of the [`Controller`].
 
-mod agent;
-mod alerts;
-mod check;
+mod api;
+mod calls;
+mod checks;
 pub mod clock;
-mod confine;
-mod contain;
-mod departure;
-mod duties;
-mod errand;
-mod feed;
+mod cluster;
+mod daemon_log;
+pub mod driver;
+mod drops;
+mod effects;
+mod images;
 pub mod journal;
+mod keeper;
 mod launch;
-mod listeners;
-mod narrator;
-mod notify;
+mod leases;
+mod lifecycle;
 mod own_log;
-mod pipes;
-mod program;
-mod pull;
-mod reload;
-mod requests;
-mod rolling;
-mod scratch;
-pub mod setup;
-mod singleton;
-mod startup;
+mod sender;
+pub(crate) mod setup;
+mod storage;
 mod survivors;
+#[cfg(test)]
+mod tests;
 mod thread;
-pub mod upgrade;
-mod watchers;
 
-use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, OwnedFd};
-use std::rc::{Rc, Weak};
+use std::collections::VecDeque;
+use std::hash::{BuildHasher, RandomState};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::pin::pin;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use tokio::io::Interest;
-use tokio::net::UnixStream;
-use tokio::sync::mpsc::{self, UnboundedReceiver};
-use tokio::sync::{Mutex, Notify, oneshot, watch};
-use tokio::task::JoinHandle;
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::sync::oneshot;
+use tokio::task::{LocalSet, spawn_local};
+use tokio::time::timeout;
 
-use crate::cluster::Agent;
-use crate::cluster::board::Board;
-use crate::keeper::protocol::{Report, Request, RunId};
-use crate::keeper::{Facts, Inheritance};
+use crate::config::Input;
+use crate::control::Failure;
+use crate::keeper::protocol::{AfterExit, Descriptor, Descriptors, Held, Report, Request, RunId, Slot, Stream};
+use crate::keeper::{ControllerArgs, KeeperInfo};
 use crate::logs::Logs;
-use crate::policy::{Action, Core, Effect, Event, Now, Outcome};
-use crate::spec::Name;
-use crate::store::{Store, Tenure, Written};
-use crate::sys::channel::Channel;
-use crate::sys::{self, memory};
-use clock::Clock;
-use departure::Departure;
-use journal::{Journal, Released};
-pub use listeners::bind_http;
+use crate::logs::stdio::{STDERR, STDOUT};
+use crate::policy::{Action, Event, Now, Operation, ReloadPlan, Time};
+use crate::spec::{Name, Signal, Spec};
+use crate::store::KeeperRecord;
+use crate::sys::{describe, memory};
+pub(crate) use api::bind_http;
+use api::{ControlServer, HttpServer, RecentEvents, Session, View};
+use calls::{Begun, Call, Caller, Selection, reply};
+use checks::{Checks, EventHooks};
+use clock::Clocks;
+use cluster::ClusterAgent;
+use daemon_log::DaemonLog;
+use driver::{Driver, Remembered, RunReport};
+use images::ImagePulls;
+use keeper::{KeeperClient, KeeperLink};
+use launch::{Context, Helpers, Launched, Launcher};
+use leases::Leases;
+pub(crate) use lifecycle::upgrade;
+use lifecycle::{ExitReason, Lifecycle, PendingExit, ReloadMode, Startup};
+use sender::{EventSender, Message};
 use setup::Setup;
+use storage::Storage;
 
-/// How many actions are carried out before the rest of the controller gets a turn.
+/// This many actions are carried out before the rest of the controller gets a turn.
 const ACTIONS_AT_A_TIME: usize = 8;
 const LONGEST_TURN: Duration = Duration::from_millis(1);
-/// Dropped output is counted this often at most.
-const DROP_COUNT_INTERVAL: Duration = Duration::from_millis(100);
+/// The kernel may refuse descriptors for a while with the socket still writable, so nothing else would wake the loop.
+const RETRY_SEND: Duration = Duration::from_millis(10);
+/// A controller that is exiting waits this long for its log threads, and this long for answers that are under way.
+const LOG_PATIENCE: Duration = Duration::from_secs(5);
+const CLIENT_PATIENCE: Duration = Duration::from_millis(200);
 
 struct Controller {
-    this: Weak<Shared>,
-    core: Core,
-    clock: Clock,
+    driver: Driver<oneshot::Sender<()>>,
+    /// The store has released these, and they wait for their turn.
+    actions: VecDeque<Action>,
     setup: Setup,
+    info: KeeperInfo,
+    has_announced_shutdown: bool,
+    exit: Option<PendingExit>,
 
-    keeper: Channel,
-    facts: Facts,
-    shares_terminal: bool,
-    /// Actions that the journal has released.
-    outbox: VecDeque<Action>,
-    /// Starts whose users and env files are being looked up.
-    preparing: BTreeMap<Name, u64>,
-    errands: BTreeMap<Name, errand::Slot>,
-    /// For each image that is being pulled, those who wait for it.
-    pulls: BTreeMap<String, BTreeSet<Name>>,
-    tasks: duties::Tasks,
-    claims: BTreeMap<Name, singleton::Claim>,
-    agent: Option<Agent>,
-    board: Arc<Board>,
-    inboxes: BTreeMap<Name, Rc<notify::Inbox>>,
-    alerts: alerts::Queues,
-    pings: VecDeque<oneshot::Sender<()>>,
-    heritage: program::Heritage,
-    scratch: Option<scratch::Scratch>,
-    /// The first is on disk, and the second in memory.
-    container_folders: Option<[scratch::Scratch; 2]>,
+    link: KeeperLink,
+    keeper: KeeperClient,
+    events: EventSender,
+    messages: UnboundedReceiver<Message>,
+    calls: UnboundedReceiver<Call>,
 
-    journal: Journal<oneshot::Sender<()>>,
-    store: Option<Store>,
-    store_error: Option<String>,
-    _lock: Option<OwnedFd>,
-
+    storage: Storage,
+    launcher: Launcher,
+    checks: Checks,
+    hooks: EventHooks,
+    images: ImagePulls,
+    leases: Leases,
+    cluster: ClusterAgent,
     logs: Logs,
-    pipes: pipes::Pipes,
-    narrator: narrator::Narrator,
-    feed: feed::Feed,
-    watchers: watchers::Watchers,
-    control_task: Option<JoinHandle<()>>,
-    http_task: Option<JoinHandle<()>>,
-    told_stopping: bool,
-    departure: Option<Departure>,
-}
-
-/// A task's handle on the controller.
-#[derive(Clone)]
-struct Daemon(Rc<Shared>);
-
-struct Shared {
-    controller: RefCell<Controller>,
-    /// A task has used the controller, so the loop may have work.
-    touched: Notify,
-    /// Held for a reload or an upgrade.
-    changing: Mutex<()>,
-    /// Has a receiver for each request that is being answered.
-    answering: watch::Sender<()>,
-    hook_room: alerts::Room,
-}
-
-impl Shared {
-    fn new(controller: Controller) -> Self {
-        Self {
-            controller: RefCell::new(controller),
-            touched: Notify::new(),
-            changing: Mutex::new(()),
-            answering: watch::Sender::new(()),
-            hook_room: alerts::Room::default(),
-        }
-    }
-}
-
-impl std::ops::Deref for Daemon {
-    type Target = Shared;
-
-    fn deref(&self) -> &Shared {
-        &self.0
-    }
+    daemon_log: DaemonLog,
+    lifecycle: Lifecycle,
+    control: ControlServer,
+    http: HttpServer,
+    recent_events: RecentEvents,
 }
 
 /// Runs until the daemon ends, or its keeper does. Returns this process's exit status.
-pub fn run(inheritance: Inheritance) -> i32 {
+pub(crate) fn run(mut args: ControllerArgs) -> i32 {
     memory::use_one_heap();
     let _ = nix::sys::prctl::set_name(c"dacapo-ctl");
     own_log::install();
-    let (report_written, mut written) = mpsc::unbounded_channel();
-    let result = match startup::Groundwork::lay(&inheritance, report_written) {
-        Ok(groundwork) => tokio::runtime::Builder::new_current_thread().enable_all().build().and_then(|runtime| {
-            let tasks = tokio::task::LocalSet::new();
-            let result =
-                tasks.block_on(&runtime, async { Daemon::start(groundwork, inheritance)?.serve(&mut written).await });
-            // Tasks may be waiting on threads that hang, and the process is about to exit.
-            std::mem::forget((tasks, runtime));
-            result
-        }),
+    let result = match Startup::prepare(&args) {
+        Ok(startup) => run_event_loop(startup, args),
         Err(error) => {
             // With nothing running there is nothing to keep trying for.
-            if inheritance.runs.is_empty() {
-                startup::give_up(inheritance.channel);
+            if args.runs.is_empty() {
+                args.channel.send(&Request::AfterExit(AfterExit::Exit(1)), Vec::new());
+                let _ = args.channel.flush();
             }
             Err(io::Error::other(error))
         }
     };
-    result.unwrap_or_else(|error| {
-        tracing::error!("{}", sys::describe(&error));
-        crate::logs::outlet::STDERR.drain();
+    let status = result.unwrap_or_else(|error| {
+        tracing::error!("{}", describe(&error));
         1
-    })
+    });
+    STDERR.drain();
+    status
 }
 
-impl Daemon {
-    fn with<T>(&self, work: impl FnOnce(&mut Controller) -> T) -> T {
-        self.touched.notify_one();
-        work(&mut self.controller.borrow_mut())
+fn run_event_loop(mut startup: Startup, args: ControllerArgs) -> io::Result<i32> {
+    let _lock = startup.lock.take();
+    let (runtime, tasks) = (tokio::runtime::Builder::new_current_thread().enable_all().build()?, LocalSet::new());
+    let result = tasks.block_on(&runtime, async {
+        let mut controller = Controller::start(startup, args)?;
+        let reason = controller.serve().await;
+        Ok(controller.exit(reason).await)
+    });
+    // Tasks may be waiting on threads that hang, and the process is about to exit.
+    std::mem::forget((tasks, runtime));
+    result
+}
+
+impl Controller {
+    fn start(Startup { setup, spec, mut stored, storage, .. }: Startup, args: ControllerArgs) -> io::Result<Self> {
+        let ControllerArgs { channel, info, mut held, runs, shares_terminal, fences } = args;
+        let (mut link, keeper) = KeeperLink::new(channel)?;
+        let (events, messages) = EventSender::new();
+        let (caller, calls) = Caller::new();
+        let state_dir = setup.state_dir.as_deref();
+        let context = Rc::new(Context::new(&info, &setup.paths, state_dir, keeper.clone(), events.clone()));
+        let helpers = Helpers::new(context.clone());
+        let launcher =
+            Launcher::new(context, if info.wrapper { Stream::Inherit } else { Stream::Null }, shares_terminal);
+
+        let mut inherited = Vec::new();
+        for (id, state, mut kept) in runs {
+            match id.slot {
+                Slot::Process(name) => inherited.push((RunReport { name, run: id.run, state }, kept)),
+                Slot::Helper { .. } => link.inherit_helper(id, &state, kept.remove(&Descriptor::StdoutReader)),
+            }
+        }
+        let cluster = ClusterAgent::new(std::mem::take(&mut stored.cluster));
+        let remembered = Remembered {
+            spec: spec.clone(),
+            mode: setup.mode(),
+            seed: RandomState::new().hash_one(0),
+            stored,
+            keeper: KeeperRecord { identity: info.identity.clone(), paths: setup.paths.clone() },
+            runs: inherited.iter().map(|(report, _)| report.clone()).collect(),
+        };
+        let mut controller = Self {
+            driver: Driver::resume(Clocks::read(), remembered, |name, error| launcher.explain(&spec, name, error)),
+            actions: VecDeque::new(),
+            has_announced_shutdown: false,
+            exit: None,
+            checks: Checks::new(helpers.clone(), events.clone()),
+            hooks: EventHooks::new(helpers.clone(), events.clone()),
+            images: ImagePulls::new(helpers.clone(), events.clone()),
+            leases: Leases::new(keeper.clone(), info.identity.clone(), helpers.clone(), events.clone()),
+            logs: Logs::new(state_dir),
+            daemon_log: DaemonLog::default(),
+            lifecycle: Lifecycle::new(caller.clone(), keeper.clone(), events.clone(), helpers, info.installed.clone()),
+            control: ControlServer::default(),
+            http: HttpServer::new(caller.clone(), keeper.clone(), state_dir),
+            recent_events: RecentEvents::default(),
+            launcher,
+            cluster,
+            storage,
+            link,
+            keeper,
+            events,
+            messages,
+            calls,
+            setup,
+            info,
+        };
+
+        controller.configure_daemon(&spec);
+        controller.leases.set_api(controller.cluster.restart(spec.kubernetes.clone()));
+        for (name, fence) in fences {
+            controller.leases.sync(name, Some(fence), controller.driver.core());
+        }
+        for name in spec.processes.keys() {
+            controller.leases.sync(name.clone(), None, controller.driver.core());
+        }
+        controller.announce();
+        for (report, kept) in inherited {
+            controller.inherit(report, kept);
+        }
+        spawn_local(drops::report_forever(controller.logs.drops.clone(), controller.events.clone()));
+        controller.http.serve(held.remove(&Held::Http))?;
+        if let Some(socket) = held.remove(&Held::Control) {
+            let Self { keeper, events, lifecycle, .. } = &controller;
+            controller
+                .control
+                .serve(socket, Session::new(caller, keeper.clone(), events.clone(), lifecycle.clone()))?;
+        }
+        if controller.info.shutting_down {
+            controller.apply(Event::Shutdown);
+        }
+        controller.keeper.send(Request::Ready);
+        Ok(controller)
     }
 
-    async fn serve(self, written: &mut UnboundedReceiver<Written>) -> io::Result<i32> {
-        // The runtime only says when the socket is ready; the channel does the reading and writing.
-        let keeper =
-            UnixStream::from_std(self.with(|controller| controller.keeper.as_fd().try_clone_to_owned())?.into())?;
-        self.with(|controller| {
-            let board = controller.board.clone();
-            controller.spawn_task(async move |daemon| {
-                loop {
-                    board.changed.notified().await;
-                    daemon.with(Controller::store_board);
-                }
-            });
-            let drops = controller.logs.drops.clone();
-            controller.spawn_task(async move |daemon| {
-                loop {
-                    drops.added.notified().await;
-                    daemon.with(Controller::count_drops);
-                    tokio::time::sleep(DROP_COUNT_INTERVAL).await;
-                }
-            })
-        });
-        let mut lull = memory::Lull::new(sys::clock::monotonic());
-        let controller = || self.controller.borrow_mut();
+    /// Picks up a run from an earlier controller. The core has heard of it already.
+    fn inherit(&mut self, RunReport { name, run, state }: RunReport, mut kept: Descriptors) {
+        if let Some(pipes) = kept.remove(&Descriptor::StdoutReader).zip(kept.remove(&Descriptor::StderrReader)) {
+            let log = self.driver.core().process(&name).map(|process| process.spec.log.clone()).unwrap_or_default();
+            if let Err(error) = self.logs.open(&name, run, &log, <[OwnedFd; 2]>::from(pipes)) {
+                tracing::warn!(process = &*name, "cannot read its output: {}", describe(&error));
+            }
+        }
+        if state.has_ended() {
+            return self.clear_up(&name, run);
+        }
+        // The last controller may have died before it stored the image's stop signal.
+        let stop_signal = self.launcher.stop_signal(&name);
+        self.follow(name, run, Launched { notify_socket: kept.remove(&Descriptor::NotifySocket), stop_signal });
+    }
+
+    /// This is the event loop.
+    async fn serve(&mut self) -> ExitReason {
         let mut turn_began = Instant::now();
         loop {
             // In a storm there is always more news, and the runtime would not look at its sockets for a long time.
@@ -215,202 +252,340 @@ impl Daemon {
                 tokio::task::yield_now().await;
                 turn_began = Instant::now();
             }
-            let wait = controller().pump();
-            let wait = lull.shorten(wait, sys::clock::monotonic());
-            let (departure, is_backed_up) = {
-                let controller = controller();
-                (controller.departure, controller.keeper.backlog() > 0)
-            };
-            if let Some(departure) = departure {
-                return Ok(self.depart(departure, written).await);
+            let deadline = self.do_what_is_due();
+            let is_idle = self.hooks.is_idle() && self.leases.is_idle() && self.actions.is_empty();
+            if let Some(reason) = self.exit.and_then(|exit| exit.due(self.now().time, is_idle)) {
+                return reason;
             }
-            let timer = async {
-                match wait {
-                    Some(Duration::ZERO) => tokio::task::yield_now().await,
-                    Some(wait) => tokio::time::sleep(wait).await,
-                    None => std::future::pending().await,
-                }
-            };
+            let timer = self.sleep_until(deadline);
             tokio::select! {
-                heard = keeper.async_io(Interest::READABLE, || controller().hear_keeper()) => {
-                    if heard.is_err() {
-                        controller().departure = Some(Departure::KeeperLost);
+                reports = self.link.next() => {
+                    let Ok(reports) = reports else { return ExitReason::KeeperLost };
+                    for report in reports {
+                        self.hear(report);
                     }
                 }
-                Ok(()) = keeper.async_io(Interest::WRITABLE, || controller().keeper.flush()), if is_backed_up => {}
-                Some(result) = written.recv() => controller().written(result),
-                () = self.touched.notified() => {}
+                Some(was_commit) = self.storage.next_written() => self.written(was_commit),
+                Some(message) = self.messages.recv() => self.receive(message),
+                Some(call) = self.calls.recv() => self.answer(call),
+                Some(prepared) = self.launcher.next_prepared() => self.launch(prepared),
+                Some((name, hook)) = self.hooks.next_finished() => self.hooks.finished(name, hook, self.now().time),
+                Some(()) = self.images.report_next() => {}
+                Some(event) = self.leases.next() => {
+                    for event in self.leases.handle(event, self.driver.core()) {
+                        self.apply(event);
+                    }
+                }
+                () = self.cluster.changed() => self.store_cluster(),
                 () = timer => {}
             }
         }
     }
-}
 
-impl Controller {
-    fn daemon(&self) -> Daemon {
-        self.this.upgrade().map(Daemon).expect("the controller is only reached through its daemon")
+    /// Returns when more will be due.
+    fn do_what_is_due(&mut self) -> Option<Time> {
+        self.receive_all();
+        self.driver.tick(self.now());
+        self.announce();
+        self.daemon_log.tick(self.now().time);
+        self.commit();
+        // A start holds descriptors until it is sent, so none is prepared while the keeper is behind.
+        for _ in 0..ACTIONS_AT_A_TIME {
+            let Some(action) = self.link.flush().then(|| self.actions.pop_front()).flatten() else { break };
+            self.act(action);
+        }
+        let now = self.now();
+        let next_action =
+            if self.link.flush() { self.actions.front().map(|_| now.time) } else { Some(now.time + RETRY_SEND) };
+        let deadlines = [
+            next_action,
+            self.driver.core().deadline(),
+            self.driver.store_deadline(now),
+            self.hooks.start_due(self.driver.core(), now.time),
+            self.daemon_log.deadline(),
+            self.exit.map(PendingExit::deadline),
+        ];
+        deadlines.into_iter().flatten().min()
     }
 
-    fn spawn_task(&self, task: impl AsyncFnOnce(Daemon) + 'static) -> JoinHandle<()> {
-        let daemon = self.daemon();
-        tokio::task::spawn_local(async move { task(daemon).await })
+    fn sleep_until(&self, deadline: Option<Time>) -> impl Future<Output = ()> + use<> {
+        let wait = deadline.map(|deadline| deadline.since(self.now().time));
+        async move {
+            match wait {
+                // The runtime's timers round up to a millisecond.
+                Some(Duration::ZERO) => tokio::task::yield_now().await,
+                Some(wait) => tokio::time::sleep(wait).await,
+                None => std::future::pending().await,
+            }
+        }
     }
 
-    fn ask(&mut self, request: &Request) {
-        self.keeper.send(request, Vec::new());
+    fn now(&self) -> Now {
+        self.driver.now(Clocks::read())
     }
 
     fn apply(&mut self, event: Event) {
-        let now = self.clock.now();
-        let effects = self.core.handle(now, event);
-        self.absorb(effects, now);
+        self.driver.apply(self.now(), event);
+        self.announce();
     }
 
-    fn absorb(&mut self, effects: Vec<Effect>, now: Now) {
-        if self.core.node().shutdown.is_some() && !std::mem::replace(&mut self.told_stopping, true) {
-            self.ask(&Request::Stopping);
+    /// Tells all who follow the core what it has just done.
+    fn announce(&mut self) {
+        if self.driver.core().node().shutdown.is_some() && !self.has_announced_shutdown {
+            self.has_announced_shutdown = true;
+            self.keeper.send(Request::Stopping);
         }
-        for change in self.journal.absorb(effects, &self.core, now.time) {
-            if let Some(process) = self.core.process(&change.process) {
-                self.narrator.tell(&change, process, now.time);
+        for change in self.driver.take_changes() {
+            if let Some(process) = self.driver.core().process(&change.process) {
+                self.daemon_log.tell(&change, process, self.now().time);
             }
-            self.watchers.see(&change);
-            self.feed.publish(change);
+            self.recent_events.publish(change);
+        }
+        for (id, result) in self.driver.take_results() {
+            self.control.conclude(id, result);
         }
     }
 
-    /// Does all that is due. Returns how long there is until more will be.
-    fn pump(&mut self) -> Option<Duration> {
-        if self.core.deadline().is_some_and(|deadline| deadline <= self.clock.now().time) {
-            self.apply(Event::Tick);
+    fn commit(&mut self) {
+        let now = self.now();
+        if self.driver.take_batch(now).is_some_and(|batch| self.storage.commit(batch)) {
+            self.driver.committed();
         }
-        let now = self.clock.now();
-        self.narrator.tick(now.time);
-        self.commit(now);
-        for released in self.journal.take_released(now.time) {
+        for released in self.driver.take_released(now) {
             self.release(released);
         }
-        // A start holds descriptors until it is sent, so none is prepared while the keeper is behind.
-        let mut acted = 0;
-        while self.keeper.flush().is_ok() && acted < ACTIONS_AT_A_TIME && self.departure.is_none() {
-            let Some(action) = self.outbox.pop_front() else { break };
-            self.act(action);
-            acted += 1;
-        }
-        if acted == ACTIONS_AT_A_TIME || self.journal.has_released() {
-            return Some(Duration::ZERO);
-        }
-        // The kernel may refuse descriptors for a while with the socket still writable.
-        let retry = (self.keeper.backlog() > 0).then(|| now.time + Duration::from_millis(10));
-        let deadlines = [self.core.deadline(), self.journal.deadline(now.time), self.narrator.deadline(), retry];
-        deadlines.into_iter().flatten().min().map(|deadline| self.clock.until(deadline))
     }
 
-    fn commit(&mut self, now: Now) {
-        let Some(mut batch) = self.journal.take_batch(&self.core, now.time) else { return };
-        self.clock.0.seen = now;
-        (batch.clock, batch.tenure) = (self.clock.0.clone(), self.tenure());
-        match &self.store {
-            Some(store) => store.commit(batch),
-            None => self.journal.written(),
+    fn written(&mut self, was_commit: bool) {
+        if was_commit {
+            self.driver.committed();
         }
     }
 
-    fn tenure(&self) -> Tenure {
-        Tenure { keeper: self.facts.identity.clone(), footprint: self.setup.footprint.clone() }
-    }
-
-    fn written(&mut self, Written { was_asked_for, result }: Written) {
-        match (&self.store_error, &result) {
-            (None, Err(error)) => tracing::error!("{error}; going on from memory"),
-            (Some(_), Ok(())) => tracing::info!("The state can be written again"),
-            _ => {}
-        }
-        self.store_error = result.err();
-        if was_asked_for {
-            self.journal.written();
+    fn store_cluster(&mut self) {
+        for (key, value) in self.cluster.take_unsaved() {
+            self.driver.store_cluster(self.now(), key, value);
         }
     }
 
     fn store_trouble(&self) -> Option<String> {
-        let stalled =
-            || self.journal.is_stalled(self.clock.now().time).then(|| "the state's disk does not answer".to_owned());
-        self.store_error.clone().or_else(stalled)
+        self.storage.trouble(self.driver.is_stalled(self.now()))
     }
 
-    fn release(&mut self, released: Released<oneshot::Sender<()>>) {
-        match released {
-            Released::Act(action) => self.outbox.push_back(action),
-            Released::Acknowledge(id) => self.ask(&Request::Acknowledge(id)),
-            Released::Waiter(waiter) => drop(waiter.send(())),
-            Released::Forget(name) => {
-                self.logs.forget(&name);
-                self.remove_cgroups(&name);
-                self.forget_errands(&name);
-                self.alerts.retain(|(process, _), _| *process != name);
-                self.ask(&Request::Forget(name));
+    fn hear(&mut self, report: Report) {
+        match report {
+            Report::Run(RunId { slot: Slot::Process(name), run }, state) => {
+                let (spec, has_ended) = (self.driver.core().spec().clone(), state.has_ended());
+                let report = RunReport { name: name.clone(), run, state };
+                self.driver.hear_of_run(self.now(), report, |name, error| self.launcher.explain(&spec, name, error));
+                self.announce();
+                if has_ended { self.clear_up(&name, run) } else { self.launcher.run_goes_on(&name, run) }
             }
+            Report::Shutdown => self.apply(Event::Shutdown),
+            Report::Signal(signal) if self.info.wrapper => {
+                self.signal(&crate::config::MAIN.into(), Signal(signal));
+            }
+            Report::Signal(libc::SIGHUP) => {
+                let lifecycle = self.lifecycle.clone();
+                spawn_local(async move { lifecycle.reload(ReloadMode::AtOnce).await });
+            }
+            Report::Orphan { pid, name } => self.daemon_log.orphan(pid, &name),
+            // Other signals mean nothing to a daemon, and the link has dealt with the rest.
+            Report::Signal(_)
+            | Report::Run(RunId { slot: Slot::Helper { .. }, .. }, _)
+            | Report::Ping
+            | Report::Pong => {}
         }
     }
 
-    /// Reads from the keeper once. Any error but `WouldBlock` means that it is dead.
-    fn hear_keeper(&mut self) -> io::Result<()> {
-        match self.keeper.fill() {
-            Err(error) if error.kind() == ErrorKind::Interrupted => return Ok(()),
-            result => result?,
+    /// Has each part clear up after a run whose end the core has heard of.
+    fn clear_up(&mut self, name: &Name, run: u64) {
+        let process = self.driver.core().process(name);
+        self.logs.close(name, run);
+        if process.is_none_or(|process| process.record.runs == run) {
+            self.checks.remove_notify_socket(name);
         }
-        while let Some((report, _)) = self.keeper.take()? {
-            match report {
-                Report::Run(id, state) if errand::is_errand(&id) => self.hear_of_errand(id, &state),
-                Report::Run(id, state) => {
-                    self.apply(startup::news(&self.clock, self.core.spec(), &self.setup, &id, &state));
-                    if state.has_ended() {
-                        self.wind_up(id.clone());
-                    }
-                    self.pipes.tend(
-                        &id,
-                        state.has_ended(),
-                        self.core.process(&id.slot).is_none_or(|it| it.run().is_none()),
-                    );
+        self.launcher.run_has_ended(name, run, process);
+    }
+
+    fn receive(&mut self, message: Message) {
+        match message {
+            Message::Event(event) => self.apply(event),
+            Message::Warning(name, warning) => self.daemon_log.warn_once(&name, warning),
+            Message::AwaitCommit(waiter) => self.driver.after_commit(self.now(), waiter),
+        }
+    }
+
+    fn receive_all(&mut self) {
+        while let Ok(message) = self.messages.try_recv() {
+            self.receive(message);
+        }
+    }
+
+    fn answer(&mut self, call: Call) {
+        // A task that has sent an event and then asks must find the event applied.
+        self.receive_all();
+        match call {
+            Call::Query(query) => {
+                let view = View {
+                    core: self.driver.core(),
+                    now: self.now(),
+                    setup: &self.setup,
+                    keeper: &self.info,
+                    storage: &self.storage,
+                    store_trouble: self.store_trouble(),
+                    logs: &self.logs,
+                    cluster: &self.cluster,
+                    events: &mut self.recent_events,
+                };
+                view.answer(query);
+            }
+            Call::Begin { operation, names, reply } => {
+                if let Err(Ok(Begun { id, .. })) = reply.send(self.begin(operation, names)) {
+                    self.answer(Call::Abandon(id));
                 }
-                Report::Shutdown => self.apply(Event::Shutdown),
-                Report::Signal(signal) if self.facts.wrapper => _ = self.signal(&crate::config::MAIN.into(), signal),
-                Report::Signal(libc::SIGHUP) => {
-                    drop(self.spawn_task(async |daemon| drop(daemon.reload(false, false).await)))
+            }
+            Call::Abandon(id) => {
+                self.driver.abandon(id);
+                self.control.abandon(id);
+            }
+            Call::Signal { targets, signal, reply: to } => {
+                let send = |name: Name| (name.clone(), self.signal(&name, signal));
+                reply(to, targets.resolve(self.driver.core()).map(|names| names.into_iter().map(send).collect()));
+            }
+            Call::Configure { spec, input, rolling, reply: to } => reply(to, self.configure(*spec, input, rolling)),
+            Call::ReloadRefused => {
+                self.setup.last_reload_ok = false;
+                if let Ok(setup) = self.setup.to_fd() {
+                    self.keeper.hold(Held::Setup, Some(setup));
                 }
-                Report::Signal(_) => {}
-                Report::Orphan { pid, name } if self.narrator.is_new(&"".into(), &name) => {
-                    tracing::warn!(pid, name, "An orphan cannot be traced to any run; it will be killed at shutdown");
-                }
-                Report::Orphan { .. } => {}
-                Report::Ping => self.ask(&Request::Pong),
-                Report::Pong => drop(self.pings.pop_front().map(|ping| ping.send(()))),
+            }
+            Call::Upgrade(to) => reply(to, self.begin_upgrade().map_err(Failure::from)),
+        }
+    }
+
+    fn begin(&mut self, operation: Operation, names: Selection) -> Result<Begun, Failure> {
+        let names = match names {
+            Selection::Targets(targets) => targets.resolve(self.driver.core())?,
+            Selection::Names(names) => names,
+        };
+        let id = self.driver.begin(self.now(), operation, &names).map_err(|error| Failure::new(error.to_string()))?;
+        let result = self.control.await_result(id);
+        self.announce();
+        Ok(Begun { id, names, result })
+    }
+
+    /// Returns whether the process has a run to signal.
+    fn signal(&self, name: &Name, signal: Signal) -> bool {
+        let running = self.driver.core().process(name).filter(|it| it.run().is_some_and(|run| run.birth.is_some()));
+        let Some(process) = running else { return false };
+        self.keeper.send(Request::Signal { id: RunId::of_process(name, process.record.runs), signal: signal.0 });
+        true
+    }
+
+    /// Gives each part its share of a new config. If this fails, nothing has changed.
+    fn configure(&mut self, spec: Spec, input: Input, rolling: bool) -> Result<ReloadPlan, Failure> {
+        if self.driver.core().node().shutdown.is_some() {
+            return Err(Failure::new("cannot reload: the daemon is shutting down"));
+        }
+        let (before, plan) = (self.driver.core().spec().clone(), self.driver.core().plan(&spec));
+        let setup = Setup { input, last_reload_ok: true, is_fallback: false, ..self.setup.clone() };
+        let cannot = |error: io::Error| Failure::new(format!("cannot reload: {}", describe(&error)));
+        let for_keeper = setup.to_fd().map_err(cannot)?;
+        if spec.daemon.listen != before.daemon.listen {
+            let socket = spec.daemon.listen.as_deref().map(bind_http).transpose();
+            self.http.serve(socket.map_err(|error| Failure::new(error.to_string()))?).map_err(cannot)?;
+        }
+        // The keeper has this before anything is done for the new config, so that the next controller carries on with it.
+        self.keeper.hold(Held::Setup, Some(for_keeper));
+        self.setup = setup;
+        self.configure_daemon(&spec);
+        if spec.kubernetes != before.kubernetes {
+            self.leases.set_api(self.cluster.restart(spec.kubernetes.clone()));
+        }
+        for (name, process) in &spec.processes {
+            if before.processes.get(name).is_some_and(|earlier| earlier.log != process.log) {
+                self.logs.reconfigure(name, &process.log);
             }
         }
+        self.apply(Event::Reload { spec: Arc::new(spec), rolling });
+        Ok(plan)
+    }
+
+    /// Puts the settings of `[daemon]` that are not the core's into effect.
+    fn configure_daemon(&self, spec: &Spec) {
+        own_log::configure(&spec.daemon);
+        if let Some(dir) = &self.setup.state_dir {
+            ControlServer::admit(dir, spec.daemon.control_group.as_deref());
+        }
+    }
+
+    fn begin_upgrade(&mut self) -> Result<(), upgrade::Refusal> {
+        if let Some(trouble) = self.store_trouble() {
+            return Err(upgrade::Refusal::StoreTrouble(trouble));
+        }
+        if self.driver.core().node().shutdown.is_some() {
+            return Err(upgrade::Refusal::ShuttingDown);
+        }
+        tracing::info!("Upgrading to {}", self.info.installed.display());
+        self.control.stop_accepting();
+        self.exit = Some(PendingExit::new(ExitReason::Upgrade, self.now().time));
         Ok(())
     }
 
-    /// Clears up after a run whose end the core has heard of.
-    fn wind_up(&mut self, id: RunId) {
-        self.logs.close(&id.slot, id.run);
-        if self.core.process(&id.slot).is_none_or(|process| process.record.runs == id.run) {
-            self.inboxes.remove(&id.slot);
+    /// Returns the controller's own exit status. Actions that are still held are dropped: they are stored, and whoever
+    /// comes next takes them up.
+    async fn exit(mut self, reason: ExitReason) -> i32 {
+        self.control.stop_accepting();
+        self.store_cluster();
+        self.recent_events.close();
+        self.daemon_log.sum_up();
+        if reason == ExitReason::KeeperLost {
+            // Their records stay as they are, so that the next daemon finds them lost, as it would after a power cut.
+            tracing::error!("The keeper has died; ending its workloads");
+            let records = self.driver.core().processes().map(|process| &process.record);
+            if let Err(error) = survivors::end(self.driver.keeper(), &self.info.identity, records) {
+                tracing::error!("{error}");
+            }
+            self.driver.commit_now(self.now());
         }
-        let is_at_rest = self.core.process(&id.slot).is_none_or(|process| {
-            process.run().is_none() && (process.last_outcome() != Some(Outcome::Clean) || process.state().is_final())
-        });
-        if let Some(scratch) = self.scratch.as_ref().filter(|_| is_at_rest) {
-            scratch.discard(&id.slot);
+        self.store_and_answer_until(self.events.committed()).await;
+        self.store_and_answer_until(timeout(CLIENT_PATIENCE, self.control.all_answered())).await;
+        self.store_and_answer_until(thread::await_all(self.logs.finish(), LOG_PATIENCE)).await;
+        STDOUT.drain();
+        drops::report(&self.logs.drops, &self.events);
+        self.store_and_answer_until(self.events.committed()).await;
+
+        if !self.driver.is_stalled(self.now()) {
+            self.storage.close();
         }
-        if self.core.process(&id.slot).is_none_or(|process| process.run().is_none()) {
-            self.clear_container(&id.slot);
+        match reason {
+            ExitReason::Shutdown(status) => {
+                if let Some(dir) = &self.setup.state_dir {
+                    lifecycle::remove_sockets(dir, &[crate::control::SOCKET, api::ADDRESS_FILE]);
+                }
+                self.link.close(AfterExit::Exit(status));
+            }
+            ExitReason::Upgrade => self.link.close(AfterExit::Upgrade),
+            // The files in the state directory may be a new daemon's by now, so only the keeper's own are removed.
+            ExitReason::KeeperLost => self.setup.paths.remove(),
         }
-        self.journal.acknowledge(id, self.clock.now().time);
+        i32::from(reason == ExitReason::KeeperLost)
     }
 
-    fn count_drops(&mut self) {
-        for (name, bytes) in self.logs.drops.take() {
-            self.apply(Event::OutputDropped { name, bytes });
+    /// This is the event loop of a controller that is exiting. It hears nothing from the keeper, and acts on nothing.
+    async fn store_and_answer_until(&mut self, done: impl Future) {
+        let mut done = pin!(done);
+        loop {
+            self.commit();
+            let timer = self.sleep_until(self.driver.store_deadline(self.now()));
+            tokio::select! {
+                _ = &mut done => return,
+                Some(was_commit) = self.storage.next_written() => self.written(was_commit),
+                Some(message) = self.messages.recv() => self.receive(message),
+                Some(call) = self.calls.recv() => self.answer(call),
+                () = timer => {}
+            }
         }
     }
 }

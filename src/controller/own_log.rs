@@ -8,7 +8,7 @@ use tracing_subscriber::filter::dynamic_filter_fn;
 use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::prelude::*;
 
-use crate::logs::outlet::STDERR;
+use crate::logs::stdio::STDERR;
 use crate::spec::{DaemonSpec, LogLevel, OwnLogFormat};
 use crate::sys::journald::{self, Priority};
 

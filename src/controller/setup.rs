@@ -10,17 +10,10 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Input, Origin};
+use crate::keeper::protocol::Held;
 use crate::policy::Mode;
-use crate::sys::footprint::Footprint;
 use crate::sys::memfd;
-
-/// The keys under which the keeper holds descriptors.
-pub mod held {
-    pub const SETUP: &str = "setup";
-    pub const LOCK: &str = "lock";
-    pub const CONTROL: &str = "control";
-    pub const HTTP: &str = "http";
-}
+use crate::sys::runtime_paths::RuntimePaths;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Setup {
@@ -32,12 +25,13 @@ pub struct Setup {
     /// The daemon's config did not load when it started, and no reload has been accepted since.
     #[serde(default)]
     pub is_fallback: bool,
-    pub footprint: Footprint,
+    #[serde(rename = "footprint")]
+    pub paths: RuntimePaths,
 }
 
 impl Setup {
-    pub fn from_held(held: &BTreeMap<String, OwnedFd>) -> io::Result<Self> {
-        let fd = held.get(held::SETUP).ok_or_else(|| io::Error::other("the keeper holds no setup"))?;
+    pub fn from_held(held: &BTreeMap<Held, OwnedFd>) -> io::Result<Self> {
+        let fd = held.get(&Held::Setup).ok_or_else(|| io::Error::other("the keeper holds no setup"))?;
         Ok(serde_json::from_slice(&memfd::read(fd.as_fd())?)?)
     }
 

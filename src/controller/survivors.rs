@@ -5,27 +5,38 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use crate::keeper::protocol::RUN_ID_VARIABLE;
-use crate::policy::{Birth, Phase, Record};
-use crate::store::Tenure;
+use crate::policy::{MainPid, Phase, Record};
+use crate::store::KeeperRecord;
 use crate::sys::procfs::{self, Identity, Stat};
 use crate::sys::{Pid, cgroup, clock, signal};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "cannot end what the last daemon left running: pids {0:?} have outlived SIGKILL\n\
+     help: free the mount or device that they are stuck on"
+)]
+pub struct Unkillable(Vec<Pid>);
+
 /// Kills all that is left of `dead`'s runs, and waits until it is gone.
-pub fn end<'a>(dead: &Tenure, us: &Identity, records: impl Iterator<Item = &'a Record>) -> Result<(), String> {
-    if dead.keeper.boot != us.boot {
+pub fn end<'a>(
+    dead: &KeeperRecord,
+    us: &Identity,
+    records: impl Iterator<Item = &'a Record>,
+) -> Result<(), Unkillable> {
+    if dead.identity.boot != us.boot {
         return Ok(());
     }
     let birth = |record: &Record| if let Phase::Live(run) = &record.phase { run.birth } else { None };
     // In another pid namespace their numbers are strangers' here.
-    let same_pids = dead.keeper.shares_pids_with(us);
-    let mut known: Vec<Birth> = records.filter_map(birth).filter(|_| same_pids).collect();
-    let tag = format!("{}/", dead.keeper.token());
+    let same_pids = dead.identity.shares_pids_with(us);
+    let mut known: Vec<MainPid> = records.filter_map(birth).filter(|_| same_pids).collect();
+    let tag = format!("{}/", dead.identity.token());
     let give_up = Instant::now() + PATIENCE;
     let (mut leaders, mut quiet_looks) = (BTreeSet::new(), 0);
     loop {
-        let left = match &dead.footprint.cgroup {
+        let left = match &dead.paths.cgroup {
             Some(root) if root.exists() => cgroup::is_populated(root).then(|| {
                 cgroup::kill(root);
                 cgroup::members(root)
@@ -36,18 +47,14 @@ pub fn end<'a>(dead: &Tenure, us: &Identity, records: impl Iterator<Item = &'a R
         quiet_looks = if left.is_none() { quiet_looks + 1 } else { 0 };
         match left {
             None if quiet_looks > 1 => return Ok(()),
-            Some(pids) if Instant::now() > give_up => {
-                return Err(format!(
-                    "cannot end what the last daemon left running: pids {pids:?} have outlived SIGKILL\nhelp: free the mount or device that they are stuck on"
-                ));
-            }
-            _ => std::thread::sleep(Duration::from_millis(2)),
+            Some(pids) if Instant::now() > give_up => return Err(Unkillable(pids)),
+            None | Some(_) => std::thread::sleep(Duration::from_millis(2)),
         }
     }
 }
 
 /// Kills one run without the keeper's help, and does not wait for it. `tag` begins its `DACAPO_RUN_ID`.
-pub fn kill_run(main: Option<Birth>, cgroups: &[PathBuf], tag: &str) {
+pub fn kill_run(main: Option<MainPid>, cgroups: &[PathBuf], tag: &str) {
     let (mut known, mut leaders) = (Vec::from_iter(main), BTreeSet::new());
     // Again, for what was forked meanwhile. `cgroup.kill` would spoil the cgroup for the next run.
     for _ in 0..10 {
@@ -61,7 +68,7 @@ pub fn kill_run(main: Option<Birth>, cgroups: &[PathBuf], tag: &str) {
 
 /// Finds survivors by pid and start time, by session, by `DACAPO_RUN_ID` and by descent. Puts them in `known`.
 /// `leaders` gathers every pid that has been found, because a session outlives its leader.
-fn kill_traced(known: &mut Vec<Birth>, leaders: &mut BTreeSet<Pid>, tag: &str) -> Option<Vec<Pid>> {
+fn kill_traced(known: &mut Vec<MainPid>, leaders: &mut BTreeSet<Pid>, tag: &str) -> Option<Vec<Pid>> {
     let mut living = procfs::all();
     living.retain(|stat| !stat.dead);
     known.sort_by_key(|birth| birth.pid);
@@ -76,6 +83,6 @@ fn kill_traced(known: &mut Vec<Birth>, leaders: &mut BTreeSet<Pid>, tag: &str) -
     pids.retain(|pid| signal::kill(*pid, libc::SIGKILL));
     leaders.extend(&pids);
     let born = clock::ticks();
-    *known = pids.iter().map(|pid| Birth { pid: *pid, born }).collect();
+    *known = pids.iter().map(|pid| MainPid { pid: *pid, born }).collect();
     (!pids.is_empty()).then_some(pids)
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::protocol::{Fate, Progress, StopPlan};
+use super::protocol::{Progress, RunEnd, StopPlan};
 use super::tree::{Survey, Tree};
 use crate::sys::limits::OomWatch;
 use crate::sys::{Pid, cgroup, clock, signal};
@@ -27,7 +27,7 @@ pub struct Child {
     pub killed: Option<Duration>,
     pub unkillable: bool,
     /// How and when the main process ended. Its pid is no longer ours.
-    pub ended: Option<(Fate, Duration)>,
+    pub ended: Option<(RunEnd, Duration)>,
     /// When to call [`Self::check`].
     pub due: Option<Duration>,
     pub oom: Option<OomWatch>,

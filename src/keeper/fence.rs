@@ -1,17 +1,16 @@
 //! Killing a singleton before its Lease can lapse, whatever has become of the controller.
 
 use std::os::fd::AsFd;
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::Keeper;
-use super::protocol::{RunId, StopPlan};
+use super::protocol::{RunId, Slot, StopPlan};
 use crate::sys::clock;
 
 pub const TOKEN: u64 = u64::MAX - 2;
 
 impl Keeper {
-    pub(super) fn renew(&mut self, slot: &Arc<str>, fence: Duration) {
+    pub(super) fn renew(&mut self, slot: &Slot, fence: Duration) {
         if let Some(earlier) = self.runs.children.get_mut(slot).and_then(|child| child.fence.as_mut()) {
             *earlier = fence;
         }

@@ -9,15 +9,14 @@ use std::ffi::{CString, OsString};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::child::Child;
 use super::ledger::Ledger;
-use super::protocol::RunId;
-use super::{Facts, Keeper};
-use crate::sys::spawn::{Failure, Launch};
+use super::protocol::{Descriptor, Descriptors, Held, RunId, Slot};
+use super::{Keeper, KeeperInfo};
+use crate::sys::spawn::{Launch, SpawnError};
 use crate::sys::{Pid, memfd, own};
 
 /// Names the descriptor that holds the record.
@@ -29,11 +28,12 @@ const VERSION: u32 = 1;
 pub struct Handover {
     format: String,
     version: u32,
-    pub facts: Facts,
-    pub held: BTreeMap<String, RawFd>,
+    #[serde(rename = "facts")]
+    pub info: KeeperInfo,
+    pub held: BTreeMap<Held, RawFd>,
     pub ledger: Ledger,
-    pub children: BTreeMap<Arc<str>, Child>,
-    pub launches: BTreeMap<Pid, (RawFd, Option<Failure>)>,
+    pub children: BTreeMap<Slot, Child>,
+    pub launches: BTreeMap<Pid, (RawFd, Option<SpawnError>)>,
     pub kept: Vec<(RunId, Vec<RawFd>)>,
     pub others: BTreeSet<Pid>,
 }
@@ -64,11 +64,10 @@ impl Keeper {
     pub fn take_over() -> io::Result<Option<Self>> {
         let Ok(fd) = std::env::var(VARIABLE) else { return Ok(None) };
         let record = own::adopt(fd.parse().map_err(io::Error::other)?)?;
-        let Handover { facts, held, ledger, children, mut launches, kept, others, .. } =
+        let Handover { info, held, ledger, children, mut launches, kept, others, .. } =
             Handover::parse(&memfd::read(record.as_fd())?)?;
         let held = held.into_iter().map(|(key, fd)| Ok((key, own::adopt(fd)?))).collect::<io::Result<_>>()?;
-        let kept =
-            kept.into_iter().map(|(id, fds)| Ok((id, fds.into_iter().map(own::adopt).collect::<io::Result<_>>()?)));
+        let kept = kept.into_iter().map(|(id, fds)| Ok((id, adopt_kept(fds)?)));
         let kept = kept.collect::<io::Result<_>>()?;
         let mut adopted = Vec::new();
         for (slot, child) in children {
@@ -78,7 +77,7 @@ impl Keeper {
             adopted.push((slot, child, launch.transpose()?));
         }
 
-        let mut keeper = Self::with(Facts { upgrade_error: None, ..facts }, held)?;
+        let mut keeper = Self::with(KeeperInfo { upgrade_error: None, ..info }, held)?;
         (keeper.runs.ledger, keeper.runs.kept, keeper.runs.others) = (ledger, kept, others);
         for (slot, child, launch) in adopted {
             keeper.runs.take_in(slot, child, launch, keeper.poller.as_fd());
@@ -92,7 +91,7 @@ impl Keeper {
         let record = memfd::holding(&serde_json::to_vec(&Handover {
             format: TAG.to_owned(),
             version: VERSION,
-            facts: self.facts.clone(),
+            info: self.info.clone(),
             held: self.held.iter().map(|(key, fd)| (key.clone(), fd.as_raw_fd())).collect(),
             ledger: runs.ledger.clone(),
             children: runs.children.clone(),
@@ -104,11 +103,16 @@ impl Keeper {
             kept: runs
                 .kept
                 .iter()
-                .map(|(id, fds)| (id.clone(), fds.iter().map(AsRawFd::as_raw_fd).collect()))
+                .map(|(id, fds)| (id.clone(), fds.values().map(AsRawFd::as_raw_fd).collect()))
                 .collect(),
             others: runs.others.clone(),
         })?)?;
-        let owned = self.held.values().chain(runs.kept.values().flatten()).chain([&record]).map(AsFd::as_fd);
+        let owned = self
+            .held
+            .values()
+            .chain(runs.kept.values().flat_map(Descriptors::values))
+            .chain([&record])
+            .map(AsFd::as_fd);
         let fds: Vec<BorrowedFd<'_>> = owned.chain(runs.launches.values().map(AsFd::as_fd)).collect();
         let keep = |keep| fds.iter().try_for_each(|fd| own::keep_across_exec(*fd, keep));
 
@@ -118,11 +122,23 @@ impl Keeper {
         let variables = variables.chain([(VARIABLE.into(), record.as_raw_fd().to_string().into())]);
         let env =
             variables.map(|(name, value)| c_string([name, value].join("=".as_ref()))).collect::<Result<Vec<_>, _>>()?;
-        let path = c_string(self.facts.installed.clone().into_os_string())?;
+        let path = c_string(self.info.installed.clone().into_os_string())?;
 
         let error = keep(true).and_then(|()| Ok(nix::unistd::execve(&path, &argv, &env)?));
         keep(false).and(error)
     }
+}
+
+/// The record lists a run's descriptors without their names: its pipes in order, and any socket.
+fn adopt_kept(fds: Vec<RawFd>) -> io::Result<Descriptors> {
+    let (mut kept, mut pipes) = (Descriptors::new(), [Descriptor::StdoutReader, Descriptor::StderrReader].into_iter());
+    for fd in fds {
+        let fd = own::adopt(fd)?;
+        let is_socket = rustix::fs::FileType::from_raw_mode(rustix::fs::fstat(&fd)?.st_mode).is_socket();
+        let name = if is_socket { Some(Descriptor::NotifySocket) } else { pipes.next() };
+        kept.extend(name.map(|name| (name, fd)));
+    }
+    Ok(kept)
 }
 
 #[cfg(test)]
@@ -132,7 +148,7 @@ mod tests {
     #[test]
     fn the_record_is_written_as_it_is_pinned() {
         let record = Handover::parse(Handover::SPECIMEN.as_bytes()).unwrap();
-        assert_eq!(record.children["web"].tree.main, 4242);
+        assert_eq!(record.children[&Slot::Process("web".into())].tree.main, 4242);
         assert_eq!(record.ledger.runs().count(), 8);
         let pinned: serde_json::Value = serde_json::from_str(Handover::SPECIMEN).unwrap();
         assert_eq!(serde_json::to_value(&record).unwrap(), pinned);

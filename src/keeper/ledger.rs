@@ -1,16 +1,15 @@
 //! The keeper's memory of runs, which makes each happen once and each exit reach the store.
 
 use std::collections::{BTreeMap, VecDeque};
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::protocol::{Progress, RunId, RunState};
+use super::protocol::{Progress, RunId, RunState, Slot};
 
 /// For each slot, oldest first: the runs that are not acknowledged, and always the latest.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Ledger(BTreeMap<Arc<str>, VecDeque<(u64, RunState)>>);
+pub struct Ledger(BTreeMap<Slot, VecDeque<(u64, RunState)>>);
 
 impl Ledger {
     /// Enters a new run. False if it has been here before, or if its slot is busy: then it must not be executed.
@@ -24,7 +23,7 @@ impl Ledger {
     }
 
     /// Notes what has become of a slot's latest run.
-    pub fn advance(&mut self, slot: &str, progress: Progress) -> Option<RunState> {
+    pub fn advance(&mut self, slot: &Slot, progress: Progress) -> Option<RunState> {
         let (_, state) = self.0.get_mut(slot)?.back_mut()?;
         state.progress = progress;
         Some(state.clone())
@@ -37,7 +36,7 @@ impl Ledger {
         }
     }
 
-    pub fn forget(&mut self, slot: &str) {
+    pub fn forget(&mut self, slot: &Slot) {
         if self.0.get(slot).is_some_and(|runs| runs.iter().all(|(_, state)| state.has_ended())) {
             self.0.remove(slot);
         }

@@ -24,26 +24,25 @@ use std::time::Duration;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use serde::{Deserialize, Serialize};
 
-use crate::sys::memory::Lull;
 use crate::sys::procfs::{self, Identity};
 use crate::sys::signal::Signals;
 use crate::sys::terminal::Terminal;
 use crate::sys::{Pid, clock, own};
-use protocol::{Finale, Report, Request, StopPlan};
+use protocol::{AfterExit, Held, Report, Request, StopPlan};
 use runs::Runs;
-pub use succession::Inheritance;
+pub use succession::ControllerArgs;
 use succession::Post;
 use systemd::Systemd;
 
 const SIGNALS_TOKEN: u64 = u64::MAX;
 
 pub struct Keeper {
-    facts: Facts,
+    info: KeeperInfo,
     /// Descriptors that outlive a controller: listening sockets, the accepted config, the state directory's lock.
-    held: BTreeMap<String, OwnedFd>,
+    held: BTreeMap<Held, OwnedFd>,
     runs: Runs,
     post: Post,
-    finale: Option<Finale>,
+    after_exit: Option<AfterExit>,
     /// Signals that came while there was no controller.
     undelivered: Vec<i32>,
     terminal: Option<Terminal>,
@@ -56,7 +55,7 @@ pub struct Keeper {
 
 /// What a controller needs to know about its keeper.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Facts {
+pub struct KeeperInfo {
     pub identity: Identity,
     /// The path that an upgrade executes.
     pub installed: PathBuf,
@@ -77,9 +76,9 @@ pub enum Role {
     /// What was held is closed when this is dropped, which tells a `shutdown` command that the daemon is gone.
     Finished {
         status: i32,
-        held: BTreeMap<String, OwnedFd>,
+        held: BTreeMap<Held, OwnedFd>,
     },
-    Controller(Box<Inheritance>),
+    Controller(Box<ControllerArgs>),
 }
 
 impl Keeper {
@@ -87,9 +86,9 @@ impl Keeper {
         identity: Identity,
         wrapper: bool,
         replaces_controller: bool,
-        held: BTreeMap<String, OwnedFd>,
+        held: BTreeMap<Held, OwnedFd>,
     ) -> io::Result<Self> {
-        let facts = Facts {
+        let info = KeeperInfo {
             identity,
             installed: own::installed_path()?,
             descriptor_limit: own::raise_descriptor_limit(),
@@ -99,14 +98,14 @@ impl Keeper {
             shutting_down: false,
             upgrade_error: None,
         };
-        let mut keeper = Self::with(facts, held)?;
+        let mut keeper = Self::with(info, held)?;
         if procfs::is_ours() {
             keeper.runs.others.extend(procfs::own_children());
         }
         Ok(keeper)
     }
 
-    fn with(facts: Facts, held: BTreeMap<String, OwnedFd>) -> io::Result<Self> {
+    fn with(info: KeeperInfo, held: BTreeMap<Held, OwnedFd>) -> io::Result<Self> {
         let signals = Signals::take_over()?;
         own::become_subreaper()?;
         let poller = epoll::create(epoll::CreateFlags::CLOEXEC)?;
@@ -114,12 +113,12 @@ impl Keeper {
         let alarm = clock::alarm()?;
         epoll::add(&poller, &alarm, EventData::new_u64(fence::TOKEN), EventFlags::IN)?;
         Ok(Self {
-            runs: Runs::new(facts.identity.token()),
-            terminal: facts.wrapper.then(Terminal::on_stdin).flatten(),
-            facts,
+            runs: Runs::new(info.identity.token()),
+            terminal: info.wrapper.then(Terminal::on_stdin).flatten(),
+            info,
             held,
             post: Post::Vacant { until: Duration::ZERO, failures: 0 },
-            finale: None,
+            after_exit: None,
             undelivered: Vec::new(),
             systemd: Systemd::from_environment(),
             signals,
@@ -128,7 +127,7 @@ impl Keeper {
         })
     }
 
-    pub fn held(&self) -> &BTreeMap<String, OwnedFd> {
+    pub fn held(&self) -> &BTreeMap<Held, OwnedFd> {
         &self.held
     }
 
@@ -136,7 +135,7 @@ impl Keeper {
         // After an upgrade, children may have died whose SIGCHLD is gone.
         self.reap();
         self.enforce_fences();
-        let (mut events, mut lull) = (Vec::with_capacity(64), Lull::new(clock::monotonic()));
+        let mut events = Vec::with_capacity(64);
         loop {
             let now = clock::monotonic();
             self.runs.check_due(now);
@@ -146,7 +145,7 @@ impl Keeper {
             let deadlines = [self.tend_post(now), self.runs.deadline(), self.systemd.feed_watchdog(now)];
             self.runs.close_empty_pipes();
             let sleep = deadlines.into_iter().flatten().min().map(|due| due.saturating_sub(now));
-            let timeout = lull.shorten(sleep, now).and_then(|sleep| sleep.try_into().ok());
+            let timeout = sleep.and_then(|sleep| sleep.try_into().ok());
             // It fails only when interrupted, as it is by a debugger or after a suspend.
             let _ = epoll::wait(&self.poller, rustix::buffer::spare_capacity(&mut events), timeout.as_ref());
             for event in events.drain(..) {
@@ -171,9 +170,9 @@ impl Keeper {
 
     fn obey(&mut self, request: Request, mut fds: Vec<OwnedFd>) {
         match request {
-            Request::Spawn(spawn) => {
+            Request::Spawn(spawn, names) => {
                 let has_fence = spawn.fence.is_some();
-                self.runs.spawn(*spawn, fds, self.poller.as_fd());
+                self.runs.spawn(*spawn, &names, fds, self.poller.as_fd());
                 if has_fence {
                     self.enforce_fences();
                 }
@@ -182,7 +181,7 @@ impl Keeper {
             Request::Stop { id, signal, group, deadline } => {
                 let now = clock::monotonic();
                 self.runs.stop(&id, StopPlan { signal, group, grace: deadline.saturating_sub(now) }, deadline);
-                if self.facts.shutting_down {
+                if self.info.shutting_down {
                     self.systemd.extend_stop(deadline, now);
                 }
             }
@@ -195,21 +194,21 @@ impl Keeper {
             },
             Request::Ready => {
                 self.post.link().into_iter().for_each(|link| link.was_ready = true);
-                if !self.facts.shutting_down {
+                if !self.info.shutting_down {
                     self.systemd.notify("READY=1");
                 }
             }
             Request::Reloading => self.systemd.reloading(),
             Request::Stopping => self.begin_shutdown(),
-            Request::Linger(deadline) => self.systemd.extend_stop(deadline, clock::monotonic()),
-            Request::Finally(finale) => self.finale = Some(finale),
+            Request::ExtendShutdown(deadline) => self.systemd.extend_stop(deadline, clock::monotonic()),
+            Request::AfterExit(after_exit) => self.after_exit = Some(after_exit),
             Request::Ping => self.runs.reports.push(Report::Pong),
             Request::Pong => {}
         }
     }
 
     fn begin_shutdown(&mut self) {
-        if !std::mem::replace(&mut self.facts.shutting_down, true) {
+        if !std::mem::replace(&mut self.info.shutting_down, true) {
             self.systemd.notify("STOPPING=1");
             if let Some(deadline) =
                 self.runs.children.values().filter(|child| child.signalled).filter_map(|child| child.deadline).max()

@@ -2,6 +2,9 @@
 //!
 //! Times are readings of the monotonic clock. Every request about a run may be repeated without harm.
 
+use std::collections::BTreeMap;
+use std::fmt;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,29 +13,139 @@ use serde::{Deserialize, Serialize};
 
 use crate::sys::Pid;
 use crate::sys::limits::OomWatch;
-use crate::sys::own::Status;
-use crate::sys::spawn::{Failure, Program};
+use crate::sys::own::WaitStatus;
+use crate::sys::spawn::{Program, SpawnError};
 
 /// The variable by which a run's descendants are recognised where there is no cgroup.
 pub const RUN_ID_VARIABLE: &str = "DACAPO_RUN_ID";
 
-/// A slot has one run at a time, and its run numbers only rise.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct RunId {
-    pub slot: Arc<str>,
+    pub slot: Slot,
     pub run: u64,
 }
 
+/// What a run is of. A slot has one run at a time, and its run numbers only rise.
+///
+/// In the hand-over record and in `DACAPO_RUN_ID` it is text: a helper's has a `/`, which no process's name has.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub enum Slot {
+    Process(Arc<str>),
+    /// A helper is a probe or a hook of a process, or a pull or an upgrade's check, which belong to none.
+    Helper {
+        process: Option<Arc<str>>,
+        purpose: Arc<str>,
+    },
+}
+
 impl RunId {
+    pub fn of_process(name: &Arc<str>, run: u64) -> Self {
+        Self { slot: Slot::Process(name.clone()), run }
+    }
+
     /// The value of [`RUN_ID_VARIABLE`] under the keeper with this token.
     pub fn tag(&self, keeper: &str) -> String {
         format!("{keeper}/{}/{}", self.slot, self.run)
     }
 }
 
+impl Slot {
+    pub fn helper(process: Option<&Arc<str>>, purpose: &str) -> Self {
+        Slot::Helper { process: process.cloned(), purpose: purpose.into() }
+    }
+
+    pub fn process(&self) -> Option<&Arc<str>> {
+        match self {
+            Slot::Process(name) => Some(name),
+            Slot::Helper { process, .. } => process.as_ref(),
+        }
+    }
+}
+
+impl fmt::Display for Slot {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Slot::Process(name) => f.write_str(name),
+            Slot::Helper { process, purpose } => write!(f, "{}/{purpose}", process.as_deref().unwrap_or_default()),
+        }
+    }
+}
+
+impl From<Slot> for String {
+    fn from(slot: Slot) -> Self {
+        slot.to_string()
+    }
+}
+
+impl From<String> for Slot {
+    fn from(text: String) -> Self {
+        match text.split_once('/') {
+            None => Slot::Process(text.into()),
+            Some(("", purpose)) => Slot::helper(None, purpose),
+            Some((process, purpose)) => Slot::helper(Some(&process.into()), purpose),
+        }
+    }
+}
+
+/// What a descriptor that comes with a spawn is for. The first three go to the child, and the keeper keeps the rest with
+/// the run, so that what is sent to them can wait there for another controller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Descriptor {
+    Stdin,
+    Stdout,
+    Stderr,
+    StdoutReader,
+    StderrReader,
+    NotifySocket,
+}
+
+pub type Descriptors = BTreeMap<Descriptor, OwnedFd>;
+
+impl Descriptor {
+    pub fn is_kept(self) -> bool {
+        match self {
+            Descriptor::Stdin | Descriptor::Stdout | Descriptor::Stderr => false,
+            Descriptor::StdoutReader | Descriptor::StderrReader | Descriptor::NotifySocket => true,
+        }
+    }
+}
+
+/// What a descriptor that the keeper holds for the whole daemon is for. In the hand-over record it is text.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub enum Held {
+    Setup,
+    Lock,
+    Control,
+    Http,
+    /// This one is only kept open, and nobody asks for it again.
+    Other(String),
+}
+
+impl From<Held> for String {
+    fn from(held: Held) -> Self {
+        match held {
+            Held::Setup => "setup".to_owned(),
+            Held::Lock => "lock".to_owned(),
+            Held::Control => "control".to_owned(),
+            Held::Http => "http".to_owned(),
+            Held::Other(key) => key,
+        }
+    }
+}
+
+impl From<String> for Held {
+    fn from(key: String) -> Self {
+        let known = [Held::Setup, Held::Lock, Held::Control, Held::Http];
+        known.into_iter().find(|held| String::from(held.clone()) == key).unwrap_or(Held::Other(key))
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
-    Spawn(Box<Spawn>),
+    /// The list names the descriptors that come with it, in their order.
+    Spawn(Box<Spawn>, Vec<Descriptor>),
     /// Send the signal, once, and SIGKILL to the whole tree at the deadline.
     Stop {
         id: RunId,
@@ -42,7 +155,7 @@ pub enum Request {
     },
     /// Put off the fence of this slot's run.
     Renew {
-        slot: Arc<str>,
+        slot: Slot,
         fence: Duration,
     },
     /// Send a signal to the main process.
@@ -53,36 +166,41 @@ pub enum Request {
     /// This run's end, and those before it in its slot, are stored.
     Acknowledge(RunId),
     /// The slot's run numbers may start again.
-    Forget(Arc<str>),
+    Forget(Slot),
     /// Keep the descriptor that comes with this for later controllers. With none, drop the one that is kept.
-    Hold(String),
+    Hold(Held),
     /// The controller has started, or has finished a reload.
     Ready,
     Reloading,
     Stopping,
     /// A shutdown may last until then.
-    Linger(Duration),
+    ExtendShutdown(Duration),
     /// Once the controller has exited, do this in place of starting another.
-    Finally(Finale),
+    AfterExit(AfterExit),
     Ping,
     Pong,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum Finale {
+pub enum AfterExit {
     Exit(i32),
     Upgrade,
 }
 
-/// The one way to start anything. Descriptors that come with it and are not its streams are kept with the run,
-/// so that its output can wait in the pipe for another controller.
+impl Request {
+    /// Returns the request, and the descriptors to send with it.
+    pub fn spawn(spawn: Box<Spawn>, descriptors: Descriptors) -> (Self, Vec<OwnedFd>) {
+        let (names, fds) = descriptors.into_iter().unzip();
+        (Request::Spawn(spawn, names), fds)
+    }
+}
+
+/// The one way to start anything.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Spawn {
     pub id: RunId,
     pub program: Program,
     pub stdio: [Stream; 3],
-    /// How many descriptors should come with it.
-    pub fds: usize,
     pub last_resort: StopPlan,
     /// When to kill it, if it is still there.
     pub deadline: Option<Duration>,
@@ -98,7 +216,7 @@ pub enum Stream {
     Inherit,
     Null,
     /// This one of the descriptors that came with the request.
-    Given(usize),
+    Given(Descriptor),
 }
 
 /// How the keeper stops a run when no controller will.
@@ -142,17 +260,17 @@ pub enum Progress {
     /// The main process ended then, and by now its whole tree is dead.
     Ended {
         at: Duration,
-        end: Fate,
+        end: RunEnd,
     },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Fate {
+pub enum RunEnd {
     Code(i32),
     Signal(i32),
-    NotStarted(Failure),
+    NotStarted(SpawnError),
     /// The kernel had killed in its cgroup for want of memory.
-    OutOfMemory(Status),
+    OutOfMemory(WaitStatus),
     /// Its fence came, before it started or while it ran.
     Fenced,
 }

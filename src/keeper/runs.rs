@@ -4,17 +4,16 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::event::epoll;
 
 use super::child::Child;
 use super::ledger::Ledger;
-use super::protocol::{Fate, Progress, Report, RunId, Spawn, StopPlan, Stream};
+use super::protocol::{Descriptor, Descriptors, Progress, Report, RunEnd, RunId, Slot, Spawn, StopPlan, Stream};
 use super::tree::{Survey, Tree};
-use crate::sys::own::Status;
-use crate::sys::spawn::{self, Failure, Launch, Step};
+use crate::sys::own::WaitStatus;
+use crate::sys::spawn::{self, Launch, SpawnError, SpawnStep};
 use crate::sys::{Pid, clock, own, procfs, signal};
 
 const MOST_STRAYS: usize = 256;
@@ -25,20 +24,20 @@ const HIGH_DESCRIPTORS: i32 = 256;
 #[derive(Default)]
 pub struct Runs {
     pub ledger: Ledger,
-    pub children: BTreeMap<Arc<str>, Child>,
+    pub children: BTreeMap<Slot, Child>,
     /// Children that have not reached their `exec`.
     pub launches: BTreeMap<Pid, Launch>,
     /// The read ends of output pipes, and the like.
-    pub kept: BTreeMap<RunId, Vec<OwnedFd>>,
+    pub kept: BTreeMap<RunId, Descriptors>,
     /// Children that are not ours to end: the controller, and any that we had before we were the keeper.
     pub others: BTreeSet<Pid>,
     /// For the controller.
     pub reports: Vec<Report>,
-    slots_by_pid: BTreeMap<Pid, Arc<str>>,
-    timers: BTreeSet<(Duration, Arc<str>)>,
+    slots_by_pid: BTreeMap<Pid, Slot>,
+    timers: BTreeSet<(Duration, Slot)>,
     reported_orphans: BTreeSet<Pid>,
     /// The last few that were reaped and not known, and when: a container may end before its runtime does.
-    strays: VecDeque<(Pid, Status, u64)>,
+    strays: VecDeque<(Pid, WaitStatus, u64)>,
     /// Runs that have just ended.
     spent: Vec<RunId>,
     null: Option<File>,
@@ -56,32 +55,35 @@ impl Runs {
         }
     }
 
-    pub fn spawn(&mut self, request: Spawn, fds: Vec<OwnedFd>, poller: BorrowedFd<'_>) {
-        let Spawn { id, program, stdio, last_resort, deadline, oom, pid_file, fence, .. } = request;
+    pub fn spawn(&mut self, request: Spawn, names: &[Descriptor], fds: Vec<OwnedFd>, poller: BorrowedFd<'_>) {
+        let Spawn { id, program, stdio, last_resort, deadline, oom, pid_file, fence } = request;
+        // When we are out of descriptors, none of those that were sent arrive.
+        let has_arrived_whole = fds.len() == names.len();
+        let fds: Descriptors = names.iter().copied().zip(fds).collect();
         let now = clock::monotonic();
         if !self.ledger.begin(&id, now) {
             return;
         }
         if has_come(fence) {
-            return self.report(&id, Progress::Ended { at: now, end: Fate::Fenced });
+            return self.report(&id, Progress::Ended { at: now, end: RunEnd::Fenced });
         }
         let (leads, cgroup) = (program.new_session, program.cgroup.clone());
         let streams = stdio.map(|stream| match stream {
             Stream::Inherit => None,
             Stream::Null => self.null.as_ref().map(AsFd::as_fd),
-            Stream::Given(index) => fds.get(index).map(AsFd::as_fd),
+            Stream::Given(name) => fds.get(&name).map(AsFd::as_fd),
         });
         let hold_many = self.kept.len() >= MANY;
         if self.kept.len() == MANY {
             own::make_room_for_descriptors(1 << 15);
         }
-        let spawned = match fds.len() == request.fds {
+        let spawned = match has_arrived_whole {
             true => spawn::spawn(program, streams, hold_many),
-            false => Err(Failure { step: Step::Stdio, errno: libc::EMFILE }),
+            false => Err(SpawnError { step: SpawnStep::Stdio, errno: libc::EMFILE }),
         };
         let (main, launch) = match spawned {
             Ok(spawned) => spawned,
-            Err(failure) => return self.report(&id, Progress::Ended { at: now, end: Fate::NotStarted(failure) }),
+            Err(failure) => return self.report(&id, Progress::Ended { at: now, end: RunEnd::NotStarted(failure) }),
         };
         let child = Child {
             run: id.run,
@@ -99,14 +101,14 @@ impl Runs {
             fence,
         };
         self.take_in(id.slot.clone(), child, Some(launch), poller);
-        let to_keep = fds.into_iter().enumerate().filter(|(index, _)| !stdio.contains(&Stream::Given(*index)));
+        let to_keep = fds.into_iter().filter(|(name, _)| name.is_kept());
         let raise = |fd: OwnedFd| {
             hold_many.then(|| rustix::io::fcntl_dupfd_cloexec(&fd, HIGH_DESCRIPTORS).ok()).flatten().unwrap_or(fd)
         };
-        self.kept.insert(id, to_keep.map(|(_, fd)| raise(fd)).collect());
+        self.kept.insert(id, to_keep.map(|(name, fd)| (name, raise(fd))).collect());
     }
 
-    pub fn take_in(&mut self, slot: Arc<str>, child: Child, launch: Option<Launch>, poller: BorrowedFd<'_>) {
+    pub fn take_in(&mut self, slot: Slot, child: Child, launch: Option<Launch>, poller: BorrowedFd<'_>) {
         let pid = child.tree.main;
         if let Some(launch) = launch {
             // If this fails, the launch is looked at when the child is reaped.
@@ -126,7 +128,7 @@ impl Runs {
     }
 
     /// Reports a child's `exec`. One that failed is about to exit, and is dealt with when it is reaped.
-    pub fn launched(&mut self, pid: Pid) -> Option<Failure> {
+    pub fn launched(&mut self, pid: Pid) -> Option<SpawnError> {
         let launch = self.launches.get_mut(&pid)?;
         if let Err(failure) = launch.outcome()? {
             return Some(failure);
@@ -139,7 +141,7 @@ impl Runs {
         None
     }
 
-    pub fn reaped(&mut self, pid: Pid, status: Status) {
+    pub fn reaped(&mut self, pid: Pid, status: WaitStatus) {
         self.launches.get_mut(&pid).into_iter().for_each(Launch::take_back_descriptors);
         let mut failure = self.launched(pid);
         self.launches.remove(&pid);
@@ -150,26 +152,28 @@ impl Runs {
             return self.strays.push_front((pid, status, clock::ticks()));
         };
         if let Some(file) = self.children.get_mut(&slot).and_then(|child| child.pid_file.take()) {
-            if status == Status::Code(0) && self.adopt(&slot, &file).is_some() {
+            if status == WaitStatus::Code(0) && self.adopt(&slot, &file).is_some() {
                 return;
             }
-            failure.get_or_insert(Failure { step: Step::Runtime, errno: 0 });
+            failure.get_or_insert(SpawnError { step: SpawnStep::Runtime, errno: 0 });
         }
         let is_oom = self.children.get(&slot).and_then(|child| child.oom.as_ref()).is_some_and(|oom| oom.has_fired());
         let fate = match (failure, status) {
-            (_, Status::Signal(libc::SIGKILL)) if has_come(self.children.get(&slot).and_then(|child| child.fence)) => {
-                Fate::Fenced
+            (_, WaitStatus::Signal(libc::SIGKILL))
+                if has_come(self.children.get(&slot).and_then(|child| child.fence)) =>
+            {
+                RunEnd::Fenced
             }
-            (Some(failure), _) => Fate::NotStarted(failure),
-            (None, status) if is_oom => Fate::OutOfMemory(status),
-            (None, Status::Code(code)) => Fate::Code(code),
-            (None, Status::Signal(signal)) => Fate::Signal(signal),
+            (Some(failure), _) => RunEnd::NotStarted(failure),
+            (None, status) if is_oom => RunEnd::OutOfMemory(status),
+            (None, WaitStatus::Code(code)) => RunEnd::Code(code),
+            (None, WaitStatus::Signal(signal)) => RunEnd::Signal(signal),
         };
         let now = clock::monotonic();
         self.change(&slot, |child, _| (child.ended, child.due) = (Some((fate, now)), Some(now)));
     }
 
-    fn adopt(&mut self, slot: &Arc<str>, pid_file: &Path) -> Option<()> {
+    fn adopt(&mut self, slot: &Slot, pid_file: &Path) -> Option<()> {
         let pid: Pid = std::fs::read_to_string(pid_file).ok()?.trim().parse().ok()?;
         let &Child { run, born, .. } = self.children.get(slot)?;
         let ended =
@@ -213,7 +217,7 @@ impl Runs {
         self.slots_by_pid.contains_key(&pid)
     }
 
-    fn change(&mut self, slot: &Arc<str>, change: impl FnOnce(&mut Child, &Survey<'_>)) {
+    fn change(&mut self, slot: &Slot, change: impl FnOnce(&mut Child, &Survey<'_>)) {
         let Some(child) = self.children.get_mut(slot) else { return };
         if let Some(due) = child.due {
             self.timers.remove(&(due, slot.clone()));
@@ -268,7 +272,7 @@ impl Runs {
     /// A fast loop would otherwise pile them up between two commits.
     pub fn close_empty_pipes(&mut self) {
         for id in self.spent.drain(..) {
-            if self.kept.get(&id).is_some_and(|fds| fds.iter().all(|fd| rustix::io::ioctl_fionread(fd) == Ok(0))) {
+            if self.kept.get(&id).is_some_and(|fds| fds.values().all(|fd| rustix::io::ioctl_fionread(fd) == Ok(0))) {
                 self.kept.remove(&id);
             }
         }

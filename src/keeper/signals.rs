@@ -4,7 +4,7 @@ use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGPIPE, SIGTERM, SIGTSTP, SIGTTIN,
 
 use super::Keeper;
 use super::protocol::Report;
-use crate::sys::own::{self, Status};
+use crate::sys::own::{self, WaitStatus};
 use crate::sys::signal::Received;
 use crate::sys::terminal;
 
@@ -50,7 +50,7 @@ impl Keeper {
                 None if is_controller => self.runs.reports.push(Report::Ping),
                 Some(status) => {
                     if let Some(terminal) = &self.terminal {
-                        terminal.reclaim(matches!(status, Status::Signal(_)) && self.runs.is_main(pid));
+                        terminal.reclaim(matches!(status, WaitStatus::Signal(_)) && self.runs.is_main(pid));
                     }
                 }
                 None => {}

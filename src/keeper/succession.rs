@@ -12,11 +12,11 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use super::link::Link;
-use super::protocol::{Finale, Report, RunId, RunState};
-use super::{Facts, Keeper, Role};
+use super::protocol::{AfterExit, Descriptors, Held, Report, RunId, RunState};
+use super::{Keeper, KeeperInfo, Role};
 use crate::sys::channel::Channel;
 use crate::sys::journald::{self, Priority};
-use crate::sys::own::{self, Status};
+use crate::sys::own::{self, WaitStatus};
 use crate::sys::{self, clock};
 
 const FIRST_RETRY: Duration = Duration::from_millis(10);
@@ -27,12 +27,12 @@ const FAILURES_IN_SHUTDOWN: u32 = 2;
 const LAST_WAIT: Duration = Duration::from_secs(2);
 
 /// What a new controller starts with.
-pub struct Inheritance {
+pub struct ControllerArgs {
     pub channel: Channel,
-    pub facts: Facts,
-    pub held: BTreeMap<String, OwnedFd>,
+    pub info: KeeperInfo,
+    pub held: BTreeMap<Held, OwnedFd>,
     /// Oldest first within each slot, each with the descriptors that were kept for it.
-    pub runs: Vec<(RunId, RunState, Vec<OwnedFd>)>,
+    pub runs: Vec<(RunId, RunState, Descriptors)>,
     pub shares_terminal: bool,
     /// Of the singletons that run.
     pub fences: Vec<(Arc<str>, Duration)>,
@@ -59,22 +59,22 @@ impl Post {
 }
 
 impl Keeper {
-    pub(super) fn controller_ended(&mut self, status: Status) {
+    pub(super) fn controller_ended(&mut self, status: WaitStatus) {
         // What it asked for before it died still stands.
         while self.serve() {}
         let Post::Filled { link, failures } = &self.post else { return };
         let now = clock::monotonic();
-        if self.finale.is_some() {
+        if self.after_exit.is_some() {
             self.post = Post::Vacant { until: now, failures: 0 };
             return;
         }
         let failures = if link.was_ready { 0 } else { failures + 1 };
         // One that keeps dying soon after it is ready must not have us spin.
         let earliest = link.started + 5 * FIRST_RETRY;
-        self.facts.controller_restarts += 1;
+        self.info.controller_restarts += 1;
         match status {
-            Status::Code(code) => complain(&format!("the controller exited with code {code}")),
-            Status::Signal(signal) => complain(&format!("the controller was killed by signal {signal}")),
+            WaitStatus::Code(code) => complain(&format!("the controller exited with code {code}")),
+            WaitStatus::Signal(signal) => complain(&format!("the controller was killed by signal {signal}")),
         }
         self.vacate(failures, now.max(earliest));
     }
@@ -86,7 +86,7 @@ impl Keeper {
             FIRST_RETRY.saturating_mul(1 << failures.min(16)).min(LONGEST_RETRY)
         };
         self.post = Post::Vacant { until: now + wait, failures };
-        if !self.facts.replaces_controller || (self.facts.shutting_down && failures >= FAILURES_IN_SHUTDOWN) {
+        if !self.info.replaces_controller || (self.info.shutting_down && failures >= FAILURES_IN_SHUTDOWN) {
             complain("stopping everything without a controller");
             self.begin_shutdown();
             let now = clock::monotonic();
@@ -104,14 +104,14 @@ impl Keeper {
             }
             Post::Filled { .. } | Post::Vacant { .. } | Post::Abandoned => return None,
         };
-        match self.finale.take() {
-            Some(Finale::Exit(status)) => return Some(self.finish(status)),
-            Some(Finale::Upgrade) => {
+        match self.after_exit.take() {
+            Some(AfterExit::Exit(status)) => return Some(self.finish(status)),
+            Some(AfterExit::Upgrade) => {
                 // A signal that is pending stays so across the `exec`.
                 self.undelivered.iter().for_each(|signal| drop(signal_hook::low_level::raise(*signal)));
                 let Err(error) = self.hand_over();
-                self.facts.upgrade_error =
-                    Some(format!("cannot execute {}: {}", self.facts.installed.display(), sys::describe(&error)));
+                self.info.upgrade_error =
+                    Some(format!("cannot execute {}: {}", self.info.installed.display(), sys::describe(&error)));
             }
             None => {}
         }
@@ -144,18 +144,23 @@ impl Keeper {
         }
     }
 
-    fn bequeath(&mut self, channel: Channel) -> Inheritance {
+    fn bequeath(&mut self, channel: Channel) -> ControllerArgs {
         let runs = self.runs.ledger.runs().map(|(id, state)| {
             let kept = self.runs.kept.remove(&id).unwrap_or_default();
             (id, state, kept)
         });
-        Inheritance {
+        ControllerArgs {
             channel,
             runs: runs.collect(),
-            facts: self.facts.clone(),
+            info: self.info.clone(),
             held: std::mem::take(&mut self.held),
             shares_terminal: self.terminal.is_some(),
-            fences: self.runs.children.iter().filter_map(|(slot, child)| Some((slot.clone(), child.fence?))).collect(),
+            fences: self
+                .runs
+                .children
+                .iter()
+                .filter_map(|(slot, child)| Some((slot.process()?.clone(), child.fence?)))
+                .collect(),
         }
     }
 

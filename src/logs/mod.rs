@@ -7,10 +7,10 @@ mod file;
 mod index;
 mod lane;
 pub mod line;
-pub mod outlet;
 mod rate;
 pub mod reader;
 mod sink;
+pub mod stdio;
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};

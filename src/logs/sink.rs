@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::file::LogFile;
 use super::line::{Cut, Splitter, Stream, cri_prefix, cri_tag};
-use super::outlet::STDOUT;
 use super::rate::Meter;
+use super::stdio::STDOUT;
 use crate::spec::{LogFormat, LogSpec, Name};
 
 pub struct Sink {

@@ -3,12 +3,12 @@
 use prometheus::proto::MetricType::{COUNTER, GAUGE};
 
 use super::{family, series};
-use crate::cluster::board::{Restarts, Row, Summary};
-use crate::cluster::restarts::{Cause, STATES};
+use crate::policy::node_pods::{Cause, STATES};
+use crate::policy::node_pods::{PodRow, PodSummary, Restarts};
 use crate::spec::words::Word;
 
-pub fn render(Summary { rows, decisions, is_synced }: &Summary, text: &mut String) {
-    let of = |row: &Row, label, value| {
+pub fn render(PodSummary { rows, decisions, is_synced }: &PodSummary, text: &mut String) {
+    let of = |row: &PodRow, label, value| {
         series(&[("namespace", &row.namespace), ("pod", &row.pod), ("container", &row.container), label], value)
     };
     let restarts = rows.iter().flat_map(|row| {

@@ -27,8 +27,16 @@ pub enum Route {
     Readiness,
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum Unavailable {
+    #[error("the keeper does not answer")]
+    KeeperSilent,
+    #[error("the essential process {0} is not ready")]
+    NotReady(crate::spec::Name),
+}
+
 /// Serves one connection. `answer` gives a route's text, or why it is unavailable.
-pub async fn serve(stream: TcpStream, answer: impl AsyncFn(Route) -> Result<String, String>) {
+pub async fn serve(stream: TcpStream, answer: impl AsyncFn(Route) -> Result<String, Unavailable>) {
     let service = hyper::service::service_fn(|request| async { Ok::<_, Infallible>(respond(request, &answer).await) });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(LARGEST_HEADER).half_close(true);
@@ -41,7 +49,7 @@ pub async fn serve(stream: TcpStream, answer: impl AsyncFn(Route) -> Result<Stri
 
 async fn respond(
     request: Request<Incoming>,
-    answer: &impl AsyncFn(Route) -> Result<String, String>,
+    answer: &impl AsyncFn(Route) -> Result<String, Unavailable>,
 ) -> Response<Full<Bytes>> {
     let route = match request.uri().path() {
         "/metrics" => Route::Metrics,
@@ -56,7 +64,7 @@ async fn respond(
     }
     let mut response = match answer(route).await {
         Ok(body) => text(StatusCode::OK, body),
-        Err(why) => text(StatusCode::SERVICE_UNAVAILABLE, why + "\n"),
+        Err(why) => text(StatusCode::SERVICE_UNAVAILABLE, format!("{why}\n")),
     };
     if matches!(route, Route::Metrics) {
         response

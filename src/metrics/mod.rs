@@ -16,7 +16,7 @@ pub struct Snapshot {
     pub store_healthy: bool,
     pub controller_restarts: u64,
     pub last_reload_ok: bool,
-    pub cluster: crate::cluster::board::Summary,
+    pub cluster: crate::policy::node_pods::PodSummary,
 }
 
 pub struct Sample {

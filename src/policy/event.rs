@@ -5,8 +5,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::exit::{End, Exit, Outcome};
-use super::record::Birth;
+use super::exit::{Exit, Outcome, Termination};
+use super::record::MainPid;
 use super::status::State;
 use super::time::Time;
 use crate::spec::words::words;
@@ -16,12 +16,12 @@ use crate::spec::{HookKind, Name, ProbeKind, ProcessSpec, Signal, Spec, StopTarg
 pub enum Event {
     /// The core's deadline has come.
     Tick,
-    /// News of a run. It may come twice, or for a run that the store never heard of.
+    /// RunUpdate of a run. It may come twice, or for a run that the store never heard of.
     Run {
         name: Name,
         run: u64,
         started: Time,
-        news: News,
+        update: RunUpdate,
     },
     Operator {
         command: Command,
@@ -33,21 +33,21 @@ pub enum Event {
         rolling: bool,
     },
     Roll(Vec<Name>),
-    /// What came of a [`super::Duty`].
-    Finding {
+    /// What came of a [`super::Check`].
+    Checked {
         name: Name,
         run: u64,
-        finding: Finding,
+        result: CheckResult,
     },
     /// What came of an [`Action::Pull`].
     Pulled {
         name: Name,
         image: String,
-        result: Result<(), String>,
+        result: Result<(), super::image::PullError>,
     },
     Lease {
         name: Name,
-        standing: super::Standing,
+        status: super::LeaseStatus,
     },
     OutputDropped {
         name: Name,
@@ -57,14 +57,14 @@ pub enum Event {
 }
 
 #[derive(Clone, Debug)]
-pub enum News {
+pub enum RunUpdate {
     /// The keeper has it, and its `exec` is under way.
     Spawning,
-    Executed(Birth),
+    Executed(MainPid),
     Unkillable,
     /// Its whole tree is dead.
     Ended {
-        end: End,
+        end: Termination,
         at: Time,
     },
 }
@@ -73,7 +73,7 @@ pub enum News {
 pub type Answer = Result<String, String>;
 
 #[derive(Clone, Debug)]
-pub enum Finding {
+pub enum CheckResult {
     Probe(ProbeKind, Answer),
     PostStart(Answer),
     /// The hook is over. How it went makes no difference.
@@ -117,14 +117,14 @@ pub enum Action {
         target: StopTarget,
         deadline: Time,
     },
-    /// This process's duties have changed.
-    Attend(Name),
+    /// This process's checks have changed.
+    SyncChecks(Name),
     /// Get this process's image, as its `pull` says to.
     Pull(Name),
     /// This process's wish about its Lease has changed.
-    Contend(Name),
+    SyncLease(Name),
     /// Run an event hook.
-    Alert(HookKind, Box<Change>),
+    RunHook(HookKind, Box<Change>),
     /// This pod's launch is over, and so its directory is to go.
     EndLaunch(Name),
     /// Nothing runs any more: end the daemon with this status.
@@ -156,6 +156,9 @@ pub struct Change {
     /// Nothing more will happen to it without an operator.
     #[serde(skip)]
     pub is_stuck: bool,
+    /// It waits for something that has no end in sight, which a command should not sit through.
+    #[serde(skip)]
+    pub is_open_ended: bool,
 }
 
 words! {

@@ -44,43 +44,43 @@ impl Reason {
 
 /// How a run ended, before any meaning is put on it.
 #[derive(Clone, Debug, PartialEq)]
-pub enum End {
+pub enum Termination {
     Code(i32),
     Signal(Signal),
     /// It ended so after the kernel had killed in its cgroup for want of memory.
-    OutOfMemory(Box<End>),
+    OutOfMemory(Box<Termination>),
     /// It could not be started, and why.
     StartError(String),
     /// It has no code: it was stopped before it existed, or what was watching it died.
     Unknown(Reason),
 }
 
-impl End {
+impl Termination {
     const START_ERROR_CODE: i32 = 128;
 
     pub fn code(&self) -> Option<i32> {
         match self {
-            End::Code(code) => Some(*code),
-            End::Signal(signal) => Some(signal.exit_code()),
-            End::OutOfMemory(end) => end.code(),
-            End::StartError(_) => Some(Self::START_ERROR_CODE),
-            End::Unknown(_) => None,
+            Termination::Code(code) => Some(*code),
+            Termination::Signal(signal) => Some(signal.exit_code()),
+            Termination::OutOfMemory(end) => end.code(),
+            Termination::StartError(_) => Some(Self::START_ERROR_CODE),
+            Termination::Unknown(_) => None,
         }
     }
 
     pub fn signal(&self) -> Option<Signal> {
         match self {
-            End::Signal(signal) => Some(*signal),
-            End::OutOfMemory(end) => end.signal(),
-            End::Code(_) | End::StartError(_) | End::Unknown(_) => None,
+            Termination::Signal(signal) => Some(*signal),
+            Termination::OutOfMemory(end) => end.signal(),
+            Termination::Code(_) | Termination::StartError(_) | Termination::Unknown(_) => None,
         }
     }
 
     fn is_success(&self, spec: &ProcessSpec) -> bool {
         match self {
-            End::Code(code) => spec.success_codes.contains(code),
-            End::OutOfMemory(end) => end.is_success(spec),
-            End::Signal(_) | End::StartError(_) | End::Unknown(_) => false,
+            Termination::Code(code) => spec.success_codes.contains(code),
+            Termination::OutOfMemory(end) => end.is_success(spec),
+            Termination::Signal(_) | Termination::StartError(_) | Termination::Unknown(_) => false,
         }
     }
 
@@ -93,13 +93,13 @@ impl End {
         length: Duration,
     ) -> (Reason, Option<RuleAction>) {
         let reason = match (self, caused) {
-            (End::Unknown(reason), _) if reason.outcome() == Outcome::Lost => return (*reason, None),
-            (_, Some(reason)) | (&End::Unknown(reason), None) => return (reason, None),
+            (Termination::Unknown(reason), _) if reason.outcome() == Outcome::Lost => return (*reason, None),
+            (_, Some(reason)) | (&Termination::Unknown(reason), None) => return (reason, None),
             (_, None) if self.is_success(spec) => Reason::Completed,
-            (End::OutOfMemory(_), None) => Reason::OOMKilled,
-            (End::Code(_), None) => Reason::Error,
-            (End::Signal(_), None) => Reason::Signaled,
-            (End::StartError(_), None) => Reason::StartError,
+            (Termination::OutOfMemory(_), None) => Reason::OOMKilled,
+            (Termination::Code(_), None) => Reason::Error,
+            (Termination::Signal(_), None) => Reason::Signaled,
+            (Termination::StartError(_), None) => Reason::StartError,
         };
         let rule =
             self.code().and_then(|code| spec.rules.iter().find(|rule| rule.matches(code, self.signal(), length)));

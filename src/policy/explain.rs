@@ -6,7 +6,7 @@ use super::exit::{Exit, Outcome};
 use super::process::Process;
 use super::record::{Awaits, Decider, Ending, Gate, Phase, Run, StopStep, Then, Wait};
 use super::time::Now;
-use super::{Core, Counter, Standing, State, Status, verdict};
+use super::{Core, Counter, LeaseStatus, State, Status, verdict};
 use crate::spec::duration::show;
 use crate::spec::{Condition, Name, ProbeKind, Profile, Quarantine};
 
@@ -158,9 +158,9 @@ impl Core {
                 },
             ),
             Gate::Lease => (
-                match &process.standing {
-                    Standing::Standby(Some(holder)) => format!("It is a standby: {holder} holds its Lease."),
-                    Standing::Unreachable(cause) => format!("Its Lease cannot be had: {cause}"),
+                match &process.lease {
+                    LeaseStatus::Standby(Some(holder)) => format!("It is a standby: {holder} holds its Lease."),
+                    LeaseStatus::Unreachable(cause) => format!("Its Lease cannot be had: {cause}"),
                     _ => "It is asking for its Lease.".into(),
                 },
                 format!("singleton.lease = {:?}", process.spec.exec.singleton.as_ref()?.lease),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::event::{Answer, Finding};
+use super::event::{Answer, CheckResult};
 use super::exit::Reason;
 use super::process::{Process, Step};
 use super::record::{Awaits, Cause, Run, StopStep, Then};
@@ -11,9 +11,9 @@ use super::time::Time;
 use crate::spec::duration::show;
 use crate::spec::{HookKind, ProbeKind};
 
-/// Work that the controller does for a live run, for as long as [`Process::duties`] lists it.
+/// Work that the controller does for a live run, for as long as [`Process::checks`] lists it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Duty {
+pub enum Check {
     Probe(ProbeKind),
     PostStart,
     PreStop,
@@ -45,28 +45,28 @@ impl Run {
 }
 
 impl Process {
-    pub fn duties(&self) -> Vec<Duty> {
+    pub fn checks(&self) -> Vec<Check> {
         let Some(run) = self.run().filter(|run| run.birth.is_some()) else { return Vec::new() };
         let goes_on = run.ending.is_none();
         let is_running = goes_on && run.is_up();
-        let probe = |kind, wanted: bool| (Duty::Probe(kind), wanted && self.spec.probes.contains_key(&kind));
-        let duties = [
-            (Duty::PostStart, goes_on && run.awaits.post_start),
+        let probe = |kind, wanted: bool| (Check::Probe(kind), wanted && self.spec.probes.contains_key(&kind));
+        let checks = [
+            (Check::PostStart, goes_on && run.awaits.post_start),
             probe(ProbeKind::Startup, goes_on && run.awaits.startup_probe && !run.awaits.post_start),
             probe(ProbeKind::Liveness, is_running),
             probe(ProbeKind::Readiness, is_running),
-            (Duty::Listen, run.notifies || run.watchdog.is_some()),
-            (Duty::Watchdog, is_running && run.watchdog.is_some()),
-            (Duty::PreStop, run.ending.as_ref().is_some_and(|ending| ending.step == StopStep::PreStop)),
+            (Check::Listen, run.notifies || run.watchdog.is_some()),
+            (Check::Watchdog, is_running && run.watchdog.is_some()),
+            (Check::PreStop, run.ending.as_ref().is_some_and(|ending| ending.step == StopStep::PreStop)),
         ];
-        duties.into_iter().filter(|(_, wanted)| *wanted).map(|(duty, _)| duty).collect()
+        checks.into_iter().filter(|(_, wanted)| *wanted).map(|(duty, _)| duty).collect()
     }
 
-    /// Notes a finding. Returns whether it changes the record, which most do not.
-    pub(super) fn note(&mut self, finding: &Finding, now: Time) -> bool {
+    /// Notes a result. Returns whether it changes the record, which most do not.
+    pub(super) fn note(&mut self, result: &CheckResult, now: Time) -> bool {
         let Some(run) = self.run() else { return false };
-        match finding {
-            Finding::Probe(kind, answer) if self.duties().contains(&Duty::Probe(*kind)) => {
+        match result {
+            CheckResult::Probe(kind, answer) if self.checks().contains(&Check::Probe(*kind)) => {
                 let is_ready = run.ready;
                 let before = self.heard.probes.get(kind).filter(|streak| streak.last.is_ok() == answer.is_ok());
                 let length = before.map_or(1, |streak| streak.length.saturating_add(1));
@@ -79,26 +79,26 @@ impl Process {
                 };
                 is_news && length >= if answer.is_ok() { cadence.successes } else { cadence.failures }
             }
-            Finding::Probe(..) => false,
-            Finding::PostStart(_) => self.duties().contains(&Duty::PostStart),
-            Finding::PreStop => self.duties().contains(&Duty::PreStop),
-            Finding::WatchdogMissed => self.duties().contains(&Duty::Watchdog),
-            Finding::Ready => run.awaits.notify,
-            Finding::StopSignal(_) => self.spec.stop.defers_to_image,
-            Finding::Status(status) => {
+            CheckResult::Probe(..) => false,
+            CheckResult::PostStart(_) => self.checks().contains(&Check::PostStart),
+            CheckResult::PreStop => self.checks().contains(&Check::PreStop),
+            CheckResult::WatchdogMissed => self.checks().contains(&Check::Watchdog),
+            CheckResult::Ready => run.awaits.notify,
+            CheckResult::StopSignal(_) => self.spec.stop.defers_to_image,
+            CheckResult::Status(status) => {
                 self.heard.status = Some(status.clone());
                 false
             }
         }
     }
 
-    /// Acts on a finding that [`Self::note`] has found to matter.
-    pub(super) fn act_on(&mut self, finding: Finding, step: &mut Step<'_>) {
+    /// Acts on a result that [`Self::note`] has found to matter.
+    pub(super) fn act_on(&mut self, result: CheckResult, step: &mut Step<'_>) {
         let Some(run) = self.run_mut() else { return };
-        match finding {
-            Finding::Probe(ProbeKind::Readiness, answer) => run.ready = answer.is_ok(),
-            Finding::Probe(ProbeKind::Startup | ProbeKind::Liveness, Ok(_)) => run.awaits.startup_probe = false,
-            Finding::Probe(kind, Err(cause)) => {
+        match result {
+            CheckResult::Probe(ProbeKind::Readiness, answer) => run.ready = answer.is_ok(),
+            CheckResult::Probe(ProbeKind::Startup | ProbeKind::Liveness, Ok(_)) => run.awaits.startup_probe = false,
+            CheckResult::Probe(kind, Err(cause)) => {
                 let cadence = &self.spec.probes[&kind].cadence;
                 let times =
                     if cadence.failures == 1 { String::new() } else { format!(" {} times in a row", cadence.failures) };
@@ -109,15 +109,15 @@ impl Process {
                     step,
                 );
             }
-            Finding::PostStart(Ok(_)) => run.awaits.post_start = false,
-            Finding::PostStart(Err(cause)) => {
+            CheckResult::PostStart(Ok(_)) => run.awaits.post_start = false,
+            CheckResult::PostStart(Err(cause)) => {
                 self.fault(Reason::HookFailed, format!("post_start failed: {cause}"), None, step)
             }
-            Finding::PreStop => self.send_signal(step),
-            Finding::Ready => run.awaits.notify = false,
-            Finding::Status(_) => {}
-            Finding::StopSignal(signal) => run.stop.0 = signal,
-            Finding::WatchdogMissed => {
+            CheckResult::PreStop => self.send_signal(step),
+            CheckResult::Ready => run.awaits.notify = false,
+            CheckResult::Status(_) => {}
+            CheckResult::StopSignal(signal) => run.stop.0 = signal,
+            CheckResult::WatchdogMissed => {
                 let message = format!("it missed its watchdog of {}", show(run.watchdog.unwrap_or_default()));
                 self.fault(Reason::ProbeFailed, message, None, step);
             }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::event::{Action, Effect};
-use super::exit::{End, Reason};
+use super::exit::{Reason, Termination};
 use super::process::{Process, Step};
 use super::record::{Ending, Gate, Phase, StopStep, Then};
 use super::time::Time;
@@ -20,7 +20,34 @@ pub struct Pulls {
     began: Option<Time>,
     failures: u32,
     pub retry: Option<Time>,
-    pub error: Option<String>,
+    pub error: Option<PullError>,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum PullError {
+    #[error("{0} is not here, and pull = \"Never\"")]
+    Forbidden(String),
+    /// This is what `dacapo image pull` said.
+    #[error("{0}")]
+    Failed(String),
+}
+
+/// What the pull policy makes of a process that needs its image.
+#[derive(Debug, PartialEq)]
+pub enum PullStep {
+    UseWhatIsHere,
+    Pull,
+    Refuse,
+}
+
+impl PullStep {
+    pub fn new(policy: Pull, is_here: bool) -> Self {
+        match (policy, is_here) {
+            (Pull::IfNotPresent | Pull::Never, true) => PullStep::UseWhatIsHere,
+            (Pull::Always, _) | (Pull::IfNotPresent, false) => PullStep::Pull,
+            (Pull::Never, false) => PullStep::Refuse,
+        }
+    }
 }
 
 impl Process {
@@ -43,7 +70,7 @@ impl Process {
         step.effects.push(Effect::Act(Action::Pull(self.name.clone())));
     }
 
-    pub(super) fn pulled(&mut self, image: &str, result: Result<(), String>, now: Time) {
+    pub(super) fn pulled(&mut self, image: &str, result: Result<(), PullError>, now: Time) {
         if self.spec.image() != Some(image) || !std::mem::take(&mut self.pulls.is_under_way) {
             return;
         }
@@ -84,7 +111,7 @@ impl Process {
             self.begin_run(self.record.runs + 1, now, step.now);
             let ending = Ending { reason, then: Then::Policy, deadline: now, step: StopStep::Signalled, message };
             self.run_mut().into_iter().for_each(|run| run.ending = Some(ending.clone()));
-            self.finish(End::Unknown(reason), Duration::ZERO, now, step);
+            self.finish(Termination::Unknown(reason), Duration::ZERO, now, step);
         } else if self.awaits_image() && self.pulls.retry.take_if(|retry| *retry <= now).is_some() {
             self.pull(step);
         }

@@ -9,8 +9,12 @@ mod counters;
 mod event;
 mod exit;
 mod explain;
+mod goal;
 mod health;
+mod hook_queue;
 mod image;
+pub mod node_pods;
+mod operation;
 mod operator;
 mod pod;
 mod process;
@@ -18,6 +22,7 @@ mod quarantine;
 mod record;
 mod reload;
 mod resume;
+mod rollout;
 pub mod simulate;
 mod singleton;
 mod slots;
@@ -31,18 +36,22 @@ use std::sync::Arc;
 
 pub use counters::{Counter, Counters, RUN_LENGTH_BUCKETS};
 pub use event::*;
-pub use exit::{End, Exit, Outcome, Reason};
+pub use exit::{Exit, Outcome, Reason, Termination};
 pub use explain::Explanation;
-pub use health::Duty;
+pub use health::Check;
+pub use hook_queue::{HookEvent, HookQueues};
+pub use image::{PullError, PullStep};
+pub use operation::{Operation, OperationError, OperationId, Operations};
 pub use pod::Pod;
 pub use process::Process;
 use process::Step;
 pub use record::*;
 use reload::Outdated;
-pub use reload::Plan;
+pub use reload::ReloadPlan;
 pub use resume::Resume;
-pub use singleton::{Standing, Wish};
-pub use status::{OPEN_ENDED, State, Status};
+pub use rollout::RolloutCause;
+pub use singleton::{LeaseIntent, LeaseStatus};
+pub use status::{State, Status};
 pub use time::{Anchor, Now, Time};
 
 use crate::spec::{Name, Order, Spec};
@@ -183,8 +192,8 @@ impl Core {
     fn apply(&mut self, event: Event) {
         match event {
             Event::Tick => {}
-            Event::Run { name, run, started, news } => {
-                self.update(&name, |process, step| process.hear(run, started, news, step));
+            Event::Run { name, run, started, update } => {
+                self.update(&name, |process, step| process.hear(run, started, update, step));
                 self.extend_trial(&name);
             }
             Event::Operator { command, names } => self.operate(command, &names),
@@ -192,16 +201,16 @@ impl Core {
                 self.reload(spec, if rolling { Outdated::Spare } else { Outdated::Restart })
             }
             Event::Roll(names) => names.iter().for_each(|name| self.update(name, Process::roll)),
-            Event::Finding { name, run, finding } => {
+            Event::Checked { name, run, result } => {
                 let process = self.processes.get_mut(&name).filter(|process| process.record.runs == run);
-                if process.is_some_and(|process| process.note(&finding, self.now.time)) {
-                    self.update(&name, |process, step| process.act_on(finding, step));
+                if process.is_some_and(|process| process.note(&result, self.now.time)) {
+                    self.update(&name, |process, step| process.act_on(result, step));
                 }
             }
             Event::Pulled { name, image, result } => {
                 self.update(&name, |process, step| process.pulled(&image, result, step.now.time))
             }
-            Event::Lease { name, standing } => self.update(&name, |process, step| process.stand(standing, step)),
+            Event::Lease { name, status } => self.update(&name, |process, step| process.stand(status, step)),
             Event::OutputDropped { name, bytes } => {
                 self.update(&name, |process, _| process.record.counters.add(Counter::DroppedBytes, bytes));
             }
@@ -231,16 +240,18 @@ impl Core {
     fn update(&mut self, name: &Name, change: impl FnOnce(&mut Process, &mut Step<'_>)) {
         let Some(process) = self.processes.get_mut(name) else { return };
         let (before, was_retiring) = (process.look(), self.index.retiring > 0);
-        let (duties, wish) = (process.duties(), process.wish());
+        let (checks, wish) = (process.checks(), process.lease_intent());
         self.effects.push(Effect::Store(name.clone()));
         self.index.set(process, false);
         change(process, &mut Step { now: self.now, seed: self.seed, effects: &mut self.effects });
         self.index.set(process, true);
-        if process.duties() != duties {
-            self.effects.push(Effect::Act(Action::Attend(name.clone())));
+        if process.checks() != checks {
+            self.effects.push(Effect::Act(Action::SyncChecks(name.clone())));
         }
-        if process.wish() != wish && (process.spec.exec.singleton.is_some() || process.standing != Standing::Unknown) {
-            self.effects.push(Effect::Act(Action::Contend(name.clone())));
+        if process.lease_intent() != wish
+            && (process.spec.exec.singleton.is_some() || process.lease != LeaseStatus::Unknown)
+        {
+            self.effects.push(Effect::Act(Action::SyncLease(name.clone())));
         }
         if process.look() == before {
             return;
@@ -250,7 +261,7 @@ impl Core {
         let Some(change) = process.change_since(&before, self.now) else { return };
 
         let alerts = process.alerts(before.state, &change);
-        self.effects.extend(alerts.map(|hook| Effect::Act(Action::Alert(hook, Box::new(change.clone())))));
+        self.effects.extend(alerts.map(|hook| Effect::Act(Action::RunHook(hook, Box::new(change.clone())))));
         let status = process.final_status().filter(|_| !before.state.is_final());
         self.effects.push(Effect::Announce(change));
         if let Some(status) = status {

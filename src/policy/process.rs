@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::counters::{Counter, Counters};
-use super::event::{Action, Effect, News, Start};
-use super::exit::{End, Exit, Outcome, Reason};
+use super::event::{Action, Effect, RunUpdate, Start};
+use super::exit::{Exit, Outcome, Reason, Termination};
 use super::health::Heard;
 use super::image::Pulls;
 use super::record::{Awaits, Cause, Gate, InLaunch, Phase, Record, Run, StopStep, Tally, Then, Wait};
-use super::singleton::Standing;
+use super::singleton::LeaseStatus;
 use super::time::{Now, Time};
 use super::verdict::Finished;
 use crate::spec::{HookKind, Name, ProbeKind, ProcessSpec};
@@ -27,7 +27,7 @@ pub struct Process {
     pub record: Record,
     pub(super) heard: Heard,
     pub(super) pulls: Pulls,
-    pub standing: Standing,
+    pub lease: LeaseStatus,
     /// It has been started since the core was made.
     launched: bool,
 }
@@ -65,7 +65,7 @@ impl Process {
             record,
             heard: Heard::default(),
             pulls: Pulls::default(),
-            standing: Standing::Unknown,
+            lease: LeaseStatus::Unknown,
             launched: false,
         }
     }
@@ -189,13 +189,13 @@ impl Process {
         });
     }
 
-    pub(super) fn hear(&mut self, number: u64, started: Time, news: News, step: &mut Step<'_>) {
+    pub(super) fn hear(&mut self, number: u64, started: Time, news: RunUpdate, step: &mut Step<'_>) {
         // A run ahead of the record is one that an earlier controller started without waiting for the disk.
         if number > self.record.runs {
             self.begin_run(number, started, step.now);
         }
         let record = &mut self.record;
-        // News comes twice when the controller is replaced; an exit counts once.
+        // RunUpdate comes twice when the controller is replaced; an exit counts once.
         let Phase::Live(run) = &mut record.phase else { return };
         if number != record.runs {
             return;
@@ -205,13 +205,13 @@ impl Process {
             record.started_at = Some(step.now.wall_at(started));
         }
         match news {
-            News::Spawning => {}
-            News::Executed(birth) => {
+            RunUpdate::Spawning => {}
+            RunUpdate::Executed(birth) => {
                 run.birth = Some(birth);
                 self.tick(step);
             }
-            News::Unkillable => run.unkillable = true,
-            News::Ended { end, at } => {
+            RunUpdate::Unkillable => run.unkillable = true,
+            RunUpdate::Ended { end, at } => {
                 let length = at.since(run.started);
                 self.finish(end, length, at, step);
             }
@@ -219,13 +219,13 @@ impl Process {
     }
 
     /// Records the end of the live run, and decides what follows.
-    pub(super) fn finish(&mut self, end: End, length: Duration, at: Time, step: &mut Step<'_>) {
+    pub(super) fn finish(&mut self, end: Termination, length: Duration, at: Time, step: &mut Step<'_>) {
         let Some(ending) = self.run().map(|run| run.ending.clone()) else { return };
         let (reason, rule) = end.classify(&self.spec, ending.as_ref().map(|ending| ending.reason), length);
         let mut finished = Finished { outcome: reason.outcome(), rule, length, at, luck: self.luck(step.seed) };
         self.record.tally.credit(&self.spec, &finished);
-        if end == End::Unknown(Reason::Fenced) && matches!(self.standing, Standing::Held(_)) {
-            self.standing = Standing::Unknown;
+        if end == Termination::Unknown(Reason::Fenced) && matches!(self.lease, LeaseStatus::Held(_)) {
+            self.lease = LeaseStatus::Unknown;
         }
         if reason == Reason::StartError {
             // Its image may have been pruned.
@@ -272,7 +272,7 @@ impl Process {
             signal: end.signal(),
             started_at: record.started_at.unwrap_or(finished_at),
             finished_at,
-            message: if let End::StartError(message) = end {
+            message: if let Termination::StartError(message) = end {
                 Some(message)
             } else {
                 ending.and_then(|ending| ending.message)

@@ -1,4 +1,4 @@
-//! Finding the process that takes the keeper or the node down each time it starts.
+//! CheckResult the process that takes the keeper or the node down each time it starts.
 //!
 //! Everything that was young at a loss gets a strike, bystanders too. So those with strikes enough are started in
 //! groups, a window apart. A group that lives is cleared; one that is lost is split further at the next start.

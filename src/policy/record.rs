@@ -173,7 +173,7 @@ impl Decider {
 pub struct Run {
     pub started: Time,
     /// Known once the program has been executed.
-    pub birth: Option<Birth>,
+    pub birth: Option<MainPid>,
     pub ready: bool,
     /// The run is known to have lasted until then.
     pub seen: Time,
@@ -212,7 +212,7 @@ pub struct Awaits {
 
 /// A pid, and the kernel's tick count when the run had it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Birth {
+pub struct MainPid {
     pub pid: i32,
     pub born: u64,
 }

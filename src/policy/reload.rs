@@ -14,7 +14,7 @@ use crate::spec::{Name, ProcessSpec, Spec};
 
 /// What a reload does.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Plan {
+pub struct ReloadPlan {
     pub start: Vec<Name>,
     pub stop: Vec<Name>,
     pub restart: Vec<Name>,
@@ -34,9 +34,9 @@ pub(super) enum Outdated {
 
 impl Core {
     /// What [`super::Event::Reload`] would do with this spec, found by trying it on copies.
-    pub fn plan(&self, spec: &Spec) -> Plan {
+    pub fn plan(&self, spec: &Spec) -> ReloadPlan {
         let gone = self.processes().filter(|process| !spec.processes.contains_key(&process.name));
-        let mut plan = Plan { stop: gone.map(|process| process.name.clone()).collect(), ..Plan::default() };
+        let mut plan = ReloadPlan { stop: gone.map(|process| process.name.clone()).collect(), ..ReloadPlan::default() };
         for (name, settings) in &spec.processes {
             let before = self.process(name);
             let mut after = before
@@ -101,8 +101,8 @@ impl Process {
         }
         let was_scheduled = std::mem::replace(&mut self.spec, spec).is_scheduled();
         // Its probes may be others now, and a new controller has begun none.
-        if !self.duties().is_empty() {
-            step.effects.push(Effect::Act(Action::Attend(self.name.clone())));
+        if !self.checks().is_empty() {
+            step.effects.push(Effect::Act(Action::SyncChecks(self.name.clone())));
         }
 
         if self.record.phase == Phase::Quarantined {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::event::{Effect, Event};
-use super::exit::{End, Reason};
+use super::exit::{Reason, Termination};
 use super::process::Process;
 use super::record::{Cause, NodeRecord, Phase, Saved, Shutdown};
 use super::reload::Outdated;
@@ -86,7 +86,7 @@ impl Core {
                     true => process.record.tally.strikes += 1,
                     false => process.record.tally.clear_strikes(),
                 }
-                process.finish(End::Unknown(reason), length, now, step);
+                process.finish(Termination::Unknown(reason), length, now, step);
                 if process.spec.essential {
                     process.start_afresh(now);
                 }
@@ -117,7 +117,7 @@ impl Core {
                 } else if configured && process.run().is_some_and(|run| run.ending.is_none()) {
                     step.effects.push(Effect::Act(process.start_action(false)));
                 } else {
-                    process.finish(End::Unknown(Reason::Reloaded), Duration::ZERO, step.now.time, step);
+                    process.finish(Termination::Unknown(Reason::Reloaded), Duration::ZERO, step.now.time, step);
                 }
             });
         }

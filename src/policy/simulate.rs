@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::{Action, Birth, ChangeKind, Core, Effect, End, Event, Mode, News, Now, Outcome, Resume, State, Time};
+use super::{
+    Action, ChangeKind, Core, Effect, Event, MainPid, Mode, Now, Outcome, Resume, RunUpdate, State, Termination, Time,
+};
 use crate::spec::duration::{self, optional_seconds, seconds};
 use crate::spec::{DaemonSpec, Name, ProcessSpec, Signal, Spec};
 
@@ -117,23 +119,23 @@ impl World {
 
     fn play(&mut self, run: u64, scripted: Scripted) -> Option<Row> {
         let (name, started) = (self.name.clone(), self.now.time);
-        let news = |news| Event::Run { name: name.clone(), run, started, news };
-        self.send(started, news(News::Executed(Birth { pid: 0, born: 0 })));
+        let news = |update| Event::Run { name: name.clone(), run, started, update };
+        self.send(started, news(RunUpdate::Executed(MainPid { pid: 0, born: 0 })));
         let code = i32::from(scripted.code);
-        let (mut at, mut end) = (started + scripted.length, End::Code(code));
+        let (mut at, mut end) = (started + scripted.length, Termination::Code(code));
         // As in a shell, 137 stands for SIGKILL, so that rules on signals can be tried.
         if (129..=192).contains(&code) && !self.core.process(&name)?.spec.success_codes.contains(&code) {
-            end = End::Signal(Signal(code - 128));
+            end = Termination::Signal(Signal(code - 128));
         }
         while let Some(deadline) = self.core.deadline().filter(|deadline| *deadline < at) {
             self.send(deadline, Event::Tick);
             if let Some(signal) = self
                 .find(|effect| if let Effect::Act(Action::Stop { signal, .. }) = effect { Some(*signal) } else { None })
             {
-                (at, end) = (deadline, End::Signal(signal));
+                (at, end) = (deadline, Termination::Signal(signal));
             }
         }
-        self.send(at, news(News::Ended { end, at }));
+        self.send(at, news(RunUpdate::Ended { end, at }));
         let (state, exit) = self.find(|effect| match effect {
             Effect::Announce(change) if change.event == ChangeKind::Exited => {
                 Some((change.state, change.last_exit.clone()?))

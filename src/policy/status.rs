@@ -10,7 +10,7 @@ use super::event::{Change, ChangeKind};
 use super::exit::{Exit, Outcome};
 use super::process::Process;
 use super::record::{Decider, Gate, Phase, Stage, Wait};
-use super::singleton::Standing;
+use super::singleton::LeaseStatus;
 use super::time::{Now, Time};
 use crate::spec::Name;
 use crate::spec::words::{Word, words};
@@ -24,8 +24,6 @@ words! {
 
 const IMAGE_PULL_BACK_OFF: &str = "ImagePullBackOff";
 const STANDBY: &str = "Standby";
-/// The reasons for a wait that has no end in sight, which a command should not sit through.
-pub const OPEN_ENDED: [&str; 2] = [IMAGE_PULL_BACK_OFF, STANDBY];
 
 impl State {
     pub fn is_final(self) -> bool {
@@ -92,7 +90,7 @@ impl Process {
                 Gate::Relaunch => (State::Pending, "PodRestart"),
                 Gate::Turn => (State::Pending, "WaitingForTurn"),
                 Gate::Schedule => (State::Pending, "Scheduled"),
-                Gate::Lease if matches!(self.standing, Standing::Standby(Some(_)) | Standing::Unreachable(_)) => {
+                Gate::Lease if matches!(self.lease, LeaseStatus::Standby(Some(_)) | LeaseStatus::Unreachable(_)) => {
                     (State::Pending, STANDBY)
                 }
                 Gate::Lease => (State::Pending, "AcquiringLease"),
@@ -204,6 +202,7 @@ impl Process {
             run: self.record.runs,
             ready: self.is_ready(),
             is_stuck: self.is_stuck(),
+            is_open_ended: matches!(reason, Some(IMAGE_PULL_BACK_OFF | STANDBY)),
         }
     }
 }

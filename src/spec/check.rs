@@ -11,7 +11,7 @@ use super::words::words;
 /// Something to try, which passes or fails.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
-pub enum Check {
+pub enum Handler {
     Exec {
         exec: Vec<String>,
     },
@@ -32,15 +32,15 @@ pub enum Check {
     },
 }
 
-impl Check {
+impl Handler {
     /// The text in which `{replica}` expands.
     pub fn texts_mut(&mut self) -> Vec<&mut String> {
         match self {
-            Check::Exec { exec } => exec.iter_mut().collect(),
-            Check::Http { http, headers } => headers.values_mut().chain([http]).collect(),
-            Check::Tcp { tcp } => vec![tcp],
-            Check::Grpc { grpc, service } => vec![grpc, service],
-            Check::Sleep { .. } => Vec::new(),
+            Handler::Exec { exec } => exec.iter_mut().collect(),
+            Handler::Http { http, headers } => headers.values_mut().chain([http]).collect(),
+            Handler::Tcp { tcp } => vec![tcp],
+            Handler::Grpc { grpc, service } => vec![grpc, service],
+            Handler::Sleep { .. } => Vec::new(),
         }
     }
 }
@@ -48,7 +48,7 @@ impl Check {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Probe {
     #[serde(flatten)]
-    pub check: Check,
+    pub handler: Handler,
     #[serde(flatten)]
     pub cadence: Cadence,
 }
@@ -79,7 +79,7 @@ impl Default for Cadence {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Hook {
     #[serde(flatten)]
-    pub check: Check,
+    pub handler: Handler,
     #[serde(serialize_with = "seconds")]
     pub timeout: Duration,
 }

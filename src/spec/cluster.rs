@@ -32,7 +32,7 @@ impl Singleton {
     pub const DEFAULT_DURATION: Duration = Duration::from_secs(15);
 
     /// How long after a renewal was sent the process may run. The rest is for its death, and for clocks that drift.
-    pub fn tenure(&self) -> Duration {
+    pub fn renew_deadline(&self) -> Duration {
         self.duration * 2 / 3
     }
 

@@ -6,28 +6,30 @@ use serde::{Deserialize, Serialize};
 
 use crate::policy::{Anchor, Exit, NodeRecord, PodRecord, Record, Saved};
 use crate::spec::Name;
-use crate::sys::footprint::Footprint;
 use crate::sys::procfs::Identity;
+use crate::sys::runtime_paths::RuntimePaths;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Stored {
     pub saved: Saved,
     pub clock: Option<Anchor>,
-    pub tenure: Option<Tenure>,
+    pub keeper: Option<KeeperRecord>,
     pub cluster: BTreeMap<Name, serde_json::Value>,
 }
 
 /// The keeper whose runs the records describe.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Tenure {
-    pub keeper: Identity,
-    pub footprint: Footprint,
+pub struct KeeperRecord {
+    #[serde(rename = "keeper")]
+    pub identity: Identity,
+    #[serde(rename = "footprint")]
+    pub paths: RuntimePaths,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Batch {
     pub clock: Anchor,
-    pub tenure: Tenure,
+    pub keeper: KeeperRecord,
     pub node: NodeRecord,
     /// Deleted before the rest is written.
     pub forgotten: BTreeSet<Name>,
@@ -56,8 +58,8 @@ impl Batch {
 
     /// Adds a later batch to one that could not be written. However long that goes on, it grows no larger than the state.
     pub fn merge(&mut self, later: Batch) {
-        let Batch { clock, tenure, node, forgotten, records, pods, cluster, exits, history } = later;
-        (self.clock, self.tenure, self.node, self.history) = (clock, tenure, node, history);
+        let Batch { clock, keeper, node, forgotten, records, pods, cluster, exits, history } = later;
+        (self.clock, self.keeper, self.node, self.history) = (clock, keeper, node, history);
         forgotten.into_iter().for_each(|name| self.forget(name));
         self.records.extend(records);
         self.pods.extend(pods);

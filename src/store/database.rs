@@ -99,7 +99,7 @@ fn read_all(db: &Connection, thorough: bool) -> Result<Stored, Error> {
         }
     }
 
-    let mut stored = Stored { clock: meta(db, "clock")?, tenure: meta(db, "tenure")?, ..Stored::default() };
+    let mut stored = Stored { clock: meta(db, "clock")?, keeper: meta(db, "tenure")?, ..Stored::default() };
     stored.saved.node = meta(db, "node")?.unwrap_or_default();
     stored.saved.pods = family(db, "pod")?;
     stored.cluster = family(db, "cluster")?;
@@ -174,7 +174,7 @@ impl Database {
             None => run("DELETE FROM meta WHERE key = ?", params![key]),
         };
         put("clock", Some(serde_json::to_string(&batch.clock)?))?;
-        put("tenure", Some(serde_json::to_string(&batch.tenure)?))?;
+        put("tenure", Some(serde_json::to_string(&batch.keeper)?))?;
         put("node", Some(serde_json::to_string(&batch.node)?))?;
         for (name, record) in &batch.pods {
             put(&format!("pod/{name}"), record.as_ref().map(serde_json::to_string).transpose()?)?;

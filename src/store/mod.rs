@@ -14,27 +14,44 @@ use tokio::sync::oneshot;
 
 use crate::policy::Exit;
 use crate::spec::Name;
-pub use batch::{Batch, Stored, Tenure};
+pub use batch::{Batch, KeeperRecord, Stored};
 pub use database::{Database, Error};
 
 const FILE: &str = "state.db";
 const RETRY: Duration = Duration::from_secs(1);
 
-/// Reads the state, or says what to do about a file that cannot be read.
-pub fn load(state_dir: &Path, thorough: bool) -> Result<Stored, String> {
-    let path = state_dir.join(FILE);
-    database::load(&path, thorough).map_err(|error| {
-        let move_away = format!("move {}* away to start with no counts", path.display());
-        let help = match &error {
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read the state in {}: {cause}\nhelp: {}", .path.display(), self.help())]
+pub struct LoadError {
+    path: PathBuf,
+    cause: Error,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot write the state to {}: {cause}", .path.display())]
+pub struct WriteError {
+    path: PathBuf,
+    cause: Error,
+}
+
+impl LoadError {
+    fn help(&self) -> String {
+        let move_away = format!("move {}* away to start with no counts", self.path.display());
+        match &self.cause {
             Error::Corrupt(_) => format!("restore it from a back-up, or {move_away}"),
             Error::TooNew { oldest_release: Some(release), .. } => {
                 format!("install dacapo {release} or later, or {move_away}")
             }
             Error::TooNew { .. } => format!("install the release that wrote it, or {move_away}"),
             Error::Unavailable(_) => "check its owner, its mode and its disk".to_owned(),
-        };
-        format!("cannot read the state in {}: {error}\nhelp: {help}", path.display())
-    })
+        }
+    }
+}
+
+/// Reads the state. `thorough` also checks the pages that are not read.
+pub fn load(state_dir: &Path, thorough: bool) -> Result<Stored, LoadError> {
+    let path = state_dir.join(FILE);
+    database::load(&path, thorough).map_err(|cause| LoadError { path, cause })
 }
 
 pub struct Store {
@@ -46,7 +63,7 @@ pub struct Store {
 pub struct Written {
     /// False for a retry that the store made by itself.
     pub was_asked_for: bool,
-    pub result: Result<(), String>,
+    pub result: Result<(), WriteError>,
 }
 
 enum Job {
@@ -114,7 +131,7 @@ impl Writer {
             self.database.take().filter(|_| was_healthy).map_or_else(|| Database::open(&self.path, was_healthy), Ok);
         let result = database.and_then(|database| self.database.insert(database).commit(&batch));
         self.unsaved = result.is_err().then_some(batch);
-        let result = result.map_err(|error| format!("cannot write the state to {}: {error}", self.path.display()));
+        let result = result.map_err(|cause| WriteError { path: self.path.clone(), cause });
         let _ = self.results.send(Written { was_asked_for, result });
     }
 

@@ -1,4 +1,4 @@
-//! Finding our own cgroup, and emptying those that we made below it.
+//! CheckResult our own cgroup, and emptying those that we made below it.
 
 use std::ffi::CString;
 use std::fs;

@@ -15,6 +15,13 @@ pub enum Limit {
     Pids(u32),
 }
 
+/// The version of the cgroup tree that has a controller.
+#[derive(Clone, Copy)]
+pub enum Version {
+    V1,
+    V2,
+}
+
 pub const CONTROLLERS: [&str; 3] = ["memory", "cpu", "pids"];
 
 /// A file with a cgroup's count of OOM kills, and the count before the run.
@@ -25,8 +32,11 @@ pub struct OomWatch {
 }
 
 impl OomWatch {
-    pub fn new(cgroup: &Path, v2: bool) -> Self {
-        let file = cgroup.join(if v2 { "memory.events" } else { "memory.oom_control" });
+    pub fn new(cgroup: &Path, version: Version) -> Self {
+        let file = cgroup.join(match version {
+            Version::V1 => "memory.oom_control",
+            Version::V2 => "memory.events",
+        });
         Self { before: oom_kills(&file), file }
     }
 
@@ -60,34 +70,34 @@ impl Limit {
     }
 
     /// Files and their values. All but the first are missing from some kernels.
-    fn settings(self, v2: bool) -> Vec<(&'static str, String)> {
-        match (self, v2) {
-            (Limit::Memory(bytes), true) => {
+    fn settings(self, version: Version) -> Vec<(&'static str, String)> {
+        match (self, version) {
+            (Limit::Memory(bytes), Version::V2) => {
                 vec![
                     ("memory.max", bytes.to_string()),
                     ("memory.swap.max", "0".into()),
                     ("memory.oom.group", "1".into()),
                 ]
             }
-            (Limit::Memory(bytes), false) => {
+            (Limit::Memory(bytes), Version::V1) => {
                 vec![("memory.limit_in_bytes", bytes.to_string()), ("memory.memsw.limit_in_bytes", bytes.to_string())]
             }
-            (Limit::Cores(cores), true) => vec![("cpu.max", format!("{} {CPU_PERIOD_MICROS}", quota(cores)))],
-            (Limit::Cores(cores), false) => vec![("cpu.cfs_quota_us", quota(cores).to_string())],
+            (Limit::Cores(cores), Version::V2) => vec![("cpu.max", format!("{} {CPU_PERIOD_MICROS}", quota(cores)))],
+            (Limit::Cores(cores), Version::V1) => vec![("cpu.cfs_quota_us", quota(cores).to_string())],
             (Limit::Pids(count), _) => vec![("pids.max", count.to_string())],
         }
     }
 
     /// Sets it on a cgroup, which is made if need be.
-    pub fn impose(self, cgroup: &Path, v2: bool) -> io::Result<Option<OomWatch>> {
+    pub fn impose(self, cgroup: &Path, version: Version) -> io::Result<Option<OomWatch>> {
         fs::create_dir_all(cgroup)?;
-        for (place, (file, value)) in self.settings(v2).into_iter().enumerate() {
+        for (place, (file, value)) in self.settings(version).into_iter().enumerate() {
             if place == 0 || cgroup.join(file).exists() {
                 fs::write(cgroup.join(file), value)?;
             }
         }
 
-        Ok(matches!(self, Limit::Memory(_)).then(|| OomWatch::new(cgroup, v2)))
+        Ok(matches!(self, Limit::Memory(_)).then(|| OomWatch::new(cgroup, version)))
     }
 }
 
@@ -99,8 +109,8 @@ mod tests {
     fn on_v2_the_limits_go_in_the_documented_files() {
         let given = tempfile::tempdir().unwrap();
         let (root, read) = (given.path().join("root"), |file| fs::read_to_string(given.path().join(file)).unwrap());
-        Limit::Cores(0.5).impose(&root.join("a"), true).unwrap();
-        let watch = Limit::Memory(1 << 20).impose(&root.join("a"), true).unwrap().unwrap();
+        Limit::Cores(0.5).impose(&root.join("a"), Version::V2).unwrap();
+        let watch = Limit::Memory(1 << 20).impose(&root.join("a"), Version::V2).unwrap().unwrap();
         assert_eq!([read("root/a/cpu.max"), read("root/a/memory.max")], ["50000 100000", "1048576"]);
         assert!(!watch.has_fired());
         fs::write(root.join("a/memory.events"), "oom 1\noom_kill 1\noom_group_kill 0\n").unwrap();

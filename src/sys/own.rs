@@ -30,15 +30,15 @@ pub fn fork() -> io::Result<Option<Pid>> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Status {
+pub enum WaitStatus {
     Code(i32),
     Signal(i32),
 }
 
 /// A child that has changed state, and how it ended; or `None` for one that was only suspended.
-pub fn reap() -> Option<(Pid, Option<Status>)> {
+pub fn reap() -> Option<(Pid, Option<WaitStatus>)> {
     let (pid, status) = rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED).ok()??;
-    let end = status.exit_status().map(Status::Code).or(status.terminating_signal().map(Status::Signal));
+    let end = status.exit_status().map(WaitStatus::Code).or(status.terminating_signal().map(WaitStatus::Signal));
     Some((pid.as_raw_pid(), end))
 }
 

@@ -47,7 +47,7 @@ pub struct Credentials {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Step {
+pub enum SpawnStep {
     Fork,
     Cgroup,
     Session,
@@ -62,13 +62,13 @@ pub enum Step {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Failure {
-    pub step: Step,
+pub struct SpawnError {
+    pub step: SpawnStep,
     pub errno: i32,
 }
 
-impl Failure {
-    fn at(step: Step, error: impl Into<io::Error>) -> Self {
+impl SpawnError {
+    fn at(step: SpawnStep, error: impl Into<io::Error>) -> Self {
         Self { step, errno: error.into().raw_os_error().unwrap_or(libc::EIO) }
     }
 }
@@ -76,12 +76,12 @@ impl Failure {
 /// A child that may not have reached its `exec`. Its descriptor becomes readable when it has, or has failed.
 pub struct Launch {
     report: OwnedFd,
-    failure: Option<Failure>,
+    failure: Option<SpawnError>,
     /// Descriptors that the child needs, for as long as it shares our table.
     lent: Vec<OwnedFd>,
 }
 
-struct Plan {
+struct ExecPlan {
     program: Program,
     argv: Vec<*const c_char>,
     env: Vec<*const c_char>,
@@ -94,22 +94,30 @@ struct Plan {
 ///
 /// Copying thousands of descriptors only to close them would be most of the work. So if we `hold_many`, the child begins
 /// by sharing our table, and copies only as far as the highest that it needs.
-pub fn spawn(program: Program, stdio: [Option<BorrowedFd<'_>>; 3], hold_many: bool) -> Result<(Pid, Launch), Failure> {
+pub fn spawn(
+    program: Program,
+    stdio: [Option<BorrowedFd<'_>>; 3],
+    hold_many: bool,
+) -> Result<(Pid, Launch), SpawnError> {
     let (report, report_to) =
-        pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).map_err(|error| Failure::at(Step::Fork, error))?;
-    let cgroup =
-        program.cgroup.as_ref().map(open_cgroup).transpose().map_err(|error| Failure::at(Step::Cgroup, error))?;
+        pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).map_err(|error| SpawnError::at(SpawnStep::Fork, error))?;
+    let cgroup = program
+        .cgroup
+        .as_ref()
+        .map(open_cgroup)
+        .transpose()
+        .map_err(|error| SpawnError::at(SpawnStep::Cgroup, error))?;
     let mut lent = Vec::new();
     let mut lend = |fd: BorrowedFd<'_>| {
         if !hold_many {
             return Ok(fd.as_raw_fd());
         }
-        let copy = fd.try_clone_to_owned().map_err(|error| Failure::at(Step::Stdio, error))?;
+        let copy = fd.try_clone_to_owned().map_err(|error| SpawnError::at(SpawnStep::Stdio, error))?;
         Ok(lent.push_mut(copy).as_raw_fd())
     };
     let [stdin, stdout, stderr] = stdio.map(|fd| fd.map(&mut lend).transpose());
     let pointers = |texts: &[CString]| texts.iter().map(|text| text.as_ptr()).chain([ptr::null()]).collect();
-    let mut plan = Plan {
+    let mut plan = ExecPlan {
         argv: pointers(&program.argv),
         env: pointers(&program.env),
         program,
@@ -124,7 +132,9 @@ pub fn spawn(program: Program, stdio: [Option<BorrowedFd<'_>>; 3], hold_many: bo
         Err(error) if matches!(error.raw_os_error(), Some(libc::ENOSYS | libc::EPERM | libc::E2BIG)) => fork(&mut plan),
         result => result,
     };
-    let Some(pid) = forked.map_err(|error| Failure::at(Step::Fork, error))? else { become_program_or_exit(&plan) };
+    let Some(pid) = forked.map_err(|error| SpawnError::at(SpawnStep::Fork, error))? else {
+        become_program_or_exit(&plan)
+    };
     lent.extend(plan.shares_descriptors.then_some(report_to));
     Ok((pid, Launch { report, failure: None, lent }))
 }
@@ -135,7 +145,7 @@ fn open_cgroup(path: &PathBuf) -> io::Result<OwnedFd> {
 }
 
 /// Without `clone3`, the child has to join its cgroup by itself.
-fn fork(plan: &mut Plan) -> io::Result<Option<Pid>> {
+fn fork(plan: &mut ExecPlan) -> io::Result<Option<Pid>> {
     plan.shares_descriptors = false;
     if let Some(cgroup) = &plan.program.cgroup {
         plan.program.limited_by.push(super::cgroup::procs_file(cgroup)?);
@@ -145,7 +155,7 @@ fn fork(plan: &mut Plan) -> io::Result<Option<Pid>> {
 
 impl Launch {
     /// Goes on watching a child that the program before us started.
-    pub fn resume(report: OwnedFd, failure: Option<Failure>) -> Self {
+    pub fn resume(report: OwnedFd, failure: Option<SpawnError>) -> Self {
         Self { report, failure, lent: Vec::new() }
     }
 
@@ -155,12 +165,12 @@ impl Launch {
     }
 
     /// A failure that has been read from the pipe already.
-    pub fn failure(&self) -> Option<Failure> {
+    pub fn failure(&self) -> Option<SpawnError> {
         self.failure
     }
 
     /// How the launch went, once that is known.
-    pub fn outcome(&mut self) -> Option<Result<(), Failure>> {
+    pub fn outcome(&mut self) -> Option<Result<(), SpawnError>> {
         let mut bytes = [0; 8];
         match rustix::io::read(&self.report, &mut bytes) {
             Ok(0) => return Some(self.failure.map_or(Ok(()), Err)),
@@ -169,11 +179,11 @@ impl Launch {
                 return self.outcome();
             }
             Ok(_) => {
-                use Step::*;
+                use SpawnStep::*;
                 let [step, _, _, _, errno @ ..] = bytes;
                 let step =
                     [Cgroup, Session, Stdio, Rlimit, Nice, Credentials, Dir].into_iter().find(|s| *s as u8 == step);
-                self.failure = Some(Failure { step: step.unwrap_or(Exec), errno: i32::from_ne_bytes(errno) });
+                self.failure = Some(SpawnError { step: step.unwrap_or(Exec), errno: i32::from_ne_bytes(errno) });
             }
             Err(_) => {}
         }
@@ -187,8 +197,8 @@ impl AsFd for Launch {
     }
 }
 
-fn become_program_or_exit(plan: &Plan) -> ! {
-    let Err(Failure { step, errno }) = become_program(plan);
+fn become_program_or_exit(plan: &ExecPlan) -> ! {
+    let Err(SpawnError { step, errno }) = become_program(plan);
     let [a, b, c, d] = errno.to_ne_bytes();
     let bytes = [step as u8, 0, 0, 0, a, b, c, d];
     // SAFETY: the write is given a live buffer and its length, and `_exit` runs none of the parent's clean-up.
@@ -198,74 +208,79 @@ fn become_program_or_exit(plan: &Plan) -> ! {
     }
 }
 
-fn become_program(plan: &Plan) -> Result<std::convert::Infallible, Failure> {
-    let last_error = |step| Failure::at(step, io::Error::last_os_error());
+fn become_program(plan: &ExecPlan) -> Result<std::convert::Infallible, SpawnError> {
+    let last_error = |step| SpawnError::at(step, io::Error::last_os_error());
     // SAFETY: every pointer below is into the plan or this frame, and has the type that its call expects.
     let call = |step, number, [a, b, c, d]: [usize; 4]| match unsafe { libc::syscall(number, a, b, c, d) } {
         -1 => Err(last_error(step)),
         result => Ok(result as usize),
     };
     // Until the `exec`, which undoes this, a core dump would hold the keeper's memory and so others' variables.
-    let forbid_dumps = || call(Step::Exec, libc::SYS_prctl, [libc::PR_SET_DUMPABLE as usize, 0, 0, 0]);
+    let forbid_dumps = || call(SpawnStep::Exec, libc::SYS_prctl, [libc::PR_SET_DUMPABLE as usize, 0, 0, 0]);
     let program = &plan.program;
     forbid_dumps()?;
     if plan.shares_descriptors {
         let unneeded = plan.stdio.iter().flatten().fold(plan.report, |highest, fd| highest.max(*fd)) as usize + 1;
         let flags = libc::CLOSE_RANGE_UNSHARE as usize;
-        call(Step::Stdio, libc::SYS_close_range, [unneeded, u32::MAX as usize, flags, 0])
-            .or_else(|_| call(Step::Stdio, libc::SYS_unshare, [libc::CLONE_FILES as usize, 0, 0, 0]))?;
-        call(Step::Stdio, libc::SYS_write, [plan.report as usize, [UNSHARED; 8].as_ptr() as usize, 8, 0])?;
+        call(SpawnStep::Stdio, libc::SYS_close_range, [unneeded, u32::MAX as usize, flags, 0])
+            .or_else(|_| call(SpawnStep::Stdio, libc::SYS_unshare, [libc::CLONE_FILES as usize, 0, 0, 0]))?;
+        call(SpawnStep::Stdio, libc::SYS_write, [plan.report as usize, [UNSHARED; 8].as_ptr() as usize, 8, 0])?;
     }
     if program.new_session {
-        call(Step::Session, libc::SYS_setsid, [0; 4])?;
+        call(SpawnStep::Session, libc::SYS_setsid, [0; 4])?;
     }
     for (target, source) in plan.stdio.iter().enumerate() {
         if let Some(source) = source {
-            call(Step::Stdio, libc::SYS_dup3, [*source as usize, target, 0, 0])?;
+            call(SpawnStep::Stdio, libc::SYS_dup3, [*source as usize, target, 0, 0])?;
         }
     }
     // They would close on `exec` anyway, but if that hangs it must not keep the keeper's sockets open.
     for (first, last) in [(3, plan.report as u32 - 1), (plan.report as u32 + 1, u32::MAX)] {
-        let _ = call(Step::Stdio, libc::SYS_close_range, [first as usize, last as usize, 0, 0]);
+        let _ = call(SpawnStep::Stdio, libc::SYS_close_range, [first as usize, last as usize, 0, 0]);
     }
     for procs in &program.limited_by {
         let flags = (libc::O_WRONLY | libc::O_CLOEXEC) as usize;
-        let file = call(Step::Cgroup, libc::SYS_openat, [libc::AT_FDCWD as usize, procs.as_ptr() as usize, flags, 0])?;
-        call(Step::Cgroup, libc::SYS_write, [file, c"0".as_ptr() as usize, 1, 0])?;
+        let file =
+            call(SpawnStep::Cgroup, libc::SYS_openat, [libc::AT_FDCWD as usize, procs.as_ptr() as usize, flags, 0])?;
+        call(SpawnStep::Cgroup, libc::SYS_write, [file, c"0".as_ptr() as usize, 1, 0])?;
     }
     for (resource, limits) in &program.rlimits {
-        call(Step::Rlimit, libc::SYS_prlimit64, [0, *resource as usize, limits.as_ptr() as usize, 0])?;
+        call(SpawnStep::Rlimit, libc::SYS_prlimit64, [0, *resource as usize, limits.as_ptr() as usize, 0])?;
     }
     if let Some(nice) = program.nice {
-        call(Step::Nice, libc::SYS_setpriority, [libc::PRIO_PROCESS as usize, 0, nice as usize, 0])?;
+        call(SpawnStep::Nice, libc::SYS_setpriority, [libc::PRIO_PROCESS as usize, 0, nice as usize, 0])?;
     }
     if let Some(umask) = program.umask {
-        call(Step::Credentials, libc::SYS_umask, [umask as usize, 0, 0, 0])?;
+        call(SpawnStep::Credentials, libc::SYS_umask, [umask as usize, 0, 0, 0])?;
     }
     if let Some(Credentials { uid, gid, groups }) = &program.credentials {
         // SAFETY: the pointer and length are the vector's. In a process with one thread these are plain system calls.
         if unsafe {
             libc::setgroups(groups.len(), groups.as_ptr()) != 0 || libc::setgid(*gid) != 0 || libc::setuid(*uid) != 0
         } {
-            return Err(last_error(Step::Credentials));
+            return Err(last_error(SpawnStep::Credentials));
         }
         // A change of user sets this to `fs.suid_dumpable`, which allows dumps on most hosts with systemd.
         forbid_dumps()?;
     }
     // Signals are let in before the steps that can hang on a mount, so that a stop need not wait out its grace.
     let no_signals = 0_u64;
-    call(Step::Exec, libc::SYS_rt_sigprocmask, [libc::SIG_SETMASK as usize, &raw const no_signals as usize, 0, 8])?;
+    call(
+        SpawnStep::Exec,
+        libc::SYS_rt_sigprocmask,
+        [libc::SIG_SETMASK as usize, &raw const no_signals as usize, 0, 8],
+    )?;
     if let Some(dir) = &program.dir {
-        call(Step::Dir, libc::SYS_chdir, [dir.as_ptr() as usize, 0, 0, 0])?;
+        call(SpawnStep::Dir, libc::SYS_chdir, [dir.as_ptr() as usize, 0, 0, 0])?;
     }
 
     // As a shell does, look past what is missing or forbidden, and report the more telling of the two.
-    let mut failure = Failure { step: Step::Exec, errno: libc::ENOENT };
+    let mut failure = SpawnError { step: SpawnStep::Exec, errno: libc::ENOENT };
     for path in &program.paths {
         let arguments = [path.as_ptr() as usize, plan.argv.as_ptr() as usize, plan.env.as_ptr() as usize, 0];
-        match call(Step::Exec, libc::SYS_execve, arguments) {
-            Ok(_) | Err(Failure { errno: libc::ENOENT | libc::ENOTDIR, .. }) => {}
-            Err(denied @ Failure { errno: libc::EACCES, .. }) => failure = denied,
+        match call(SpawnStep::Exec, libc::SYS_execve, arguments) {
+            Ok(_) | Err(SpawnError { errno: libc::ENOENT | libc::ENOTDIR, .. }) => {}
+            Err(denied @ SpawnError { errno: libc::EACCES, .. }) => failure = denied,
             Err(other) => return Err(other),
         }
     }

@@ -129,12 +129,12 @@ fn the_first_releases_state_opens_whole() {
 
 #[test]
 fn the_first_releases_pods_open_whole() {
-    use dacapo::cluster::{board::Board, pod::Pod};
+    use dacapo::cluster::{pod::Pod, pod_table::PodTable};
     let lab = with_first_release_state();
     edit_state(&lab, &lab_file("state-v1-additions.sql"));
     let stored = dacapo::store::load(&lab.path("state"), true).unwrap();
     assert_eq!((stored.saved.pods["nightly"].launch, &*stored.saved.pods["nightly"].schedule), (3, "@daily UTC"));
-    let board = Board::restore(stored.cluster);
+    let board = PodTable::restore(stored.cluster);
     let pod = Pod::new(&json!({ "metadata": { "namespace": "default", "name": "web", "uid": "u" } }));
     assert_eq!((board.counts(&pod).containers["app"].against(false), board.summary().decisions[0].1), (4, 4));
 }

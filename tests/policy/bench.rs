@@ -20,6 +20,7 @@ pub fn seconds(seconds: f64) -> Duration {
 
 pub struct Bench {
     pub core: Core,
+    pub operations: Operations,
     pub now: Now,
     /// Each start and stop so far, such as `start web`.
     pub orders: Vec<String>,
@@ -33,7 +34,7 @@ impl Bench {
 
     pub fn from(now: Now, resume: Resume) -> Self {
         let (core, effects) = Core::resume(now, resume);
-        let mut bench = Self { core, now, orders: Vec::new(), exit_status: None };
+        let mut bench = Self { core, operations: Operations::default(), now, orders: Vec::new(), exit_status: None };
         bench.carry_out(effects);
         bench
     }
@@ -48,8 +49,21 @@ impl Bench {
     }
 
     pub fn send(&mut self, event: Event) {
-        let effects = self.core.handle(self.now, event);
+        let effects = self.operations.handle(&mut self.core, self.now, event);
         self.carry_out(effects);
+    }
+
+    pub fn begin(&mut self, operation: Operation, names: &str) -> OperationId {
+        let names: Vec<Name> = names.split(' ').map(Name::from).collect();
+        let (id, effects) = self.operations.begin(&mut self.core, self.now, operation, &names).unwrap();
+        self.carry_out(effects);
+        id
+    }
+
+    /// The results of operations since the last call, each as `ok` or its error.
+    pub fn take_results(&mut self) -> String {
+        let results = self.operations.take_results().into_iter();
+        results.map(|(_, result)| result.map_or_else(|error| error.to_string(), |()| "ok".to_owned())).collect()
     }
 
     fn carry_out(&mut self, effects: Vec<Effect>) {
@@ -66,23 +80,23 @@ impl Bench {
                 _ => {}
             }
         }
-        started.iter().for_each(|name| self.tell(name, News::Executed(Birth { pid: 2, born: 0 })));
+        started.iter().for_each(|name| self.tell(name, RunUpdate::Executed(MainPid { pid: 2, born: 0 })));
     }
 
-    pub fn tell(&mut self, name: &str, news: News) {
+    pub fn tell(&mut self, name: &str, news: RunUpdate) {
         let run = self.process(name).record.runs;
-        self.send(Event::Run { name: name.into(), run, started: self.now.time, news });
+        self.send(Event::Run { name: name.into(), run, started: self.now.time, update: news });
     }
 
     #[track_caller]
-    pub fn end(&mut self, name: &str, end: End) {
+    pub fn end(&mut self, name: &str, end: Termination) {
         assert!(self.process(name).run().is_some(), "{name} is {}", self.state(name));
-        self.tell(name, News::Ended { end, at: self.now.time });
+        self.tell(name, RunUpdate::Ended { end, at: self.now.time });
     }
 
     #[track_caller]
     pub fn exit(&mut self, name: &str, code: i32) {
-        self.end(name, End::Code(code));
+        self.end(name, Termination::Code(code));
     }
 
     pub fn pass(&mut self, span: f64) {

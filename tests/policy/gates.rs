@@ -45,10 +45,10 @@ fn a_singleton_needs_its_lease_under_any_policy_and_keeps_it_through_a_back_off(
         "[kubernetes]\n[process.a]\nsingleton.lease = 'l'\nrestart = 'OnFailure'\nbackoff.first = 5\nmax_restarts = 1",
     );
     let stand = |bench: &mut Bench, standing| bench.send(Event::Lease { name: "a".into(), standing });
-    let (held, lost) = (Standing::Held("l".to_owned()), Standing::Standby(Some("b".to_owned())));
+    let (held, lost) = (LeaseStatus::Held("l".to_owned()), LeaseStatus::Standby(Some("b".to_owned())));
     stand(&mut bench, lost.clone());
     bench.command(Command::Start, "a");
-    assert_eq!((bench.take_orders().as_str(), bench.process("a").wish()), ("", Wish::Acquire));
+    assert_eq!((bench.take_orders().as_str(), bench.process("a").lease_intent()), ("", LeaseIntent::Acquire));
 
     for _ in 0..3 {
         stand(&mut bench, held.clone());
@@ -58,8 +58,11 @@ fn a_singleton_needs_its_lease_under_any_policy_and_keeps_it_through_a_back_off(
     }
     stand(&mut bench, held);
     bench.exit("a", 1);
-    assert_eq!(bench.process("a").wish(), Wish::Keep);
+    assert_eq!(bench.process("a").lease_intent(), LeaseIntent::Keep);
     bench.pass(5.0);
     bench.exit("a", 1);
-    assert_eq!((bench.state("a").as_str(), bench.process("a").wish()), ("Failed/RestartLimit", Wish::Release));
+    assert_eq!(
+        (bench.state("a").as_str(), bench.process("a").lease_intent()),
+        ("Failed/RestartLimit", LeaseIntent::Release)
+    );
 }

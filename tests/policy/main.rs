@@ -2,6 +2,7 @@
 
 mod bench;
 mod gates;
+mod operations;
 mod pods;
 mod properties;
 mod quarantine;

@@ -161,7 +161,7 @@ fn pre_stop_uses_the_grace_period_and_leaves_two_seconds_of_it() {
     let mut bench = Bench::new("process.a = { hooks.pre_stop = 'x', stop.grace = 10 }");
     bench.command(Command::Stop, "a");
     bench.pass(9.9);
-    assert_eq!((bench.take_orders().as_str(), bench.process("a").duties()), ("start a", vec![Duty::PreStop]));
+    assert_eq!((bench.take_orders().as_str(), bench.process("a").checks()), ("start a", vec![Check::PreStop]));
     bench.pass(0.1);
     assert_eq!(bench.take_orders(), "stop a");
     let deadline = bench.process("a").run().unwrap().ending.as_ref().unwrap().deadline;

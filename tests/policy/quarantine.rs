@@ -1,4 +1,4 @@
-//! Finding the process that takes the node down.
+//! CheckResult the process that takes the node down.
 
 use dacapo::policy::*;
 

@@ -1,19 +1,24 @@
-//! The real core, journal and ledger, joined by a made-up disk and socket, with a crash between any two steps.
+//! The controller's real driver and the keeper's ledger, joined by a made-up disk and socket, with a crash between any
+//! two steps.
 //!
 //! Messages are repeated, a dying controller's last ones are lost, and a commit that was under way may or may not
-//! have reached the disk. What is checked is what the workloads saw, and not what dacapo believes.
+//! have reached the disk. Writes fail, spawns are refused, and the config is reloaded. What is checked is what the
+//! workloads saw, and not what dacapo believes.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
-use dacapo::controller::clock::Clock;
-use dacapo::controller::journal::{Journal, Released};
+use dacapo::controller::clock::Clocks;
+use dacapo::controller::driver::{Driver, Remembered, RunReport};
+use dacapo::controller::journal::Released;
 use dacapo::keeper::ledger::Ledger;
-use dacapo::keeper::protocol::{Fate, Progress, RunId, RunState};
+use dacapo::keeper::protocol::{Progress, RunEnd, RunId};
 use dacapo::policy::*;
 use dacapo::spec::{Name, Spec};
-use dacapo::store::{Batch, Stored, Tenure};
+use dacapo::store::{Batch, KeeperRecord, Stored};
+use dacapo::sys::spawn::{SpawnError, SpawnStep};
 use fastrand::Rng;
 
 use crate::bench::{seconds, spec};
@@ -37,25 +42,35 @@ const SERVICES: &str = "
     process.cron = { restart = 'Never', schedule = { cron = '@every 20s', zone = 'UTC' } }
 ";
 
-#[derive(Clone, Copy, PartialEq)]
+/// Each reload lays one of these beside the rest, so `changing` is added, changed and removed.
+const RELOADS: [&str; 3] = [
+    "",
+    "process.changing = { restart = 'Never', replicas = 2, command = 'old' }",
+    "process.changing = { restart = 'Never', replicas = 2, command = 'new' }",
+];
+
+#[derive(Clone, Copy, Default, PartialEq)]
 enum Sabotage {
+    #[default]
     None,
+    /// The disk says that a commit is over before it has begun.
     StartBeforeWriting,
 }
 
 #[derive(Clone)]
-enum Order {
+enum Request {
     Spawn(RunId),
     Acknowledge(RunId),
     Stop(RunId),
+    HoldConfig(Arc<Spec>),
 }
 
 struct Controller {
-    core: Core,
-    clock: Clock,
     /// A waiter is an operator's `stop`.
-    journal: Journal<()>,
+    driver: Driver<()>,
     writing: Option<Batch>,
+    /// The store keeps a batch that it could not write, and tries again.
+    unsaved: Option<Batch>,
     stop_is_pending: bool,
 }
 
@@ -67,25 +82,35 @@ struct Truth {
     is_live: bool,
 }
 
+#[derive(Default)]
 struct World {
     rng: Rng,
-    spec: Arc<Spec>,
+    configs: Vec<Arc<Spec>>,
+    /// This is the config that the keeper holds for the next controller.
+    held_config: Arc<Spec>,
     sabotage: Sabotage,
-    monotonic: Duration,
-    wall: jiff::Timestamp,
-    tenure: Tenure,
+    clocks: Clocks,
+    keeper: KeeperRecord,
     disk: Stored,
     ledger: Ledger,
     live: BTreeSet<RunId>,
     signalled: BTreeSet<RunId>,
     earliest_wall: jiff::Timestamp,
     latest_wall: jiff::Timestamp,
-    to_keeper: VecDeque<Order>,
-    to_controller: VecDeque<(RunId, RunState)>,
+    to_keeper: VecDeque<Request>,
+    to_controller: VecDeque<RunReport>,
     controller: Option<Controller>,
     truth: BTreeMap<Name, Truth>,
     /// An operator was told that `looper` is stopped.
     looper_is_stopped: bool,
+}
+
+fn name_of(id: &RunId) -> &str {
+    id.slot.process().unwrap()
+}
+
+fn no_words(_: &Name, _: SpawnError) -> String {
+    String::new()
 }
 
 type Verdict = Result<(), String>;
@@ -95,121 +120,133 @@ fn ensure(holds: bool, broken: impl FnOnce() -> String) -> Verdict {
 }
 
 impl World {
-    fn now(&self, clock: &Clock) -> Now {
-        Now { time: clock.0.time(self.monotonic), wall: self.wall }
+    fn core(&self) -> Option<&Core> {
+        self.controller.as_ref().map(|controller| controller.driver.core())
+    }
+
+    /// The controller, if there is one, and its idea of the time.
+    fn controller(&mut self) -> Option<(&mut Controller, Now)> {
+        let controller = self.controller.as_mut()?;
+        let now = controller.driver.now(self.clocks);
+        Some((controller, now))
     }
 
     fn start_controller(&mut self) {
-        let clock = Clock(Anchor::resume(self.disk.clock.clone(), &self.tenure.keeper.boot, self.monotonic, self.wall));
-        let last = self.disk.tenure.as_ref().filter(|last| **last != self.tenure);
-        let new_keeper = last.map(|_| (Reason::KeeperLost, clock.0.seen.time));
-        let news = self.ledger.runs().map(|(id, state)| clock.news(&id, &state, |_| String::new())).collect();
-        let now = self.now(&clock);
-        let (core, effects) = Core::resume(
-            now,
-            Resume {
-                saved: self.disk.saved.clone(),
-                new_keeper,
-                news,
-                ..Resume::fresh(self.spec.clone(), Mode::Daemon)
-            },
-        );
-        let mut journal = Journal::new(now.time);
-        self.ledger.runs().filter(|(_, state)| state.has_ended()).for_each(|(id, _)| journal.acknowledge(id, now.time));
-        self.controller = Some(Controller { core, clock, journal, writing: None, stop_is_pending: false });
-        self.absorb(effects, now);
-    }
-
-    fn absorb(&mut self, mut effects: Vec<Effect>, now: Now) {
-        for effect in &mut effects {
-            if let Effect::Act(Action::Start(start)) = effect {
-                start.at_once |= self.sabotage == Sabotage::StartBeforeWriting;
-            }
-        }
-        let controller = self.controller.as_mut().unwrap();
-        controller.journal.absorb(effects, &controller.core, now.time);
-    }
-
-    fn apply(&mut self, event: Event) {
-        let Some(now) = self.controller.as_ref().map(|controller| self.now(&controller.clock)) else { return };
-        let effects = self.controller.as_mut().unwrap().core.handle(now, event);
-        self.absorb(effects, now);
+        let runs = self.ledger.runs().map(|(id, state)| RunReport { name: name_of(&id).into(), run: id.run, state });
+        let remembered = Remembered {
+            spec: self.held_config.clone(),
+            mode: Mode::Daemon,
+            seed: 0,
+            stored: self.disk.clone(),
+            keeper: self.keeper.clone(),
+            runs: runs.collect(),
+        };
+        let driver = Driver::resume(self.clocks, remembered, no_words);
+        self.controller = Some(Controller { driver, writing: None, unsaved: None, stop_is_pending: false });
     }
 
     fn controller_hears(&mut self) {
-        let Some(controller) = &mut self.controller else { return };
-        let Some((id, state)) = receive(&mut self.to_controller, &mut self.rng) else { return };
-        let (event, now) =
-            (controller.clock.news(&id, &state, |_| String::new()), controller.clock.0.time(self.monotonic));
-        self.apply(event);
-        if state.has_ended() {
-            self.controller.as_mut().unwrap().journal.acknowledge(id, now);
+        let Some(report) = receive(&mut self.to_controller, &mut self.rng) else { return };
+        if let Some((controller, now)) = self.controller() {
+            controller.driver.hear_of_run(now, report, no_words);
         }
     }
 
-    fn controller_pumps(&mut self) {
-        let Some(controller) = &self.controller else { return };
-        let now = self.now(&controller.clock);
-        if controller.core.deadline().is_some_and(|deadline| deadline <= now.time) {
-            self.apply(Event::Tick);
+    fn controller_does_what_is_due(&mut self) {
+        let sabotage = self.sabotage;
+        let Some((controller, now)) = self.controller() else { return };
+        controller.driver.tick(now);
+        if let Some(batch) = controller.driver.take_batch(now) {
+            controller.writing = merged(controller.writing.take(), Some(batch));
+            if sabotage == Sabotage::StartBeforeWriting {
+                controller.driver.committed();
+            }
         }
-        let controller = self.controller.as_mut().unwrap();
-        if let Some(batch) = controller.journal.take_batch(&controller.core, now.time) {
-            controller.clock.0.seen = now;
-            controller.writing =
-                Some(Batch { clock: controller.clock.0.clone(), tenure: self.tenure.clone(), ..batch });
-        }
-        for released in controller.journal.take_released(now.time) {
+        let mut requests = Vec::new();
+        for released in controller.driver.take_released(now) {
             match released {
                 Released::Act(Action::Start(start)) => {
-                    self.to_keeper.push_back(Order::Spawn(RunId { slot: start.name, run: start.run }))
+                    requests.push(Request::Spawn(RunId::of_process(&start.name, start.run)));
                 }
                 Released::Act(Action::Stop { name, run, .. }) => {
-                    self.to_keeper.push_back(Order::Stop(RunId { slot: name, run }))
+                    requests.push(Request::Stop(RunId::of_process(&name, run)))
                 }
-                Released::Act(Action::Attend(_) | Action::EndLaunch(_)) => {}
-                Released::Acknowledge(id) => self.to_keeper.push_back(Order::Acknowledge(id)),
+                Released::Act(Action::SyncChecks(_) | Action::EndLaunch(_)) => {}
+                Released::Acknowledge(name, run) => requests.push(Request::Acknowledge(RunId::of_process(&name, run))),
                 Released::Waiter(()) => controller.stop_is_pending = false,
                 other => unreachable!("{other:?}"),
             }
         }
+        self.to_keeper.extend(requests);
     }
 
-    fn disk_writes(&mut self) {
+    fn reload(&mut self) {
+        let (spec, rolling) = (self.configs[self.rng.usize(..self.configs.len())].clone(), self.rng.bool());
+        let Some((controller, now)) = self.controller() else { return };
+        let outdated = controller.driver.core().plan(&spec).restart;
+        controller.driver.apply(now, Event::Reload { spec: spec.clone(), rolling });
+        if rolling {
+            let rollout = Operation::Rollout { cause: RolloutCause::Reload, at_a_time: NonZeroUsize::MIN };
+            controller.driver.begin(now, rollout, &outdated).unwrap();
+        }
+        self.to_keeper.push_back(Request::HoldConfig(spec));
+    }
+
+    fn disk_writes(&mut self, succeeds: bool) {
         let Some(controller) = &mut self.controller else { return };
-        let Some(batch) = controller.writing.take() else { return };
-        controller.journal.written();
+        if controller.writing.is_some() {
+            controller.driver.committed();
+        }
+        let Some(batch) = merged(controller.unsaved.take(), controller.writing.take()) else { return };
+        if !succeeds {
+            controller.unsaved = Some(batch);
+            return;
+        }
         self.disk.saved.processes.extend(batch.records);
         self.disk.saved.pods.extend(batch.pods.into_iter().filter_map(|(name, record)| Some((name, record?))));
-        (self.disk.saved.node, self.disk.clock, self.disk.tenure) = (batch.node, Some(batch.clock), Some(batch.tenure));
+        (self.disk.saved.node, self.disk.clock, self.disk.keeper) = (batch.node, Some(batch.clock), Some(batch.keeper));
     }
 
     fn report(&mut self, id: &RunId, progress: Progress) {
         let state = self.ledger.advance(&id.slot, progress).unwrap();
-        self.to_controller.push_back((id.clone(), state));
+        self.to_controller.push_back(RunReport { name: name_of(id).into(), run: id.run, state });
     }
 
     fn keeper_hears(&mut self) -> Verdict {
         match receive(&mut self.to_keeper, &mut self.rng) {
-            Some(Order::Spawn(id)) if self.ledger.begin(&id, self.monotonic) => {
-                self.check_pod(&id.slot)?;
-                let truth = self.truth.entry(id.slot.clone()).or_default();
-                ensure(!truth.is_live, || format!("two copies of {id:?} ran at once"))?;
-                ensure(!(self.looper_is_stopped && &*id.slot == "looper"), || "a stopped process started".to_owned())?;
-                (truth.starts, truth.is_live) = (truth.starts + 1, true);
-                self.live.insert(id.clone());
-                self.report(&id, Progress::Executed { pid: 2, born: 0 });
+            Some(Request::Spawn(id)) if self.ledger.begin(&id, self.clocks.monotonic) => self.spawn(id)?,
+            Some(Request::Acknowledge(id)) => self.ledger.acknowledge(&id),
+            Some(Request::Stop(id)) => {
+                self.signalled.insert(id);
             }
-            Some(Order::Acknowledge(id)) => self.ledger.acknowledge(&id),
-            Some(Order::Stop(id)) => _ = self.signalled.insert(id),
-            Some(Order::Spawn(_)) | None => {}
+            Some(Request::HoldConfig(spec)) => self.held_config = spec,
+            Some(Request::Spawn(_)) | None => {}
         }
+        Ok(())
+    }
+
+    fn spawn(&mut self, id: RunId) -> Verdict {
+        let name = name_of(&id);
+        self.check_pod(name)?;
+        let truth = self.truth.entry(name.into()).or_default();
+        ensure(!truth.is_live, || format!("two copies of {id:?} ran at once"))?;
+        ensure(!(self.looper_is_stopped && name == "looper"), || "a stopped process started".to_owned())?;
+        truth.starts += 1;
+        // A refusal in the pod would change how often it is launched, which is checked exactly.
+        if !matches!(name, "setup" | "side") && self.rng.u8(..10) == 0 {
+            let end = RunEnd::NotStarted(SpawnError { step: SpawnStep::Fork, errno: libc::EAGAIN });
+            self.report(&id, Progress::Ended { at: self.clocks.monotonic, end });
+            return Ok(());
+        }
+        truth.is_live = true;
+        self.report(&id, Progress::Executed { pid: 2, born: 0 });
+        self.live.insert(id);
         Ok(())
     }
 
     /// A launch begins with nothing of the last one alive, and its main process follows its init step.
     fn check_pod(&mut self, starting: &str) -> Verdict {
-        let is_live = |name: &str| self.live.iter().any(|id| &*id.slot == name);
+        let is_live = |name: &str| self.live.iter().any(|id| name_of(id) == name);
         ensure(starting != "setup" || !(is_live("side") || is_live("app")), || {
             "a launch began beside the last".to_owned()
         })?;
@@ -218,31 +255,31 @@ impl World {
     }
 
     fn probe_fails(&mut self) {
-        let Some(run) = self.controller.as_ref().and_then(|it| it.core.process("sick")).map(|sick| sick.record.runs)
-        else {
-            return;
-        };
-        let finding = Finding::Probe(dacapo::spec::ProbeKind::Liveness, Err(String::new()));
-        self.apply(Event::Finding { name: "sick".into(), run, finding });
+        let Some((controller, now)) = self.controller() else { return };
+        let Some(run) = controller.driver.core().process("sick").map(|sick| sick.record.runs) else { return };
+        let result = CheckResult::Probe(dacapo::spec::ProbeKind::Liveness, Err(String::new()));
+        controller.driver.apply(now, Event::Checked { name: "sick".into(), run, result });
     }
 
     fn workload_exits(&mut self) {
-        let can_end = |id: &&RunId| !matches!(&*id.slot, "sick" | "side") || self.signalled.contains(id);
+        let can_end = |id: &&RunId| !matches!(name_of(id), "sick" | "side") || self.signalled.contains(id);
         let Some(id) = self.rng.choice(Vec::from_iter(self.live.iter().filter(can_end))).cloned() else { return };
         self.live.remove(&id);
-        let code = match &*id.slot {
+        let code = match name_of(&id) {
             "job" | "app" => 1,
             "setup" | "sick" => 0,
             _ => i32::from(self.rng.u8(..4) == 0),
         };
-        let truth = self.truth.get_mut(&id.slot).unwrap();
-        (truth.is_live, truth.clean_exits) = (false, truth.clean_exits + u64::from(code == 0 && &*id.slot != "sick"));
-        self.report(&id, Progress::Ended { at: self.monotonic, end: Fate::Code(code) });
+        let truth = self.truth.get_mut(name_of(&id)).unwrap();
+        (truth.is_live, truth.clean_exits) =
+            (false, truth.clean_exits + u64::from(code == 0 && name_of(&id) != "sick"));
+        self.report(&id, Progress::Ended { at: self.clocks.monotonic, end: RunEnd::Code(code) });
     }
 
     fn kill_controller(&mut self) -> Verdict {
-        if self.rng.bool() {
-            self.disk_writes();
+        // What is only in memory after a failed write would be lost, as the manual says, so the disk recovers first.
+        if self.rng.bool() || self.controller.as_ref().is_some_and(|controller| controller.unsaved.is_some()) {
+            self.disk_writes(true);
         }
         self.controller = None;
         // The keeper reads what had reached the socket.
@@ -255,13 +292,15 @@ impl World {
 
     fn kill_keeper(&mut self, power_cut: bool) -> Verdict {
         self.kill_controller()?;
-        (self.ledger, self.live, self.signalled) = Default::default();
+        self.ledger = Ledger::default();
+        self.live.clear();
+        self.signalled.clear();
         self.truth.values_mut().for_each(|truth| truth.is_live = false);
-        self.tenure.keeper.pid += 1;
+        self.keeper.identity.pid += 1;
         if power_cut {
-            self.tenure.keeper.boot.push('+');
-            self.monotonic = Duration::ZERO;
-            self.wall += jiff::SignedDuration::from_secs(self.rng.i64(-60..60));
+            self.keeper.identity.boot.push('+');
+            self.clocks.monotonic = Duration::ZERO;
+            self.clocks.wall += jiff::SignedDuration::from_secs(self.rng.i64(-60..60));
         }
         Ok(())
     }
@@ -269,21 +308,25 @@ impl World {
     fn pass(&mut self, span: Duration) {
         // A disk that takes seconds is another fault, under which the guarantees are weaker.
         if self.controller.as_ref().is_none_or(|controller| controller.writing.is_none()) {
-            self.monotonic += span;
-            self.wall += span;
+            self.clocks.monotonic += span;
+            self.clocks.wall += span;
         }
     }
 
     fn step(&mut self) -> Verdict {
-        (self.earliest_wall, self.latest_wall) = (self.earliest_wall.min(self.wall), self.latest_wall.max(self.wall));
+        (self.earliest_wall, self.latest_wall) =
+            (self.earliest_wall.min(self.clocks.wall), self.latest_wall.max(self.clocks.wall));
         match self.rng.u8(..13) {
             _ if self.controller.is_none() && self.rng.bool() => {
                 self.to_controller.clear();
                 self.start_controller();
             }
             0..3 => self.controller_hears(),
-            3..5 => self.controller_pumps(),
-            5 | 6 => self.disk_writes(),
+            3..5 => self.controller_does_what_is_due(),
+            5 | 6 => {
+                let succeeds = self.rng.u8(..10) > 0;
+                self.disk_writes(succeeds);
+            }
             7..10 => self.keeper_hears()?,
             10 => self.workload_exits(),
             11 => self.probe_fails(),
@@ -297,15 +340,14 @@ impl World {
 
     /// `dacapo stop looper`, from the request until the command returns. A crash meanwhile leaves it undecided.
     fn stop_looper(&mut self) -> Verdict {
-        let Some(now) = self.controller.as_ref().map(|controller| self.now(&controller.clock)) else { return Ok(()) };
-        self.apply(Event::Operator { command: Command::Stop, names: vec!["looper".into()] });
-        let controller = self.controller.as_mut().unwrap();
-        controller.journal.notify((), now.time);
+        let Some((controller, now)) = self.controller() else { return Ok(()) };
+        controller.driver.apply(now, Event::Operator { command: Command::Stop, names: vec!["looper".into()] });
+        controller.driver.after_commit(now, ());
         controller.stop_is_pending = true;
         while self
             .controller
             .as_ref()
-            .is_some_and(|it| it.stop_is_pending || it.core.process("looper").unwrap().run().is_some())
+            .is_some_and(|it| it.stop_is_pending || it.driver.core().process("looper").unwrap().run().is_some())
         {
             self.step()?;
         }
@@ -319,14 +361,14 @@ impl World {
                 || process.state() == State::Stopped
                 || process.state_and_reason().1 == Some("Scheduled")
         };
-        self.live.is_empty()
-            && self.controller.as_ref().is_some_and(|controller| controller.core.processes().all(is_done))
+        self.live.is_empty() && self.core().is_some_and(|core| core.processes().all(is_done))
     }
 
     fn judge(&self, keeper_lived: bool) -> Verdict {
-        let core = &self.controller.as_ref().unwrap().core;
+        let core = self.core().unwrap();
         let starts_of = |name| self.truth.get(name).map_or(0, |truth: &Truth| truth.starts);
-        let slots = self.latest_wall.max(self.wall).as_second() / 20 - self.earliest_wall.as_second().div_euclid(20);
+        let slots =
+            self.latest_wall.max(self.clocks.wall).as_second() / 20 - self.earliest_wall.as_second().div_euclid(20);
         ensure(starts_of("cron") as i64 <= slots, || format!("{slots} slots ran {} times", starts_of("cron")))?;
         ensure(starts_of("setup") == starts_of("app") / 2 || !keeper_lived, || {
             format!("the pod was launched {} times", starts_of("setup"))
@@ -372,30 +414,20 @@ fn receive<T: Clone>(queue: &mut VecDeque<T>, rng: &mut Rng) -> Option<T> {
     if rng.u8(..8) == 0 { queue.front().cloned() } else { queue.pop_front() }
 }
 
-fn simulate(seed: u64, spec: &Arc<Spec>, sabotage: Sabotage) -> Verdict {
-    let (monotonic, wall, tenure, disk, ledger, live, to_keeper, to_controller, controller, truth, looper_is_stopped) =
-        Default::default();
-    let (signalled, earliest_wall, latest_wall) = Default::default();
-    let (rng, spec) = (Rng::with_seed(seed), spec.clone());
-    let mut world = World {
-        rng,
-        spec,
-        sabotage,
-        monotonic,
-        wall,
-        tenure,
-        disk,
-        ledger,
-        live,
-        signalled,
-        earliest_wall,
-        latest_wall,
-        to_keeper,
-        to_controller,
-        controller,
-        truth,
-        looper_is_stopped,
-    };
+fn merged(earlier: Option<Batch>, later: Option<Batch>) -> Option<Batch> {
+    earlier.into_iter().chain(later).reduce(|mut earlier, later| {
+        earlier.merge(later);
+        earlier
+    })
+}
+
+fn configs(common: &str) -> Vec<Arc<Spec>> {
+    RELOADS.iter().map(|more| spec(&format!("{common}{more}"))).collect()
+}
+
+fn simulate(seed: u64, configs: &[Arc<Spec>], sabotage: Sabotage) -> Verdict {
+    let (rng, held_config) = (Rng::with_seed(seed), configs[0].clone());
+    let mut world = World { rng, configs: configs.to_vec(), held_config, sabotage, ..World::default() };
     let keeper_lives = seed.is_multiple_of(2);
     let stop_at = world.rng.usize(100..600);
     for step in 0..300 {
@@ -405,6 +437,7 @@ fn simulate(seed: u64, spec: &Arc<Spec>, sabotage: Sabotage) -> Verdict {
                 let power_cut = world.rng.bool();
                 world.kill_keeper(power_cut)?;
             }
+            3 => world.reload(),
             _ if step == stop_at => world.stop_looper()?,
             _ => world.step()?,
         }
@@ -420,7 +453,7 @@ fn simulate(seed: u64, spec: &Arc<Spec>, sabotage: Sabotage) -> Verdict {
 
 #[test]
 fn no_crash_makes_it_exceed_a_limit_run_two_copies_or_forget_a_count() {
-    let specs = [spec(CONFIG), spec(&format!("{CONFIG}{SERVICES}"))];
+    let specs = [configs(CONFIG), configs(&format!("{CONFIG}{SERVICES}"))];
     let seeds = std::env::var("SEED").map_or(0..SEEDS, |seed| seed.parse().map(|seed| seed..seed + 1).unwrap());
     for seed in seeds {
         simulate(seed, &specs[usize::from(seed.is_multiple_of(5))], Sabotage::None)
@@ -430,7 +463,7 @@ fn no_crash_makes_it_exceed_a_limit_run_two_copies_or_forget_a_count() {
 
 #[test]
 fn without_the_write_before_a_start_a_limit_is_exceeded() {
-    let spec = spec(CONFIG);
+    let spec = configs(CONFIG);
     let mut failures = (0..SEEDS).filter_map(|seed| simulate(seed, &spec, Sabotage::StartBeforeWriting).err());
     assert!(failures.any(|broken| broken.contains("job ran 5 times")));
 }

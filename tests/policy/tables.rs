@@ -7,23 +7,35 @@ use crate::bench::*;
 
 #[test]
 fn rules_come_before_the_policy_and_the_first_match_wins() {
-    let kill = || End::Signal(Signal::KILL);
+    let kill = || Termination::Signal(Signal::KILL);
     let cases = [
-        ("Always", "{ codes = [78], action = 'fail' }", End::Code(78), "Failed/Rule", Reason::Error),
-        ("Always", "{ codes = [78], action = 'fail' }", End::Code(1), "CrashLoopBackOff/Error", Reason::Error),
-        ("Always", "{ codes = [0], action = 'fail' }", End::Code(0), "Failed/Rule", Reason::Rule),
+        ("Always", "{ codes = [78], action = 'fail' }", Termination::Code(78), "Failed/Rule", Reason::Error),
+        ("Always", "{ codes = [78], action = 'fail' }", Termination::Code(1), "CrashLoopBackOff/Error", Reason::Error),
+        ("Always", "{ codes = [0], action = 'fail' }", Termination::Code(0), "Failed/Rule", Reason::Rule),
         (
             "Always",
             "{ codes = [3], action = 'succeed' }, { action = 'fail' }",
-            End::Code(3),
+            Termination::Code(3),
             "Succeeded/Rule",
             Reason::Error,
         ),
-        ("Never", "{ not_codes = [0, 1], action = 'restart' }", End::Code(2), "CrashLoopBackOff/Error", Reason::Error),
-        ("Never", "{ not_codes = [0, 1], action = 'restart' }", End::Code(1), "Failed/Error", Reason::Error),
-        ("Never", "{ codes = [0], action = 'restart' }", End::Code(0), "CleanLoop/Completed", Reason::Completed),
+        (
+            "Never",
+            "{ not_codes = [0, 1], action = 'restart' }",
+            Termination::Code(2),
+            "CrashLoopBackOff/Error",
+            Reason::Error,
+        ),
+        ("Never", "{ not_codes = [0, 1], action = 'restart' }", Termination::Code(1), "Failed/Error", Reason::Error),
+        (
+            "Never",
+            "{ codes = [0], action = 'restart' }",
+            Termination::Code(0),
+            "CleanLoop/Completed",
+            Reason::Completed,
+        ),
         ("Never", "{ codes = [137], action = 'restart' }", kill(), "CrashLoopBackOff/Signaled", Reason::Signaled),
-        ("Never", "{ signals = ['KILL'], action = 'restart' }", End::Code(137), "Failed/Error", Reason::Error),
+        ("Never", "{ signals = ['KILL'], action = 'restart' }", Termination::Code(137), "Failed/Error", Reason::Error),
         (
             "Never",
             "{ signals = ['KILL'], codes = [1], action = 'restart' }",
@@ -31,7 +43,13 @@ fn rules_come_before_the_policy_and_the_first_match_wins() {
             "Failed/Signaled",
             Reason::Signaled,
         ),
-        ("OnFailure", "{ shorter_than = '1s', action = 'crash' }", End::Code(0), "CrashLoopBackOff/Rule", Reason::Rule),
+        (
+            "OnFailure",
+            "{ shorter_than = '1s', action = 'crash' }",
+            Termination::Code(0),
+            "CrashLoopBackOff/Rule",
+            Reason::Rule,
+        ),
     ];
     for (policy, rules, end, state, reason) in cases {
         let mut bench = Bench::new(&format!("[process.a]\nrestart = '{policy}'\nrules = [{rules}]\nbackoff.first = 5"));
@@ -160,7 +178,7 @@ fn operators_win_in_every_state() {
 fn an_unkillable_tree_holds_up_only_its_own_restart() {
     let mut bench = Bench::new("process = { a = {}, b = {} }");
     bench.command(Command::Restart, "a");
-    bench.tell("a", News::Unkillable);
+    bench.tell("a", RunUpdate::Unkillable);
     bench.pass(3600.0);
     assert_eq!(bench.state("a"), "Stopping/Unkillable");
     bench.send(Event::Shutdown);

@@ -12,7 +12,7 @@ use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 
 use super::Error;
 use crate::control::client::Client;
-use crate::control::{Failure, Glance, Request};
+use crate::control::{Failure, Request, TopRow};
 use crate::policy::Command;
 use survey::{Order, Survey};
 
@@ -33,7 +33,7 @@ pub fn top(client: Client) -> Result<(), Error> {
     if !io::stdout().is_terminal() {
         return Err(Failure::usage("cannot show `top` without a terminal\nhelp: use `dacapo status`").into());
     }
-    client.query::<Vec<Glance>>(&Request::Glance)?;
+    client.query::<Vec<TopRow>>(&Request::Top)?;
     let is_told_to_end = Arc::new(AtomicBool::new(false));
     for signal in [libc::SIGTERM, libc::SIGINT] {
         signal_hook::flag::register(signal, is_told_to_end.clone())?;
@@ -75,7 +75,7 @@ fn is_quit(key: KeyEvent) -> bool {
 }
 
 impl Top {
-    fn current(&self) -> Option<&Glance> {
+    fn current(&self) -> Option<&TopRow> {
         self.survey.rows.get(self.selected)
     }
 

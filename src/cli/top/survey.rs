@@ -8,7 +8,7 @@ use serde::de::{DeserializeOwned, IgnoredAny};
 
 use crate::cli::inspect::last_output;
 use crate::control::client::Client;
-use crate::control::{Glance, Request, Targets};
+use crate::control::{Request, Targets, TopRow};
 use crate::policy::Command;
 use crate::spec::Name;
 use crate::sys::{Pid, clock, procfs};
@@ -25,7 +25,7 @@ pub enum Order {
 
 #[derive(Default)]
 pub struct Survey {
-    pub rows: Vec<Glance>,
+    pub rows: Vec<TopRow>,
     pub usage: BTreeMap<Pid, Usage>,
     /// Whose it is, and its last lines.
     pub log: (Name, String),
@@ -45,7 +45,7 @@ pub fn serve(mut client: Client, orders: &Receiver<Order>, surveys: &Sender<Surv
     let (mut usage, mut measured) = (BTreeMap::new(), 0);
     let only = |name: &Name| Targets { patterns: vec![name.to_string()], state: None };
     loop {
-        let rows: Vec<Glance> = ask(&mut client, &Request::Glance, &mut notice).unwrap_or_default();
+        let rows: Vec<TopRow> = ask(&mut client, &Request::Top, &mut notice).unwrap_or_default();
         if clock::ticks() - measured >= rustix::param::clock_ticks_per_second() {
             usage = measure(&rows, &usage, clock::ticks() - std::mem::replace(&mut measured, clock::ticks()));
         }
@@ -105,7 +105,7 @@ fn ask<T: DeserializeOwned>(
 }
 
 /// `elapsed` is in ticks, since `before`.
-fn measure(rows: &[Glance], before: &BTreeMap<Pid, Usage>, elapsed: u64) -> BTreeMap<Pid, Usage> {
+fn measure(rows: &[TopRow], before: &BTreeMap<Pid, Usage>, elapsed: u64) -> BTreeMap<Pid, Usage> {
     let mut usage: BTreeMap<Pid, Usage> =
         rows.iter().filter_map(|row| Some((row.status.pid?, Usage::default()))).collect();
     let processes = procfs::all();

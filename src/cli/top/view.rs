@@ -11,7 +11,7 @@ use ratatui::widgets::{Block, Borders, Cell, Paragraph, Row, Table};
 
 use super::Top;
 use crate::cli::screen::{Tone, between, harmless, has_colour, or_dash};
-use crate::control::Glance;
+use crate::control::TopRow;
 use crate::policy::Outcome;
 use crate::spec::words::Word;
 
@@ -51,7 +51,7 @@ fn draw_table(top: &mut Top, frame: &mut Frame<'_>, area: Rect) {
     let name_width =
         longest.min(usize::from(area.width.saturating_sub(COLUMNS.iter().map(|(_, width)| width + 1).sum())).max(4));
     let now = Timestamp::now();
-    let row = |(index, Glance { status, restarts, recent }): (usize, &Glance)| {
+    let row = |(index, TopRow { status, restarts, recent }): (usize, &TopRow)| {
         let usage = status.pid.and_then(|pid| top.survey.usage.get(&pid));
         let marks = Outcome::ALL.iter().map(|outcome| (outcome.mark(), style(Tone::of_outcome(*outcome))));
         let strip = recent
@@ -80,7 +80,7 @@ fn draw_table(top: &mut Top, frame: &mut Frame<'_>, area: Rect) {
 }
 
 fn draw_log(top: &Top, frame: &mut Frame<'_>, area: Rect) {
-    let Some(Glance { status, .. }) = top.current() else { return };
+    let Some(TopRow { status, .. }) = top.current() else { return };
     let reason = status.reason.as_ref().map_or_else(String::new, |reason| format!(" ({reason})"));
     let exit = status.last_exit.as_ref().map_or_else(String::new, |exit| format!(", last exit {}", exit.summary()));
     let block = Block::new().borders(Borders::TOP).title(harmless(&format!("{}{reason}{exit} ", status.name)));

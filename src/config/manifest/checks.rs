@@ -2,7 +2,7 @@
 
 use super::env::Env;
 use super::part::Part;
-use crate::spec::{Cadence, Check, Hook, HookKind, Probe, ProbeKind, ProcessSpec, duration};
+use crate::spec::{Cadence, Handler, Hook, HookKind, Probe, ProbeKind, ProcessSpec, duration};
 
 const PROBE: &str = "exec httpGet tcpSocket grpc initialDelaySeconds periodSeconds timeoutSeconds failureThreshold \
     successThreshold terminationGracePeriodSeconds";
@@ -26,21 +26,21 @@ pub fn read(container: &Part<'_>, env: &Env, spec: &mut ProcessSpec) {
             grace: seconds("terminationGracePeriodSeconds"),
         };
         let check = handler(&probe, container, |word| env.expand(word));
-        spec.probes.extend(check.map(|check| (kind, Box::new(Probe { check, cadence }))));
+        spec.probes.extend(check.map(|check| (kind, Box::new(Probe { handler: check, cadence }))));
     }
 
     let Some(lifecycle) = container.get("lifecycle").map(|it| it.with("postStart preStop stopSignal")) else { return };
     for (kind, key) in [(HookKind::PostStart, "postStart"), (HookKind::PreStop, "preStop")] {
         let check =
             lifecycle.get(key).and_then(|hook| handler(&hook.with("exec httpGet sleep"), container, str::to_owned));
-        spec.hooks.extend(check.map(|check| (kind, Box::new(Hook { check, timeout: duration::LONGEST }))));
+        spec.hooks.extend(check.map(|check| (kind, Box::new(Hook { handler: check, timeout: duration::LONGEST }))));
     }
     if let Some(signal) = lifecycle.get("stopSignal").and_then(|signal| signal.field().signal()) {
         (spec.stop.signal, spec.stop.defers_to_image) = (signal, false);
     }
 }
 
-fn handler(parent: &Part<'_>, container: &Part<'_>, expand: impl Fn(&str) -> String) -> Option<Check> {
+fn handler(parent: &Part<'_>, container: &Part<'_>, expand: impl Fn(&str) -> String) -> Option<Handler> {
     let given = ["exec", "httpGet", "tcpSocket", "grpc", "sleep"].map(|key| parent.get(key).map(|part| (key, part)));
     let Ok([(key, part)]) = <[_; 1]>::try_from(given.into_iter().flatten().collect::<Vec<_>>()) else {
         return parent.fail("it must have one thing to do, such as exec or httpGet");
@@ -52,7 +52,7 @@ fn handler(parent: &Part<'_>, container: &Part<'_>, expand: impl Fn(&str) -> Str
             if exec.is_empty() {
                 return part.fail("it has no command");
             }
-            Check::Exec { exec }
+            Handler::Exec { exec }
         }
         "httpGet" => {
             let get = part.with("scheme host port path httpHeaders");
@@ -67,14 +67,14 @@ fn handler(parent: &Part<'_>, container: &Part<'_>, expand: impl Fn(&str) -> Str
             };
             let http = format!("{scheme}://{}/{}", address(&get, container)?, path.strip_prefix('/').unwrap_or(path));
             get.field().or_fail(url::Url::parse(&http))?;
-            Check::Http { http, headers: get.items("httpHeaders").into_iter().filter_map(header).collect() }
+            Handler::Http { http, headers: get.items("httpHeaders").into_iter().filter_map(header).collect() }
         }
-        "tcpSocket" => Check::Tcp { tcp: address(&part.with("host port"), container)? },
-        "grpc" => Check::Grpc {
+        "tcpSocket" => Handler::Tcp { tcp: address(&part.with("host port"), container)? },
+        "grpc" => Handler::Grpc {
             service: part.text_at("service").unwrap_or_default().to_owned(),
             grpc: address(&part.with("port service"), container)?,
         },
-        _ => Check::Sleep { sleep: part.require("seconds").and(part.with("seconds").seconds("seconds"))? },
+        _ => Handler::Sleep { sleep: part.require("seconds").and(part.with("seconds").seconds("seconds"))? },
     })
 }
 

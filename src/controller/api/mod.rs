@@ -1,0 +1,14 @@
+//! The daemon's two interfaces: the control socket, and HTTP.
+
+mod accept;
+mod control;
+mod events;
+mod http;
+mod queries;
+mod requests;
+
+pub use control::ControlServer;
+pub use events::RecentEvents;
+pub use http::{ADDRESS_FILE, HttpServer, bind_http};
+pub use queries::View;
+pub use requests::Session;

@@ -1,0 +1,107 @@
+//! Answering the calls that change nothing.
+
+use std::path::Path;
+
+use super::events::RecentEvents;
+use crate::control::{self, Failure, Overview, Targets, TopRow};
+use crate::controller::calls::{EventStream, Query, reply};
+use crate::controller::cluster::ClusterAgent;
+use crate::controller::setup::Setup;
+use crate::controller::storage::Storage;
+use crate::keeper::KeeperInfo;
+use crate::logs::Logs;
+use crate::logs::reader::Location;
+use crate::metrics::{Sample, Snapshot};
+use crate::policy::{Core, Counter, Now, Outcome, Status};
+use crate::spec::Name;
+
+/// All that a query may look at.
+pub struct View<'a> {
+    pub core: &'a Core,
+    pub now: Now,
+    pub setup: &'a Setup,
+    pub keeper: &'a KeeperInfo,
+    pub storage: &'a Storage,
+    pub store_trouble: Option<String>,
+    pub logs: &'a Logs,
+    pub cluster: &'a ClusterAgent,
+    pub events: &'a mut RecentEvents,
+}
+
+impl View<'_> {
+    pub fn answer(self, query: Query) {
+        let core = self.core;
+        match query {
+            Query::Names(targets, to) => reply(to, targets.resolve(core)),
+            Query::Overview(targets, to) => {
+                reply(to, self.overview(&targets).map(|overview| (overview, self.setup.fallback_notice())));
+            }
+            Query::Statuses(names, to) => reply(to, core.statuses(&names, self.now)),
+            Query::Explanations(targets, to) => {
+                reply(to, self.each(&targets, |name| Some((core.explain(name, self.now)?, self.log_location(name)))));
+            }
+            Query::LogLocations(targets, to) => reply(to, self.each(&targets, |name| self.log_location(name))),
+            Query::TopRows(to) => {
+                let statuses =
+                    self.overview(&Targets::default()).map(|overview| overview.processes).unwrap_or_default();
+                reply(to, statuses.into_iter().filter_map(|status| self.top_row(status)).collect());
+            }
+            Query::History(name, to) => reply(to, self.storage.history(name)),
+            Query::Events { follow, reply: to } => {
+                reply(to, EventStream { recent: self.events.recent(), live: follow.then(|| self.events.subscribe()) });
+            }
+            Query::Pods(to) => reply(to, self.cluster.summary()),
+            Query::Spec(to) => reply(to, core.spec().clone()),
+            Query::Setup(to) => reply(to, self.setup.clone()),
+            Query::ReloadPlan(spec, to) => reply(to, core.plan(&spec)),
+            Query::StoreTrouble(to) => reply(to, self.store_trouble),
+            Query::SyncLogs(to) => reply(to, self.logs.sync()),
+            Query::Metrics(to) => reply(to, self.metrics()),
+            Query::Unready(to) => {
+                let unready = core.processes().find(|process| process.spec.essential && !process.is_ready());
+                reply(to, unready.map(|process| process.name.clone()));
+            }
+        }
+    }
+
+    fn each<T>(&self, targets: &Targets, make: impl FnMut(&Name) -> Option<T>) -> Result<Vec<T>, Failure> {
+        Ok(targets.resolve(self.core)?.iter().filter_map(make).collect())
+    }
+
+    fn overview(&self, targets: &Targets) -> Result<Overview, Failure> {
+        let daemon = control::Daemon {
+            version: crate::VERSION.to_owned(),
+            keeper_pid: self.keeper.identity.pid,
+            controller_pid: crate::sys::own::pid(),
+            upgrade_error: self.keeper.upgrade_error.clone(),
+            config_fallback: self.setup.is_fallback,
+        };
+        Ok(Overview { daemon, processes: self.core.statuses(&targets.resolve(self.core)?, self.now) })
+    }
+
+    fn top_row(&self, status: Status) -> Option<TopRow> {
+        let record = &self.core.process(&status.name)?.record;
+        let [clean, crash] =
+            [Outcome::Clean, Outcome::Crash].map(|outcome| record.counters.get(Counter::Restarts(outcome)));
+        let restarts = [clean, crash, status.restarts.saturating_sub(clean + crash)];
+        Some(TopRow { restarts, recent: record.recent.clone(), status })
+    }
+
+    fn log_location(&self, name: &Name) -> Option<Location> {
+        let process = self.core.process(name)?;
+        // The client may know the state directory by another path, so this one is relative to it.
+        let path = crate::logs::path(&process.spec.log, Some(Path::new("")), name)?;
+        let last_run = process.record.last_exit.as_ref().map(|exit| exit.run);
+        Some(Location { name: name.clone(), path, format: process.spec.log.format, last_run })
+    }
+
+    fn metrics(&self) -> Snapshot {
+        Snapshot {
+            processes: self.core.processes().map(Sample::from).collect(),
+            store_healthy: self.store_trouble.is_none(),
+            controller_restarts: self.keeper.controller_restarts,
+            last_reload_ok: self.setup.last_reload_ok,
+            cluster: self.cluster.summary(),
+        }
+    }
+}

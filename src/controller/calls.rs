@@ -1,0 +1,123 @@
+//! What the control and HTTP interfaces ask of the event loop. Each call carries the channel for its reply.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::sync::{broadcast, oneshot};
+
+use super::setup::Setup;
+use crate::config::Input;
+use crate::control::{Failure, Overview, Targets, TopRow};
+use crate::logs::reader::Location;
+use crate::metrics::Snapshot;
+use crate::policy::node_pods::PodSummary;
+use crate::policy::{Change, Exit, Explanation, Operation, OperationError, OperationId, ReloadPlan, Status};
+use crate::spec::{Name, Signal, Spec};
+
+pub type Reply<T> = oneshot::Sender<T>;
+
+#[derive(Clone)]
+pub struct Caller(UnboundedSender<Call>);
+
+pub enum Call {
+    Query(Query),
+    Begin {
+        operation: Operation,
+        names: Selection,
+        reply: Reply<Result<Begun, Failure>>,
+    },
+    /// The client has gone.
+    Abandon(OperationId),
+    /// The reply says of each process whether it had a run to signal.
+    Signal {
+        targets: Targets,
+        signal: Signal,
+        reply: Reply<Result<Vec<(Name, bool)>, Failure>>,
+    },
+    /// A config that has loaded is to be put in force.
+    Configure {
+        spec: Box<Spec>,
+        input: Input,
+        rolling: bool,
+        reply: Reply<Result<ReloadPlan, Failure>>,
+    },
+    ReloadRefused,
+    /// The new binary has agreed to take over.
+    Upgrade(Reply<Result<(), Failure>>),
+}
+
+pub enum Selection {
+    Targets(Targets),
+    Names(Vec<Name>),
+}
+
+pub struct Begun {
+    pub id: OperationId,
+    pub names: Vec<Name>,
+    pub result: oneshot::Receiver<Result<(), OperationError>>,
+}
+
+/// A call that changes nothing.
+pub enum Query {
+    Names(Targets, Reply<Result<Vec<Name>, Failure>>),
+    /// The reply also has any warning about the daemon itself.
+    Overview(Targets, Reply<Result<(Overview, Option<String>), Failure>>),
+    Statuses(Vec<Name>, Reply<Vec<Status>>),
+    Explanations(Targets, Reply<Result<Vec<ExplanationWithLog>, Failure>>),
+    LogLocations(Targets, Reply<Result<Vec<Location>, Failure>>),
+    TopRows(Reply<Vec<TopRow>>),
+    History(Name, Reply<Option<oneshot::Receiver<Vec<Exit>>>>),
+    Events {
+        follow: bool,
+        reply: Reply<EventStream>,
+    },
+    Pods(Reply<PodSummary>),
+    Spec(Reply<Arc<Spec>>),
+    Setup(Reply<Setup>),
+    ReloadPlan(Box<Spec>, Reply<ReloadPlan>),
+    StoreTrouble(Reply<Option<String>>),
+    /// Each receiver in the reply is answered once one log thread has put all that was written so far in its files.
+    SyncLogs(Reply<Vec<oneshot::Receiver<()>>>),
+    Metrics(Reply<Snapshot>),
+    /// The reply names an essential process that is not ready.
+    Unready(Reply<Option<Name>>),
+}
+
+pub type ExplanationWithLog = (Explanation, Option<Location>);
+
+pub struct EventStream {
+    pub recent: Vec<Rc<Change>>,
+    pub live: Option<broadcast::Receiver<Rc<Change>>>,
+}
+
+impl Caller {
+    pub fn new() -> (Self, UnboundedReceiver<Call>) {
+        let (sender, receiver) = mpsc::unbounded_channel();
+        (Self(sender), receiver)
+    }
+
+    pub fn send(&self, call: Call) {
+        // The event loop outlives every task.
+        let _ = self.0.send(call);
+    }
+
+    /// If the controller exits first this never returns, and the client finds its connection closed.
+    pub async fn call<T>(&self, call: impl FnOnce(Reply<T>) -> Call) -> T {
+        let (reply, answer) = oneshot::channel();
+        self.send(call(reply));
+        match answer.await {
+            Ok(answer) => answer,
+            Err(_) => std::future::pending().await,
+        }
+    }
+
+    pub async fn query<T>(&self, query: impl FnOnce(Reply<T>) -> Query) -> T {
+        self.call(|reply| Call::Query(query(reply))).await
+    }
+}
+
+/// A reply that nobody waits for any more is dropped.
+pub fn reply<T>(to: Reply<T>, answer: T) {
+    let _ = to.send(answer);
+}

@@ -1,0 +1,9 @@
+//! Probes, hooks and sd_notify: what the controller does to a process besides running it.
+
+mod event_hooks;
+mod handler;
+mod run_checks;
+mod sd_notify;
+
+pub use event_hooks::EventHooks;
+pub use run_checks::Checks;

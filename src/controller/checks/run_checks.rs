@@ -1,0 +1,162 @@
+//! A task for each check that the core lists for a live run. Their results go back to the core, which decides.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::task::{JoinHandle, spawn_local};
+use tokio::time::{Instant, MissedTickBehavior, interval_at};
+
+use super::handler::Attempt;
+use super::sd_notify::NotifySocket;
+use crate::controller::launch::{Helpers, Purpose, RunInfo};
+use crate::controller::sender::EventSender;
+use crate::policy::{Answer, Check, CheckResult, Core, Event, Time};
+use crate::spec::words::Word;
+use crate::spec::{HookKind, Name, ProbeKind};
+
+/// A probe that dacapo could not make is not tried again sooner than this.
+const PAUSE_AFTER_TROUBLE: Duration = Duration::from_millis(100);
+
+pub struct Checks {
+    helpers: Helpers,
+    events: EventSender,
+    tasks: BTreeMap<Name, BTreeMap<Check, Task>>,
+    notify_sockets: BTreeMap<Name, Rc<NotifySocket>>,
+}
+
+/// Dropping it ends the task, and kills any command that it is running.
+struct Task {
+    run: RunInfo,
+    handle: JoinHandle<()>,
+}
+
+/// All that one task has.
+struct Checker {
+    run: RunInfo,
+    started: Instant,
+    watchdog: Duration,
+    notify_socket: Option<Rc<NotifySocket>>,
+    helpers: Helpers,
+    events: EventSender,
+}
+
+impl Checks {
+    pub fn new(helpers: Helpers, events: EventSender) -> Self {
+        Self { helpers, events, tasks: BTreeMap::new(), notify_sockets: BTreeMap::new() }
+    }
+
+    pub fn add_notify_socket(&mut self, name: &Name, socket: OwnedFd) -> io::Result<()> {
+        self.notify_sockets.insert(name.clone(), Rc::new(NotifySocket::new(socket)?));
+        Ok(())
+    }
+
+    pub fn remove_notify_socket(&mut self, name: &Name) {
+        self.notify_sockets.remove(name);
+    }
+
+    /// Begins and ends tasks until they are the ones that the core lists for a process. Returns those that it began.
+    pub fn sync(&mut self, name: &Name, core: &Core, now: Time) -> Vec<Check> {
+        let mut tasks = self.tasks.remove(name).unwrap_or_default();
+        let Some((process, live)) = core.process(name).and_then(|process| Some((process, process.run()?))) else {
+            return Vec::new();
+        };
+        let (mut wanted, run) = (process.checks(), RunInfo::new(process, core));
+        tasks.retain(|check, task| wanted.contains(check) && task.serves(*check, &run));
+        wanted.retain(|check| !tasks.contains_key(check));
+        for &check in &wanted {
+            let checker = Checker {
+                run: run.clone(),
+                started: Instant::now().checked_sub(now.since(live.started)).unwrap_or_else(Instant::now),
+                watchdog: live.watchdog.unwrap_or_default(),
+                notify_socket: self.notify_sockets.get(name).cloned(),
+                helpers: self.helpers.clone(),
+                events: self.events.clone(),
+            };
+            tasks.insert(check, Task { run: run.clone(), handle: spawn_local(checker.run(check)) });
+        }
+        if !tasks.is_empty() {
+            self.tasks.insert(name.clone(), tasks);
+        }
+        wanted
+    }
+}
+
+impl Task {
+    /// A reload may have changed the probe, and then the task is begun again.
+    fn serves(&self, check: Check, run: &RunInfo) -> bool {
+        let is_changed =
+            matches!(check, Check::Probe(kind) if self.run.spec.probes.get(&kind) != run.spec.probes.get(&kind));
+        self.run.run == run.run && !is_changed
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.handle.abort();
+    }
+}
+
+impl Checker {
+    async fn run(self, check: Check) {
+        match check {
+            Check::Probe(kind) => self.probe(kind).await,
+            Check::PostStart => self.report(CheckResult::PostStart(self.hook(HookKind::PostStart).await)),
+            Check::PreStop => {
+                if let Err(cause) = self.hook(HookKind::PreStop).await {
+                    self.events.warn(&self.run.name, format!("pre_stop failed: {cause}"));
+                }
+                self.report(CheckResult::PreStop);
+            }
+            Check::Listen => {
+                if let Some(socket) = &self.notify_socket {
+                    socket.listen(|result| self.report(result), &self.events).await;
+                }
+            }
+            Check::Watchdog => {
+                if let Some(socket) = &self.notify_socket {
+                    socket.watchdog_missed(self.watchdog).await;
+                    self.report(CheckResult::WatchdogMissed);
+                }
+            }
+        }
+    }
+
+    fn report(&self, result: CheckResult) {
+        self.events.send(Event::Checked { name: self.run.name.clone(), run: self.run.run, result });
+    }
+
+    async fn probe(&self, kind: ProbeKind) {
+        let Some(probe) = self.run.spec.probes.get(&kind) else { return };
+        let (handler, cadence) = (&probe.handler, &probe.cadence);
+        let mut ticks = interval_at((self.started + cadence.delay).max(Instant::now()), cadence.period);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        loop {
+            ticks.tick().await;
+            let attempt = Attempt {
+                run: &self.run,
+                label: kind.as_str(),
+                handler,
+                purpose: Purpose::Probe,
+                timeout: cadence.timeout,
+            };
+            match attempt.make(&self.helpers).await {
+                Ok(answer) => self.report(CheckResult::Probe(kind, answer)),
+                Err(error) => {
+                    self.events.warn(&self.run.name, format!("cannot run its {kind} probe: {error}"));
+                    tokio::time::sleep(PAUSE_AFTER_TROUBLE).await;
+                }
+            }
+        }
+    }
+
+    async fn hook(&self, kind: HookKind) -> Answer {
+        let Some(hook) = self.run.spec.hooks.get(&kind) else { return Ok(String::new()) };
+        let (handler, purpose) = (&hook.handler, Purpose::LifecycleHook);
+        Attempt { run: &self.run, label: kind.as_str(), handler, purpose, timeout: hook.timeout }
+            .make_hook(&self.helpers)
+            .await
+    }
+}

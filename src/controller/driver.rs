@@ -1,0 +1,205 @@
+//! Driving the core: what it is told, what is stored, and in which order.
+//!
+//! This is all of the event loop that does no input or output, so the simulation runs the same code as the daemon.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::clock::Clocks;
+use super::journal::{Journal, Released};
+use crate::keeper::protocol::{Progress, RunEnd, RunState};
+use crate::policy::{
+    Anchor, Change, Core, Effect, Event, MainPid, Mode, Now, Operation, OperationError, OperationId, Operations,
+    Reason, Resume, RunUpdate, Termination, Time,
+};
+use crate::spec::{Name, Signal, Spec};
+use crate::store::{Batch, KeeperRecord, Stored};
+use crate::sys::own::WaitStatus;
+use crate::sys::spawn::SpawnError;
+
+/// `W` is whoever waits for a commit.
+pub struct Driver<W> {
+    core: Core,
+    operations: Operations,
+    journal: Journal<W>,
+    anchor: Anchor,
+    keeper: KeeperRecord,
+    changes: Vec<Change>,
+}
+
+/// What a controller starts from.
+pub struct Remembered {
+    pub spec: Arc<Spec>,
+    pub mode: Mode,
+    pub seed: u64,
+    /// If this names another keeper, none of that one's runs may be alive any more.
+    pub stored: Stored,
+    pub keeper: KeeperRecord,
+    /// These are all the runs of processes that the keeper remembers, oldest first.
+    pub runs: Vec<RunReport>,
+}
+
+/// The keeper's word on a run of a process.
+#[derive(Clone, Debug)]
+pub struct RunReport {
+    pub name: Name,
+    pub run: u64,
+    pub state: RunState,
+}
+
+impl<W> Driver<W> {
+    /// `explain` puts a process's failure to start into words.
+    pub fn resume(clocks: Clocks, from: Remembered, explain: impl Fn(&Name, SpawnError) -> String) -> Self {
+        let Remembered { spec, mode, seed, stored, keeper, runs } = from;
+        let last_seen = stored.clock.as_ref().map(|clock| clock.seen.time).unwrap_or_default();
+        let new_keeper = stored.keeper.filter(|last| last.identity != keeper.identity).map(|last| {
+            let reason = if last.identity.boot == keeper.identity.boot { Reason::KeeperLost } else { Reason::NodeLost };
+            (reason, last_seen)
+        });
+        let anchor = Anchor::resume(stored.clock, &keeper.identity.boot, clocks.monotonic, clocks.wall);
+        let now = Now { time: anchor.time(clocks.monotonic), wall: clocks.wall };
+        let news = runs.iter().map(|report| report.to_event(&anchor, &explain)).collect();
+        let (core, effects) = Core::resume(now, Resume { spec, mode, seed, saved: stored.saved, new_keeper, news });
+
+        let (operations, journal) = (Operations::default(), Journal::new(now.time));
+        let mut driver = Self { core, operations, journal, anchor, keeper, changes: Vec::new() };
+        driver.absorb(effects, now);
+        for report in runs {
+            driver.acknowledge_if_ended(report, now);
+        }
+        driver
+    }
+
+    pub fn core(&self) -> &Core {
+        &self.core
+    }
+
+    pub fn keeper(&self) -> &KeeperRecord {
+        &self.keeper
+    }
+
+    pub fn now(&self, clocks: Clocks) -> Now {
+        Now { time: self.anchor.time(clocks.monotonic), wall: clocks.wall }
+    }
+
+    /// What the monotonic clock reads at a time on the core's timeline.
+    pub fn monotonic(&self, time: Time) -> Duration {
+        self.anchor.monotonic(time)
+    }
+
+    pub fn apply(&mut self, now: Now, event: Event) {
+        let effects = self.operations.handle(&mut self.core, now, event);
+        self.absorb(effects, now);
+    }
+
+    pub fn hear_of_run(&mut self, now: Now, report: RunReport, explain: impl Fn(&Name, SpawnError) -> String) {
+        self.apply(now, report.to_event(&self.anchor, explain));
+        self.acknowledge_if_ended(report, now);
+    }
+
+    /// Ends a run that never reached the keeper.
+    pub fn end_unspawned(&mut self, now: Now, name: Name, run: u64, end: Termination) {
+        self.apply(now, Event::Run { name, run, started: now.time, update: RunUpdate::Ended { end, at: now.time } });
+    }
+
+    pub fn begin(&mut self, now: Now, operation: Operation, names: &[Name]) -> Result<OperationId, OperationError> {
+        let (id, effects) = self.operations.begin(&mut self.core, now, operation, names)?;
+        self.absorb(effects, now);
+        Ok(id)
+    }
+
+    pub fn abandon(&mut self, id: OperationId) {
+        self.operations.abandon(id);
+    }
+
+    pub fn take_results(&mut self) -> Vec<(OperationId, Result<(), OperationError>)> {
+        self.operations.take_results()
+    }
+
+    /// The changes that the core has announced since this was last called.
+    pub fn take_changes(&mut self) -> Vec<Change> {
+        std::mem::take(&mut self.changes)
+    }
+
+    /// Tells the core the time, if its deadline has come.
+    pub fn tick(&mut self, now: Now) {
+        if self.core.deadline().is_some_and(|deadline| deadline <= now.time) {
+            self.apply(now, Event::Tick);
+        }
+    }
+
+    /// The batch to commit now, if one is due and none is under way. The caller owes a call of [`Self::committed`].
+    pub fn take_batch(&mut self, now: Now) -> Option<Batch> {
+        let batch = self.journal.take_batch(&self.core, now.time)?;
+        self.anchor.seen = now;
+        Some(Batch { clock: self.anchor.clone(), keeper: self.keeper.clone(), ..batch })
+    }
+
+    /// The commit is over. If it failed we go on all the same, and the store keeps trying.
+    pub fn committed(&mut self) {
+        self.journal.written();
+    }
+
+    /// What may be done now, in order.
+    pub fn take_released(&mut self, now: Now) -> Vec<Released<W>> {
+        self.journal.take_released(now.time)
+    }
+
+    /// Releases `waiter` once all that has happened so far is on disk, or has failed to get there.
+    pub fn after_commit(&mut self, now: Now, waiter: W) {
+        self.journal.notify(waiter, now.time);
+    }
+
+    /// Has the time stored, even if nothing else has changed.
+    pub fn commit_now(&mut self, now: Now) {
+        self.journal.write_by(now.time);
+    }
+
+    pub fn store_cluster(&mut self, now: Now, key: Name, value: Option<serde_json::Value>) {
+        self.journal.note_cluster(key, value, now.time);
+    }
+
+    pub fn is_stalled(&self, now: Now) -> bool {
+        self.journal.is_stalled(now.time)
+    }
+
+    /// When there is next a batch to take or something to release. That is now if there is already.
+    pub fn store_deadline(&self, now: Now) -> Option<Time> {
+        if self.journal.has_released() { Some(now.time) } else { self.journal.deadline(now.time) }
+    }
+
+    fn absorb(&mut self, effects: Vec<Effect>, now: Now) {
+        self.changes.extend(self.journal.absorb(effects, &self.core, now.time));
+    }
+
+    fn acknowledge_if_ended(&mut self, RunReport { name, run, state }: RunReport, now: Now) {
+        if state.has_ended() {
+            self.journal.acknowledge(name, run, now.time);
+        }
+    }
+}
+
+impl RunReport {
+    fn to_event(&self, anchor: &Anchor, explain: impl Fn(&Name, SpawnError) -> String) -> Event {
+        let termination = |status| match status {
+            WaitStatus::Code(code) => Termination::Code(code),
+            WaitStatus::Signal(signal) => Termination::Signal(Signal(signal)),
+        };
+        let update = match self.state.progress {
+            Progress::Spawning => RunUpdate::Spawning,
+            Progress::Executed { pid, born } => RunUpdate::Executed(MainPid { pid, born }),
+            Progress::Unkillable => RunUpdate::Unkillable,
+            Progress::Ended { at, end } => RunUpdate::Ended {
+                at: anchor.time(at),
+                end: match end {
+                    RunEnd::Code(code) => Termination::Code(code),
+                    RunEnd::Signal(signal) => Termination::Signal(Signal(signal)),
+                    RunEnd::OutOfMemory(status) => Termination::OutOfMemory(termination(status).into()),
+                    RunEnd::Fenced => Termination::Unknown(Reason::Fenced),
+                    RunEnd::NotStarted(error) => Termination::StartError(explain(&self.name, error)),
+                },
+            },
+        };
+        Event::Run { name: self.name.clone(), run: self.run, started: anchor.time(self.state.started), update }
+    }
+}

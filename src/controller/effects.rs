@@ -1,0 +1,85 @@
+//! The one match from what the core has decided to the part that carries it out.
+
+use tokio::sync::oneshot;
+
+use super::Controller;
+use super::journal::Released;
+use super::launch::{Launched, PreparedStart};
+use super::lifecycle::{ExitReason, PendingExit};
+use crate::keeper::protocol::{Request, RunId};
+use crate::policy::{Action, Check, CheckResult, Event, Reason, Termination};
+use crate::spec::{Name, StopTarget};
+use crate::sys::describe;
+
+impl Controller {
+    /// The store has caught up with all that came before this.
+    pub(super) fn release(&mut self, released: Released<oneshot::Sender<()>>) {
+        match released {
+            Released::Act(action) => self.actions.push_back(action),
+            Released::Acknowledge(name, run) => self.keeper.send(Request::Acknowledge(RunId::of_process(&name, run))),
+            Released::Waiter(waiter) => super::calls::reply(waiter, ()),
+            Released::Forget(name) => {
+                self.logs.forget(&name);
+                self.hooks.forget(&name);
+                self.launcher.forget(&name, &self.link.forget(&name));
+            }
+        }
+    }
+
+    pub(super) fn act(&mut self, action: Action) {
+        let (core, now) = (self.driver.core(), self.now().time);
+        match action {
+            Action::Start(start) => {
+                if let Some(prepared) = self.launcher.prepare(start) {
+                    self.launch(prepared);
+                }
+            }
+            Action::Stop { name, run, signal, target, deadline } => {
+                if self.launcher.stop_preparing(&name, run) {
+                    return self.end_unspawned(name, run, Termination::Unknown(Reason::Requested));
+                }
+                let (id, deadline) = (RunId::of_process(&name, run), self.driver.monotonic(deadline));
+                self.keeper.send(Request::Stop { id, signal: signal.0, group: target == StopTarget::Group, deadline });
+            }
+            Action::SyncChecks(name) => {
+                let has_begun_pre_stop = self.checks.sync(&name, core, now).contains(&Check::PreStop);
+                let ending = core.process(&name).and_then(|process| process.run()?.ending.as_ref());
+                // The keeper has no stop yet, and so would not know how long systemd is to wait.
+                if let Some(ending) = ending.filter(|_| has_begun_pre_stop && self.has_announced_shutdown) {
+                    self.keeper.send(Request::ExtendShutdown(self.driver.monotonic(ending.deadline)));
+                }
+            }
+            Action::RunHook(hook, change) => self.hooks.push(hook, *change, now),
+            Action::Pull(name) => self.images.get(name, core),
+            Action::SyncLease(name) => self.leases.sync(name, None, core),
+            Action::EndLaunch(pod) => self.launcher.end_launch(&pod),
+            Action::Exit(status) => self.exit = Some(PendingExit::new(ExitReason::Shutdown(status), now)),
+        }
+    }
+
+    pub(super) fn launch(&mut self, prepared: PreparedStart) {
+        let (name, run) = (prepared.start.name.clone(), prepared.start.run);
+        match self.launcher.launch(prepared, self.driver.core(), self.leases.grant(&name), &mut self.logs) {
+            Ok(launched) => self.follow(name, run, launched),
+            Err(error) => self.end_unspawned(name, run, Termination::StartError(error.to_string())),
+        }
+    }
+
+    /// Passes on what is known of a run that this controller or an earlier one has launched.
+    pub(super) fn follow(&mut self, name: Name, run: u64, Launched { notify_socket, stop_signal }: Launched) {
+        if let Some(socket) = notify_socket
+            && let Err(error) = self.checks.add_notify_socket(&name, socket)
+        {
+            self.daemon_log.warn_once(&name, format!("cannot read its notify socket: {}", describe(&error)));
+        }
+        if let Some(signal) = stop_signal {
+            self.apply(Event::Checked { name, run, result: CheckResult::StopSignal(signal) });
+        }
+    }
+
+    fn end_unspawned(&mut self, name: Name, run: u64, end: Termination) {
+        self.launcher.release_pipes(&name);
+        self.driver.end_unspawned(self.now(), name, run, end);
+        self.announce();
+    }
+}

@@ -1,0 +1,78 @@
+//! Getting images, by running `dacapo image pull` through the keeper. Those who want the same one share a pull.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use tokio::task::JoinSet;
+
+use super::keeper::HelperOutput;
+use super::launch::Helpers;
+use super::sender::EventSender;
+use crate::container::images::Images;
+use crate::keeper::protocol::RunEnd;
+use crate::policy::{Core, Event, PullError, PullStep};
+use crate::spec::Name;
+
+/// A pull that stalls fails long before this.
+const LONGEST_PULL: Duration = Duration::from_secs(6 * 3600);
+
+pub struct ImagePulls {
+    helpers: Helpers,
+    events: EventSender,
+    /// These processes wait for each image that is being pulled.
+    waiting: BTreeMap<String, BTreeSet<Name>>,
+    pulls: JoinSet<(String, Result<(), PullError>)>,
+}
+
+impl ImagePulls {
+    pub fn new(helpers: Helpers, events: EventSender) -> Self {
+        Self { helpers, events, waiting: BTreeMap::new(), pulls: JoinSet::new() }
+    }
+
+    /// The core gets an [`Event::Pulled`] for the process, sooner or later.
+    pub fn get(&mut self, name: Name, core: &Core) {
+        let Some(spec) = core.process(&name).map(|process| &process.spec) else { return };
+        let Some(image) = spec.image().map(str::to_owned) else { return };
+        let is_here = Images::new(self.helpers.image_store()).get(&image).is_some();
+        match PullStep::new(spec.pull, is_here) {
+            PullStep::UseWhatIsHere => self.report(name, &image, Ok(())),
+            PullStep::Refuse => self.report(name, &image, Err(PullError::Forbidden(image.clone()))),
+            PullStep::Pull => {
+                if !self.waiting.contains_key(&image) {
+                    let insecure = core.spec().daemon.insecure_registries.clone();
+                    self.pulls.spawn_local(pull(self.helpers.clone(), image.clone(), insecure));
+                }
+                self.waiting.entry(image).or_default().insert(name);
+            }
+        }
+    }
+
+    /// Waits for a pull to end, and reports it. Returns `None` at once if none is under way.
+    pub async fn report_next(&mut self) -> Option<()> {
+        let (image, result) = self.pulls.join_next().await?.ok()?;
+        for name in self.waiting.remove(&image).unwrap_or_default() {
+            self.report(name, &image, result.clone());
+        }
+        Some(())
+    }
+
+    fn report(&self, name: Name, image: &str, result: Result<(), PullError>) {
+        if let Err(error) = &result {
+            self.events.warn(&name, error.to_string());
+        }
+        self.events.send(Event::Pulled { name, image: image.to_owned(), result });
+    }
+}
+
+async fn pull(helpers: Helpers, image: String, insecure_registries: Vec<String>) -> (String, Result<(), PullError>) {
+    let state_dir = format!("--state-dir={}", helpers.image_store().display());
+    let mut arguments = Vec::from(["image", "pull", &state_dir, &image].map(str::to_owned));
+    arguments.extend(insecure_registries.iter().map(|registry| format!("--insecure-registry={registry}")));
+    let result = match helpers.run_own(&format!("pull/{image}"), &arguments, LONGEST_PULL).await {
+        Ok(HelperOutput { end: RunEnd::Code(0), .. }) => Ok(()),
+        Ok(HelperOutput { end, text, .. }) if text.is_empty() => Err(format!("the pull of {image} ended with {end:?}")),
+        Ok(HelperOutput { text, .. }) => Err(text.trim_start_matches("error: ").to_owned()),
+        Err(error) => Err(error.to_string()),
+    };
+    (image, result.map_err(PullError::Failed))
+}

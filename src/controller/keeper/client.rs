@@ -1,0 +1,164 @@
+//! Asking things of the keeper, from any part or task. Requests reach it in the order in which they are made.
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rustix::pipe::{PipeFlags, pipe_with};
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe;
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::sync::{oneshot, watch};
+
+use crate::keeper::protocol::{Descriptor, Descriptors, Held, Request, RunEnd, RunId, Spawn, StopPlan, Stream};
+use crate::sys::spawn::Program;
+use crate::sys::{clock, memfd};
+
+const MOST_OUTPUT: usize = 4096;
+
+#[derive(Clone)]
+pub struct KeeperClient(UnboundedSender<Queued>);
+
+/// A short command that the controller needs the output of: a probe, a hook, a pull or an upgrade's check.
+pub struct HelperCommand {
+    /// An id that has been run before is not run again. The output is then that of the first time, even if an earlier
+    /// controller asked.
+    pub id: RunId,
+    pub program: Program,
+    pub stdin: Vec<u8>,
+    pub timeout: Duration,
+    /// A command in a container leaves its pid here.
+    pub pid_file: Option<PathBuf>,
+}
+
+pub struct HelperOutput {
+    pub end: RunEnd,
+    pub timed_out: bool,
+    /// This is the beginning of its stdout and stderr.
+    pub text: String,
+}
+
+/// This comes to hold how a helper ended, and after how long.
+pub type HelperEnd = watch::Receiver<Option<(RunEnd, Duration)>>;
+
+pub enum Queued {
+    Request(Request, Vec<OwnedFd>),
+    Ping(oneshot::Sender<()>),
+    /// This asks for the end of any other helper in the same slot.
+    Predecessor(RunId, oneshot::Sender<Option<HelperEnd>>),
+    /// The reply has the pipe to read: `output`, or the first one's if the id has been run before.
+    Helper {
+        spawn: Box<Spawn>,
+        descriptors: Descriptors,
+        output: OwnedFd,
+        reply: oneshot::Sender<(HelperEnd, Option<OwnedFd>)>,
+    },
+}
+
+impl KeeperClient {
+    pub fn new() -> (Self, UnboundedReceiver<Queued>) {
+        let (sender, queue) = mpsc::unbounded_channel();
+        (Self(sender), queue)
+    }
+
+    pub fn send(&self, request: Request) {
+        self.queue(Queued::Request(request, Vec::new()));
+    }
+
+    pub fn spawn(&self, spawn: Spawn, descriptors: Descriptors) {
+        let (request, fds) = Request::spawn(Box::new(spawn), descriptors);
+        self.queue(Queued::Request(request, fds));
+    }
+
+    /// Has the keeper keep a descriptor for later controllers, or with `None` drop the one that it has.
+    pub fn hold(&self, key: Held, fd: Option<OwnedFd>) {
+        self.queue(Queued::Request(Request::Hold(key), Vec::from_iter(fd)));
+    }
+
+    /// Returns once the keeper has done all that it was asked before.
+    pub async fn ping(&self) {
+        let (reply, answered) = oneshot::channel();
+        self.queue(Queued::Ping(reply));
+        let _ = answered.await;
+    }
+
+    /// If the future is dropped, the helper is killed with its tree.
+    pub async fn run_helper(&self, command: HelperCommand) -> io::Result<HelperOutput> {
+        let (id, timeout) = (command.id.clone(), command.timeout);
+        self.await_predecessor(&id, timeout).await?;
+        let mut guard = KillOnDrop { keeper: self, id: Some(id) };
+        let (mut ended, output) = self.start_helper(command).await?;
+        let mut output = output.map(pipe::Receiver::from_owned_fd).transpose()?;
+
+        let (mut text, mut buffer) = (Vec::new(), vec![0; MOST_OUTPUT]);
+        let (end, length) = loop {
+            tokio::select! {
+                end = ended.wait_for(Option::is_some) => {
+                    break end.ok().and_then(|end| *end).ok_or(io::ErrorKind::Interrupted)?;
+                }
+                Some(length) = async { output.as_mut()?.read(&mut buffer).await.ok().filter(|length| *length > 0) } => {
+                    text.extend(buffer[..length].iter().take(MOST_OUTPUT - text.len()));
+                }
+            }
+        };
+        guard.id = None;
+        // The runtime may not have noticed yet that there is more.
+        let more = output.and_then(|output| rustix::io::read(&output, &mut buffer[..MOST_OUTPUT - text.len()]).ok());
+        text.extend(&buffer[..more.unwrap_or(0)]);
+        let timed_out = end == RunEnd::Signal(libc::SIGKILL) && length + Duration::from_millis(100) >= timeout;
+        Ok(HelperOutput { end, timed_out, text: String::from_utf8_lossy(&text).trim().to_owned() })
+    }
+
+    async fn await_predecessor(&self, id: &RunId, patience: Duration) -> io::Result<()> {
+        let (reply, predecessor) = oneshot::channel();
+        self.queue(Queued::Predecessor(id.clone(), reply));
+        let Ok(Some(mut ended)) = predecessor.await else { return Ok(()) };
+        match tokio::time::timeout(patience, ended.wait_for(Option::is_some)).await {
+            Ok(_) => Ok(()),
+            Err(_) => Err(io::Error::other("the one before it has not ended")),
+        }
+    }
+
+    async fn start_helper(&self, command: HelperCommand) -> io::Result<(HelperEnd, Option<OwnedFd>)> {
+        let HelperCommand { id, program, stdin, timeout, pid_file } = command;
+        let (output, to_output) = pipe_with(PipeFlags::CLOEXEC)?;
+        let descriptors = Descriptors::from([
+            (Descriptor::Stdin, memfd::holding(&stdin)?),
+            (Descriptor::Stdout, to_output),
+            // The keeper has the read end too, so that a hook outlives a controller without SIGPIPE.
+            (Descriptor::StdoutReader, output.try_clone()?),
+        ]);
+        let spawn = Box::new(Spawn {
+            id,
+            program,
+            stdio: [Descriptor::Stdin, Descriptor::Stdout, Descriptor::Stdout].map(Stream::Given),
+            last_resort: StopPlan { signal: libc::SIGKILL, group: true, grace: Duration::ZERO },
+            deadline: Some(clock::monotonic() + timeout),
+            oom: None,
+            fence: None,
+            pid_file,
+        });
+        let (reply, started) = oneshot::channel();
+        self.queue(Queued::Helper { spawn, descriptors, output, reply });
+        started.await.map_err(|_| io::ErrorKind::Interrupted.into())
+    }
+
+    fn queue(&self, queued: Queued) {
+        // The link outlives every client.
+        let _ = self.0.send(queued);
+    }
+}
+
+struct KillOnDrop<'a> {
+    keeper: &'a KeeperClient,
+    id: Option<RunId>,
+}
+
+impl Drop for KillOnDrop<'_> {
+    fn drop(&mut self) {
+        if let Some(id) = self.id.take() {
+            self.keeper.send(Request::Stop { id, signal: libc::SIGKILL, group: true, deadline: Duration::ZERO });
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! Running helpers: commands beside a run, and dacapo's own.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::context::Context;
+use super::error::StartError;
+use super::lookups::Lookups;
+use super::pod::PodLaunch;
+use super::program::{Variables, c_string};
+use crate::controller::keeper::{HelperCommand, HelperOutput};
+use crate::keeper::protocol::{RunId, Slot};
+use crate::policy::{Core, Outcome, Process};
+use crate::spec::{Exec, Name, ProcessSpec, RunSettings};
+use crate::sys::spawn::Program;
+use crate::sys::{Pid, clock};
+
+#[derive(Clone)]
+pub struct Helpers(Rc<Context>);
+
+/// What a probe or a hook is told of the latest run of its process.
+#[derive(Clone)]
+pub struct RunInfo {
+    pub name: Name,
+    pub run: u64,
+    pub spec: Arc<ProcessSpec>,
+    last_outcome: Option<Outcome>,
+    pid: Option<Pid>,
+    pod: Option<PodLaunch>,
+}
+
+/// Why a command runs beside a process, which decides how often and where.
+pub enum Purpose {
+    /// It runs each time that it is asked for, inside the run's container if that has one.
+    Probe,
+    /// It runs once for each run, however many controllers ask, and in the same place as a probe.
+    LifecycleHook,
+    /// It stands outside any run, and reads this on its stdin.
+    EventHook(Vec<u8>),
+}
+
+impl RunInfo {
+    pub fn new(process: &Process, core: &Core) -> Self {
+        Self {
+            name: process.name.clone(),
+            run: process.record.runs,
+            spec: process.spec.clone(),
+            last_outcome: process.last_outcome(),
+            pid: process.run().and_then(|run| run.birth).map(|main| main.pid),
+            pod: PodLaunch::of(&process.spec, core),
+        }
+    }
+
+    /// The settings of a command that runs beside it.
+    pub fn exec_for(&self, command: &[String], purpose: &Purpose) -> Exec {
+        let exec = Exec { command: command.to_vec(), ..self.spec.exec.clone() };
+        match (purpose, &exec.container) {
+            // The container is gone by now, and its user and directory mean nothing on the host.
+            (Purpose::EventHook(_), Some(_)) => {
+                Exec { container: None, user: None, group: None, dir: None, inherit_env: true, ..exec }
+            }
+            (Purpose::EventHook(_), None) | (Purpose::Probe | Purpose::LifecycleHook, _) => exec,
+        }
+    }
+}
+
+impl Helpers {
+    pub fn new(context: Rc<Context>) -> Self {
+        Self(context)
+    }
+
+    /// This stands for the state directory in `dacapo image`.
+    pub fn image_store(&self) -> &Path {
+        self.0.folders.image_store()
+    }
+
+    /// Every v2 cgroup that a run of this process may be in.
+    pub fn cgroups_of(&self, name: &str) -> Vec<PathBuf> {
+        self.0.cgroups.of_process(name)
+    }
+
+    /// Runs a command as a process's user, in its directory and with its variables. `label` names its slot.
+    pub async fn run_beside(
+        &self,
+        run: &RunInfo,
+        label: &str,
+        exec: &Exec,
+        purpose: Purpose,
+        timeout: Duration,
+    ) -> Result<HelperOutput, StartError> {
+        let slot = Slot::helper(Some(&run.name), label);
+        let id = match purpose {
+            Purpose::LifecycleHook => RunId { slot, run: run.run },
+            Purpose::Probe | Purpose::EventHook(_) => new_id(slot),
+        };
+        let (program, pid_file) = if exec.container.is_some() {
+            let (shim, pid_file) = self.0.shim(&run.name, &id, &exec.command)?;
+            (shim, Some(pid_file))
+        } else {
+            (self.on_host(run, &id, exec, &purpose).await?, None)
+        };
+        let stdin = if let Purpose::EventHook(event) = purpose { event } else { Vec::new() };
+        Ok(self.0.keeper.run_helper(HelperCommand { id, program, stdin, timeout, pid_file }).await?)
+    }
+
+    async fn on_host(&self, run: &RunInfo, id: &RunId, exec: &Exec, purpose: &Purpose) -> Result<Program, StartError> {
+        let (context, lookups) = (&*self.0, Lookups::make(exec.clone()).await?);
+        let mut variables = context.identity(&run.name, run.run, run.last_outcome, id);
+        variables.extend(run.pid.map(|pid| ("DACAPO_PID", pid.to_string())));
+        let mut tmpdir = None;
+        if !matches!(purpose, Purpose::EventHook(_)) {
+            tmpdir = context.folders.scratch().ok().map(|scratch| scratch.path(&run.name));
+            let pod_dir = run.pod.as_ref().map_or(Ok(None), |launch| launch.directory(&context.folders))?;
+            variables.extend(pod_dir.map(|dir| ("DACAPO_POD_DIR", dir.to_string_lossy().into_owned())));
+        }
+        let settings = RunSettings::new(exec, &lookups.from_env_files);
+        let program = context.inherited.program(&settings, lookups.account.as_ref(), tmpdir.as_deref(), &variables)?;
+        Ok(Program { cgroup: context.cgroups.of_helper(&id.slot), ..program })
+    }
+
+    /// Runs one of this build's own commands.
+    pub async fn run_own(
+        &self,
+        label: &str,
+        arguments: &[String],
+        timeout: Duration,
+    ) -> Result<HelperOutput, StartError> {
+        let id = new_id(Slot::helper(None, label));
+        let program = self.0.own_binary(arguments, &id)?;
+        Ok(self.0.keeper.run_helper(HelperCommand { id, program, stdin: Vec::new(), timeout, pid_file: None }).await?)
+    }
+
+    /// Runs the binary that an upgrade would execute.
+    pub async fn run_installed(
+        &self,
+        binary: &str,
+        argv: impl Iterator<Item = OsString>,
+        variables: &Variables,
+        stdin: Vec<u8>,
+        timeout: Duration,
+    ) -> Result<HelperOutput, StartError> {
+        let argv = argv.map(c_string).collect::<Result<_, _>>()?;
+        let program = Program { argv, ..self.0.as_daemon(vec![binary.to_owned()], variables)? };
+        let id = new_id(Slot::helper(None, "upgrade"));
+        Ok(self.0.keeper.run_helper(HelperCommand { id, program, stdin, timeout, pid_file: None }).await?)
+    }
+}
+
+/// The clock gives run numbers that rise from one controller to the next.
+fn new_id(slot: Slot) -> RunId {
+    RunId { slot, run: clock::monotonic().as_nanos() as u64 }
+}

@@ -1,0 +1,201 @@
+//! Carrying out the core's starts and stops, and clearing up after each run.
+
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::task::JoinSet;
+
+use super::context::{Context, PreparedRun, RunExtras};
+use super::error::{StartError, explain_spawn_error};
+use super::lookups::Lookups;
+use super::pipes::Pipes;
+use super::pod::PodLaunch;
+use super::{container, host};
+use crate::keeper::protocol::{Descriptor, Descriptors, RunId, Slot, Spawn, StopPlan, Stream};
+use crate::logs::Logs;
+use crate::policy::{Core, Outcome, Process, Start};
+use crate::spec::{LogTo, Name, RunSettings, Signal, Spec, StopTarget};
+use crate::sys::cgroup;
+use crate::sys::spawn::{SpawnError, SpawnStep};
+
+pub struct Launcher {
+    context: Rc<Context>,
+    stdin: Stream,
+    shares_terminal: bool,
+    pipes: Pipes,
+    /// These runs' users and env files are being looked up, by the tasks in `lookups`.
+    preparing: BTreeMap<Name, u64>,
+    lookups: JoinSet<PreparedStart>,
+}
+
+/// A start for which nothing is left to look up.
+pub struct PreparedStart {
+    pub start: Start,
+    lookups: Result<Lookups, StartError>,
+}
+
+/// What a singleton's run gets from its Lease.
+#[derive(Clone, Copy, Default)]
+pub struct LeaseGrant {
+    /// It may run until then, by `CLOCK_BOOTTIME`.
+    pub fence: Duration,
+    pub token: u64,
+}
+
+/// What other parts need of a run that has gone to the keeper.
+pub struct Launched {
+    pub notify_socket: Option<OwnedFd>,
+    /// This is its image's STOPSIGNAL.
+    pub stop_signal: Option<Signal>,
+}
+
+impl Launcher {
+    pub fn new(context: Rc<Context>, stdin: Stream, shares_terminal: bool) -> Self {
+        Self {
+            context,
+            stdin,
+            shares_terminal,
+            pipes: Pipes::default(),
+            preparing: BTreeMap::new(),
+            lookups: JoinSet::new(),
+        }
+    }
+
+    /// Returns the start if it can be launched at once. Otherwise it comes from [`Self::next_prepared`].
+    pub fn prepare(&mut self, start: Start) -> Option<PreparedStart> {
+        if !Lookups::are_needed(&start.spec.exec) {
+            return Some(PreparedStart { start, lookups: Ok(Lookups::default()) });
+        }
+        self.preparing.insert(start.name.clone(), start.run);
+        self.lookups
+            .spawn_local(async { PreparedStart { lookups: Lookups::make(start.spec.exec.clone()).await, start } });
+        None
+    }
+
+    pub async fn next_prepared(&mut self) -> Option<PreparedStart> {
+        loop {
+            let prepared = self.lookups.join_next().await?.ok()?;
+            if self.stop_preparing(&prepared.start.name, prepared.start.run) {
+                return Some(prepared);
+            }
+        }
+    }
+
+    /// Returns whether the run was still being prepared, and so has not reached the keeper.
+    pub fn stop_preparing(&mut self, name: &Name, run: u64) -> bool {
+        self.preparing.get(name) == Some(&run) && self.preparing.remove(name).is_some()
+    }
+
+    pub fn launch(
+        &mut self,
+        PreparedStart { start, lookups }: PreparedStart,
+        core: &Core,
+        lease: LeaseGrant,
+        logs: &mut Logs,
+    ) -> Result<Launched, StartError> {
+        let (context, lookups) = (&*self.context, lookups?);
+        let Start { name, run, spec, last_outcome, .. } = &start;
+        let id = RunId::of_process(name, *run);
+        let lease = spec.exec.singleton.as_ref().map(|_| lease);
+        let mut extras = RunExtras {
+            variables: context.identity(name, *run, *last_outcome, &id),
+            pod_dir: PodLaunch::of(spec, core).map_or(Ok(None), |launch| launch.directory(&context.folders))?,
+            notify_socket: None,
+        };
+        extras.variables.extend(lease.map(|lease| ("DACAPO_FENCING_TOKEN", lease.token.to_string())));
+
+        let (mut descriptors, mut notify_socket) = (Descriptors::new(), None);
+        if spec.speaks_sd_notify() {
+            let cannot = |error| StartError::CannotMake("notify socket", error);
+            let scratch = context.folders.scratch().map_err(cannot)?;
+            let (path, socket) = scratch.bind_socket(name, lookups.owner()).map_err(cannot)?;
+            descriptors.insert(Descriptor::NotifySocket, socket.try_clone().map_err(cannot)?);
+            notify_socket = Some(socket);
+            extras.notify_socket = Some(path);
+            extras.variables.extend(spec.watchdog.map(|watchdog| ("WATCHDOG_USEC", watchdog.as_micros().to_string())));
+        }
+
+        let settings = RunSettings::new(&spec.exec, &lookups.from_env_files);
+        let PreparedRun { mut program, oom, pid_file, stop_signal } = match &spec.exec.container {
+            Some(container) => container::prepare(context, core, &start, container, settings, extras)?,
+            None => host::prepare(context, name, &settings, &lookups, extras)?,
+        };
+        program.new_session = !self.shares_terminal || spec.exec.container.is_some();
+
+        let [stdout, stderr] = match spec.log.to {
+            LogTo::Inherit => [Stream::Inherit; 2],
+            LogTo::None => [Stream::Null; 2],
+            LogTo::File | LogTo::Stdout | LogTo::Both => {
+                let pipes = self.pipes.capture(&start, lookups.owner(), logs);
+                descriptors.extend(pipes.map_err(|error| StartError::CannotMake("output pipes", error))?);
+                [Descriptor::Stdout, Descriptor::Stderr].map(Stream::Given)
+            }
+        };
+        let signal = stop_signal.filter(|_| spec.stop.defers_to_image).unwrap_or(spec.stop.signal);
+        let spawn = Spawn {
+            id,
+            program,
+            stdio: [self.stdin, stdout, stderr],
+            last_resort: StopPlan {
+                signal: signal.0,
+                group: spec.stop.target == StopTarget::Group,
+                grace: spec.stop.grace,
+            },
+            deadline: None,
+            oom,
+            pid_file,
+            fence: lease.map(|lease| lease.fence),
+        };
+        context.keeper.spawn(spawn, descriptors);
+        Ok(Launched { notify_socket, stop_signal })
+    }
+
+    /// The keeper has told of a run that goes on, so now is a good moment to get ready for the next.
+    pub fn run_goes_on(&mut self, name: &Name, run: u64) {
+        self.pipes.release_before(name, run);
+        self.pipes.make_spare();
+    }
+
+    /// Clears up after a run whose end the core has heard of. `process` may be on to its next run already.
+    pub fn run_has_ended(&mut self, name: &Name, run: u64, process: Option<&Process>) {
+        if process.is_some_and(|process| process.run().is_some()) {
+            return self.pipes.release_before(name, run);
+        }
+        self.release_pipes(name);
+        container::clear(&self.context, name);
+        // A clean loop uses its `TMPDIR` again.
+        if process.is_none_or(|process| process.last_outcome() != Some(Outcome::Clean) || process.state().is_final()) {
+            host::clear(&self.context, name);
+        }
+    }
+
+    pub fn release_pipes(&mut self, name: &Name) {
+        self.pipes.release_before(name, u64::MAX);
+    }
+
+    pub fn end_launch(&self, pod: &str) {
+        PodLaunch::end(pod, &self.context.folders);
+    }
+
+    /// Removes what is left of a process that is forgotten, and of its helpers.
+    pub fn forget(&self, name: &str, helpers: &[Slot]) {
+        self.context.cgroups.remove(name);
+        for path in helpers.iter().filter_map(|slot| self.context.cgroups.of_helper(slot)) {
+            cgroup::remove(&path);
+        }
+    }
+
+    /// The STOPSIGNAL of the image that a live run was started from.
+    pub fn stop_signal(&self, name: &str) -> Option<Signal> {
+        container::stop_signal(&self.context, name)
+    }
+
+    pub fn explain(&self, spec: &Spec, name: &str, error: SpawnError) -> String {
+        let from_runtime = (error.step == SpawnStep::Runtime).then(|| container::last_error(&self.context, name));
+        from_runtime
+            .flatten()
+            .unwrap_or_else(|| explain_spawn_error(error, &spec.processes.get(name).cloned().unwrap_or_default().exec))
+    }
+}

@@ -1,0 +1,77 @@
+//! Runs' output pipes, made and closed at moments when no start is waiting for that.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::OwnedFd;
+
+use rustix::fs::OFlags;
+use rustix::pipe::{PipeFlags, pipe_with};
+
+use super::lookups::Owner;
+use crate::keeper::protocol::{Descriptor, Descriptors};
+use crate::logs::Logs;
+use crate::policy::Start;
+use crate::spec::Name;
+
+/// With more loops than this, the processors are busy whatever is done.
+const MOST_HELD: usize = 32;
+
+#[derive(Default)]
+pub struct Pipes {
+    spare: Option<OutputPipes>,
+    /// These are the write ends of the runs in clean loops. With them open, an exit does not wake the thread that reads
+    /// the logs just when the keeper needs the processor.
+    held: BTreeMap<(Name, u64), [OwnedFd; 2]>,
+}
+
+/// Each pair is stdout and stderr.
+struct OutputPipes {
+    readers: [OwnedFd; 2],
+    writers: [OwnedFd; 2],
+    for_keeper: Descriptors,
+}
+
+impl OutputPipes {
+    fn new() -> io::Result<Self> {
+        let (stdout_reader, stdout) = pipe_with(PipeFlags::CLOEXEC)?;
+        let (stderr_reader, stderr) = pipe_with(PipeFlags::CLOEXEC)?;
+        rustix::fs::fcntl_setfl(&stdout_reader, OFlags::NONBLOCK)?;
+        rustix::fs::fcntl_setfl(&stderr_reader, OFlags::NONBLOCK)?;
+        let for_keeper = Descriptors::from([
+            (Descriptor::Stdout, stdout.try_clone()?),
+            (Descriptor::Stderr, stderr.try_clone()?),
+            (Descriptor::StdoutReader, stdout_reader.try_clone()?),
+            (Descriptor::StderrReader, stderr_reader.try_clone()?),
+        ]);
+        Ok(Self { readers: [stdout_reader, stderr_reader], writers: [stdout, stderr], for_keeper })
+    }
+}
+
+impl Pipes {
+    /// Has a run's output logged, and returns the descriptors that go with its spawn.
+    pub fn capture(&mut self, start: &Start, owner: Option<Owner>, logs: &mut Logs) -> io::Result<Descriptors> {
+        let OutputPipes { readers, writers, for_keeper } = self.spare.take().map_or_else(OutputPipes::new, Ok)?;
+        if let Some(Owner { uid, gid }) = owner {
+            for pipe in &writers {
+                // Opening `/dev/stderr` opens the pipe again, which only its owner may do. Plain writes work either way.
+                let _ = std::os::unix::fs::fchown(pipe, Some(uid), Some(gid));
+            }
+        }
+        logs.open(&start.name, start.run, &start.spec.log, readers)?;
+        if start.at_once && self.held.len() < MOST_HELD {
+            self.held.insert((start.name.clone(), start.run), writers);
+        }
+        Ok(for_keeper)
+    }
+
+    /// Closes what is held for a process's runs before this one.
+    pub fn release_before(&mut self, name: &Name, run: u64) {
+        self.held.retain(|(holder, earlier), _| holder != name || *earlier >= run);
+    }
+
+    pub fn make_spare(&mut self) {
+        if self.spare.is_none() {
+            self.spare = OutputPipes::new().ok();
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! What one launch of a pod owns. It is made for the first member that needs it, and ends with the launch.
+//!
+//! All of it is found again by the pod's name and the launch's number, so a new controller has nothing to recover.
+
+use std::io;
+use std::path::PathBuf;
+
+use super::error::StartError;
+use super::folders::{Folder, Folders};
+use crate::container::SharedVolumes;
+use crate::policy::Core;
+use crate::spec::{Name, ProcessSpec};
+
+#[derive(Clone)]
+pub struct PodLaunch {
+    pod: Name,
+    number: u64,
+    has_one_member: bool,
+}
+
+impl PodLaunch {
+    /// The latest launch of a process's pod, if it is in one.
+    pub fn of(spec: &ProcessSpec, core: &Core) -> Option<Self> {
+        let name = &spec.pod.as_ref()?.pod;
+        let pod = core.pod(name)?;
+        Some(Self { pod: name.clone(), number: pod.record.launch, has_one_member: pod.spec.members().nth(1).is_none() })
+    }
+
+    /// The directory that is `$DACAPO_POD_DIR`.
+    pub fn directory(&self, folders: &Folders) -> Result<Option<PathBuf>, StartError> {
+        match folders.scratch().and_then(|scratch| self.folder_in(scratch)) {
+            Ok(directory) => Ok(Some(directory)),
+            // Alone in its pod, it has nobody to share with, and a full disk must not keep it down.
+            Err(_) if self.has_one_member => Ok(None),
+            Err(error) => Err(StartError::CannotMake("pod's directory", error)),
+        }
+    }
+
+    pub fn volumes(&self, folders: &Folders) -> Result<SharedVolumes, StartError> {
+        let containers = folders.containers()?;
+        let make =
+            |folder| self.folder_in(folder).map_err(|error| StartError::CannotMake("container's folders", error));
+        Ok(SharedVolumes { disk: make(&containers.disk)?, memory: make(&containers.memory)? })
+    }
+
+    /// Gives up all that the pod's latest launch owns.
+    pub fn end(pod: &str, folders: &Folders) {
+        for folder in folders.all() {
+            folder.discard(&parent_of_launches(pod));
+        }
+    }
+
+    fn folder_in(&self, folder: &Folder) -> io::Result<PathBuf> {
+        folder.shared(&parent_of_launches(&self.pod), &format!("{}-", self.number))
+    }
+}
+
+/// No process's name begins with a dot.
+fn parent_of_launches(pod: &str) -> String {
+    format!(".pod-{pod}")
+}

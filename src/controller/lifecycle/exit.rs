@@ -1,0 +1,51 @@
+//! Why and when a controller exits.
+
+use std::path::Path;
+use std::time::Duration;
+
+use crate::policy::Time;
+
+/// A daemon that has nothing left to run waits this long for its event hooks to end and its Leases to be released.
+const LAST_WAIT: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ExitReason {
+    /// The daemon ends with this status.
+    Shutdown(i32),
+    Upgrade,
+    KeeperLost,
+}
+
+/// An exit that has been decided on.
+#[derive(Clone, Copy)]
+pub struct PendingExit {
+    reason: ExitReason,
+    deadline: Time,
+}
+
+impl PendingExit {
+    pub fn new(reason: ExitReason, now: Time) -> Self {
+        let deadline = match reason {
+            ExitReason::Shutdown(_) => now + LAST_WAIT,
+            ExitReason::Upgrade | ExitReason::KeeperLost => now,
+        };
+        Self { reason, deadline }
+    }
+
+    /// `is_idle` says that no hook or Lease is left to wait for.
+    pub fn due(self, now: Time, is_idle: bool) -> Option<ExitReason> {
+        (is_idle || now >= self.deadline).then_some(self.reason)
+    }
+
+    pub fn deadline(self) -> Time {
+        self.deadline
+    }
+}
+
+/// Removes the files by which clients find a daemon.
+pub fn remove_sockets(state_dir: &Path, files: &[&str]) {
+    for file in files {
+        // One that is left does no harm: a client finds nobody listening.
+        let _ = std::fs::remove_file(state_dir.join(file));
+    }
+}

@@ -1,0 +1,10 @@
+//! The life of a controller: starting, changing its config or its binary, and exiting.
+
+mod changes;
+mod exit;
+mod startup;
+pub mod upgrade;
+
+pub use changes::{Lifecycle, ReloadMode};
+pub use exit::{ExitReason, PendingExit, remove_sockets};
+pub use startup::Startup;

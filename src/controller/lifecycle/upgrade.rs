@@ -1,0 +1,120 @@
+//! The check before an upgrade, from both sides: the new binary must show that it can take over.
+
+use std::ffi::OsString;
+use std::io;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::Loaded;
+use crate::control::Failure;
+use crate::controller::keeper::HelperOutput;
+use crate::controller::launch::{Helpers, StartError, explain_spawn_error};
+use crate::controller::setup::Setup;
+use crate::keeper::handover::{self, Handover};
+use crate::keeper::protocol::RunEnd;
+use crate::spec::Exec;
+use crate::store;
+
+/// The new binary is run with this hidden command. It reads an [`UpgradeCheck`], and prints [`CONSENT`] if all is well.
+pub const CHECK_COMMAND: &str = "check-upgrade";
+const CONSENT: &str = "dacapo can take over";
+const CHECK_TIMEOUT: Duration = Duration::from_secs(20);
+
+#[derive(Serialize, Deserialize)]
+struct UpgradeCheck {
+    handover: String,
+    setup: Setup,
+}
+
+/// Why this binary cannot take over.
+#[derive(Debug, thiserror::Error)]
+pub enum CheckError {
+    #[error("cannot read the daemon's setup: {0}")]
+    Setup(#[from] serde_json::Error),
+    #[error("cannot read the hand-over record: {0}")]
+    Handover(#[from] io::Error),
+    /// This is the report on it.
+    #[error("cannot load the config:\n\n{0}")]
+    Config(String),
+    #[error(transparent)]
+    State(#[from] store::LoadError),
+}
+
+/// Why the running daemon does not upgrade.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error(transparent)]
+    NotAsked(#[from] StartError),
+    #[error("{0}")]
+    NotStarted(String),
+    #[error("{0} did not answer")]
+    Silent(String),
+    #[error("{0} is not a dacapo that can take over")]
+    NotDacapo(String),
+    #[error("{binary} says: {objection}")]
+    Objects { binary: String, objection: String },
+    #[error(
+        "{binary} does not take the arguments that the daemon was started with: {objection}\n\
+         help: start the daemon again without those that it lacks"
+    )]
+    Arguments { binary: String, objection: String },
+    #[error("{0}, and counts that are only in memory would be lost")]
+    StoreTrouble(String),
+    #[error("the daemon is shutting down")]
+    ShuttingDown,
+}
+
+impl From<Refusal> for Failure {
+    fn from(refusal: Refusal) -> Self {
+        Failure::new(format!("cannot upgrade, so nothing has changed: {refusal}"))
+    }
+}
+
+/// This is the new binary's side: can it read the record, the config and the state? Returns what it is to print.
+pub fn check(request: &[u8]) -> Result<&'static str, CheckError> {
+    let UpgradeCheck { handover, mut setup } = serde_json::from_slice(request)?;
+    Handover::parse(handover.as_bytes())?;
+    // It goes on with the accepted config, and will need the files as they are now at its next reload or start.
+    for Loaded { spec, report, .. } in [setup.input.replay(), setup.input.read()] {
+        spec.ok_or_else(|| CheckError::Config(report.render(false)))?;
+    }
+    if let Some(dir) = setup.state_dir {
+        store::load(&dir, false)?;
+    }
+    Ok(CONSENT)
+}
+
+/// This is the running daemon's side.
+pub(super) async fn ask_binary(helpers: &Helpers, binary: &str, setup: Setup) -> Result<(), Refusal> {
+    let request = serde_json::to_vec(&UpgradeCheck { handover: Handover::SPECIMEN.to_owned(), setup });
+    let request = request.map_err(|error| StartError::Io(error.into()))?;
+    let argv = [binary, CHECK_COMMAND].into_iter().map(OsString::from);
+    match helpers.run_installed(binary, argv, &Vec::new(), request, CHECK_TIMEOUT).await? {
+        HelperOutput { end: RunEnd::Code(0), text, .. } if text.lines().any(|line| line == CONSENT) => {
+            check_arguments(helpers, binary).await
+        }
+        HelperOutput { end: RunEnd::NotStarted(error), .. } => {
+            let exec = Exec { command: vec![binary.to_owned()], ..Exec::default() };
+            Err(Refusal::NotStarted(explain_spawn_error(error, &exec)))
+        }
+        HelperOutput { timed_out: true, .. } => Err(Refusal::Silent(binary.to_owned())),
+        HelperOutput { text, .. } if text.is_empty() => Err(Refusal::NotDacapo(binary.to_owned())),
+        HelperOutput { text, .. } => Err(Refusal::Objects { binary: binary.to_owned(), objection: text }),
+    }
+}
+
+/// An upgrade executes the daemon's own arguments again, and a binary that refused them would end the daemon.
+///
+/// Every release parses its arguments, and then reads the hand-over record before it does anything else. So with a
+/// record that cannot be read it exits at once: with 2 if it refuses the arguments, and otherwise with 1.
+async fn check_arguments(helpers: &Helpers, binary: &str) -> Result<(), Refusal> {
+    let no_record = vec![(handover::VARIABLE, "none".to_owned())];
+    match helpers.run_installed(binary, std::env::args_os(), &no_record, Vec::new(), CHECK_TIMEOUT).await? {
+        HelperOutput { end: RunEnd::Code(0 | 1), .. } => Ok(()),
+        HelperOutput { text, .. } => {
+            let objection = text.lines().next().unwrap_or("it gave no answer").to_owned();
+            Err(Refusal::Arguments { binary: binary.to_owned(), objection })
+        }
+    }
+}

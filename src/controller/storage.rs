@@ -1,0 +1,66 @@
+//! The store as the event loop sees it: commits go in, and their results come out.
+
+use std::io;
+use std::path::Path;
+
+use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::sync::oneshot;
+
+use crate::policy::Exit;
+use crate::spec::Name;
+use crate::store::{Batch, Store, WriteError, Written};
+
+pub struct Storage {
+    /// `dacapo run` has none unless it is given a state directory.
+    store: Option<Store>,
+    results: UnboundedReceiver<Written>,
+    /// This keeps the channel open when there is no store.
+    _sender: UnboundedSender<Written>,
+    error: Option<WriteError>,
+}
+
+impl Storage {
+    pub fn start(state_dir: Option<&Path>) -> io::Result<Self> {
+        let (sender, results) = mpsc::unbounded_channel();
+        let store = state_dir.map(|dir| Store::start(dir, sender.clone())).transpose()?;
+        Ok(Self { store, results, _sender: sender, error: None })
+    }
+
+    /// Returns whether the commit is over already, as it is when there is no store.
+    pub fn commit(&self, batch: Batch) -> bool {
+        match &self.store {
+            Some(store) => store.commit(batch),
+            None => return true,
+        }
+        false
+    }
+
+    /// Waits for a write to end. Returns whether that was a commit, and not one of the store's own retries.
+    pub async fn next_written(&mut self) -> Option<bool> {
+        let Written { was_asked_for, result } = self.results.recv().await?;
+        match (&self.error, &result) {
+            (None, Err(error)) => tracing::error!("{error}; going on from memory"),
+            (Some(_), Ok(())) => tracing::info!("The state can be written again"),
+            (None, Ok(())) | (Some(_), Err(_)) => {}
+        }
+        self.error = result.err();
+        Some(was_asked_for)
+    }
+
+    /// Says why counts are only in memory, if they are.
+    pub fn trouble(&self, is_stalled: bool) -> Option<String> {
+        let stall = is_stalled.then(|| "the state's disk does not answer".to_owned());
+        self.error.as_ref().map(WriteError::to_string).or(stall)
+    }
+
+    pub fn history(&self, name: Name) -> Option<oneshot::Receiver<Vec<Exit>>> {
+        self.store.as_ref().map(|store| store.history(name))
+    }
+
+    /// Waits for what has been sent, and leaves the state in one file.
+    pub fn close(self) {
+        if let Some(store) = self.store {
+            store.close();
+        }
+    }
+}

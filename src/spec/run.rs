@@ -1,0 +1,63 @@
+//! The settings that a run is started with, whether on the host or in a container.
+//!
+//! [`RunSettings::new`] takes [`Exec`] apart field by field, and the host's launcher and the container's each do the
+//! same to [`RunSettings`]. So a key that one of them forgets does not compile.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::process::{Exec, Limit, Resources, Rlimit};
+
+/// A container's are kept in its bundle, where another release may read them, so no field may be renamed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RunSettings {
+    pub command: Vec<String>,
+    /// These are laid over whatever it inherits from the daemon or from its image.
+    pub env: BTreeMap<String, String>,
+    pub inherit_env: bool,
+    pub dir: Option<PathBuf>,
+    pub user: Option<String>,
+    pub group: Option<String>,
+    pub umask: Option<u32>,
+    pub nice: Option<i32>,
+    pub rlimits: BTreeMap<Rlimit, Limit>,
+    pub resources: Resources,
+}
+
+impl RunSettings {
+    /// `from_env_files` is what its env files have in them now.
+    pub fn new(exec: &Exec, from_env_files: &[(String, String)]) -> Self {
+        let Exec {
+            command,
+            dir,
+            env,
+            inherit_env,
+            user,
+            group,
+            umask,
+            nice,
+            rlimits,
+            resources,
+            // The rest decide where and whether it runs, or have been read already.
+            env_file: _,
+            singleton: _,
+            container: _,
+            secrets: _,
+        } = exec;
+        Self {
+            command: command.clone(),
+            env: from_env_files.iter().cloned().chain(env.clone()).collect(),
+            inherit_env: *inherit_env,
+            dir: dir.clone(),
+            user: user.clone(),
+            group: group.clone(),
+            umask: *umask,
+            nice: *nice,
+            rlimits: rlimits.clone(),
+            resources: *resources,
+        }
+    }
+}
