@@ -48,14 +48,21 @@ pub fn supervise(input: Input, state_dir: Option<PathBuf>, until_done: bool) -> 
 }
 
 fn begin(mut input: Input, state_dir: Option<PathBuf>, until_done: bool) -> Result<Keeper, Error> {
-    let (Spec { daemon, .. }, is_fallback) = load(&mut input, state_dir.as_deref())?;
+    let (Spec { mut daemon, .. }, mut is_fallback) = load(&mut input, state_dir.as_deref())?;
     // From here on a SIGTERM waits for the keeper, which clears up after itself.
     signal::block_all();
     let mut held = BTreeMap::new();
     let state_dir = state_dir.map(|dir| claim(&dir, &mut held)).transpose()?;
-    if let Some(address) = &daemon.listen {
-        held.insert(held::HTTP.to_owned(), bind_http(address).map_err(Failure::new)?);
+    let mut http = daemon.listen.as_deref().map(bind_http).transpose();
+    // An address that cannot be had makes a config as unusable as one that does not load.
+    if let (Err(cause), Some(dir)) = (&http, &state_dir)
+        && let Some(earlier) = earlier_spec(&mut input, dir).filter(|earlier| earlier.daemon.listen != daemon.listen)
+    {
+        print_to_stderr(Priority::Error, &format!("error: {cause}\n"));
+        (daemon, is_fallback) = (earlier.daemon, true);
+        http = daemon.listen.as_deref().map(bind_http).transpose();
     }
+    held.extend(http.map_err(Failure::new)?.map(|socket| (held::HTTP.to_owned(), socket)));
     if let Some(dir) = &state_dir {
         let cannot =
             |error| Failure::new(format!("cannot make the control socket in {}: {}", dir.display(), describe(&error)));
@@ -110,10 +117,26 @@ fn load(input: &mut Input, state_dir: Option<&Path>) -> Result<(Spec, bool), Err
         }
     }
     if let Some(scope) = loaded.scope.filter(|_| loaded.spec.is_some()) {
+        if let Some(service) = delegation::given().filter(|cgroup| cgroup.extension().is_some_and(|it| it == "service"))
+        {
+            let warning = format!(
+                "warning: dacapo shares {} with other processes, and moves to a scope of its own to enforce limits; \
+                 stopping that service will not stop it\nhelp: start it with `exec`, in a unit with Delegate=yes\n",
+                service.display()
+            );
+            print_to_stderr(Priority::Warning, &warning);
+        }
         return Err(Failure::new(scope.enter().to_string()).into());
     }
     print_report(&loaded.report);
     Ok((loaded.spec.ok_or(Error::Config)?, fall_back_on.is_some()))
+}
+
+/// Turns `input` into the last config that was accepted, if the daemon may fall back on that where it is.
+fn earlier_spec(input: &mut Input, state_dir: &Path) -> Option<Spec> {
+    fallback::is_on().then(|| fallback::restore(input, state_dir).ok())??;
+    let loaded = input.replay_for(Scrutiny::Daemon);
+    loaded.spec.filter(|_| loaded.scope.is_none())
 }
 
 /// Makes the state directory ours. Returns its absolute path.

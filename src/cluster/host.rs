@@ -10,7 +10,7 @@ const KUBELETS: [&str; 4] = ["kubelet", "k3s-server", "k3s-agent", "kubelite"];
 
 pub struct Host {
     pub kubelet: Option<Pid>,
-    /// These are the processes of pods, without this one and its children.
+    /// These are the processes of pods, without this one and its forks.
     pub processes: Vec<Stat>,
     pub volumes: Vec<Mount>,
 }
@@ -21,7 +21,10 @@ impl Host {
         let mut volumes = mount::all().ok().filter(|_| procfs::is_ours())?;
         volumes.retain(|mount| volume_dirs.iter().any(|dir| mount.is_below(dir)));
         let mut processes = procfs::all();
-        processes.retain(|process| !process.dead && ![process.pid, process.parent].contains(&own::pid()));
+        let us = procfs::stat(own::pid())?;
+        // Any other child was inherited through an `exec`, or is an orphan, and may well be a pod's.
+        let is_ours = |process: &Stat| [process.pid, process.parent].contains(&us.pid) && process.name == us.name;
+        processes.retain(|process| !process.dead && !is_ours(process));
         let kubelet = processes.iter().find(|process| KUBELETS.contains(&&*process.name)).map(|process| process.pid);
         processes.retain(|process| is_in_pod(process.pid));
         Some(Self { kubelet, processes, volumes })

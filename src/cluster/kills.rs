@@ -51,7 +51,13 @@ impl Kills {
             .filter(|kill| exit.finished_at.is_none_or(|finish| kill.at <= finish))
             .filter(|kill| self.last_not_killed.is_none_or(|start| kill.at > start))
             .max_by_key(|kill| kill.at);
-        let is_in_doubt = earlier.is_some() || in_run().any(|event| reaches_threshold(event, container));
+        // A count adds up over all runs, so failures are a sign of a kill only if the last came just before the exit.
+        let earliest_stop =
+            exit.finished_at.map(|at| at.as_second() - i64::from(container.grace_seconds) - STOP_SECONDS);
+        let has_just_failed = in_run().any(|event| {
+            reaches_threshold(event, container) && earliest_stop.is_none_or(|stop| event.last.as_second() >= stop)
+        });
+        let is_in_doubt = earlier.is_some() || has_just_failed;
         if !is_in_doubt || in_run().any(|event| event.reason == Reason::Stopped) {
             return Killed::No;
         }
@@ -64,7 +70,10 @@ impl Kills {
         if finish - start < delay {
             return Killed::No;
         }
-        let earliest_kill = (start + delay).max(finish - i64::from(container.grace_seconds) - STOP_SECONDS);
+        if earlier.is_some() && has_just_failed {
+            return Killed::Presumably;
+        }
+        let earliest_kill = (start + delay).max(earliest_stop.unwrap_or(start));
         let run = Run { container: &container.name, instance, start, earliest_kill, finish };
         if self.last_not_killed == Some(started_at) || spam_filter::would_pass_killing(&run, events) {
             self.last_not_killed = Some(started_at);

@@ -1,8 +1,8 @@
 //! Whether a `Killing` Event would have got through the kubelet's spam filter.
 //!
 //! The filter is a token bucket for each pod, and drops an Event that finds it empty (client-go's
-//! `tools/record/events_cache.go`). Kubelet 1.34 has a bucket for each type of Event, and older ones share one. So only
-//! Normal Events are taken to show that there were tokens, while Events of both types are taken to spend them.
+//! `tools/record/events_cache.go`). Each type of Event has a bucket of its own and `Killing` is Normal, so a
+//! Warning says nothing here.
 
 use super::events::{Event, Reason};
 
@@ -23,6 +23,7 @@ pub struct Run<'a> {
 
 /// One Event that gets through shows nothing by itself: it may have had the last token, or the only new one.
 pub fn would_pass_killing(run: &Run, events: &[Event]) -> bool {
+    let events = &Vec::from_iter(events.iter().filter(|event| event.is_normal).cloned());
     let is_its_start = |event: &Event| {
         event.reason == Reason::Started && event.container == run.container && event.last.as_second() >= run.start
     };
@@ -51,7 +52,7 @@ fn passed_more_than_refill(run: &Run, events: &[Event]) -> bool {
         let last = event.last.as_second();
         // The next run often begins within the second in which this one ended.
         let is_of_next_run = last == run.finish && event.container == run.container && run.finish > run.start + 1;
-        event.is_normal && (last > run.finish || is_of_next_run)
+        last > run.finish || is_of_next_run
     };
     let mut times: Vec<i64> = events.iter().filter(is_after_exit).map(|event| event.last.as_second()).collect();
     times.sort_unstable();

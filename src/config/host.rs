@@ -85,6 +85,10 @@ fn check_controller(
     if scope.is_none() {
         *scope = Some(Scope::probe().map_err(|error| (format!("{obstacle}, and {error}"), OWN_CGROUP))?);
     }
+    // The daemon finds this out in the scope itself.
+    if scrutiny == Scrutiny::Check && scope.as_ref().is_some_and(|scope| scope.lacks(controller)) {
+        return Err((format!("{obstacle}, and a scope of systemd's has no {controller} controller"), OWN_CGROUP));
+    }
     Ok(())
 }
 

@@ -6,10 +6,10 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::{env, io};
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-
 use crate::sys::{memfd, own};
+
+/// This trusts nobody: its key was thrown away, and its name constraints allow only `.invalid` and 0.0.0.0.
+const PLACEHOLDER_CA: &[u8] = include_bytes!("placeholder-ca.pem");
 
 /// Returns if none is missing. Otherwise this program starts over with them, under the same pid.
 pub fn complete() -> io::Result<()> {
@@ -20,7 +20,7 @@ pub fn complete() -> io::Result<()> {
     }
     // With no authority at all, oci-client panics even if it is to speak plain HTTP.
     let has_none = rustls_native_certs::load_native_certs().certs.is_empty();
-    let authorities = has_none.then(|| memfd::holding(mozillas_authorities().as_bytes())).transpose()?;
+    let authorities = has_none.then(|| memfd::holding(PLACEHOLDER_CA)).transpose()?;
     if let Some(file) = &authorities {
         own::keep_across_exec(file.as_fd(), true)?;
         missing.push(("SSL_CERT_FILE", format!("/proc/self/fd/{}", file.as_raw_fd()).into()));
@@ -29,10 +29,4 @@ pub fn complete() -> io::Result<()> {
         return Ok(());
     }
     Err(Command::new("/proc/self/exe").args(env::args_os().skip(1)).envs(missing).exec())
-}
-
-fn mozillas_authorities() -> String {
-    let pem =
-        |der| format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", BASE64_STANDARD.encode(der));
-    webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().map(pem).collect()
 }

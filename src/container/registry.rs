@@ -32,7 +32,7 @@ impl Registry {
         let image: Reference = name.parse().map_err(|error| format!("{error}"))?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().cannot("start")?;
         let may_be_plain = is_loopback(image.registry()) || insecure.iter().any(|it| it == image.registry());
-        Ok(Self { client: client(ClientProtocol::Https)?, image, may_be_plain, runtime })
+        Ok(Self { client: client(ClientProtocol::Https, image.registry())?, image, may_be_plain, runtime })
     }
 
     fn credentials(&self) -> Result<RegistryAuth, String> {
@@ -52,21 +52,35 @@ impl Registry {
     }
 }
 
-fn client(protocol: ClientProtocol) -> Result<Client, String> {
+fn client(protocol: ClientProtocol, registry: &str) -> Result<Client, String> {
     let variable = |name: &str| {
-        [name.to_uppercase(), name.to_owned()].iter().find_map(|name| env::var(name).ok().filter(|it| !it.is_empty()))
+        [name.to_uppercase(), name.to_owned()].into_iter().find_map(|name| {
+            let value = env::var(&name).ok().filter(|value| !value.is_empty())?;
+            Some((name, value))
+        })
     };
+    let proxy = |name: &str| match variable(name).or_else(|| variable("all_proxy")) {
+        Some((_, url)) if [url.clone(), format!("http://{url}")].iter().any(|it| is_proxy_url(it)) => Ok(Some(url)),
+        // The value is not shown, because it may have a password in it.
+        Some((name, _)) if !is_loopback(registry) => Err(format!("${name} is not a proxy's URL")),
+        Some(_) | None => Ok(None),
+    };
+    let no_proxy = variable("no_proxy").map(|(_, hosts)| hosts).unwrap_or_default();
     let config = ClientConfig {
         protocol,
         connect_timeout: Some(Duration::from_secs(30)),
         read_timeout: Some(Duration::from_secs(60)),
-        https_proxy: variable("https_proxy").or_else(|| variable("all_proxy")),
-        http_proxy: variable("http_proxy").or_else(|| variable("all_proxy")),
+        https_proxy: proxy("https_proxy")?,
+        http_proxy: proxy("http_proxy")?,
         // A proxy's loopback is not ours.
-        no_proxy: Some(format!("localhost,127.0.0.0/8,::1,{}", variable("no_proxy").unwrap_or_default())),
+        no_proxy: Some(format!("localhost,127.0.0.0/8,::1,{no_proxy}")),
         ..ClientConfig::default()
     };
     Client::try_from(config).map_err(explain)
+}
+
+fn is_proxy_url(text: &str) -> bool {
+    url::Url::parse(text).is_ok_and(|url| url.has_host() && !url.path().starts_with("//"))
 }
 
 fn is_loopback(registry: &str) -> bool {
@@ -79,12 +93,17 @@ impl Source for Registry {
         let credentials = self.credentials()?;
         let mut pulled = self.runtime.block_on(self.client.pull_manifest_and_config(&self.image, &credentials));
         if self.may_be_plain && matches!(pulled, Err(OciDistributionError::RequestError(_))) {
-            self.client = client(ClientProtocol::Http)?;
+            self.client = client(ClientProtocol::Http, self.image.registry())?;
             pulled = self.runtime.block_on(self.client.pull_manifest_and_config(&self.image, &credentials));
         }
-        let with_hint = |cause: String| match cause.contains("corrupt message") {
-            true => format!("{cause}; if it speaks plain HTTP, add it to daemon.insecure_registries"),
-            false => cause,
+        let with_hint = |cause: String| {
+            if cause.contains("corrupt message") {
+                format!("{cause}; if it speaks plain HTTP, add it to daemon.insecure_registries")
+            } else if cause.contains("UnknownIssuer") {
+                format!("{cause}; is its authority in ca-certificates, or in any $SSL_CERT_FILE?")
+            } else {
+                cause
+            }
         };
         let (manifest, _, config) = pulled.map_err(explain).map_err(with_hint)?;
         let layers = manifest.layers.into_iter().map(|layer| Blob { digest: layer.digest, size: layer.size as u64 });

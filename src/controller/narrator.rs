@@ -94,7 +94,8 @@ impl Narrator {
 
     pub fn sum_up(&mut self) {
         for (name, (clean, other)) in std::mem::take(&mut self.unsaid) {
-            info!(process = &*name, "{} more runs ended as before, {clean} of them clean", clean + other);
+            let summary = format!("{} more runs ended as before, {clean} of them clean", clean + other);
+            if other == 0 { info!(process = &*name, "{summary}") } else { warn!(process = &*name, "{summary}") }
         }
     }
 }

@@ -15,6 +15,8 @@ const PROGRAM: &str = "systemd-run";
 pub struct Scope {
     /// From version 258, `systemd-run` expands `$` in the command unless it is told not to. Before 254 it cannot be told.
     expands_variables: bool,
+    /// These are the controllers that the scope will have, if that could be read.
+    controllers: Option<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -33,11 +35,19 @@ impl Scope {
         if std::env::var(VARIABLE) == Ok(own::pid().to_string()) {
             return Err(Error::AlreadyEntered);
         }
-        let output = systemd_run().args(["--", "/bin/echo", "$$"]).stdin(Stdio::null()).output()?;
-        match output.status.success() {
-            true => Ok(Self { expands_variables: output.stdout == b"$\n" }),
-            false => Err(Error::Refused(String::from_utf8_lossy(&output.stderr).trim().replace('\n', " "))),
+        const SCRIPT: &str =
+            r#"echo "$0"; cat "/sys/fs/cgroup`sed -n s/^0:://p /proc/self/cgroup`/cgroup.controllers"; exit 0"#;
+        let output = systemd_run().args(["--", "/bin/sh", "-c", SCRIPT, "$$"]).stdin(Stdio::null()).output()?;
+        if !output.status.success() {
+            return Err(Error::Refused(String::from_utf8_lossy(&output.stderr).trim().replace('\n', " ")));
         }
+        let said = String::from_utf8_lossy(&output.stdout);
+        let mut lines = said.lines();
+        Ok(Self { expands_variables: lines.next() == Some("$"), controllers: lines.next().map(str::to_owned) })
+    }
+
+    pub fn lacks(&self, controller: &str) -> bool {
+        self.controllers.as_ref().is_some_and(|listed| !listed.split(' ').any(|name| name == controller))
     }
 
     /// Executes this program again in a new scope, with the same pid and arguments. It returns only if it cannot.

@@ -72,6 +72,18 @@ fn a_config_that_does_not_load_gives_way_to_the_last_accepted_one_and_that_is_sa
 }
 
 #[test]
+fn a_new_address_that_is_taken_gives_way_to_the_last_accepted_config_too() {
+    let lab = lab();
+    lab.daemon().end(libc::SIGTERM);
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    lab.configure(&GOOD.replace("127.0.0.1:0", &taken.local_addr().unwrap().to_string()));
+    let _daemon = lab.daemon_by(&mut with_fallback(&lab));
+    lab.pid("a");
+    assert_eq!(lab.metric("dacapo_config_last_reload_successful"), 0.0);
+    assert_has(&lab.read("daemon.log"), &["address already in use"]);
+}
+
+#[test]
 fn with_nothing_whole_to_fall_back_on_the_config_is_refused() {
     let lab = Lab::with("typo");
     for kept in [None, Some("{\"sources\": [")] {

@@ -101,6 +101,7 @@ fn with_no_scope_to_be_had_limits_are_refused_with_the_cause_and_the_cure() {
     let cases = [
         ("echo Failed to connect to bus >&2; exit 1", "check --config dacapo.toml", "Failed to connect to bus"),
         ("echo Failed to connect to bus >&2; exit 1", "daemon --config dacapo.toml", "Failed to connect to bus"),
+        (does_nothing, "check --config dacapo.toml", "has no memory controller"),
         (does_nothing, "run --set resources.pids=9 -- true", "does not help"),
     ];
     for (systemd_run, line, cause) in cases {

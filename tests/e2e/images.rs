@@ -220,9 +220,11 @@ fn a_pull_from_loopback_needs_no_ca_files_and_goes_through_no_proxy() {
     let image = registry.push(&lab, "base", "app", "");
     lab.sh("mkdir certs; touch certs.pem");
     let proxy = format!("http://127.0.0.1:{}", free_port());
-    for variables in
-        [[("SSL_CERT_DIR", "certs"), ("SSL_CERT_FILE", "certs.pem")], [("HTTPS_PROXY", &proxy), ("HTTP_PROXY", &proxy)]]
-    {
+    for variables in [
+        [("SSL_CERT_DIR", "certs"), ("SSL_CERT_FILE", "certs.pem")],
+        [("HTTPS_PROXY", &proxy), ("HTTP_PROXY", &proxy)],
+        [("HTTPS_PROXY", "http://u:p#w@127.0.0.1:1"), ("NO_PROXY", "")],
+    ] {
         let ran = run(lab.command(&format!("image pull {image}")).envs(variables));
         assert_eq!(ran.code, 0, "{variables:?}: {ran:#?}");
     }

@@ -25,6 +25,7 @@ static OLD: LazyLock<Option<String>> = LazyLock::new(|| {
         lab.sh(&format!(
             "git -C {REPO} archive {FIRST_RELEASE} | tar -x
              printf '[[bin]]\\nname = \"dacapo-old\"\\npath = \"src/main.rs\"\\n' >>Cargo.toml
+             unset $(env | grep -oE '^(CARGO_(PKG|MANIFEST)_[A-Z_]*|OUT_DIR)')
              CARGO_INCREMENTAL=0 {} build --quiet --locked --bin dacapo-old --target-dir {target}
              mv {target}/debug/dacapo-old {}",
             env!("CARGO"),

@@ -179,6 +179,15 @@ fn an_agent_that_first_meets_a_pod_judges_its_exit_by_the_events_that_are_left()
     let start = |second| ["Pulled", "Created", "Started"].map(|reason| normal(reason, second)).to_vec();
     let cases = [
         ("no-sign", 8, run, vec![], clean),
+        ("failed-long-before", 8, (1700, 2300), vec![failed("Liveness", 30)], clean),
+        (
+            "warnings-spend-nothing",
+            1,
+            run,
+            [vec![kill(), failed("Readiness", 30)], start(2000)[2..].to_vec()].concat(),
+            clean,
+        ),
+        ("failing-again", 1, run, [vec![kill(), failed("Liveness", 12)], start(2000)[2..].to_vec()].concat(), crash),
         ("older-kill", 8, run, vec![kill()], crash),
         ("too-short", 8, (2000, 2009), vec![kill()], clean),
         ("just-long-enough", 8, (2000, 2010), vec![kill()], crash),
