@@ -9,9 +9,9 @@ use super::Error;
 use super::args::ImageCommand;
 use super::screen::{between, print_json, print_table};
 use crate::container::images::{Image, Images};
-use crate::container::reference;
 use crate::control::client::{self, Client};
 use crate::control::{Failure, Request};
+use crate::spec::reference;
 use crate::sys::describe;
 
 pub fn image(command: ImageCommand, state_dir: &Path) -> Result<(), Error> {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::field::Field;
 use super::node::Value;
 use super::table::{self, Key, keys};
-use crate::container::reference;
+use crate::spec::reference;
 use crate::spec::{Capabilities, Mount, Volume};
 
 /// Those that mean nothing without `image` or `rootfs`.

@@ -8,7 +8,8 @@ use super::assemble::Assembly;
 use super::draft::Draft;
 use super::report::Report;
 use super::{CheckLevel, env_file};
-use crate::container::{self, reference};
+use crate::container;
+use crate::spec::reference;
 use crate::spec::{Cgroups, DEFAULT_PATH, Resources, Volume, program_paths};
 use crate::sys::delegation::{self, Obstacle};
 use crate::sys::limits::Limit;
@@ -84,6 +85,10 @@ fn check_controller(
     }
     if scope.is_none() {
         *scope = Some(Scope::probe().map_err(|error| (format!("{obstacle}, and {error}"), OWN_CGROUP))?);
+    }
+    // The daemon finds this out in the scope itself.
+    if scrutiny == CheckLevel::Check && scope.as_ref().is_some_and(|scope| scope.lacks(controller)) {
+        return Err((format!("{obstacle}, and a scope of systemd's has no {controller} controller"), OWN_CGROUP));
     }
     Ok(())
 }

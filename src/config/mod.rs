@@ -9,7 +9,6 @@ mod daemon_keys;
 mod descheduler;
 mod draft;
 pub mod env_file;
-pub mod fallback;
 mod field;
 mod files;
 mod flags;

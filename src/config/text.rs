@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use super::report::line_number;
-use crate::sys::describe;
+use crate::errno::describe;
 
 const LARGEST: u64 = 8 << 20;
 

@@ -13,7 +13,8 @@ use serde::Deserialize;
 
 use super::images::Images;
 use super::pull::{Blob, Checked, Manifest, Source};
-use super::{Cannot, layer, reference};
+use super::{Cannot, layer};
+use crate::spec::reference;
 
 const LARGEST_DOCUMENT: u64 = 8 << 20;
 const DEEPEST_INDEX: usize = 8;

@@ -14,7 +14,6 @@ mod layer;
 mod oci;
 #[cfg(feature = "containers")]
 pub mod pull;
-pub mod reference;
 #[cfg(feature = "containers")]
 mod registry;
 mod runtime;

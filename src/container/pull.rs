@@ -11,7 +11,8 @@ use sha2::{Digest, Sha256};
 use super::archive::Archive;
 use super::images::{Image, Images, Settings};
 use super::registry::Registry;
-use super::{Cannot, layer, reference};
+use super::{Cannot, layer};
+use crate::spec::reference;
 
 /// A layer's folder is named by this much of its chain id, so that the most layers fit in a mount's options.
 const NAME_LENGTH: usize = 28;

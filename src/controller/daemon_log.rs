@@ -109,7 +109,8 @@ impl DaemonLog {
 
     pub fn sum_up(&mut self) {
         for (name, UnsaidExits { all, clean }) in std::mem::take(&mut self.unsaid) {
-            info!(process = &*name, "{all} more runs ended as before, {clean} of them clean");
+            let summary = format!("{all} more runs ended as before, {clean} of them clean");
+            if clean == all { info!(process = &*name, "{summary}") } else { warn!(process = &*name, "{summary}") }
         }
     }
 }

@@ -12,6 +12,7 @@ mod daemon_log;
 pub mod driver;
 mod drops;
 mod effects;
+pub(crate) mod fallback;
 mod images;
 pub mod journal;
 mod keeper;

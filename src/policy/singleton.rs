@@ -47,7 +47,7 @@ impl Core {
 }
 
 impl Process {
-    pub(super) fn lease_intent(&self) -> LeaseIntent {
+    pub fn lease_intent(&self) -> LeaseIntent {
         match &self.record.phase {
             Phase::Live(_) => LeaseIntent::Keep,
             _ if self.record.removed.is_some() => LeaseIntent::Release,

@@ -7,6 +7,7 @@ pub mod duration;
 mod order;
 mod pod;
 mod process;
+pub mod reference;
 mod restart;
 mod run;
 mod schedule;

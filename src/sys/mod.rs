@@ -21,13 +21,7 @@ pub mod spawn;
 pub mod terminal;
 pub mod user;
 
+pub use crate::errno::describe;
+
 /// A process id in our own pid namespace.
 pub type Pid = i32;
-
-/// An error's text as the system words it, without Rust's "(os error 2)".
-pub fn describe(error: &std::io::Error) -> String {
-    match error.raw_os_error() {
-        Some(code) => nix::errno::Errno::from_raw(code).desc().to_lowercase(),
-        None => error.to_string(),
-    }
-}

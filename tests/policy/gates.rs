@@ -7,7 +7,11 @@ use crate::bench::*;
 const IMAGE: &str = "oci:/layout";
 
 fn pulled(bench: &mut Bench, result: Result<(), &str>) {
-    bench.send(Event::Pulled { name: "a".into(), image: IMAGE.to_owned(), result: result.map_err(str::to_owned) });
+    bench.send(Event::Pulled {
+        name: "a".into(),
+        image: IMAGE.to_owned(),
+        result: result.map_err(|cause| PullError::Failed(cause.to_owned())),
+    });
 }
 
 #[test]
@@ -44,7 +48,7 @@ fn a_singleton_needs_its_lease_under_any_policy_and_keeps_it_through_a_back_off(
     let mut bench = Bench::new(
         "[kubernetes]\n[process.a]\nsingleton.lease = 'l'\nrestart = 'OnFailure'\nbackoff.first = 5\nmax_restarts = 1",
     );
-    let stand = |bench: &mut Bench, standing| bench.send(Event::Lease { name: "a".into(), standing });
+    let stand = |bench: &mut Bench, status| bench.send(Event::Lease { name: "a".into(), status });
     let (held, lost) = (LeaseStatus::Held("l".to_owned()), LeaseStatus::Standby(Some("b".to_owned())));
     stand(&mut bench, lost.clone());
     bench.command(Command::Start, "a");

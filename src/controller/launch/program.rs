@@ -8,7 +8,7 @@ use std::path::Path;
 use rustix::process::{Resource, getrlimit};
 
 use super::error::StartError;
-use crate::config::fallback;
+use crate::controller::fallback;
 use crate::keeper::handover;
 use crate::spec::{DEFAULT_PATH, Limit, Rlimit, RunSettings, program_paths};
 use crate::sys::scope;

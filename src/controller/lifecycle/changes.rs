@@ -6,9 +6,9 @@ use std::rc::Rc;
 use tokio::sync::Mutex;
 
 use super::upgrade;
-use crate::config::fallback;
 use crate::control::Failure;
 use crate::controller::calls::{Call, Caller, Query};
+use crate::controller::fallback;
 use crate::controller::keeper::KeeperClient;
 use crate::controller::launch::Helpers;
 use crate::controller::sender::EventSender;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crate::config::fallback;
+use crate::controller::fallback;
 use crate::controller::setup::Setup;
 use crate::controller::storage::Storage;
 use crate::controller::{own_log, survivors};

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Input, Origin, Source};
+use crate::config::{Input, Origin, Source};
 use crate::spec::Spec;
 use crate::sys::describe;
 
