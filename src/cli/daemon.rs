@@ -15,7 +15,7 @@ use crate::controller::setup::Setup;
 use crate::controller::{self, bind_http};
 use crate::host_check::{self, CheckLevel};
 use crate::keeper::protocol::Held;
-use crate::keeper::{Keeper, Role};
+use crate::keeper::{Keeper, KeeperMode, Role};
 use crate::spec::{Cgroups, Spec};
 use crate::sys::journald::Priority;
 use crate::sys::lock::{Attempt, try_lock};
@@ -87,11 +87,14 @@ fn begin(mut input: Input, state_dir: Option<PathBuf>, until_done: bool) -> Resu
     paths.make_scratch(&identity.token(), state_dir.as_deref());
     paths.place_containers(&identity.token(), state_dir.as_deref());
 
-    let (wrapper, has_state) = (matches!(input.origin, Origin::Command { .. }), state_dir.is_some());
+    let mode = match input.origin {
+        Origin::Command { has_state_dir, .. } => KeeperMode::Run { has_state_dir },
+        Origin::Files { .. } => KeeperMode::Daemon,
+    };
     let setup = Setup { state_dir, until_done, input, last_reload_ok: !is_fallback, is_fallback, paths };
     let keeper = setup.to_fd().and_then(|fd| {
         held.insert(Held::Setup, fd);
-        Keeper::new(identity, wrapper, has_state, held)
+        Keeper::new(identity, mode, held)
     });
     keeper.map_err(|error| {
         setup.paths.remove();

@@ -25,7 +25,7 @@ pub fn check_accounts(assembly: &Assembly, report: &Report) {
         let exec = &draft.spec.exec;
         for (key, account) in [("user", (exec.user.as_deref(), None)), ("group", (None, exec.group.as_deref()))] {
             if let Some(cause) = looked_up.entry(account).or_insert_with(|| user::account(account.0, account.1).err()) {
-                draft.error(report, key, cause, None);
+                draft.error(report, key, &cause.to_string(), None);
             }
         }
     }

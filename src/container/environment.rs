@@ -22,7 +22,7 @@ pub fn complete() -> io::Result<()> {
     let has_none = rustls_native_certs::load_native_certs().certs.is_empty();
     let authorities = has_none.then(|| memfd::holding(PLACEHOLDER_CA)).transpose()?;
     if let Some(file) = &authorities {
-        own::keep_across_exec(file.as_fd(), true)?;
+        own::keep_across_exec(file.as_fd())?;
         missing.push(("SSL_CERT_FILE", format!("/proc/self/fd/{}", file.as_raw_fd()).into()));
     }
     if missing.is_empty() {

@@ -9,9 +9,9 @@ use crate::policy::{Action, Change, Core, Effect, Outcome, Time};
 use crate::spec::Name;
 use crate::store::Batch;
 
-/// How long a change that nothing waits for may go unwritten, so that several share a commit.
+/// A change that nothing waits for may go unwritten for this long, so that several share a commit.
 const SOON: Duration = Duration::from_millis(20);
-/// The same, for a clean loop, which would otherwise keep the disk busy.
+/// The same goes for a clean loop, which would otherwise keep the disk busy.
 const LAZILY: Duration = Duration::from_millis(500);
 /// A commit that takes longer than this is not waited for: workloads matter more than their counts.
 const STALL: Duration = Duration::from_secs(10);
@@ -26,13 +26,13 @@ pub enum Released<W> {
 }
 
 pub struct Journal<W> {
-    /// The next commit. Its records are copied from the core when it is taken.
+    /// This is the next commit. Its records are copied from the core when it is taken.
     batch: Batch,
     changed: BTreeSet<Name>,
     ended: BTreeMap<Name, u64>,
     held: Vec<Released<W>>,
     due: Option<Time>,
-    /// The commit that is under way: since when, and what waits for it.
+    /// A commit has been under way since then, and these wait for it.
     writing: Option<(Time, Vec<Released<W>>)>,
     released: Vec<Released<W>>,
 }

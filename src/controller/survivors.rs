@@ -56,7 +56,7 @@ pub fn end<'a>(
 /// Kills one run without the keeper's help, and does not wait for it. `tag` begins its `DACAPO_RUN_ID`.
 pub fn kill_run(main: Option<MainPid>, cgroups: &[PathBuf], tag: &str) {
     let (mut known, mut leaders) = (Vec::from_iter(main), BTreeSet::new());
-    // Again, for what was forked meanwhile. `cgroup.kill` would spoil the cgroup for the next run.
+    // It is repeated for what was forked meanwhile. `cgroup.kill` would spoil the cgroup for the next run.
     for _ in 0..10 {
         let members = cgroups.iter().flat_map(|cgroup| cgroup::members(cgroup));
         let killed = members.filter(|pid| signal::kill(*pid, libc::SIGKILL)).count();

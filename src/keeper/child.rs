@@ -3,110 +3,182 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::protocol::{Progress, RunEnd, StopPlan};
-use super::tree::{Survey, Tree};
+use super::tree::{MainProcess, ProcScan, Tree};
 use crate::sys::limits::OomWatch;
 use crate::sys::{Pid, cgroup, clock, signal};
 
-/// How long a tree may outlive SIGKILL before that is reported.
+/// A tree that outlives SIGKILL for this long is reported.
 const UNKILLABLE_AFTER: Duration = Duration::from_secs(10);
-/// How long to wait for an orphan that cannot be read yet, and so may be this run's.
+/// An orphan that cannot be read yet may be this run's, and is waited for this long.
 const SETTLE: Duration = Duration::from_millis(250);
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Child {
     pub run: u64,
     pub tree: Tree,
+    /// The main process had its pid at this reading of [`clock::ticks`].
     pub born: u64,
-    pub stop: StopPlan,
-    /// The stop signal has been sent.
-    pub signalled: bool,
+    pub state: ChildState,
+    pub stop: StopState,
+    /// Until a stop is asked for, this is how the keeper would stop it with no controller.
+    pub stop_plan: StopPlan,
+    /// Its whole tree is killed then.
     pub deadline: Option<Duration>,
-    pub killed: Option<Duration>,
-    pub unkillable: bool,
-    /// How and when the main process ended. Its pid is no longer ours.
-    pub ended: Option<(RunEnd, Duration)>,
-    /// When to call [`Self::check`].
-    pub due: Option<Duration>,
-    pub oom: Option<OomWatch>,
-    /// Set until the container runtime, which is the main process so far, has ended.
-    pub pid_file: Option<PathBuf>,
+    /// The same goes for this, which is by `CLOCK_BOOTTIME`, and may be put off.
     pub fence: Option<Duration>,
+    pub oom: Option<OomWatch>,
+    /// [`Self::check`] is to be called then.
+    pub due: Option<Duration>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum ChildState {
+    /// The main process so far is a container runtime, which will leave the real one's pid in this file.
+    Runtime {
+        pid_file: PathBuf,
+    },
+    Running,
+    /// The main process has been reaped, so its pid is no longer ours. The rest of its tree may live.
+    Ended {
+        end: RunEnd,
+        at: Duration,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum StopState {
+    NotBegun,
+    /// The stop signal has been sent; or it will be, once a runtime has left a process to send it to.
+    Signalled,
+    Killed {
+        since: Duration,
+    },
+    Unkillable {
+        since: Duration,
+    },
 }
 
 impl Child {
+    pub fn has_ended(&self) -> bool {
+        matches!(self.state, ChildState::Ended { .. })
+    }
+
+    pub fn is_runtime(&self) -> bool {
+        matches!(self.state, ChildState::Runtime { .. })
+    }
+
+    pub fn is_unkillable(&self) -> bool {
+        matches!(self.stop, StopState::Unkillable { .. })
+    }
+
+    pub fn end_of_grace(&self) -> Option<Duration> {
+        self.deadline.filter(|_| self.stop == StopState::Signalled)
+    }
+
     pub fn signal(&self, signal: i32) {
-        if self.ended.is_none() && self.pid_file.is_none() {
+        if self.state == ChildState::Running {
             signal::kill(self.tree.main, signal);
         }
     }
 
-    pub fn begin_stop(&mut self, stop: StopPlan, deadline: Duration, survey: &Survey<'_>) {
+    pub fn begin_stop(&mut self, plan: StopPlan, deadline: Duration, scan: &ProcScan<'_>) {
         self.deadline = Some(self.deadline.map_or(deadline, |earlier| earlier.min(deadline)));
-        if self.signalled || self.ended.is_some() {
+        self.due = self.due.into_iter().chain(self.deadline).min();
+        if self.stop != StopState::NotBegun || self.has_ended() {
             return;
         }
-        (self.stop, self.signalled) = (stop, true);
-        if self.pid_file.is_none() {
-            self.send_stop_signal(survey);
+        self.stop_plan = plan;
+        self.stop = StopState::Signalled;
+        if self.state == ChildState::Running {
+            self.send_stop_signal(scan);
         }
     }
 
     /// Makes the process that the runtime has left the main one.
-    pub fn adopt(&mut self, main: Pid, is_alive: bool, survey: &Survey<'_>) {
-        (self.tree.main, self.tree.leads, self.born) = (main, true, clock::ticks());
-        if self.signalled && is_alive {
-            self.send_stop_signal(survey);
+    pub fn adopt(&mut self, pid: Pid, main: MainProcess, scan: &ProcScan<'_>) {
+        self.tree.main = pid;
+        self.tree.leads = true;
+        self.born = clock::ticks();
+        self.state = ChildState::Running;
+        if self.stop == StopState::Signalled && main == MainProcess::NotReaped {
+            self.send_stop_signal(scan);
         }
     }
 
-    fn send_stop_signal(&self, survey: &Survey<'_>) {
+    pub fn main_ended(&mut self, end: RunEnd, now: Duration) {
+        self.state = ChildState::Ended { end, at: now };
+        self.due = Some(now);
+    }
+
+    /// Sends SIGKILL to all that is left of it. Returns whether anything was.
+    pub fn kill(&mut self, scan: &ProcScan<'_>) -> bool {
+        self.tree.kill(if self.has_ended() { MainProcess::Reaped } else { MainProcess::NotReaped }, scan)
+    }
+
+    /// Does whatever is due, sets `due` again, and returns any progress.
+    pub fn check(&mut self, now: Duration, scan: &ProcScan<'_>) -> Option<Progress> {
+        if self.deadline.is_none_or(|deadline| now < deadline) {
+            match self.state {
+                ChildState::Runtime { .. } | ChildState::Running => {
+                    self.due = self.deadline;
+                    return None;
+                }
+                // The grace is the group's, and the main process is only one of them.
+                ChildState::Ended { at, .. } if self.is_group_in_grace(scan) => {
+                    self.due = self.deadline.map(|deadline| deadline.min(next_look(at, now)));
+                    return None;
+                }
+                ChildState::Ended { .. } => {}
+            }
+        }
+        if self.kill(scan) {
+            return self.await_death(now);
+        }
+        self.due = None;
+        let ChildState::Ended { end, at } = self.state else { return None };
+        if self.tree.cgroup.is_none() && now - at < SETTLE && scan.orphans().iter().any(|orphan| orphan.unsettled) {
+            self.due = Some(next_look(at, now));
+            return None;
+        }
+        // Some kernels kill whatever is cloned into a cgroup that was once killed, so it is not reused.
+        if let (Some(cgroup), StopState::Killed { .. } | StopState::Unkillable { .. }) = (&self.tree.cgroup, self.stop)
+        {
+            cgroup::remove(cgroup);
+        }
+        Some(Progress::Ended { at, end })
+    }
+
+    fn is_group_in_grace(&self, scan: &ProcScan<'_>) -> bool {
+        self.stop == StopState::Signalled
+            && self.stop_plan.group
+            && self.tree.signal_group(0, MainProcess::Reaped, scan)
+    }
+
+    fn await_death(&mut self, now: Duration) -> Option<Progress> {
+        let since = match self.stop {
+            StopState::NotBegun | StopState::Signalled => now,
+            StopState::Killed { since } | StopState::Unkillable { since } => since,
+        };
+        self.due = Some(next_look(since, now));
+        if now - since < UNKILLABLE_AFTER {
+            self.stop = StopState::Killed { since };
+            return None;
+        }
+        let is_news = !self.is_unkillable();
+        self.stop = StopState::Unkillable { since };
+        is_news.then_some(Progress::Unkillable)
+    }
+
+    fn send_stop_signal(&self, scan: &ProcScan<'_>) {
         // A suspended process could not act on the signal.
-        for signal in [self.stop.signal, libc::SIGCONT] {
-            match self.stop.group {
-                true => _ = self.tree.signal_group(signal, true, survey),
-                false => self.signal(signal),
+        for signal in [self.stop_plan.signal, libc::SIGCONT] {
+            if self.stop_plan.group {
+                self.tree.signal_group(signal, MainProcess::NotReaped, scan);
+            } else {
+                self.signal(signal);
             }
         }
-    }
-
-    /// Does whatever is due, sets `due` again, and returns any news.
-    pub fn check(&mut self, now: Duration, survey: &Survey<'_>) -> Option<Progress> {
-        let in_time = self.deadline.is_none_or(|deadline| now < deadline);
-        match self.ended {
-            None if in_time => self.due = self.deadline,
-            // The grace is the group's, and the main process is only one of them.
-            Some((_, at))
-                if in_time && self.signalled && self.stop.group && self.tree.signal_group(0, false, survey) =>
-            {
-                self.due = self.deadline.map(|deadline| deadline.min(next_look(at, now)));
-            }
-            _ if self.tree.kill(self.ended.is_none(), survey) => {
-                let killed = *self.killed.get_or_insert(now);
-                self.due = Some(next_look(killed, now));
-                if !self.unkillable && now - killed >= UNKILLABLE_AFTER {
-                    self.unkillable = true;
-                    return Some(Progress::Unkillable);
-                }
-            }
-            None => self.due = None,
-            Some((_, at))
-                if self.tree.cgroup.is_none() && now - at < SETTLE && survey.orphans().iter().any(|o| o.unsettled) =>
-            {
-                self.due = Some(next_look(at, now));
-            }
-            Some((end, at)) => {
-                // Some kernels kill whatever is cloned into a cgroup that was once killed, so it is not reused.
-                if let Some(cgroup) = self.tree.cgroup.as_ref().filter(|_| self.killed.is_some()) {
-                    cgroup::remove(cgroup);
-                }
-                self.due = None;
-                return Some(Progress::Ended { at, end });
-            }
-        }
-        None
     }
 }
 

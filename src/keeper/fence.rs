@@ -3,14 +3,12 @@
 use std::os::fd::AsFd;
 use std::time::Duration;
 
-use super::Keeper;
 use super::protocol::{RunId, Slot, StopPlan};
+use super::state::Keeper;
 use crate::sys::clock;
 
-pub const TOKEN: u64 = u64::MAX - 2;
-
 impl Keeper {
-    pub(super) fn renew(&mut self, slot: &Slot, fence: Duration) {
+    pub(super) fn move_fence(&mut self, slot: &Slot, fence: Duration) {
         if let Some(earlier) = self.runs.children.get_mut(slot).and_then(|child| child.fence.as_mut()) {
             *earlier = fence;
         }
@@ -28,6 +26,6 @@ impl Keeper {
         for (_, id) in due {
             self.runs.stop(&id, StopPlan { signal: libc::SIGKILL, group: true, grace: Duration::ZERO }, Duration::ZERO);
         }
-        clock::set_alarm(self.alarm.as_fd(), later.into_iter().map(|(fence, _)| fence).min());
+        clock::set_alarm(self.fence_alarm.as_fd(), later.into_iter().map(|(fence, _)| fence).min());
     }
 }

@@ -9,17 +9,22 @@ use std::ffi::{CString, OsString};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::child::Child;
+use super::child::{Child, ChildState, StopState};
+use super::info::KeeperInfo;
 use super::ledger::Ledger;
-use super::protocol::{Descriptor, Descriptors, Held, RunId, Slot};
-use super::{Keeper, KeeperInfo};
+use super::protocol::{Descriptor, Descriptors, Held, RunEnd, RunId, Slot, StopPlan};
+use super::state::Keeper;
+use super::tree::Tree;
+use crate::sys::limits::OomWatch;
 use crate::sys::spawn::{Launch, SpawnError};
 use crate::sys::{Pid, memfd, own};
 
-/// Names the descriptor that holds the record.
+/// This variable names the descriptor that holds the record.
 pub const VARIABLE: &str = "DACAPO_HANDOVER";
 const TAG: &str = "dacapo-handover";
 const VERSION: u32 = 1;
@@ -30,16 +35,82 @@ pub struct Handover {
     version: u32,
     #[serde(rename = "facts")]
     pub info: KeeperInfo,
-    pub held: BTreeMap<Held, RawFd>,
-    pub ledger: Ledger,
-    pub children: BTreeMap<Slot, Child>,
-    pub launches: BTreeMap<Pid, (RawFd, Option<SpawnError>)>,
-    pub kept: Vec<(RunId, Vec<RawFd>)>,
-    pub others: BTreeSet<Pid>,
+    held: BTreeMap<Held, RawFd>,
+    ledger: Ledger,
+    children: BTreeMap<Slot, ChildRecord>,
+    launches: BTreeMap<Pid, (RawFd, Option<SpawnError>)>,
+    kept: Vec<(RunId, Vec<RawFd>)>,
+    others: BTreeSet<Pid>,
+}
+
+/// A [`Child`] in the form that the record has.
+#[derive(Debug, Serialize, Deserialize)]
+struct ChildRecord {
+    run: u64,
+    tree: Tree,
+    born: u64,
+    stop: StopPlan,
+    signalled: bool,
+    deadline: Option<Duration>,
+    killed: Option<Duration>,
+    unkillable: bool,
+    ended: Option<(RunEnd, Duration)>,
+    due: Option<Duration>,
+    oom: Option<OomWatch>,
+    pid_file: Option<PathBuf>,
+    fence: Option<Duration>,
+}
+
+impl From<Child> for ChildRecord {
+    fn from(Child { run, tree, born, state, stop, stop_plan, deadline, fence, oom, due }: Child) -> Self {
+        let (pid_file, ended) = match state {
+            ChildState::Runtime { pid_file } => (Some(pid_file), None),
+            ChildState::Running => (None, None),
+            ChildState::Ended { end, at } => (None, Some((end, at))),
+        };
+        let killed = match stop {
+            StopState::NotBegun | StopState::Signalled => None,
+            StopState::Killed { since } | StopState::Unkillable { since } => Some(since),
+        };
+        let (signalled, unkillable) = (stop == StopState::Signalled, matches!(stop, StopState::Unkillable { .. }));
+        Self {
+            run,
+            tree,
+            born,
+            stop: stop_plan,
+            signalled,
+            deadline,
+            killed,
+            unkillable,
+            ended,
+            due,
+            oom,
+            pid_file,
+            fence,
+        }
+    }
+}
+
+impl From<ChildRecord> for Child {
+    fn from(record: ChildRecord) -> Self {
+        let ChildRecord { run, tree, born, stop: stop_plan, deadline, due, oom, fence, .. } = record;
+        let state = match (record.ended, record.pid_file) {
+            (Some((end, at)), _) => ChildState::Ended { end, at },
+            (None, Some(pid_file)) => ChildState::Runtime { pid_file },
+            (None, None) => ChildState::Running,
+        };
+        let stop = match record.killed {
+            Some(since) if record.unkillable => StopState::Unkillable { since },
+            Some(since) => StopState::Killed { since },
+            None if record.signalled => StopState::Signalled,
+            None => StopState::NotBegun,
+        };
+        Self { run, tree, born, state, stop, stop_plan, deadline, fence, oom, due }
+    }
 }
 
 impl Handover {
-    /// A record with something in every field, as this release writes it. An upgrade has the new binary read it first.
+    /// This record has something in every field. An upgrade has the new binary read it first.
     pub const SPECIMEN: &str = include_str!("handover-v1.json");
 
     pub fn parse(json: &[u8]) -> io::Result<Self> {
@@ -77,10 +148,10 @@ impl Keeper {
             adopted.push((slot, child, launch.transpose()?));
         }
 
-        let mut keeper = Self::with(KeeperInfo { upgrade_error: None, ..info }, held)?;
+        let mut keeper = Self::without_runs(KeeperInfo { upgrade_error: None, ..info }, held)?;
         (keeper.runs.ledger, keeper.runs.kept, keeper.runs.others) = (ledger, kept, others);
         for (slot, child, launch) in adopted {
-            keeper.runs.take_in(slot, child, launch, keeper.poller.as_fd());
+            keeper.runs.insert(slot, child.into(), launch, keeper.poller.as_fd());
         }
         Ok(Some(keeper))
     }
@@ -94,7 +165,7 @@ impl Keeper {
             info: self.info.clone(),
             held: self.held.iter().map(|(key, fd)| (key.clone(), fd.as_raw_fd())).collect(),
             ledger: runs.ledger.clone(),
-            children: runs.children.clone(),
+            children: runs.children.iter().map(|(slot, child)| (slot.clone(), child.clone().into())).collect(),
             launches: runs
                 .launches
                 .iter()
@@ -114,7 +185,6 @@ impl Keeper {
             .chain([&record])
             .map(AsFd::as_fd);
         let fds: Vec<BorrowedFd<'_>> = owned.chain(runs.launches.values().map(AsFd::as_fd)).collect();
-        let keep = |keep| fds.iter().try_for_each(|fd| own::keep_across_exec(*fd, keep));
 
         let c_string = |text: OsString| CString::new(text.into_vec());
         let argv = std::env::args_os().map(c_string).collect::<Result<Vec<_>, _>>()?;
@@ -124,8 +194,12 @@ impl Keeper {
             variables.map(|(name, value)| c_string([name, value].join("=".as_ref()))).collect::<Result<Vec<_>, _>>()?;
         let path = c_string(self.info.installed.clone().into_os_string())?;
 
-        let error = keep(true).and_then(|()| Ok(nix::unistd::execve(&path, &argv, &env)?));
-        keep(false).and(error)
+        let error = fds
+            .iter()
+            .copied()
+            .try_for_each(own::keep_across_exec)
+            .and_then(|()| Ok(nix::unistd::execve(&path, &argv, &env)?));
+        fds.iter().copied().try_for_each(own::close_on_exec).and(error)
     }
 }
 

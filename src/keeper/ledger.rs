@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 
 use super::protocol::{Progress, RunId, RunState, Slot};
 
-/// For each slot, oldest first: the runs that are not acknowledged, and always the latest.
+/// For each slot it has the runs that are not acknowledged, oldest first, and always the latest.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Ledger(BTreeMap<Slot, VecDeque<(u64, RunState)>>);
 
 impl Ledger {
-    /// Enters a new run. False if it has been here before, or if its slot is busy: then it must not be executed.
+    /// Enters a new run. Returns false if it has been here before, or if its slot is busy: then it must not be executed.
     pub fn begin(&mut self, id: &RunId, now: Duration) -> bool {
         let runs = self.0.entry(id.slot.clone()).or_insert_with(|| VecDeque::with_capacity(1));
         let is_next = runs.back().is_none_or(|(latest, state)| *latest < id.run && state.has_ended());

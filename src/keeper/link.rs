@@ -1,4 +1,4 @@
-//! The keeper's hold on the controller: its channel, and whether it still answers.
+//! The keeper's channel to the controller, which is replaced if it stops answering.
 
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -23,7 +23,7 @@ pub struct Link {
     /// It has said that it is ready, at least once.
     pub was_ready: bool,
     channel: Channel,
-    /// When the oldest message that nothing has followed was sent.
+    /// The oldest message that nothing has followed was sent then.
     unanswered: Option<Duration>,
     pinged: bool,
 }
@@ -66,14 +66,14 @@ impl Link {
     }
 
     /// Sends what is queued, and deals with silence. Returns when to call this again.
-    pub fn tend(&mut self, now: Duration) -> Option<Duration> {
+    pub fn flush_and_watch(&mut self, now: Duration) -> Option<Duration> {
         match self.unanswered {
             Some(since) if now >= since + PATIENCE => self.kill(),
             Some(since) if now >= since + PING_AFTER && !self.pinged => {
                 self.pinged = true;
                 self.send(&Report::Ping, now);
             }
-            _ => {}
+            Some(_) | None => {}
         }
         match self.channel.flush() {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Some(now + Duration::from_millis(5)),

@@ -16,7 +16,7 @@ use crate::sys::limits::OomWatch;
 use crate::sys::own::WaitStatus;
 use crate::sys::spawn::{Program, SpawnError};
 
-/// The variable by which a run's descendants are recognised where there is no cgroup.
+/// Where there is no cgroup, a run's descendants are recognised by this variable.
 pub const RUN_ID_VARIABLE: &str = "DACAPO_RUN_ID";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -202,12 +202,12 @@ pub struct Spawn {
     pub program: Program,
     pub stdio: [Stream; 3],
     pub last_resort: StopPlan,
-    /// When to kill it, if it is still there.
+    /// It is killed then, if it is still there.
     pub deadline: Option<Duration>,
     pub oom: Option<OomWatch>,
     /// The program only starts another, and leaves its pid in this file. That one is then the main process.
     pub pid_file: Option<PathBuf>,
-    /// When to kill it by `CLOCK_BOOTTIME`, which counts suspends, unless that is put off.
+    /// It is killed at this reading of `CLOCK_BOOTTIME`, which counts suspends, unless that is put off.
     pub fence: Option<Duration>,
 }
 
@@ -215,7 +215,7 @@ pub struct Spawn {
 pub enum Stream {
     Inherit,
     Null,
-    /// This one of the descriptors that came with the request.
+    /// The stream is this one of the descriptors that came with the request.
     Given(Descriptor),
 }
 
@@ -234,7 +234,7 @@ pub enum Report {
     Shutdown,
     /// It has been sent some other signal.
     Signal(i32),
-    /// A process that belongs to no run that can be named.
+    /// This process belongs to no run that can be named.
     Orphan {
         pid: Pid,
         name: String,

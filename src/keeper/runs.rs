@@ -8,15 +8,15 @@ use std::time::Duration;
 
 use rustix::event::epoll;
 
-use super::child::Child;
+use super::child::{Child, ChildState, StopState};
 use super::ledger::Ledger;
 use super::protocol::{Descriptor, Descriptors, Progress, Report, RunEnd, RunId, Slot, Spawn, StopPlan, Stream};
-use super::tree::{Survey, Tree};
+use super::tree::{MainProcess, ProcScan, Tree};
 use crate::sys::own::WaitStatus;
-use crate::sys::spawn::{self, Launch, SpawnError, SpawnStep};
+use crate::sys::spawn::{self, DescriptorTable, Launch, SpawnError, SpawnStep};
 use crate::sys::{Pid, clock, own, procfs, signal};
 
-const MOST_STRAYS: usize = 256;
+const MOST_REAPED_ORPHANS: usize = 256;
 /// With this many runs, the descriptors that are kept for them go above [`HIGH_DESCRIPTORS`], out of a new child's way.
 const MANY: usize = 32;
 const HIGH_DESCRIPTORS: i32 = 256;
@@ -25,24 +25,29 @@ const HIGH_DESCRIPTORS: i32 = 256;
 pub struct Runs {
     pub ledger: Ledger,
     pub children: BTreeMap<Slot, Child>,
-    /// Children that have not reached their `exec`.
+    /// These children have not reached their `exec`.
     pub launches: BTreeMap<Pid, Launch>,
-    /// The read ends of output pipes, and the like.
+    /// These are kept for a run until its end is stored, in case another controller needs them.
     pub kept: BTreeMap<RunId, Descriptors>,
-    /// Children that are not ours to end: the controller, and any that we had before we were the keeper.
+    /// These children are not ours to end: the controller, and any that we had before we were the keeper.
     pub others: BTreeSet<Pid>,
-    /// For the controller.
+    /// These have yet to be sent to the controller.
     pub reports: Vec<Report>,
     slots_by_pid: BTreeMap<Pid, Slot>,
     timers: BTreeSet<(Duration, Slot)>,
     reported_orphans: BTreeSet<Pid>,
-    /// The last few that were reaped and not known, and when: a container may end before its runtime does.
-    strays: VecDeque<(Pid, WaitStatus, u64)>,
-    /// Runs that have just ended.
-    spent: Vec<RunId>,
+    /// These are the last few children that were reaped and not known, since a container may end before its runtime.
+    reaped_orphans: VecDeque<ReapedOrphan>,
+    just_ended: Vec<RunId>,
     null: Option<File>,
     token: String,
     has_proc: bool,
+}
+
+struct ReapedOrphan {
+    pid: Pid,
+    status: WaitStatus,
+    ticks: u64,
 }
 
 impl Runs {
@@ -73,13 +78,14 @@ impl Runs {
             Stream::Null => self.null.as_ref().map(AsFd::as_fd),
             Stream::Given(name) => fds.get(&name).map(AsFd::as_fd),
         });
-        let hold_many = self.kept.len() >= MANY;
+        let holds_many = self.kept.len() >= MANY;
         if self.kept.len() == MANY {
             own::make_room_for_descriptors(1 << 15);
         }
-        let spawned = match has_arrived_whole {
-            true => spawn::spawn(program, streams, hold_many),
-            false => Err(SpawnError { step: SpawnStep::Stdio, errno: libc::EMFILE }),
+        let spawned = if has_arrived_whole {
+            spawn::spawn(program, streams, if holds_many { DescriptorTable::Shared } else { DescriptorTable::Copied })
+        } else {
+            Err(SpawnError { step: SpawnStep::Stdio, errno: libc::EMFILE })
         };
         let (main, launch) = match spawned {
             Ok(spawned) => spawned,
@@ -87,28 +93,25 @@ impl Runs {
         };
         let child = Child {
             run: id.run,
-            tree: Tree { main, leads, cgroup, tag: id.tag(&self.token), doomed: Vec::new() },
+            tree: Tree { main, leads, cgroup, tag: id.tag(&self.token), killed: Vec::new() },
             born: clock::ticks(),
-            stop: last_resort,
-            signalled: false,
+            state: pid_file.map_or(ChildState::Running, |pid_file| ChildState::Runtime { pid_file }),
+            stop: StopState::NotBegun,
+            stop_plan: last_resort,
             deadline,
-            killed: None,
-            unkillable: false,
-            ended: None,
-            due: deadline,
-            oom,
-            pid_file,
             fence,
+            oom,
+            due: deadline,
         };
-        self.take_in(id.slot.clone(), child, Some(launch), poller);
+        self.insert(id.slot.clone(), child, Some(launch), poller);
         let to_keep = fds.into_iter().filter(|(name, _)| name.is_kept());
         let raise = |fd: OwnedFd| {
-            hold_many.then(|| rustix::io::fcntl_dupfd_cloexec(&fd, HIGH_DESCRIPTORS).ok()).flatten().unwrap_or(fd)
+            holds_many.then(|| rustix::io::fcntl_dupfd_cloexec(&fd, HIGH_DESCRIPTORS).ok()).flatten().unwrap_or(fd)
         };
         self.kept.insert(id, to_keep.map(|(name, fd)| (name, raise(fd))).collect());
     }
 
-    pub fn take_in(&mut self, slot: Slot, child: Child, launch: Option<Launch>, poller: BorrowedFd<'_>) {
+    pub fn insert(&mut self, slot: Slot, child: Child, launch: Option<Launch>, poller: BorrowedFd<'_>) {
         let pid = child.tree.main;
         if let Some(launch) = launch {
             // If this fails, the launch is looked at when the child is reaped.
@@ -120,7 +123,7 @@ impl Runs {
             );
             self.launches.insert(pid, launch);
         }
-        if child.ended.is_none() {
+        if !child.has_ended() {
             self.slots_by_pid.insert(pid, slot.clone());
         }
         self.timers.extend(child.due.map(|due| (due, slot.clone())));
@@ -128,37 +131,39 @@ impl Runs {
     }
 
     /// Reports a child's `exec`. One that failed is about to exit, and is dealt with when it is reaped.
-    pub fn launched(&mut self, pid: Pid) -> Option<SpawnError> {
+    pub fn check_exec(&mut self, pid: Pid) -> Option<SpawnError> {
         let launch = self.launches.get_mut(&pid)?;
         if let Err(failure) = launch.outcome()? {
             return Some(failure);
         }
         self.launches.remove(&pid);
         let slot = self.slots_by_pid.get(&pid)?.clone();
-        let child = self.children.get(&slot).filter(|child| child.pid_file.is_none())?;
+        let child = self.children.get(&slot).filter(|child| !child.is_runtime())?;
         let (run, born) = (child.run, child.born);
         self.report(&RunId { slot, run }, Progress::Executed { pid, born });
         None
     }
 
     pub fn reaped(&mut self, pid: Pid, status: WaitStatus) {
-        self.launches.get_mut(&pid).into_iter().for_each(Launch::take_back_descriptors);
-        let mut failure = self.launched(pid);
+        if let Some(launch) = self.launches.get_mut(&pid) {
+            launch.take_back_descriptors();
+        }
+        let mut failure = self.check_exec(pid);
         self.launches.remove(&pid);
         self.reported_orphans.remove(&pid);
         self.others.remove(&pid);
         let Some(slot) = self.slots_by_pid.remove(&pid) else {
-            self.strays.truncate(MOST_STRAYS);
-            return self.strays.push_front((pid, status, clock::ticks()));
+            self.reaped_orphans.truncate(MOST_REAPED_ORPHANS);
+            return self.reaped_orphans.push_front(ReapedOrphan { pid, status, ticks: clock::ticks() });
         };
-        if let Some(file) = self.children.get_mut(&slot).and_then(|child| child.pid_file.take()) {
-            if status == WaitStatus::Code(0) && self.adopt(&slot, &file).is_some() {
+        if let Some(ChildState::Runtime { pid_file }) = self.children.get(&slot).map(|child| child.state.clone()) {
+            if status == WaitStatus::Code(0) && self.adopt(&slot, &pid_file).is_some() {
                 return;
             }
             failure.get_or_insert(SpawnError { step: SpawnStep::Runtime, errno: 0 });
         }
         let is_oom = self.children.get(&slot).and_then(|child| child.oom.as_ref()).is_some_and(|oom| oom.has_fired());
-        let fate = match (failure, status) {
+        let end = match (failure, status) {
             (_, WaitStatus::Signal(libc::SIGKILL))
                 if has_come(self.children.get(&slot).and_then(|child| child.fence)) =>
             {
@@ -170,29 +175,31 @@ impl Runs {
             (None, WaitStatus::Signal(signal)) => RunEnd::Signal(signal),
         };
         let now = clock::monotonic();
-        self.change(&slot, |child, _| (child.ended, child.due) = (Some((fate, now)), Some(now)));
+        self.change(&slot, |child, _| child.main_ended(end, now));
     }
 
     fn adopt(&mut self, slot: &Slot, pid_file: &Path) -> Option<()> {
         let pid: Pid = std::fs::read_to_string(pid_file).ok()?.trim().parse().ok()?;
         let &Child { run, born, .. } = self.children.get(slot)?;
-        let ended =
-            self.strays.iter().find(|(stray, _, at)| *stray == pid && *at >= born).map(|(_, status, _)| *status);
+        let reaped = self.reaped_orphans.iter().find(|orphan| orphan.pid == pid && orphan.ticks >= born);
+        let ended = reaped.map(|orphan| orphan.status);
         // It may not be our child yet: crun leaves a helper between us for a moment.
-        (ended.is_some() || signal::kill(pid, 0)).then_some(())?;
-        self.change(slot, |child, survey| child.adopt(pid, ended.is_none(), survey));
+        if ended.is_none() && !signal::kill(pid, 0) {
+            return None;
+        }
+        let main = if ended.is_some() { MainProcess::Reaped } else { MainProcess::NotReaped };
+        self.change(slot, |child, scan| child.adopt(pid, main, scan));
         self.slots_by_pid.insert(pid, slot.clone());
         self.report(&RunId { slot: slot.clone(), run }, Progress::Executed { pid, born: clock::ticks() });
-        ended.inspect(|status| self.reaped(pid, *status));
+        if let Some(status) = ended {
+            self.reaped(pid, status);
+        }
         Some(())
     }
 
     pub fn stop(&mut self, id: &RunId, plan: StopPlan, deadline: Duration) {
         if self.child(id).is_some() {
-            self.change(&id.slot, |child, survey| {
-                child.begin_stop(plan, deadline, survey);
-                child.due = child.due.into_iter().chain(child.deadline).min();
-            });
+            self.change(&id.slot, |child, scan| child.begin_stop(plan, deadline, scan));
         }
     }
 
@@ -201,7 +208,7 @@ impl Runs {
         let plans: Vec<_> = self
             .children
             .iter()
-            .map(|(slot, child)| (RunId { slot: slot.clone(), run: child.run }, child.stop))
+            .map(|(slot, child)| (RunId { slot: slot.clone(), run: child.run }, child.stop_plan))
             .collect();
         for (id, plan) in &plans {
             self.stop(id, *plan, now + plan.grace);
@@ -217,14 +224,14 @@ impl Runs {
         self.slots_by_pid.contains_key(&pid)
     }
 
-    fn change(&mut self, slot: &Slot, change: impl FnOnce(&mut Child, &Survey<'_>)) {
+    fn change(&mut self, slot: &Slot, change: impl FnOnce(&mut Child, &ProcScan<'_>)) {
         let Some(child) = self.children.get_mut(slot) else { return };
         if let Some(due) = child.due {
             self.timers.remove(&(due, slot.clone()));
         }
         change(
             child,
-            &Survey::new(self.has_proc, &|pid| self.slots_by_pid.contains_key(&pid) || self.others.contains(&pid)),
+            &ProcScan::new(self.has_proc, &|pid| self.slots_by_pid.contains_key(&pid) || self.others.contains(&pid)),
         );
         self.timers.extend(child.due.map(|due| (due, slot.clone())));
     }
@@ -241,37 +248,37 @@ impl Runs {
 
     pub fn check_due(&mut self, now: Duration) {
         let is_known = |pid| self.slots_by_pid.contains_key(&pid) || self.others.contains(&pid);
-        let survey = Survey::new(self.has_proc, &is_known);
-        let mut news = Vec::new();
+        let scan = ProcScan::new(self.has_proc, &is_known);
+        let mut updates = Vec::new();
         while self.timers.first().is_some_and(|(due, _)| *due <= now) {
             let Some((_, slot)) = self.timers.pop_first() else { break };
             let Some(child) = self.children.get_mut(&slot) else { continue };
-            news.extend(
-                child.check(now, &survey).map(|progress| (RunId { slot: slot.clone(), run: child.run }, progress)),
+            updates.extend(
+                child.check(now, &scan).map(|progress| (RunId { slot: slot.clone(), run: child.run }, progress)),
             );
             self.timers.extend(child.due.map(|due| (due, slot)));
         }
-        for orphan in survey.into_orphans() {
+        for orphan in scan.into_orphans() {
             // A container is an orphan from when its runtime exits until that is reaped.
             let traced = orphan.unsettled
-                || self.children.values().any(|child| child.pid_file.is_some())
+                || self.children.values().any(Child::is_runtime)
                 || self.children.values().any(|child| child.tree.claims(&orphan));
             if !traced && self.reported_orphans.insert(orphan.stat.pid) {
                 self.reports.push(Report::Orphan { pid: orphan.stat.pid, name: orphan.stat.name });
             }
         }
-        for (id, progress) in news {
+        for (id, progress) in updates {
             if matches!(progress, Progress::Ended { .. }) {
                 self.children.remove(&id.slot);
-                self.spent.push(id.clone());
+                self.just_ended.push(id.clone());
             }
             self.report(&id, progress);
         }
     }
 
-    /// A fast loop would otherwise pile them up between two commits.
+    /// Closes the empty pipes of runs that have ended, which a fast loop would otherwise pile up between two commits.
     pub fn close_empty_pipes(&mut self) {
-        for id in self.spent.drain(..) {
+        for id in self.just_ended.drain(..) {
             if self.kept.get(&id).is_some_and(|fds| fds.values().all(|fd| rustix::io::ioctl_fionread(fd) == Ok(0))) {
                 self.kept.remove(&id);
             }
@@ -285,9 +292,9 @@ impl Runs {
     /// Sends SIGKILL to every descendant that is left, traceable or not. Returns whether there was any.
     pub fn kill_everything(&mut self) -> bool {
         let is_other = |pid| self.others.contains(&pid);
-        let survey = Survey::new(self.has_proc, &is_other);
-        let trees = self.children.values_mut().map(|child| child.tree.kill(child.ended.is_none(), &survey));
-        let orphans = survey.orphans().iter().map(|orphan| signal::kill(orphan.stat.pid, libc::SIGKILL));
+        let scan = ProcScan::new(self.has_proc, &is_other);
+        let trees = self.children.values_mut().map(|child| child.kill(&scan));
+        let orphans = scan.orphans().iter().map(|orphan| signal::kill(orphan.stat.pid, libc::SIGKILL));
         trees.chain(orphans).filter(|found| *found).count() > 0
     }
 }

@@ -2,8 +2,8 @@
 
 use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGPIPE, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU};
 
-use super::Keeper;
 use super::protocol::Report;
+use super::state::Keeper;
 use crate::sys::own::{self, WaitStatus};
 use crate::sys::signal::Received;
 use crate::sys::terminal;
@@ -25,12 +25,12 @@ impl Keeper {
                 // The command is in our process group, so it has had these already.
                 _ if shares_terminal && (from_kernel || signal == SIGCONT) => {}
                 SIGPIPE | SIGTTIN | SIGTTOU => {}
-                _ if self.post.link().is_some() => self.runs.reports.push(Report::Signal(signal)),
+                _ if self.controller.link().is_some() => self.runs.reports.push(Report::Signal(signal)),
                 _ if self.undelivered.contains(&signal) => {}
                 _ => self.undelivered.push(signal),
             }
         }
-        // Last, so that a command which Ctrl-C has ended is seen as stopped, and not as crashed.
+        // Reaping comes last, so that a command which Ctrl-C has ended is seen as stopped, and not as crashed.
         if child_changed {
             self.reap();
         }
@@ -43,7 +43,7 @@ impl Keeper {
 
     pub(super) fn reap(&mut self) {
         while let Some((pid, status)) = own::reap() {
-            let is_controller = self.post.link().is_some_and(|link| link.pid == pid);
+            let is_controller = self.controller.link().is_some_and(|link| link.pid == pid);
             match status {
                 Some(status) if is_controller => self.controller_ended(status),
                 // A suspended controller gets a message, and so a deadline.

@@ -8,15 +8,20 @@ use std::time::Duration;
 
 use crate::sys::{clock, own};
 
-/// Time for a tree to die after its grace period, and for the last commit.
+/// This leaves time for a tree to die after its grace period, and for the last commit.
 const STOP_MARGIN: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Systemd {
     socket: Option<(UnixDatagram, SocketAddr)>,
-    /// The interval between keep-alives, and when the next is due.
-    watchdog: Option<(Duration, Duration)>,
+    watchdog: Option<Watchdog>,
     extended_to: Duration,
+}
+
+#[derive(Clone, Copy)]
+struct Watchdog {
+    interval: Duration,
+    due: Duration,
 }
 
 impl Systemd {
@@ -27,7 +32,8 @@ impl Systemd {
             .ok()
             .and_then(|micros| micros.parse().ok())
             .filter(|micros| is_ours && *micros > 0);
-        let watchdog = timeout.map(|micros| (Duration::from_micros(micros) / 2, Duration::ZERO));
+        let watchdog =
+            timeout.map(|micros| Watchdog { interval: Duration::from_micros(micros) / 2, due: Duration::ZERO });
         Self { socket: Some(socket), watchdog, ..Self::default() }
     }
 
@@ -52,12 +58,12 @@ impl Systemd {
 
     /// Sends a keep-alive if one is due. Returns when the next is.
     pub fn feed_watchdog(&mut self, now: Duration) -> Option<Duration> {
-        let (interval, due) = self.watchdog?;
+        let Watchdog { interval, due } = self.watchdog?;
         if now >= due {
-            self.watchdog = Some((interval, now + interval));
+            self.watchdog = Some(Watchdog { interval, due: now + interval });
             self.notify("WATCHDOG=1");
         }
-        self.watchdog.map(|(_, due)| due)
+        self.watchdog.map(|watchdog| watchdog.due)
     }
 }
 

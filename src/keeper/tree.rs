@@ -16,24 +16,39 @@ use crate::sys::{Pid, cgroup, clock, signal};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tree {
     pub main: Pid,
-    /// Whether `main` leads a session and a process group of its own.
+    /// This says that `main` leads a session and a process group of its own.
     pub leads: bool,
     pub cgroup: Option<PathBuf>,
     pub tag: String,
-    /// Sent SIGKILL, and when. They are remembered because their parents' deaths may make them untraceable.
-    pub doomed: Vec<(Pid, u64)>,
+    /// These were sent SIGKILL, each at that tick. They are remembered because their parents' deaths may make them untraceable.
+    #[serde(rename = "doomed")]
+    pub killed: Vec<(Pid, u64)>,
+}
+
+/// A main process's pid may be signalled only until it has been reaped.
+#[derive(Clone, Copy, PartialEq)]
+pub enum MainProcess {
+    NotReaped,
+    Reaped,
 }
 
 impl Tree {
-    /// `main_alive` says that its pid has not been reaped, and so may be signalled.
-    pub fn members(&self, main_alive: bool, survey: &Survey<'_>) -> Vec<Pid> {
+    fn main_pid(&self, main: MainProcess) -> Option<Pid> {
+        (main == MainProcess::NotReaped).then_some(self.main)
+    }
+
+    fn signal_main(&self, signal: i32, main: MainProcess) -> bool {
+        self.main_pid(main).is_some_and(|pid| signal::kill(pid, signal))
+    }
+
+    pub fn members(&self, main: MainProcess, scan: &ProcScan<'_>) -> Vec<Pid> {
         if let Some(cgroup) = &self.cgroup {
             return cgroup::members(cgroup);
         }
-        let traced = survey.orphans().iter().filter(|orphan| self.claims(orphan)).map(|orphan| orphan.stat.pid);
-        let doomed = self.doomed.iter().filter_map(|(pid, born)| procfs::still_alive(*pid, *born)).map(|stat| stat.pid);
-        let roots: Vec<Pid> = traced.chain(doomed).chain(main_alive.then_some(self.main)).collect();
-        if roots.is_empty() { roots } else { procfs::with_descendants(survey.everything(), roots) }
+        let traced = scan.orphans().iter().filter(|orphan| self.claims(orphan)).map(|orphan| orphan.stat.pid);
+        let killed = self.killed.iter().filter_map(|(pid, born)| procfs::still_alive(*pid, *born)).map(|stat| stat.pid);
+        let roots: Vec<Pid> = traced.chain(killed).chain(self.main_pid(main)).collect();
+        if roots.is_empty() { roots } else { procfs::with_descendants(scan.everything(), roots) }
     }
 
     pub fn claims(&self, orphan: &Orphan) -> bool {
@@ -41,39 +56,39 @@ impl Tree {
         // A process may fork between being found and being killed, and then only its session tells of the child.
         (self.leads && session == self.main)
             || orphan.tag.as_ref() == Some(&self.tag)
-            || self.doomed.iter().any(|(pid, _)| *pid == session)
+            || self.killed.iter().any(|(pid, _)| *pid == session)
     }
 
     /// Signals the process group; or the whole tree, for a run that shares our own group. Signal 0 only asks.
-    pub fn signal_group(&self, signal: i32, main_alive: bool, survey: &Survey<'_>) -> bool {
-        match self.leads {
+    pub fn signal_group(&self, signal: i32, main: MainProcess, scan: &ProcScan<'_>) -> bool {
+        if self.leads {
             // A very new child may not have made its group yet.
-            true => signal::kill_group(self.main, signal) || (main_alive && signal::kill(self.main, signal)),
-            false => self.members(main_alive, survey).into_iter().filter(|pid| signal::kill(*pid, signal)).count() > 0,
+            return signal::kill_group(self.main, signal) || self.signal_main(signal, main);
         }
+        self.members(main, scan).into_iter().filter(|pid| signal::kill(*pid, signal)).count() > 0
     }
 
     /// Sends SIGKILL to all that is left. Returns whether anything was.
-    pub fn kill(&mut self, main_alive: bool, survey: &Survey<'_>) -> bool {
+    pub fn kill(&mut self, main: MainProcess, scan: &ProcScan<'_>) -> bool {
         if let Some(cgroup) = &self.cgroup {
             let populated = cgroup::is_populated(cgroup);
             if populated {
                 cgroup::kill(cgroup);
             }
             // It may not have joined the cgroup yet.
-            return (main_alive && signal::kill(self.main, libc::SIGKILL)) || populated;
+            return self.signal_main(libc::SIGKILL, main) || populated;
         }
-        let (members, now) = (self.members(main_alive, survey), clock::ticks());
+        let (members, now) = (self.members(main, scan), clock::ticks());
         let killed: Vec<Pid> = members.into_iter().filter(|pid| signal::kill(*pid, libc::SIGKILL)).collect();
-        self.doomed.retain(|(pid, _)| !killed.contains(pid));
-        self.doomed.extend(killed.iter().map(|pid| (*pid, now)));
+        self.killed.retain(|(pid, _)| !killed.contains(pid));
+        self.killed.extend(killed.iter().map(|pid| (*pid, now)));
         // With no `/proc`, the group is all that can be found.
-        !killed.is_empty() || (self.leads && !survey.has_proc && signal::kill_group(self.main, libc::SIGKILL))
+        !killed.is_empty() || (self.leads && !scan.has_proc && signal::kill_group(self.main, libc::SIGKILL))
     }
 }
 
 /// One look at `/proc`, taken only if it is needed, and shared by all the runs that end together.
-pub struct Survey<'a> {
+pub struct ProcScan<'a> {
     is_known_child: &'a dyn Fn(Pid) -> bool,
     has_proc: bool,
     orphans: OnceCell<Vec<Orphan>>,
@@ -87,7 +102,7 @@ pub struct Orphan {
     pub unsettled: bool,
 }
 
-impl<'a> Survey<'a> {
+impl<'a> ProcScan<'a> {
     pub fn new(has_proc: bool, is_known_child: &'a dyn Fn(Pid) -> bool) -> Self {
         Self { is_known_child, has_proc, orphans: OnceCell::new(), everything: OnceCell::new() }
     }

@@ -31,15 +31,15 @@ pub struct Batch {
     pub clock: Anchor,
     pub keeper: KeeperRecord,
     pub node: NodeRecord,
-    /// Deleted before the rest is written.
+    /// These are deleted before the rest is written.
     pub forgotten: BTreeSet<Name>,
     pub records: BTreeMap<Name, Record>,
     /// `None` deletes.
     pub pods: BTreeMap<Name, Option<PodRecord>>,
-    /// What has been counted of the cluster's pods. `None` deletes.
+    /// This is what has been counted of the cluster's pods. `None` deletes.
     pub cluster: BTreeMap<Name, Option<serde_json::Value>>,
     pub exits: BTreeMap<Name, VecDeque<Exit>>,
-    /// How many runs of each process to keep.
+    /// History keeps this many runs of each process.
     pub history: u32,
 }
 
@@ -60,12 +60,16 @@ impl Batch {
     pub fn merge(&mut self, later: Batch) {
         let Batch { clock, keeper, node, forgotten, records, pods, cluster, exits, history } = later;
         (self.clock, self.keeper, self.node, self.history) = (clock, keeper, node, history);
-        forgotten.into_iter().for_each(|name| self.forget(name));
+        for name in forgotten {
+            self.forget(name);
+        }
         self.records.extend(records);
         self.pods.extend(pods);
         self.cluster.extend(cluster);
         for (name, exits) in exits {
-            exits.into_iter().for_each(|exit| self.archive(name.clone(), exit));
+            for exit in exits {
+                self.archive(name.clone(), exit);
+            }
         }
     }
 }

@@ -19,7 +19,7 @@ use crate::sys;
 /// A migration only adds, and updates `format`: `oldest_schema` rises only when an older release would misread the file.
 const MIGRATIONS: &[M<'_>] = &[M::up(include_str!("schema-1.sql"))];
 const SCHEMA: i64 = MIGRATIONS.len() as i64;
-/// How long a commit waits for someone else's lock, such as a `sqlite3` shell's.
+/// A commit waits this long for someone else's lock, such as a `sqlite3` shell's.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
@@ -101,8 +101,8 @@ fn read_all(db: &Connection, thorough: bool) -> Result<Stored, Error> {
 
     let mut stored = Stored { clock: meta(db, "clock")?, keeper: meta(db, "tenure")?, ..Stored::default() };
     stored.saved.node = meta(db, "node")?.unwrap_or_default();
-    stored.saved.pods = family(db, "pod")?;
-    stored.cluster = family(db, "cluster")?;
+    stored.saved.pods = meta_below(db, "pod")?;
+    stored.cluster = meta_below(db, "cluster")?;
     for row in db.prepare("SELECT name, record FROM process")?.query_map([], |row| <(String, String)>::try_from(row))? {
         let (name, record) = row?;
         stored.saved.processes.insert(name.into(), serde_json::from_str::<Record>(&record)?);
@@ -127,7 +127,7 @@ fn meta<T: DeserializeOwned>(db: &Connection, key: &str) -> Result<Option<T>, Er
 }
 
 /// The values whose keys are `KIND/NAME`, by name.
-fn family<T: DeserializeOwned>(db: &Connection, kind: &str) -> Result<BTreeMap<Name, T>, Error> {
+fn meta_below<T: DeserializeOwned>(db: &Connection, kind: &str) -> Result<BTreeMap<Name, T>, Error> {
     let mut query = db.prepare("SELECT substr(key, length(?1) + 2), value FROM meta WHERE key GLOB ?1 || '/*'")?;
     let rows = query.query_map([kind], |row| <(String, String)>::try_from(row))?;
     rows.map(|row| row.map_err(Error::from).and_then(|(name, json)| Ok((name.into(), serde_json::from_str(&json)?))))
@@ -218,7 +218,7 @@ impl Database {
         Ok(self.0.busy_timeout(BUSY_TIMEOUT)?)
     }
 
-    /// Oldest first.
+    /// The runs come oldest first.
     pub fn history(&self, name: &str) -> Result<Vec<Exit>, Error> {
         let mut query = self.0.prepare_cached("SELECT exit FROM history WHERE process = ? ORDER BY run")?;
         let rows = query.query_map([name], |row| row.get::<_, String>(0))?;

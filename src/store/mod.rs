@@ -61,7 +61,7 @@ pub struct Store {
 
 /// The result of an attempt to write.
 pub struct Written {
-    /// False for a retry that the store made by itself.
+    /// This is false for a retry that the store made by itself.
     pub was_asked_for: bool,
     pub result: Result<(), WriteError>,
 }
@@ -83,7 +83,7 @@ impl Store {
         let _ = self.jobs.send(Job::Commit(Box::new(batch)));
     }
 
-    /// As of the batches sent so far, whether or not they are on disk.
+    /// The answer is as of the batches sent so far, whether or not they are on disk.
     pub fn history(&self, name: Name) -> oneshot::Receiver<Vec<Exit>> {
         let (reply, answer) = oneshot::channel();
         let _ = self.jobs.send(Job::History(name, reply));
@@ -107,9 +107,13 @@ struct Writer {
 impl Writer {
     fn run(mut self, queue: &mpsc::Receiver<Job>) {
         loop {
-            match if self.unsaved.is_some() { queue.recv_timeout(RETRY) } else { queue.recv().map_err(Into::into) } {
+            let job = if self.unsaved.is_some() { queue.recv_timeout(RETRY) } else { queue.recv().map_err(Into::into) };
+            match job {
                 Ok(Job::Commit(batch)) => self.write(Some(*batch)),
-                Ok(Job::History(name, reply)) => drop(reply.send(self.history(&name))),
+                Ok(Job::History(name, reply)) => {
+                    // Whoever asked may have gone.
+                    let _ = reply.send(self.history(&name));
+                }
                 Err(RecvTimeoutError::Timeout) => self.write(None),
                 Err(RecvTimeoutError::Disconnected) => return self.write(None),
             }

@@ -22,10 +22,10 @@ const MOST_FDS: usize = 16;
 
 pub struct Channel {
     socket: OwnedFd,
-    /// Bytes to send. A chunk's descriptors go with its first byte.
+    /// These have yet to be sent. A chunk's descriptors go with its first byte.
     outbox: VecDeque<(Vec<u8>, Vec<OwnedFd>)>,
     inbox: Frames,
-    /// The descriptors of frames that are yet to be taken, a batch for each frame that has any.
+    /// Each frame that has yet to be taken, and that has descriptors, has a batch of them here.
     batches: VecDeque<Vec<OwnedFd>>,
 }
 

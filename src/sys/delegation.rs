@@ -16,6 +16,8 @@ const SUBTREE_CONTROL: &str = "cgroup.subtree_control";
 /// Why a controller cannot be used below the daemon's cgroup.
 #[derive(Debug, thiserror::Error)]
 pub enum Obstacle {
+    #[error("no cgroup v2 tree is mounted")]
+    NoV2Tree,
     #[error("no cgroup tree with the {0} controller is mounted")]
     NotMounted(&'static str),
     #[error("cannot make a cgroup in {}: {}", .0.display(), describe(.1))]
@@ -55,10 +57,10 @@ pub fn check(controller: &'static str, is_ours: impl Fn(Pid) -> bool) -> Result<
     if !is_root(&given) && !cgroup::processes(&given).into_iter().all(is_ours) {
         return Err(Obstacle::Shared(given));
     }
-    match listed(&given.join("cgroup.controllers")).iter().any(|name| name == controller) {
-        true => Ok(()),
-        false => Err(Obstacle::NoController(given, controller)),
+    if !listed(&given.join("cgroup.controllers")).iter().any(|name| name == controller) {
+        return Err(Obstacle::NoController(given, controller));
     }
+    Ok(())
 }
 
 /// Moves this process into the leaf if it is alone in its cgroup, so that every child starts there too.

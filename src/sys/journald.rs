@@ -22,8 +22,8 @@ pub fn is_stderr() -> bool {
 
 /// Makes whole lines ready for stderr. The journal reads a priority from the beginning of each.
 pub fn with_priority(priority: Priority, lines: &str) -> String {
-    match is_stderr() {
-        true => lines.lines().map(|line| format!("<{}>{line}\n", priority as u8)).collect(),
-        false => lines.to_owned(),
+    if !is_stderr() {
+        return lines.to_owned();
     }
+    lines.lines().map(|line| format!("<{}>{line}\n", priority as u8)).collect()
 }

@@ -9,7 +9,7 @@ pub const CPU_PERIOD_MICROS: f64 = 100_000.0;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Limit {
-    /// In bytes.
+    /// The limit is in bytes.
     Memory(u64),
     Cores(f64),
     Pids(u32),
@@ -56,7 +56,7 @@ pub fn quota(cores: f64) -> f64 {
 }
 
 impl Limit {
-    /// Those that are set.
+    /// Lists the limits that are set.
     pub fn each(memory: Option<u64>, cores: Option<f64>, pids: Option<u32>) -> impl Iterator<Item = Self> {
         [memory.map(Limit::Memory), cores.map(Limit::Cores), pids.map(Limit::Pids)].into_iter().flatten()
     }
@@ -69,7 +69,7 @@ impl Limit {
         }
     }
 
-    /// Files and their values. All but the first are missing from some kernels.
+    /// Lists the files to write and their values. All but the first are missing from some kernels.
     fn settings(self, version: Version) -> Vec<(&'static str, String)> {
         match (self, version) {
             (Limit::Memory(bytes), Version::V2) => {

@@ -13,7 +13,7 @@ use rustix::process::{Flock, FlockType, fcntl_getlk};
 use super::Pid;
 
 pub enum Attempt {
-    /// Held until the descriptor is closed.
+    /// It is held until the descriptor is closed.
     Taken(OwnedFd),
     /// The pid is unknown if the holder is in another pid namespace.
     HeldBy(Option<Pid>),

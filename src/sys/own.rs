@@ -2,9 +2,10 @@
 
 use std::ffi::{CStr, OsStr};
 use std::io;
-use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
 
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{Resource, Rlimit, WaitOptions, getrlimit, setrlimit};
@@ -20,12 +21,32 @@ pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
-/// Returns the child's pid in the parent, and `None` in the child. Only the keeper calls this.
+/// Returns the child's pid in the parent, and `None` in the child, which may do anything. It refuses to fork a process
+/// that has other threads, since the child would inherit their locks with nobody to release them.
 pub fn fork() -> io::Result<Option<Pid>> {
-    // SAFETY: the keeper never starts a thread, so the child inherits no held lock and may do anything.
+    if !has_one_thread() {
+        return Err(io::Error::other("this process is not known to have only one thread; is /proc mounted?"));
+    }
+    // SAFETY: the only thread is here, so none can have been started since that was checked.
+    unsafe { fork_unchecked() }
+}
+
+/// # Safety
+/// If this process has other threads, the child may only make system calls until it executes or exits.
+pub(super) unsafe fn fork_unchecked() -> io::Result<Option<Pid>> {
+    // SAFETY: the caller vouches for it.
     match unsafe { nix::unistd::fork() }? {
         nix::unistd::ForkResult::Parent { child } => Ok(Some(child.as_raw())),
         nix::unistd::ForkResult::Child => Ok(None),
+    }
+}
+
+fn has_one_thread() -> bool {
+    match rustix::fs::stat("/proc/self/task") {
+        // The folder has a link for each thread, besides its own two.
+        Ok(threads) => threads.st_nlink <= 3,
+        // This changes nothing, and succeeds only for a single thread. It comes second because seccomp often forbids it.
+        Err(_) => nix::sched::unshare(nix::sched::CloneFlags::CLONE_THREAD).is_ok(),
     }
 }
 
@@ -47,7 +68,7 @@ pub fn become_subreaper() -> io::Result<()> {
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
     // SAFETY: the call takes no pointers, and with this flag it closes nothing.
     if unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) } != 0 {
-        // Linux before 5.11.
+        // Linux has that flag only from 5.11.
         for fd in super::procfs::numbers_in("/proc/self/fd").filter(|fd| *fd > 2) {
             // SAFETY: the call takes no pointers, and fails harmlessly on a closed descriptor.
             unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) };
@@ -76,20 +97,29 @@ pub fn installed_path() -> io::Result<PathBuf> {
     std::path::absolute(OsStr::from_bytes(started_by.to_bytes()))
 }
 
-/// Decides whether a descriptor stays open when we execute another program.
-pub fn keep_across_exec(fd: BorrowedFd<'_>, keep: bool) -> io::Result<()> {
-    Ok(fcntl_setfd(fd, if keep { FdFlags::empty() } else { FdFlags::CLOEXEC })?)
+/// This is true once a descriptor that this program owns may lack close-on-exec.
+static HAS_KEPT_ANY: Mutex<bool> = Mutex::new(false);
+
+/// Has a descriptor stay open when we execute another program.
+pub fn keep_across_exec(fd: BorrowedFd<'_>) -> io::Result<()> {
+    *HAS_KEPT_ANY.lock().unwrap_or_else(PoisonError::into_inner) = true;
+    Ok(fcntl_setfd(fd, FdFlags::empty())?)
+}
+
+pub fn close_on_exec(fd: BorrowedFd<'_>) -> io::Result<()> {
+    Ok(fcntl_setfd(fd, FdFlags::CLOEXEC)?)
 }
 
 /// Takes ownership of a descriptor that the program before us left open.
 pub fn adopt(fd: RawFd) -> io::Result<OwnedFd> {
+    let has_kept_any = HAS_KEPT_ANY.lock().unwrap_or_else(PoisonError::into_inner);
     // SAFETY: the call takes no pointers, and fails on a closed descriptor.
-    if fd <= 2 || unsafe { libc::fcntl(fd, libc::F_GETFD) } != 0 {
+    if *has_kept_any || fd <= 2 || unsafe { libc::fcntl(fd, libc::F_GETFD) } != 0 {
         return Err(io::Error::other(format!("descriptor {fd} was not handed over")));
     }
-    // SAFETY: it is open and not close-on-exec. Every descriptor that this program owns is close-on-exec, and this
-    // one becomes so now, so it has no other owner.
+    // SAFETY: it is open and not close-on-exec, which every descriptor that this program owns is. It becomes so before
+    // the lock is released, so it is adopted only once.
     let fd = unsafe { OwnedFd::from_raw_fd(fd) };
-    fcntl_setfd(&fd, FdFlags::CLOEXEC)?;
+    close_on_exec(fd.as_fd())?;
     Ok(fd)
 }

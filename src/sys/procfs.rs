@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Pid, clock, own};
+use super::{Pid, clock};
 
 /// A process, told apart from any other that has had or will have its pid.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -14,7 +14,7 @@ pub struct Identity {
     pub boot: String,
     pub pid_namespace: u64,
     pub pid: Pid,
-    /// A moment, in [`clock::ticks`], at which it had the pid. Any later holder started after that.
+    /// It had the pid at this reading of [`clock::ticks`]. Any later holder started after that.
     pub born: u64,
 }
 
@@ -23,7 +23,7 @@ impl Identity {
         Self {
             boot: fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().trim().to_owned(),
             pid_namespace: fs::metadata("/proc/self/ns/pid").map_or(0, |namespace| namespace.ino()),
-            pid: own::pid(),
+            pid: own_pid(),
             born: clock::ticks(),
         }
     }
@@ -49,7 +49,7 @@ pub struct Stat {
     pub group: Pid,
     pub session: Pid,
     pub started: u64,
-    /// Of CPU, its reaped children's included.
+    /// This is its CPU time, with that of the children that it has reaped.
     pub ticks: u64,
     pub resident_pages: u64,
     /// Its environment cannot be read just now, because it is in the middle of an `exec` or an exit.
@@ -58,7 +58,7 @@ pub struct Stat {
 
 /// Whether `/proc` is mounted, and for our own pid namespace. One mounted for another would name strangers.
 pub fn is_ours() -> bool {
-    fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() == own::pid().to_string().as_str())
+    fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() == own_pid().to_string().as_str())
 }
 
 pub fn stat(pid: Pid) -> Option<Stat> {
@@ -67,7 +67,7 @@ pub fn stat(pid: Pid) -> Option<Stat> {
     // The name may hold anything, spaces and brackets too.
     let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
     let fields: Vec<&str> = rest.split_whitespace().collect();
-    // Numbered as in proc_pid_stat(5).
+    // The fields are numbered as in proc_pid_stat(5).
     let field = |number: usize| fields.get(number - 3).copied();
     Some(Stat {
         pid,
@@ -103,7 +103,7 @@ pub fn all() -> Vec<Stat> {
 
 /// The children of our own main thread.
 pub fn own_children() -> Vec<Pid> {
-    let own = own::pid();
+    let own = own_pid();
     match fs::read_to_string(format!("/proc/self/task/{own}/children")) {
         Ok(list) => list.split_whitespace().filter_map(|pid| pid.parse().ok()).collect(),
         // The kernel was built without that file.
@@ -126,6 +126,10 @@ pub fn with_descendants(processes: &[Stat], roots: impl IntoIterator<Item = Pid>
     found.sort_unstable();
     found.dedup();
     found
+}
+
+fn own_pid() -> Pid {
+    rustix::process::getpid().as_raw_pid()
 }
 
 pub(super) fn numbers_in(dir: &str) -> impl Iterator<Item = i32> {

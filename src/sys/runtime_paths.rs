@@ -9,19 +9,20 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{Access, access};
 use serde::{Deserialize, Serialize};
 
-use super::{cgroup, delegation};
+use super::cgroup;
+use super::delegation::{self, Obstacle};
 
-/// Of the folder in the state directory that has what containers write.
+/// The folder in the state directory that has what containers write has a name that begins so.
 pub const CONTAINERS_PREFIX: &str = "containers-";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RuntimePaths {
-    /// The v2 cgroup that holds one for each process.
+    /// This v2 cgroup holds one for each process.
     pub cgroup: Option<PathBuf>,
-    /// By controller, the v1 cgroups that do the same for limits. Each is made when it is first needed.
+    /// By controller, these v1 cgroups do the same for limits. Each is made when it is first needed.
     pub v1_cgroups: BTreeMap<String, PathBuf>,
-    /// The directory that holds each process's `TMPDIR`.
+    /// This folder holds each process's `TMPDIR`.
     pub scratch: Option<PathBuf>,
     /// Each of these is made when a container first needs it.
     pub containers: ContainerPaths,
@@ -32,26 +33,26 @@ pub struct RuntimePaths {
 pub struct ContainerPaths {
     /// A runtime makes a cgroup in every tree, whatever `daemon.cgroups` says.
     pub cgroups: Vec<PathBuf>,
-    /// For what they write.
+    /// This has what they write.
     pub disk: Option<PathBuf>,
-    /// For their settings and secrets.
+    /// This has their settings and secrets.
     pub memory: Option<PathBuf>,
 }
 
 impl RuntimePaths {
     /// Makes a cgroup below our own, or says why that cannot be done.
-    pub fn make_cgroup(&mut self, token: &str) -> Result<(), String> {
+    pub fn make_cgroup(&mut self, token: &str) -> Result<(), Obstacle> {
         let v1 = |controller: &str| {
             Some((controller.to_owned(), cgroup::own(Some(controller))?.join(format!("dacapo-{token}"))))
         };
         self.v1_cgroups = super::limits::CONTROLLERS.into_iter().filter_map(v1).collect();
-        let own = delegation::given().ok_or("no cgroup v2 tree is mounted")?;
+        let own = delegation::given().ok_or(Obstacle::NoV2Tree)?;
         let path = own.join(format!("dacapo-{token}"));
         // Starting a child in another cgroup takes the right to write here, in the common ancestor.
         access(own.join("cgroup.procs"), Access::WRITE_OK)
             .map_err(io::Error::from)
             .and_then(|()| fs::create_dir(&path))
-            .map_err(|error| format!("cannot make a cgroup in {}: {}", own.display(), super::describe(&error)))?;
+            .map_err(|error| Obstacle::NotWritable(own, error))?;
         self.cgroup = Some(path);
         Ok(())
     }
@@ -80,7 +81,7 @@ impl RuntimePaths {
     }
 }
 
-/// Makes the scratch directory if it is not there; a cleaner of `/tmp` may have removed it.
+/// Makes one of the daemon's folders if it is not there; a cleaner of `/tmp` may have removed it.
 pub fn ensure_folder(path: &Path) -> io::Result<()> {
     let is_ours = |found: fs::Metadata| found.is_dir() && found.uid() == rustix::process::geteuid().as_raw();
     if fs::symlink_metadata(path).is_ok_and(is_ours) {

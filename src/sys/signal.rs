@@ -1,4 +1,4 @@
-//! Sending signals and receiving them. Plain numbers, because the typed wrappers lack real-time signals.
+//! Sending signals and receiving them. They are plain numbers, because the typed wrappers lack real-time signals.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
@@ -29,7 +29,7 @@ pub struct Signals(SignalFd);
 
 pub struct Received {
     pub signal: i32,
-    /// Sent by the kernel, as a terminal's signals are, and not by a process.
+    /// It was sent by the kernel, as a terminal's signals are, and not by a process.
     pub from_kernel: bool,
 }
 

@@ -16,26 +16,26 @@ use serde::{Deserialize, Serialize};
 use super::Pid;
 use super::clone::clone3;
 
-/// In place of a step: the child has a table of descriptors of its own now.
+/// The child sends this in place of a step once it has a table of descriptors of its own.
 const UNSHARED: u8 = u8::MAX;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Program {
-    /// Where to look for it, in order. The child does the looking, so that a dead mount hangs only the child.
+    /// These are tried in order. The child does the looking, so that a dead mount hangs only the child.
     pub paths: Vec<CString>,
     pub argv: Vec<CString>,
     pub env: Vec<CString>,
     pub dir: Option<CString>,
-    /// Whether it leads a new session. If not, it stays in our process group, and so shares our terminal.
+    /// Without a new session it stays in our process group, and so shares our terminal.
     pub new_session: bool,
     pub credentials: Option<Credentials>,
     pub umask: Option<u32>,
     pub nice: Option<i32>,
-    /// Resource, then soft and hard limit.
+    /// Each is a resource's number, with its soft and its hard limit.
     pub rlimits: Vec<(u32, [u64; 2])>,
-    /// The v2 cgroup that it starts in. It is made if need be.
+    /// It starts in this v2 cgroup, which is made if need be.
     pub cgroup: Option<PathBuf>,
-    /// The `cgroup.procs` files of cgroups that limit it.
+    /// It also joins the cgroups that have these `cgroup.procs` files.
     pub limited_by: Vec<CString>,
 }
 
@@ -77,10 +77,20 @@ impl SpawnError {
 pub struct Launch {
     report: OwnedFd,
     failure: Option<SpawnError>,
-    /// Descriptors that the child needs, for as long as it shares our table.
+    /// The child needs these open for as long as it shares our table.
     lent: Vec<OwnedFd>,
 }
 
+/// How a child gets its descriptors.
+#[derive(Clone, Copy, PartialEq)]
+pub enum DescriptorTable {
+    Copied,
+    /// Copying thousands only to close them would be most of the work. So the child begins by sharing our table, and
+    /// then copies only as far as the highest that it needs.
+    Shared,
+}
+
+/// All that the child reads.
 struct ExecPlan {
     program: Program,
     argv: Vec<*const c_char>,
@@ -91,14 +101,12 @@ struct ExecPlan {
 }
 
 /// Starts `program` with the given standard streams; `None` inherits ours. All signals must be blocked.
-///
-/// Copying thousands of descriptors only to close them would be most of the work. So if we `hold_many`, the child begins
-/// by sharing our table, and copies only as far as the highest that it needs.
 pub fn spawn(
     program: Program,
     stdio: [Option<BorrowedFd<'_>>; 3],
-    hold_many: bool,
+    table: DescriptorTable,
 ) -> Result<(Pid, Launch), SpawnError> {
+    let shares_descriptors = table == DescriptorTable::Shared;
     let (report, report_to) =
         pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).map_err(|error| SpawnError::at(SpawnStep::Fork, error))?;
     let cgroup = program
@@ -109,7 +117,7 @@ pub fn spawn(
         .map_err(|error| SpawnError::at(SpawnStep::Cgroup, error))?;
     let mut lent = Vec::new();
     let mut lend = |fd: BorrowedFd<'_>| {
-        if !hold_many {
+        if !shares_descriptors {
             return Ok(fd.as_raw_fd());
         }
         let copy = fd.try_clone_to_owned().map_err(|error| SpawnError::at(SpawnStep::Stdio, error))?;
@@ -122,14 +130,17 @@ pub fn spawn(
         env: pointers(&program.env),
         program,
         stdio: [stdin?, stdout?, stderr?],
-        shares_descriptors: hold_many,
+        shares_descriptors,
         report: report_to.as_raw_fd(),
     };
     // SAFETY: the child goes straight to `become_program_or_exit`, which only makes system calls, and first of all
     // gets a table of descriptors of its own.
-    let forked = match unsafe { clone3(cgroup.as_ref().map(AsFd::as_fd), hold_many) } {
+    let forked = match unsafe { clone3(cgroup.as_ref().map(AsFd::as_fd), shares_descriptors) } {
         // An old kernel has no `clone3`, and many seccomp profiles refuse it.
-        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOSYS | libc::EPERM | libc::E2BIG)) => fork(&mut plan),
+        Err(error) if matches!(error.raw_os_error(), Some(libc::ENOSYS | libc::EPERM | libc::E2BIG)) => {
+            // SAFETY: the same holds for this child.
+            unsafe { fork(&mut plan) }
+        }
         result => result,
     };
     let Some(pid) = forked.map_err(|error| SpawnError::at(SpawnStep::Fork, error))? else {
@@ -145,12 +156,16 @@ fn open_cgroup(path: &PathBuf) -> io::Result<OwnedFd> {
 }
 
 /// Without `clone3`, the child has to join its cgroup by itself.
-fn fork(plan: &mut ExecPlan) -> io::Result<Option<Pid>> {
+///
+/// # Safety
+/// The child may only make system calls until it executes or exits.
+unsafe fn fork(plan: &mut ExecPlan) -> io::Result<Option<Pid>> {
     plan.shares_descriptors = false;
     if let Some(cgroup) = &plan.program.cgroup {
         plan.program.limited_by.push(super::cgroup::procs_file(cgroup)?);
     }
-    super::own::fork()
+    // SAFETY: the caller vouches for what the child does.
+    unsafe { super::own::fork_unchecked() }
 }
 
 impl Launch {

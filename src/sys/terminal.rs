@@ -10,7 +10,7 @@ pub struct Terminal {
 }
 
 impl Terminal {
-    /// Standard input, if that is our controlling terminal.
+    /// Returns standard input, if that is our controlling terminal.
     pub fn on_stdin() -> Option<Self> {
         is_connected().then(|| tcgetattr(stdin()).ok()).flatten().map(|settings| Self { settings })
     }
@@ -28,7 +28,7 @@ impl Terminal {
     }
 }
 
-/// False when standard input is not our terminal, or that has hung up.
+/// Returns false when standard input is not our terminal, or that has hung up.
 pub fn is_connected() -> bool {
     // SAFETY: the call takes no pointers. It is libc's because the answer may be 0, in a pid namespace.
     unsafe { libc::tcgetpgrp(0) >= 0 }

@@ -3,19 +3,34 @@
 use std::ffi::CString;
 use std::path::PathBuf;
 
+use nix::errno::Errno;
 use nix::unistd::{Gid, Group, Uid, User, getegid, geteuid, getgrouplist};
 
 use super::spawn::Credentials;
 
 /// Whom a process runs as.
 pub struct Account {
-    /// `None` when we are that user already, and have no right to change anything.
+    /// This is `None` when we are that user already, and have no right to change anything.
     pub credentials: Option<Credentials>,
-    /// The name and home of a user that was asked for.
+    /// These are the name and the home of a user that was asked for.
     pub login: Option<(String, PathBuf)>,
 }
 
-pub fn account(user: Option<&str>, group: Option<&str>) -> Result<Account, String> {
+#[derive(Debug, thiserror::Error)]
+pub enum LookupError {
+    #[error("there is no user {0:?}")]
+    NoUser(String),
+    #[error("there is no group {0:?}")]
+    NoGroup(String),
+    #[error("cannot look up the user {:?}: {}", .0, .1.desc())]
+    User(String, Errno),
+    #[error("cannot look up the group {:?}: {}", .0, .1.desc())]
+    Group(String, Errno),
+    #[error("cannot list the groups of {:?}: {}", .0, .1.desc())]
+    GroupsOf(CString, Errno),
+}
+
+pub fn account(user: Option<&str>, group: Option<&str>) -> Result<Account, LookupError> {
     let (uid, entry) = match user {
         Some(user) => find_user(user)?,
         None => (geteuid().as_raw(), None),
@@ -28,8 +43,9 @@ pub fn account(user: Option<&str>, group: Option<&str>) -> Result<Account, Strin
         (None, None) => getegid().as_raw(),
     };
     let groups = match entry.as_ref().and_then(|entry| CString::new(entry.name.as_str()).ok()) {
-        Some(name) => getgrouplist(&name, Gid::from_raw(gid))
-            .map_err(|error| format!("cannot list the groups of {name:?}: {}", error.desc()))?,
+        Some(name) => {
+            getgrouplist(&name, Gid::from_raw(gid)).map_err(|errno| LookupError::GroupsOf(name.clone(), errno))?
+        }
         None => vec![Gid::from_raw(gid)],
     };
     let as_we_are = uid == geteuid().as_raw() && gid == getegid().as_raw();
@@ -40,22 +56,22 @@ pub fn account(user: Option<&str>, group: Option<&str>) -> Result<Account, Strin
     })
 }
 
-fn find_user(user: &str) -> Result<(u32, Option<User>), String> {
+fn find_user(user: &str) -> Result<(u32, Option<User>), LookupError> {
     if let Some(uid) = id(user) {
         return Ok((uid, User::from_uid(Uid::from_raw(uid)).ok().flatten()));
     }
     match User::from_name(user) {
         Ok(Some(entry)) => Ok((entry.uid.as_raw(), Some(entry))),
-        Ok(None) => Err(format!("there is no user {user:?}")),
-        Err(error) => Err(format!("cannot look up the user {user:?}: {}", error.desc())),
+        Ok(None) => Err(LookupError::NoUser(user.to_owned())),
+        Err(errno) => Err(LookupError::User(user.to_owned(), errno)),
     }
 }
 
-pub fn find_group(group: &str) -> Result<u32, String> {
+pub fn find_group(group: &str) -> Result<u32, LookupError> {
     id(group).map(Ok).unwrap_or_else(|| match Group::from_name(group) {
         Ok(Some(entry)) => Ok(entry.gid.as_raw()),
-        Ok(None) => Err(format!("there is no group {group:?}")),
-        Err(error) => Err(format!("cannot look up the group {group:?}: {}", error.desc())),
+        Ok(None) => Err(LookupError::NoGroup(group.to_owned())),
+        Err(errno) => Err(LookupError::Group(group.to_owned(), errno)),
     })
 }
 

@@ -1,4 +1,4 @@
-//! Keeping the controller's post filled, and ending the daemon when it is given up.
+//! Starting each controller, and ending the daemon when there is to be no other.
 //!
 //! A controller is a fork of the keeper, with no `exec`. So it is always the same build, whatever has happened to
 //! the binary on disk, and it is born knowing every run and holding every descriptor.
@@ -11,9 +11,10 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use super::info::KeeperInfo;
 use super::link::Link;
 use super::protocol::{AfterExit, Descriptors, Held, Report, RunId, RunState};
-use super::{Keeper, KeeperInfo, Role};
+use super::state::{ControllerState, Keeper};
 use crate::sys::channel::Channel;
 use crate::sys::journald::{self, Priority};
 use crate::sys::own::{self, WaitStatus};
@@ -23,7 +24,7 @@ const FIRST_RETRY: Duration = Duration::from_millis(10);
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 /// During a shutdown, the keeper stops the workloads itself once this many controllers in a row have not started.
 const FAILURES_IN_SHUTDOWN: u32 = 2;
-/// How long the keeper waits, as it exits, for what it has killed.
+/// As it exits, the keeper waits this long for what it has killed.
 const LAST_WAIT: Duration = Duration::from_secs(2);
 
 /// What a new controller starts with.
@@ -31,41 +32,31 @@ pub struct ControllerArgs {
     pub channel: Channel,
     pub info: KeeperInfo,
     pub held: BTreeMap<Held, OwnedFd>,
-    /// Oldest first within each slot, each with the descriptors that were kept for it.
+    /// These come oldest first within each slot, each with the descriptors that were kept for it.
     pub runs: Vec<(RunId, RunState, Descriptors)>,
     pub shares_terminal: bool,
-    /// Of the singletons that run.
+    /// Each singleton that runs is killed at this reading of `CLOCK_BOOTTIME`, unless that is put off.
     pub fences: Vec<(Arc<str>, Duration)>,
 }
 
-pub(super) enum Post {
-    Filled {
-        link: Link,
-        failures: u32,
+/// What [`Keeper::run`] has made of this process.
+pub enum Role {
+    /// What was held is closed when this is dropped, which tells a `shutdown` command that the daemon is gone.
+    Finished {
+        status: i32,
+        held: BTreeMap<Held, OwnedFd>,
     },
-    /// `failures` counts the controllers in a row that ended before they were ready.
-    Vacant {
-        until: Duration,
-        failures: u32,
-    },
-    /// The keeper is stopping the workloads itself.
-    Abandoned,
-}
-
-impl Post {
-    pub fn link(&mut self) -> Option<&mut Link> {
-        if let Post::Filled { link, .. } = self { Some(link) } else { None }
-    }
+    Controller(Box<ControllerArgs>),
 }
 
 impl Keeper {
     pub(super) fn controller_ended(&mut self, status: WaitStatus) {
         // What it asked for before it died still stands.
-        while self.serve() {}
-        let Post::Filled { link, failures } = &self.post else { return };
+        while self.read_requests() {}
+        let ControllerState::Running { link, failures } = &self.controller else { return };
         let now = clock::monotonic();
         if self.after_exit.is_some() {
-            self.post = Post::Vacant { until: now, failures: 0 };
+            self.controller = ControllerState::Waiting { until: now, failures: 0 };
             return;
         }
         let failures = if link.was_ready { 0 } else { failures + 1 };
@@ -73,42 +64,46 @@ impl Keeper {
         let earliest = link.started + 5 * FIRST_RETRY;
         self.info.controller_restarts += 1;
         match status {
-            WaitStatus::Code(code) => complain(&format!("the controller exited with code {code}")),
-            WaitStatus::Signal(signal) => complain(&format!("the controller was killed by signal {signal}")),
+            WaitStatus::Code(code) => log_error(&format!("the controller exited with code {code}")),
+            WaitStatus::Signal(signal) => log_error(&format!("the controller was killed by signal {signal}")),
         }
-        self.vacate(failures, now.max(earliest));
+        self.wait_to_retry(failures, now.max(earliest));
     }
 
-    fn vacate(&mut self, failures: u32, now: Duration) {
+    fn wait_to_retry(&mut self, failures: u32, now: Duration) {
         let wait = if failures == 0 {
             Duration::ZERO
         } else {
             FIRST_RETRY.saturating_mul(1 << failures.min(16)).min(LONGEST_RETRY)
         };
-        self.post = Post::Vacant { until: now + wait, failures };
+        self.controller = ControllerState::Waiting { until: now + wait, failures };
         if !self.info.replaces_controller || (self.info.shutting_down && failures >= FAILURES_IN_SHUTDOWN) {
-            complain("stopping everything without a controller");
+            log_error("stopping everything without a controller");
             self.begin_shutdown();
             let now = clock::monotonic();
             self.systemd.extend_stop(self.runs.stop_all(now), now);
-            self.post = Post::Abandoned;
+            self.controller = ControllerState::GivenUp;
         }
     }
 
     /// Starts a controller, upgrades or exits, if it is time to.
-    pub(super) fn fill_post(&mut self, now: Duration) -> Option<Role> {
-        let failures = match self.post {
-            Post::Vacant { until, failures } if until <= now => failures,
-            Post::Abandoned if self.runs.children.values().all(|child| child.unkillable) => {
+    pub(super) fn replace_controller(&mut self, now: Duration) -> Option<Role> {
+        let failures = match self.controller {
+            ControllerState::Waiting { until, failures } if until <= now => failures,
+            ControllerState::GivenUp if self.runs.children.values().all(|child| child.is_unkillable()) => {
                 return Some(self.finish(1));
             }
-            Post::Filled { .. } | Post::Vacant { .. } | Post::Abandoned => return None,
+            ControllerState::Running { .. } | ControllerState::Waiting { .. } | ControllerState::GivenUp => {
+                return None;
+            }
         };
         match self.after_exit.take() {
             Some(AfterExit::Exit(status)) => return Some(self.finish(status)),
             Some(AfterExit::Upgrade) => {
                 // A signal that is pending stays so across the `exec`.
-                self.undelivered.iter().for_each(|signal| drop(signal_hook::low_level::raise(*signal)));
+                for signal in &self.undelivered {
+                    let _ = signal_hook::low_level::raise(*signal);
+                }
                 let Err(error) = self.hand_over();
                 self.info.upgrade_error =
                     Some(format!("cannot execute {}: {}", self.info.installed.display(), sys::describe(&error)));
@@ -116,35 +111,38 @@ impl Keeper {
             None => {}
         }
         match Channel::pair().and_then(|ends| Ok((ends, own::fork()?))) {
-            Ok(((_, theirs), None)) => return Some(Role::Controller(Box::new(self.bequeath(theirs)))),
+            Ok(((_, theirs), None)) => return Some(Role::Controller(Box::new(self.controller_args(theirs)))),
             Ok(((ours, _), Some(pid))) => {
-                self.post = Post::Filled { link: Link::new(pid, ours, now, self.poller.as_fd()), failures };
+                self.controller =
+                    ControllerState::Running { link: Link::new(pid, ours, now, self.poller.as_fd()), failures };
                 self.runs.others.insert(pid);
                 // It knows all that the reports so far would tell it.
                 self.runs.reports = self.undelivered.drain(..).map(Report::Signal).collect();
             }
             Err(error) => {
-                complain(&format!("cannot start a controller: {}", sys::describe(&error)));
-                self.vacate(failures + 1, now);
+                log_error(&format!("cannot start a controller: {}", sys::describe(&error)));
+                self.wait_to_retry(failures + 1, now);
             }
         }
         None
     }
 
-    /// Passes on the reports. Returns when the post next needs looking at.
-    pub(super) fn tend_post(&mut self, now: Duration) -> Option<Duration> {
+    /// Passes on the reports. Returns when the controller next needs looking at.
+    pub(super) fn send_reports(&mut self, now: Duration) -> Option<Duration> {
         let reports = self.runs.reports.drain(..);
-        match &mut self.post {
-            Post::Filled { link, .. } => {
-                reports.for_each(|report| link.send(&report, now));
-                link.tend(now)
+        match &mut self.controller {
+            ControllerState::Running { link, .. } => {
+                for report in reports {
+                    link.send(&report, now);
+                }
+                link.flush_and_watch(now)
             }
-            Post::Vacant { until, .. } => Some(*until),
-            Post::Abandoned => self.runs.children.is_empty().then_some(now),
+            ControllerState::Waiting { until, .. } => Some(*until),
+            ControllerState::GivenUp => self.runs.children.is_empty().then_some(now),
         }
     }
 
-    fn bequeath(&mut self, channel: Channel) -> ControllerArgs {
+    fn controller_args(&mut self, channel: Channel) -> ControllerArgs {
         let runs = self.runs.ledger.runs().map(|(id, state)| {
             let kept = self.runs.kept.remove(&id).unwrap_or_default();
             (id, state, kept)
@@ -175,7 +173,7 @@ impl Keeper {
 }
 
 /// Writes a line to stderr, unless that would block.
-fn complain(message: &str) {
+fn log_error(message: &str) {
     let stderr = io::stderr();
     if poll(&mut [PollFd::new(&stderr, PollFlags::OUT)], Some(&Timespec::default())) == Ok(1) {
         let _ = stderr

@@ -1,0 +1,49 @@
+//! What a controller needs to know about its keeper. It is in the hand-over record, so no field may be renamed.
+
+use std::io;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::sys::own;
+use crate::sys::procfs::Identity;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KeeperInfo {
+    pub identity: Identity,
+    /// An upgrade executes this path.
+    pub installed: PathBuf,
+    /// This is the soft limit that the daemon was started with, and `None` is unlimited.
+    pub descriptor_limit: Option<u64>,
+    /// This is `dacapo run`, whose command gets our signals and our terminal.
+    pub wrapper: bool,
+    /// This is false if there is no state that another controller could go on from.
+    pub replaces_controller: bool,
+    pub controller_restarts: u64,
+    pub shutting_down: bool,
+    /// This says why the last upgrade left the old binary running.
+    pub upgrade_error: Option<String>,
+}
+
+/// The command that the keeper was started by.
+#[derive(Clone, Copy)]
+pub enum KeeperMode {
+    Daemon,
+    Run { has_state_dir: bool },
+}
+
+impl KeeperInfo {
+    /// This also raises our own limit on descriptors.
+    pub(super) fn new(identity: Identity, mode: KeeperMode) -> io::Result<Self> {
+        Ok(Self {
+            identity,
+            installed: own::installed_path()?,
+            descriptor_limit: own::raise_descriptor_limit(),
+            wrapper: matches!(mode, KeeperMode::Run { .. }),
+            replaces_controller: matches!(mode, KeeperMode::Daemon | KeeperMode::Run { has_state_dir: true }),
+            controller_restarts: 0,
+            shutting_down: false,
+            upgrade_error: None,
+        })
+    }
+}

@@ -1,0 +1,109 @@
+//! All that the keeper knows and holds.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::time::Duration;
+
+use rustix::event::epoll::{self, EventData, EventFlags};
+
+use super::info::{KeeperInfo, KeeperMode};
+use super::link::Link;
+use super::protocol::{AfterExit, Held};
+use super::runs::Runs;
+use super::systemd::Systemd;
+use crate::sys::procfs::{self, Identity};
+use crate::sys::signal::Signals;
+use crate::sys::terminal::Terminal;
+use crate::sys::{clock, own};
+
+/// These name descriptors in the poller. A child's pipe is named by its pid, which is never this large.
+pub(super) const SIGNALS_TOKEN: u64 = u64::MAX;
+pub(super) const FENCE_TOKEN: u64 = u64::MAX - 2;
+
+pub struct Keeper {
+    pub(super) info: KeeperInfo,
+    /// These outlive a controller: listening sockets, the accepted config and locks.
+    pub(super) held: BTreeMap<Held, OwnedFd>,
+    pub(super) runs: Runs,
+    pub(super) controller: ControllerState,
+    pub(super) after_exit: Option<AfterExit>,
+    /// These signals came while there was no controller.
+    pub(super) undelivered: Vec<i32>,
+    pub(super) terminal: Option<Terminal>,
+    pub(super) systemd: Systemd,
+    pub(super) signals: Signals,
+    /// This is set to the earliest fence.
+    pub(super) fence_alarm: OwnedFd,
+    pub(super) poller: OwnedFd,
+}
+
+/// `failures` counts the controllers in a row that ended before they were ready.
+pub(super) enum ControllerState {
+    Running {
+        link: Link,
+        failures: u32,
+    },
+    Waiting {
+        until: Duration,
+        failures: u32,
+    },
+    /// There will be no other controller, and the keeper is stopping the workloads itself.
+    GivenUp,
+}
+
+impl ControllerState {
+    pub fn link(&mut self) -> Option<&mut Link> {
+        match self {
+            ControllerState::Running { link, .. } => Some(link),
+            ControllerState::Waiting { .. } | ControllerState::GivenUp => None,
+        }
+    }
+}
+
+impl Keeper {
+    pub fn new(identity: Identity, mode: KeeperMode, held: BTreeMap<Held, OwnedFd>) -> io::Result<Self> {
+        let mut keeper = Self::without_runs(KeeperInfo::new(identity, mode)?, held)?;
+        if procfs::is_ours() {
+            keeper.runs.others.extend(procfs::own_children());
+        }
+        Ok(keeper)
+    }
+
+    pub(super) fn without_runs(info: KeeperInfo, held: BTreeMap<Held, OwnedFd>) -> io::Result<Self> {
+        let signals = Signals::take_over()?;
+        own::become_subreaper()?;
+        let poller = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        epoll::add(&poller, &signals, EventData::new_u64(SIGNALS_TOKEN), EventFlags::IN)?;
+        let fence_alarm = clock::alarm()?;
+        epoll::add(&poller, &fence_alarm, EventData::new_u64(FENCE_TOKEN), EventFlags::IN)?;
+        Ok(Self {
+            runs: Runs::new(info.identity.token()),
+            terminal: if info.wrapper { Terminal::on_stdin() } else { None },
+            info,
+            held,
+            controller: ControllerState::Waiting { until: Duration::ZERO, failures: 0 },
+            after_exit: None,
+            undelivered: Vec::new(),
+            systemd: Systemd::from_environment(),
+            signals,
+            fence_alarm,
+            poller,
+        })
+    }
+
+    pub fn held(&self) -> &BTreeMap<Held, OwnedFd> {
+        &self.held
+    }
+
+    pub(super) fn begin_shutdown(&mut self) {
+        if self.info.shutting_down {
+            return;
+        }
+        self.info.shutting_down = true;
+        self.systemd.notify("STOPPING=1");
+        if let Some(deadline) = self.runs.children.values().filter_map(|child| child.end_of_grace()).max() {
+            self.systemd.extend_stop(deadline, clock::monotonic());
+        }
+    }
+}
