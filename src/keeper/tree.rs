@@ -1,4 +1,4 @@
-//! CheckResult and killing all the descendants of a run.
+//! Finding and killing all the descendants of a run.
 //!
 //! A cgroup makes that exact. Without one we use the fact that the keeper is a subreaper: whatever survives a run's
 //! main process is, or descends from, an orphan among the keeper's own children. So `/proc` is searched only when

@@ -1,4 +1,4 @@
-//! CheckResult our own cgroup, and emptying those that we made below it.
+//! Finding our own cgroup, and emptying those that we made below it.
 
 use std::ffi::CString;
 use std::fs;
