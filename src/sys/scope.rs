@@ -35,8 +35,9 @@ impl Scope {
         if std::env::var(VARIABLE) == Ok(own::pid().to_string()) {
             return Err(Error::AlreadyEntered);
         }
+        // The last `echo` tells an empty list of controllers from one that cannot be read.
         const SCRIPT: &str =
-            r#"echo "$0"; cat "/sys/fs/cgroup`sed -n s/^0:://p /proc/self/cgroup`/cgroup.controllers"; exit 0"#;
+            r#"echo "$0"; cat "/sys/fs/cgroup`sed -n s/^0:://p /proc/self/cgroup`/cgroup.controllers" && echo; exit 0"#;
         let output = systemd_run().args(["--", "/bin/sh", "-c", SCRIPT, "$$"]).stdin(Stdio::null()).output()?;
         if !output.status.success() {
             return Err(Error::Refused(String::from_utf8_lossy(&output.stderr).trim().replace('\n', " ")));
