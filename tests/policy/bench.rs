@@ -23,7 +23,7 @@ pub struct Bench {
     pub operations: Operations,
     pub now: Now,
     /// Each start and stop so far, such as `start web`.
-    pub orders: Vec<String>,
+    pub actions: Vec<String>,
     pub exit_status: Option<i32>,
 }
 
@@ -34,7 +34,7 @@ impl Bench {
 
     pub fn from(now: Now, resume: Resume) -> Self {
         let (core, effects) = Core::resume(now, resume);
-        let mut bench = Self { core, operations: Operations::default(), now, orders: Vec::new(), exit_status: None };
+        let mut bench = Self { core, operations: Operations::default(), now, actions: Vec::new(), exit_status: None };
         bench.carry_out(effects);
         bench
     }
@@ -71,27 +71,34 @@ impl Bench {
         for effect in effects {
             match effect {
                 Effect::Act(Action::Start(start)) => {
-                    self.orders.push(format!("start {}", start.name));
+                    self.actions.push(format!("start {}", start.name));
                     started.push(start.name);
                 }
-                Effect::Act(Action::Stop { name, .. }) => self.orders.push(format!("stop {name}")),
-                Effect::Act(Action::Pull(name)) => self.orders.push(format!("pull {name}")),
+                Effect::Act(Action::Stop { name, .. }) => self.actions.push(format!("stop {name}")),
+                Effect::Act(Action::Pull(name)) => self.actions.push(format!("pull {name}")),
                 Effect::Act(Action::Exit(status)) => self.exit_status = Some(status),
-                _ => {}
+                Effect::Act(
+                    Action::SyncChecks(_) | Action::SyncLease(_) | Action::RunHook(..) | Action::EndLaunch(_),
+                ) => {}
+                Effect::Store(_)
+                | Effect::StorePod(_)
+                | Effect::Archive(..)
+                | Effect::Forget(_)
+                | Effect::Announce(_) => {}
             }
         }
-        started.iter().for_each(|name| self.tell(name, RunUpdate::Executed(MainPid { pid: 2, born: 0 })));
+        started.iter().for_each(|name| self.report_run(name, RunUpdate::Executed(MainPid { pid: 2, born: 0 })));
     }
 
-    pub fn tell(&mut self, name: &str, news: RunUpdate) {
+    pub fn report_run(&mut self, name: &str, update: RunUpdate) {
         let run = self.process(name).record.runs;
-        self.send(Event::Run { name: name.into(), run, started: self.now.time, update: news });
+        self.send(Event::Run { name: name.into(), run, started: self.now.time, update });
     }
 
     #[track_caller]
     pub fn end(&mut self, name: &str, end: Termination) {
         assert!(self.process(name).run().is_some(), "{name} is {}", self.state(name));
-        self.tell(name, RunUpdate::Ended { end, at: self.now.time });
+        self.report_run(name, RunUpdate::Ended { end, at: self.now.time });
     }
 
     #[track_caller]
@@ -120,7 +127,7 @@ impl Bench {
         self.core.process(name).unwrap()
     }
 
-    /// Such as `Failed/RestartLimit`, or `Running`.
+    /// A process's state and reason, such as `Failed/RestartLimit` or `Running`.
     pub fn state(&self, name: &str) -> String {
         match self.process(name).state_and_reason() {
             (state, Some(reason)) => format!("{state}/{reason}"),
@@ -128,8 +135,8 @@ impl Bench {
         }
     }
 
-    /// The orders since the last call.
-    pub fn take_orders(&mut self) -> String {
-        std::mem::take(&mut self.orders).join(", ")
+    /// The starts, stops and pulls since the last call.
+    pub fn take_actions(&mut self) -> String {
+        std::mem::take(&mut self.actions).join(", ")
     }
 }

@@ -16,7 +16,8 @@ fn rolling(at_a_time: usize) -> Operation {
 
 #[test]
 fn a_restart_succeeds_once_the_new_run_is_ready_or_clean_and_fails_if_it_crashes() {
-    let endings: [(fn(&mut Bench), &str); 4] = [
+    type NextEvent = fn(&mut Bench);
+    let endings: [(NextEvent, &str); 4] = [
         (|bench| bench.pass(1.0), "ok"),
         (|bench| bench.exit("a", 0), "ok"),
         (|bench| bench.exit("a", 3), "cannot restart a: Run 2 crashed with code 3"),
@@ -48,12 +49,12 @@ fn a_wait_ends_as_soon_as_its_goal_is_out_of_reach() {
 #[test]
 fn a_rollout_takes_the_next_once_one_is_ready_and_halts_at_a_crash() {
     let mut bench = Bench::new("[process.w]\nreplicas = 5");
-    bench.take_orders();
+    bench.take_actions();
     bench.begin(rolling(2), "w:0 w:1 w:2 w:3 w:4");
-    assert_eq!(bench.take_orders(), "stop w:0, stop w:1");
+    assert_eq!(bench.take_actions(), "stop w:0, stop w:1");
     bench.exit("w:0", 0);
     bench.pass(1.0);
-    assert_eq!(bench.take_orders(), "start w:0, stop w:2");
+    assert_eq!(bench.take_actions(), "start w:0, stop w:2");
     bench.exit("w:1", 0);
     bench.exit("w:1", 1);
     assert_eq!(bench.take_results(), "");
@@ -61,7 +62,7 @@ fn a_rollout_takes_the_next_once_one_is_ready_and_halts_at_a_crash() {
     bench.pass(1.0);
     let result = bench.take_results();
     assert!(result.starts_with("cannot restart w:1") && result.ends_with("left 2 as they were"), "{result}");
-    assert!(!bench.take_orders().contains("stop"));
+    assert!(!bench.take_actions().contains("stop"));
 }
 
 #[test]
@@ -69,10 +70,10 @@ fn a_rollout_that_is_abandoned_takes_no_further_step() {
     let mut bench = Bench::new("[process.w]\nreplicas = 2");
     let id = bench.begin(rolling(1), "w:0 w:1");
     bench.operations.abandon(id);
-    bench.take_orders();
+    bench.take_actions();
     bench.exit("w:0", 0);
     bench.pass(5.0);
-    assert_eq!(bench.take_orders(), "start w:0");
+    assert_eq!(bench.take_actions(), "start w:0");
 }
 
 #[test]

@@ -95,7 +95,7 @@ fn whatever_happens_a_process_never_has_two_live_runs_and_a_stop_holds() {
         let mut bench = Bench::new(&config(&mut rng));
         let (mut is_live, mut is_stopped) = (false, false);
         for _ in 0..40 {
-            for _ in bench.orders.drain(..).filter(|order| order == "start a") {
+            for _ in bench.actions.drain(..).filter(|order| order == "start a") {
                 assert!(!is_live && !is_stopped, "seed {seed}");
                 is_live = true;
             }

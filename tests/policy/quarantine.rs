@@ -1,4 +1,4 @@
-//! CheckResult the process that takes the node down.
+//! Finding the process that takes the node down.
 
 use dacapo::policy::*;
 
@@ -115,11 +115,11 @@ fn those_whose_retries_come_together_are_tried_one_at_a_time() {
     let mut bench = Bench::new(&config("0s"));
     run_until_calm(&mut bench, &["p:0", "p:1", "p:2"]);
     assert_eq!(bench.core.deadline(), None);
-    bench.take_orders();
+    bench.take_actions();
     bench.reload(&config("10m"));
-    assert_eq!(bench.take_orders(), "start p:0");
+    assert_eq!(bench.take_actions(), "start p:0");
     bench.pass(10.0);
-    assert_eq!(bench.take_orders(), "start p:1");
+    assert_eq!(bench.take_actions(), "start p:1");
     bench.lose_keeper();
     assert_eq!(not_running(&bench), ["p:1 Quarantined"]);
 }

@@ -12,7 +12,7 @@ fn hourly(settings: &str) -> Bench {
     bench.pass(HOUR - 1.0);
     assert_eq!(bench.state("job"), "Pending/Scheduled");
     bench.pass(1.0);
-    assert_eq!(bench.take_orders(), "start job");
+    assert_eq!(bench.take_actions(), "start job");
     bench
 }
 
@@ -37,9 +37,9 @@ fn a_slot_runs_once_across_a_new_daemon_and_a_clock_set_back() {
     bench.now.wall -= SignedDuration::from_mins(90);
     bench.lose_keeper();
     bench.pass(2.5 * HOUR - 1.0);
-    assert_eq!(bench.take_orders(), "");
+    assert_eq!(bench.take_actions(), "");
     bench.pass(1.0);
-    assert_eq!(bench.take_orders(), "start job");
+    assert_eq!(bench.take_actions(), "start job");
 }
 
 #[test]
@@ -55,7 +55,7 @@ fn downtime_gets_one_catch_up_unless_that_is_too_late() {
             bench.exit("job", 0);
         }
         bench.pass(0.5 * HOUR);
-        assert_eq!(bench.take_orders(), orders, "{settings}");
+        assert_eq!(bench.take_actions(), orders, "{settings}");
     }
 }
 
@@ -64,10 +64,10 @@ fn a_slot_that_overlaps_waits_or_replaces() {
     for (overlap, at_the_slot) in [("forbid", ""), ("replace", "stop job")] {
         let mut bench = hourly(&format!("schedule.overlap = '{overlap}'"));
         bench.pass(1.1 * HOUR);
-        assert_eq!(bench.take_orders(), at_the_slot);
+        assert_eq!(bench.take_actions(), at_the_slot);
         bench.exit("job", 0);
         bench.exit("job", 0);
-        assert_eq!((bench.take_orders().as_str(), bench.state("job").as_str()), ("start job", "Succeeded/Completed"));
+        assert_eq!((bench.take_actions().as_str(), bench.state("job").as_str()), ("start job", "Succeeded/Completed"));
     }
 }
 
@@ -79,7 +79,7 @@ fn a_stopped_job_skips_its_slots_and_a_start_runs_it_once() {
     bench.pass(3.5 * HOUR);
     bench.command(Command::Start, "job");
     bench.exit("job", 0);
-    assert_eq!(bench.take_orders(), "stop job, start job");
+    assert_eq!(bench.take_actions(), "stop job, start job");
     bench.pass(0.5 * HOUR);
-    assert_eq!(bench.take_orders(), "start job");
+    assert_eq!(bench.take_actions(), "start job");
 }

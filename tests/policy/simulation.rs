@@ -32,7 +32,8 @@ const CONFIG: &str = "
     process.capped = { max_restarts = 3, loop.min_period = 0 }
     process.looper = { loop.min_period = 0, flap.crashes = 0 }
 ";
-/// Laid beside those in a fifth of the seeds. `sick` only ever ends by its probe, and `side` when it is stopped.
+/// These processes are added in a fifth of the seeds. `sick` only ever ends by its probe, and `side` when it is
+/// stopped.
 const SERVICES: &str = "
     pod.p = { init = 'setup', sidecars = 'side', main = 'app', relaunch_after = 2, backoff_limit = 3 }
     process.setup = {}
@@ -42,7 +43,7 @@ const SERVICES: &str = "
     process.cron = { restart = 'Never', schedule = { cron = '@every 20s', zone = 'UTC' } }
 ";
 
-/// Each reload lays one of these beside the rest, so `changing` is added, changed and removed.
+/// Each reload adds one of these to the rest, so `changing` is added, changed and removed.
 const RELOADS: [&str; 3] = [
     "",
     "process.changing = { restart = 'Never', replicas = 2, command = 'old' }",
@@ -83,7 +84,7 @@ struct Truth {
 }
 
 #[derive(Default)]
-struct World {
+struct Simulation {
     rng: Rng,
     configs: Vec<Arc<Spec>>,
     /// This is the config that the keeper holds for the next controller.
@@ -119,7 +120,7 @@ fn ensure(holds: bool, broken: impl FnOnce() -> String) -> Verdict {
     if holds { Ok(()) } else { Err(broken()) }
 }
 
-impl World {
+impl Simulation {
     fn core(&self) -> Option<&Core> {
         self.controller.as_ref().map(|controller| controller.driver.core())
     }
@@ -359,7 +360,7 @@ impl World {
         let is_done = |process: &Process| {
             process.state().is_final()
                 || process.state() == State::Stopped
-                || process.state_and_reason().1 == Some("Scheduled")
+                || matches!(process.state_and_reason(), (_, Some(StateReason::Scheduled)))
         };
         self.live.is_empty() && self.core().is_some_and(|core| core.processes().all(is_done))
     }
@@ -427,26 +428,30 @@ fn configs(common: &str) -> Vec<Arc<Spec>> {
 
 fn simulate(seed: u64, configs: &[Arc<Spec>], sabotage: Sabotage) -> Verdict {
     let (rng, held_config) = (Rng::with_seed(seed), configs[0].clone());
-    let mut world = World { rng, configs: configs.to_vec(), held_config, sabotage, ..World::default() };
+    let mut simulation = Simulation { rng, configs: configs.to_vec(), held_config, sabotage, ..Simulation::default() };
     let keeper_lives = seed.is_multiple_of(2);
-    let stop_at = world.rng.usize(100..600);
+    let stop_at = simulation.rng.usize(100..600);
     for step in 0..300 {
-        match world.rng.u8(..100) {
-            0 | 1 => world.kill_controller()?,
+        match simulation.rng.u8(..100) {
+            0 | 1 => simulation.kill_controller()?,
             2 if !keeper_lives => {
-                let power_cut = world.rng.bool();
-                world.kill_keeper(power_cut)?;
+                let power_cut = simulation.rng.bool();
+                simulation.kill_keeper(power_cut)?;
             }
-            3 => world.reload(),
-            _ if step == stop_at => world.stop_looper()?,
-            _ => world.step()?,
+            3 => simulation.reload(),
+            _ if step == stop_at => simulation.stop_looper()?,
+            _ => simulation.step()?,
         }
     }
     for _ in 0..20_000 {
-        if world.is_settled() {
-            return world.judge(keeper_lives);
+        if simulation.is_settled() {
+            return simulation.judge(keeper_lives);
         }
-        if world.looper_is_stopped { world.step()? } else { world.step().and_then(|()| world.stop_looper())? }
+        if simulation.looper_is_stopped {
+            simulation.step()?
+        } else {
+            simulation.step().and_then(|()| simulation.stop_looper())?
+        }
     }
     Err("it never settled".to_owned())
 }

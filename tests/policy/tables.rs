@@ -64,7 +64,7 @@ fn neither_rules_nor_limits_see_a_stop() {
     let mut bench = Bench::new("[process.a]\nrules = [{ action = 'fail' }]\nmax_restarts = 0");
     bench.command(Command::Restart, "a");
     bench.exit("a", 1);
-    assert_eq!(bench.take_orders(), "start a, stop a, start a");
+    assert_eq!(bench.take_actions(), "start a, stop a, start a");
 }
 
 #[test]
@@ -124,7 +124,7 @@ fn the_budget_serves_the_longest_waiter_and_only_crashes_need_it() {
     let mut bench = Bench::new(
         "daemon.restart_budget = { per_second = 0.1, burst = 1 }\n[process]\na = {}\nb = {}\nc = {}\nd = {}\ne.profile = 'kubelet'",
     );
-    bench.take_orders();
+    bench.take_actions();
     for name in ["a", "c", "b"] {
         bench.exit(name, 1);
         bench.pass(1.0);
@@ -132,15 +132,15 @@ fn the_budget_serves_the_longest_waiter_and_only_crashes_need_it() {
     bench.exit("d", 0);
     bench.exit("e", 1);
     assert_eq!(
-        (bench.take_orders().as_str(), bench.state("c").as_str()),
+        (bench.take_actions().as_str(), bench.state("c").as_str()),
         ("start a, start d, start e", "Throttled/RestartBudget")
     );
     let next_start = bench.core.statuses(&["b".into()], bench.now)[0].next_start;
     assert_eq!(next_start.unwrap().as_second(), 20);
     bench.pass(7.0);
-    assert_eq!(bench.take_orders(), "start c");
+    assert_eq!(bench.take_actions(), "start c");
     bench.pass(10.0);
-    assert_eq!(bench.take_orders(), "start b");
+    assert_eq!(bench.take_actions(), "start b");
 }
 
 #[test]
@@ -178,12 +178,12 @@ fn operators_win_in_every_state() {
 fn an_unkillable_tree_holds_up_only_its_own_restart() {
     let mut bench = Bench::new("process = { a = {}, b = {} }");
     bench.command(Command::Restart, "a");
-    bench.tell("a", RunUpdate::Unkillable);
+    bench.report_run("a", RunUpdate::Unkillable);
     bench.pass(3600.0);
     assert_eq!(bench.state("a"), "Stopping/Unkillable");
     bench.send(Event::Shutdown);
     bench.exit("b", 0);
-    assert_eq!((bench.take_orders().as_str(), bench.exit_status), ("start a, start b, stop a, stop b", Some(0)));
+    assert_eq!((bench.take_actions().as_str(), bench.exit_status), ("start a, start b, stop a, stop b", Some(0)));
 }
 
 #[test]

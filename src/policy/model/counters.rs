@@ -1,0 +1,83 @@
+//! A process's lifetime totals, which only ever rise.
+
+use std::time::Duration;
+
+use super::exit::{Outcome, Reason};
+use crate::spec::words::Word;
+
+/// The upper bounds of the run-length histogram, in seconds.
+pub const RUN_LENGTH_BUCKETS: [f64; 5] = [0.1, 1.0, 10.0, 600.0, 3600.0];
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Counter {
+    /// This counts the starts after the first, by the outcome of the run before.
+    Restarts(Outcome),
+    Exits(Reason),
+    FlapTrips,
+    Paced,
+    DroppedBytes,
+    /// This counts the runs whose length fell in one of the [`RUN_LENGTH_BUCKETS`].
+    RunsInBucket(u8),
+    RunMicros,
+}
+
+impl Counter {
+    /// The name of the counter's row in the store.
+    pub fn key(self) -> String {
+        match self {
+            Counter::Restarts(outcome) => format!("restarts.{outcome}"),
+            Counter::Exits(reason) => format!("exits.{reason}"),
+            Counter::FlapTrips => "flap_trips".to_owned(),
+            Counter::Paced => "paced".to_owned(),
+            Counter::DroppedBytes => "dropped_bytes".to_owned(),
+            Counter::RunsInBucket(bucket) => format!("runs_in_bucket.{bucket}"),
+            Counter::RunMicros => "run_micros".to_owned(),
+        }
+    }
+
+    pub fn from_key(key: &str) -> Option<Self> {
+        match key.split_once('.') {
+            Some(("restarts", outcome)) => Outcome::parse(outcome).map(Counter::Restarts),
+            Some(("exits", reason)) => Reason::parse(reason).map(Counter::Exits),
+            Some(("runs_in_bucket", bucket)) => bucket.parse().ok().map(Counter::RunsInBucket),
+            _ => {
+                [Self::FlapTrips, Self::Paced, Self::DroppedBytes, Self::RunMicros].into_iter().find(|c| c.key() == key)
+            }
+        }
+    }
+}
+
+/// The counters that are above zero.
+#[derive(Clone, Debug, Default)]
+pub struct Counters(Vec<(Counter, u64)>);
+
+impl Counters {
+    pub fn get(&self, counter: Counter) -> u64 {
+        self.iter().find(|(which, _)| *which == counter).map_or(0, |(_, value)| value)
+    }
+
+    pub fn add(&mut self, counter: Counter, amount: u64) {
+        match self.0.iter_mut().find(|(which, _)| *which == counter) {
+            Some((_, value)) => *value = value.saturating_add(amount),
+            None => self.0.push((counter, amount)),
+        }
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Counter, u64)> {
+        self.0.iter().copied()
+    }
+
+    pub(crate) fn count_exit(&mut self, reason: Reason, length: Duration) {
+        self.add(Counter::Exits(reason), 1);
+        self.add(Counter::RunMicros, length.as_micros() as u64);
+        if let Some(bucket) = RUN_LENGTH_BUCKETS.iter().position(|bound| length.as_secs_f64() <= *bound) {
+            self.add(Counter::RunsInBucket(bucket as u8), 1);
+        }
+    }
+}
+
+impl PartialEq for Counters {
+    fn eq(&self, other: &Self) -> bool {
+        self.iter().chain(other.iter()).all(|(counter, _)| self.get(counter) == other.get(counter))
+    }
+}

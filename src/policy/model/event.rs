@@ -1,0 +1,196 @@
+//! What goes into the core, and what comes out.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::exit::{Exit, Outcome, Termination};
+use super::record::MainPid;
+use super::state::State;
+use super::time::Time;
+use crate::spec::words::words;
+use crate::spec::{HookKind, Name, ProbeKind, ProcessSpec, Signal, Spec, StopTarget};
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    /// The core's deadline has come.
+    Tick,
+    /// The keeper has reported on a run. A report may come twice, or be for a run that the store does not have.
+    Run {
+        name: Name,
+        run: u64,
+        started: Time,
+        update: RunUpdate,
+    },
+    Operator {
+        command: Command,
+        names: Vec<Name>,
+    },
+    /// A rolling reload leaves the runs that it outdates alone, until [`Event::Roll`] comes to them.
+    Reload {
+        spec: Arc<Spec>,
+        rolling: bool,
+    },
+    Roll(Vec<Name>),
+    /// A probe, a hook or an sd_notify message has a result.
+    Checked {
+        name: Name,
+        run: u64,
+        result: CheckResult,
+    },
+    /// An [`Action::Pull`] has a result.
+    Pulled {
+        name: Name,
+        image: String,
+        result: Result<(), PullError>,
+    },
+    Lease {
+        name: Name,
+        status: LeaseStatus,
+    },
+    OutputDropped {
+        name: Name,
+        bytes: u64,
+    },
+    Shutdown,
+}
+
+#[derive(Clone, Debug)]
+pub enum RunUpdate {
+    /// The keeper has the run, and its `exec` is under way.
+    Spawning,
+    Executed(MainPid),
+    Unkillable,
+    /// The run's whole tree is dead.
+    Ended {
+        end: Termination,
+        at: Time,
+    },
+}
+
+/// What a probe or a hook said: a few words if it passed, the cause if it failed.
+pub type Answer = Result<String, String>;
+
+#[derive(Clone, Debug)]
+pub enum CheckResult {
+    Probe(ProbeKind, Answer),
+    PostStart(Answer),
+    /// The hook is over. How it went makes no difference.
+    PreStop,
+    /// The run has sent `READY=1`.
+    Ready,
+    /// The run has sent `STATUS=` with this text.
+    Status(String),
+    WatchdogMissed,
+    /// The run's image has this STOPSIGNAL.
+    StopSignal(Signal),
+}
+
+words! {
+    pub enum Command { Start = "start", Stop = "stop", Restart = "restart", Reset = "reset" }
+}
+
+#[derive(Clone, Debug)]
+pub enum Effect {
+    /// This process's record has changed, and is to be stored.
+    Store(Name),
+    /// This pod's record has changed, or is gone.
+    StorePod(Name),
+    /// Add to this process's history.
+    Archive(Name, Exit),
+    /// Delete all that is stored under this name.
+    Forget(Name),
+    Act(Action),
+    Announce(Change),
+}
+
+/// Something for the controller to do. It waits until all that came before it is on disk, unless it says otherwise.
+#[derive(Clone, Debug)]
+pub enum Action {
+    Start(Start),
+    /// Send the signal, and SIGKILL at the deadline.
+    Stop {
+        name: Name,
+        run: u64,
+        signal: Signal,
+        target: StopTarget,
+        deadline: Time,
+    },
+    /// This process's checks have changed.
+    SyncChecks(Name),
+    /// Get this process's image, as its `pull` says to.
+    Pull(Name),
+    /// What this process wants done about its Lease has changed.
+    SyncLease(Name),
+    /// Run an event hook.
+    RunHook(HookKind, Box<Change>),
+    /// This pod's launch is over, and so its directory is to go.
+    EndLaunch(Name),
+    /// Nothing runs any more: end the daemon with this status.
+    Exit(i32),
+}
+
+#[derive(Clone, Debug)]
+pub struct Start {
+    pub name: Name,
+    pub run: u64,
+    pub spec: Arc<ProcessSpec>,
+    pub last_outcome: Option<Outcome>,
+    /// No limit depends on this start being remembered, so it need not wait for the disk.
+    pub at_once: bool,
+}
+
+/// A line of `dacapo events`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    pub time: Timestamp,
+    pub process: Name,
+    pub event: ChangeKind,
+    pub state: State,
+    pub reason: Option<String>,
+    pub last_exit: Option<Exit>,
+    /// The number of the latest run.
+    pub run: u64,
+    pub ready: bool,
+    /// Nothing more will happen to the process without an operator.
+    #[serde(skip)]
+    pub is_stuck: bool,
+    /// The process waits for something that has no end in sight, which a command should not sit through.
+    #[serde(skip)]
+    pub is_open_ended: bool,
+}
+
+words! {
+    pub enum ChangeKind {
+        Starting = "starting",
+        Started = "started",
+        Ready = "ready",
+        Stopping = "stopping",
+        Exited = "exited",
+        /// This stands for any other change of state.
+        Changed = "changed",
+        Removed = "removed",
+    }
+}
+
+/// What is known of a process's Lease. It is not stored: a new controller asks again.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum LeaseStatus {
+    #[default]
+    Unknown,
+    /// This node holds the Lease of this name.
+    Held(String),
+    /// This node does not hold the Lease. The text names the holder, if there is one.
+    Standby(Option<String>),
+    Unreachable(String),
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum PullError {
+    #[error("{0} is not here, and pull = \"Never\"")]
+    Forbidden(String),
+    /// This is what `dacapo image pull` said.
+    #[error("{0}")]
+    Failed(String),
+}

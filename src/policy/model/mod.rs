@@ -1,0 +1,15 @@
+//! The stored records, and the types that the rest of the policy shares.
+
+mod counters;
+mod event;
+mod exit;
+mod record;
+mod state;
+mod time;
+
+pub use counters::{Counter, Counters, RUN_LENGTH_BUCKETS};
+pub use event::*;
+pub use exit::{Exit, Outcome, Reason, Termination};
+pub use record::*;
+pub use state::{State, StateReason};
+pub use time::{Anchor, Now, Time};

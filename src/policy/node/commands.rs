@@ -1,0 +1,56 @@
+//! Applying an operator's command to several processes, in their order and with their pods.
+
+use std::collections::BTreeSet;
+
+use super::core::Core;
+use crate::policy::model::{Cause, Command, Gate, Stage, State};
+use crate::spec::{Name, Role};
+
+impl Core {
+    pub(super) fn apply_command(&mut self, command: Command, names: &[Name]) {
+        let named: BTreeSet<&Name> = names.iter().collect();
+        let pod_name = |name: &Name| Some(self.process(name)?.spec.pod.as_ref()?.pod.clone());
+        let mut relaunched: BTreeSet<Name> = names.iter().filter_map(pod_name).collect();
+        relaunched.retain(|pod| self.calls_for_launch(command, pod, &named));
+
+        let with_cause = |name: &Name| {
+            let process = self.process(name)?;
+            let steps = self.pod_of(process).map_or(&[][..], |pod| &pod.spec.steps);
+            let is_relaunched = pod_name(name).is_some_and(|pod| relaunched.contains(&pod));
+            // Starting a pod that is up does not do its init steps again.
+            let is_done_step = process.role() == Some(Role::Init) && process.state() == State::Succeeded;
+            if command == Command::Start && is_done_step && !is_relaunched && named.len() > 1 {
+                return None;
+            }
+            // An operator waits for nobody, but those that are named together keep their order.
+            let mut earlier_steps = steps.iter().take_while(|step| *step != name);
+            let keeps_order = earlier_steps.any(|step| is_relaunched || named.contains(step))
+                || self.spec.prerequisites(name).any(|(other, _)| named.contains(other));
+            Some((name.clone(), if keeps_order { Cause::Launch } else { Cause::Operator }))
+        };
+        for (name, cause) in names.iter().filter_map(with_cause).collect::<Vec<_>>() {
+            self.update(&name, |process, context| process.apply_command(command, cause, context));
+        }
+        for pod in &relaunched {
+            self.begin_job(pod);
+        }
+        self.wake_all_at(&Gate::Trial);
+    }
+
+    /// Whether a command to some of a pod's members means a new launch of all of it.
+    fn calls_for_launch(&self, command: Command, pod: &Name, named: &BTreeSet<&Name>) -> bool {
+        let Some(pod) = self.pod(pod) else { return false };
+        let (is_up, is_whole) = (pod.record.stage == Stage::Up, pod.spec.members().all(|name| named.contains(name)));
+        let mut members = self.members(&pod.spec);
+        match command {
+            Command::Stop => false,
+            Command::Restart => !is_up || is_whole,
+            Command::Start => {
+                !is_up || (is_whole && members.all(|process| process.run().is_none_or(|run| run.ending.is_some())))
+            }
+            Command::Reset => {
+                !is_up && members.any(|process| process.state() == State::Failed && named.contains(&process.name))
+            }
+        }
+    }
+}

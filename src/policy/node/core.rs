@@ -1,0 +1,211 @@
+//! The core: it passes each event to the processes that it concerns, and collects their effects.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::index::Index;
+use super::pod::Pod;
+use crate::policy::model::{
+    Action, Cause, Counter, Effect, Event, Exit, Gate, LeaseStatus, NodeRecord, Now, Phase, Reason, Saved, Shutdown,
+    Then, Time,
+};
+use crate::policy::process::{Context, Outdated, Process};
+use crate::spec::{Name, Order, Spec};
+
+/// The state of one node. Call [`Core::handle`], carry out the effects in order, and send [`Event::Tick`] at
+/// [`Core::deadline`].
+pub struct Core {
+    pub(super) spec: Arc<Spec>,
+    pub(super) mode: Mode,
+    pub(super) seed: u64,
+    pub(super) node: NodeRecord,
+    pub(super) processes: BTreeMap<Name, Box<Process>>,
+    pub(super) pods: BTreeMap<Name, Pod>,
+    /// The order of the previous spec, in which the processes that a reload has removed are stopped.
+    pub(super) last_order: Arc<Order>,
+    pub(super) index: Index,
+    pub(super) now: Now,
+    pub(super) effects: Vec<Effect>,
+    pub(super) exited: bool,
+}
+
+/// When the daemon ends, apart from a shutdown or an essential process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mode {
+    Daemon,
+    /// The daemon also ends when nothing more will start by itself.
+    UntilDone,
+    /// The daemon ends as usual, but always with its one command's status.
+    Wrapper,
+}
+
+impl Core {
+    /// Applies the event, and then starts and stops the processes whose turn has come.
+    pub fn handle(&mut self, now: Now, event: Event) -> Vec<Effect> {
+        self.now = now;
+        self.apply(event);
+        self.conclude()
+    }
+
+    pub fn deadline(&self) -> Option<Time> {
+        let timer = self.index.timers.first().map(|(time, _)| *time);
+        let token = self.index.throttled.first().map(|_| self.next_token());
+        let pod_timer = self.index.pod_timers.first().map(|(time, _)| *time);
+        [timer, pod_timer, token, self.node.trial.map(|trial| trial.until)].into_iter().flatten().min()
+    }
+
+    pub fn spec(&self) -> &Arc<Spec> {
+        &self.spec
+    }
+
+    pub fn node(&self) -> &NodeRecord {
+        &self.node
+    }
+
+    /// A copy of all that the store holds, once it has caught up.
+    pub fn saved(&self) -> Saved {
+        let records = self.processes.iter().map(|(name, process)| (name.clone(), process.record.clone()));
+        let pods = self.pods.iter().map(|(name, pod)| (name.clone(), pod.record.clone()));
+        Saved { node: self.node.clone(), processes: records.collect(), pods: pods.collect() }
+    }
+
+    pub fn process(&self, name: &str) -> Option<&Process> {
+        self.processes.get(name).map(Box::as_ref)
+    }
+
+    /// The processes in the config, and removed ones that still run.
+    pub fn processes(&self) -> impl Iterator<Item = &Process> {
+        self.processes.values().map(Box::as_ref).filter(|process| process.is_listed())
+    }
+
+    pub(super) fn apply(&mut self, event: Event) {
+        match event {
+            Event::Tick => {}
+            Event::Run { name, run, started, update } => {
+                self.update(&name, |process, context| process.apply_run_update(run, started, update, context));
+                self.extend_trial(&name);
+            }
+            Event::Operator { command, names } => self.apply_command(command, &names),
+            Event::Reload { spec, rolling } => {
+                self.reload(spec, if rolling { Outdated::Spare } else { Outdated::Restart })
+            }
+            Event::Roll(names) => names.iter().for_each(|name| self.update(name, Process::roll)),
+            Event::Checked { name, run, result } => {
+                let process = self.processes.get_mut(&name).filter(|process| process.record.runs == run);
+                if process.is_some_and(|process| process.record_check(&result, self.now.time)) {
+                    self.update(&name, |process, context| process.apply_check(result, context));
+                }
+            }
+            Event::Pulled { name, image, result } => {
+                self.update(&name, |process, context| process.pulled(&image, result, context.now.time))
+            }
+            Event::Lease { name, status } => {
+                self.update(&name, |process, context| process.set_lease_status(status, context))
+            }
+            Event::OutputDropped { name, bytes } => {
+                self.update(&name, |process, _| process.record.counters.add(Counter::DroppedBytes, bytes));
+            }
+            Event::Shutdown => self.shut_down(Shutdown::Requested),
+        }
+    }
+
+    pub(super) fn conclude(&mut self) -> Vec<Effect> {
+        while let Some((_, name)) = self.index.timers.first().filter(|(due, _)| *due <= self.now.time).cloned() {
+            if self.process(&name).is_some_and(Process::is_listed) {
+                self.update(&name, Process::tick);
+            } else {
+                self.forget(&name);
+            }
+        }
+        while self.index.pod_timers.first().is_some_and(|(due, _)| *due <= self.now.time) {
+            self.index.woken_pods.extend(self.index.pod_timers.pop_first().map(|(_, name)| name));
+        }
+        self.admit();
+        if let Some(status) = self.exit_status().filter(|_| !self.exited) {
+            self.exited = true;
+            self.effects.push(Effect::Act(Action::Exit(status)));
+        }
+        std::mem::take(&mut self.effects)
+    }
+
+    /// The one way to change a process: it keeps the index true, stores the record and announces what changed.
+    pub(super) fn update(&mut self, name: &Name, change: impl FnOnce(&mut Process, &mut Context<'_>)) {
+        let Some(process) = self.processes.get_mut(name) else { return };
+        let (before, was_retiring) = (process.snapshot(), self.index.retiring > 0);
+        let (checks, intent) = (process.checks(), process.lease_intent());
+        self.effects.push(Effect::Store(name.clone()));
+        self.index.remove(process);
+        change(process, &mut Context { now: self.now, seed: self.seed, effects: &mut self.effects });
+        self.index.add(process);
+        if process.checks() != checks {
+            self.effects.push(Effect::Act(Action::SyncChecks(name.clone())));
+        }
+        if process.lease_intent() != intent
+            && (process.spec.exec.singleton.is_some() || process.lease != LeaseStatus::Unknown)
+        {
+            self.effects.push(Effect::Act(Action::SyncLease(name.clone())));
+        }
+        if process.snapshot() == before {
+            return;
+        }
+        self.index.woken.extend(self.index.behind.get(name).into_iter().flatten().cloned());
+        self.index.woken_pods.extend(process.spec.pod.as_ref().map(|member| member.pod.clone()));
+        let Some(change) = process.change_since(&before, self.now) else { return };
+
+        let hooks = process.due_hooks(before.state, &change);
+        self.effects.extend(hooks.map(|hook| Effect::Act(Action::RunHook(hook, Box::new(change.clone())))));
+        let status = process.final_status().filter(|_| !before.state.is_final());
+        self.effects.push(Effect::Announce(change));
+        if let Some(status) = status {
+            self.shut_down(Shutdown::Essential(status));
+        }
+        if was_retiring && self.index.retiring == 0 {
+            self.wake_all_at(&Gate::Removals);
+        }
+    }
+
+    pub(super) fn insert(&mut self, process: Process) {
+        self.index.add(&process);
+        self.processes.insert(process.name.clone(), Box::new(process));
+    }
+
+    fn forget(&mut self, name: &Name) {
+        if let Some(process) = self.processes.remove(name) {
+            self.index.remove(&process);
+            self.effects.push(Effect::Forget(name.clone()));
+        }
+    }
+
+    pub(super) fn names_where(&self, wanted: impl Fn(&Process) -> bool) -> Vec<Name> {
+        self.processes.values().filter(|process| wanted(process)).map(|process| process.name.clone()).collect()
+    }
+
+    pub(super) fn shut_down(&mut self, why: Shutdown) {
+        self.node.shutdown.get_or_insert(why);
+        for name in self.names_where(|process| process.run().is_some()) {
+            self.update(&name, |process, context| process.stop(Reason::Shutdown, Then::Start(Cause::Launch), context));
+        }
+        self.index.woken.extend(self.names_where(|process| matches!(process.record.phase, Phase::Pending { .. })));
+    }
+
+    fn exit_status(&self) -> Option<i32> {
+        let over = match self.node.shutdown {
+            Some(_) => self.index.live == 0,
+            None => {
+                self.mode == Mode::UntilDone
+                    && self.index.active == 0
+                    && !self.pods.values().any(|pod| self.has_slots_to_come(pod))
+            }
+        };
+        let succeeded =
+            |process: &Process| matches!(process.record.phase, Phase::Done { succeeded: true, .. } | Phase::Dormant);
+        over.then(|| match (self.node.shutdown, self.mode) {
+            (Some(Shutdown::Essential(status)), _) => status,
+            (_, Mode::Daemon) => 0,
+            (_, Mode::UntilDone) => i32::from(!self.processes().all(succeeded)),
+            (_, Mode::Wrapper) => {
+                self.processes().find_map(|process| process.record.last_exit.as_ref()).map_or(0, Exit::status)
+            }
+        })
+    }
+}

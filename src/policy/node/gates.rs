@@ -1,0 +1,144 @@
+//! The gates that stand between wanting to start and starting.
+
+use std::time::Duration;
+
+use super::core::Core;
+use crate::policy::model::{Cause, Ending, Gate, Outcome, Phase, Stage, StopStep, Time};
+use crate::policy::process::Process;
+use crate::spec::{Condition, Name, Profile, Role, duration};
+
+/// Whether the restart budget has a token for the process that is being considered.
+#[derive(Clone, Copy, PartialEq)]
+enum Token {
+    Available,
+    Unavailable,
+}
+
+impl Core {
+    pub(super) fn admit(&mut self) {
+        self.end_trial();
+        loop {
+            // Pods go first, because what becomes of one decides for its members.
+            if let Some(pod) = self.index.woken_pods.pop_first() {
+                self.reconcile_pod(&pod);
+            } else if !self.index.woken.is_empty() {
+                let mut woken = Vec::from_iter(std::mem::take(&mut self.index.woken));
+                woken.sort_by_key(|name| self.process(name).map(|process| process.record.tally.trial_group));
+                for name in woken {
+                    let ending = self.process(&name).and_then(Process::ending);
+                    if matches!(ending, Some(Ending { step: StopStep::Queued(_), .. })) {
+                        self.consider_stop(&name);
+                    } else {
+                        self.consider_start(&name);
+                    }
+                }
+            } else if let Some((_, name)) = self.index.throttled.first().filter(|_| self.next_token() <= self.now.time)
+            {
+                self.try_start(&name.clone(), Token::Available);
+            } else {
+                return;
+            }
+        }
+    }
+
+    /// Starts a pending process, or records the gate that holds it. A process that needs a token never passes the queue
+    /// for tokens: it joins that queue, and gets its turn from there.
+    fn consider_start(&mut self, name: &Name) {
+        let is_free = self.index.throttled.is_empty() && self.next_token() <= self.now.time;
+        self.try_start(name, if is_free { Token::Available } else { Token::Unavailable });
+    }
+
+    fn try_start(&mut self, name: &Name, token: Token) {
+        let Some(process) = self.process(name).filter(|process| process.record.removed.is_none()) else { return };
+        let Phase::Pending { cause, since, gate: ref before } = process.record.phase else { return };
+        let needs_token = self.needs_token(process, cause);
+
+        match self.closed_gate(process, cause).or((needs_token && token == Token::Unavailable).then_some(Gate::Budget))
+        {
+            Some(gate) if gate == *before => {}
+            Some(gate) => self.update(name, |process, _| process.record.phase = Phase::Pending { cause, since, gate }),
+            None => {
+                if needs_token {
+                    self.node.budget_full_at = self.node.budget_full_at.max(self.now.time) + self.token_interval();
+                }
+                self.update(name, |process, context| process.start(cause, context));
+                self.extend_trial(name);
+            }
+        }
+        if self.process(name).is_some_and(Process::wants_pull) {
+            self.update(name, Process::pull);
+        }
+    }
+
+    fn closed_gate(&self, process: &Process, cause: Cause) -> Option<Gate> {
+        if self.node.shutdown.is_some() {
+            Some(Gate::Shutdown)
+        } else if cause == Cause::Added && self.index.retiring > 0 {
+            Some(Gate::Removals)
+        } else if let Some(gate) = self.pod_gate(process, cause).or_else(|| self.dependency_gate(process, cause)) {
+            Some(gate)
+        } else if self.awaits_trial(process) {
+            Some(Gate::Trial)
+        } else {
+            process.image_gate().or_else(|| process.lease_gate())
+        }
+    }
+
+    fn pod_gate(&self, process: &Process, cause: Cause) -> Option<Gate> {
+        let pod = self.pod_of(process)?;
+        match pod.record.stage {
+            Stage::Resting if pod.spec.schedule.is_some() => Some(Gate::Schedule),
+            Stage::Relaunching { fresh: true } if pod.spec.parallelism.is_some() => Some(Gate::Turn),
+            Stage::Resting | Stage::Relaunching { .. } | Stage::Finishing { .. } => Some(Gate::Relaunch),
+            Stage::Up if cause == Cause::Operator => None,
+            Stage::Up => {
+                let earlier = pod.spec.steps.iter().take_while(|step| **step != process.name);
+                let step = earlier.filter_map(|step| self.process(step)).find(|step| !step.record.in_launch.passed)?;
+                let condition = if step.role() == Some(Role::Init) { Condition::Succeeded } else { Condition::Started };
+                Some(Gate::Behind { other: step.name.clone(), condition, is_step: true, stuck: step.is_stuck() })
+            }
+        }
+    }
+
+    /// A process that waits for several others names the last: replicas come up in order, so that wakes it least often.
+    fn dependency_gate(&self, process: &Process, cause: Cause) -> Option<Gate> {
+        let prerequisites = self.spec.prerequisites(&process.name).filter(|_| cause != Cause::Operator);
+        let unmet = prerequisites.filter_map(|(name, condition)| Some((self.process(name)?, condition)));
+        let (other, condition) =
+            unmet.filter(|(other, condition)| !other.meets(*condition)).max_by_key(|(other, _)| other.is_stuck())?;
+        Some(Gate::Behind { other: other.name.clone(), condition, is_step: false, stuck: other.is_stuck() })
+    }
+
+    /// Wakes every process that waits at this gate, so that its start is considered again.
+    pub(super) fn wake_all_at(&mut self, at: &Gate) {
+        let waiting =
+            self.names_where(|process| matches!(&process.record.phase, Phase::Pending { gate, .. } if gate == at));
+        self.index.woken.extend(waiting);
+    }
+
+    fn needs_token(&self, process: &Process, cause: Cause) -> bool {
+        cause == Cause::Policy
+            && process.last_outcome() == Some(Outcome::Crash)
+            && process.spec.profile == Profile::Dacapo
+            && !self.token_interval().is_zero()
+    }
+
+    /// The time that the budget takes to gain a token; zero when there is no budget.
+    pub(crate) fn token_interval(&self) -> Duration {
+        match self.spec.daemon.restart_budget.per_second {
+            0.0 => Duration::ZERO,
+            rate => duration::from_seconds(1.0 / rate).unwrap_or(duration::LONGEST),
+        }
+    }
+
+    /// The processes that wait for a token, each with when it began to, longest waiter first.
+    pub(crate) fn budget_queue(&self) -> impl Iterator<Item = &(Time, Name)> {
+        self.index.throttled.iter()
+    }
+
+    /// When the budget next has a token, which may be now.
+    pub(crate) fn next_token(&self) -> Time {
+        let spare = self.token_interval().saturating_mul(self.spec.daemon.restart_budget.burst.saturating_sub(1));
+        self.now.time + self.node.budget_full_at.since(self.now.time).saturating_sub(spare)
+    }
+}

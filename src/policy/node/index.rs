@@ -1,0 +1,131 @@
+//! Finding the processes that an event concerns, without a search.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::policy::model::{Gate, Phase, StopStep, Time};
+use crate::policy::process::Process;
+use crate::spec::Name;
+
+/// Look-ups that are derived from the records, so that an event costs the same however many processes there are.
+#[derive(Default)]
+pub(super) struct Index {
+    pub timers: BTreeSet<(Time, Name)>,
+    pub pod_timers: BTreeSet<(Time, Name)>,
+    /// Processes whose start or stop has to be considered.
+    pub woken: BTreeSet<Name>,
+    pub woken_pods: BTreeSet<Name>,
+    /// For each process, the others whose start or stop waits for it.
+    pub behind: BTreeMap<Name, BTreeSet<Name>>,
+    /// The processes that wait for the restart budget, longest waiter first.
+    pub throttled: BTreeSet<(Time, Name)>,
+    /// The number of runs that a shutdown waits for.
+    pub live: usize,
+    /// The number of live runs whose names have left the config.
+    pub retiring: usize,
+    /// The number of processes that run, or will start without anyone's help.
+    pub active: usize,
+}
+
+/// What one process adds to the index. A process is removed before it changes, and added again afterwards.
+struct Entry<'a> {
+    is_live: bool,
+    is_retiring: bool,
+    is_active: bool,
+    queue: Option<Queue<'a>>,
+}
+
+/// Where a process waits for its start or stop to be considered.
+enum Queue<'a> {
+    Woken,
+    Throttled { since: Time },
+    Behind(&'a Name),
+}
+
+impl Index {
+    pub fn add(&mut self, process: &Process) {
+        let (name, entry) = (&process.name, Entry::of(process));
+        self.live += usize::from(entry.is_live);
+        self.retiring += usize::from(entry.is_retiring);
+        self.active += usize::from(entry.is_active);
+        if let Some(deadline) = process.deadline() {
+            self.timers.insert((deadline, name.clone()));
+        }
+        match entry.queue {
+            Some(Queue::Woken) => {
+                self.woken.insert(name.clone());
+            }
+            Some(Queue::Throttled { since }) => {
+                self.throttled.insert((since, name.clone()));
+            }
+            Some(Queue::Behind(other)) => {
+                self.behind.entry(other.clone()).or_default().insert(name.clone());
+            }
+            None => {}
+        }
+    }
+
+    pub fn remove(&mut self, process: &Process) {
+        let (name, entry) = (&process.name, Entry::of(process));
+        self.live -= usize::from(entry.is_live);
+        self.retiring -= usize::from(entry.is_retiring);
+        self.active -= usize::from(entry.is_active);
+        if let Some(deadline) = process.deadline() {
+            self.timers.remove(&(deadline, name.clone()));
+        }
+        match entry.queue {
+            Some(Queue::Throttled { since }) => {
+                self.throttled.remove(&(since, name.clone()));
+            }
+            Some(Queue::Behind(other)) => {
+                let waiting = self.behind.entry(other.clone()).or_default();
+                waiting.remove(name);
+                if waiting.is_empty() {
+                    self.behind.remove(other);
+                }
+            }
+            // A process that has been woken stays so until it is considered.
+            Some(Queue::Woken) | None => {}
+        }
+    }
+}
+
+impl<'a> Entry<'a> {
+    fn of(process: &'a Process) -> Self {
+        let is_configured = process.record.removed.is_none();
+        let is_live = process.run().is_some_and(|run| !run.unkillable);
+        // A process that waits for another is only as active as that one.
+        let will_start = match &process.record.phase {
+            Phase::Pending { gate, .. } => {
+                !matches!(gate, Gate::Behind { .. } | Gate::Relaunch | Gate::Turn | Gate::Schedule)
+            }
+            Phase::Waiting { .. } => true,
+            Phase::Quarantined => process.retry_at().is_some(),
+            Phase::Live(_) | Phase::Held | Phase::Stopped | Phase::Dormant | Phase::Done { .. } => false,
+        };
+        let queue = match &process.record.phase {
+            Phase::Pending { gate: Gate::Open, .. } => Some(Queue::Woken),
+            Phase::Pending { gate: Gate::Budget, since, .. } if is_configured => {
+                Some(Queue::Throttled { since: *since })
+            }
+            Phase::Pending { gate: Gate::Behind { other, .. }, .. } => Some(Queue::Behind(other)),
+            Phase::Live(run) => match run.ending.as_ref().map(|ending| &ending.step) {
+                Some(StopStep::Queued(None)) => Some(Queue::Woken),
+                Some(StopStep::Queued(Some(other))) => Some(Queue::Behind(other)),
+                Some(StopStep::PreStop | StopStep::Signalled) | None => None,
+            },
+            Phase::Pending { .. }
+            | Phase::Waiting { .. }
+            | Phase::Held
+            | Phase::Quarantined
+            | Phase::Stopped
+            | Phase::Dormant
+            | Phase::Done { .. } => None,
+        };
+        Self {
+            is_live,
+            is_retiring: is_live && !is_configured,
+            is_active: is_live || (will_start && is_configured),
+            queue,
+        }
+    }
+}

@@ -1,0 +1,23 @@
+//! Decisions that concern more than one process: gates, order, pods, reloads and shutdown.
+//!
+//! `core` has the type and the handling of an event. Most other files add the methods for one concern.
+
+mod commands;
+mod core;
+mod gates;
+mod hook_queue;
+mod index;
+mod launch;
+mod lease;
+mod pod;
+mod quarantine;
+mod reload;
+mod resume;
+mod slots;
+mod stop;
+
+pub use self::core::{Core, Mode};
+pub use hook_queue::{HookEvent, HookQueues};
+pub use pod::Pod;
+pub use reload::ReloadPlan;
+pub use resume::Resume;

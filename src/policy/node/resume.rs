@@ -1,0 +1,131 @@
+//! Making a core from what the store and the keeper remember.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::core::{Core, Mode};
+use super::index::Index;
+use super::pod::Pod;
+use crate::policy::model::{
+    Action, Cause, Effect, Event, NodeRecord, Now, Phase, Reason, Saved, Shutdown, Termination, Time,
+};
+use crate::policy::process::{Outdated, Process};
+use crate::spec::Spec;
+
+pub struct Resume {
+    pub spec: Arc<Spec>,
+    pub mode: Mode,
+    /// The seed for the jitter of back-offs.
+    pub seed: u64,
+    pub saved: Saved,
+    /// This is set if the keeper is not the one that `saved` knew: how its runs were lost, and when it was last seen.
+    /// None of them may be alive any more.
+    pub new_keeper: Option<(Reason, Time)>,
+    /// An [`Event::Run`] for every run that the keeper remembers, oldest first.
+    pub news: Vec<Event>,
+}
+
+impl Resume {
+    /// A first start, with nothing remembered.
+    pub fn fresh(spec: Arc<Spec>, mode: Mode) -> Self {
+        Self { spec, mode, seed: 0, saved: Saved::default(), new_keeper: None, news: Vec::new() }
+    }
+}
+
+impl Core {
+    pub fn resume(now: Now, from: Resume) -> (Core, Vec<Effect>) {
+        let Resume { spec, mode, seed, saved, new_keeper, news } = from;
+        let mut core = Core {
+            spec: spec.clone(),
+            mode,
+            seed,
+            node: saved.node,
+            processes: BTreeMap::new(),
+            pods: BTreeMap::new(),
+            last_order: spec.order.clone(),
+            index: Index::default(),
+            now,
+            effects: Vec::new(),
+            exited: false,
+        };
+        for (name, record) in saved.processes {
+            let settings = spec.processes.get(&name).cloned().unwrap_or_default();
+            core.insert(Process::restored(name, settings, record));
+        }
+        for (name, settings) in &spec.processes {
+            if !core.processes.contains_key(name) {
+                core.insert(Process::new(name.clone(), settings.clone(), Cause::Added, now.time));
+            }
+        }
+        for (name, record) in saved.pods {
+            core.pods.insert(name.clone(), Pod::new(spec.pods.get(&name).cloned().unwrap_or_default(), record));
+        }
+        if let Some((reason, last_seen)) = new_keeper {
+            core.begin_daemon(reason, last_seen);
+        }
+        core.catch_up(news);
+        core.reload(spec, Outdated::AsBefore);
+        if let Some(why) = core.node.shutdown.or_else(|| core.finished_essential()) {
+            core.shut_down(why);
+        }
+        let effects = core.conclude();
+        (core, effects)
+    }
+
+    fn begin_daemon(&mut self, reason: Reason, last_seen: Time) {
+        let culprit = self.culprit(last_seen);
+        self.resume_pods();
+        for name in self.names_where(|_| true) {
+            self.update(&name, |process, context| {
+                let now = context.now.time;
+                let Some(length) = process.run().map(|run| last_seen.since(run.started)) else {
+                    return process.start_afresh(now);
+                };
+                if process.was_young(last_seen) {
+                    process.record.tally.strikes += 1;
+                } else {
+                    process.record.tally.clear_strikes();
+                }
+                process.finish(Termination::Unknown(reason), length, now, context);
+                if process.spec.essential {
+                    process.start_afresh(now);
+                }
+                let would_start = matches!(process.record.phase, Phase::Pending { .. } | Phase::Waiting { .. });
+                if would_start && culprit.as_ref() == Some(&process.name) {
+                    process.quarantine(now);
+                }
+            });
+        }
+        self.node = NodeRecord { budget_full_at: self.node.budget_full_at, ..NodeRecord::default() };
+        self.plan_trials();
+    }
+
+    /// Replays what the keeper remembers, then repeats the starts and stops that may never have reached it.
+    fn catch_up(&mut self, run_events: Vec<Event>) {
+        let mut known = BTreeSet::new();
+        for event in run_events {
+            if let Event::Run { name, run, .. } = &event {
+                known.insert((name.clone(), *run));
+            }
+            self.apply(event);
+        }
+        for name in self.names_where(|process| process.run().is_some()) {
+            let configured = self.spec.processes.contains_key(&name);
+            self.update(&name, |process, context| {
+                if known.contains(&(process.name.clone(), process.record.runs)) {
+                    context.effects.extend(process.stop_action().map(Effect::Act));
+                } else if configured && process.run().is_some_and(|run| run.ending.is_none()) {
+                    context.effects.push(Effect::Act(Action::Start(process.start_request())));
+                } else {
+                    process.finish(Termination::Unknown(Reason::Reloaded), Duration::ZERO, context.now.time, context);
+                }
+            });
+        }
+    }
+
+    /// An essential process that is final and will not run again ends the daemon at once.
+    fn finished_essential(&self) -> Option<Shutdown> {
+        self.processes().find_map(Process::final_status).map(Shutdown::Essential)
+    }
+}

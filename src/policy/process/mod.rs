@@ -1,0 +1,26 @@
+//! The state machine for one process, which knows nothing of the others.
+//!
+//! `machine` has the type and the life of a run. Each other file adds the methods for one concern.
+
+mod commands;
+mod health;
+mod hooks;
+mod image;
+mod lease;
+mod machine;
+mod member;
+mod quarantine;
+mod reload;
+mod status;
+mod stop;
+mod transient;
+mod verdict;
+
+pub use health::Check;
+pub use image::PullStep;
+pub use lease::LeaseIntent;
+pub(super) use machine::Context;
+pub use machine::Process;
+pub(super) use member::Launch;
+pub(super) use reload::Outdated;
+pub(super) use verdict::{EndedRun, backoff};

@@ -1,0 +1,70 @@
+//! Ending a run: its turn, `pre_stop`, the signal, and the grace period.
+
+use std::time::Duration;
+
+use super::machine::{Context, Process};
+use crate::policy::model::{Action, Effect, Ending, Reason, StopSettings, StopStep, Then};
+use crate::spec::HookKind;
+
+/// What is left of the grace period however long `pre_stop` took, as on the kubelet.
+const LAST_GRACE: Duration = Duration::from_secs(2);
+
+impl Process {
+    /// Ends the live run, if there is one. If it is ending already, only an operator can change what follows.
+    pub(crate) fn stop(&mut self, reason: Reason, then: Then, context: &mut Context<'_>) {
+        let Some(run) = self.run_mut() else { return };
+        match &mut run.ending {
+            Some(ending) if reason == Reason::Requested => ending.then = then,
+            Some(_) => {}
+            None => {
+                let deadline = context.now.time + run.stop.grace;
+                run.ending = Some(Ending { reason, then, deadline, step: StopStep::Queued(None), message: None });
+            }
+        }
+    }
+
+    /// Ends the live run as a crash, without waiting for its dependants. `grace` replaces the usual grace period.
+    pub(super) fn stop_as_crash(
+        &mut self,
+        reason: Reason,
+        message: String,
+        grace: Option<Duration>,
+        context: &mut Context<'_>,
+    ) {
+        let Some(run) = self.run_mut().filter(|run| run.ending.is_none()) else { return };
+        let (deadline, message) = (context.now.time, Some(message));
+        run.ending = Some(Ending { reason, then: Then::Policy, deadline, step: StopStep::Queued(None), message });
+        self.begin_grace(grace, context);
+    }
+
+    pub(crate) fn ending(&self) -> Option<&Ending> {
+        self.run()?.ending.as_ref()
+    }
+
+    pub(crate) fn begin_grace(&mut self, grace: Option<Duration>, context: &mut Context<'_>) {
+        let has_hook = self.spec.hooks.contains_key(&HookKind::PreStop);
+        let Some(run) = self.run_mut() else { return };
+        let Some(ending) = &mut run.ending else { return };
+        let grace = grace.unwrap_or(run.stop.grace);
+        ending.deadline = context.now.time + grace;
+        if has_hook && run.birth.is_some() && !grace.is_zero() {
+            ending.step = StopStep::PreStop;
+        } else {
+            self.send_signal(context);
+        }
+    }
+
+    pub(super) fn send_signal(&mut self, context: &mut Context<'_>) {
+        let Some(ending) = self.run_mut().and_then(|run| run.ending.as_mut()) else { return };
+        if std::mem::replace(&mut ending.step, StopStep::Signalled) == StopStep::PreStop {
+            ending.deadline = ending.deadline.max(context.now.time + LAST_GRACE);
+        }
+        context.effects.extend(self.stop_action().map(Effect::Act));
+    }
+
+    pub(crate) fn stop_action(&self) -> Option<Action> {
+        let StopSettings { signal, target, .. } = self.run()?.stop;
+        let deadline = self.ending().filter(|ending| ending.step == StopStep::Signalled)?.deadline;
+        Some(Action::Stop { name: self.name.clone(), run: self.record.runs, signal, target, deadline })
+    }
+}

@@ -1,0 +1,9 @@
+//! What is shown to users. Nothing here changes a running core.
+
+mod explain;
+pub mod node_pods;
+pub mod simulate;
+mod status;
+
+pub use explain::Explanation;
+pub use status::Status;

@@ -1,0 +1,81 @@
+//! `dacapo status`: a row for each process.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::policy::model::{Exit, Gate, Now, Phase, Stage, State, Time};
+use crate::policy::node::Core;
+use crate::policy::process::Process;
+use crate::spec::Name;
+
+/// A process in `dacapo status`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    pub name: Name,
+    pub state: State,
+    pub reason: Option<String>,
+    pub pid: Option<i32>,
+    pub ready: bool,
+    pub runs: u64,
+    pub restarts: u64,
+    pub next_start: Option<Timestamp>,
+    pub last_exit: Option<Exit>,
+    /// When the latest run started.
+    pub started_at: Option<Timestamp>,
+    #[serde(default)]
+    pub pod: Option<Name>,
+    /// Who holds the Lease, if the process is a standby.
+    #[serde(default)]
+    pub lease_holder: Option<String>,
+}
+
+impl Core {
+    /// The status of each of these processes that exists.
+    pub fn statuses(&self, names: &[Name], now: Now) -> Vec<Status> {
+        let queue: Vec<_> = self.budget_queue().collect();
+        let status = |process: &Process| {
+            let (record, (state, reason)) = (&process.record, process.state_and_reason());
+            Status {
+                name: process.name.clone(),
+                state,
+                reason: reason.map(|reason| reason.to_string()),
+                pid: process.run().and_then(|run| run.birth).map(|birth| birth.pid),
+                ready: process.is_ready(),
+                runs: record.runs,
+                restarts: record.runs.saturating_sub(1),
+                next_start: self
+                    .next_start(process, &queue)
+                    .map(|time| now.wall_at(time))
+                    .or_else(|| self.next_slot(process)),
+                last_exit: record.last_exit.clone(),
+                started_at: record.started_at,
+                lease_holder: process.lease_holder().map(str::to_owned),
+                pod: process.spec.pod.as_ref().map(|member| member.pod.clone()).filter(|pod| *pod != process.name),
+            }
+        };
+        names.iter().filter_map(|name| self.process(name)).map(status).collect()
+    }
+
+    fn next_slot(&self, process: &Process) -> Option<Timestamp> {
+        let pod = self.pod_of(process).filter(|pod| pod.record.stage == Stage::Resting && !process.is_set_aside())?;
+        pod.next_slot
+    }
+
+    fn next_start(&self, process: &Process, budget_queue: &[&(Time, Name)]) -> Option<Time> {
+        match &process.record.phase {
+            Phase::Waiting { until, .. } => Some(*until),
+            Phase::Quarantined => process.retry_at(),
+            Phase::Pending { gate: Gate::Image { .. }, .. } => process.pulls.retry,
+            Phase::Pending { gate: Gate::Budget, since, .. } => {
+                let ahead = budget_queue.binary_search(&&(*since, process.name.clone())).ok()?;
+                Some(self.next_token() + self.token_interval().saturating_mul(ahead as u32))
+            }
+            Phase::Pending { .. }
+            | Phase::Live(_)
+            | Phase::Held
+            | Phase::Stopped
+            | Phase::Dormant
+            | Phase::Done { .. } => None,
+        }
+    }
+}
