@@ -12,7 +12,7 @@ use crate::spec::{LogSpec, Name, is_device};
 use crate::sys;
 
 /// How often to make sure that the file has not been moved or deleted, as `logrotate` does.
-const LOOK_AGAIN: Duration = Duration::from_secs(1);
+const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct LogFile {
     name: Name,
@@ -20,15 +20,15 @@ pub struct LogFile {
     max_size: u64,
     max_files: u32,
     index: Index,
-    open: Option<Open>,
+    open: Option<OpenFile>,
     failing: bool,
 }
 
-struct Open {
+struct OpenFile {
     file: File,
     inode: u64,
     size: u64,
-    /// False for a device, a pipe or a link.
+    /// A device, a pipe or a link is not rotated.
     rotates: bool,
     checked: Instant,
 }
@@ -54,13 +54,13 @@ impl LogFile {
                 );
             }
             Ok(()) if self.failing => tracing::info!(process = &*self.name, "{path} can be written again"),
-            _ => {}
+            Ok(()) | Err(_) => {}
         }
         self.failing = result.is_err();
         lines.len()
     }
 
-    /// Leaves in `lines` what was not written.
+    /// Writes `lines`, and leaves in it what was not written.
     fn append(&mut self, run: u64, lines: &mut &[u8]) -> io::Result<()> {
         while !lines.is_empty() {
             let mut open = match self.open.take().and_then(|open| open.verified(&self.index.path)) {
@@ -97,7 +97,7 @@ impl LogFile {
         Ok(())
     }
 
-    fn open_file(&mut self) -> io::Result<Open> {
+    fn open_file(&mut self) -> io::Result<OpenFile> {
         let path = &self.index.path;
         // Without `O_NONBLOCK`, a FIFO that nobody reads would hang us.
         let open = || {
@@ -117,11 +117,10 @@ impl LogFile {
         let found = file.metadata()?;
         let rotates = !is_device(path) && fs::symlink_metadata(path)?.is_file();
         // Positions only rise, even if someone has emptied or moved the file.
-        if let Some((_, start)) = self.index.marks.last().filter(|(_, start)| *start > self.index.rotated + found.len())
-        {
-            self.index.rotated = *start;
+        if let Some(last) = self.index.marks.last().filter(|last| last.start > self.index.rotated + found.len()) {
+            self.index.rotated = last.start;
         }
-        Ok(Open { file, inode: found.ino(), size: found.len(), rotates, checked: Instant::now() })
+        Ok(OpenFile { file, inode: found.ino(), size: found.len(), rotates, checked: Instant::now() })
     }
 
     fn rotate(&mut self, size: u64) -> io::Result<()> {
@@ -137,7 +136,7 @@ impl LogFile {
 
     fn save_index(&self) {
         if let Some(dir) = &self.state_dir {
-            // Only `logs --previous` is the worse for a failure.
+            // A failure is ignored, because only `logs --previous` needs the index.
             let _ = self.index.save(dir, &self.name);
         }
     }
@@ -148,9 +147,9 @@ impl LogFile {
     }
 }
 
-impl Open {
+impl OpenFile {
     fn verified(mut self, path: &Path) -> Option<Self> {
-        if self.rotates && self.checked.elapsed() >= LOOK_AGAIN {
+        if self.rotates && self.checked.elapsed() >= RECHECK_INTERVAL {
             self.size = fs::metadata(path).ok().filter(|found| found.ino() == self.inode)?.len();
             self.checked = Instant::now();
         }

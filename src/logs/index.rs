@@ -23,7 +23,27 @@ pub struct Index {
     /// The position of that file's first byte.
     pub rotated: u64,
     /// The last two runs that wrote anything, and where each began.
-    pub marks: Vec<(u64, u64)>,
+    pub marks: Vec<Mark>,
+}
+
+/// The position at which a run's output begins. It is stored as an array of its fields, in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "[u64; 2]", into = "[u64; 2]")]
+pub struct Mark {
+    pub run: u64,
+    pub start: u64,
+}
+
+impl From<[u64; 2]> for Mark {
+    fn from([run, start]: [u64; 2]) -> Self {
+        Self { run, start }
+    }
+}
+
+impl From<Mark> for [u64; 2] {
+    fn from(Mark { run, start }: Mark) -> Self {
+        [run, start]
+    }
 }
 
 impl Index {
@@ -43,20 +63,20 @@ impl Index {
         file.write_all_at(&serde_json::to_vec(self)?, 0)
     }
 
-    /// Returns whether the run is new here.
+    /// Records where a run begins, unless that is known. Returns whether the run is new here.
     pub fn mark(&mut self, run: u64, position: u64) -> bool {
-        let is_new = self.marks.last().is_none_or(|(last, _)| *last != run);
+        let is_new = self.marks.last().is_none_or(|last| last.run != run);
         if is_new {
-            self.marks = self.marks.last().copied().into_iter().chain([(run, position)]).collect();
+            self.marks = self.marks.last().copied().into_iter().chain([Mark { run, start: position }]).collect();
         }
         is_new
     }
 
-    /// Where a run that has ended wrote. In a fast loop that may be history already, and then a later one stands in.
+    /// The positions that an ended run wrote. In a fast loop its mark may be gone, and then a later run stands in.
     pub fn span_of(&self, run: u64) -> Range<u64> {
         match self.marks[..] {
-            [.., (last, start)] if last == run => start..u64::MAX,
-            [(earlier, start), (_, end)] if earlier >= run => start..end,
+            [.., last] if last.run == run => last.start..u64::MAX,
+            [earlier, last] if earlier.run >= run => earlier.start..last.start,
             _ => 0..0,
         }
     }

@@ -21,7 +21,7 @@ pub enum Cut {
 #[derive(Default)]
 pub struct Splitter {
     partial: Vec<u8>,
-    /// Some of the line has been given out.
+    /// Part of the line has been emitted.
     begun: bool,
 }
 
@@ -52,7 +52,7 @@ impl Splitter {
         self.partial.extend_from_slice(bytes);
     }
 
-    /// Gives out what is held, as the end of the output or as a part that someone else will continue.
+    /// Emits what is held, as the end of the output or as a part that the next controller will continue.
     pub fn flush(&mut self, cut: Cut, mut emit: impl FnMut(&[u8], Cut)) {
         if !self.partial.is_empty() || (self.begun && cut == Cut::EndOfOutput) {
             emit(&std::mem::take(&mut self.partial), cut);

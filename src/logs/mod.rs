@@ -1,45 +1,41 @@
 //! Capturing workloads' output, and reading it back.
 //!
-//! The controller only hands pipes over. They are read in lanes, one for each kind of place that output goes, so
+//! The controller only hands pipes over. They are read by threads, one for each kind of place that output goes, so
 //! that a place which is slow or stuck holds up neither the controller nor output that goes elsewhere.
 
+mod drops;
 mod file;
 mod index;
-mod lane;
 pub mod line;
+mod paths;
 mod rate;
 pub mod reader;
 mod sink;
 pub mod stdio;
+mod thread;
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::path::Path;
+use std::sync::Arc;
 
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::oneshot;
 
-use crate::spec::{LogSpec, Name};
-pub use index::Index;
-use lane::{Lane, Order};
+use crate::spec::{LogSpec, LogTo, Name};
+pub use drops::Drops;
+pub use paths::{FOLDERS, path};
+use thread::{LogCommand, LogThread};
 
-/// The folders in the state directory that logs use.
-pub const FOLDERS: [&str; 2] = ["logs", index::FOLDER];
-/// The folders that `log.path` names share this many lanes.
-const FOLDER_LANES: u64 = 16;
+/// The folders that `log.path` names share this many threads.
+const FOLDER_THREADS: u64 = 16;
 
-/// The file that a process's output goes to, if it goes to one.
-pub fn path(spec: &LogSpec, state_dir: Option<&Path>, name: &str) -> Option<PathBuf> {
-    let usual = || Some(state_dir?.join(FOLDERS[0]).join(name).join("current.log"));
-    spec.path.clone().or_else(usual).filter(|_| spec.to.has_file())
-}
-
+/// Passes the pipes of each run to the thread that is to read them.
 pub struct Logs {
     state_dir: Option<Arc<Path>>,
-    lanes: BTreeMap<Route, Lane>,
-    /// The lane that has each process's pipes. A run stays in the lane where it began.
+    threads: BTreeMap<Route, LogThread>,
+    /// The thread that has each process's pipes. A run stays in the thread where it began.
     routes: BTreeMap<Name, Route>,
     pub drops: Arc<Drops>,
 }
@@ -55,7 +51,7 @@ impl Logs {
     pub fn new(state_dir: Option<&Path>) -> Self {
         Self {
             state_dir: state_dir.map(Arc::from),
-            lanes: BTreeMap::new(),
+            threads: BTreeMap::new(),
             routes: BTreeMap::new(),
             drops: Arc::default(),
         }
@@ -69,77 +65,57 @@ impl Logs {
             Some(path) => {
                 let mut hasher = DefaultHasher::new();
                 path.parent().hash(&mut hasher);
-                Route::Folder(hasher.finish() % FOLDER_LANES)
+                Route::Folder(hasher.finish() % FOLDER_THREADS)
             }
         };
-        if !self.lanes.contains_key(&route) {
-            self.lanes.insert(route, Lane::start(self.state_dir.clone(), self.drops.clone())?);
+        if !self.threads.contains_key(&route) {
+            self.threads.insert(route, LogThread::start(self.state_dir.clone(), self.drops.clone())?);
         }
         if self.routes.get(name) != Some(&route) {
             self.forget(name);
             self.routes.insert(name.clone(), route);
         }
-        self.lanes[&route].open(name.clone(), run, spec.clone(), pipes)
+        self.threads[&route].open(name.clone(), run, spec.clone(), pipes)
     }
 
     pub fn close(&self, name: &Name, run: u64) {
-        self.send(name, Order::Close { name: name.clone(), run });
+        self.send(name, LogCommand::Close { name: name.clone(), run });
     }
 
     pub fn reconfigure(&self, name: &Name, spec: &LogSpec) {
         // A run whose pipes we read cannot start to inherit ours; that waits for the next.
-        if spec.to != crate::spec::LogTo::Inherit {
-            self.send(name, Order::Reconfigure { name: name.clone(), spec: spec.clone() });
+        if spec.to != LogTo::Inherit {
+            self.send(name, LogCommand::Reconfigure { name: name.clone(), spec: spec.clone() });
         }
     }
 
     pub fn forget(&mut self, name: &Name) {
-        self.send(name, Order::Forget(name.clone()));
+        self.send(name, LogCommand::Forget(name.clone()));
         self.routes.remove(name);
     }
 
-    fn send(&self, name: &Name, order: Order) {
-        if let Some(lane) = self.routes.get(name).and_then(|route| self.lanes.get(route)) {
-            lane.send(order);
+    fn send(&self, name: &Name, command: LogCommand) {
+        if let Some(thread) = self.routes.get(name).and_then(|route| self.threads.get(route)) {
+            thread.send(command);
         }
     }
 
-    /// Each answer comes when a lane has put all that was written so far in its files.
+    /// Each answer comes when a thread has put all that was written so far in its files.
     pub fn sync(&self) -> Vec<oneshot::Receiver<()>> {
-        self.ask_all(Order::Sync)
+        self.ask_all(LogCommand::Sync)
     }
 
-    /// The same, with unfinished lines, after which the lanes read no more.
+    /// Does as [`Self::sync`] does, with unfinished lines too, after which the threads read no more.
     pub fn finish(&self) -> Vec<oneshot::Receiver<()>> {
-        self.ask_all(Order::Finish)
+        self.ask_all(LogCommand::Finish)
     }
 
-    fn ask_all(&self, order: fn(oneshot::Sender<()>) -> Order) -> Vec<oneshot::Receiver<()>> {
-        let ask = |lane: &Lane| {
+    fn ask_all(&self, command: fn(oneshot::Sender<()>) -> LogCommand) -> Vec<oneshot::Receiver<()>> {
+        let ask = |thread: &LogThread| {
             let (done, answer) = oneshot::channel();
-            lane.send(order(done));
+            thread.send(command(done));
             answer
         };
-        self.lanes.values().map(ask).collect()
-    }
-}
-
-/// Bytes of output that were dropped, until the controller takes the count.
-#[derive(Default)]
-pub struct Drops {
-    counts: Mutex<BTreeMap<Name, u64>>,
-    pub added: Notify,
-}
-
-impl Drops {
-    fn add(&self, name: &Name, bytes: u64) {
-        if bytes > 0 {
-            *self.counts.lock().unwrap_or_else(PoisonError::into_inner).entry(name.clone()).or_default() += bytes;
-            self.added.notify_one();
-        }
-    }
-
-    pub fn take(&self) -> BTreeMap<Name, u64> {
-        std::mem::take(&mut self.counts.lock().unwrap_or_else(PoisonError::into_inner))
+        self.threads.values().map(ask).collect()
     }
 }

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::index::{Index, file_in_series};
-use super::line::{CriLine, LONGEST};
+use super::line::{CriLine, LONGEST, Stream};
 use crate::spec::{LogFormat, Name};
 
 /// No line that we write is longer. A raw file's may be, and is read in pieces.
@@ -22,7 +22,7 @@ const MOST_HELD: usize = 8 << 20;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Location {
     pub name: Name,
-    /// It may be relative to the state directory, which a client can have mounted somewhere else.
+    /// The path may be relative to the state directory, which a client can have mounted somewhere else.
     pub path: PathBuf,
     pub format: LogFormat,
     /// The latest run that has ended.
@@ -30,10 +30,10 @@ pub struct Location {
 }
 
 impl Location {
-    /// From what a daemon that is no longer running has left.
+    /// Finds a log by the index that a daemon has left, for when none is running.
     pub fn left_in(state_dir: &Path, name: &str) -> Option<Self> {
         let Index { path, format, marks, .. } = Index::load(state_dir, name)?;
-        Some(Self { name: name.into(), path, format, last_run: marks.last().map(|(run, _)| *run) })
+        Some(Self { name: name.into(), path, format, last_run: marks.last().map(|mark| mark.run) })
     }
 }
 
@@ -43,15 +43,23 @@ pub struct Reader {
     files: VecDeque<(File, Range<u64>)>,
     /// The last file that was read, which may have grown since.
     current: Option<(File, u64)>,
-    /// For stdout and stderr: what is held of an unfinished line, and whether its beginning has been printed.
-    unfinished: [(Vec<u8>, bool); 2],
+    stdout_line: UnfinishedLine,
+    stderr_line: UnfinishedLine,
     pub timestamps: bool,
-    /// Put before each line.
+    /// This text is put before each line.
     pub prefix: String,
 }
 
+#[derive(Default)]
+struct UnfinishedLine {
+    /// The part of the line that has not been printed yet.
+    held: Vec<u8>,
+    /// The line has its prefix already.
+    begun: bool,
+}
+
 impl Reader {
-    /// With `previous`, only the output of the latest run that has ended.
+    /// Opens a log. With `previous`, only the output of the latest run that has ended is read.
     pub fn open(mut location: Location, state_dir: &Path, previous: bool) -> io::Result<Self> {
         location.path = state_dir.join(location.path);
         let mut index = Index::load(state_dir, &location.name);
@@ -64,24 +72,21 @@ impl Reader {
             }
             (index, series) = (again, open_series(&location.path)?);
         }
-        let wanted = match (previous, index.as_ref().zip(location.last_run)) {
-            (false, _) => 0..u64::MAX,
-            (true, Some((index, run))) => index.span_of(run),
-            (true, None) => 0..0,
-        };
+        let last_run = index.as_ref().zip(location.last_run).map_or(0..0, |(index, run)| index.span_of(run));
         let mut files = VecDeque::new();
         let mut start = i128::from(index.map_or(0, |index| index.rotated));
         for (age, file) in series.into_iter().enumerate() {
             let length = file.metadata()?.len();
             start -= if age == 0 { 0 } else { i128::from(length) };
             let within = |position: u64| (i128::from(position) - start).clamp(0, i128::from(length)) as u64;
-            files.push_front((file, if previous { within(wanted.start)..within(wanted.end) } else { 0..length }));
+            files.push_front((file, if previous { within(last_run.start)..within(last_run.end) } else { 0..length }));
         }
         Ok(Self {
             location,
             files,
             current: None,
-            unfinished: Default::default(),
+            stdout_line: UnfinishedLine::default(),
+            stderr_line: UnfinishedLine::default(),
             timestamps: false,
             prefix: String::new(),
         })
@@ -90,7 +95,7 @@ impl Reader {
     /// Skips all but the last `lines` lines.
     pub fn keep_tail(&mut self, lines: usize) -> io::Result<()> {
         let (mut needed, mut at_very_end) = (lines.saturating_add(1), true);
-        let cri = self.location.format == LogFormat::Cri;
+
         for (file, range) in self.files.iter_mut().rev() {
             if needed == 0 {
                 range.start = range.end;
@@ -98,7 +103,7 @@ impl Reader {
             let mut window = 64 << 10;
             while !range.is_empty() {
                 let from = range.end.saturating_sub(window).max(range.start);
-                let mut ends = line_ends(file, from..range.end, cri, from > range.start)?;
+                let mut ends = line_ends(file, range.clone(), from, self.location.format)?;
                 if at_very_end && ends.last() != Some(&range.end) {
                     ends.push(range.end);
                 }
@@ -156,15 +161,21 @@ impl Reader {
 
     /// Prints the lines that were never finished.
     pub fn finish(&mut self, out: &mut impl Write) -> io::Result<()> {
-        self.unfinished
-            .iter()
-            .filter(|(held, _)| !held.is_empty())
-            .try_for_each(|(held, _)| out.write_all(held).and_then(|()| out.write_all(b"\n")))
+        for line in [&self.stdout_line, &self.stderr_line] {
+            if !line.held.is_empty() {
+                out.write_all(&line.held)?;
+                out.write_all(b"\n")?;
+            }
+        }
+        Ok(())
     }
 
     fn print_record(&mut self, record: &[u8], out: &mut impl Write) -> io::Result<()> {
         let parsed = CriLine::parse(record).filter(|_| self.location.format == LogFormat::Cri);
-        let (held, begun) = &mut self.unfinished[parsed.as_ref().map_or(0, |line| line.stream as usize)];
+        let UnfinishedLine { held, begun } = match parsed.as_ref().map(|line| line.stream) {
+            Some(Stream::Stdout) | None => &mut self.stdout_line,
+            Some(Stream::Stderr) => &mut self.stderr_line,
+        };
         if !*begun {
             held.extend_from_slice(self.prefix.as_bytes());
             held.extend(parsed.iter().filter(|_| self.timestamps).flat_map(|line| line.time.iter().chain(b" ")));
@@ -180,7 +191,7 @@ impl Reader {
     }
 }
 
-/// Newest first. A rotation that is under way leaves a gap in the names, which is waited out.
+/// Opens the files, newest first. A rotation that is under way leaves a gap in the names, which is waited out.
 fn open_series(path: &Path) -> io::Result<Vec<File>> {
     let open = |age| match File::options().read(true).custom_flags(libc::O_NONBLOCK).open(file_in_series(path, age)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
@@ -219,10 +230,13 @@ fn each_record(mut file: &File, range: Range<u64>, mut visit: impl FnMut(&[u8]) 
     Ok(())
 }
 
-/// The offsets just after each whole line. `mid_record` says that the range may begin inside a record.
-fn line_ends(file: &File, range: Range<u64>, cri: bool, mid_record: bool) -> io::Result<Vec<u64>> {
-    let (mut position, mut ends, mut skip) = (range.start, Vec::new(), mid_record);
-    each_record(file, range, |record| {
+/// The offsets just after each whole line in `range`, from `from` on.
+fn line_ends(file: &File, range: Range<u64>, from: u64, format: LogFormat) -> io::Result<Vec<u64>> {
+    let cri = format == LogFormat::Cri;
+    // Unless it is the start of the range, `from` may be inside a record.
+    let mut skip = from > range.start;
+    let (mut position, mut ends) = (from, Vec::new());
+    each_record(file, from..range.end, |record| {
         position += record.len() as u64;
         let continues = !record.ends_with(b"\n") || (cri && CriLine::parse(record).is_some_and(|line| line.is_partial));
         if !std::mem::take(&mut skip) && !continues {

@@ -5,17 +5,18 @@ use std::sync::Arc;
 
 use super::file::LogFile;
 use super::line::{Cut, Splitter, Stream, cri_prefix, cri_tag};
-use super::rate::Meter;
+use super::paths;
+use super::rate::RateLimiter;
 use super::stdio::STDOUT;
 use crate::spec::{LogFormat, LogSpec, Name};
 
 pub struct Sink {
-    pub name: Name,
-    pub spec: LogSpec,
+    name: Name,
+    spec: LogSpec,
     state_dir: Option<Arc<Path>>,
-    /// Made at the first output.
+    /// The file is made at the first output.
     file: Option<Box<LogFile>>,
-    pub meter: Meter,
+    pub limiter: RateLimiter,
 }
 
 /// A piece of one run's output.
@@ -23,31 +24,38 @@ pub struct Output<'a> {
     pub run: u64,
     pub stream: Stream,
     pub bytes: &'a [u8],
-    /// Set if nothing more will be read, so that an unfinished line must be written too.
+    /// This is set if nothing more will be read, so that an unfinished line must be written too.
     pub then: Option<Cut>,
 }
 
 impl Sink {
     pub fn new(name: Name, spec: LogSpec, state_dir: Option<Arc<Path>>) -> Self {
-        Self { name, spec, state_dir, file: None, meter: Meter::default() }
+        Self { name, spec, state_dir, file: None, limiter: RateLimiter::default() }
     }
 
     pub fn reconfigure(&mut self, spec: LogSpec) {
         if spec != self.spec {
-            (self.spec, self.file) = (spec, None);
+            self.spec = spec;
+            self.file = None;
         }
     }
 
     /// Returns how many of the process's bytes were dropped. `buffer` is only borrowed space.
     pub fn write(&mut self, output: &Output<'_>, splitter: &mut Splitter, buffer: &mut Vec<u8>) -> u64 {
-        self.mark_drops(output.run, false, buffer);
+        self.report_drops_if_due(output.run, buffer);
         self.put(output, self.spec.max_rate, splitter, buffer)
     }
 
-    /// Writes a line that says how much `log.max_rate` has dropped, once its second or its run is over.
-    pub fn mark_drops(&mut self, run: u64, run_is_over: bool, buffer: &mut Vec<u8>) {
+    /// Reports what `log.max_rate` has dropped, if the second in which it did is over.
+    pub fn report_drops_if_due(&mut self, run: u64, buffer: &mut Vec<u8>) {
+        if self.spec.max_rate > 0 || self.limiter.has_unreported_drops() {
+            let dropped = self.limiter.advance(self.spec.max_rate);
+            self.report_drops(run, dropped, buffer);
+        }
+    }
+
+    fn report_drops(&mut self, run: u64, dropped: u64, buffer: &mut Vec<u8>) {
         let rate = self.spec.max_rate;
-        let dropped = if rate > 0 || self.meter.due().is_some() { self.meter.turn(rate, run_is_over) } else { 0 };
         if dropped > 0 {
             let line = format!("dacapo: dropped {dropped} bytes of output, over log.max_rate = {rate}\n");
             let marker = Output { run, stream: Stream::Stderr, bytes: line.as_bytes(), then: None };
@@ -63,7 +71,7 @@ impl Sink {
         buffer.clear();
         let mut emit = |text: &[u8], cut| {
             let length = text.len() + usize::from(cut == Cut::Newline);
-            if !self.meter.admits(rate, length as u64) {
+            if !self.limiter.admits(rate, length as u64) {
                 refused += length;
                 return;
             }
@@ -77,7 +85,9 @@ impl Sink {
                 buffer.extend((cri || cut == Cut::Newline).then_some(b'\n'));
             }
             if to_stdout {
-                [self.name.as_bytes(), b" | ", text, b"\n"].iter().for_each(|part| shown.extend_from_slice(part));
+                for part in [self.name.as_bytes(), b" | ", text, b"\n"] {
+                    shown.extend_from_slice(part);
+                }
             }
         };
         splitter.feed(output.bytes, &mut emit);
@@ -90,7 +100,8 @@ impl Sink {
             let unwritten = self.file().map_or(buffer.len(), |file| file.write(output.run, buffer));
             dropped = (total * unwritten).div_ceil(buffer.len());
         }
-        if !shown.is_empty() && !STDOUT.offer(&shown, true) {
+        let wait_for_reader = true;
+        if !shown.is_empty() && !STDOUT.offer(&shown, wait_for_reader) {
             dropped = total;
         }
         (dropped + refused) as u64
@@ -98,13 +109,19 @@ impl Sink {
 
     fn file(&mut self) -> Option<&mut LogFile> {
         if self.file.is_none() {
-            let path = super::path(&self.spec, self.state_dir.as_deref(), &self.name)?;
+            let path = paths::path(&self.spec, self.state_dir.as_deref(), &self.name)?;
             self.file = Some(Box::new(LogFile::new(self.name.clone(), &self.spec, path, self.state_dir.clone())));
         }
         self.file.as_deref_mut()
     }
 
-    pub fn end_run(&mut self) {
-        self.file.iter_mut().for_each(|file| file.close());
+    /// Reports all that has been dropped, and closes the file.
+    pub fn end_run(&mut self, run: u64, buffer: &mut Vec<u8>) {
+        self.report_drops_if_due(run, buffer);
+        let dropped = self.limiter.take_dropped();
+        self.report_drops(run, dropped, buffer);
+        if let Some(file) = &mut self.file {
+            file.close();
+        }
     }
 }

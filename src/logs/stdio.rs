@@ -65,7 +65,7 @@ impl StdioWriter {
         let mut queue = self.lock();
         while busy(&queue) && queue.has_thread && queue.writing_since.is_none_or(|since| since.elapsed() < STUCK_AFTER)
         {
-            queue = self.changed.wait_timeout(queue, STUCK_AFTER / 10).unwrap_or_else(PoisonError::into_inner).0;
+            (queue, _) = self.changed.wait_timeout(queue, STUCK_AFTER / 10).unwrap_or_else(PoisonError::into_inner);
         }
         queue
     }
@@ -96,7 +96,9 @@ impl StdioWriter {
                     self.lock().writing_since = Some(Instant::now());
                 }
                 // A workload that inherited the stream may have made it non-blocking.
-                Err(Errno::AGAIN | Errno::INTR) => drop(poll(&mut [PollFd::new(&self.fd, PollFlags::OUT)], None)),
+                Err(Errno::AGAIN | Errno::INTR) => {
+                    let _ = poll(&mut [PollFd::new(&self.fd, PollFlags::OUT)], None);
+                }
                 Err(error) => return Err(error),
             }
         }

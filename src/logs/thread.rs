@@ -11,18 +11,20 @@ use rustix::event::{EventfdFlags, Timespec, eventfd};
 use rustix::io::Errno;
 use tokio::sync::oneshot;
 
-use super::Drops;
+use super::drops::Drops;
 use super::line::{Cut, Splitter, Stream};
 use super::sink::{Output, Sink};
 use crate::spec::{LogSpec, Name};
 
-const BELL: u64 = u64::MAX;
+/// In epoll this stands for the waker. A pipe goes by its descriptor.
+const WAKE_TOKEN: u64 = u64::MAX;
 const READ_SIZE: usize = 64 << 10;
-/// Enough reads to empty the largest pipe, and few enough that a stray writer cannot keep us there.
+/// This many reads empty the largest pipe, and are few enough that a stray writer cannot keep the thread there.
 const LAST_READS: usize = 32;
-const MARKER_LOOK: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
+/// While output is being dropped, the thread wakes this often to see whether that is to be reported.
+const DROP_REPORT_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
 
-pub enum Order {
+pub enum LogCommand {
     Open {
         name: Name,
         run: u64,
@@ -45,61 +47,63 @@ pub enum Order {
     Finish(oneshot::Sender<()>),
 }
 
-pub struct Lane {
-    orders: mpsc::Sender<Order>,
-    bell: OwnedFd,
+/// The controller's handle on one thread.
+pub struct LogThread {
+    commands: mpsc::Sender<LogCommand>,
+    waker: OwnedFd,
     poller: Arc<OwnedFd>,
 }
 
-impl Lane {
+impl LogThread {
     pub fn start(state_dir: Option<Arc<Path>>, drops: Arc<Drops>) -> io::Result<Self> {
-        let (orders, queue) = mpsc::channel();
-        let bell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let (commands, queue) = mpsc::channel();
+        let waker = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         let poller = Arc::new(epoll::create(epoll::CreateFlags::CLOEXEC)?);
-        // Edge-triggered, so the bell never has to be read.
-        epoll::add(&poller, &bell, EventData::new_u64(BELL), EventFlags::IN | EventFlags::ET)?;
-        let (processes, pipes, throttled) = Default::default();
-        let reader = Reader {
+        // The waker is edge-triggered, so it never has to be read.
+        epoll::add(&poller, &waker, EventData::new_u64(WAKE_TOKEN), EventFlags::IN | EventFlags::ET)?;
+
+        let reader = PipeReader {
             poller: poller.clone(),
             state_dir,
             drops,
-            processes,
-            pipes,
-            throttled,
+            processes: BTreeMap::new(),
+            pipes: BTreeMap::new(),
+            throttled: BTreeSet::new(),
             input: Vec::with_capacity(READ_SIZE),
             output: Vec::new(),
         };
         std::thread::Builder::new().name("logs".to_owned()).spawn(move || reader.run(&queue))?;
-        Ok(Self { orders, bell, poller })
+        Ok(Self { commands, waker, poller })
     }
 
-    /// The thread is not woken for this. It finds the order when a pipe first wakes it.
+    /// Hands over a run's pipes. The thread is not woken for this: it finds the command when a pipe first wakes it.
     pub fn open(&self, name: Name, run: u64, spec: LogSpec, pipes: [OwnedFd; 2]) -> io::Result<()> {
         let pipes = pipes.map(Arc::new);
-        let _ = self.orders.send(Order::Open { name, run, spec, pipes: pipes.clone() });
+        let _ = self.commands.send(LogCommand::Open { name, run, spec, pipes: pipes.clone() });
         let watch = |pipe: &Arc<OwnedFd>| {
             epoll::add(&self.poller, pipe, EventData::new_u64(pipe.as_raw_fd() as u64), EventFlags::IN)
         };
         Ok(pipes.iter().try_for_each(watch)?)
     }
 
-    pub fn send(&self, order: Order) {
+    pub fn send(&self, command: LogCommand) {
         // The pipes of a dead tree close by themselves, which wakes the thread anyway.
-        let urgent = !matches!(order, Order::Close { .. });
-        let _ = self.orders.send(order);
+        let urgent = !matches!(command, LogCommand::Close { .. });
+        let _ = self.commands.send(command);
         if urgent {
-            let _ = rustix::io::write(&self.bell, &1_u64.to_ne_bytes());
+            let _ = rustix::io::write(&self.waker, &1_u64.to_ne_bytes());
         }
     }
 }
 
-struct Reader {
+/// The state that the thread itself owns.
+struct PipeReader {
     poller: Arc<OwnedFd>,
     state_dir: Option<Arc<Path>>,
     drops: Arc<Drops>,
     processes: BTreeMap<Name, Box<Process>>,
     pipes: BTreeMap<RawFd, Pipe>,
-    /// Processes with dropped output to tell of.
+    /// The processes whose dropped output has yet to be reported.
     throttled: BTreeSet<Name>,
     input: Vec<u8>,
     output: Vec<u8>,
@@ -118,32 +122,34 @@ struct Pipe {
     splitter: Splitter,
 }
 
-impl Reader {
-    fn run(mut self, queue: &mpsc::Receiver<Order>) {
+impl PipeReader {
+    fn run(mut self, queue: &mpsc::Receiver<LogCommand>) {
         loop {
-            self.read_ready(Some(&MARKER_LOOK).filter(|_| !self.throttled.is_empty()));
+            self.read_ready(Some(&DROP_REPORT_INTERVAL).filter(|_| !self.throttled.is_empty()));
             self.throttled.retain(|name| {
                 self.processes.get_mut(name).is_some_and(|process| {
-                    process.sink.mark_drops(process.run, false, &mut self.output);
-                    process.sink.meter.due().is_some()
+                    process.sink.report_drops_if_due(process.run, &mut self.output);
+                    process.sink.limiter.has_unreported_drops()
                 })
             });
-            while let Ok(order) = queue.try_recv() {
-                match order {
-                    Order::Open { name, run, spec, pipes } => self.open(name, run, spec, pipes),
-                    Order::Close { name, run } => self.close(&name, run),
-                    Order::Reconfigure { name, spec } => {
-                        self.processes.get_mut(&name).into_iter().for_each(|it| it.sink.reconfigure(spec.clone()))
+            while let Ok(command) = queue.try_recv() {
+                match command {
+                    LogCommand::Open { name, run, spec, pipes } => self.open(name, run, spec, pipes),
+                    LogCommand::Close { name, run } => self.close(&name, run),
+                    LogCommand::Reconfigure { name, spec } => {
+                        if let Some(process) = self.processes.get_mut(&name) {
+                            process.sink.reconfigure(spec);
+                        }
                     }
-                    Order::Forget(name) => {
+                    LogCommand::Forget(name) => {
                         self.close(&name, u64::MAX);
                         self.processes.remove(&name);
                     }
-                    Order::Sync(done) => {
+                    LogCommand::Sync(done) => {
                         self.read_ready(Some(&Timespec::default()));
                         let _ = done.send(());
                     }
-                    Order::Finish(done) => {
+                    LogCommand::Finish(done) => {
                         for fd in self.pipes.keys().copied().collect::<Vec<_>>() {
                             self.read(fd, Some(Cut::Continued));
                         }
@@ -158,7 +164,7 @@ impl Reader {
     fn read_ready(&mut self, timeout: Option<&Timespec>) {
         let mut events = Vec::with_capacity(64);
         let _ = epoll::wait(&self.poller, rustix::buffer::spare_capacity(&mut events), timeout);
-        for fd in events.iter().map(|event| event.data.u64()).filter(|token| *token != BELL) {
+        for fd in events.iter().map(|event| event.data.u64()).filter(|token| *token != WAKE_TOKEN) {
             self.read(fd as RawFd, None);
         }
     }
@@ -184,14 +190,13 @@ impl Reader {
 
     /// Empties and closes the pipes of a process's run, unless that is later than `run`.
     fn close(&mut self, name: &Name, run: u64) {
-        for fd in self
-            .processes
-            .get(name)
-            .filter(|process| process.run <= run)
-            .map(|process| process.pipes.clone())
-            .unwrap_or_default()
-        {
-            (0..LAST_READS).all(|_| self.read(fd, None));
+        let Some(process) = self.processes.get(name).filter(|process| process.run <= run) else { return };
+        for fd in process.pipes.clone() {
+            for _ in 0..LAST_READS {
+                if !self.read(fd, None) {
+                    break;
+                }
+            }
             self.read(fd, Some(Cut::EndOfOutput));
         }
     }
@@ -207,7 +212,7 @@ impl Reader {
         };
         let output = Output { run: process.run, stream: pipe.stream, bytes: &self.input, then };
         self.drops.add(&pipe.name, process.sink.write(&output, &mut pipe.splitter, &mut self.output));
-        if process.sink.meter.due().is_some() {
+        if process.sink.limiter.has_unreported_drops() {
             self.throttled.insert(pipe.name.clone());
         }
         if then.is_some() {
@@ -216,8 +221,7 @@ impl Reader {
             self.pipes.remove(&fd);
             process.pipes.retain(|other| *other != fd);
             if process.pipes.is_empty() {
-                process.sink.mark_drops(process.run, true, &mut self.output);
-                process.sink.end_run();
+                process.sink.end_run(process.run, &mut self.output);
             }
         }
         !self.input.is_empty()
