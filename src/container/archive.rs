@@ -11,9 +11,11 @@ use oci_client::client::current_platform_resolver;
 use oci_client::manifest::ImageIndexEntry;
 use serde::Deserialize;
 
+use super::digest::VerifyingReader;
+use super::error::Cannot;
 use super::images::Images;
-use super::pull::{Blob, Checked, Manifest, Source};
-use super::{Cannot, layer};
+use super::layer;
+use super::source::{Blob, ImageError, Manifest, Source};
 use crate::spec::reference;
 
 const LARGEST_DOCUMENT: u64 = 8 << 20;
@@ -26,8 +28,14 @@ pub struct Archive {
 
 enum Files {
     Folder(PathBuf),
-    /// With the offset and the size of each.
-    Tar(File, BTreeMap<PathBuf, (u64, u64)>),
+    Tar(File, BTreeMap<PathBuf, Extent>),
+}
+
+/// Where a file is in a tar.
+#[derive(Clone, Copy)]
+struct Extent {
+    start: u64,
+    size: u64,
 }
 
 /// An index, or else a manifest.
@@ -40,9 +48,10 @@ struct Document {
     layers: Vec<Blob>,
 }
 
+/// An entry of the `manifest.json` that `docker save` writes.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Saved {
+struct DockerManifest {
     config: String,
     repo_tags: Option<Vec<String>>,
     layers: Vec<String>,
@@ -54,36 +63,41 @@ impl Archive {
         Ok(Self { files, tag: tag.map(str::to_owned) })
     }
 
-    /// By its digest, against which it is checked; or by its path. Also returns its size.
+    /// Opens a file by its digest, against which it is checked, or by its path. Also returns its size.
     fn file(&self, name: &str) -> io::Result<(Box<dyn Read + Send>, u64)> {
         let digest = name.strip_prefix("sha256:");
         let path = inside(digest.map_or_else(|| name.to_owned(), |hex| format!("blobs/sha256/{hex}")).as_ref());
         let (mut file, start, size) = match &self.files {
             Files::Folder(folder) => (File::open(folder.join(&path))?, 0, folder.join(&path).metadata()?.len()),
             Files::Tar(file, places) => {
-                let (start, size) = places.get(&path).ok_or(io::ErrorKind::NotFound)?;
+                let Extent { start, size } = places.get(&path).ok_or(io::ErrorKind::NotFound)?;
                 (file.try_clone()?, *start, *size)
             }
         };
         file.seek(SeekFrom::Start(start))?;
         Ok((
-            if digest.is_some() { Box::new(Checked::new(file.take(size), name)) } else { Box::new(file.take(size)) },
+            if digest.is_some() {
+                Box::new(VerifyingReader::new(file.take(size), name))
+            } else {
+                Box::new(file.take(size))
+            },
             size,
         ))
     }
 
-    fn read(&self, name: &str) -> Result<Vec<u8>, String> {
+    fn read(&self, name: &str) -> Result<Vec<u8>, ImageError> {
         let mut bytes = Vec::new();
         let read = self.file(name).and_then(|(file, _)| file.take(LARGEST_DOCUMENT).read_to_end(&mut bytes));
-        read.map(|_| bytes).cannot(format_args!("read its {name}"))
+        read.cannot(format_args!("read its {name}"))?;
+        Ok(bytes)
     }
 
-    fn parse<T: serde::de::DeserializeOwned>(&self, name: &str) -> Result<T, String> {
-        serde_json::from_slice(&self.read(name)?).cannot(format_args!("read its {name}"))
+    fn parse<T: serde::de::DeserializeOwned>(&self, name: &str) -> Result<T, ImageError> {
+        Ok(serde_json::from_slice(&self.read(name)?).cannot(format_args!("read its {name}"))?)
     }
 
-    /// Those of `images` that have the tag. With none given, there must be no choice.
-    fn tagged<T>(&self, mut images: Vec<T>, tags: impl Fn(&T) -> Vec<String>) -> Result<Vec<T>, String> {
+    /// Keeps the images that have the wanted tag. If no tag was given, there must be no choice.
+    fn tagged<T>(&self, mut images: Vec<T>, tags: impl Fn(&T) -> Vec<String>) -> Result<Vec<T>, ImageError> {
         let mut all: Vec<Vec<String>> = images.iter().map(&tags).collect();
         all.dedup();
         let full = |name: &str| reference::normalise(name, Path::new("/")).ok();
@@ -92,29 +106,30 @@ impl Archive {
                 tags(image).iter().any(|tag| tag == wanted || full(tag).is_some_and(|tag| Some(tag) == full(wanted)))
             });
         }
-        match images.is_empty() || (self.tag.is_none() && all.len() > 1) {
-            true => {
-                Err(format!("its name must end in :TAG, with one of the tags that it has: {}", all.concat().join(", ")))
-            }
-            false => Ok(images),
+        if images.is_empty() || (self.tag.is_none() && all.len() > 1) {
+            return Err(ImageError::NeedsTag { available: all.concat() });
         }
+        Ok(images)
     }
 
-    fn saved_by_docker(&self) -> Result<Manifest, String> {
-        let saved = self.tagged(self.parse("manifest.json")?, |it: &Saved| it.repo_tags.clone().unwrap_or_default())?;
+    fn saved_by_docker(&self) -> Result<Manifest, ImageError> {
+        let saved =
+            self.tagged(self.parse("manifest.json")?, |it: &DockerManifest| it.repo_tags.clone().unwrap_or_default())?;
+        // `tagged` never returns an empty list.
+        let first = &saved[0];
         let blob = |path: &String| {
             let (_, size) = self.file(path).cannot(format_args!("read its {path}"))?;
             Ok(Blob { digest: path.clone(), size })
         };
         Ok(Manifest {
-            config: self.read(&saved[0].config)?,
-            layers: saved[0].layers.iter().map(blob).collect::<Result<_, String>>()?,
+            config: self.read(&first.config)?,
+            layers: first.layers.iter().map(blob).collect::<Result<_, ImageError>>()?,
         })
     }
 }
 
 impl Source for Archive {
-    fn manifest(&mut self) -> Result<Manifest, String> {
+    fn manifest(&mut self) -> Result<Manifest, ImageError> {
         if self.file("manifest.json").is_ok() {
             return self.saved_by_docker();
         }
@@ -134,11 +149,12 @@ impl Source for Archive {
                 Document { manifests, .. } => entries = manifests,
             }
         }
-        Err(format!("it has no image for linux on {}", std::env::consts::ARCH))
+        Err(ImageError::WrongPlatform)
     }
 
-    fn open(&self, blob: &Blob, _: &Images, _: &ProgressBar) -> Result<Box<dyn Read + Send>, String> {
-        Ok(self.file(&blob.digest).cannot(format_args!("read its {}", blob.digest))?.0)
+    fn open(&self, blob: &Blob, _: &Images, _: &ProgressBar) -> Result<Box<dyn Read + Send>, ImageError> {
+        let (reader, _) = self.file(&blob.digest).cannot(format_args!("read its {}", blob.digest))?;
+        Ok(reader)
     }
 }
 
@@ -159,7 +175,9 @@ fn index(mut file: File, images: &Images) -> io::Result<Files> {
                 links.push((inside(&path.join("..").join(target)), path))
             }
             Some(target) => links.push((inside(&target), path)),
-            None => _ = places.insert(path, (entry.raw_file_position(), entry.size())),
+            None => {
+                places.insert(path, Extent { start: entry.raw_file_position(), size: entry.size() });
+            }
         }
     }
     for (target, path) in links {
@@ -168,13 +186,15 @@ fn index(mut file: File, images: &Images) -> io::Result<Files> {
     Ok(Files::Tar(file, places))
 }
 
-/// A relative path with no `..`.
+/// Makes a path relative and resolves each `..`, so that it cannot lead out of the archive.
 fn inside(path: &Path) -> PathBuf {
     let mut clean = PathBuf::new();
     for component in path.components() {
         match component {
             Component::Normal(name) => clean.push(name),
-            Component::ParentDir => _ = clean.pop(),
+            Component::ParentDir => {
+                clean.pop();
+            }
             Component::Prefix(_) | Component::RootDir | Component::CurDir => {}
         }
     }

@@ -11,7 +11,7 @@ use crate::sys::{memfd, own};
 /// This trusts nobody: its key was thrown away, and its name constraints allow only `.invalid` and 0.0.0.0.
 const PLACEHOLDER_CA: &[u8] = include_bytes!("placeholder-ca.pem");
 
-/// Returns if none is missing. Otherwise this program starts over with them, under the same pid.
+/// Returns if no variable is missing. Otherwise this program starts over with them, under the same pid.
 pub fn complete() -> io::Result<()> {
     let mut missing: Vec<(&str, OsString)> = Vec::new();
     // Logins and their helpers are found by `HOME`, which systemd does not give to root's services.

@@ -15,7 +15,7 @@ use sha2::{Digest, Sha256};
 use crate::spec::Signal;
 use crate::sys::runtime_paths::{CONTAINERS_PREFIX, remove_tree};
 
-/// In each run's folder on disk: the layers that it has mounted.
+/// This file, in each run's folder on disk, lists the layers that the run has mounted.
 pub(super) const IN_USE_FILE: &str = "layers";
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -23,7 +23,7 @@ pub struct Image {
     pub name: String,
     /// The digest of its config.
     pub id: String,
-    /// Of its layers, as they came.
+    /// The total size of the layers, as they were downloaded.
     pub size: u64,
     pub pulled_at: Timestamp,
     pub layers: Vec<String>,
@@ -65,11 +65,11 @@ impl Images {
         self.folder("layers")
     }
 
-    pub fn partial(&self) -> PathBuf {
+    pub(super) fn partial(&self) -> PathBuf {
         self.folder("partial")
     }
 
-    pub fn file(&self, name: &str) -> PathBuf {
+    pub(super) fn file(&self, name: &str) -> PathBuf {
         self.folder("names").join(format!("{:x}.json", Sha256::digest(name)))
     }
 
@@ -84,30 +84,45 @@ impl Images {
         Ok(images)
     }
 
-    /// Pulls share the lock, and a prune has it alone. Whoever finds it free clears up after those that were killed.
-    pub fn lock(&self, alone: bool) -> io::Result<File> {
+    /// Takes the lock that pulls share. A pull that finds it free first clears up after those that were killed.
+    #[cfg(feature = "containers")]
+    pub(super) fn lock_shared(&self) -> io::Result<File> {
+        let lock = self.open_lock()?;
+        if lock.try_lock().is_ok() {
+            self.clear_partial()?;
+        }
+        lock.lock_shared()?;
+        Ok(lock)
+    }
+
+    fn lock_exclusive(&self) -> io::Result<File> {
+        let lock = self.open_lock()?;
+        lock.lock()?;
+        self.clear_partial()?;
+        Ok(lock)
+    }
+
+    /// Makes the store's folders, and opens the top one, which serves as the lock.
+    fn open_lock(&self) -> io::Result<File> {
         DirBuilder::new().recursive(true).mode(0o711).create(&self.state_dir)?;
         for folder in ["layers", "names", "partial"] {
             // Layers have set-user-id programs, which the host's users must not reach.
             DirBuilder::new().recursive(true).mode(0o700).create(self.folder(folder))?;
         }
-        let lock = File::open(self.folder(""))?;
-        if alone {
-            lock.lock()?;
+        File::open(self.folder(""))
+    }
+
+    fn clear_partial(&self) -> io::Result<()> {
+        for path in paths_in(&self.partial())? {
+            remove_tree(&path);
         }
-        if alone || lock.try_lock().is_ok() {
-            paths_in(&self.partial())?.iter().for_each(|path| remove_tree(path));
-        }
-        if !alone {
-            lock.lock_shared()?;
-        }
-        Ok(lock)
+        Ok(())
     }
 
     /// Removes the images that are not `wanted`, and the layers that nothing needs then. Returns the former, and the
     /// number of the latter.
     pub fn prune(&self, wanted: impl Fn(&str) -> bool) -> io::Result<(Vec<Image>, usize)> {
-        let _lock = self.lock(true)?;
+        let _lock = self.lock_exclusive()?;
         let (kept, gone): (Vec<_>, Vec<_>) = self.list()?.into_iter().partition(|image| wanted(&image.name));
         gone.iter().try_for_each(|image| fs::remove_file(self.file(&image.name)))?;
 

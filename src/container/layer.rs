@@ -28,7 +28,7 @@ pub fn decompress<'a>(bytes: impl Read + Send + 'a) -> io::Result<Box<dyn Read +
     })
 }
 
-/// Leaves the new layer in `dir/upper`. It reads `tar` to its end.
+/// Unpacks a layer into `dir/upper`, and reads `tar` to its end.
 pub fn apply(layers: &Path, below: &[String], dir: &Path, tar: &mut (impl Read + Send)) -> io::Result<()> {
     let work = || {
         mount::go_private()?;
@@ -40,7 +40,7 @@ pub fn apply(layers: &Path, below: &[String], dir: &Path, tar: &mut (impl Read +
         chroot(dir.join("root"))?;
         std::env::set_current_dir("/")?;
         rustix::process::umask(Mode::from_raw_mode(0o022));
-        // Damage is the likelier cause of a tar that cannot be read, so the digest has the first word.
+        // Damage is the likelier cause of a tar that cannot be read, so a wrong digest is reported first.
         let unpacked = unpack(tar);
         io::copy(tar, &mut io::sink()).and(unpacked)
     };
@@ -73,10 +73,10 @@ fn unpack(tar: &mut impl Read) -> io::Result<()> {
 /// Empties a directory of all that came from lower layers.
 fn remove_older(dir: &Path, made: &BTreeSet<PathBuf>) -> io::Result<()> {
     for entry in fs::read_dir(dir)?.collect::<io::Result<Vec<_>>>()? {
-        match made.contains(&entry.path()) {
-            true if entry.file_type()?.is_dir() => remove_older(&entry.path(), made)?,
-            true => {}
-            false => remove(&entry.path())?,
+        if !made.contains(&entry.path()) {
+            remove(&entry.path())?;
+        } else if entry.file_type()?.is_dir() {
+            remove_older(&entry.path(), made)?;
         }
     }
     Ok(())
@@ -114,11 +114,13 @@ fn make(entry: &mut Entry<'_, impl Read>, path: &Path) -> io::Result<()> {
             EntryType::Fifo => node(FileType::Fifo, 0)?,
             EntryType::Char => node(FileType::CharacterDevice, device()?)?,
             EntryType::Block => node(FileType::BlockDevice, device()?)?,
-            _ => _ = io::copy(entry, &mut File::create_new(path)?)?,
+            _ => {
+                io::copy(entry, &mut File::create_new(path)?)?;
+            }
         }
     }
 
-    // In this order, because a change of owner clears set-user-id bits and capabilities.
+    // The owner is set first, because a change of owner clears set-user-id bits and capabilities.
     let id = |id: io::Result<u64>| id.ok().and_then(|id| u32::try_from(id).ok());
     lchown(path, id(header.uid()), id(header.gid()))?;
     if !kind.is_symlink() {

@@ -6,8 +6,9 @@ use std::path::Path;
 use rustix::thread::{CapabilitySet, capability_is_in_bounding_set};
 use serde_json::{Value, json};
 
-use super::ContainerPlan;
 use super::account::Account;
+use super::error::ShimError;
+use super::plan::ContainerPlan;
 use super::volumes::Bind;
 use crate::spec::{DEFAULT_PATH, Resources, RunSettings};
 use crate::sys::limits::{CPU_PERIOD_MICROS, quota};
@@ -18,7 +19,7 @@ pub fn config(
     account: &Account,
     binds: &[Bind],
     has_cgroups: bool,
-) -> Result<Value, String> {
+) -> Result<Value, ShimError> {
     let RunSettings {
         command,
         env,
@@ -83,18 +84,14 @@ pub fn config(
     Ok(config)
 }
 
-fn arguments(command: &[String], plan: &ContainerPlan) -> Result<Vec<String>, String> {
+fn arguments(command: &[String], plan: &ContainerPlan) -> Result<Vec<String>, ShimError> {
     let of_image = |words: &Option<Vec<String>>| words.clone().unwrap_or_default();
     let arguments = match (command, &plan.container.args[..]) {
         ([], []) => [of_image(&plan.image.entrypoint), of_image(&plan.image.cmd)].concat(),
         ([], args) => [&of_image(&plan.image.entrypoint), args].concat(),
         (command, args) => [command, args].concat(),
     };
-    if arguments.is_empty() {
-        Err("it has no command, and its image has no ENTRYPOINT or CMD".to_owned())
-    } else {
-        Ok(arguments)
-    }
+    if arguments.is_empty() { Err(ShimError::NoCommand) } else { Ok(arguments) }
 }
 
 fn environment(configured: &BTreeMap<String, String>, plan: &ContainerPlan, account: &Account) -> Vec<String> {

@@ -9,32 +9,16 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
 use super::archive::Archive;
+use super::digest::VerifyingReader;
+use super::error::Cannot;
 use super::images::{Image, Images, Settings};
+use super::layer;
 use super::registry::Registry;
-use super::{Cannot, layer};
+use super::source::{ImageError, MOST_LAYERS, Manifest, Source};
 use crate::spec::reference;
 
 /// A layer's folder is named by this much of its chain id, so that the most layers fit in a mount's options.
 const NAME_LENGTH: usize = 28;
-const MOST_LAYERS: usize = 128;
-
-pub(super) struct Manifest {
-    pub config: Vec<u8>,
-    pub layers: Vec<Blob>,
-}
-
-#[derive(Deserialize)]
-pub(super) struct Blob {
-    /// Or its path, in the output of `docker save`.
-    pub digest: String,
-    pub size: u64,
-}
-
-pub(super) trait Source {
-    fn manifest(&mut self) -> Result<Manifest, String>;
-    /// `bar` is to follow any download.
-    fn open(&self, blob: &Blob, images: &Images, bar: &ProgressBar) -> Result<Box<dyn Read + Send>, String>;
-}
 
 #[derive(Deserialize)]
 struct Config {
@@ -47,12 +31,16 @@ struct RootFs {
     diff_ids: Vec<String>,
 }
 
-/// `name` has been normalised. Layers that are there already are not fetched.
+/// Pulls the image of a normalised name, without the layers that are there already. The error is for the command line.
 pub fn pull(images: &Images, name: &str, insecure_registries: &[String]) -> Result<Image, String> {
+    try_pull(images, name, insecure_registries).map_err(|error| error.to_string())
+}
+
+fn try_pull(images: &Images, name: &str, insecure_registries: &[String]) -> Result<Image, ImageError> {
     if !rustix::process::geteuid().is_root() {
-        return Err("unpacking an image takes root".to_owned());
+        return Err(ImageError::NotRoot);
     }
-    let _lock = images.lock(false).cannot("open the image store")?;
+    let _lock = images.lock_shared().cannot("open the image store")?;
     let mut source: Box<dyn Source> = match reference::on_disk(name) {
         Some((path, tag)) => {
             Box::new(Archive::open(path, tag, images).cannot(format_args!("read {}", path.display()))?)
@@ -62,11 +50,7 @@ pub fn pull(images: &Images, name: &str, insecure_registries: &[String]) -> Resu
     let Manifest { config: config_bytes, layers: blobs } = source.manifest()?;
     let Config { config, rootfs } = serde_json::from_slice(&config_bytes).cannot("read its config")?;
     if rootfs.diff_ids.len() != blobs.len() || !(1..=MOST_LAYERS).contains(&blobs.len()) {
-        return Err(format!(
-            "it has {} layers and its config lists {}; they must agree, and be 1 to {MOST_LAYERS}",
-            blobs.len(),
-            rootfs.diff_ids.len()
-        ));
+        return Err(ImageError::LayerCount { found: blobs.len(), listed: rootfs.diff_ids.len() });
     }
 
     let (mut layers, mut chain_id) = (Vec::new(), String::new());
@@ -112,9 +96,9 @@ fn add_layer(
     let interrupts = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]);
     interrupts.thread_block()?;
     let added = tempfile::tempdir_in(images.partial()).and_then(|dir| {
-        let mut tar = Checked::new(layer::decompress(bytes)?, diff_id);
+        let mut tar = VerifyingReader::new(layer::decompress(bytes)?, diff_id);
         layer::apply(&images.layers(), below, dir.path(), &mut tar)?;
-        // Or a power cut could leave a layer that looks whole and is not.
+        // Without this, a power cut could leave a layer that looks whole and is not.
         rustix::fs::syncfs(File::open(dir.path())?)?;
         let target = images.layers().join(folder);
         // Another pull may have got there first.
@@ -130,31 +114,4 @@ fn save(images: &Images, image: &Image) -> io::Result<()> {
     file.write_all(&serde_json::to_vec(image)?)?;
     file.sync_all()?;
     fs::rename(dir.path().join("image"), images.file(&image.name))
-}
-
-/// A reader that fails at its end unless what it has read has the right digest.
-pub(super) struct Checked<R> {
-    inner: R,
-    hash: Sha256,
-    expected: String,
-}
-
-impl<R> Checked<R> {
-    pub fn new(inner: R, expected: &str) -> Self {
-        Self { inner, hash: Sha256::new(), expected: expected.to_owned() }
-    }
-}
-
-impl<R: Read> Read for Checked<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.inner.read(buffer)?;
-        self.hash.update(&buffer[..length]);
-        if length == 0 && !buffer.is_empty() {
-            let found = format!("sha256:{:x}", self.hash.clone().finalize());
-            if found != self.expected {
-                return Err(io::Error::other(format!("its digest is {found}, and should be {}", self.expected)));
-            }
-        }
-        Ok(length)
-    }
 }

@@ -16,9 +16,9 @@ use oci_client::errors::OciDistributionError;
 use oci_client::secrets::RegistryAuth;
 use oci_client::{Client, Reference};
 
-use super::Cannot;
+use super::error::Cannot;
 use super::images::Images;
-use super::pull::{Blob, Manifest, Source};
+use super::source::{Blob, ImageError, Manifest, Source};
 
 pub struct Registry {
     image: Reference,
@@ -28,14 +28,14 @@ pub struct Registry {
 }
 
 impl Registry {
-    pub fn new(name: &str, insecure: &[String]) -> Result<Self, String> {
-        let image: Reference = name.parse().map_err(|error| format!("{error}"))?;
+    pub fn new(name: &str, insecure: &[String]) -> Result<Self, ImageError> {
+        let image: Reference = name.parse()?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().cannot("start")?;
         let may_be_plain = is_loopback(image.registry()) || insecure.iter().any(|it| it == image.registry());
         Ok(Self { client: client(ClientProtocol::Https, image.registry())?, image, may_be_plain, runtime })
     }
 
-    fn credentials(&self) -> Result<RegistryAuth, String> {
+    fn credentials(&self) -> Result<RegistryAuth, ImageError> {
         let server = match self.image.registry() {
             "docker.io" => "https://index.docker.io/v1/",
             other => other,
@@ -44,7 +44,7 @@ impl Registry {
             Ok(DockerCredential::UsernamePassword(user, password)) => Ok(RegistryAuth::Basic(user, password)),
             Ok(DockerCredential::IdentityToken(token)) => Ok(RegistryAuth::Basic("<token>".to_owned(), token)),
             Err(CredentialRetrievalError::CredentialDecodingError) => {
-                Err(format!("the `auth` of {server} in Docker's config.json is not USER:PASSWORD in base64"))
+                Err(ImageError::InvalidLogin { server: server.to_owned() })
             }
             // The registry says whether it wants any.
             Err(_) => Ok(RegistryAuth::Anonymous),
@@ -52,7 +52,7 @@ impl Registry {
     }
 }
 
-fn client(protocol: ClientProtocol, registry: &str) -> Result<Client, String> {
+fn client(protocol: ClientProtocol, registry: &str) -> Result<Client, ImageError> {
     let variable = |name: &str| {
         [name.to_uppercase(), name.to_owned()].into_iter().find_map(|name| {
             let value = env::var(&name).ok().filter(|value| !value.is_empty())?;
@@ -61,8 +61,7 @@ fn client(protocol: ClientProtocol, registry: &str) -> Result<Client, String> {
     };
     let proxy = |name: &str| match variable(name).or_else(|| variable("all_proxy")) {
         Some((_, url)) if [url.clone(), format!("http://{url}")].iter().any(|it| is_proxy_url(it)) => Ok(Some(url)),
-        // The value is not shown, because it may have a password in it.
-        Some((name, _)) if !is_loopback(registry) => Err(format!("${name} is not a proxy's URL")),
+        Some((variable, _)) if !is_loopback(registry) => Err(ImageError::InvalidProxy { variable }),
         Some(_) | None => Ok(None),
     };
     let no_proxy = variable("no_proxy").map(|(_, hosts)| hosts).unwrap_or_default();
@@ -76,7 +75,7 @@ fn client(protocol: ClientProtocol, registry: &str) -> Result<Client, String> {
         no_proxy: Some(format!("localhost,127.0.0.0/8,::1,{no_proxy}")),
         ..ClientConfig::default()
     };
-    Client::try_from(config).map_err(explain)
+    Client::try_from(config).map_err(|error| ImageError::Registry(explain(error)))
 }
 
 fn is_proxy_url(text: &str) -> bool {
@@ -89,7 +88,7 @@ fn is_loopback(registry: &str) -> bool {
 }
 
 impl Source for Registry {
-    fn manifest(&mut self) -> Result<Manifest, String> {
+    fn manifest(&mut self) -> Result<Manifest, ImageError> {
         let credentials = self.credentials()?;
         let mut pulled = self.runtime.block_on(self.client.pull_manifest_and_config(&self.image, &credentials));
         if self.may_be_plain && matches!(pulled, Err(OciDistributionError::RequestError(_))) {
@@ -105,16 +104,18 @@ impl Source for Registry {
                 cause
             }
         };
-        let (manifest, _, config) = pulled.map_err(explain).map_err(with_hint)?;
+        let (manifest, _, config) = pulled.map_err(|error| ImageError::Registry(with_hint(explain(error))))?;
         let layers = manifest.layers.into_iter().map(|layer| Blob { digest: layer.digest, size: layer.size as u64 });
         Ok(Manifest { config: config.into_bytes(), layers: layers.collect() })
     }
 
     /// Nothing is unpacked before its digest has been checked. The file has no name, so it cannot be left behind.
-    fn open(&self, blob: &Blob, images: &Images, bar: &ProgressBar) -> Result<Box<dyn Read + Send>, String> {
+    fn open(&self, blob: &Blob, images: &Images, bar: &ProgressBar) -> Result<Box<dyn Read + Send>, ImageError> {
         let mut file = tempfile::tempfile_in(images.partial()).cannot("make a file for a layer")?;
         let download = Download(bar.wrap_write(&file));
-        self.runtime.block_on(self.client.pull_blob(&self.image, blob.digest.as_str(), download)).map_err(explain)?;
+        self.runtime
+            .block_on(self.client.pull_blob(&self.image, blob.digest.as_str(), download))
+            .map_err(|error| ImageError::Registry(explain(error)))?;
         file.rewind().cannot("read a layer")?;
         Ok(Box::new(file))
     }

@@ -8,7 +8,8 @@ use std::process::Command;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cannot, ContainerPlan};
+use super::error::{Cannot, ShimError};
+use super::plan::ContainerPlan;
 use crate::spec::{DEFAULT_PATH, program_paths};
 
 pub const CONFIG_FILE: &str = "config.json";
@@ -41,10 +42,10 @@ pub fn is_installed(configured: &[String]) -> bool {
 
 impl Runtime {
     /// The caller must have a mount namespace of its own.
-    pub fn new(plan: &ContainerPlan, bundle: &Path) -> Result<Self, String> {
+    pub fn new(plan: &ContainerPlan, bundle: &Path) -> Result<Self, ShimError> {
         let path = find(&plan.runtime).ok_or_else(|| match plan.runtime.first() {
-            Some(name) => format!("cannot find the container runtime {name}"),
-            None => "cannot find a container runtime; install runc or crun".to_owned(),
+            Some(name) => ShimError::RuntimeNotFound(name.clone()),
+            None => ShimError::NoRuntime,
         })?;
         let mut command = Command::new(&path);
         command.args(plan.runtime.iter().skip(1)).arg("--root").arg(bundle.join("state"));
@@ -57,15 +58,16 @@ impl Runtime {
         Ok(Self { command, is_crun, has_cgroups })
     }
 
-    pub fn run(mut self, bundle: &Path, pid_file: &Path) -> Result<Infallible, String> {
+    pub fn run(mut self, bundle: &Path, pid_file: &Path) -> Result<Infallible, ShimError> {
         // crun takes what comes before a colon, which a replica's name has, for the kind of log.
         let log = format!("--log={}{}", if self.is_crun { "file:" } else { "" }, bundle.join(LOG_FILE).display());
         self.command.arg(log).args(["--log-format", "json", "run", "--bundle"]).arg(bundle);
         self.detach(pid_file)
     }
 
-    /// It is given all of the container's own settings, because crun would otherwise run it as root.
-    pub fn exec(mut self, bundle: &Path, pid_file: &Path, command: &[String]) -> Result<Infallible, String> {
+    /// Runs a command in the container, with all of the container's settings, because crun would otherwise run it as
+    /// root.
+    pub fn exec(mut self, bundle: &Path, pid_file: &Path, command: &[String]) -> Result<Infallible, ShimError> {
         let file = pid_file.with_extension("json");
         let write = || {
             let mut config: serde_json::Value = serde_json::from_slice(&fs::read(bundle.join(CONFIG_FILE))?)?;
@@ -78,10 +80,10 @@ impl Runtime {
     }
 
     /// Each container has a state folder to itself, so all can have one id.
-    fn detach(mut self, pid_file: &Path) -> Result<Infallible, String> {
+    fn detach(mut self, pid_file: &Path) -> Result<Infallible, ShimError> {
         let _ = fs::remove_file(pid_file);
         let error = self.command.args(["--detach", "--pid-file"]).arg(pid_file).arg("dacapo").exec();
-        Err(error).cannot(format_args!("execute {}", self.command.get_program().display()))
+        Err(error).cannot(format_args!("execute {}", self.command.get_program().display())).map_err(ShimError::System)
     }
 }
 

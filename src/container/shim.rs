@@ -7,8 +7,10 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use super::error::{Cannot, ShimError};
+use super::plan::ContainerPlan;
 use super::runtime::{self, Runtime};
-use super::{Cannot, ContainerPlan, account, oci, volumes};
+use super::{account, oci, volumes};
 use crate::sys::limits::{Limit, Version};
 use crate::sys::{cgroup, mount, own};
 
@@ -17,14 +19,15 @@ pub const COMMAND: &str = "enter-container";
 
 /// Starts the bundle's container; or, if there is a `command`, that inside it. Returns only why it could not.
 pub fn enter(bundle: &Path, pid_file: &Path, command: &[String]) -> String {
-    let Err(cause) = attempt(bundle, pid_file, command);
+    let Err(error) = attempt(bundle, pid_file, command);
+    let cause = error.to_string();
     if command.is_empty() {
         runtime::log_error(bundle, &cause);
     }
     cause
 }
 
-fn attempt(bundle: &Path, pid_file: &Path, command: &[String]) -> Result<Infallible, String> {
+fn attempt(bundle: &Path, pid_file: &Path, command: &[String]) -> Result<Infallible, ShimError> {
     let plan = ContainerPlan::read(bundle).cannot("read the container's plan")?;
     mount::go_private().cannot("make a mount namespace, which takes root")?;
     let runtime = Runtime::new(&plan, bundle)?;
@@ -34,9 +37,10 @@ fn attempt(bundle: &Path, pid_file: &Path, command: &[String]) -> Result<Infalli
 
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     let root = plan.disk.join("root");
-    mount::overlay(&plan.layers.0, &plan.layers.1, &plan.disk).cannot(format_args!(
+    let (layer_folder, layer_names) = &plan.layers;
+    mount::overlay(layer_folder, layer_names, &plan.disk).cannot(format_args!(
         "mount an overlay of {} in {}",
-        plan.layers.0.display(),
+        layer_folder.display(),
         plan.disk.display()
     ))?;
     if fs::create_dir(root.join("tmp")).is_ok() {
@@ -54,8 +58,7 @@ fn attempt(bundle: &Path, pid_file: &Path, command: &[String]) -> Result<Infalli
     let crate::spec::Resources { memory, cpu, pids } = plan.settings.resources;
 
     for limit in Limit::each(memory, cpu, pids).filter(|_| !runtime.has_cgroups) {
-        let cgroup =
-            cgroup::own(Some(limit.controller())).ok_or("there is no cgroup for its resources")?.join(&plan.cgroup);
+        let cgroup = cgroup::own(Some(limit.controller())).ok_or(ShimError::NoCgroup)?.join(&plan.cgroup);
         limit
             .impose(&cgroup, Version::V1)
             .and_then(|_| cgroup::join(&cgroup, own::pid()))

@@ -6,7 +6,8 @@ use std::os::unix::fs::{FileTypeExt, PermissionsExt, lchown};
 use std::path::{Path, PathBuf};
 
 use super::account::Account;
-use super::{Cannot, ContainerPlan, NOTIFY_SOCKET, POD_DIR};
+use super::error::{Cannot, SystemError};
+use super::plan::{ContainerPlan, NOTIFY_SOCKET, POD_DIR};
 use crate::spec::{FileKind, Mount, Volume};
 
 pub struct Bind {
@@ -15,13 +16,13 @@ pub struct Bind {
     pub read_only: bool,
 }
 
-/// In the order in which to mount them.
-pub fn prepare(plan: &ContainerPlan, bundle: &Path, account: &Account) -> Result<Vec<Bind>, String> {
+/// Makes the sources of the container's bind mounts, and returns them in the order in which to mount them.
+pub fn prepare(plan: &ContainerPlan, bundle: &Path, account: &Account) -> Result<Vec<Bind>, SystemError> {
     let bind =
         |source: &Path, target: &str| Bind { source: source.to_owned(), target: target.into(), read_only: false };
     let mut binds = Vec::new();
 
-    // It has the host's network, so it needs the host's names. These are copies, which it may change.
+    // The container has the host's network, so it needs the host's names. These are copies, which it may change.
     let own_name = plan.container.hostname.as_ref().map_or_else(String::new, |name| format!("\n127.0.0.1 {name}\n"));
     for (file, more) in [("/etc/resolv.conf", ""), ("/etc/hosts", &own_name)] {
         let copy = bundle.join(file.replace('/', "-"));
@@ -50,11 +51,17 @@ pub fn prepare(plan: &ContainerPlan, bundle: &Path, account: &Account) -> Result
     Ok(binds)
 }
 
-/// `spare` is a path of this run's own.
-fn source(plan: &ContainerPlan, mount: &Mount, spare: &Path) -> io::Result<PathBuf> {
+/// Makes the source of one mount. `scratch` is an unused path of this run's own.
+fn source(plan: &ContainerPlan, mount: &Mount, scratch: &Path) -> io::Result<PathBuf> {
     let volume = match &mount.source {
         Volume::Host(path) => path.clone(),
-        Volume::Typed { path, kind, create } => typed(path, *kind, *create)?,
+        Volume::Typed { path, kind, create } => {
+            if *create && !path.exists() {
+                create_as(path, *kind)?;
+            }
+            check_kind(path, *kind)?;
+            path.clone()
+        }
         Volume::Shared { name, in_memory } => {
             let dir = if *in_memory { &plan.shared.memory } else { &plan.shared.disk }.join(name);
             if !dir.exists() {
@@ -64,24 +71,24 @@ fn source(plan: &ContainerPlan, mount: &Mount, spare: &Path) -> io::Result<PathB
             dir
         }
         Volume::Files { files, group } => {
-            fs::create_dir(spare)?;
+            fs::create_dir(scratch)?;
             for file in files {
-                let path = spare.join(&file.path);
-                fs::create_dir_all(path.parent().unwrap_or(spare))?;
+                let path = scratch.join(&file.path);
+                fs::create_dir_all(path.parent().unwrap_or(scratch))?;
                 fs::write(&path, &file.content)?;
                 lchown(&path, None, *group)?;
                 fs::set_permissions(&path, Permissions::from_mode(file.mode | group.map_or(0, |_| 0o040)))?;
             }
-            spare.to_owned()
+            scratch.to_owned()
         }
     };
     let volume = volume.canonicalize()?;
-    mount.sub_path.as_ref().map_or(Ok(volume.clone()), |sub_path| pin(&volume, sub_path, spare))
+    mount.sub_path.as_ref().map_or(Ok(volume.clone()), |sub_path| bind_sub_path(&volume, sub_path, scratch))
 }
 
 /// Another container may be putting links in the volume. So each step is opened without leaving it, and what was
 /// found is mounted on a path that only we can reach.
-fn pin(volume: &Path, sub_path: &Path, spare: &Path) -> io::Result<PathBuf> {
+fn bind_sub_path(volume: &Path, sub_path: &Path, scratch: &Path) -> io::Result<PathBuf> {
     use rustix::fs::{Mode, OFlags, ResolveFlags, fchmod, fstat, mkdirat, openat, openat2};
     use std::os::fd::{AsRawFd, OwnedFd};
 
@@ -93,22 +100,27 @@ fn pin(volume: &Path, sub_path: &Path, spare: &Path) -> io::Result<PathBuf> {
         }
         found = openat2(&found, name, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::BENEATH)?;
     }
-    let (by_fd, pinned) = (PathBuf::from(format!("/proc/self/fd/{}", found.as_raw_fd())), spare.with_extension("part"));
+    let (by_fd, pinned) =
+        (PathBuf::from(format!("/proc/self/fd/{}", found.as_raw_fd())), scratch.with_extension("part"));
     if by_fd.is_dir() {
-        fs::create_dir(&pinned)?
+        fs::create_dir(&pinned)?;
     } else {
-        drop(File::create(&pinned)?)
+        File::create(&pinned)?;
     }
     rustix::mount::mount_bind_recursive(by_fd, &pinned)?;
     Ok(pinned)
 }
 
-fn typed(path: &Path, kind: FileKind, create: bool) -> io::Result<PathBuf> {
-    match kind {
-        _ if !create || path.exists() => {}
-        FileKind::Directory => fs::create_dir_all(path)?,
-        _ => drop(File::create_new(path)?),
+fn create_as(path: &Path, kind: FileKind) -> io::Result<()> {
+    if kind == FileKind::Directory {
+        fs::create_dir_all(path)?;
+    } else {
+        File::create_new(path)?;
     }
+    Ok(())
+}
+
+fn check_kind(path: &Path, kind: FileKind) -> io::Result<()> {
     let found = path.metadata()?.file_type();
     let is_right = match kind {
         FileKind::Directory => found.is_dir(),
@@ -117,5 +129,5 @@ fn typed(path: &Path, kind: FileKind, create: bool) -> io::Result<PathBuf> {
         FileKind::CharDevice => found.is_char_device(),
         FileKind::BlockDevice => found.is_block_device(),
     };
-    if is_right { Ok(path.to_owned()) } else { Err(io::Error::other(format!("it is not a {kind}"))) }
+    if is_right { Ok(()) } else { Err(io::Error::other(format!("it is not a {kind}"))) }
 }

@@ -1,0 +1,54 @@
+//! What a pull needs from a registry or an archive.
+
+use std::io::Read;
+
+use indicatif::ProgressBar;
+use serde::Deserialize;
+
+use super::error::SystemError;
+use super::images::Images;
+
+/// An image may have this many layers.
+pub const MOST_LAYERS: usize = 128;
+
+pub trait Source {
+    fn manifest(&mut self) -> Result<Manifest, ImageError>;
+    /// Opens a layer, and shows any download on `bar`.
+    fn open(&self, blob: &Blob, images: &Images, bar: &ProgressBar) -> Result<Box<dyn Read + Send>, ImageError>;
+}
+
+pub struct Manifest {
+    pub config: Vec<u8>,
+    pub layers: Vec<Blob>,
+}
+
+#[derive(Deserialize)]
+pub struct Blob {
+    /// This is the blob's digest, or its path in the output of `docker save`.
+    pub digest: String,
+    pub size: u64,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ImageError {
+    #[error(transparent)]
+    System(#[from] SystemError),
+    #[error("unpacking an image takes root")]
+    NotRoot,
+    #[error("it has {found} layers and its config lists {listed}; they must agree, and be 1 to {MOST_LAYERS}")]
+    LayerCount { found: usize, listed: usize },
+    #[error("its name must end in :TAG, with one of the tags that it has: {}", .available.join(", "))]
+    NeedsTag { available: Vec<String> },
+    #[error("it has no image for linux on {}", std::env::consts::ARCH)]
+    WrongPlatform,
+    #[error(transparent)]
+    InvalidName(#[from] oci_client::ParseError),
+    #[error("the `auth` of {server} in Docker's config.json is not USER:PASSWORD in base64")]
+    InvalidLogin { server: String },
+    /// The variable's value is not shown, because it may have a password in it.
+    #[error("${variable} is not a proxy's URL")]
+    InvalidProxy { variable: String },
+    /// The text is what the registry or its client said, with any hint.
+    #[error("{0}")]
+    Registry(String),
+}
