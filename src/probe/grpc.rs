@@ -6,7 +6,7 @@ use hyper::body::Bytes;
 use hyper::header::{CONTENT_TYPE, TE};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 
-use super::{connect, over};
+use super::connection::{connect, while_connected};
 use crate::policy::Answer;
 
 const LARGEST_REPLY: usize = 10 << 10;
@@ -16,7 +16,7 @@ pub async fn grpc(address: &str, service: &str) -> Answer {
 }
 
 async fn call(address: &str, service: &str) -> Result<Answer, Box<dyn std::error::Error + Send + Sync>> {
-    // Field 1 as a string. Postcard writes a length as protobuf does.
+    // The request has the service as field 1, a string. Postcard writes a length as protobuf does.
     let message = postcard::to_stdvec(&(0x0a_u8, service))?;
     let frame = [&[0][..], &(message.len() as u32).to_be_bytes(), &message].concat();
     let request = Request::post(format!("http://{address}/grpc.health.v1.Health/Check"))
@@ -25,7 +25,7 @@ async fn call(address: &str, service: &str) -> Result<Answer, Box<dyn std::error
         .body(Full::new(Bytes::from(frame)))?;
     let stream = TokioIo::new(connect(address).await?);
     let (mut sender, connection) = hyper::client::conn::http2::handshake(TokioExecutor::new(), stream).await?;
-    let talk = async {
+    let request_and_reply = async {
         let (head, body) = sender.send_request(request).await?.into_parts();
         let body = Limited::new(body, LARGEST_REPLY).collect().await?;
         let trailers = body.trailers().unwrap_or(&head.headers);
@@ -41,5 +41,5 @@ async fn call(address: &str, service: &str) -> Result<Answer, Box<dyn std::error
             _ => Err("UNKNOWN".to_owned()),
         })
     };
-    over(connection, talk).await
+    while_connected(connection, request_and_reply).await
 }

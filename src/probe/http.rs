@@ -11,13 +11,19 @@ use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite};
 use url::{Position, Url};
 
-use super::{connect, over, tls};
+use super::connection::{connect, while_connected};
+use super::tls;
 use crate::policy::Answer;
 
 const MOST_REQUESTS: usize = 10;
 /// How much of a failure's body is shown.
 const EXCERPT: usize = 200;
 
+#[derive(Debug, thiserror::Error)]
+#[error("the URL has no host")]
+struct NoHost;
+
+/// Any error of the libraries fails the probe, and is only ever shown.
 type Error = Box<dyn std::error::Error>;
 
 pub async fn http(url: &str, headers: &BTreeMap<String, String>) -> Answer {
@@ -41,7 +47,7 @@ async fn follow(url: &str, headers: &BTreeMap<String, String>) -> Result<Answer,
 }
 
 async fn get(url: &Url, headers: &BTreeMap<String, String>) -> Result<(Parts, String), Error> {
-    let (host, port) = url.host_str().zip(url.port_or_known_default()).ok_or("the URL has no host")?;
+    let (host, port) = url.host_str().zip(url.port_or_known_default()).ok_or(NoHost)?;
     let mut request = Request::get(url[Position::BeforePath..Position::AfterQuery].parse::<Uri>()?)
         .header(HOST, &url[Position::BeforeHost..Position::AfterPort])
         .header(USER_AGENT, format!("dacapo-probe/{}", crate::VERSION))
@@ -63,12 +69,12 @@ async fn exchange(
     request: Request<Empty<Bytes>>,
 ) -> Result<(Parts, String), Error> {
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-    let talk = async {
+    let request_and_reply = async {
         let (head, mut body) = sender.send_request(request).await?.into_parts();
         let is_failure = head.status.as_u16() >= 400;
         let first = if is_failure { body.frame().await.and_then(|frame| frame.ok()?.into_data().ok()) } else { None };
         let text = first.map(|bytes| String::from_utf8_lossy(&bytes[..bytes.len().min(EXCERPT)]).into_owned());
         Ok((head, text.unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ")))
     };
-    over(connection, talk).await
+    while_connected(connection, request_and_reply).await
 }

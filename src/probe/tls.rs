@@ -15,7 +15,7 @@ fn ciphers() -> rustls::crypto::CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
-/// For the clients of registries and of API servers, which bring none of their own.
+/// Installs ciphers for the clients of registries and of API servers, which bring none of their own.
 pub fn install_ciphers() {
     let _ = ciphers().install_default();
 }
