@@ -1,0 +1,229 @@
+//! A thread that reads output pipes, a buffer from each in turn, and passes it to their sinks.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::path::Path;
+use std::sync::{Arc, mpsc};
+
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::event::{EventfdFlags, Timespec, eventfd};
+use rustix::io::Errno;
+use tokio::sync::oneshot;
+
+use super::drops::Drops;
+use super::line::{Cut, Splitter, Stream};
+use super::sink::{Output, Sink};
+use crate::spec::{LogSpec, Name};
+
+/// In epoll this stands for the waker. A pipe goes by its descriptor.
+const WAKE_TOKEN: u64 = u64::MAX;
+const READ_SIZE: usize = 64 << 10;
+/// This many reads empty the largest pipe, and are few enough that a stray writer cannot keep the thread there.
+const LAST_READS: usize = 32;
+/// While output is being dropped, the thread wakes this often to see whether that is to be reported.
+const DROP_REPORT_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
+
+pub enum LogCommand {
+    Open {
+        name: Name,
+        run: u64,
+        spec: LogSpec,
+        pipes: [Arc<OwnedFd>; 2],
+    },
+    /// The run's tree is dead.
+    Close {
+        name: Name,
+        run: u64,
+    },
+    Reconfigure {
+        name: Name,
+        spec: LogSpec,
+    },
+    Forget(Name),
+    /// Answer when all that has been written so far is in its files.
+    Sync(oneshot::Sender<()>),
+    /// Write what is held and read no more. The pipes are left to the next controller.
+    Finish(oneshot::Sender<()>),
+}
+
+/// The controller's handle on one thread.
+pub struct LogThread {
+    commands: mpsc::Sender<LogCommand>,
+    waker: OwnedFd,
+    poller: Arc<OwnedFd>,
+}
+
+impl LogThread {
+    pub fn start(state_dir: Option<Arc<Path>>, drops: Arc<Drops>) -> io::Result<Self> {
+        let (commands, queue) = mpsc::channel();
+        let waker = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let poller = Arc::new(epoll::create(epoll::CreateFlags::CLOEXEC)?);
+        // The waker is edge-triggered, so it never has to be read.
+        epoll::add(&poller, &waker, EventData::new_u64(WAKE_TOKEN), EventFlags::IN | EventFlags::ET)?;
+
+        let reader = PipeReader {
+            poller: poller.clone(),
+            state_dir,
+            drops,
+            processes: BTreeMap::new(),
+            pipes: BTreeMap::new(),
+            throttled: BTreeSet::new(),
+            input: Vec::with_capacity(READ_SIZE),
+            output: Vec::new(),
+        };
+        std::thread::Builder::new().name("logs".to_owned()).spawn(move || reader.run(&queue))?;
+        Ok(Self { commands, waker, poller })
+    }
+
+    /// Hands over a run's pipes. The thread is not woken for this: it finds the command when a pipe first wakes it.
+    pub fn open(&self, name: Name, run: u64, spec: LogSpec, pipes: [OwnedFd; 2]) -> io::Result<()> {
+        let pipes = pipes.map(Arc::new);
+        let _ = self.commands.send(LogCommand::Open { name, run, spec, pipes: pipes.clone() });
+        let watch = |pipe: &Arc<OwnedFd>| {
+            epoll::add(&self.poller, pipe, EventData::new_u64(pipe.as_raw_fd() as u64), EventFlags::IN)
+        };
+        Ok(pipes.iter().try_for_each(watch)?)
+    }
+
+    pub fn send(&self, command: LogCommand) {
+        // The pipes of a dead tree close by themselves, which wakes the thread anyway.
+        let urgent = !matches!(command, LogCommand::Close { .. });
+        let _ = self.commands.send(command);
+        if urgent {
+            let _ = rustix::io::write(&self.waker, &1_u64.to_ne_bytes());
+        }
+    }
+}
+
+/// The state that the thread itself owns.
+struct PipeReader {
+    poller: Arc<OwnedFd>,
+    state_dir: Option<Arc<Path>>,
+    drops: Arc<Drops>,
+    processes: BTreeMap<Name, Box<Process>>,
+    pipes: BTreeMap<RawFd, Pipe>,
+    /// The processes whose dropped output has yet to be reported.
+    throttled: BTreeSet<Name>,
+    input: Vec<u8>,
+    output: Vec<u8>,
+}
+
+struct Process {
+    sink: Sink,
+    run: u64,
+    pipes: Vec<RawFd>,
+}
+
+struct Pipe {
+    fd: Arc<OwnedFd>,
+    name: Name,
+    stream: Stream,
+    splitter: Splitter,
+}
+
+impl PipeReader {
+    fn run(mut self, queue: &mpsc::Receiver<LogCommand>) {
+        loop {
+            self.read_ready(Some(&DROP_REPORT_INTERVAL).filter(|_| !self.throttled.is_empty()));
+            self.throttled.retain(|name| {
+                self.processes.get_mut(name).is_some_and(|process| {
+                    process.sink.report_drops_if_due(process.run, &mut self.output);
+                    process.sink.limiter.has_unreported_drops()
+                })
+            });
+            while let Ok(command) = queue.try_recv() {
+                match command {
+                    LogCommand::Open { name, run, spec, pipes } => self.open(name, run, spec, pipes),
+                    LogCommand::Close { name, run } => self.close(&name, run),
+                    LogCommand::Reconfigure { name, spec } => {
+                        if let Some(process) = self.processes.get_mut(&name) {
+                            process.sink.reconfigure(spec);
+                        }
+                    }
+                    LogCommand::Forget(name) => {
+                        self.close(&name, u64::MAX);
+                        self.processes.remove(&name);
+                    }
+                    LogCommand::Sync(done) => {
+                        self.read_ready(Some(&Timespec::default()));
+                        let _ = done.send(());
+                    }
+                    LogCommand::Finish(done) => {
+                        for fd in self.pipes.keys().copied().collect::<Vec<_>>() {
+                            self.read(fd, Some(Cut::Continued));
+                        }
+                        let _ = done.send(());
+                        return;
+                    }
+                }
+            }
+        }
+    }
+
+    fn read_ready(&mut self, timeout: Option<&Timespec>) {
+        let mut events = Vec::with_capacity(64);
+        let _ = epoll::wait(&self.poller, rustix::buffer::spare_capacity(&mut events), timeout);
+        for fd in events.iter().map(|event| event.data.u64()).filter(|token| *token != WAKE_TOKEN) {
+            self.read(fd as RawFd, None);
+        }
+    }
+
+    fn open(&mut self, name: Name, run: u64, spec: LogSpec, pipes: [Arc<OwnedFd>; 2]) {
+        self.close(&name, u64::MAX);
+        let new = || {
+            Box::new(Process {
+                sink: Sink::new(name.clone(), spec.clone(), self.state_dir.clone()),
+                run,
+                pipes: Vec::new(),
+            })
+        };
+        let process = self.processes.entry(name.clone()).or_insert_with(new);
+        process.sink.reconfigure(spec);
+        process.run = run;
+        for (fd, stream) in pipes.into_iter().zip([Stream::Stdout, Stream::Stderr]) {
+            let number = fd.as_raw_fd();
+            process.pipes.push(number);
+            self.pipes.insert(number, Pipe { fd, name: name.clone(), stream, splitter: Splitter::default() });
+        }
+    }
+
+    /// Empties and closes the pipes of a process's run, unless that is later than `run`.
+    fn close(&mut self, name: &Name, run: u64) {
+        let Some(process) = self.processes.get(name).filter(|process| process.run <= run) else { return };
+        for fd in process.pipes.clone() {
+            for _ in 0..LAST_READS {
+                if !self.read(fd, None) {
+                    break;
+                }
+            }
+            self.read(fd, Some(Cut::EndOfOutput));
+        }
+    }
+
+    /// Reads once, and closes the pipe if that is its end or if `last` is given. Returns whether there may be more.
+    fn read(&mut self, fd: RawFd, last: Option<Cut>) -> bool {
+        let Some(pipe) = self.pipes.get_mut(&fd) else { return false };
+        let Some(process) = self.processes.get_mut(&pipe.name) else { return false };
+        self.input.clear();
+        let then = match rustix::io::read(&pipe.fd, rustix::buffer::spare_capacity(&mut self.input)) {
+            Ok(1..) | Err(Errno::AGAIN | Errno::INTR) => last,
+            Ok(0) | Err(_) => Some(Cut::EndOfOutput),
+        };
+        let output = Output { run: process.run, stream: pipe.stream, bytes: &self.input, then };
+        self.drops.add(&pipe.name, process.sink.write(&output, &mut pipe.splitter, &mut self.output));
+        if process.sink.limiter.has_unreported_drops() {
+            self.throttled.insert(pipe.name.clone());
+        }
+        if then.is_some() {
+            // The keeper has the pipe too, so closing ours would not take it off the list.
+            let _ = epoll::delete(&self.poller, &pipe.fd);
+            self.pipes.remove(&fd);
+            process.pipes.retain(|other| *other != fd);
+            if process.pipes.is_empty() {
+                process.sink.end_run(process.run, &mut self.output);
+            }
+        }
+        !self.input.is_empty()
+    }
+}
