@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::duration::{optional_seconds, seconds};
 use super::words::words;
 
-/// Something to try, which passes or fails.
+/// What a probe or a hook does. It passes or fails.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
 pub enum Handler {
@@ -33,7 +33,7 @@ pub enum Handler {
 }
 
 impl Handler {
-    /// The text in which `{replica}` expands.
+    /// Returns the texts in which `{replica}` expands.
     pub fn texts_mut(&mut self) -> Vec<&mut String> {
         match self {
             Handler::Exec { exec } => exec.iter_mut().collect(),
@@ -53,6 +53,7 @@ pub struct Probe {
     pub cadence: Cadence,
 }
 
+/// When a probe runs, and how many results in a row count.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Cadence {
     #[serde(serialize_with = "seconds")]
@@ -63,13 +64,13 @@ pub struct Cadence {
     pub timeout: Duration,
     pub failures: u32,
     pub successes: u32,
-    /// In place of `stop.grace`, when this probe ends the run.
+    /// This replaces `stop.grace` when the probe ends the run.
     #[serde(serialize_with = "optional_seconds")]
     pub grace: Option<Duration>,
 }
 
 impl Default for Cadence {
-    /// The kubelet's.
+    /// These are the kubelet's values.
     fn default() -> Self {
         let (period, timeout) = (Duration::from_secs(10), Duration::from_secs(1));
         Self { delay: Duration::ZERO, period, timeout, failures: 3, successes: 1, grace: None }

@@ -11,16 +11,17 @@ use super::words::words;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Kubernetes {
-    /// Unset means the pod's service account.
+    /// If this is unset, the daemon uses its pod's service account.
     pub kubeconfig: Option<PathBuf>,
     pub node: Option<String>,
-    /// For Leases. Unset means the kubeconfig's, or the pod's.
+    /// The namespace of the Leases. If it is unset, it is the kubeconfig's, or the pod's.
     pub namespace: Option<String>,
     pub watch_pods: bool,
     pub failover: bool,
     pub eviction: Eviction,
 }
 
+/// A singleton runs only on the daemon that holds its Lease.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Singleton {
     pub lease: String,
@@ -36,7 +37,7 @@ impl Singleton {
         self.duration * 2 / 3
     }
 
-    /// Between renewals, and between a standby's looks.
+    /// The time between the holder's renewals, and between a standby's attempts.
     pub fn retry(&self) -> Duration {
         (self.duration * 2 / 15).min(Duration::from_secs(10))
     }
@@ -55,7 +56,7 @@ pub struct Eviction {
 /// How fast one owner's pods may be evicted, by all agents together.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct OwnerLimits {
-    /// After the first; it doubles with each.
+    /// The wait after the first eviction. It doubles with each further one.
     #[serde(serialize_with = "seconds")]
     pub wait: Duration,
     pub limit: u32,
@@ -81,7 +82,7 @@ pub struct EvictionPolicy {
     pub strategies: Vec<Strategy>,
 }
 
-/// A pod must match all that is given. An empty list is not given.
+/// A strategy evicts the pods that match all of its conditions. An empty list is no condition.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Strategy {
     pub name: StrategyName,
@@ -120,7 +121,7 @@ pub struct Evictor {
     pub min_replicas: u32,
     #[serde(serialize_with = "optional_seconds")]
     pub min_age: Option<Duration>,
-    /// It must fit another node that this selects.
+    /// If this is set, a pod is evicted only if it fits another node that this selects.
     pub node_fit: Option<Selector>,
     pub honours_no_eviction: bool,
 }
@@ -144,20 +145,18 @@ impl Default for Evictor {
 
 impl Strategy {
     pub fn new(name: StrategyName, evictor: Evictor) -> Self {
-        let (namespaces, not_namespaces, labels, owner_kinds, not_owner_kinds, states, exit_codes, conditions) =
-            Default::default();
         Self {
             name,
-            namespaces,
-            not_namespaces,
-            labels,
-            owner_kinds,
-            not_owner_kinds,
+            namespaces: Vec::new(),
+            not_namespaces: Vec::new(),
+            labels: Selector::default(),
+            owner_kinds: Vec::new(),
+            not_owner_kinds: Vec::new(),
             restarts: None,
             older_than_seconds: None,
-            states,
-            exit_codes,
-            conditions,
+            states: Vec::new(),
+            exit_codes: Vec::new(),
+            conditions: Vec::new(),
             init_containers: false,
             ephemeral_containers: false,
             evictor,

@@ -15,17 +15,17 @@ pub struct Container {
     /// `docker-archive:`, an absolute path, and perhaps `:TAG`.
     pub image: Option<String>,
     pub rootfs: Option<PathBuf>,
-    /// In place of the image's CMD.
+    /// These arguments replace the image's CMD.
     pub args: Vec<String>,
     pub mounts: Vec<Mount>,
     pub read_only: bool,
     pub capabilities: Capabilities,
     pub no_new_privileges: bool,
-    /// Refuse to start as uid 0.
+    /// Whether the container refuses to start as uid 0.
     pub non_root: bool,
     /// Supplementary groups, besides the user's own.
     pub groups: Vec<u32>,
-    /// The host's, if it is unset.
+    /// The container's host name, which is the host's if it is unset.
     pub hostname: Option<String>,
 }
 
@@ -50,17 +50,17 @@ pub struct Mount {
 pub enum Volume {
     /// A path on the host that must exist.
     Host(PathBuf),
-    /// One that must be of this kind, and is made if `create` says so.
+    /// A path on the host that must be of this kind, and is made if `create` says so.
     Typed { path: PathBuf, kind: FileKind, create: bool },
     /// A directory that the members of a pod share for one launch.
     Shared { name: String, in_memory: bool },
-    /// Written out, in memory, for each run.
+    /// Files that are written out, in memory, for each run.
     Files { files: Vec<VolumeFile>, group: Option<u32> },
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct VolumeFile {
-    /// Relative, and with no `..`.
+    /// The file's path in the volume, which is relative and has no `..`.
     pub path: PathBuf,
     pub content: Vec<u8>,
     pub mode: u32,
@@ -71,6 +71,7 @@ words! {
     pub enum FileKind { Directory, File, Socket, CharDevice, BlockDevice }
 }
 
+/// Linux's capabilities, in the order of their numbers.
 pub const CAPABILITIES: [&str; 41] = [
     "CHOWN",
     "DAC_OVERRIDE",
@@ -115,7 +116,7 @@ pub const CAPABILITIES: [&str; 41] = [
     "CHECKPOINT_RESTORE",
 ];
 
-/// Those that Docker and containerd give.
+/// The capabilities that Docker and containerd give.
 pub const DEFAULT_CAPABILITIES: [&str; 14] = [
     "AUDIT_WRITE",
     "CHOWN",
@@ -133,18 +134,24 @@ pub const DEFAULT_CAPABILITIES: [&str; 14] = [
     "SYS_CHROOT",
 ];
 
+#[derive(Debug, thiserror::Error)]
+#[error(r#"{0:?} is not a capability, such as "NET_ADMIN" or "ALL""#)]
+pub struct CapabilityError(String);
+
 impl Capabilities {
-    /// The one spelling of `cap_net_admin`, `NET-ADMIN` or `all`.
-    pub fn parse(text: &str) -> Result<String, String> {
+    /// Returns the canonical spelling of a name such as `cap_net_admin`, `NET-ADMIN` or `all`.
+    pub fn parse(text: &str) -> Result<String, CapabilityError> {
         let upper = text.trim().to_uppercase().replace('-', "_");
         let name = upper.strip_prefix("CAP_").unwrap_or(&upper);
-        match name == "ALL" || CAPABILITIES.contains(&name) {
-            true => Ok(name.to_owned()),
-            false => Err(format!("{text:?} is not a capability, such as \"NET_ADMIN\" or \"ALL\"")),
+        if name == "ALL" || CAPABILITIES.contains(&name) {
+            Ok(name.to_owned())
+        } else {
+            Err(CapabilityError(text.to_owned()))
         }
     }
 
-    /// One that is named outranks `ALL`, and between equals `drop` wins. `ALL` means those that we have ourselves.
+    /// Returns the capabilities that the container gets. One that is named outranks `ALL`, and between equals `drop`
+    /// wins. `ALL` means those that the daemon has itself.
     pub fn granted(&self, we_have: impl Fn(usize) -> bool) -> Vec<&'static str> {
         let has = |list: &[String], name: &str| list.iter().any(|listed| listed == name);
         let is_granted = |(number, name): &(usize, &str)| {

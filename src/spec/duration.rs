@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use serde::Serializer;
 
-/// Far beyond any use, and small enough that sums of times cannot overflow.
+/// The longest duration is far beyond any use, and small enough that sums of times cannot overflow.
 pub const LONGEST: Duration = Duration::from_secs(3650 * 86_400);
 
+/// The spellings of each unit, and its length in seconds.
 const UNITS: [(&[&str], f64); 6] = [
     (&["d", "day", "days"], 86_400.0),
     (&["h", "hr", "hour", "hours"], 3_600.0),
@@ -16,8 +17,21 @@ const UNITS: [(&[&str], f64); 6] = [
     (&["us", "µs"], 1e-6),
 ];
 
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum DurationError {
+    #[error(r#"{0:?} is not a duration, such as "250ms", "1m30s", "2h" or "1d""#)]
+    Malformed(String),
+    #[error("a duration must be between 0 and 3650 days")]
+    OutOfRange,
+}
+
+/// This is [`try_parse`], for callers that want only the error's message.
 pub fn parse(text: &str) -> Result<Duration, String> {
-    let invalid = || format!("{text:?} is not a duration, such as \"250ms\", \"1m30s\", \"2h\" or \"1d\"");
+    try_parse(text).map_err(|error| error.to_string())
+}
+
+pub fn try_parse(text: &str) -> Result<Duration, DurationError> {
+    let invalid = || DurationError::Malformed(text.to_owned());
     let lower = text.to_lowercase();
     let mut rest = lower.trim();
     if let Ok(seconds) = rest.parse::<f64>() {
@@ -41,14 +55,11 @@ fn split_while(text: &str, wanted: impl Fn(char) -> bool) -> (&str, &str) {
     (head, tail.trim_start())
 }
 
-pub fn from_seconds(seconds: f64) -> Result<Duration, String> {
-    Duration::try_from_secs_f64(seconds)
-        .ok()
-        .filter(|duration| *duration <= LONGEST)
-        .ok_or_else(|| "a duration must be between 0 and 3650 days".to_owned())
+pub fn from_seconds(seconds: f64) -> Result<Duration, DurationError> {
+    Duration::try_from_secs_f64(seconds).ok().filter(|duration| *duration <= LONGEST).ok_or(DurationError::OutOfRange)
 }
 
-/// Rounded for reading: `250ms`, `1.5s`, `1m30s`, `2d3h`.
+/// Rounds a duration for reading: `250ms`, `1.5s`, `1m30s`, `2d3h`.
 pub fn show(duration: Duration) -> String {
     let millis = (duration.as_secs_f64() * 1e3).round() as u64;
     match millis {

@@ -3,7 +3,9 @@
 mod check;
 mod cluster;
 mod container;
+mod daemon;
 pub mod duration;
+mod name;
 mod order;
 mod pod;
 mod process;
@@ -22,18 +24,18 @@ use serde::Serialize;
 pub use check::*;
 pub use cluster::*;
 pub use container::*;
+pub use daemon::*;
+use name::base_name;
+pub use name::{Name, instances, split_replica};
 pub use order::*;
 pub use pod::*;
 pub use process::*;
 pub use restart::*;
 pub use run::RunSettings;
 pub use schedule::*;
-pub use signal::Signal;
-use words::words;
+pub use signal::{Signal, SignalError};
 
-/// A process's name, with its replica's index if it has one: `web`, `worker:3`.
-pub type Name = Arc<str>;
-
+/// A whole config, with its defaults filled in and its replicas expanded.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Spec {
     pub daemon: DaemonSpec,
@@ -42,59 +44,26 @@ pub struct Spec {
     pub pods: BTreeMap<Name, Arc<PodSpec>>,
     #[serde(skip)]
     pub order: Arc<Order>,
-    /// One of its manifests has a Secret.
+    /// Whether one of the config's manifests has a Secret.
     #[serde(skip)]
     pub has_secrets: bool,
 }
 
-/// Splits `worker:3` into `worker` and 3. Sorting by the result puts `worker:2` before `worker:10`.
-pub fn split_replica(name: &str) -> (&str, Option<u32>) {
-    match name.split_once(':') {
-        Some((base, index)) => (base, index.parse().ok()),
-        None => (name, None),
+impl Spec {
+    /// Whether two processes are in different replicas of one pod, and so have nothing to do with each other.
+    pub fn are_apart(&self, left: &str, right: &str) -> bool {
+        let pod = |name| self.processes.get(name).and_then(|process| process.pod.as_ref()).map(|member| &*member.pod);
+        pod(left).zip(pod(right)).is_some_and(|(left, right)| left != right && base_name(left) == base_name(right))
     }
-}
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
-pub struct DaemonSpec {
-    pub listen: Option<String>,
-    pub restart_budget: Budget,
-    pub history: u32,
-    pub cgroups: Cgroups,
-    pub log_level: LogLevel,
-    pub log_format: OwnLogFormat,
-    pub control_group: Option<String>,
-    /// The OCI runtime and its flags. If it is empty, runc or crun is looked for.
-    pub runtime: Vec<String>,
-    /// Those that speak plain HTTP, besides any on loopback.
-    pub insecure_registries: Vec<String>,
-}
-
-impl Default for DaemonSpec {
-    fn default() -> Self {
-        Self {
-            listen: None,
-            restart_budget: Budget { per_second: 10.0, burst: 100 },
-            history: 100,
-            cgroups: Cgroups::Auto,
-            log_level: LogLevel::Info,
-            log_format: OwnLogFormat::Text,
-            control_group: None,
-            runtime: Vec::new(),
-            insecure_registries: Vec::new(),
-        }
+    /// Each process that `name` waits for by `after`. A pod's name stands for its main processes.
+    pub fn prerequisites<'a>(&'a self, name: &'a str) -> impl Iterator<Item = (&'a Name, Condition)> {
+        self.processes.get(name).into_iter().flat_map(|process| &process.after).flat_map(move |(target, condition)| {
+            let mut named: Vec<&Name> = instances(&self.processes, target).map(|(name, _)| name).collect();
+            if named.is_empty() {
+                named.extend(instances(&self.pods, target).flat_map(|(_, pod)| &pod.main));
+            }
+            named.into_iter().filter(move |other| !self.are_apart(name, other)).map(|other| (other, *condition))
+        })
     }
-}
-
-/// The token bucket that all restarts after crashes share.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct Budget {
-    pub per_second: f64,
-    pub burst: u32,
-}
-
-words! {
-    pub enum Cgroups { Auto = "auto", Off = "off", Required = "required" }
-    pub enum LogLevel { Error = "error", Warn = "warn", Info = "info", Debug = "debug" }
-    pub enum OwnLogFormat { Text = "text", Json = "json" }
 }

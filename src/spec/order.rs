@@ -2,18 +2,20 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::name::{Name, base_name};
 use super::words::words;
-use super::{Name, Spec, split_replica};
 
 words! {
     /// What a process waits for another to be.
     pub enum Condition { Started = "started", Ready = "ready", Succeeded = "succeeded" }
 }
 
+/// The order in which processes start, as a graph with no cycles.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Order {
+    /// The processes that wait directly for each process.
     followers: BTreeMap<Name, BTreeSet<Name>>,
-    /// The length of the longest chain that leads to each.
+    /// The length of the longest chain that leads to each process.
     depths: BTreeMap<Name, usize>,
 }
 
@@ -50,47 +52,17 @@ impl Order {
     }
 
     pub fn depth(&self, name: &str) -> usize {
-        self.depths.get(split_replica(name).0).copied().unwrap_or_default()
+        self.depths.get(base_name(name)).copied().unwrap_or_default()
     }
 
-    /// All that come after `name`, directly or not, nearest first.
+    /// Returns all the processes that come after `name`, directly or not, nearest first.
     pub fn followers<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Name> + use<'a> {
         let direct = |name: &str| self.followers.get(name).into_iter().flatten();
-        let (mut seen, mut to_visit) = (BTreeSet::new(), Vec::from_iter(direct(split_replica(name).0)));
+        let (mut seen, mut to_visit) = (BTreeSet::new(), Vec::from_iter(direct(base_name(name))));
         std::iter::from_fn(move || {
             let next = std::iter::from_fn(|| to_visit.pop()).find(|name| seen.insert(*name))?;
             to_visit.extend(direct(next));
             Some(next)
-        })
-    }
-}
-
-/// The entry for `name`, or those of its replicas.
-pub fn instances<'a, T>(
-    map: &'a BTreeMap<Name, T>,
-    name: &str,
-) -> impl Iterator<Item = (&'a Name, &'a T)> + use<'a, T> {
-    // `;` is the character after `:`.
-    map.get_key_value(name).into_iter().chain(map.range(Name::from(format!("{name}:"))..Name::from(format!("{name};"))))
-}
-
-impl Spec {
-    /// Whether two processes are in different replicas of one pod, and so have nothing to do with each other.
-    pub fn are_apart(&self, left: &str, right: &str) -> bool {
-        let pod = |name| self.processes.get(name).and_then(|process| process.pod.as_ref()).map(|member| &*member.pod);
-        pod(left)
-            .zip(pod(right))
-            .is_some_and(|(left, right)| left != right && split_replica(left).0 == split_replica(right).0)
-    }
-
-    /// Each process that `name` waits for by `after`. A pod's name stands for its main processes.
-    pub fn prerequisites<'a>(&'a self, name: &'a str) -> impl Iterator<Item = (&'a Name, Condition)> {
-        self.processes.get(name).into_iter().flat_map(|process| &process.after).flat_map(move |(target, condition)| {
-            let mut named: Vec<&Name> = instances(&self.processes, target).map(|(name, _)| name).collect();
-            if named.is_empty() {
-                named.extend(instances(&self.pods, target).flat_map(|(_, pod)| &pod.main));
-            }
-            named.into_iter().filter(move |other| !self.are_apart(name, other)).map(|other| (other, *condition))
         })
     }
 }

@@ -5,8 +5,9 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::duration::optional_seconds;
+use super::name::Name;
+use super::schedule::Schedule;
 use super::words::words;
-use super::{Name, Schedule};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct PodSpec {
@@ -17,7 +18,7 @@ pub struct PodSpec {
     pub backoff_limit: Option<u32>,
     /// If this is set, the pod's replicas are one job: this many run at a time, and they share its limits.
     pub parallelism: Option<u32>,
-    /// For a whole job, retries and all.
+    /// The time limit of a whole job, including its retries.
     #[serde(serialize_with = "optional_seconds")]
     pub timeout: Option<Duration>,
 }
@@ -35,7 +36,7 @@ pub struct Member {
     pub pod: Name,
     pub role: Role,
     pub relaunch_after: Option<u32>,
-    /// A crash that the policy makes final has the pod launched again, as a Job replaces a failed pod.
+    /// Whether a crash that the policy makes final relaunches the pod, as a Job replaces a failed pod.
     #[serde(skip)]
     pub retries_whole: bool,
     #[serde(skip)]

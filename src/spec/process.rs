@@ -8,13 +8,18 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::check::{Hook, HookKind, Probe, ProbeKind};
+use super::cluster::Singleton;
+use super::container::{Container, Pull, Volume};
 use super::duration::{optional_seconds, seconds};
+use super::name::Name;
+use super::order::Condition;
+use super::pod::{Member, Role};
 use super::restart::{Backoff, Flap, Pace, Profile, Quarantine, Restart, Rule, RuleAction};
 use super::signal::{Signal, by_name};
 use super::words::words;
-use super::{Condition, Container, Hook, HookKind, Member, Name, Probe, ProbeKind, Pull, Role, Singleton, Volume};
 
-/// Serialised under the config's own key names, for `check --json`.
+/// All the settings of one process. They are serialised under the config's own key names, for `check --json`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct ProcessSpec {
     #[serde(flatten)]
@@ -50,7 +55,7 @@ pub struct ProcessSpec {
     #[serde(serialize_with = "optional_seconds")]
     pub watchdog: Option<Duration>,
     pub hooks: BTreeMap<HookKind, Box<Hook>>,
-    /// By the names of processes or pods, without indices.
+    /// What the process waits for, keyed by the name of a process or pod without a replica index.
     pub after: BTreeMap<Name, Condition>,
     pub pod: Option<Member>,
     pub pull: Pull,
@@ -104,7 +109,7 @@ impl ProcessSpec {
         self.notify || self.watchdog.is_some()
     }
 
-    /// Whether it can ever be `Succeeded`.
+    /// Whether the process can ever be `Succeeded`.
     pub fn can_succeed(&self) -> bool {
         self.restart != Restart::Always
             || self.max_restarts.is_some()
@@ -117,7 +122,7 @@ impl ProcessSpec {
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Exec {
     pub command: Vec<String>,
-    /// Unset means the daemon's own.
+    /// The working directory, which is the daemon's own if it is unset.
     pub dir: Option<PathBuf>,
     pub env: BTreeMap<String, String>,
     pub env_file: Vec<PathBuf>,
@@ -137,7 +142,7 @@ pub struct Exec {
 }
 
 impl Exec {
-    /// For showing: with no secret, and no volume's content.
+    /// Removes secrets and the content of volumes, so that the rest can be shown.
     pub fn redact(&mut self) {
         let mut container = self.container.as_deref_mut();
         for mount in container.iter_mut().flat_map(|container| &mut container.mounts) {
@@ -147,12 +152,14 @@ impl Exec {
         }
         let args = container.into_iter().flat_map(|container| &mut container.args);
         for text in self.command.iter_mut().chain(self.env.values_mut()).chain(args) {
-            self.secrets.iter().for_each(|secret| *text = text.replace(secret, "(secret)"));
+            for secret in &self.secrets {
+                *text = text.replace(secret, "(secret)");
+            }
         }
     }
 
-    /// Stored, to tell later whether what it runs has changed. Settings that are unset are left out, so that
-    /// a release which adds one does not restart everything when it takes over.
+    /// Returns a digest that is stored, to tell later whether what the process runs has changed. Settings that are
+    /// unset are left out, so that a release which adds one does not restart everything when it takes over.
     pub fn fingerprint(&self) -> u64 {
         use serde_json::Value;
         fn digest(value: &Value, path: &str, hash: &mut Sha256) {
@@ -179,9 +186,10 @@ pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bi
 
 /// The files that `program` may mean, in order. Relative ones are relative to the process's directory.
 pub fn program_paths(program: &str, search: &OsStr) -> Vec<PathBuf> {
-    match program.contains('/') {
-        true => vec![program.into()],
-        false => std::env::split_paths(search).map(|dir| dir.join(program)).collect(),
+    if program.contains('/') {
+        vec![program.into()]
+    } else {
+        std::env::split_paths(search).map(|dir| dir.join(program)).collect()
     }
 }
 
@@ -193,9 +201,9 @@ pub fn is_device(path: &Path) -> bool {
 /// What a run's whole tree may use.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Resources {
-    /// In bytes.
+    /// The memory limit, in bytes.
     pub memory: Option<u64>,
-    /// In cores.
+    /// The CPU limit, in cores.
     pub cpu: Option<f64>,
     pub pids: Option<u32>,
 }
@@ -214,7 +222,7 @@ pub struct StopSpec {
     #[serde(serialize_with = "seconds")]
     pub grace: Duration,
     pub target: StopTarget,
-    /// No signal was given, so an image's STOPSIGNAL counts.
+    /// Whether the config names no signal, so that an image's STOPSIGNAL counts.
     #[serde(skip)]
     pub defers_to_image: bool,
 }
@@ -232,7 +240,7 @@ pub struct LogSpec {
     pub format: LogFormat,
     pub max_size: u64,
     pub max_files: u32,
-    /// Bytes a second; 0 is no limit.
+    /// The most bytes that are logged in a second; 0 is no limit.
     pub max_rate: u64,
 }
 

@@ -18,10 +18,11 @@ words! {
         RestartUncounted = "restart-uncounted",
         Succeed = "succeed",
         Fail = "fail",
- RestartPod = "restart-pod",
+        RestartPod = "restart-pod",
     }
 }
 
+/// The `backoff` table: how long a process waits after each crash.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Backoff {
     #[serde(serialize_with = "seconds")]
@@ -37,7 +38,7 @@ pub struct Backoff {
 }
 
 impl Default for Backoff {
-    /// The kubelet's.
+    /// These are the kubelet's values.
     fn default() -> Self {
         Self {
             first: Duration::ZERO,
@@ -67,6 +68,7 @@ impl Default for Pace {
     }
 }
 
+/// The `flap` table: how many crashes are too many, and what happens then.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Flap {
     pub crashes: u32,
@@ -88,12 +90,13 @@ impl Default for Flap {
     }
 }
 
+/// The `quarantine` table: when a process is suspected of bringing the daemon down.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Quarantine {
     pub strikes: u32,
     #[serde(serialize_with = "seconds")]
     pub window: Duration,
-    /// Zero holds it until an operator acts.
+    /// How long a quarantined process waits to be tried again. Zero holds it until an operator acts.
     #[serde(serialize_with = "seconds")]
     pub retry: Duration,
 }
@@ -104,7 +107,7 @@ impl Default for Quarantine {
     }
 }
 
-/// Overrides the policy for some exits. An empty list is a condition that was not given.
+/// A rule overrides the restart policy for some exits. An empty list is a condition that was not given.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Rule {
     pub codes: Vec<i32>,

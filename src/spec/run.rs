@@ -10,12 +10,12 @@ use serde::{Deserialize, Serialize};
 
 use super::process::{Exec, Limit, Resources, Rlimit};
 
-/// A container's are kept in its bundle, where another release may read them, so no field may be renamed.
+/// A container's settings are kept in its bundle, where another release may read them, so no field may be renamed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RunSettings {
     pub command: Vec<String>,
-    /// These are laid over whatever it inherits from the daemon or from its image.
+    /// These variables are laid over whatever the run inherits from the daemon or from its image.
     pub env: BTreeMap<String, String>,
     pub inherit_env: bool,
     pub dir: Option<PathBuf>,
@@ -28,7 +28,7 @@ pub struct RunSettings {
 }
 
 impl RunSettings {
-    /// `from_env_files` is what its env files have in them now.
+    /// `from_env_files` is what the process's env files have in them now.
     pub fn new(exec: &Exec, from_env_files: &[(String, String)]) -> Self {
         let Exec {
             command,

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde::{Serialize, Serializer};
 
-use super::duration::{self, optional_seconds};
+use super::duration::{self, DurationError, optional_seconds};
 use super::words::words;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -26,75 +26,98 @@ words! {
     pub enum Overlap { Forbid = "forbid", Replace = "replace" }
 }
 
+/// The times that a cron expression names.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(transparent)]
 pub struct Slots {
     pub text: String,
     #[serde(skip)]
-    rhythm: Rhythm,
+    recurrence: Recurrence,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-enum Rhythm {
+enum Recurrence {
     Calendar(Box<Cron>),
-    /// Each multiple of this many seconds since 1970.
+    /// A slot comes at each multiple of this many seconds since 1970.
     Every(i64),
 }
 
+#[derive(Debug, thiserror::Error)]
+pub enum CronError {
+    #[error(
+        "{0:?} is not five fields (minute, hour, day, month, weekday), or one of @hourly, @daily, \
+         @weekly, @monthly, @yearly and @every DURATION"
+    )]
+    Malformed(String),
+    #[error(transparent)]
+    Field(Box<dyn std::error::Error + Send + Sync>),
+    #[error(transparent)]
+    Duration(#[from] DurationError),
+    #[error("@every takes a whole number of seconds, from 1s")]
+    Period,
+    #[error("the time zone has a setting of its own")]
+    HasZone,
+    #[error("that date never comes")]
+    Never,
+}
+
 impl Slots {
-    pub fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, CronError> {
         let fields: Vec<String> = text.split_whitespace().map(str::to_lowercase).collect();
         let fields: Vec<&str> = fields.iter().map(String::as_str).collect();
-        let rhythm = match fields[..] {
-            ["@every", ref period @ ..] => match duration::parse(&period.concat())? {
-                period if period.subsec_nanos() == 0 && !period.is_zero() => Rhythm::Every(period.as_secs() as i64),
-                _ => return Err("@every takes a whole number of seconds, from 1s".to_owned()),
+        let recurrence = match fields[..] {
+            ["@every", ref period @ ..] => match duration::try_parse(&period.concat())? {
+                period if period.subsec_nanos() == 0 && !period.is_zero() => Recurrence::Every(period.as_secs() as i64),
+                _ => return Err(CronError::Period),
             },
-            ["@hourly"] => calendar(&["0", "*", "*", "*", "*"])?,
-            ["@daily" | "@midnight"] => calendar(&["0", "0", "*", "*", "*"])?,
-            ["@weekly"] => calendar(&["0", "0", "*", "*", "0"])?,
-            ["@monthly"] => calendar(&["0", "0", "1", "*", "*"])?,
-            ["@yearly" | "@annually"] => calendar(&["0", "0", "1", "1", "*"])?,
-            [zone, ..] if zone.contains("tz=") => return Err("the time zone has a setting of its own".to_owned()),
-            [_, _, _, _, _] => calendar(&fields)?,
-            _ => {
-                return Err(format!(
-                    "{text:?} is not five fields (minute, hour, day, month, weekday), or one of @hourly, @daily, \
-                     @weekly, @monthly, @yearly and @every DURATION"
-                ));
-            }
+            ["@hourly"] => calendar(["0", "*", "*", "*", "*"])?,
+            ["@daily" | "@midnight"] => calendar(["0", "0", "*", "*", "*"])?,
+            ["@weekly"] => calendar(["0", "0", "*", "*", "0"])?,
+            ["@monthly"] => calendar(["0", "0", "1", "*", "*"])?,
+            ["@yearly" | "@annually"] => calendar(["0", "0", "1", "1", "*"])?,
+            [zone, ..] if zone.contains("tz=") => return Err(CronError::HasZone),
+            [minute, hour, day, month, weekday] => calendar([minute, hour, day, month, weekday])?,
+            _ => return Err(CronError::Malformed(text.to_owned())),
         };
-        Ok(Self { text: text.trim().to_owned(), rhythm })
+        Ok(Self { text: text.trim().to_owned(), recurrence })
     }
 }
 
-fn calendar(fields: &[&str]) -> Result<Rhythm, String> {
-    let fields: Vec<&str> =
-        fields.iter().map(|field| if matches!(*field, "*/1" | "?") { "*" } else { field }).collect();
+fn calendar(fields: [&str; 5]) -> Result<Recurrence, CronError> {
+    let fields = fields.map(|field| if matches!(field, "*/1" | "?") { "*" } else { field });
+    let [_minute, hour, ..] = fields;
     // A job for every hour keeps its pace when the clocks change. Any other runs each wall time once.
-    let rule = if fields[1] == "*" { FixedTimeRule::NoWildcard } else { FixedTimeRule::All };
+    let rule = if hour == "*" { FixedTimeRule::NoWildcard } else { FixedTimeRule::All };
     let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).sloppy_ranges(true);
-    let cron = parser.fixed_time_rule(rule).build().parse(&fields.join(" ")).map_err(|error| error.to_string())?;
+    let cron = parser
+        .fixed_time_rule(rule)
+        .build()
+        .parse(&fields.join(" "))
+        .map_err(|error| CronError::Field(Box::new(error)))?;
     match cron.find_next_occurrence(&jiff::civil::date(2020, 1, 1).at(0, 0, 0, 0), true) {
-        Ok(_) => Ok(Rhythm::Calendar(Box::new(cron))),
-        Err(_) => Err("that date never comes".to_owned()),
+        Ok(_) => Ok(Recurrence::Calendar(Box::new(cron))),
+        Err(_) => Err(CronError::Never),
     }
 }
 
 impl Schedule {
     /// The first slot that is later than `time`.
     pub fn after(&self, time: Timestamp) -> Option<Timestamp> {
-        match &self.cron.rhythm {
-            Rhythm::Calendar(cron) => Some(cron.find_next_occurrence(&self.local(time)?, false).ok()?.timestamp()),
-            Rhythm::Every(period) => Timestamp::from_second((time.as_second().div_euclid(*period) + 1) * period).ok(),
+        match &self.cron.recurrence {
+            Recurrence::Calendar(cron) => Some(cron.find_next_occurrence(&self.local(time)?, false).ok()?.timestamp()),
+            Recurrence::Every(period) => {
+                Timestamp::from_second((time.as_second().div_euclid(*period) + 1) * period).ok()
+            }
         }
     }
 
     /// The last slot that is not later than `time`.
     pub fn latest(&self, time: Timestamp) -> Option<Timestamp> {
-        match &self.cron.rhythm {
-            Rhythm::Calendar(cron) => Some(cron.find_previous_occurrence(&self.local(time)?, true).ok()?.timestamp()),
-            Rhythm::Every(period) => Timestamp::from_second(time.as_second().div_euclid(*period) * period).ok(),
+        match &self.cron.recurrence {
+            Recurrence::Calendar(cron) => {
+                Some(cron.find_previous_occurrence(&self.local(time)?, true).ok()?.timestamp())
+            }
+            Recurrence::Every(period) => Timestamp::from_second(time.as_second().div_euclid(*period) * period).ok(),
         }
     }
 

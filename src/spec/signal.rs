@@ -7,12 +7,16 @@ use serde::{Deserialize, Serialize, Serializer};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Signal(pub i32);
 
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error(r#"{0:?} is not a signal, such as "TERM", "HUP" or "USR1""#)]
+pub struct SignalError(String);
+
 impl Signal {
     pub const KILL: Self = Self(libc::SIGKILL);
     pub const TERM: Self = Self(libc::SIGTERM);
 
     /// Takes `SIGTERM`, `term`, `15` or `RTMIN+3`.
-    pub fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self, SignalError> {
         let upper = text.trim().to_ascii_uppercase();
         let name = upper.strip_prefix("SIG").unwrap_or(&upper).trim_start_matches(['-', '_']);
         let offset = |rest: &str| if rest.is_empty() { Some(0) } else { rest.parse::<i8>().ok().map(i32::from) };
@@ -27,7 +31,7 @@ impl Signal {
         number
             .filter(|number| (1..=libc::SIGRTMAX()).contains(number))
             .map(Self)
-            .ok_or_else(|| format!("{text:?} is not a signal, such as \"TERM\", \"HUP\" or \"USR1\""))
+            .ok_or_else(|| SignalError(text.to_owned()))
     }
 
     /// The exit code by which shells and the kubelet report a death by this signal.
