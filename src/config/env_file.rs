@@ -1,28 +1,60 @@
 //! Env files: `NAME=value` lines, with `export`, quotes and comments, and with no `$` expansion.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::report::line_number;
+use super::syntax::report::line_number;
+use super::syntax::text::{self, ReadError};
 
-pub fn read(path: &Path) -> Result<Vec<(String, String)>, String> {
-    super::text::read(path)
-        .and_then(|text| parse(&text))
-        .map_err(|cause| format!("cannot read env_file {}: {cause}", path.display()))
+#[derive(Debug, thiserror::Error)]
+pub enum EnvFileError {
+    #[error("cannot read env_file {}: {cause}", path.display())]
+    Unreadable { path: PathBuf, cause: ReadError },
+    #[error("cannot read env_file {}: {cause}", path.display())]
+    Malformed { path: PathBuf, cause: ParseError },
 }
 
-/// An error names the line, and never quotes it: it may hold a secret.
-pub fn parse(text: &str) -> Result<Vec<(String, String)>, String> {
+/// The message names the line and never quotes it, because the line may hold a secret.
+#[derive(Debug, PartialEq, thiserror::Error)]
+#[error("line {line} {cause}")]
+pub struct ParseError {
+    line: usize,
+    cause: LineError,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+enum LineError {
+    #[error("is not NAME=value")]
+    NoAssignment,
+    #[error("has a name that is not made of letters, digits, '_', '.' and '-'")]
+    InvalidName,
+    #[error("has text after the closing quote")]
+    TextAfterQuote,
+    #[error("has curly quotes; use \" or ', or put the whole value inside those")]
+    CurlyQuotes,
+    #[error("has a NUL byte")]
+    Nul,
+    #[error("opens a quote that is never closed")]
+    UnclosedQuote,
+}
+
+pub fn read(path: &Path) -> Result<Vec<(String, String)>, EnvFileError> {
+    let text = text::read(path).map_err(|cause| EnvFileError::Unreadable { path: path.to_owned(), cause })?;
+    parse(&text).map_err(|cause| EnvFileError::Malformed { path: path.to_owned(), cause })
+}
+
+/// Returns each variable's name and value, in the order of the file.
+pub fn parse(text: &str) -> Result<Vec<(String, String)>, ParseError> {
     let mut variables = Vec::new();
     let mut rest = text.trim_start();
     while !rest.is_empty() {
         let line = || line_number(text.as_bytes(), text.len() - rest.len());
-        let after = match rest.starts_with('#') {
-            true => split_line(rest).1,
-            false => {
-                let (variable, after) = assignment(rest).map_err(|cause| format!("line {} {cause}", line()))?;
-                variables.push(variable);
-                after
-            }
+        let after = if rest.starts_with('#') {
+            let (_comment, after) = split_line(rest);
+            after
+        } else {
+            let (variable, after) = assignment(rest).map_err(|cause| ParseError { line: line(), cause })?;
+            variables.push(variable);
+            after
         };
         rest = after.trim_start();
     }
@@ -33,15 +65,17 @@ fn split_line(text: &str) -> (&str, &str) {
     text.split_once('\n').unwrap_or((text, ""))
 }
 
-fn assignment(text: &str) -> Result<((String, String), &str), &'static str> {
-    let (left, _) = split_line(text).0.split_once('=').ok_or("is not NAME=value")?;
+/// Reads one `NAME=value`, and returns it with the text that follows it.
+fn assignment(text: &str) -> Result<((String, String), &str), LineError> {
+    let (first_line, _) = split_line(text);
+    let (left, _) = first_line.split_once('=').ok_or(LineError::NoAssignment)?;
     let name = left
         .strip_prefix("export")
         .filter(|name| name.starts_with([' ', '\t']) && !name.trim().is_empty())
         .unwrap_or(left)
         .trim();
     if name.is_empty() || !name.chars().all(|c| c.is_alphanumeric() || matches!(c, '_' | '.' | '-')) {
-        return Err("has a name that is not made of letters, digits, '_', '.' and '-'");
+        return Err(LineError::InvalidName);
     }
     let right = &text[left.len() + 1..];
     let opened = right.trim_start_matches(|c: char| c.is_whitespace() && c != '\n');
@@ -49,16 +83,16 @@ fn assignment(text: &str) -> Result<((String, String), &str), &'static str> {
         let (value, after) = quoted(opened)?;
         let (trailing, rest) = split_line(after);
         if !without_comment(trailing).is_empty() {
-            return Err("has text after the closing quote");
+            return Err(LineError::TextAfterQuote);
         }
         (value, rest)
     } else if opened.starts_with(['“', '‘']) {
-        return Err("has curly quotes; use \" or ', or put the whole value inside those");
+        return Err(LineError::CurlyQuotes);
     } else {
         let (line, rest) = split_line(right);
         (without_comment(line).to_owned(), rest)
     };
-    if value.contains('\0') { Err("has a NUL byte") } else { Ok(((name.to_owned(), value), rest)) }
+    if value.contains('\0') { Err(LineError::Nul) } else { Ok(((name.to_owned(), value), rest)) }
 }
 
 /// A `#` begins a comment only after a space, so `pass#word` is whole.
@@ -68,7 +102,7 @@ fn without_comment(line: &str) -> &str {
 }
 
 /// Single quotes hold anything. Double quotes also take `\n`, `\"`, `\\`, `\$` and `` \` ``. Both may span lines.
-fn quoted(text: &str) -> Result<(String, &str), &'static str> {
+fn quoted(text: &str) -> Result<(String, &str), LineError> {
     let mut chars = text.chars();
     let quote = chars.next();
     let mut value = String::new();
@@ -82,7 +116,7 @@ fn quoted(text: &str) -> Result<(String, &str), &'static str> {
             _ => value.push(c),
         }
     }
-    Err("opens a quote that is never closed")
+    Err(LineError::UnclosedQuote)
 }
 
 #[cfg(test)]
@@ -119,7 +153,7 @@ mod tests {
             "A=1\n=secret",
             "A=1\nB=“secret”",
         ] {
-            let error = parse(text).unwrap_err();
+            let error = parse(text).unwrap_err().to_string();
             assert!(error.starts_with("line 2 ") && !error.contains("secret"), "{text:?}: {error}");
         }
     }

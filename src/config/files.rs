@@ -1,22 +1,23 @@
-//! CheckResult and reading a config's files, by following its includes.
+//! Finding and reading a config's files, by following its includes.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 
-use super::field::Field;
-use super::node::{Node, Value};
-use super::report::{Place, Report, Source};
-use super::{text, yaml};
+use super::syntax::field::Field;
+use super::syntax::node::{Node, Value};
+use super::syntax::report::{Place, Report, Source};
+use super::syntax::text::{self, ReadError};
+use super::syntax::yaml;
 
 /// Adds the file and all that it includes to the report's sources, each once however often it is named.
-pub fn gather(first: &Path, report: &mut Report) -> Vec<Node> {
+pub fn read_with_includes(first: &Path, report: &mut Report) -> Vec<Node> {
     let mut queue: VecDeque<(PathBuf, Option<Place>)> = [(first.to_owned(), None)].into();
     let (mut seen, mut documents) = (BTreeSet::new(), Vec::new());
     while let Some((path, named_at)) = queue.pop_front() {
         if !seen.insert(path.canonicalize().unwrap_or_else(|_| path.clone())) {
             continue;
         }
-        match path.to_str().ok_or_else(|| "its path is not UTF-8".to_owned()).and_then(|_| text::read(&path)) {
+        match path.to_str().ok_or(ReadError::PathNotUtf8).and_then(|_| text::read(&path)) {
             Ok(text) => report.sources.push(Source { path, text }),
             Err(cause) => {
                 report.error(named_at.as_ref(), format!("cannot read {}: {cause}", path.display()), None);
@@ -24,12 +25,14 @@ pub fn gather(first: &Path, report: &mut Report) -> Vec<Node> {
             }
         }
         let document = parse(report, report.sources.len() - 1, &documents);
-        // Ahead of any pattern that matches it too.
-        eviction_policy(&document, report).into_iter().for_each(|(path, place)| queue.push_front((path, Some(place))));
+        // The policy is read ahead of any pattern that matches it too.
+        if let Some((path, place)) = eviction_policy(&document, report) {
+            queue.push_front((path, Some(place)));
+        }
         if let Some(node) = document.get("include") {
             let field = Field { node, report, subject: "the config", key: "include" };
             queue.extend(
-                field.list(|pattern| Some(matches(pattern).unwrap_or_default())).into_iter().flatten().flatten(),
+                field.list(|pattern| Some(included_files(pattern).unwrap_or_default())).into_iter().flatten().flatten(),
             );
         }
         documents.push(document);
@@ -42,7 +45,8 @@ fn eviction_policy(document: &Node, report: &Report) -> Option<(PathBuf, Place)>
     Some((Field { node, report, subject: "[kubernetes]", key: "eviction.policy" }.path()?, node.at.clone()))
 }
 
-/// A table for TOML, and a list of documents for a manifest. An eviction policy is left to the key that names it.
+/// Parses one source: TOML as a table, and a manifest as a list of documents. An eviction policy is left to the key
+/// that names it.
 pub fn parse(report: &Report, source: usize, earlier: &[Node]) -> Node {
     let list = |documents| Node { value: Value::List(documents), at: Place { source, span: 0..0 } };
     if earlier
@@ -59,8 +63,8 @@ pub fn parse(report: &Report, source: usize, earlier: &[Node]) -> Node {
     }
 }
 
-/// A pattern may match nothing, but a plain name must exist.
-fn matches(field: &Field<'_>) -> Option<Vec<(PathBuf, Option<Place>)>> {
+/// Returns the files that one item of `include` names. A pattern may match nothing, but a plain name must exist.
+fn included_files(field: &Field<'_>) -> Option<Vec<(PathBuf, Option<Place>)>> {
     let (pattern, place) = (field.text()?, Some(field.node.at.clone()));
     if !pattern.contains(['*', '?', '[']) {
         return Some(vec![(field.path()?, place)]);

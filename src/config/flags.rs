@@ -2,12 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::assemble::Assembly;
-use super::draft::Draft;
-use super::field::Field;
-use super::node::{Entry, Node, Value};
-use super::report::{Place, Report, Source};
-use super::{daemon_keys, table};
+use super::builder::config::ConfigBuilder;
+use super::builder::process::ProcessBuilder;
+use super::keys::daemon::DAEMON_KEYS;
+use super::keys::process::read_process_keys;
+use super::syntax::field::Field;
+use super::syntax::node::{Entry, Node, Value};
+use super::syntax::report::{Place, Report, Source};
+use super::syntax::table;
 use crate::spec::LogTo;
 
 /// The name of `dacapo run`'s one process.
@@ -25,7 +27,7 @@ impl Setting {
         Self { flag: flag.to_owned(), assignment: format!("{key}={value}") }
     }
 
-    /// A table that holds this one key.
+    /// Returns a table that holds this one key.
     fn parse(&self, report: &mut Report) -> Option<Node> {
         let source = report.sources.len();
         report.sources.push(Source { path: self.flag.clone().into(), text: self.assignment.clone() });
@@ -48,49 +50,57 @@ impl Setting {
     }
 }
 
-/// The one process of `dacapo run`.
-pub fn main_process(command: &[String], settings: &[Setting], has_state_dir: bool, report: &mut Report) -> Draft {
-    let mut draft = Draft { name: MAIN.to_owned(), ..Draft::default() };
-    draft.spec.exec.command = command.to_vec();
-    draft.spec.essential = true;
-    draft.spec.log.to = LogTo::Inherit;
+/// Builds the one process of `dacapo run`.
+pub fn main_process(
+    command: &[String],
+    settings: &[Setting],
+    has_state_dir: bool,
+    report: &mut Report,
+) -> ProcessBuilder {
+    let mut process = ProcessBuilder { name: MAIN.to_owned(), ..ProcessBuilder::default() };
+    process.spec.exec.command = command.to_vec();
+    process.spec.essential = true;
+    process.spec.log.to = LogTo::Inherit;
     for setting in settings {
         if let Some(node) = setting.parse(report) {
-            let given = draft.read(&Field { node: &node, report, subject: "the command line", key: &setting.flag });
-            draft.own.extend(given);
+            let given = read_process_keys(
+                &mut process,
+                &Field { node: &node, report, subject: "the command line", key: &setting.flag },
+            );
+            process.own.extend(given);
         }
     }
-    for key in ["command", "shell"].into_iter().filter(|key| draft.given.contains_key(key)) {
-        draft.error(report, key, "the command is what follows `--`", None);
+    for key in ["command", "shell"].into_iter().filter(|key| process.given.contains_key(key)) {
+        process.error(report, key, "the command is what follows `--`", None);
     }
-    if !draft.spec.essential || !draft.spec.autostart || draft.replicas.is_some() {
+    if !process.spec.essential || !process.spec.autostart || process.replicas.is_some() {
         let key = ["essential", "autostart", "replicas"]
             .into_iter()
-            .find(|key| draft.given.contains_key(key))
+            .find(|key| process.given.contains_key(key))
             .unwrap_or_default();
-        draft.error(
+        process.error(
             report,
             key,
             "`dacapo run` starts exactly one essential command",
             Some("for more, use `dacapo daemon`"),
         );
     }
-    if draft.spec.log.to.has_file() && draft.spec.log.path.is_none() && !has_state_dir {
-        draft.error(
+    if process.spec.log.to.has_file() && process.spec.log.path.is_none() && !has_state_dir {
+        process.error(
             report,
             "log.to",
             "there is nowhere to put its log file",
             Some("add --state-dir DIR, or --set log.path=FILE"),
         );
     }
-    draft
+    process
 }
 
-pub fn set_on_daemon(settings: &[Setting], assembly: &mut Assembly, report: &mut Report) {
+pub fn set_on_daemon(settings: &[Setting], config: &mut ConfigBuilder, report: &mut Report) {
     for setting in settings {
         if let Some(node) = setting.parse(report) {
             let field = Field { node: &node, report, subject: "the command line", key: &setting.flag };
-            table::read(&field, daemon_keys::KEYS, &mut assembly.daemon);
+            table::read(&field, DAEMON_KEYS, &mut config.daemon);
         }
     }
 }

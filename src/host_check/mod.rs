@@ -1,14 +1,48 @@
 //! Reading a config, and checking it against this machine.
 
-use crate::config::Input;
-pub use crate::config::{CheckLevel, Loaded as Checked};
+mod accounts;
+mod cluster;
+mod level;
+mod paths;
+mod resources;
+
+use crate::config::{Input, Loaded, Parsed, Report};
+use crate::spec::Spec;
+use crate::sys::scope::Scope;
+pub use level::CheckLevel;
+
+/// The result of checking a config. It has a spec unless the report has errors.
+pub struct Checked {
+    pub spec: Option<Spec>,
+    pub report: Report,
+    /// If this is set, the spec has limits that can be enforced only from this scope.
+    pub scope: Option<Scope>,
+}
 
 /// Reads the files afresh.
 pub fn read(input: &mut Input, level: CheckLevel) -> Checked {
-    input.read_for(level)
+    check(input.parse_files(), level)
 }
 
 /// Checks what was read before.
 pub fn replay(input: &Input, level: CheckLevel) -> Checked {
-    input.replay_for(level)
+    check(input.parse_saved(), level)
+}
+
+fn check(parsed: Parsed, level: CheckLevel) -> Checked {
+    let Parsed { config, report, .. } = &parsed;
+    cluster::check_node_name(config, level, report);
+    if matches!(level, CheckLevel::Run | CheckLevel::Reload | CheckLevel::Check) {
+        accounts::check_accounts(config, report);
+    }
+    let scope = resources::check_resources(config, level, report);
+    if level == CheckLevel::Check {
+        cluster::check_kubeconfig(config, report);
+        for process in config.processes.values() {
+            paths::check_paths(process, report);
+        }
+        paths::check_runtime(config, report);
+    }
+    let Loaded { spec, report } = parsed.finish();
+    Checked { spec, report, scope }
 }

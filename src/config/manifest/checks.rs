@@ -1,19 +1,19 @@
 //! A container's probes and lifecycle hooks.
 
 use super::env::Env;
-use super::part::Part;
+use crate::config::syntax::manifest_field::ManifestField;
 use crate::spec::{Cadence, Handler, Hook, HookKind, Probe, ProbeKind, ProcessSpec, duration};
 
 const PROBE: &str = "exec httpGet tcpSocket grpc initialDelaySeconds periodSeconds timeoutSeconds failureThreshold \
     successThreshold terminationGracePeriodSeconds";
 
-pub fn read(container: &Part<'_>, env: &Env, spec: &mut ProcessSpec) {
+pub fn read(container: &ManifestField<'_>, env: &Env, spec: &mut ProcessSpec) {
     for (kind, key) in [
         (ProbeKind::Startup, "startupProbe"),
         (ProbeKind::Liveness, "livenessProbe"),
         (ProbeKind::Readiness, "readinessProbe"),
     ] {
-        let Some(probe) = container.get(key).map(|probe| probe.with(PROBE)) else { continue };
+        let Some(probe) = container.get(key).map(|probe| probe.with_fields(PROBE)) else { continue };
         // A zero means the default.
         let (usual, count) = (Cadence::default(), |key| probe.count(key).filter(|count| *count > 0));
         let seconds = |key| probe.seconds(key).filter(|time| !time.is_zero());
@@ -29,56 +29,63 @@ pub fn read(container: &Part<'_>, env: &Env, spec: &mut ProcessSpec) {
         spec.probes.extend(check.map(|check| (kind, Box::new(Probe { handler: check, cadence }))));
     }
 
-    let Some(lifecycle) = container.get("lifecycle").map(|it| it.with("postStart preStop stopSignal")) else { return };
+    let Some(lifecycle) = container.get("lifecycle").map(|it| it.with_fields("postStart preStop stopSignal")) else {
+        return;
+    };
     for (kind, key) in [(HookKind::PostStart, "postStart"), (HookKind::PreStop, "preStop")] {
-        let check =
-            lifecycle.get(key).and_then(|hook| handler(&hook.with("exec httpGet sleep"), container, str::to_owned));
+        let check = lifecycle
+            .get(key)
+            .and_then(|hook| handler(&hook.with_fields("exec httpGet sleep"), container, str::to_owned));
         spec.hooks.extend(check.map(|check| (kind, Box::new(Hook { handler: check, timeout: duration::LONGEST }))));
     }
-    if let Some(signal) = lifecycle.get("stopSignal").and_then(|signal| signal.field().signal()) {
+    if let Some(signal) = lifecycle.get("stopSignal").and_then(|signal| signal.value().signal()) {
         (spec.stop.signal, spec.stop.defers_to_image) = (signal, false);
     }
 }
 
-fn handler(parent: &Part<'_>, container: &Part<'_>, expand: impl Fn(&str) -> String) -> Option<Handler> {
-    let given = ["exec", "httpGet", "tcpSocket", "grpc", "sleep"].map(|key| parent.get(key).map(|part| (key, part)));
-    let Ok([(key, part)]) = <[_; 1]>::try_from(given.into_iter().flatten().collect::<Vec<_>>()) else {
+fn handler(
+    parent: &ManifestField<'_>,
+    container: &ManifestField<'_>,
+    expand: impl Fn(&str) -> String,
+) -> Option<Handler> {
+    let given = ["exec", "httpGet", "tcpSocket", "grpc", "sleep"].map(|key| parent.get(key).map(|field| (key, field)));
+    let Ok([(key, field)]) = <[_; 1]>::try_from(given.into_iter().flatten().collect::<Vec<_>>()) else {
         return parent.fail("it must have one thing to do, such as exec or httpGet");
     };
     Some(match key {
         "exec" => {
-            let words = part.clone().with("command").items("command");
+            let words = field.clone().with_fields("command").items("command");
             let exec: Vec<String> = words.iter().filter_map(|word| word.text().map(&expand)).collect();
             if exec.is_empty() {
-                return part.fail("it has no command");
+                return field.fail("it has no command");
             }
             Handler::Exec { exec }
         }
         "httpGet" => {
-            let get = part.with("scheme host port path httpHeaders");
+            let get = field.with_fields("scheme host port path httpHeaders");
             let scheme = get.choice("scheme", &[("HTTP", "http"), ("HTTPS", "https")]).unwrap_or("http");
             let path = get.text_at("path").unwrap_or_default();
-            let header = |header: Part<'_>| {
-                let header = header.with("name value");
+            let header = |header: ManifestField<'_>| {
+                let header = header.with_fields("name value");
                 Some((
                     header.require("name")?.text()?.to_owned(),
                     header.text_at("value").unwrap_or_default().to_owned(),
                 ))
             };
             let http = format!("{scheme}://{}/{}", address(&get, container)?, path.strip_prefix('/').unwrap_or(path));
-            get.field().or_fail(url::Url::parse(&http))?;
+            get.value().or_fail(url::Url::parse(&http))?;
             Handler::Http { http, headers: get.items("httpHeaders").into_iter().filter_map(header).collect() }
         }
-        "tcpSocket" => Handler::Tcp { tcp: address(&part.with("host port"), container)? },
+        "tcpSocket" => Handler::Tcp { tcp: address(&field.with_fields("host port"), container)? },
         "grpc" => Handler::Grpc {
-            service: part.text_at("service").unwrap_or_default().to_owned(),
-            grpc: address(&part.with("port service"), container)?,
+            service: field.text_at("service").unwrap_or_default().to_owned(),
+            grpc: address(&field.with_fields("port service"), container)?,
         },
-        _ => Handler::Sleep { sleep: part.require("seconds").and(part.with("seconds").seconds("seconds"))? },
+        _ => Handler::Sleep { sleep: field.require("seconds").and(field.with_fields("seconds").seconds("seconds"))? },
     })
 }
 
-fn address(handler: &Part<'_>, container: &Part<'_>) -> Option<String> {
+fn address(handler: &ManifestField<'_>, container: &ManifestField<'_>) -> Option<String> {
     let port = handler.require("port")?;
     let named =
         || container.items("ports").into_iter().find(|it| it.text_at("name") == port.text())?.count("containerPort");

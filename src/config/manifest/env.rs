@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use super::part::Part;
 use super::template::Template;
+use crate::config::machine;
+use crate::config::syntax::manifest_field::ManifestField;
 
 #[derive(Default)]
 pub struct Env {
@@ -14,15 +15,16 @@ pub struct Env {
 }
 
 /// `$(VAR)` multiplies, and the kernel takes no more than this anyway.
-const MOST_BYTES: usize = 8 << 20;
+const MAX_BYTES: usize = 8 << 20;
 
 impl Env {
-    pub fn read(container: &Part<'_>, template: &Template<'_>) -> Self {
+    pub fn read(container: &ManifestField<'_>, template: &Template<'_>) -> Self {
         let mut env = Self::default();
-        for source in container.items("envFrom").into_iter().map(|source| source.with("prefix configMapRef secretRef"))
+        for source in
+            container.items("envFrom").into_iter().map(|source| source.with_fields("prefix configMapRef secretRef"))
         {
             for (kind, key) in [("ConfigMap", "configMapRef"), ("Secret", "secretRef")] {
-                let Some(reference) = source.get(key).map(|it| it.with("name optional")) else { continue };
+                let Some(reference) = source.get(key).map(|it| it.with_fields("name optional")) else { continue };
                 for (name, bytes) in
                     template.context.data.find(kind, &reference, "name", template.owner.object).into_iter().flatten()
                 {
@@ -38,7 +40,8 @@ impl Env {
             let index = if template.replicas.is_some() { "{replica}" } else { "0" };
             env.variables.insert("JOB_COMPLETION_INDEX".to_owned(), index.to_owned());
         }
-        for variable in container.items("env").into_iter().map(|variable| variable.with("name value valueFrom")) {
+        for variable in container.items("env").into_iter().map(|variable| variable.with_fields("name value valueFrom"))
+        {
             let value =
                 match (variable.get("value").filter(|value| value.text() != Some("")), variable.get("valueFrom")) {
                     (Some(_), Some(_)) => variable.fail("it has both value and valueFrom"),
@@ -52,17 +55,18 @@ impl Env {
         env
     }
 
-    fn set(&mut self, at: &Part<'_>, name: &str, value: Option<String>) -> Option<()> {
+    fn set(&mut self, at: &ManifestField<'_>, name: &str, value: Option<String>) -> Option<()> {
         self.bytes += value.as_ref()?.len();
         if name.is_empty() || name.contains('=') {
             return at.fail(format_args!("{name:?} cannot be the name of a variable"));
-        } else if self.bytes > MOST_BYTES {
+        } else if self.bytes > MAX_BYTES {
             return at.fail("the variables come to more than the limit of 8 MiB");
         }
-        self.variables.insert(name.to_owned(), value?).map(drop)
+        self.variables.insert(name.to_owned(), value?);
+        Some(())
     }
 
-    fn decode(&mut self, kind: &str, bytes: &[u8], at: &Part<'_>) -> Option<String> {
+    fn decode(&mut self, kind: &str, bytes: &[u8], at: &ManifestField<'_>) -> Option<String> {
         let text = str::from_utf8(bytes)
             .ok()
             .filter(|text| !text.contains('\0'))
@@ -71,21 +75,33 @@ impl Env {
         Some(text.to_owned())
     }
 
-    fn value_from(&mut self, from: Part<'_>, container: &Part<'_>, template: &Template<'_>) -> Option<String> {
-        let from = from.with("configMapKeyRef secretKeyRef fieldRef resourceFieldRef");
+    fn value_from(
+        &mut self,
+        from: ManifestField<'_>,
+        container: &ManifestField<'_>,
+        template: &Template<'_>,
+    ) -> Option<String> {
+        let from = from.with_fields("configMapKeyRef secretKeyRef fieldRef resourceFieldRef");
         let [(source, reference)] = &from.entries()[..] else { return from.fail("it must have one source") };
         let kind = match *source {
             "fieldRef" => {
-                return field(&reference.clone().with("apiVersion fieldPath").require("fieldPath")?, template);
+                return field_ref(
+                    &reference.clone().with_fields("apiVersion fieldPath").require("fieldPath")?,
+                    template,
+                );
             }
             "resourceFieldRef" => {
-                return resource(reference.clone().with("containerName resource divisor"), container, template);
+                return resource_field_ref(
+                    reference.clone().with_fields("containerName resource divisor"),
+                    container,
+                    template,
+                );
             }
             "configMapKeyRef" => "ConfigMap",
             "secretKeyRef" => "Secret",
             _ => return None,
         };
-        let reference = reference.clone().with("name key optional");
+        let reference = reference.clone().with_fields("name key optional");
         let key = reference.require("key")?.text()?;
         match template.context.data.find(kind, &reference, "name", template.owner.object)?.get(key) {
             Some(bytes) => self.decode(kind, bytes, &reference),
@@ -95,14 +111,14 @@ impl Env {
     }
 
     pub fn expand(&self, text: &str) -> String {
-        expand(text, &self.variables)
+        expand_variables(text, &self.variables)
     }
 }
 
-/// One pass. `$$` is `$`, and whatever is not a known `$(NAME)` stays as it is.
-pub fn expand(text: &str, variables: &BTreeMap<String, String>) -> String {
+/// Expands `$(NAME)` in one pass. `$$` is `$`, and a name that is not known stays as it is.
+pub fn expand_variables(text: &str, variables: &BTreeMap<String, String>) -> String {
     let (mut expanded, mut rest) = (String::new(), text);
-    while let Some((before, after)) = rest.split_once('$').filter(|_| expanded.len() <= MOST_BYTES) {
+    while let Some((before, after)) = rest.split_once('$').filter(|_| expanded.len() <= MAX_BYTES) {
         expanded += before;
         rest = match after.strip_prefix('(').and_then(|inner| inner.split_once(')')) {
             Some((name, after)) => {
@@ -118,7 +134,7 @@ pub fn expand(text: &str, variables: &BTreeMap<String, String>) -> String {
     expanded + rest
 }
 
-fn field(path: &Part<'_>, template: &Template<'_>) -> Option<String> {
+fn field_ref(path: &ManifestField<'_>, template: &Template<'_>) -> Option<String> {
     let (text, object) = (path.text()?, template.owner.object);
     if let Some((table @ ("metadata.labels" | "metadata.annotations"), key)) =
         text.strip_suffix("']").and_then(|it| it.split_once("['"))
@@ -130,7 +146,7 @@ fn field(path: &Part<'_>, template: &Template<'_>) -> Option<String> {
         "metadata.uid" => template.root.text_at(text).unwrap_or(&template.pod_name).to_owned(),
         "metadata.namespace" => object.namespace.unwrap_or("default").to_owned(),
         "spec.serviceAccountName" => template.root.text_at(text).unwrap_or("default").to_owned(),
-        "spec.nodeName" => crate::sys::own::host_name(),
+        "spec.nodeName" => machine::host_name(),
         "status.podIP" | "status.podIPs" | "status.hostIP" | "status.hostIPs" => {
             path.warn("it is 127.0.0.1 here; give a value if others are to reach it");
             "127.0.0.1".to_owned()
@@ -139,7 +155,11 @@ fn field(path: &Part<'_>, template: &Template<'_>) -> Option<String> {
     })
 }
 
-fn resource(reference: Part<'_>, own: &Part<'_>, template: &Template<'_>) -> Option<String> {
+fn resource_field_ref(
+    reference: ManifestField<'_>,
+    own: &ManifestField<'_>,
+    template: &Template<'_>,
+) -> Option<String> {
     let all = template.spec.items("containers").into_iter().chain(template.spec.items("initContainers"));
     let name = reference.text_at("containerName").filter(|name| !name.is_empty()).or(own.text_at("name"));
     let container = all
@@ -152,13 +172,13 @@ fn resource(reference: Part<'_>, own: &Part<'_>, template: &Template<'_>) -> Opt
         (Some(amount), _) => amount,
         (None, "requests.cpu" | "requests.memory" | "requests.ephemeral-storage") => 0.0,
         // With no limit it may have all of the node.
-        (None, "limits.cpu") => std::thread::available_parallelism().map_or(1.0, |cores| cores.get() as f64),
-        (None, "limits.memory") => rustix::system::sysinfo().totalram as f64,
+        (None, "limits.cpu") => machine::cpu_count() as f64,
+        (None, "limits.memory") => machine::memory_bytes(),
         (None, _) => return reference.fail(format_args!("it has no {resource}")),
     };
     let divisor =
         reference.get("divisor").and_then(|divisor| divisor.quantity()).filter(|divisor| *divisor > 0.0).unwrap_or(1.0);
-    // Less a hair, so that 0.3 cores in thousandths is 300.
+    // A tiny amount is taken off before rounding up, so that 0.3 cores in thousandths is 300.
     Some((amount / divisor - 1e-6).ceil().abs().to_string())
 }
 
@@ -168,7 +188,7 @@ mod tests {
     fn expansion_is_the_kubelets() {
         let variables = [("A", "$(B)"), ("B", "b")].map(|(name, value)| (name.to_owned(), value.to_owned())).into();
         assert_eq!(
-            super::expand("$(A) $(B)$(C) $$(B) $$$$ $B ${B} $(B $", &variables),
+            super::expand_variables("$(A) $(B)$(C) $$(B) $$$$ $B ${B} $(B $", &variables),
             "$(B) b$(C) $(B) $$ $B ${B} $(B $"
         );
     }

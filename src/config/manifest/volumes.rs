@@ -3,68 +3,71 @@
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
-use super::env::expand;
-use super::part::{Fields, Part};
+use super::env::expand_variables;
 use super::template::Template;
-use crate::config::container_keys;
+use crate::config::keys::container::mount_target;
+use crate::config::syntax::manifest_field::{KnownFields, ManifestField};
 use crate::spec::{FileKind, Mount, Volume, VolumeFile};
 
-const VOLUME: Fields<'_> = Fields {
+const VOLUME: KnownFields<'_> = KnownFields {
     read: "name emptyDir hostPath configMap secret",
     ignored: "",
-    refused: "persistentVolumeClaim projected downwardAPI ephemeral csi image nfs iscsi fc cephfs rbd glusterfs gitRepo \
-        awsElasticBlockStore azureDisk azureFile gcePersistentDisk",
+    refused: "persistentVolumeClaim projected downwardAPI ephemeral csi image nfs iscsi fc cephfs rbd glusterfs \
+        gitRepo awsElasticBlockStore azureDisk azureFile gcePersistentDisk",
 };
 
-pub fn read<'a>(volume: Part<'a>, template: &Template<'_>) -> Option<(&'a str, Option<Volume>)> {
+pub fn read<'a>(volume: ManifestField<'a>, template: &Template<'_>) -> Option<(&'a str, Option<Volume>)> {
     let name = volume.require("name")?.text()?;
     // The API server adds this one to every pod.
     if name.starts_with("kube-api-access-") && volume.get("projected").is_some() {
         volume.ignore("the service account's token");
         return Some((name, None));
     }
-    Some((name, source(&volume.with(VOLUME), name, template)))
+    Some((name, source(&volume.with_fields(VOLUME), name, template)))
 }
 
-fn source(volume: &Part<'_>, name: &str, template: &Template<'_>) -> Option<Volume> {
-    let shared = |in_memory| Some(Volume::Shared { name: volume.field().name(name)?, in_memory });
+fn source(volume: &ManifestField<'_>, name: &str, template: &Template<'_>) -> Option<Volume> {
     let sources: Vec<_> = volume.entries().into_iter().filter(|(key, _)| *key != "name").collect();
     match &sources[..] {
-        [] => shared(false),
+        [] => Some(Volume::Shared { name: volume.value().name(name)?, in_memory: false }),
         [("emptyDir", dir)] => {
-            let dir = dir.clone().with(Fields { read: "medium", ignored: "sizeLimit", refused: "" });
-            shared(dir.choice("medium", &[("", false), ("Memory", true)]) == Some(true))
+            let dir = dir.clone().with_fields(KnownFields { read: "medium", ignored: "sizeLimit", refused: "" });
+            let in_memory = dir.choice("medium", &[("", false), ("Memory", true)]) == Some(true);
+            Some(Volume::Shared { name: volume.value().name(name)?, in_memory })
         }
         [("hostPath", host)] => {
             use FileKind::*;
-            let path = host.clone().with("path type").require("path")?.field().path()?;
+            let path = host.clone().with_fields("path type").require("path")?.value().path()?;
+            let existing = |kind| Volume::Typed { path: path.clone(), kind, create: false };
+            let created = |kind| Volume::Typed { path: path.clone(), kind, create: true };
+            let untyped = Volume::Host(path.clone());
             let types = [
-                ("", None),
-                ("DirectoryOrCreate", Some((Directory, true))),
-                ("Directory", Some((Directory, false))),
-                ("FileOrCreate", Some((File, true))),
-                ("File", Some((File, false))),
-                ("Socket", Some((Socket, false))),
-                ("CharDevice", Some((CharDevice, false))),
-                ("BlockDevice", Some((BlockDevice, false))),
+                ("", &untyped),
+                ("DirectoryOrCreate", &created(Directory)),
+                ("Directory", &existing(Directory)),
+                ("FileOrCreate", &created(File)),
+                ("File", &existing(File)),
+                ("Socket", &existing(Socket)),
+                ("CharDevice", &existing(CharDevice)),
+                ("BlockDevice", &existing(BlockDevice)),
             ];
-            Some(match host.choice("type", &types).flatten() {
-                Some((kind, create)) => Volume::Typed { path, kind, create },
-                None => Volume::Host(path),
-            })
+            Some(host.choice("type", &types).unwrap_or(&untyped).clone())
         }
         [("configMap", map)] => {
-            Some(files("ConfigMap", &map.clone().with("name items defaultMode optional"), "name", template))
+            Some(files("ConfigMap", &map.clone().with_fields("name items defaultMode optional"), "name", template))
         }
-        [("secret", secret)] => {
-            Some(files("Secret", &secret.clone().with("secretName items defaultMode optional"), "secretName", template))
-        }
+        [("secret", secret)] => Some(files(
+            "Secret",
+            &secret.clone().with_fields("secretName items defaultMode optional"),
+            "secretName",
+            template,
+        )),
         [_] => None,
         _ => volume.fail("it must have one source"),
     }
 }
 
-fn files(kind: &str, reference: &Part<'_>, name_key: &str, template: &Template<'_>) -> Volume {
+fn files(kind: &str, reference: &ManifestField<'_>, name_key: &str, template: &Template<'_>) -> Volume {
     let (mode, items) = (reference.mode("defaultMode").unwrap_or(0o644), reference.items("items"));
     let files = match template.context.data.find(kind, reference, name_key, template.owner.object) {
         None => Vec::new(),
@@ -75,8 +78,8 @@ fn files(kind: &str, reference: &Part<'_>, name_key: &str, template: &Template<'
             })
             .collect(),
         Some(values) => {
-            let file = |item: Part<'_>| {
-                let item = item.with("key path mode");
+            let file = |item: ManifestField<'_>| {
+                let item = item.with_fields("key path mode");
                 let content = match values.get(item.require("key")?.text()?) {
                     None if reference.flag("optional") != Some(true) => {
                         item.fail(format_args!("that {kind} has no such key"))
@@ -95,7 +98,7 @@ fn files(kind: &str, reference: &Part<'_>, name_key: &str, template: &Template<'
     Volume::Files { files, group: template.security.as_ref().and_then(|pod| pod.count("fsGroup")) }
 }
 
-fn relative(at: &Part<'_>, path: &str) -> Option<PathBuf> {
+fn relative(at: &ManifestField<'_>, path: &str) -> Option<PathBuf> {
     let is_inside = Path::new(path).components().all(|step| matches!(step, Component::Normal(_) | Component::CurDir));
     if is_inside && !path.is_empty() {
         Some(Path::new(path).components().filter(|step| *step != Component::CurDir).collect())
@@ -104,13 +107,12 @@ fn relative(at: &Part<'_>, path: &str) -> Option<PathBuf> {
     }
 }
 
-pub fn mount(mount: Part<'_>, template: &Template<'_>, env: &BTreeMap<String, String>) -> Option<Mount> {
-    let mount = mount.with("name mountPath readOnly subPath subPathExpr mountPropagation recursiveReadOnly");
+pub fn mount(mount: ManifestField<'_>, template: &Template<'_>, env: &BTreeMap<String, String>) -> Option<Mount> {
+    let mount = mount.with_fields("name mountPath readOnly subPath subPathExpr mountPropagation recursiveReadOnly");
     for (key, allowed) in [("mountPropagation", "None"), ("recursiveReadOnly", "Disabled")] {
-        mount
-            .get(key)
-            .filter(|part| part.text() != Some(allowed))
-            .and_then(|part| part.unsupported::<()>(&format!(", except as {allowed}")));
+        if let Some(field) = mount.get(key).filter(|field| field.text() != Some(allowed)) {
+            field.unsupported::<()>(&format!(", except as {allowed}"));
+        }
     }
     let name = mount.require("name")?;
     let source = template.volumes.get(name.text()?).or_else(|| name.fail("there is no such volume"))?.clone()?;
@@ -118,12 +120,14 @@ pub fn mount(mount: Part<'_>, template: &Template<'_>, env: &BTreeMap<String, St
         return mount.unsupported(" with dacapo/runtime: host");
     }
     let target = mount.require("mountPath")?;
-    let sub_path =
-        mount.text_at("subPath").map(str::to_owned).or_else(|| Some(expand(mount.text_at("subPathExpr")?, env)));
+    let sub_path = mount
+        .text_at("subPath")
+        .map(str::to_owned)
+        .or_else(|| Some(expand_variables(mount.text_at("subPathExpr")?, env)));
     Some(Mount {
         read_only: mount.flag("readOnly") == Some(true) || matches!(source, Volume::Files { .. }),
         source,
         sub_path: sub_path.filter(|path| !path.is_empty()).and_then(|path| relative(&mount, &path)),
-        target: container_keys::inside(&target.field(), &Path::new("/").join(target.text()?).to_string_lossy())?,
+        target: mount_target(&target.value(), &Path::new("/").join(target.text()?).to_string_lossy())?,
     })
 }

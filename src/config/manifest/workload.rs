@@ -1,37 +1,39 @@
 //! What each kind of workload adds to its pod's template: replicas, retries and a schedule.
 
-use super::part::{Fields, Part};
-use super::template::{self, Owner};
-use super::{Context, Object};
-use crate::config::assemble::Assembly;
-use crate::config::draft::MOST_PROCESSES;
-use crate::config::pod::{self, PodDraft, SLOT_RETRIES};
-use crate::spec::{Overlap, Rule, RuleAction};
+use super::object::{METADATA, Object};
+use super::pod;
+use super::rules::failure_rule;
+use super::template::{Context, Owner};
+use crate::config::builder::config::ConfigBuilder;
+use crate::config::builder::pod::PodBuilder;
+use crate::config::builder::process::MAX_PROCESSES;
+use crate::config::builder::schedule::SLOT_RETRIES;
+use crate::config::keys::schedule;
+use crate::config::syntax::manifest_field::{KnownFields, ManifestField};
+use crate::spec::Overlap;
 
-pub const KINDS: [&str; 8] =
-    ["Pod", "Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Job", "CronJob"];
-
-const SERVICE: Fields<'_> = Fields {
+const SERVICE: KnownFields<'_> = KnownFields {
     read: "template replicas selector minReadySeconds",
-    ignored: "strategy updateStrategy revisionHistoryLimit progressDeadlineSeconds paused serviceName podManagementPolicy \
-        persistentVolumeClaimRetentionPolicy",
+    ignored: "strategy updateStrategy revisionHistoryLimit progressDeadlineSeconds paused serviceName \
+        podManagementPolicy persistentVolumeClaimRetentionPolicy",
     refused: "volumeClaimTemplates ordinals",
 };
-const JOB: Fields<'_> = Fields {
+const JOB: KnownFields<'_> = KnownFields {
     read: "template selector manualSelector backoffLimit activeDeadlineSeconds completions parallelism completionMode \
         podFailurePolicy suspend",
     ignored: "ttlSecondsAfterFinished podReplacementPolicy managedBy",
     refused: "backoffLimitPerIndex maxFailedIndexes successPolicy",
 };
-const CRON_JOB: Fields<'_> = Fields {
+const CRON_JOB: KnownFields<'_> = KnownFields {
     read: "jobTemplate schedule timeZone concurrencyPolicy startingDeadlineSeconds suspend",
     ignored: "successfulJobsHistoryLimit failedJobsHistoryLimit",
     refused: "",
 };
 
-pub fn read(object: &Object<'_>, context: &Context<'_>, assembly: &mut Assembly) -> Option<()> {
+pub fn read(object: &Object<'_>, context: &Context<'_>, config: &mut ConfigBuilder) -> Option<()> {
     let at = object.root.get("metadata.name").unwrap_or(object.root.clone());
-    let mut pod = PodDraft { name: at.field().name(object.name)?, at: Some(at.node.at.clone()), ..PodDraft::default() };
+    let mut pod =
+        PodBuilder { name: at.value().name(object.name)?, at: Some(at.node.at.clone()), ..PodBuilder::default() };
     let mut owner = Owner {
         object,
         annotated: vec![object.root.clone()],
@@ -51,26 +53,29 @@ pub fn read(object: &Object<'_>, context: &Context<'_>, assembly: &mut Assembly)
             job(job_template.require("spec")?, &mut pod, &mut owner)?
         }
         _ => {
-            let spec = spec.with(SERVICE);
-            pod.replicas = spec.number("replicas", 0..=MOST_PROCESSES as u32);
+            let spec = spec.with_fields(SERVICE);
+            pod.replicas = spec.number("replicas", 0..=MAX_PROCESSES as u32);
             owner.ready_after = spec.seconds("minReadySeconds").filter(|time| !time.is_zero());
             template_in(&spec, "template")?
         }
     };
     owner.annotated.push(template.clone());
-    template::read(&template, &owner, pod, context, assembly)
+    pod::read(&template, &owner, pod, context, config)
 }
 
-fn template_in<'a>(spec: &Part<'a>, key: &str) -> Option<Part<'a>> {
-    let template = spec.require(key)?.with("metadata spec");
-    template.get("metadata").map(|metadata| metadata.with(super::METADATA));
+fn template_in<'a>(spec: &ManifestField<'a>, key: &str) -> Option<ManifestField<'a>> {
+    let template = spec.require(key)?.with_fields("metadata spec");
+    if let Some(metadata) = template.get("metadata") {
+        metadata.with_fields(METADATA);
+    }
     Some(template)
 }
 
-fn cron_job<'a>(spec: Part<'a>, pod: &mut PodDraft, owner: &mut Owner<'a>) -> Option<Part<'a>> {
-    let spec = spec.with(CRON_JOB);
-    pod.schedule.cron = spec.require("schedule").and_then(|schedule| pod::cron(&schedule.field()));
-    pod.schedule.zone = spec.get("timeZone").and_then(|zone| pod::zone(&zone.field()));
+/// Reads a CronJob's spec, and returns its Job template.
+fn cron_job<'a>(spec: ManifestField<'a>, pod: &mut PodBuilder, owner: &mut Owner<'a>) -> Option<ManifestField<'a>> {
+    let spec = spec.with_fields(CRON_JOB);
+    pod.schedule.cron = spec.require("schedule").and_then(|schedule| schedule::cron(&schedule.value()));
+    pod.schedule.zone = spec.get("timeZone").and_then(|zone| schedule::zone(&zone.value()));
     pod.schedule.deadline = spec.seconds("startingDeadlineSeconds");
     let policies = [("Allow", None), ("Forbid", Some(Overlap::Forbid)), ("Replace", Some(Overlap::Replace))];
     match spec.choice("concurrencyPolicy", &policies) {
@@ -81,41 +86,20 @@ fn cron_job<'a>(spec: Part<'a>, pod: &mut PodDraft, owner: &mut Owner<'a>) -> Op
     template_in(&spec, "jobTemplate")
 }
 
-/// Each completion is a replica.
-fn job<'a>(spec: Part<'a>, pod: &mut PodDraft, owner: &mut Owner<'a>) -> Option<Part<'a>> {
-    let spec = spec.with(JOB);
+/// Reads a Job's spec, and returns its pod template. Each completion is a replica.
+fn job<'a>(spec: ManifestField<'a>, pod: &mut PodBuilder, owner: &mut Owner<'a>) -> Option<ManifestField<'a>> {
+    let spec = spec.with_fields(JOB);
     pod.backoff_limit = spec.count("backoffLimit").or(Some(SLOT_RETRIES));
     pod.timeout = spec.seconds("activeDeadlineSeconds");
-    let parallelism = spec.number("parallelism", 0..=MOST_PROCESSES as u32).unwrap_or(1);
-    let completions = spec.number("completions", 0..=MOST_PROCESSES as u32).unwrap_or(parallelism.max(1));
+    let parallelism = spec.number("parallelism", 0..=MAX_PROCESSES as u32).unwrap_or(1);
+    let completions = spec.number("completions", 0..=MAX_PROCESSES as u32).unwrap_or(parallelism.max(1));
     if completions != 1 {
         (pod.replicas, pod.parallelism) = (Some(completions), Some(parallelism.max(1)));
     }
     owner.is_job = true;
     owner.is_indexed = spec.choice("completionMode", &[("NonIndexed", false), ("Indexed", true)]) == Some(true);
     owner.is_suspended |= spec.flag("suspend") == Some(true) || parallelism == 0;
-    let rules = spec.get("podFailurePolicy").map(|policy| policy.with("rules").items("rules"));
+    let rules = spec.get("podFailurePolicy").map(|policy| policy.with_fields("rules").items("rules"));
     owner.rules = rules.into_iter().flatten().filter_map(failure_rule).collect();
     template_in(&spec, "template")
-}
-
-/// With the name of the one container that it is for.
-fn failure_rule(rule: Part<'_>) -> Option<(Option<Part<'_>>, Rule)> {
-    let rule = rule.with(Fields { read: "action onExitCodes", ignored: "onPodConditions", refused: "" });
-    let actions =
-        [("FailJob", RuleAction::Fail), ("Ignore", RuleAction::RestartUncounted), ("Count", RuleAction::Crash)];
-    let action = rule.require("action").and(rule.choice("action", &actions))?;
-    let codes = rule.get("onExitCodes")?.with("containerName operator values");
-    let mut rule = exit_rule(&codes, action)?;
-    rule.not_codes.push(0);
-    Some((codes.get("containerName"), rule))
-}
-
-pub fn exit_rule(codes: &Part<'_>, action: RuleAction) -> Option<Rule> {
-    let values: Vec<i32> = codes.items("values").iter().filter_map(|code| code.field().integer(0..=255)).collect();
-    match codes.require("operator").and(codes.choice("operator", &[("In", true), ("NotIn", false)]))? {
-        _ if values.is_empty() => codes.fail("it has no values"),
-        true => Some(Rule { codes: values, ..Rule::new(action) }),
-        false => Some(Rule { not_codes: values, ..Rule::new(action) }),
-    }
 }

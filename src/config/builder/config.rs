@@ -1,0 +1,100 @@
+//! The whole config while it is being read, and the spec that it becomes.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::pod::PodBuilder;
+use super::process::{MAX_PROCESSES, ProcessBuilder};
+use crate::config::syntax::report::Report;
+use crate::config::syntax::table::GivenKeys;
+use crate::spec::{DaemonSpec, Kubernetes, Name, Order, Spec, is_device, split_replica};
+
+/// Replicas multiply commands and environments, so a small file could otherwise ask for any amount of memory.
+const MAX_BYTES: usize = 256 << 20;
+
+#[derive(Default)]
+pub struct ConfigBuilder {
+    pub daemon: DaemonSpec,
+    pub daemon_given: GivenKeys,
+    pub kubernetes: Option<Kubernetes>,
+    pub kubernetes_given: GivenKeys,
+    pub processes: BTreeMap<String, ProcessBuilder>,
+    pub pods: BTreeMap<String, PodBuilder>,
+    pub has_secrets: bool,
+}
+
+impl ConfigBuilder {
+    pub fn add_pod(&mut self, pod: PodBuilder, report: &Report) {
+        match self.pods.get(&pod.name).and_then(|earlier| earlier.at.as_ref()) {
+            Some(earlier) => {
+                pod.error(report, "", &format!("it is already defined at {}", report.locate(earlier)), None)
+            }
+            None => {
+                self.pods.insert(pod.name.clone(), pod);
+            }
+        }
+    }
+
+    pub fn add_process(&mut self, mut process: ProcessBuilder, report: &Report) {
+        process.complete(report);
+        match self.processes.get(&process.name).and_then(|earlier| earlier.at.as_ref()) {
+            Some(earlier) => {
+                process.error(report, "", &format!("it is already defined at {}", report.locate(earlier)), None)
+            }
+            None => {
+                self.processes.insert(process.name.clone(), process);
+            }
+        }
+    }
+
+    /// Makes the spec, with each replica expanded. It is whole only if the report has no errors.
+    pub fn build(&self, order: Order, report: &Report) -> Spec {
+        let mut spec = Spec {
+            daemon: self.daemon.clone(),
+            kubernetes: self.kubernetes.clone(),
+            order: Arc::new(order),
+            has_secrets: self.has_secrets,
+            ..Spec::default()
+        };
+        let mut bytes = 0;
+        let mut log_writers: BTreeMap<Box<Path>, Name> = BTreeMap::new();
+        for process in self.processes.values() {
+            let count = process.replicas.unwrap_or(1) as usize;
+            bytes += count * process.bytes_per_replica();
+            if spec.processes.len() + count > MAX_PROCESSES {
+                process.error(report, "replicas", "the config has more than the limit of 10,000 processes", None);
+                break;
+            }
+            if bytes > MAX_BYTES {
+                process.error(
+                    report,
+                    "replicas",
+                    "the commands and environments come to more than the limit of 256 MiB",
+                    None,
+                );
+                break;
+            }
+            for (name, instance) in process.instances() {
+                let log_file =
+                    instance.log.path.as_deref().filter(|path| instance.log.to.has_file() && !is_device(path));
+                if let Some(other) = log_file.and_then(|path| log_writers.insert(path.into(), name.clone())) {
+                    let (other, _replica) = split_replica(&other);
+                    let cause = format!("its log.path is also that of {other:?}");
+                    process.error(
+                        report,
+                        "log.path",
+                        &cause,
+                        Some("each process rotates a file of its own; replicas can use {replica}"),
+                    );
+                }
+                spec.processes.insert(name, Arc::new(instance));
+            }
+        }
+        if !report.has_errors() {
+            spec.pods =
+                self.pods.values().flat_map(PodBuilder::instances).map(|(name, pod)| (name, Arc::new(pod))).collect();
+        }
+        spec
+    }
+}

@@ -1,0 +1,11 @@
+//! A config while it is being read: the settings so far, where each was written, and the checks between them.
+
+pub mod cluster;
+pub mod config;
+pub mod links;
+pub mod pod;
+pub mod probe;
+pub mod process;
+pub mod replicas;
+pub mod schedule;
+pub mod validate;

@@ -1,0 +1,90 @@
+//! A process while it is being read: its settings so far, and where each was written.
+
+use std::collections::BTreeMap;
+
+use std::time::Duration;
+
+use super::probe::ProbeBuilder;
+use super::schedule::ScheduleBuilder;
+use crate::config::syntax::report::{Place, Report};
+use crate::config::syntax::table::GivenKeys;
+use crate::spec::{Container, Hook, LogTo, ProbeKind, ProcessSpec, Singleton, StopTarget};
+
+pub const MAX_PROCESSES: usize = 10_000;
+
+#[derive(Clone, Default)]
+pub struct ProcessBuilder {
+    pub name: String,
+    /// Where the process was declared.
+    pub at: Option<Place>,
+    pub spec: ProcessSpec,
+    /// These settings count only if they have an image or a rootfs.
+    pub container: Container,
+    pub replicas: Option<u32>,
+    pub uses_shell: bool,
+    pub probes: BTreeMap<ProbeKind, ProbeBuilder>,
+    /// The time limit of the hooks that have none of their own.
+    pub hook_timeout: Option<Duration>,
+    pub lease: Option<String>,
+    pub lease_duration: Option<Duration>,
+    pub schedule: ScheduleBuilder,
+    pub given: GivenKeys,
+    /// The keys of `given` that did not come from `[defaults]`.
+    pub own: GivenKeys,
+}
+
+impl ProcessBuilder {
+    /// Returns where a key was written, or else where the process's name was.
+    pub fn place(&self, key: &str) -> Option<&Place> {
+        self.given.get(key).or(self.at.as_ref())
+    }
+
+    pub fn error(&self, report: &Report, key: &str, cause: &str, help: Option<&str>) {
+        report.error(self.place(key), format!("cannot load process {:?}: {cause}", self.name), help.map(str::to_owned));
+    }
+
+    pub fn warning(&self, report: &Report, key: &str, cause: &str, help: Option<&str>) {
+        report.warning(self.place(key), format!("process {:?}: {cause}", self.name), help.map(str::to_owned));
+    }
+
+    pub fn is_container(&self) -> bool {
+        self.container.image.is_some() || self.container.rootfs.is_some()
+    }
+
+    /// Fills in the defaults that depend on other keys.
+    pub fn complete(&mut self, report: &Report) {
+        let given = |key| self.given.contains_key(key);
+        let duration = self.lease_duration.unwrap_or(Singleton::DEFAULT_DURATION);
+        self.spec.exec.singleton = self.lease.clone().map(|lease| Singleton { lease, duration });
+        if self.is_container() {
+            self.spec.exec.inherit_env &= given("inherit_env");
+            self.spec.exec.container = Some(Box::new(self.container.clone()));
+        }
+        if self.uses_shell && !given("stop.target") {
+            self.spec.stop.target = StopTarget::Group;
+        }
+        if given("log.path") && !given("log.to") && !self.spec.log.to.has_file() {
+            self.spec.log.to = LogTo::File;
+        }
+
+        for (kind, probe) in std::mem::take(&mut self.probes) {
+            let key = format!("probe.{kind}");
+            let lacks_handler = !probe.has_handler_key && self.own.contains_key(&*key);
+            match probe.finish() {
+                Some(probe) => {
+                    self.spec.probes.insert(kind, Box::new(probe));
+                }
+                None if lacks_handler => self.error(
+                    report,
+                    &key,
+                    &format!("{key} has nothing to try"),
+                    Some("add one of exec, shell, http, tcp and grpc"),
+                ),
+                None => {}
+            }
+        }
+        for hook in self.spec.hooks.values_mut().filter(|hook| hook.timeout.is_zero()) {
+            hook.timeout = self.hook_timeout.unwrap_or(Hook::DEFAULT_TIMEOUT);
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! Checking a process's keys against each other.
+
+use super::process::ProcessBuilder;
+use crate::config::syntax::report::Report;
+use crate::spec::{ProbeKind, Profile, Restart};
+
+/// These keys mean nothing without `image` or `rootfs`.
+const CONTAINER_ONLY_KEYS: [&str; 6] = ["args", "pull", "mounts", "read_only", "capabilities.add", "capabilities.drop"];
+
+impl ProcessBuilder {
+    /// Checks the keys against each other. The process must be in its pod already, since that changes its policy.
+    pub fn validate(&self, report: &Report) {
+        self.validate_probes(report);
+        self.refuse_conflicts(report);
+        self.warn_of_surprises(report);
+    }
+
+    fn validate_probes(&self, report: &Report) {
+        for (kind, probe) in &self.spec.probes {
+            let key = format!("probe.{kind}");
+            match kind {
+                ProbeKind::Startup | ProbeKind::Liveness if probe.cadence.successes != 1 => {
+                    self.error(report, &key, &format!("{key}.successes must be 1"), None)
+                }
+                ProbeKind::Readiness if probe.cadence.grace.is_some() => {
+                    self.error(report, &key, "a readiness probe ends no run, so it has no grace", None)
+                }
+                ProbeKind::Startup | ProbeKind::Liveness | ProbeKind::Readiness => {}
+            }
+        }
+    }
+
+    fn refuse_conflicts(&self, report: &Report) {
+        let spec = &self.spec;
+        let given = |key| self.given.contains_key(key);
+        if let Some(key) = self.own.keys().find(|key| key.starts_with("schedule.")).filter(|_| !given("schedule.cron"))
+        {
+            self.error(report, key, &format!("it has {key}, but no schedule.cron"), None);
+        }
+        for (key, _) in [("essential", spec.essential), ("run_once", spec.run_once)]
+            .into_iter()
+            .filter(|(_, on)| *on && spec.is_scheduled())
+        {
+            self.error(
+                report,
+                key,
+                &format!("a scheduled job is never finished for good, so it cannot have {key} = true"),
+                None,
+            );
+        }
+        for key in CONTAINER_ONLY_KEYS
+            .into_iter()
+            .filter(|key| self.own.contains_key(key) && !given("image") && !given("rootfs"))
+        {
+            self.error(report, key, &format!("{key} is for a container, and it has no image or rootfs"), None);
+        }
+        if spec.exec.command.is_empty()
+            && spec.image().is_none()
+            && self.container.args.is_empty()
+            && !["command", "shell", "image"].into_iter().any(given)
+        {
+            self.error(
+                report,
+                "command",
+                "it has nothing to run",
+                Some(r#"add command = ["program", "argument"], or shell = "...""#),
+            );
+        }
+        if self.own.contains_key("singleton.duration") && !given("singleton.lease") {
+            self.error(report, "singleton.duration", "it has singleton.duration, but no singleton.lease", None);
+        }
+        if spec.pace.max_period.is_some_and(|max| max < spec.pace.min_period) {
+            self.error(report, "loop.max_period", "loop.max_period is less than loop.min_period", None);
+        }
+    }
+
+    /// Warns of settings that are legal, but will not do what they seem to.
+    fn warn_of_surprises(&self, report: &Report) {
+        let spec = &self.spec;
+        if spec.restart == Restart::Always && spec.max_restarts.is_some() {
+            let cause = "with restart = \"Always\", max_restarts counts clean exits too, so it ends a healthy loop";
+            self.warning(report, "max_restarts", cause, Some("backoff_limit counts crashes only"));
+        }
+        if spec.log.path.is_some() && !spec.log.to.has_file() {
+            self.warning(
+                report,
+                "log.path",
+                &format!("log.path has no effect with log.to = \"{}\"", spec.log.to),
+                None,
+            );
+        }
+        // The packaged config gives every process a default for `quarantine.retry`, whatever its profile.
+        let mut chosen = self.given.keys().filter(|key| **key != "quarantine.retry" || self.own.contains_key(*key));
+        let own_profile_key =
+            chosen.find(|key| ["loop.", "flap.", "quarantine."].iter().any(|table| key.starts_with(table)));
+        if let Some(key) = own_profile_key.filter(|_| spec.profile == Profile::Kubelet) {
+            self.warning(report, key, &format!("{key} has no effect with profile = \"kubelet\""), None);
+        }
+    }
+}

@@ -1,0 +1,3 @@
+//! Converting other supervisors' configs into TOML.
+
+pub mod supervisord;

@@ -1,0 +1,121 @@
+//! What a spec is made from, and the steps that make it.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::builder::config::ConfigBuilder;
+use super::builder::process::ProcessBuilder;
+use super::flags::{self, Setting};
+use super::syntax::node::Node;
+use super::syntax::report::{Report, Source};
+use super::{files, manifest, tables};
+use crate::spec::{Kubernetes, LogTo, Spec};
+
+/// All that a spec is made from. It is kept as it was read, so that a later controller, even of a later release,
+/// makes the same spec whatever has been saved to the files since.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Input {
+    pub origin: Origin,
+    /// Flags that override `[daemon]`.
+    pub daemon_flags: Vec<Setting>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Origin {
+    Files {
+        /// The main file's absolute path.
+        path: PathBuf,
+        /// The text of each file, which [`Input::read`] fills in.
+        sources: Vec<Source>,
+        is_pid_one: bool,
+    },
+    Command {
+        command: Vec<String>,
+        settings: Vec<Setting>,
+        has_state_dir: bool,
+    },
+}
+
+/// The result of loading a config. It has a spec unless the report has errors.
+pub struct Loaded {
+    pub spec: Option<Spec>,
+    pub report: Report,
+}
+
+/// A config whose text has been checked. Further checks may add to its report before it is finished.
+pub(crate) struct Parsed {
+    /// The settings, with where each was written.
+    pub config: ConfigBuilder,
+    pub report: Report,
+    spec: Spec,
+}
+
+impl Parsed {
+    pub fn finish(self) -> Loaded {
+        Loaded { spec: (!self.report.has_errors()).then_some(self.spec), report: self.report }
+    }
+}
+
+impl Input {
+    pub fn files(path: PathBuf, is_pid_one: bool) -> Self {
+        let path = std::path::absolute(&path).unwrap_or(path);
+        Self { origin: Origin::Files { path, sources: Vec::new(), is_pid_one }, daemon_flags: Vec::new() }
+    }
+
+    /// Reads the files afresh. Nothing but their text is checked.
+    pub fn read(&mut self) -> Loaded {
+        self.parse_files().finish()
+    }
+
+    /// Makes the spec again from what was read before.
+    pub fn replay(&self) -> Loaded {
+        self.parse_saved().finish()
+    }
+
+    /// This is [`Input::read`], for a caller that has checks of its own to add.
+    pub(crate) fn parse_files(&mut self) -> Parsed {
+        let mut report = Report::default();
+        let mut documents = Vec::new();
+        if let Origin::Files { path, sources, .. } = &mut self.origin {
+            documents = files::read_with_includes(path, &mut report);
+            sources.clone_from(&report.sources);
+        }
+        self.build(&documents, report)
+    }
+
+    /// This is [`Input::replay`], for a caller that has checks of its own to add.
+    pub(crate) fn parse_saved(&self) -> Parsed {
+        let mut report = Report::default();
+        if let Origin::Files { sources, .. } = &self.origin {
+            report.sources.clone_from(sources);
+        }
+        let mut documents = Vec::new();
+        for source in 0..report.sources.len() {
+            documents.push(files::parse(&report, source, &documents));
+        }
+        self.build(&documents, report)
+    }
+
+    fn build(&self, documents: &[Node], mut report: Report) -> Parsed {
+        let mut defaults = ProcessBuilder::default();
+        if matches!(self.origin, Origin::Files { is_pid_one: true, .. }) {
+            // Whoever runs a container looks for its output on stdout.
+            defaults.spec.log.to = LogTo::Both;
+        }
+        let mut config = ConfigBuilder::default();
+        tables::read(documents, &mut defaults, &mut config, &report);
+        manifest::read(documents, &defaults, &mut config, &report);
+        if let Origin::Command { command, settings, has_state_dir } = &self.origin {
+            let main = flags::main_process(command, settings, *has_state_dir, &mut report);
+            config.kubernetes = main.lease.is_some().then(Kubernetes::default);
+            config.add_process(main, &report);
+        }
+        flags::set_on_daemon(&self.daemon_flags, &mut config, &mut report);
+        config.form_pods(&report);
+        config.check_singletons(&report);
+        config.complete_cluster(&report);
+        let spec = config.build(config.order(&report), &report);
+        Parsed { config, report, spec }
+    }
+}

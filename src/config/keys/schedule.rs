@@ -1,0 +1,21 @@
+//! The values of the `schedule` keys, which pods and processes share.
+
+use jiff::tz::TimeZone;
+
+use crate::config::machine;
+use crate::config::syntax::field::Field;
+use crate::config::syntax::report::suggest;
+use crate::spec::Slots;
+
+pub fn cron(field: &Field<'_>) -> Option<Slots> {
+    field.or_fail(Slots::parse(field.text()?))
+}
+
+pub fn zone(field: &Field<'_>) -> Option<TimeZone> {
+    let name = field.text()?;
+    machine::time_zone(name).or_else(|| {
+        let known = machine::time_zone_names();
+        let help = suggest(name, known.iter().map(String::as_str));
+        field.fail(format_args!("{name:?} is not a time zone, such as \"Europe/Berlin\" or \"UTC\""), help)
+    })
+}

@@ -1,0 +1,64 @@
+//! Finding the Kubernetes objects in the documents of a manifest.
+
+use crate::config::syntax::field::shortened;
+use crate::config::syntax::manifest_field::{KnownFields, ManifestField};
+use crate::spec::words::nearest;
+
+pub const WORKLOAD_KINDS: [&str; 8] =
+    ["Pod", "Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Job", "CronJob"];
+pub const DATA_KINDS: [&str; 2] = ["ConfigMap", "Secret"];
+
+pub const METADATA: &str = "name generateName namespace labels annotations uid resourceVersion generation \
+    creationTimestamp deletionTimestamp deletionGracePeriodSeconds ownerReferences finalizers managedFields selfLink";
+
+pub struct Object<'a> {
+    pub kind: &'a str,
+    pub name: &'a str,
+    pub namespace: Option<&'a str>,
+    pub root: ManifestField<'a>,
+}
+
+/// Adds the object that `root` is, or those that it lists, to `objects`.
+pub fn collect_objects<'a>(root: ManifestField<'a>, objects: &mut Vec<Object<'a>>) -> Option<()> {
+    root.value().entries()?;
+    let kind = root.require("kind")?.text()?.trim();
+    if kind.ends_with("List") && root.get("items").is_some() {
+        for item in root.items("items") {
+            collect_objects(ManifestField { path: String::new(), ..item }, objects);
+        }
+        return Some(());
+    }
+    let known = WORKLOAD_KINDS.into_iter().chain(DATA_KINDS);
+    match nearest(kind, known) {
+        Some(known) if known == kind => {}
+        Some(known) => {
+            return root
+                .get("kind")?
+                .value()
+                .fail(format_args!("{kind:?} is not a kind"), Some(format!("did you mean {known:?}?")));
+        }
+        None => {
+            root.ignore(&kind.escape_debug().to_string());
+            return None;
+        }
+    }
+    let name = root
+        .get("metadata.generateName")
+        .filter(|_| root.get("metadata.name").is_none())
+        .or_else(|| root.require("metadata.name"))?;
+    let name = name.text()?.trim().trim_end_matches('-');
+    let root = ManifestField { subject: format!("{kind} {:?}", shortened(name)).into(), ..root };
+    root.get("metadata")?.with_fields(METADATA);
+    let fields = match kind {
+        "ConfigMap" => "apiVersion kind metadata data binaryData immutable",
+        "Secret" => "apiVersion kind metadata data stringData type immutable",
+        _ => "apiVersion kind metadata spec status",
+    };
+    objects.push(Object {
+        kind,
+        name,
+        namespace: root.text_at("metadata.namespace"),
+        root: root.with_fields(KnownFields::from(fields)),
+    });
+    Some(())
+}

@@ -1,0 +1,164 @@
+//! Reading one value as the type that its key needs. A reader that fails has reported why.
+
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::node::{Entry, Node, Value};
+use super::replica::expand_replica;
+use super::report::{Report, suggest};
+use crate::spec::words::Word;
+use crate::spec::{Signal, duration, is_object_name};
+
+/// The value of one key, with all that an error about it needs.
+#[derive(Clone, Copy)]
+pub struct Field<'a> {
+    pub node: &'a Node,
+    pub report: &'a Report,
+    /// What is being loaded, such as `process "web"`.
+    pub subject: &'a str,
+    pub key: &'a str,
+}
+
+impl<'a> Field<'a> {
+    /// Reports an error about this value, and returns `None`.
+    pub fn fail<T>(&self, cause: impl Display, help: Option<String>) -> Option<T> {
+        self.report.error(Some(&self.node.at), format!("cannot load {}: {}: {cause}", self.subject, self.key), help);
+        None
+    }
+
+    pub fn or_fail<T>(&self, result: Result<T, impl Display>) -> Option<T> {
+        result.map_or_else(|cause| self.fail(cause, None), Some)
+    }
+
+    pub fn expected<T>(&self, what: impl Display) -> Option<T> {
+        let found = match &self.node.value {
+            Value::Text(text) => format!("{:?}", shortened(text)),
+            Value::Bare(text) => shortened(text).escape_debug().to_string(),
+            Value::List(_) => "a list".to_owned(),
+            Value::Table(_) => "a table".to_owned(),
+        };
+        self.fail(format_args!("expected {what}, found {found}"), None)
+    }
+
+    /// Returns a field for a node inside this one, whose errors name the same key.
+    pub fn at(&self, node: &'a Node) -> Self {
+        Self { node, ..*self }
+    }
+
+    /// Reads any single value, as it was written. `what` says what is expected, for the error.
+    pub fn literal(&self, what: impl Display) -> Option<&'a str> {
+        match &self.node.value {
+            Value::Text(text) if text.contains('\0') => self.fail("the text has a NUL character", None),
+            Value::Text(text) | Value::Bare(text) => Some(text),
+            Value::List(_) | Value::Table(_) => self.expected(what),
+        }
+    }
+
+    /// Reads text that is not empty, without the spaces around it.
+    pub fn text(&self) -> Option<&'a str> {
+        match self.literal("text")?.trim() {
+            "" => self.fail("it is empty", None),
+            text => Some(text),
+        }
+    }
+
+    /// Reads a path, which is relative to the file that names it. Links are not resolved.
+    pub fn path(&self) -> Option<PathBuf> {
+        self.or_fail(std::path::absolute(self.report.folder(&self.node.at).join(self.text()?)))
+    }
+
+    pub fn boolean(&self) -> Option<bool> {
+        self.literal("true or false")?.trim().to_lowercase().parse().ok().or_else(|| self.expected("true or false"))
+    }
+
+    pub fn integer<T: TryFrom<i64> + PartialOrd + Display>(&self, range: RangeInclusive<T>) -> Option<T> {
+        let what = format_args!("a whole number from {} to {}", range.start(), range.end()).to_string();
+        let digits = self.literal(&what)?.trim().replace('_', "");
+        let radix = [("0x", 16), ("0o", 8), ("0b", 2)]
+            .into_iter()
+            .find_map(|(prefix, radix)| Some((digits.strip_prefix(prefix)?, radix)));
+        let (digits, radix) = radix.unwrap_or((&digits, 10));
+        let number = i64::from_str_radix(digits, radix).ok().and_then(|number| T::try_from(number).ok());
+        number.filter(|number| range.contains(number)).or_else(|| self.expected(what))
+    }
+
+    pub fn count(&self) -> Option<u32> {
+        self.integer(0..=u32::MAX)
+    }
+
+    pub fn number(&self, range: RangeInclusive<f64>) -> Option<f64> {
+        let what = format!("a number from {} to {}", range.start(), range.end());
+        let number = self.literal(&what)?.trim().replace('_', "").parse().ok();
+        number.filter(|number| range.contains(number)).or_else(|| self.expected(what))
+    }
+
+    pub fn duration(&self) -> Option<Duration> {
+        self.or_fail(duration::try_parse(&self.literal("a duration")?.replace('_', "")))
+    }
+
+    pub fn positive_duration(&self) -> Option<Duration> {
+        Some(self.duration()?).filter(|duration| !duration.is_zero()).or_else(|| self.expected("a duration above zero"))
+    }
+
+    pub fn size(&self) -> Option<u64> {
+        const WHAT: &str = r#"a size, such as "10MiB" or a number of bytes"#;
+        let size = self.literal(WHAT)?.trim().replace('_', "").parse::<bytesize::ByteSize>();
+        size.ok().map(|size| size.as_u64()).filter(|size| i64::try_from(*size).is_ok()).or_else(|| self.expected(WHAT))
+    }
+
+    pub fn positive_size(&self) -> Option<u64> {
+        Some(self.size()?).filter(|size| *size > 0).or_else(|| self.expected("a size above zero"))
+    }
+
+    pub fn signal(&self) -> Option<Signal> {
+        self.or_fail(Signal::parse(self.literal("a signal")?))
+    }
+
+    pub fn word<W: Word>(&self) -> Option<W> {
+        let choices = W::spellings().join(", ");
+        let typed = self.literal(format_args!("one of {choices}"))?;
+        W::parse(typed).or_else(|| {
+            self.fail(format_args!("{:?} is not one of {choices}", shortened(typed)), suggest(typed, W::spellings()))
+        })
+    }
+
+    /// Reads a list. A single value is taken as a list of one.
+    pub fn list<T>(&self, read: impl Fn(&Field<'a>) -> Option<T>) -> Option<Vec<T>> {
+        let items = if let Value::List(items) = &self.node.value { items } else { std::slice::from_ref(self.node) };
+        // All are read before any failure counts, so that each is reported.
+        let read: Vec<_> = items.iter().map(|item| read(&self.at(item))).collect();
+        read.into_iter().collect()
+    }
+
+    pub fn entries(&self) -> Option<&'a [Entry]> {
+        if let Value::Table(entries) = &self.node.value { Some(entries) } else { self.expected("a table") }
+    }
+
+    /// Reads the name of a Kubernetes object, which may have `{replica}` in it.
+    pub fn object_name(&self) -> Option<String> {
+        let name = self.text()?;
+        if is_object_name(&expand_replica(name, 0)) {
+            Some(name.to_owned())
+        } else {
+            self.expected("a name of lower-case letters, digits, '-' and '.'")
+        }
+    }
+
+    /// Checks a name that was written at this field.
+    pub fn name(&self, name: &str) -> Option<String> {
+        let valid = name.len() <= 128
+            && name.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && name.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '_' | '.' | '-'));
+        let help = "a name is 1 to 128 of A-Z a-z 0-9 _ . -, and begins with a letter or digit";
+        valid
+            .then(|| name.to_owned())
+            .or_else(|| self.fail(format_args!("{:?} is not a valid name", shortened(name)), Some(help.to_owned())))
+    }
+}
+
+/// Cuts a user's text to a length that a message can quote.
+pub fn shortened(text: &str) -> &str {
+    &text[..text.floor_char_boundary(160)]
+}

@@ -1,0 +1,12 @@
+//! Reading TOML and YAML into values that know their place, and reporting what is wrong with them.
+
+pub mod command;
+pub mod field;
+pub mod manifest_field;
+pub mod node;
+pub mod replica;
+pub mod report;
+pub mod shape;
+pub mod table;
+pub mod text;
+pub mod yaml;

@@ -1,0 +1,116 @@
+//! A parsed document, in which every value knows where it was written.
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::report::{Place, Report};
+
+pub const MAX_DEPTH: usize = 64;
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub value: Value,
+    pub at: Place,
+}
+
+#[derive(Clone, Debug)]
+pub enum Value {
+    Text(String),
+    /// A number, a boolean or a date, exactly as it was written.
+    Bare(String),
+    List(Vec<Node>),
+    Table(Vec<Entry>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub key: String,
+    pub key_at: Place,
+    pub node: Node,
+}
+
+impl Node {
+    /// Parses one of the report's sources. What a syntax error leaves readable is returned, so that one pass can
+    /// report the rest too.
+    pub fn from_toml(report: &Report, source: usize) -> Node {
+        let text = &report.sources[source].text;
+        let (table, errors) = DeTable::parse_recoverable(text);
+        for error in errors {
+            let place = error.span().map(|span| Place { source, span });
+            if error.message().contains("recursion") {
+                report.error(place.as_ref(), too_deep_message(), None);
+            } else {
+                report.error(
+                    place.as_ref(),
+                    format!("cannot parse TOML: {}", error.message()),
+                    syntax_help(text, &place),
+                );
+            }
+        }
+        convert(report, source, 0, Spanned::new(0..0, DeValue::Table(table.into_inner())), 0)
+    }
+
+    /// Reads what follows `KEY=` in a flag: a TOML value if it is one, and otherwise text.
+    pub fn from_flag(report: &Report, source: usize, offset: usize) -> Node {
+        let text = &report.sources[source].text[offset..];
+        match DeValue::parse(text) {
+            Ok(value) if value.span() == (0..text.len()) => convert(report, source, offset, value, 0),
+            _ => Node { value: Value::Text(text.to_owned()), at: Place { source, span: offset..offset + text.len() } },
+        }
+    }
+
+    pub fn get(&self, key: &str) -> Option<&Node> {
+        let Value::Table(entries) = &self.value else { return None };
+        entries.iter().find(|entry| entry.key == key).map(|entry| &entry.node)
+    }
+}
+
+pub fn too_deep_message() -> String {
+    format!("cannot read the config: it nests deeper than the limit of {MAX_DEPTH} levels")
+}
+
+fn syntax_help(text: &str, place: &Option<Place>) -> Option<String> {
+    let start = text.floor_char_boundary(place.as_ref()?.span.start);
+    let line = text[text[..start].rfind('\n').map_or(0, |newline| newline + 1)..].lines().next()?;
+    let help = if line.contains(['“', '”', '‘', '’']) {
+        "this line has curly quotes; TOML needs straight ones"
+    } else if line.contains('\u{a0}') {
+        "this line has a no-break space; type a plain one"
+    } else if line.starts_with("apiVersion:") {
+        "a manifest's name must end in .yaml, .yml or .json"
+    } else if line.contains('\0') {
+        "this line has NUL bytes; save the file as UTF-8"
+    } else if line.split_once('=').is_some_and(|(_, value)| !value.contains(['"', '\'', '[', '{'])) {
+        r#"text goes in quotes, as in grace = "10s" or umask = "022""#
+    } else {
+        return None;
+    };
+    Some(help.to_owned())
+}
+
+/// Makes a node of a TOML value whose spans count from `offset` in the source.
+fn convert(report: &Report, source: usize, offset: usize, value: Spanned<DeValue<'_>>, depth: usize) -> Node {
+    let place = |span: std::ops::Range<usize>| Place { source, span: span.start + offset..span.end + offset };
+    let at = place(value.span());
+    if depth > MAX_DEPTH {
+        report.error(Some(&at), too_deep_message(), None);
+        return Node { value: Value::List(Vec::new()), at };
+    }
+    let inner = |value| convert(report, source, offset, value, depth + 1);
+    let value = match value.into_inner() {
+        DeValue::String(text) => Value::Text(text.into_owned()),
+        DeValue::Integer(_) | DeValue::Float(_) | DeValue::Boolean(_) | DeValue::Datetime(_) => {
+            Value::Bare(report.sources[source].text.get(at.span.clone()).unwrap_or_default().to_owned())
+        }
+        DeValue::Array(items) => Value::List(items.into_iter().map(inner).collect()),
+        DeValue::Table(table) => {
+            let entry = |(key, value): (Spanned<toml::de::DeString<'_>>, _)| Entry {
+                key_at: place(key.span()),
+                key: key.into_inner().into_owned(),
+                node: inner(value),
+            };
+            Value::Table(table.into_iter().map(entry).collect())
+        }
+    };
+    Node { value, at }
+}

@@ -1,0 +1,28 @@
+//! The placeholders that stand for the index of a replica.
+
+/// Replaces `{replica}` and `{replica+N}`.
+pub fn expand_replica(text: &str, index: u32) -> String {
+    const OPENING: &str = "{replica";
+    let mut parts = text.split(OPENING);
+    let mut expanded = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let placeholder = part.split_once('}').and_then(|(offset, rest)| match offset.trim() {
+            "" => Some((0, rest)),
+            offset => Some((offset.strip_prefix('+')?.trim().parse::<u32>().ok()?, rest)),
+        });
+        match placeholder {
+            Some((offset, rest)) => expanded += &format!("{}{rest}", u64::from(index) + u64::from(offset)),
+            None => expanded += &format!("{OPENING}{part}"),
+        }
+    }
+    expanded
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_the_two_placeholders_expand_replica() {
+        let text = "{replica} :{replica+8000} {replicas} {replica-1} ${HOME} {replica";
+        assert_eq!(super::expand_replica(text, 2), "2 :8002 {replicas} {replica-1} ${HOME} {replica");
+    }
+}

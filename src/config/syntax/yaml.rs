@@ -1,0 +1,179 @@
+//! YAML, and so JSON, as [`Node`]s. Aliases and merge keys are resolved, and a key whose value is null is left out.
+
+use std::collections::BTreeMap;
+
+use granit_parser::{Event, Parser, ScalarStyle, Span};
+
+use super::node::{Entry, MAX_DEPTH, Node, Value, too_deep_message};
+use super::report::{Place, Report};
+
+/// Aliases multiply, so a small file could otherwise ask for any amount of memory.
+const MAX_COPIED_BYTES: usize = 64 << 20;
+
+struct Reader<'a> {
+    events: Box<dyn Iterator<Item = Result<(Event<'a>, Span), granit_parser::ScanError>> + 'a>,
+    source: usize,
+    anchors: BTreeMap<usize, (Node, Size)>,
+    copied_bytes: usize,
+}
+
+/// Roughly how much memory a node takes, and how deeply it nests.
+#[derive(Clone, Copy)]
+struct Size {
+    bytes: usize,
+    depth: usize,
+}
+
+/// An error that ends the reading of a file.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+struct YamlError {
+    at: Place,
+    message: String,
+}
+
+impl YamlError {
+    fn syntax(at: Place, cause: impl std::fmt::Display) -> Self {
+        Self { at, message: format!("cannot parse YAML: {cause}") }
+    }
+
+    fn too_deep(at: Place) -> Self {
+        Self { at, message: too_deep_message() }
+    }
+}
+
+/// Returns the documents of one of the report's sources that are not empty, up to the first error.
+pub fn documents(report: &Report, source: usize) -> Vec<Node> {
+    let text = &report.sources[source].text;
+    let mut reader =
+        Reader { events: Box::new(Parser::new_from_str(text)), source, anchors: BTreeMap::new(), copied_bytes: 0 };
+    let mut documents = Vec::new();
+    loop {
+        match reader.node(0) {
+            Ok(Some(node)) => documents.extend(Some(node).filter(|node| !is_null(node))),
+            Ok(None) => return documents,
+            Err(YamlError { at, message }) => {
+                report.error(Some(&at), message, syntax_help(text, at.span.start));
+                return documents;
+            }
+        }
+    }
+}
+
+fn syntax_help(text: &str, offset: usize) -> Option<String> {
+    let start = text[..text.floor_char_boundary(offset)].rfind('\n').map_or(0, |newline| newline + 1);
+    let help = match text[start..].lines().next()? {
+        line if line.contains("{{") => "this looks like a template; render it first, as `helm template` does",
+        line if line.trim_start_matches(' ').starts_with('\t') => {
+            "YAML is indented with spaces, and this line has a tab"
+        }
+        line if line.contains('\u{a0}') => "this line has a no-break space; type a plain one",
+        _ => return None,
+    };
+    Some(help.to_owned())
+}
+
+fn is_null(node: &Node) -> bool {
+    matches!(&node.value, Value::Bare(text) if matches!(text.as_str(), "" | "~" | "null" | "Null" | "NULL"))
+}
+
+fn measure(node: &Node) -> Size {
+    let mut size = Size { bytes: size_of::<Entry>(), depth: 0 };
+    let mut add = |key: &str, child: &Node| {
+        let inner = measure(child);
+        size.bytes += key.len() + inner.bytes;
+        size.depth = size.depth.max(inner.depth + 1);
+    };
+    match &node.value {
+        Value::Text(text) | Value::Bare(text) => size.bytes += text.len(),
+        Value::List(items) => items.iter().for_each(|item| add("", item)),
+        Value::Table(entries) => entries.iter().for_each(|entry| add(&entry.key, &entry.node)),
+    }
+    size
+}
+
+impl Reader<'_> {
+    /// Reads the next node, or returns `None` at the end of the list, table or file.
+    fn node(&mut self, depth: usize) -> Result<Option<Node>, YamlError> {
+        let (value, anchor, at) = loop {
+            let Some(next) = self.events.next() else { return Ok(None) };
+            let (event, span) = next.map_err(|error| {
+                let offset = error.marker().byte_offset().unwrap_or_default();
+                YamlError::syntax(Place { source: self.source, span: offset..offset + 1 }, error.info())
+            })?;
+            let at = Place { source: self.source, span: span.byte_range().unwrap_or_default() };
+            if depth > MAX_DEPTH {
+                return Err(YamlError::too_deep(at));
+            }
+            match event {
+                Event::Scalar { value, style: ScalarStyle::Plain { .. }, anchor_id, tag: None, .. } => {
+                    break (Value::Bare(value.into_owned()), anchor_id, at);
+                }
+                Event::Scalar { value, anchor_id, .. } => break (Value::Text(value.into_owned()), anchor_id, at),
+                Event::SequenceStart { anchor_id, .. } => {
+                    let items = std::iter::from_fn(|| self.node(depth + 1).transpose()).collect::<Result<_, _>>()?;
+                    break (Value::List(items), anchor_id, at);
+                }
+                Event::MappingStart { anchor_id, .. } => break (Value::Table(self.entries(depth + 1)?), anchor_id, at),
+                Event::Alias { anchor_id, .. } => {
+                    let Some((node, size)) = self.anchors.get(&anchor_id).cloned() else {
+                        return Err(YamlError::syntax(at, "an alias is inside its own anchor"));
+                    };
+                    if depth + size.depth > MAX_DEPTH {
+                        return Err(YamlError::too_deep(at));
+                    }
+                    self.count_copy(size.bytes, &at)?;
+                    return Ok(Some(node));
+                }
+                Event::SequenceEnd { .. } | Event::MappingEnd { .. } => return Ok(None),
+                _ => {}
+            }
+        };
+        let node = Node { value, at };
+        if anchor != 0 {
+            let size = measure(&node);
+            self.count_copy(size.bytes, &node.at)?;
+            self.anchors.insert(anchor, (node.clone(), size));
+        }
+        Ok(Some(node))
+    }
+
+    fn count_copy(&mut self, bytes: usize, at: &Place) -> Result<(), YamlError> {
+        self.copied_bytes += bytes;
+        let message = || "cannot read the config: its aliases come to more than the limit of 64 MiB".to_owned();
+        if self.copied_bytes > MAX_COPIED_BYTES {
+            Err(YamlError { at: at.clone(), message: message() })
+        } else {
+            Ok(())
+        }
+    }
+
+    fn entries(&mut self, depth: usize) -> Result<Vec<Entry>, YamlError> {
+        let (mut entries, mut merged, mut keys) = (Vec::new(), Vec::new(), std::collections::BTreeSet::new());
+        while let Some(Node { value: key, at: key_at }) = self.node(depth)? {
+            let Some(node) = self.node(depth)? else { break };
+            match key {
+                Value::Bare(key) if key == "<<" => {
+                    for table in if let Value::List(tables) = node.value { tables } else { vec![node] } {
+                        let Value::Table(more) = table.value else {
+                            return Err(YamlError::syntax(table.at, "only tables can be merged"));
+                        };
+                        merged.extend(more);
+                    }
+                }
+                Value::Bare(key) | Value::Text(key) if keys.insert(key.clone()) => {
+                    entries.push(Entry { key, key_at, node })
+                }
+                Value::Bare(key) | Value::Text(key) => {
+                    return Err(YamlError::syntax(key_at, format_args!("the key {key:?} is given twice")));
+                }
+                Value::List(_) | Value::Table(_) => {
+                    return Err(YamlError::syntax(key_at, "a key must be text"));
+                }
+            }
+        }
+        entries.extend(merged.into_iter().filter(|entry| keys.insert(entry.key.clone())));
+        entries.retain(|entry| !is_null(&entry.node));
+        Ok(entries)
+    }
+}

@@ -1,0 +1,16 @@
+//! How far a config is checked against this machine.
+
+/// What a config is read for, which decides how far it is checked against this machine.
+#[derive(Clone, Copy, PartialEq)]
+pub enum CheckLevel {
+    /// Nothing but the text is checked.
+    Text,
+    /// A daemon is starting. Users and groups are not looked up, because one that is late must not keep the rest down.
+    Daemon,
+    /// `dacapo run` is starting.
+    Run,
+    /// A daemon is reloading its config.
+    Reload,
+    /// Only `check` looks at workloads' paths, because one dead mount would hang a daemon.
+    Check,
+}
