@@ -186,3 +186,21 @@ fn the_readmes_first_example_is_what_happens() {
     }
     assert_has(&lab.ok("explain flapper"), &[readme.lines().find(|line| line.starts_with("Settings")).unwrap()]);
 }
+
+#[test]
+fn every_key_in_the_schema_has_a_description() {
+    fn check(path: &str, schema: &serde_json::Value) {
+        for (name, key) in schema["properties"].as_object().into_iter().flatten() {
+            // A table such as `backoff` only groups the keys below it.
+            let is_described = key["description"].as_str().is_some_and(|text| text.ends_with('.'));
+            assert!(is_described || key.get("properties").is_some(), "{path}/{name}");
+        }
+        for (name, inner) in schema.as_object().into_iter().flatten() {
+            check(&format!("{path}/{name}"), inner);
+        }
+        for inner in schema.as_array().into_iter().flatten() {
+            check(path, inner);
+        }
+    }
+    check("", &dacapo::config::schema());
+}
