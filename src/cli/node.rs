@@ -5,22 +5,22 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use k8s_openapi::Resource;
+use k8s_openapi::api::apps::v1::StatefulSet;
 
 use super::args::{Node as Args, NodeCommand};
 use super::screen::{between, harmless, or_dash, print_json, print_table};
 use super::{Error, load};
 use crate::cluster::api::{self, Access, Api};
-use crate::cluster::failover::{Node, Step};
-use crate::cluster::nodes::{Look, declare_off, is_ready};
-use crate::cluster::pod::Pod;
-use crate::cluster::shutdown::{Stopper, await_no_pods};
-use crate::cluster::{host, watch};
+use crate::cluster::failover::{Declaration, DeclareError, FailoverStep, NodeSnapshot, Source, declare_off};
+use crate::cluster::pods::{self, Pod};
+use crate::cluster::shutdown::{self, Stopper, await_no_pods};
 use crate::config::Input;
 use crate::control::client::Client;
 use crate::control::{Failure, Request};
 use crate::host_check::CheckLevel;
 use crate::policy::node_pods::PodRow;
-use crate::spec::is_object_name;
+use crate::spec::{Kubernetes, is_object_name};
 use crate::sys::describe;
 use crate::sys::procfs::Identity;
 
@@ -29,7 +29,13 @@ const TIMEOUT_BEYOND_GRACE: Duration = Duration::from_secs(60);
 
 impl From<api::Error> for Error {
     fn from(error: api::Error) -> Self {
-        Failure::new(error.message).into()
+        Failure::new(error.to_string()).into()
+    }
+}
+
+impl From<DeclareError> for Error {
+    fn from(error: DeclareError) -> Self {
+        Failure::new(error.to_string()).into()
     }
 }
 
@@ -37,11 +43,15 @@ pub fn node(Args { config, command }: Args, client: &Client) -> Result<(), Error
     let connect = |named: Option<String>| connect(config.clone(), named);
     crate::probe::install_ciphers();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let said = match command {
+    let output = match command {
         NodeCommand::Pods { node, json } => {
-            let rows = match node.is_none().then(|| client.query(&Request::Pods)) {
-                Some(Ok(rows)) => rows,
-                _ => connect(node).and_then(|(api, node)| Ok(runtime.block_on(watch::look(&api, &node))?))?,
+            let from_daemon = if node.is_none() { client.query(&Request::Pods).ok() } else { None };
+            let rows = match from_daemon {
+                Some(rows) => rows,
+                None => {
+                    let (api, node) = connect(node)?;
+                    runtime.block_on(pods::count_once(&api, &node))?
+                }
             };
             return Ok(if json.on { print_json(&rows) } else { print_pods(&rows) }?);
         }
@@ -50,32 +60,35 @@ pub fn node(Args { config, command }: Args, client: &Client) -> Result<(), Error
         }
         NodeCommand::AnnounceShutdown { node, timeout, stop_pods, grace, kubelet_dir, .. } => {
             let (api, node) = connect(node)?;
-            let usual_timeout = if stop_pods { grace.saturating_add(TIMEOUT_BEYOND_GRACE) } else { Duration::ZERO };
-            await_no_pods(&kubelet_dir, timeout.unwrap_or(usual_timeout), stop_pods.then(|| Stopper::new(grace)))
+            let default_timeout = if stop_pods { grace.saturating_add(TIMEOUT_BEYOND_GRACE) } else { Duration::ZERO };
+            await_no_pods(&kubelet_dir, timeout.unwrap_or(default_timeout), stop_pods.then(|| Stopper::new(grace)))
                 .map_err(|leftover| Failure::new(format!("cannot announce a shutdown: {leftover}")))?;
             let boot_id = Identity::own().boot;
-            let look = runtime.block_on(declare_off(&api, &node, Some(&boot_id), "host"))?;
-            match Node(&look.node).boot_id() == boot_id {
-                true => format!("announced that {node} is powering off, for the boot {boot_id}\n"),
-                false => format!(
+            let snapshot = runtime.block_on(declare_off(&api, &node, Some(&boot_id), Source::Host))?;
+            if snapshot.node.boot_id() == boot_id {
+                format!("announced that {node} is powering off, for the boot {boot_id}\n")
+            } else {
+                format!(
                     "announced, but to no effect: this host's boot id is {boot_id}, and that of {node} is another\n"
-                ),
+                )
             }
         }
         NodeCommand::Explain { node } => {
-            connect(Some(node)).and_then(|(api, node)| Ok(runtime.block_on(explain(&api, &node))?))?
+            let (api, node) = connect(Some(node))?;
+            runtime.block_on(explain(&api, &node))?
         }
         NodeCommand::ConfirmDown { node } => {
-            connect(Some(node)).and_then(|(api, node)| Ok(runtime.block_on(confirm_down(&api, &node))?))?
+            let (api, node) = connect(Some(node))?;
+            runtime.block_on(confirm_down(&api, &node))?
         }
     };
-    Ok(write!(io::stdout(), "{}", harmless(&said))?)
+    Ok(write!(io::stdout(), "{}", harmless(&output))?)
 }
 
 fn connect(config: Option<PathBuf>, named: Option<String>) -> Result<(Api, String), Error> {
     let settings = match config {
         Some(path) => load(&mut Input::files(path, false), CheckLevel::Text)?.kubernetes.unwrap_or_default(),
-        None => Default::default(),
+        None => Kubernetes::default(),
     };
     let node = named.or(settings.node).or_else(|| std::env::var("NODE_NAME").ok());
     let node =
@@ -83,7 +96,7 @@ fn connect(config: Option<PathBuf>, named: Option<String>) -> Result<(Api, Strin
     if !is_object_name(&node) {
         return Err(Failure::usage(format!("{node:?} cannot be the name of a node")).into());
     }
-    Ok((Api::new(settings.kubeconfig.map_or(Access::Usual, Access::File), None), node))
+    Ok((Api::new(settings.kubeconfig.map_or(Access::Infer, Access::File), None), node))
 }
 
 fn print_pods(rows: &[PodRow]) -> io::Result<()> {
@@ -105,27 +118,29 @@ fn print_pods(rows: &[PodRow]) -> io::Result<()> {
 fn is_powering_off() -> Result<bool, Failure> {
     let jobs = std::process::Command::new("systemctl").args(["list-jobs", "--no-legend"]).output();
     let jobs = jobs.map_err(|error| Failure::new(format!("cannot run systemctl: {}", describe(&error))))?;
-    Ok(host::is_powering_off(&String::from_utf8_lossy(&jobs.stdout)))
+    Ok(shutdown::is_powering_off(&String::from_utf8_lossy(&jobs.stdout)))
 }
 
-async fn confirm_down(api: &Api, name: &str) -> Result<String, api::Error> {
-    let look = declare_off(api, name, None, "operator").await?;
-    let node = Node(&look.node);
-    let outcome = match node.step(look.renewed(), look.seems_lapsed() && !is_ready(&look.node)) {
-        Step::Taint => match look.patch(api, node.taint(Timestamp::now())).await {
+async fn confirm_down(api: &Api, name: &str) -> Result<String, DeclareError> {
+    let snapshot = declare_off(api, name, None, Source::Operator).await?;
+    let node = &snapshot.node;
+    let outcome = match node.step(snapshot.renewed(), snapshot.seems_lapsed() && !node.is_ready()) {
+        FailoverStep::Taint => match snapshot.patch(api, node.taint(Timestamp::now())).await {
             Err(error) if error.is_conflict() => "an agent will put it out of service",
             result => result.map(|()| "it is now out of service")?,
         },
-        Step::Tainted => "it is out of service already",
-        Step::Wait | Step::Silent | Step::Clear => "an agent will put it out of service if its Lease lapses",
+        FailoverStep::Tainted => "it is out of service already",
+        FailoverStep::Wait | FailoverStep::Silent | FailoverStep::Clear => {
+            "an agent will put it out of service if its Lease lapses"
+        }
     };
     Ok(format!("recorded that {name} is off, for the boot {}; {outcome}\n", node.boot_id()))
 }
 
 async fn explain(api: &Api, name: &str) -> Result<String, api::Error> {
-    let look = Look::take(api, name).await?;
-    let (node, has_lapsed) = (Node(&look.node), look.seems_lapsed());
-    let lease = match look.renewed() {
+    let snapshot = NodeSnapshot::read(api, name).await?;
+    let (node, has_lapsed) = (&snapshot.node, snapshot.seems_lapsed());
+    let lease = match snapshot.renewed() {
         Some(at) => format!(
             "last renewed {} ago{}",
             between(at, Timestamp::now()),
@@ -133,38 +148,44 @@ async fn explain(api: &Api, name: &str) -> Result<String, api::Error> {
         ),
         None => "none".to_owned(),
     };
-    let word = node.word().map_or_else(
+    let declaration = node.declaration().map_or_else(
         || "Nobody has said that it is off.".to_owned(),
-        |(by, at)| format!("The {by} said that it is off, at {at}."),
+        |Declaration { by, at }| format!("The {by} said that it is off, at {at}."),
     );
-    let verdict = match node.step(look.renewed(), has_lapsed) {
-        _ if node.is_tainted() => {
-            "It has the out-of-service taint, so its pods are being deleted and their volumes freed.".to_owned()
-        }
-        Step::Wait => "Agents with failover = true will put it out of service once its Lease has lapsed.".to_owned(),
-        Step::Taint | Step::Tainted => {
-            "An agent with failover = true should put it out of service shortly. Is one running?".to_owned()
-        }
-        Step::Clear => "That no longer holds: it has booted again, or its kubelet went on.".to_owned(),
-        Step::Silent if !has_lapsed => "Its kubelet is alive, so there is nothing to fail over.".to_owned(),
-        Step::Silent => format!(
-            "It is silent. It may be off, or cut off with its pods still running and writing, so they stay.\n          If you know that it is off: dacapo node confirm-down {name}"
-        ),
+    let next = what_happens_next(&snapshot, has_lapsed);
+    let line_if_stuck = |pod: &Pod| {
+        let is_stuck = pod.is_deleted || pod.owners.iter().any(|owner| owner.kind == StatefulSet::KIND);
+        is_stuck.then(|| format!("  {}{}\n", pod.key(), if pod.is_deleted { " (Terminating)" } else { "" }))
     };
-    let held = |json| {
-        let pod = Pod::new(&json);
-        let is_held = pod.is_deleted || pod.owners.iter().any(|owner| owner.kind == "StatefulSet");
-        is_held.then(|| format!("  {}{}\n", pod.key(), if pod.is_deleted { " (Terminating)" } else { "" }))
-    };
-    let pods = api.list("/api/v1/pods", &format!("spec.nodeName={name}"), held).await?.concat();
+    let pods: String = pods::list_on_node(api, name).await?.iter().filter_map(line_if_stuck).collect();
     let pods = if pods.is_empty() {
         pods
     } else {
         format!("\nPods that are not replaced until it confirms their end:\n{pods}")
     };
-    let readiness = if is_ready(&look.node) { "Ready" } else { "not Ready" };
+    let readiness = if node.is_ready() { "Ready" } else { "not Ready" };
     Ok(format!(
-        "{name} is {readiness}\n\nBoot id   {}\nLease     {lease}\nShutdown  {word}\nNext      {verdict}\n{pods}",
+        "{name} is {readiness}\n\nBoot id   {}\nLease     {lease}\nShutdown  {declaration}\nNext      {next}\n{pods}",
         node.boot_id()
     ))
+}
+
+fn what_happens_next(snapshot: &NodeSnapshot, has_lapsed: bool) -> String {
+    let name = snapshot.node.name();
+    if snapshot.node.is_tainted() {
+        return "It has the out-of-service taint, so its pods are being deleted and their volumes freed.".to_owned();
+    }
+    match snapshot.node.step(snapshot.renewed(), has_lapsed) {
+        FailoverStep::Wait => {
+            "Agents with failover = true will put it out of service once its Lease has lapsed.".to_owned()
+        }
+        FailoverStep::Taint | FailoverStep::Tainted => {
+            "An agent with failover = true should put it out of service shortly. Is one running?".to_owned()
+        }
+        FailoverStep::Clear => "That no longer holds: it has booted again, or its kubelet went on.".to_owned(),
+        FailoverStep::Silent if !has_lapsed => "Its kubelet is alive, so there is nothing to fail over.".to_owned(),
+        FailoverStep::Silent => format!(
+            "It is silent. It may be off, or cut off with its pods still running and writing, so they stay.\n          If you know that it is off: dacapo node confirm-down {name}"
+        ),
+    }
 }

@@ -129,7 +129,7 @@ fn the_first_releases_state_opens_whole() {
 
 #[test]
 fn the_first_releases_pods_open_whole() {
-    use dacapo::cluster::{pod::Pod, pod_table::PodTable};
+    use dacapo::cluster::{pod_table::PodTable, pods::Pod};
     let lab = with_first_release_state();
     edit_state(&lab, &lab_file("state-v1-additions.sql"));
     let stored = dacapo::store::load(&lab.path("state"), true).unwrap();

@@ -1,0 +1,59 @@
+//! The thread on which the daemon does its work on a cluster.
+
+use std::io;
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+use tokio::task::LocalSet;
+
+use super::api::{Access, Api};
+use super::eviction::Evictor;
+use super::lease::LeaseApi;
+use super::pods::pod_table::PodTable;
+use super::{failover, pods};
+use crate::spec::Kubernetes;
+
+/// A handle to the thread, whose work ends when the handle is dropped.
+pub struct Agent {
+    api: Api,
+    runtime: tokio::runtime::Handle,
+    _stop_on_drop: oneshot::Sender<()>,
+}
+
+impl Agent {
+    pub fn start(settings: Kubernetes, table: Arc<PodTable>) -> io::Result<Self> {
+        let access = settings.kubeconfig.clone().map_or(Access::ServiceAccount, Access::File);
+        let api = Api::new(access, settings.namespace.clone());
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let (stop_on_drop, stopped) = oneshot::channel();
+        let agent = Self { api: api.clone(), runtime: runtime.handle().clone(), _stop_on_drop: stop_on_drop };
+        std::thread::Builder::new().name("cluster".to_owned()).spawn(move || {
+            let tasks = spawn_tasks(api, settings, table);
+            let _ = tasks.block_on(&runtime, stopped);
+        })?;
+        Ok(agent)
+    }
+
+    pub fn leases(&self) -> LeaseApi {
+        LeaseApi::new(self.api.clone(), self.runtime.clone())
+    }
+}
+
+/// Spawns a task for each job that the settings turn on.
+fn spawn_tasks(api: Api, settings: Kubernetes, table: Arc<PodTable>) -> LocalSet {
+    let tasks = LocalSet::new();
+    let node = settings.node.unwrap_or_default();
+    let policy = settings.eviction.policy.clone();
+    if settings.watch_pods || policy.is_some() {
+        tasks.spawn_local(pods::watch(api.clone(), node.clone(), table.clone()));
+    } else {
+        table.keep_only(|_| false);
+    }
+    if let Some(policy) = policy {
+        tasks.spawn_local(Evictor::new(api.clone(), node, table, policy, settings.eviction).run());
+    }
+    if settings.failover {
+        tasks.spawn_local(failover::watch_nodes(api));
+    }
+    tasks
+}

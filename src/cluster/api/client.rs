@@ -1,0 +1,88 @@
+//! Requests and watches, through the `kube` crate.
+
+use std::pin::pin;
+
+use futures_util::StreamExt;
+use hyper::Method;
+use k8s_openapi::Resource;
+use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
+use kube::runtime::watcher;
+use serde_json::Value;
+
+use super::access::Access;
+use super::config;
+use super::error::Error;
+use super::query::{PAGE_SIZE, Query, WatchEvent};
+
+#[derive(Clone)]
+pub struct Client {
+    kube: kube::Client,
+}
+
+impl Client {
+    pub fn connect(access: &Access) -> Result<Self, Error> {
+        let mut config = config::load(access).map_err(Box::new)?;
+        // A budget's 429 is an answer, and a Lease's renewal must not come late.
+        config.default_retry = false;
+        // The server ends each watch before this, so a longer silence is a dead connection.
+        config.read_timeout = Some(std::time::Duration::from_secs(330));
+        kube::Client::try_from(config).map(|kube| Self { kube }).map_err(|error| classify(&error))
+    }
+
+    pub fn namespace(&self) -> &str {
+        self.kube.default_namespace()
+    }
+
+    pub async fn call(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Value, Error> {
+        let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let request = hyper::Request::builder()
+            .method(method)
+            .uri(path)
+            .header("content-type", content_type)
+            .body(body.map(Value::to_string).unwrap_or_default().into_bytes());
+        self.kube.request(request.map_err(|error| classify(&error))?).await.map_err(|error| classify(&error))
+    }
+
+    /// The watch pages, follows bookmarks, and lists again after a 410. It returns at any other failure.
+    pub async fn watch<K: Resource>(&self, query: &Query, each: &mut impl AsyncFnMut(WatchEvent)) -> Error {
+        let kind = GroupVersionKind::gvk(K::GROUP, K::VERSION, K::KIND);
+        let api =
+            kube::Api::all_with(self.kube.clone(), &ApiResource::from_gvk_with_plural(&kind, K::URL_PATH_SEGMENT));
+        let config = watcher::Config {
+            field_selector: query.fields.clone(),
+            label_selector: query.labels.clone(),
+            page_size: Some(PAGE_SIZE),
+            ..Default::default()
+        };
+        let json = |object: DynamicObject| {
+            let DynamicObject { mut metadata, mut data, .. } = object;
+            metadata.managed_fields = None;
+            data["metadata"] = serde_json::to_value(metadata).unwrap_or_default();
+            data
+        };
+        let mut events = pin!(watcher(api, config));
+        while let Some(event) = events.next().await {
+            each(match event {
+                Ok(watcher::Event::Init) => WatchEvent::ListStarted,
+                Ok(watcher::Event::InitDone) => WatchEvent::ListFinished,
+                Ok(watcher::Event::InitApply(object) | watcher::Event::Apply(object)) => {
+                    WatchEvent::Changed(json(object))
+                }
+                Ok(watcher::Event::Delete(object)) => WatchEvent::Deleted(json(object)),
+                Err(watcher::Error::WatchError(status)) if status.code == 410 => continue,
+                Err(error) => return classify(&error),
+            })
+            .await;
+        }
+        Error::WatchEnded
+    }
+}
+
+/// Finds the server's answer in a chain of errors, or else the innermost cause.
+fn classify(error: &(dyn std::error::Error + 'static)) -> Error {
+    let causes = || std::iter::successors(Some(error), |error| error.source());
+    match causes().find_map(|cause| cause.downcast_ref::<kube::Error>()) {
+        Some(kube::Error::Api(status)) => Error::Status { code: status.code, message: status.message.clone() },
+        _ => Error::Unreachable { cause: causes().last().unwrap_or(error).to_string() },
+    }
+}

@@ -1,0 +1,44 @@
+//! Choosing between a kubeconfig and the pod's service account.
+
+use std::path::PathBuf;
+
+use kube::config::{InClusterError, Kubeconfig};
+
+use super::access::Access;
+use super::kubeconfig::{self, KubeconfigError};
+use super::proxy::{self, ProxyError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("cannot use the kubeconfig {}: {cause}", path.display())]
+    NamedKubeconfig { path: PathBuf, cause: KubeconfigError },
+    #[error("cannot use the kubeconfig: {0}")]
+    DefaultKubeconfig(KubeconfigError),
+    #[error("there is no kubeconfig, and this is not a pod: {0}")]
+    NotInPod(InClusterError),
+    #[error("cannot find a cluster\nhelp: pass --config FILE, or set KUBECONFIG")]
+    NoCluster,
+    #[error(transparent)]
+    Proxy(#[from] ProxyError),
+}
+
+pub fn load(access: &Access) -> Result<kube::Config, ConfigError> {
+    match access {
+        Access::File(path) => Kubeconfig::read_from(path)
+            .map_err(KubeconfigError::from)
+            .and_then(kubeconfig::current)
+            .map_err(|cause| ConfigError::NamedKubeconfig { path: path.clone(), cause }),
+        Access::ServiceAccount => with_proxy(kube::Config::incluster().map_err(ConfigError::NotInPod)?),
+        Access::Infer => match (Kubeconfig::read().map(kubeconfig::current), kube::Config::incluster()) {
+            (Ok(Ok(config)), _) => Ok(config),
+            (_, Ok(in_cluster)) => with_proxy(in_cluster),
+            (Ok(Err(cause)), Err(_)) => Err(ConfigError::DefaultKubeconfig(cause)),
+            (Err(_), Err(_)) => Err(ConfigError::NoCluster),
+        },
+    }
+}
+
+fn with_proxy(mut config: kube::Config) -> Result<kube::Config, ConfigError> {
+    config.proxy_url = proxy::choose(&config.cluster_url, None)?;
+    Ok(config)
+}

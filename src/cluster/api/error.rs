@@ -1,0 +1,51 @@
+//! Why a request to the API server failed.
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// The server answered with this HTTP status.
+    #[error("{message}")]
+    Status { code: u16, message: String },
+    #[error("cannot reach the API server: {cause}")]
+    Unreachable { cause: String },
+    #[error("the API server does not answer")]
+    TimedOut,
+    #[error("cannot read the API server's answer: {0}")]
+    Malformed(#[from] serde_json::Error),
+    #[error("the watch has ended")]
+    WatchEnded,
+    /// A reload has replaced the agent that was making the request.
+    #[error("the settings have changed")]
+    AgentStopped,
+    #[error("this dacapo was built without the `kubernetes` feature")]
+    NotBuilt,
+    #[cfg(feature = "kubernetes")]
+    #[error(transparent)]
+    Config(#[from] Box<super::config::ConfigError>),
+    /// The caller gave up the request, for this reason of its own.
+    #[error("{0}")]
+    Abandoned(String),
+}
+
+impl Error {
+    /// Makes an [`Error::Abandoned`].
+    pub fn new(reason: impl Into<String>) -> Self {
+        Self::Abandoned(reason.into())
+    }
+
+    /// Returns the HTTP status, if the server answered with one.
+    pub fn code(&self) -> Option<u16> {
+        if let Self::Status { code, .. } = self { Some(*code) } else { None }
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.code() == Some(404)
+    }
+
+    pub fn is_conflict(&self) -> bool {
+        self.code() == Some(409)
+    }
+
+    pub fn is_too_many_requests(&self) -> bool {
+        self.code() == Some(429)
+    }
+}

@@ -1,0 +1,79 @@
+//! A client's settings, from a kubeconfig's current context.
+//!
+//! `kube::Config::from_custom_kubeconfig` is not used, because it fails on a `NO_PROXY` that kubectl takes, such as
+//! one with a comma at its end.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use kube::config::{Cluster, Kubeconfig};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+
+use super::proxy::{self, ProxyError};
+
+#[derive(Debug, thiserror::Error)]
+pub enum KubeconfigError {
+    #[error("it has no current-context")]
+    NoCurrentContext,
+    #[error("it has no context {0:?}")]
+    NoContext(String),
+    #[error("it has no cluster {0:?}")]
+    NoCluster(String),
+    #[error("its cluster has no server")]
+    NoServer,
+    #[error("cannot read {path}: {cause}")]
+    UnreadableAuthority { path: String, cause: std::io::Error },
+    #[error(transparent)]
+    Invalid(Box<kube::config::KubeconfigError>),
+    #[error(transparent)]
+    ServerUrl(#[from] hyper::http::uri::InvalidUri),
+    #[error(transparent)]
+    Base64(#[from] base64::DecodeError),
+    #[error(transparent)]
+    Pem(#[from] rustls::pki_types::pem::Error),
+    #[error(transparent)]
+    Proxy(#[from] ProxyError),
+}
+
+impl From<kube::config::KubeconfigError> for KubeconfigError {
+    fn from(error: kube::config::KubeconfigError) -> Self {
+        Self::Invalid(Box::new(error))
+    }
+}
+
+pub fn current(kubeconfig: Kubeconfig) -> Result<kube::Config, KubeconfigError> {
+    let Kubeconfig { current_context, contexts, clusters, auth_infos, .. } = kubeconfig;
+    let name = current_context.ok_or(KubeconfigError::NoCurrentContext)?;
+    let context = contexts.into_iter().find(|it| it.name == name).and_then(|it| it.context);
+    let context = context.ok_or(KubeconfigError::NoContext(name))?;
+    let cluster = clusters.into_iter().find(|it| it.name == context.cluster).and_then(|it| it.cluster);
+    let cluster = cluster.ok_or_else(|| KubeconfigError::NoCluster(context.cluster.clone()))?;
+    let user = auth_infos.into_iter().find(|it| Some(&it.name) == context.user.as_ref()).and_then(|it| it.auth_info);
+
+    let mut config = kube::Config::new(cluster.server.as_ref().ok_or(KubeconfigError::NoServer)?.parse()?);
+    config.auth_info = user.unwrap_or_default();
+    if let Some(exec) = config.auth_info.exec.as_mut().filter(|exec| exec.provide_cluster_info) {
+        exec.cluster = Some((&cluster).try_into()?);
+    }
+    if let Some(namespace) = context.namespace {
+        config.default_namespace = namespace;
+    }
+    config.root_cert = authorities(&cluster)?;
+    config.accept_invalid_certs = cluster.insecure_skip_tls_verify == Some(true);
+    config.disable_compression = cluster.disable_compression == Some(true);
+    config.proxy_url = proxy::choose(&config.cluster_url, cluster.proxy_url.as_deref())?;
+    config.tls_server_name = cluster.tls_server_name;
+    Ok(config)
+}
+
+fn authorities(cluster: &Cluster) -> Result<Option<Vec<Vec<u8>>>, KubeconfigError> {
+    let data = cluster.certificate_authority_data.as_ref().filter(|data| !data.is_empty());
+    let pem = match (data, &cluster.certificate_authority) {
+        (Some(data), _) => BASE64_STANDARD.decode(data.split_whitespace().collect::<String>())?,
+        (None, Some(path)) => {
+            std::fs::read(path).map_err(|cause| KubeconfigError::UnreadableAuthority { path: path.clone(), cause })?
+        }
+        (None, None) => return Ok(None),
+    };
+    let certificates = CertificateDer::pem_slice_iter(&pem).map(|certificate| certificate.map(|der| der.to_vec()));
+    Ok(Some(certificates.collect::<Result<_, _>>()?))
+}

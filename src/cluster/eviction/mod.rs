@@ -1,0 +1,11 @@
+//! Evicting this node's pods, as a DeschedulerPolicy says.
+
+mod decision;
+mod evictor;
+mod log;
+mod node_fit;
+mod protection;
+mod shared_log;
+mod strategy;
+
+pub use evictor::Evictor;

@@ -1,0 +1,101 @@
+//! Keeping the table of pods up to date with the API server.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1;
+use serde_json::Value;
+
+use super::events::KubeletEvent;
+use super::pod::{Container, Pod};
+use super::pod_table::PodTable;
+use crate::cluster::api::{Api, Error, Query, WatchEvent, path};
+use crate::policy::node_pods::PodRow;
+use crate::spec::Restart;
+
+/// Follows a node's pods for ever.
+pub async fn watch(api: Api, node: String, table: Arc<PodTable>) {
+    // While a list is under way, this has the keys of the pods that it has shown so far.
+    let mut listed: Option<BTreeSet<String>> = None;
+    let mut last_warning = None;
+    let query = Query { fields: Some(on_node(&node)), ..Query::default() };
+    table.set_synced(false);
+    api.watch::<v1::Pod>(&query, async |event| {
+        match event {
+            WatchEvent::ListStarted => listed = Some(BTreeSet::new()),
+            WatchEvent::Changed(json) => {
+                let pod = Pod::new(&json);
+                if let Some(keys) = &mut listed {
+                    keys.insert(pod.key());
+                }
+                observe(&api, pod, &table).await;
+            }
+            WatchEvent::Deleted(json) => {
+                let gone = Pod::new(&json).key();
+                table.keep_only(|key| key != gone);
+            }
+            WatchEvent::ListFinished => {
+                let keys = listed.take().unwrap_or_default();
+                table.keep_only(|key| keys.contains(key));
+                crate::sys::memory::trim();
+            }
+            WatchEvent::Failed(error) => {
+                let warning = Some(error.to_string());
+                if warning != last_warning {
+                    tracing::warn!("cannot watch the pods of {node}: {error}");
+                    last_warning = warning;
+                }
+                table.set_synced(false);
+                return;
+            }
+        }
+        if listed.is_none() {
+            let was_synced = table.set_synced(true);
+            if !was_synced {
+                last_warning = None;
+                tracing::info!("Watching the pods of {node}");
+            }
+        }
+    })
+    .await;
+}
+
+/// Counts what one list shows, for when no daemon has been counting.
+pub async fn count_once(api: &Api, node: &str) -> Result<Vec<PodRow>, Error> {
+    let table = PodTable::default();
+    for pod in list_on_node(api, node).await? {
+        observe(api, pod, &table).await;
+    }
+    Ok(table.summary().rows)
+}
+
+pub async fn list_on_node(api: &Api, node: &str) -> Result<Vec<Pod>, Error> {
+    api.list(&path::all::<v1::Pod>(), &on_node(node), |json: Value| Some(Pod::new(&json))).await
+}
+
+fn on_node(node: &str) -> String {
+    format!("spec.nodeName={node}")
+}
+
+async fn observe(api: &Api, pod: Pod, table: &PodTable) {
+    let before = table.counts(&pod);
+    // Only an Event tells a kill for a failed probe from an exit 0. A kill that led to another code matters too,
+    // because its Event may have expired by the next exit 0.
+    let is_in_doubt = |container: &Container| {
+        let exits = before.containers.get(&container.name).cloned().unwrap_or_default().uncounted_exits(container);
+        container.can_be_killed && container.policy != Restart::Never && !exits.is_empty()
+    };
+    let events = if pod.containers.iter().any(is_in_doubt) { events(api, &pod).await.ok() } else { Some(Vec::new()) };
+
+    let mut counts = table.counts(&pod);
+    for container in &pod.containers {
+        let events = if container.can_be_killed { events.as_deref() } else { Some(&[][..]) };
+        counts.containers.entry(container.name.clone()).or_default().observe(container, events);
+    }
+    table.put(pod, counts);
+}
+
+async fn events(api: &Api, pod: &Pod) -> Result<Vec<KubeletEvent>, Error> {
+    let about_pod = format!("involvedObject.uid={}", pod.uid);
+    api.list(&path::all_in::<v1::Event>(&pod.namespace), &about_pod, KubeletEvent::new).await
+}
