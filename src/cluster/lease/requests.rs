@@ -14,7 +14,7 @@ pub struct LeaseApi {
 }
 
 impl LeaseApi {
-    pub(in crate::cluster) fn new(api: Api, runtime: tokio::runtime::Handle) -> Self {
+    pub(crate) fn new(api: Api, runtime: tokio::runtime::Handle) -> Self {
         Self { api, runtime }
     }
 

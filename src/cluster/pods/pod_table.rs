@@ -89,17 +89,17 @@ impl PodTable {
         std::mem::replace(&mut self.lock().is_synced, is_synced)
     }
 
-    pub(in crate::cluster) fn is_synced(&self) -> bool {
+    pub(crate) fn is_synced(&self) -> bool {
         self.lock().is_synced
     }
 
     /// Returns what `pick` makes of each pod.
-    pub(in crate::cluster) fn pods<T>(&self, mut pick: impl FnMut(&Pod, &PodCounts) -> Option<T>) -> Vec<T> {
+    pub(crate) fn pods<T>(&self, mut pick: impl FnMut(&Pod, &PodCounts) -> Option<T>) -> Vec<T> {
         self.lock().entries.values().filter_map(|entry| pick(entry.pod.as_ref()?, &entry.counts)).collect()
     }
 
     /// PodCounts a decision, unless it is what was last decided about this pod. Returns whether it did.
-    pub(in crate::cluster) fn count_decision(&self, pod: &Pod, strategy: &str, result: &str) -> bool {
+    pub(crate) fn count_decision(&self, pod: &Pod, strategy: &str, result: &str) -> bool {
         let (inner, key) = (&mut *self.lock(), Name::from(pod.key()));
         let counts = inner.entries.get_mut(&key).map(|entry| &mut entry.counts).filter(|counts| counts.uid == pod.uid);
         if counts.is_some_and(|counts| counts.decision.replace(result.to_owned()).as_deref() == Some(result)) {
