@@ -7,17 +7,19 @@ use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
 
-use super::{Failure, Reply, Request, with_socket_path};
+use super::failure::Failure;
+use super::protocol::{Reply, Request};
+use super::socket::with_socket_path;
 use crate::sys;
 use crate::sys::journald::{self, Priority};
 
-/// Long enough for the keeper to replace a controller that hangs.
+/// This is long enough for the keeper to replace a controller that hangs.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(45);
 const RETRIES: usize = 20;
 
 pub struct Client {
     pub state_dir: PathBuf,
-    /// When to give up, for a request that otherwise takes as long as it takes.
+    /// The client gives up at this time. Without one, a request that changes something may take any time.
     pub deadline: Option<Instant>,
 }
 
@@ -35,7 +37,7 @@ pub enum Error {
     Io(io::Error),
     #[error(transparent)]
     Refused(#[from] Failure),
-    /// From the caller's own handling of an item.
+    /// The caller's own handling of an item failed.
     #[error(transparent)]
     Output(io::Error),
 }
@@ -53,10 +55,10 @@ impl From<io::Error> for Error {
 impl Client {
     /// Asks something that changes nothing, and so can be asked again if the controller is replaced meanwhile.
     pub fn query<T: DeserializeOwned>(&self, request: &Request) -> Result<Vec<T>, Error> {
-        let patient = matches!(request, Request::Wait { .. });
+        let is_wait = matches!(request, Request::Wait { .. });
         let client = Client {
             state_dir: self.state_dir.clone(),
-            deadline: self.deadline.or((!patient).then(|| Instant::now() + QUERY_TIMEOUT)),
+            deadline: self.deadline.or((!is_wait).then(|| Instant::now() + QUERY_TIMEOUT)),
         };
         let mut attempts = 0;
         loop {
@@ -66,7 +68,7 @@ impl Client {
                 Ok(())
             };
             match client.stream(request, collect) {
-                Err(Error::Interrupted) if patient || attempts < RETRIES => attempts += 1,
+                Err(Error::Interrupted) if is_wait || attempts < RETRIES => attempts += 1,
                 result => return result.map(|()| items),
             }
         }
@@ -84,6 +86,7 @@ impl Client {
         })
     }
 
+    /// Does the same as [`Self::stream`], but passes warnings to `warn`.
     pub fn exchange<T: DeserializeOwned>(
         &self,
         request: &Request,
@@ -119,6 +122,7 @@ impl Client {
                 Reply::Warning(warning) => warn(warning),
                 Reply::Failed(failure) => return Err(failure.into()),
                 Reply::Done if matches!(request, Request::Shutdown) => {
+                    // The connection closes when the daemon has exited.
                     let _ = socket.read_until(b'\n', &mut line);
                     return Ok(());
                 }

@@ -14,11 +14,13 @@ use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::time::timeout;
 
-use super::{Failure, Reply, Request, SOCKET, with_socket_path};
+use super::failure::Failure;
+use super::protocol::{Reply, Request};
+use super::socket::{SOCKET, with_socket_path};
 
 const LARGEST_REQUEST: u64 = 2 << 20;
-/// For a client to send its request, or to take a reply.
-const PATIENCE: Duration = Duration::from_secs(30);
+/// A client has this long to send its request, or to take a reply.
+const CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Only the holder of the state directory's lock may call this, because it replaces any socket that is there.
 pub fn listen(state_dir: &Path) -> io::Result<OwnedFd> {
@@ -47,11 +49,11 @@ pub fn admit(state_dir: &Path, group: Option<u32>) -> io::Result<()> {
 pub async fn receive(stream: UnixStream) -> Option<(Request, Hangup, Replies)> {
     let (reader, writer) = stream.into_split();
     let mut reader = BufReader::new(reader.take(LARGEST_REQUEST));
-    let mut replies = Replies(writer);
+    let mut replies = Replies { writer };
     let mut line = Vec::new();
-    timeout(PATIENCE, reader.read_until(b'\n', &mut line)).await.ok()?.ok()?;
+    timeout(CLIENT_TIMEOUT, reader.read_until(b'\n', &mut line)).await.ok()?.ok()?;
     match serde_json::from_slice(&line) {
-        Ok(request) => Some((request, Hangup(reader.into_inner().into_inner()), replies)),
+        Ok(request) => Some((request, Hangup { reader: reader.into_inner().into_inner() }, replies)),
         Err(error) => {
             let help = "if this dacapo is newer than the daemon, run `dacapo upgrade`";
             let cause: String = error.to_string().chars().take(200).collect();
@@ -63,16 +65,22 @@ pub async fn receive(stream: UnixStream) -> Option<(Request, Hangup, Replies)> {
     }
 }
 
-pub struct Hangup(OwnedReadHalf);
+/// The reading half of a connection, which tells when the client has gone.
+pub struct Hangup {
+    reader: OwnedReadHalf,
+}
 
 impl Hangup {
     /// Returns when the client has gone, or has sent more than its one request.
     pub async fn wait(mut self) {
-        let _ = self.0.read(&mut [0]).await;
+        let _ = self.reader.read(&mut [0]).await;
     }
 }
 
-pub struct Replies(OwnedWriteHalf);
+/// The writing half of a connection.
+pub struct Replies {
+    writer: OwnedWriteHalf,
+}
 
 impl Replies {
     pub async fn item(&mut self, item: &impl Serialize) -> Result<(), Failure> {
@@ -89,8 +97,8 @@ impl Replies {
 
     /// Gives up the connection without closing it.
     pub fn into_fd(self) -> io::Result<OwnedFd> {
-        let fd = self.0.as_ref().as_fd().try_clone_to_owned();
-        self.0.forget();
+        let fd = self.writer.as_ref().as_fd().try_clone_to_owned();
+        self.writer.forget();
         fd
     }
 
@@ -98,7 +106,7 @@ impl Replies {
         let mut line =
             serde_json::to_vec(reply).map_err(|error| Failure::new(format!("cannot encode the reply: {error}")))?;
         line.push(b'\n');
-        match timeout(PATIENCE, self.0.write_all(&line)).await {
+        match timeout(CLIENT_TIMEOUT, self.writer.write_all(&line)).await {
             Ok(Ok(())) => Ok(()),
             Ok(Err(_)) | Err(_) => Err(Failure::new("the client stopped reading")),
         }

@@ -4,20 +4,21 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use super::Failure;
+use super::failure::Failure;
 use crate::policy::{Core, Process, State};
 use crate::spec::words::nearest;
 use crate::spec::{Name, split_replica};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Targets {
-    /// None means all.
+    /// An empty list means every process.
     pub patterns: Vec<String>,
     pub state: Option<State>,
 }
 
 impl Targets {
-    /// In the order of their names and indices. A pattern that matches nothing is an error; a state is not.
+    /// Returns the processes in the order of their names and indices. A pattern that matches nothing is an
+    /// error; a state is not.
     pub fn resolve(&self, core: &Core) -> Result<Vec<Name>, Failure> {
         let mut found: BTreeSet<&Name> = BTreeSet::new();
         for pattern in &self.patterns {
@@ -46,14 +47,20 @@ fn matching<'a>(pattern: &str, core: &'a Core) -> Result<Vec<&'a Process>, Failu
     }
     let glob = glob::Pattern::new(pattern)
         .map_err(|error| Failure::usage(format!("cannot read the pattern {pattern:?}: {}", error.msg)))?;
-    let matches = |name: &str| glob.matches(name) || glob.matches(split_replica(name).0);
+    let matches = |name: &str| glob.matches(name) || glob.matches(base_name(name));
     let is_in_pod = |process: &Process| process.spec.pod.as_ref().is_some_and(|member| matches(&member.pod));
     let named: Vec<_> = core.processes().filter(|process| matches(&process.name)).collect();
     Ok(if named.is_empty() { core.processes().filter(|process| is_in_pod(process)).collect() } else { named })
 }
 
+/// Returns a name without its replica's index.
+fn base_name(name: &str) -> &str {
+    let (base, _index) = split_replica(name);
+    base
+}
+
 fn no_such(pattern: &str, core: &Core) -> Failure {
-    let help = match nearest(pattern, core.processes().map(|process| split_replica(&process.name).0)) {
+    let help = match nearest(pattern, core.processes().map(|process| base_name(&process.name))) {
         Some(name) => format!("did you mean {name:?}?"),
         None => "`dacapo status` lists the processes".to_owned(),
     };

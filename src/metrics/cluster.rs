@@ -2,13 +2,12 @@
 
 use prometheus::proto::MetricType::{COUNTER, GAUGE};
 
-use super::{family, series};
-use crate::policy::node_pods::{Cause, STATES};
-use crate::policy::node_pods::{PodRow, PodSummary, Restarts};
+use super::encode::{family, series};
+use crate::policy::node_pods::{Cause, PodRow, PodSummary, Restarts, STATES};
 use crate::spec::words::Word;
 
 pub fn render(PodSummary { rows, decisions, is_synced }: &PodSummary, text: &mut String) {
-    let of = |row: &PodRow, label, value| {
+    let of_container = |row: &PodRow, label, value| {
         series(&[("namespace", &row.namespace), ("pod", &row.pod), ("container", &row.container), label], value)
     };
     let restarts = rows.iter().flat_map(|row| {
@@ -16,11 +15,12 @@ pub fn render(PodSummary { rows, decisions, is_synced }: &PodSummary, text: &mut
         Cause::ALL
             .iter()
             .zip([clean, crash, lost, unknown])
-            .map(move |(cause, count)| of(row, ("cause", cause.as_str()), count.into()))
+            .map(move |(cause, count)| of_container(row, ("cause", cause.as_str()), count.into()))
     });
     family(text, "dacapo_pod_restarts_total", COUNTER, "Restarts of a pod's container, by cause.", restarts.collect());
-    let states =
-        rows.iter().flat_map(|row| STATES.map(|state| of(row, ("state", state.as_str()), (state == row.state).into())));
+    let states = rows
+        .iter()
+        .flat_map(|row| STATES.map(|state| of_container(row, ("state", state.as_str()), (state == row.state).into())));
     family(
         text,
         "dacapo_pod_state",

@@ -15,7 +15,7 @@ use tokio::time::timeout;
 
 pub const MOST_CONNECTIONS: usize = 128;
 const LARGEST_HEADER: usize = 16 << 10;
-/// For a request's head to arrive, and so also for a connection to stand idle.
+/// A request's head must arrive within this time, which also limits how long a connection stands idle.
 const IDLE: Duration = Duration::from_secs(10);
 /// However busy it is, a connection is asked to close after this long, and is cut after twice as long.
 const LIFETIME: Duration = Duration::from_secs(30);

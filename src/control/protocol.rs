@@ -1,0 +1,90 @@
+//! The requests and replies of the control socket.
+//!
+//! A client may be newer or older than the daemon, so fields are only ever added, and have defaults.
+
+use std::num::NonZeroUsize;
+
+use serde::{Deserialize, Serialize};
+
+use super::failure::Failure;
+use super::targets::Targets;
+use crate::policy::{Command, Exit, State, Status};
+use crate::spec::{Name, Signal};
+
+/// What a command asks of the daemon. The daemon answers with the items that each comment names.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// The answer is one [`Overview`].
+    Status { targets: Targets },
+    /// The answer is a [`HistoryEntry`] for each run.
+    History { targets: Targets },
+    /// The answer is an explanation for each process, with the location of its log.
+    Explain { targets: Targets },
+    /// The answer is the location of each log.
+    Logs { targets: Targets },
+    /// The answer is the name of each image that the config has.
+    Images,
+    /// The answer is a row for each container of the pods on this node.
+    Pods,
+    /// The answer is one list, with a [`TopRow`] for each process.
+    #[serde(rename = "glance")]
+    Top,
+    /// The answer is each change of state.
+    Events { follow: bool },
+    /// The answer is the status of each process, once the command has done its work there.
+    Operate { command: Command, targets: Targets, wait: bool, rolling: Option<NonZeroUsize> },
+    /// The answer is the name of each process that was sent the signal.
+    Signal { targets: Targets, signal: Signal },
+    /// The answer has no items. The goal is a state, or readiness if there is none.
+    Wait { targets: Targets, state: Option<State> },
+    /// The answer is one plan.
+    Reload { dry_run: bool, rolling: Option<NonZeroUsize> },
+    /// The answer has no items. When it is done, the next request goes to the new controller.
+    Upgrade,
+    /// The answer has no items. The connection closes when the daemon has exited.
+    Shutdown,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply<T> {
+    Item(T),
+    Warning(String),
+    Failed(Failure),
+    Done,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Overview {
+    pub daemon: Daemon,
+    pub processes: Vec<Status>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Daemon {
+    pub version: String,
+    pub keeper_pid: i32,
+    pub controller_pid: i32,
+    /// This says why the last upgrade left the old binary running.
+    pub upgrade_error: Option<String>,
+    /// The daemon runs on the last config that it accepted, because its own did not load when it started.
+    #[serde(default)]
+    pub config_fallback: bool,
+}
+
+/// A row of `dacapo top`.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct TopRow {
+    pub status: Status,
+    /// These are the restarts after clean exits, after crashes, and after anything else.
+    pub restarts: [u64; 3],
+    /// Each character is the mark of the outcome of a recent run.
+    pub recent: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct HistoryEntry {
+    pub process: Name,
+    pub exit: Exit,
+}

@@ -1,0 +1,112 @@
+//! The text of one scrape.
+
+use prometheus::proto::{Metric, MetricType};
+
+use super::cluster;
+use super::encode::{family, series};
+use super::sample::Sample;
+use crate::policy::Counter;
+use crate::policy::node_pods::PodSummary;
+
+/// A copy of what a scrape needs, so that the text can be made away from the controller's thread.
+pub struct Snapshot {
+    pub processes: Vec<Sample>,
+    pub store_healthy: bool,
+    pub controller_restarts: u64,
+    pub last_reload_ok: bool,
+    pub cluster: PodSummary,
+}
+
+impl Snapshot {
+    pub fn render(&self) -> String {
+        use MetricType::{COUNTER, GAUGE, HISTOGRAM};
+        let mut text = String::new();
+        let per_process = |series: &dyn Fn(&Sample) -> Vec<Metric>| self.processes.iter().flat_map(series).collect();
+        let one_per_process = |value: &dyn Fn(&Sample) -> Option<f64>| {
+            per_process(&|it| Vec::from_iter(value(it).map(|value| it.series(&[], value))))
+        };
+        let total = |counter| one_per_process(&|it| Some(it.count(counter)));
+        let seconds = |time: Option<jiff::Timestamp>| time.map(|time| time.as_millisecond() as f64 / 1e3);
+        let of_daemon = |value: f64| vec![series(&[], value)];
+        let mut add = |name, kind, help, metrics| family(&mut text, name, kind, help, metrics);
+
+        add(
+            "dacapo_restarts_total",
+            COUNTER,
+            "Starts after the first, by how the run before ended.",
+            per_process(&Sample::restarts),
+        );
+        add("dacapo_exits_total", COUNTER, "Runs that have ended, by outcome and reason.", per_process(&Sample::exits));
+        add(
+            "dacapo_process_state",
+            GAUGE,
+            "1 for the state that the process is in, 0 for the others.",
+            per_process(&Sample::states),
+        );
+        add(
+            "dacapo_backoff_seconds",
+            GAUGE,
+            "The full length of the back-off or cooldown under way, else 0.",
+            one_per_process(&|it| Some(it.backoff)),
+        );
+        add("dacapo_process_ready", GAUGE, "1 if the process is ready.", one_per_process(&|it| Some(it.ready.into())));
+        add(
+            "dacapo_last_exit_code",
+            GAUGE,
+            "The code of the last exit, if it had one.",
+            one_per_process(&|it| it.last_code.map(f64::from)),
+        );
+        add(
+            "dacapo_process_start_timestamp_seconds",
+            GAUGE,
+            "When the latest run started.",
+            one_per_process(&|it| seconds(it.started_at)),
+        );
+        add(
+            "dacapo_last_clean_exit_timestamp_seconds",
+            GAUGE,
+            "When a run last ended clean.",
+            one_per_process(&|it| seconds(it.last_clean_at)),
+        );
+        add("dacapo_run_duration_seconds", HISTOGRAM, "How long runs lasted.", per_process(&Sample::run_lengths));
+        add("dacapo_flap_trips_total", COUNTER, "Times that the flap cap has tripped.", total(Counter::FlapTrips));
+        add(
+            "dacapo_loop_paced_total",
+            COUNTER,
+            "Clean runs that were shorter than loop.min_period.",
+            total(Counter::Paced),
+        );
+        add(
+            "dacapo_log_dropped_bytes_total",
+            COUNTER,
+            "Bytes of output that were not kept.",
+            total(Counter::DroppedBytes),
+        );
+        add(
+            "dacapo_store_healthy",
+            GAUGE,
+            "0 while the state cannot be written.",
+            of_daemon(self.store_healthy.into()),
+        );
+        add(
+            "dacapo_controller_restarts_total",
+            COUNTER,
+            "Controllers that died or hung, and were replaced.",
+            of_daemon(self.controller_restarts as f64),
+        );
+        add(
+            "dacapo_config_last_reload_successful",
+            GAUGE,
+            "0 if the last reload was refused, or the daemon runs on a fallback.",
+            of_daemon(self.last_reload_ok.into()),
+        );
+        add(
+            "dacapo_build_info",
+            GAUGE,
+            "Always 1, with the version as a label.",
+            vec![series(&[("version", crate::VERSION)], 1.0)],
+        );
+        cluster::render(&self.cluster, &mut text);
+        text
+    }
+}
