@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
+use super::screen::Format;
 use crate::config::Setting;
 use crate::control::Targets;
 use crate::policy::State;
@@ -184,7 +185,7 @@ pub enum Command {
     Image(ImageCommand),
     /// Look at this node's pods, and see to nodes that are shut down
     #[command(after_help = "Example:\n  dacapo node explain worker-3")]
-    Node(Node),
+    Node(NodeArgs),
     /// Copy this binary, as an init container does for the container after it
     #[command(after_help = "Example:\n  dacapo install /tools/")]
     Install {
@@ -243,7 +244,7 @@ pub enum ImageCommand {
 }
 
 #[derive(Args)]
-pub struct Node {
+pub struct NodeArgs {
     /// Reach the cluster as this config's [kubernetes] table says [default: by $KUBECONFIG]
     #[arg(short, long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
@@ -305,7 +306,13 @@ pub struct ConfigFlag {
 pub struct JsonFlag {
     /// Print JSON
     #[arg(id = "json", long)]
-    pub on: bool,
+    on: bool,
+}
+
+impl JsonFlag {
+    pub fn format(&self) -> Format {
+        if self.on { Format::Json } else { Format::Text }
+    }
 }
 
 #[derive(Args)]
@@ -404,17 +411,28 @@ pub struct Logs {
     pub timestamps: bool,
 }
 
-/// A state, or readiness if there is none.
-#[derive(Clone)]
-pub struct Goal(pub Option<State>);
-
-fn goal(text: &str) -> Result<Goal, String> {
-    if same_word(text, "ready") { Ok(Goal(None)) } else { state(text).map(|state| Goal(Some(state))) }
+/// What `wait` waits for.
+#[derive(Clone, Copy)]
+pub enum Goal {
+    Ready,
+    State(State),
 }
 
-fn state(text: &str) -> Result<State, String> {
+#[derive(Debug, thiserror::Error)]
+enum UnknownState {
+    #[error("did you mean {0}?")]
+    Misspelt(String),
+    #[error("the states are {}", State::spellings().join(", "))]
+    Unrecognised,
+}
+
+fn goal(text: &str) -> Result<Goal, UnknownState> {
+    if same_word(text, "ready") { Ok(Goal::Ready) } else { state(text).map(Goal::State) }
+}
+
+fn state(text: &str) -> Result<State, UnknownState> {
     State::parse(text).ok_or_else(|| match nearest(text, State::spellings()) {
-        Some(state) => format!("did you mean {state}?"),
-        None => format!("the states are {}", State::spellings().join(", ")),
+        Some(state) => UnknownState::Misspelt(state.to_string()),
+        None => UnknownState::Unrecognised,
     })
 }

@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
-use super::Error;
+use super::error::Error;
 use super::screen::{print_report, print_to_stderr};
 use crate::config::{Input, Origin};
 use crate::control::{Failure, server};
@@ -25,8 +25,15 @@ use crate::sys::{delegation, describe, memory, signal};
 
 const LOCK_FILE: &str = "lock";
 
+pub struct DaemonOptions {
+    pub input: Input,
+    /// Without a directory, the daemon keeps no state.
+    pub state_dir: Option<PathBuf>,
+    pub until_done: bool,
+}
+
 /// Returns an exit status, in the keeper and in each of its controllers.
-pub fn supervise(input: Input, state_dir: Option<PathBuf>, until_done: bool) -> Result<i32, Error> {
+pub fn supervise(options: DaemonOptions) -> Result<i32, Error> {
     let cannot =
         |error| Failure::new(format!("cannot take over from the binary before this one: {}", describe(&error)));
     let keeper = match Keeper::take_over().map_err(cannot)? {
@@ -37,21 +44,23 @@ pub fn supervise(input: Input, state_dir: Option<PathBuf>, until_done: bool) -> 
             }
             keeper
         }
-        None => begin(input, state_dir, until_done)?,
+        None => start_keeper(options)?,
     };
     memory::trim();
     match keeper.run() {
         Role::Controller(args) => Ok(controller::run(*args)),
         Role::Finished { status, held } => {
-            Setup::from_held(&held).iter().for_each(|setup| setup.paths.remove());
+            if let Ok(setup) = Setup::from_held(&held) {
+                setup.paths.remove();
+            }
             delegation::leave_leaf();
             Ok(status)
         }
     }
 }
 
-fn begin(mut input: Input, state_dir: Option<PathBuf>, until_done: bool) -> Result<Keeper, Error> {
-    let (Spec { mut daemon, .. }, mut is_fallback) = load(&mut input, state_dir.as_deref())?;
+fn start_keeper(DaemonOptions { mut input, state_dir, until_done }: DaemonOptions) -> Result<Keeper, Error> {
+    let StartingSpec { spec: Spec { mut daemon, .. }, mut is_fallback } = load(&mut input, state_dir.as_deref())?;
     // From here on a SIGTERM waits for the keeper, which clears up after itself.
     signal::block_all();
     let mut held = BTreeMap::new();
@@ -62,10 +71,13 @@ fn begin(mut input: Input, state_dir: Option<PathBuf>, until_done: bool) -> Resu
         && let Some(earlier) = earlier_spec(&mut input, dir).filter(|earlier| earlier.daemon.listen != daemon.listen)
     {
         print_to_stderr(Priority::Error, &format!("error: {cause}\n"));
-        (daemon, is_fallback) = (earlier.daemon, true);
+        daemon = earlier.daemon;
+        is_fallback = true;
         http = daemon.listen.as_deref().map(bind_http).transpose();
     }
-    held.extend(http.map_err(|error| Failure::new(error.to_string()))?.map(|socket| (Held::Http, socket)));
+    if let Some(socket) = http.map_err(|error| Failure::new(error.to_string()))? {
+        held.insert(Held::Http, socket);
+    }
     if let Some(dir) = &state_dir {
         let cannot =
             |error| Failure::new(format!("cannot make the control socket in {}: {}", dir.display(), describe(&error)));
@@ -100,8 +112,14 @@ fn begin(mut input: Input, state_dir: Option<PathBuf>, until_done: bool) -> Resu
     })
 }
 
-/// Returns the spec to start from, and whether it is a fallback. If its limits need a scope, the daemon starts over in one.
-fn load(input: &mut Input, state_dir: Option<&Path>) -> Result<(Spec, bool), Error> {
+struct StartingSpec {
+    spec: Spec,
+    /// The spec is the last one that was accepted, because the config does not load.
+    is_fallback: bool,
+}
+
+/// Returns the spec to start from. If its limits need a scope, the daemon starts over in one.
+fn load(input: &mut Input, state_dir: Option<&Path>) -> Result<StartingSpec, Error> {
     let is_daemon = matches!(input.origin, Origin::Files { .. });
     let mut loaded = host_check::read(input, if is_daemon { CheckLevel::Daemon } else { CheckLevel::Run });
     let fall_back_on = state_dir.filter(|_| is_daemon && loaded.spec.is_none() && fallback::is_on());
@@ -132,12 +150,15 @@ fn load(input: &mut Input, state_dir: Option<&Path>) -> Result<(Spec, bool), Err
         return Err(Failure::new(scope.enter().to_string()).into());
     }
     print_report(&loaded.report);
-    Ok((loaded.spec.ok_or(Error::Config)?, fall_back_on.is_some()))
+    Ok(StartingSpec { spec: loaded.spec.ok_or(Error::Config)?, is_fallback: fall_back_on.is_some() })
 }
 
 /// Turns `input` into the last config that was accepted, if the daemon may fall back on that where it is.
 fn earlier_spec(input: &mut Input, state_dir: &Path) -> Option<Spec> {
-    fallback::is_on().then(|| fallback::restore(input, state_dir).ok())??;
+    if !fallback::is_on() {
+        return None;
+    }
+    fallback::restore(input, state_dir).ok()?;
     let loaded = host_check::replay(input, CheckLevel::Daemon);
     loaded.spec.filter(|_| loaded.scope.is_none())
 }
@@ -150,7 +171,7 @@ fn claim(dir: &Path, held: &mut BTreeMap<Held, OwnedFd>) -> Result<PathBuf, Fail
     };
     let dir = std::path::absolute(dir).map_err(cannot)?;
     if !dir.is_dir() {
-        // A control group has to pass through it. What is in it has modes of its own.
+        // Members of `control_group` have to pass through the directory. What is in it has modes of its own.
         dir.parent()
             .map_or(Ok(()), fs::create_dir_all)
             .and_then(|()| DirBuilder::new().recursive(true).mode(0o711).create(&dir))

@@ -6,7 +6,8 @@ use std::path::Path;
 use clap::CommandFactory;
 
 use super::args::Cli;
-use super::{Error, screen};
+use super::error::Error;
+use super::screen;
 use crate::config::{Input, Origin, Source, supervisord};
 use crate::control::Failure;
 
@@ -19,9 +20,12 @@ pub fn import(file: &Path) -> Result<(), Error> {
     // supervisord allows a little that dacapo does not, such as two programs whose names differ only in an accent.
     let origin = Origin::Files { path: source.path.clone(), sources: vec![source], is_pid_one: false };
     let loaded = Input { origin, daemon_flags: Vec::new() }.replay();
-    loaded.spec.map(drop).ok_or_else(|| {
-        Failure::usage(format!("what was printed needs mending:\n\n{}", loaded.report.render(false))).into()
-    })
+    if loaded.spec.is_none() {
+        let has_colour = false;
+        let report = loaded.report.render(has_colour);
+        return Err(Failure::usage(format!("what was printed needs mending:\n\n{report}")).into());
+    }
+    Ok(())
 }
 
 pub fn completions(shell: clap_complete::Shell) -> io::Result<()> {
@@ -34,7 +38,7 @@ pub fn man_pages(folder: &Path) -> io::Result<()> {
     clap_mangen::generate_to(public(), folder)
 }
 
-/// Without the hidden commands, which completions would offer.
+/// Returns the command line without the hidden commands, which completions would offer.
 fn public() -> clap::Command {
     let all = Cli::command();
     let bare = clap::Command::new("dacapo").version(crate::VERSION).args(all.get_arguments());

@@ -5,10 +5,12 @@ use std::path::Path;
 
 use bytesize::ByteSize;
 
-use super::Error;
 use super::args::ImageCommand;
-use super::screen::{between, print_json, print_table};
+use super::error::Error;
+use super::screen::{Format, between, print_json, print_table};
 use crate::container::images::{Image, Images};
+#[cfg(feature = "containers")]
+use crate::container::pull::pull;
 use crate::control::client::{self, Client};
 use crate::control::{Failure, Request};
 use crate::spec::reference;
@@ -32,37 +34,24 @@ pub fn image(command: ImageCommand, state_dir: &Path) -> Result<(), Error> {
                 writeln!(io::stdout(), "{name} is {}", image.id)?;
             }
         }
-        ImageCommand::List { json } if json.on => print_json(&images.list().map_err(cannot)?)?,
-        ImageCommand::List { .. } => {
-            let row = |image: Image| {
-                let (id, age) =
-                    (image.id.chars().skip(7).take(12).collect(), between(image.pulled_at, jiff::Timestamp::now()));
-                vec![
-                    image.name,
-                    id,
-                    image.layers.len().to_string(),
-                    ByteSize(image.size).to_string(),
-                    format!("{age} ago"),
-                ]
-            };
-            print_table(
-                &["IMAGE", "ID", "LAYERS", "SIZE", "PULLED"],
-                images.list().map_err(cannot)?.into_iter().map(row),
-            )?;
+        ImageCommand::List { json } => {
+            let images = images.list().map_err(cannot)?;
+            match json.format() {
+                Format::Json => print_json(&images)?,
+                Format::Text => print_table(&["IMAGE", "ID", "LAYERS", "SIZE", "PULLED"], images.into_iter().map(row))?,
+            }
         }
         ImageCommand::Prune { all } => {
-            let wanted =
-                match (Client { state_dir: state_dir.clone(), deadline: None }).query::<String>(&Request::Images) {
-                    Err(client::Error::NoDaemon(_)) if all => Vec::new(),
-                    Err(client::Error::NoDaemon(_)) => {
-                        let help = "help: start the daemon, or pass --all to remove every image";
-                        return Err(Failure::new(format!(
-                            "cannot prune: no daemon is running to say which images it needs\n{help}"
-                        ))
-                        .into());
-                    }
-                    result => result?,
-                };
+            let client = Client { state_dir: state_dir.clone(), deadline: None };
+            let wanted = match client.query::<String>(&Request::Images) {
+                Err(client::Error::NoDaemon(_)) if all => Vec::new(),
+                Err(client::Error::NoDaemon(_)) => {
+                    let help = "help: start the daemon, or pass --all to remove every image";
+                    let message = format!("cannot prune: no daemon is running to say which images it needs\n{help}");
+                    return Err(Failure::new(message).into());
+                }
+                result => result?,
+            };
             let (gone, layers) = images.prune(|name| wanted.iter().any(|it| it == name)).map_err(cannot)?;
             gone.iter().try_for_each(|image| writeln!(io::stdout(), "removed {}", image.name))?;
             writeln!(io::stdout(), "removed {layers} layer{}", if layers == 1 { "" } else { "s" })?;
@@ -71,10 +60,13 @@ pub fn image(command: ImageCommand, state_dir: &Path) -> Result<(), Error> {
     Ok(())
 }
 
-#[cfg(feature = "containers")]
-use crate::container::pull::pull;
+fn row(image: Image) -> Vec<String> {
+    let short_id = image.id.chars().skip("sha256:".len()).take(12).collect();
+    let age = between(image.pulled_at, jiff::Timestamp::now());
+    vec![image.name, short_id, image.layers.len().to_string(), ByteSize(image.size).to_string(), format!("{age} ago")]
+}
 
 #[cfg(not(feature = "containers"))]
-fn pull(_: &Images, _: &str, _: &[String]) -> Result<Image, String> {
-    Err("this dacapo was built without the `containers` feature".to_owned())
+fn pull(_: &Images, _: &str, _: &[String]) -> Result<Image, Failure> {
+    Err(Failure::new("this dacapo was built without the `containers` feature"))
 }

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::Error;
-use super::screen::{between, harmless, or_dash, print_json, print_table};
+use super::error::Error;
+use super::screen::{Format, between, escape_controls, or_dash, print_json, print_table};
 use crate::control::client::{self, Client};
 use crate::control::{HistoryEntry, Overview, Request, Targets};
 use crate::logs::reader::{Location, Reader};
@@ -16,9 +16,12 @@ use crate::spec::duration::show;
 const OUTPUT_LINES: usize = 10;
 const OUTPUT_WIDTH: usize = 300;
 
-pub fn status(client: &Client, targets: Targets, json: bool) -> Result<(), Error> {
+pub fn status(client: &Client, targets: Targets, format: Format) -> Result<(), Error> {
     for overview in client.query::<Overview>(&Request::Status { targets })? {
-        if json { print_json(&overview)? } else { print_statuses(&overview.processes)? }
+        match format {
+            Format::Json => print_json(&overview)?,
+            Format::Text => print_statuses(&overview.processes)?,
+        }
     }
     Ok(())
 }
@@ -45,14 +48,14 @@ pub fn print_statuses(processes: &[Status]) -> io::Result<()> {
     )
 }
 
-pub fn history(client: &Client, targets: Targets, json: bool) -> Result<(), Error> {
+pub fn history(client: &Client, targets: Targets, format: Format) -> Result<(), Error> {
     let name = targets.patterns.concat();
     let mut runs: Vec<HistoryEntry> = client.query(&Request::History { targets })?;
-    let is_one = runs.iter().all(|past| *past.process == name);
-    if !is_one {
-        runs.sort_by_key(|past| past.exit.finished_at);
+    let is_one_process = runs.iter().all(|run| *run.process == name);
+    if !is_one_process {
+        runs.sort_by_key(|run| run.exit.finished_at);
     }
-    if json {
+    if format == Format::Json {
         #[derive(Serialize)]
         struct Entry<'a> {
             #[serde(skip_serializing_if = "Option::is_none")]
@@ -60,8 +63,10 @@ pub fn history(client: &Client, targets: Targets, json: bool) -> Result<(), Erro
             #[serde(flatten)]
             exit: &'a Exit,
         }
-        let entries: Vec<_> =
-            runs.iter().map(|past| Entry { process: (!is_one).then_some(&past.process), exit: &past.exit }).collect();
+        let entries: Vec<_> = runs
+            .iter()
+            .map(|run| Entry { process: (!is_one_process).then_some(&run.process), exit: &run.exit })
+            .collect();
         return Ok(print_json(&entries)?);
     }
     let row = |HistoryEntry { process, exit }: &HistoryEntry| {
@@ -80,15 +85,17 @@ pub fn history(client: &Client, targets: Targets, json: bool) -> Result<(), Erro
 }
 
 pub fn explain(client: &Client, targets: Targets) -> Result<(), Error> {
-    let stories: Vec<(Explanation, Option<Location>)> = client.query(&Request::Explain { targets })?;
-    let texts: Vec<String> = stories
+    let explanations: Vec<(Explanation, Option<Location>)> = client.query(&Request::Explain { targets })?;
+    let texts: Vec<String> = explanations
         .into_iter()
-        .map(|(story, log)| tell(&story, log.and_then(|log| last_output(client, log, OUTPUT_LINES).ok())))
+        .map(|(explanation, log)| {
+            render_explanation(&explanation, log.and_then(|log| last_output(client, log, OUTPUT_LINES).ok()))
+        })
         .collect();
-    Ok(write!(io::stdout(), "{}", harmless(&texts.join("\n")))?)
+    Ok(write!(io::stdout(), "{}", escape_controls(&texts.join("\n")))?)
 }
 
-fn tell(
+fn render_explanation(
     Explanation { status, why, settings, next, totals, notes, commands }: &Explanation,
     output: Option<String>,
 ) -> String {
@@ -111,7 +118,8 @@ fn tell(
 }
 
 pub fn last_output(client: &Client, location: Location, lines: usize) -> io::Result<String> {
-    let mut reader = Reader::open(location, &client.state_dir, false)?;
+    let only_previous_run = false;
+    let mut reader = Reader::open(location, &client.state_dir, only_previous_run)?;
     let mut output = Vec::new();
     reader.keep_tail(lines)?;
     reader.print(&mut output)?;
@@ -119,9 +127,9 @@ pub fn last_output(client: &Client, location: Location, lines: usize) -> io::Res
     Ok(String::from_utf8_lossy(&output).into_owned())
 }
 
-pub fn events(client: &Client, follow: bool, json: bool) -> Result<(), Error> {
+pub fn events(client: &Client, follow: bool, format: Format) -> Result<(), Error> {
     let print = |change: Change| {
-        if json {
+        if format == Format::Json {
             return writeln!(io::stdout(), "{}", serde_json::to_string(&change)?);
         }
         let Change { time, process, event, state, .. } = &change;
@@ -131,7 +139,7 @@ pub fn events(client: &Client, follow: bool, json: bool) -> Result<(), Error> {
             .as_ref()
             .filter(|_| *event == ChangeKind::Exited)
             .map_or_else(String::new, |exit| format!("  {}", exit.sentence()));
-        writeln!(io::stdout(), "{time:.3}  {process}  {event:<8}  {state}{reason}{}", harmless(&exit))
+        writeln!(io::stdout(), "{time:.3}  {process}  {event:<8}  {state}{reason}{}", escape_controls(&exit))
     };
     let mut has_connected = false;
     loop {

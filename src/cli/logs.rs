@@ -1,9 +1,10 @@
-//! `logs`.
+//! `logs`: printing the output of processes.
 
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::time::Duration;
 
-use super::{Error, args};
+use super::args;
+use super::error::Error;
 use crate::control::client::{self, Client};
 use crate::control::{Failure, Request, Targets};
 use crate::logs::reader::{Location, Reader};
@@ -33,7 +34,9 @@ pub fn logs(client: &Client, args: &args::Logs) -> Result<(), Error> {
         }
         let open = || {
             let mut reader = Reader::open(location, &client.state_dir, args.previous)?;
-            args.tail.map_or(Ok(()), |lines| reader.keep_tail(lines))?;
+            if let Some(lines) = args.tail {
+                reader.keep_tail(lines)?;
+            }
             Ok(reader)
         };
         let mut reader = open().map_err(|error| {

@@ -8,14 +8,14 @@ use jiff::Timestamp;
 use k8s_openapi::Resource;
 use k8s_openapi::api::apps::v1::StatefulSet;
 
-use super::args::{Node as Args, NodeCommand};
-use super::screen::{between, harmless, or_dash, print_json, print_table};
-use super::{Error, load};
+use super::args::{NodeArgs, NodeCommand};
+use super::error::Error;
+use super::load::load_file;
+use super::screen::{Format, between, escape_controls, or_dash, print_json, print_table};
 use crate::cluster::api::{self, Access, Api};
 use crate::cluster::failover::{Declaration, DeclareError, FailoverStep, NodeSnapshot, Source, declare_off};
 use crate::cluster::pods::{self, Pod};
 use crate::cluster::shutdown::{self, Stopper, await_no_pods};
-use crate::config::Input;
 use crate::control::client::Client;
 use crate::control::{Failure, Request};
 use crate::host_check::CheckLevel;
@@ -39,7 +39,7 @@ impl From<DeclareError> for Error {
     }
 }
 
-pub fn node(Args { config, command }: Args, client: &Client) -> Result<(), Error> {
+pub fn node(NodeArgs { config, command }: NodeArgs, client: &Client) -> Result<(), Error> {
     let connect = |named: Option<String>| connect(config.clone(), named);
     crate::probe::install_ciphers();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
@@ -53,7 +53,11 @@ pub fn node(Args { config, command }: Args, client: &Client) -> Result<(), Error
                     runtime.block_on(pods::count_once(&api, &node))?
                 }
             };
-            return Ok(if json.on { print_json(&rows) } else { print_pods(&rows) }?);
+            match json.format() {
+                Format::Json => print_json(&rows)?,
+                Format::Text => print_pods(&rows)?,
+            }
+            return Ok(());
         }
         NodeCommand::AnnounceShutdown { if_powering_off: true, .. } if !is_powering_off()? => {
             "this host is not powering off, so there is nothing to announce\n".to_owned()
@@ -82,12 +86,13 @@ pub fn node(Args { config, command }: Args, client: &Client) -> Result<(), Error
             runtime.block_on(confirm_down(&api, &node))?
         }
     };
-    Ok(write!(io::stdout(), "{}", harmless(&output))?)
+    Ok(write!(io::stdout(), "{}", escape_controls(&output))?)
 }
 
+/// Returns a client of the cluster, and the name of the node that the command is about.
 fn connect(config: Option<PathBuf>, named: Option<String>) -> Result<(Api, String), Error> {
     let settings = match config {
-        Some(path) => load(&mut Input::files(path, false), CheckLevel::Text)?.kubernetes.unwrap_or_default(),
+        Some(path) => load_file(path, CheckLevel::Text)?.kubernetes.unwrap_or_default(),
         None => Kubernetes::default(),
     };
     let node = named.or(settings.node).or_else(|| std::env::var("NODE_NAME").ok());

@@ -4,29 +4,25 @@ use std::io::{self, Write};
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
-use super::Error;
+use super::args::Goal;
+use super::error::Error;
 use super::inspect::print_statuses;
 use crate::control::client::{self, Client};
 use crate::control::{Failure, Overview, Request, Targets};
-use crate::policy::{Command, ReloadPlan, State, Status};
+use crate::policy::{ReloadPlan, State, Status};
 use crate::spec::{Name, Signal, duration};
 
-pub fn command(
-    client: &Client,
-    command: Command,
-    targets: Targets,
-    wait: bool,
-    rolling: Option<NonZeroUsize>,
-) -> Result<(), Error> {
+/// Sends a [`Request::Operate`], and prints the status of each process that it concerned.
+pub fn command(client: &Client, request: &Request) -> Result<(), Error> {
     let mut statuses: Vec<Status> = Vec::new();
-    let result = client.stream(&Request::Operate { command, targets, wait, rolling }, |status| {
+    let result = client.stream(request, |status| {
         statuses.push(status);
         Ok(())
     });
-    match statuses.is_empty() {
-        true if result.is_ok() => writeln!(io::stdout(), "no process matches")?,
-        true => {}
-        false => print_statuses(&statuses)?,
+    if !statuses.is_empty() {
+        print_statuses(&statuses)?;
+    } else if result.is_ok() {
+        writeln!(io::stdout(), "no process matches")?;
     }
     Ok(result?)
 }
@@ -41,22 +37,21 @@ pub fn signal(client: &Client, mut words: Vec<String>, state: Option<State>) -> 
     Ok(client.stream(&request, |name: Name| writeln!(io::stdout(), "sent {signal} to {name}"))?)
 }
 
-pub fn wait(
-    mut client: Client,
-    names: Vec<String>,
-    state: Option<State>,
-    timeout: Option<Duration>,
-) -> Result<(), Error> {
+pub fn wait(mut client: Client, names: Vec<String>, goal: Goal, timeout: Option<Duration>) -> Result<(), Error> {
     client.deadline = timeout.map(|timeout| Instant::now() + timeout);
     let who = names.join(" ");
-    match (client.query::<()>(&Request::Wait { targets: Targets { patterns: names, state: None }, state }), timeout) {
-        (Err(client::Error::TimedOut), Some(timeout)) => {
-            let goal = state.map_or_else(|| "ready".to_owned(), |state| state.to_string());
-            Err(Failure::new(format!("timed out after {}: {who} did not become {goal}", duration::show(timeout)))
-                .into())
-        }
-        (result, _) => Ok(result.map(drop)?),
+    let state = match goal {
+        Goal::Ready => None,
+        Goal::State(state) => Some(state),
+    };
+    let result = client.query::<()>(&Request::Wait { targets: Targets { patterns: names, state: None }, state });
+    if let (Err(client::Error::TimedOut), Some(timeout)) = (&result, timeout) {
+        let goal = state.map_or_else(|| "ready".to_owned(), |state| state.to_string());
+        let message = format!("timed out after {}: {who} did not become {goal}", duration::show(timeout));
+        return Err(Failure::new(message).into());
     }
+    result?;
+    Ok(())
 }
 
 pub fn reload(client: &Client, dry_run: bool, rolling: Option<NonZeroUsize>) -> Result<(), Error> {

@@ -11,13 +11,19 @@ use crate::spec::duration::show;
 use crate::spec::words::Word;
 use crate::sys::journald::{self, Priority};
 
-/// Text from elsewhere, with nothing in it that a terminal would act on. Newlines stay.
-pub fn harmless(text: &str) -> String {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+/// Escapes whatever a terminal would act on in text from elsewhere. Newlines and tabs stay.
+pub fn escape_controls(text: &str) -> String {
     let mut safe = String::with_capacity(text.len());
     for c in text.chars() {
         match c {
             '\n' | '\t' => safe.push(c),
-            // The second and third are the marks that reverse the direction of text.
+            // The two ranges hold the marks that reverse the direction of text.
             _ if c.is_control() || ('\u{202a}'..='\u{202e}').contains(&c) || ('\u{2066}'..='\u{2069}').contains(&c) => {
                 safe.extend(c.escape_default())
             }
@@ -27,7 +33,7 @@ pub fn harmless(text: &str) -> String {
     safe
 }
 
-/// By the terminal's own colour numbers.
+/// The colour of a state or an outcome. Each value is the terminal's own number for it.
 #[derive(Clone, Copy)]
 pub enum Tone {
     Bad = 1,
@@ -60,14 +66,14 @@ pub fn has_colour(stream: &impl IsTerminal) -> bool {
         && std::env::var("TERM").as_deref() != Ok("dumb")
 }
 
-/// It pads the columns itself: for a thousand rows, a table library took longer than all the rest of `status`.
+/// This pads the columns itself, because for a thousand rows a table library is slower than all the rest of `status`.
 pub fn print_table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> io::Result<()> {
     let titles = header.iter().map(|title| (*title).to_owned()).collect();
     let safe = |cell: String| {
         if cell.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
             cell
         } else {
-            harmless(&cell).replace(['\n', '\t'], " ")
+            escape_controls(&cell).replace(['\n', '\t'], " ")
         }
     };
     let rows: Vec<Vec<String>> =
@@ -115,7 +121,7 @@ pub fn or_dash(value: Option<impl ToString>) -> String {
     value.map_or_else(|| "-".to_owned(), |value| value.to_string())
 }
 
-/// The time from one moment to a later one; `0s` if it is not later.
+/// Shows the time from one moment to a later one, or `0s` if it is not later.
 pub fn between(earlier: Timestamp, later: Timestamp) -> String {
     show(later.duration_since(earlier).try_into().unwrap_or_default())
 }

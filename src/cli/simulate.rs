@@ -1,10 +1,12 @@
-//! `simulate`.
+//! `simulate`: showing what would follow some exits, here and on the kubelet.
 
 use std::io::{self, Write};
 use std::time::Duration;
 
-use super::screen::{or_dash, print_json, print_table};
-use super::{Error, args, load};
+use super::args;
+use super::error::Error;
+use super::load::{load, load_file};
+use super::screen::{Format, or_dash, print_json, print_table};
 use crate::config::{Input, MAIN, Origin};
 use crate::control::Failure;
 use crate::host_check::CheckLevel;
@@ -17,22 +19,23 @@ const WIDTH: usize = 70;
 
 pub fn simulate(args: args::Simulate) -> Result<(), Error> {
     let script = parse_exits(&args.exits).map_err(|cause| Failure::usage(format!("cannot read --exits: {cause}")))?;
-    let mut input = match args.config {
-        Some(path) => Input::files(path, false),
+    let spec = match args.config {
+        Some(path) => load_file(path, CheckLevel::Text)?,
         None => {
             let origin = Origin::Command {
                 command: vec!["simulated".to_owned()],
                 settings: args.policy.settings(),
                 has_state_dir: true,
             };
-            Input { origin, daemon_flags: Vec::new() }
+            load(&mut Input { origin, daemon_flags: Vec::new() }, CheckLevel::Text)?
         }
     };
-    let spec = load(&mut input, CheckLevel::Text)?;
     let name = args.name.as_deref().unwrap_or(MAIN);
-    let Some((_, process)) =
-        spec.processes.iter().find(|(known, _)| ***known == *name || split_replica(known).0 == name)
-    else {
+    let has_name = |known: &str| {
+        let (base, _index) = split_replica(known);
+        known == name || base == name
+    };
+    let Some((_, process)) = spec.processes.iter().find(|(known, _)| has_name(known)) else {
         let names: Vec<&str> = spec.processes.keys().take(20).map(|name| &**name).collect();
         return Err(
             Failure::usage(format!("cannot find {name:?} in the config\nhelp: it has {}", names.join(", "))).into()
@@ -40,7 +43,7 @@ pub fn simulate(args: args::Simulate) -> Result<(), Error> {
     };
 
     let ours = timeline(&spec.daemon, process, &script);
-    if args.json.on {
+    if args.json.format() == Format::Json {
         return Ok(print_json(&ours)?);
     }
     // The kubelet knows the policy, and none of the other settings.

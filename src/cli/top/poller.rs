@@ -1,4 +1,4 @@
-//! Gathering what `top` shows.
+//! The thread that asks the daemon for what `top` shows.
 
 use std::collections::BTreeMap;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
@@ -6,74 +6,91 @@ use std::time::{Duration, Instant};
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 
+use super::usage::{Usage, measure};
 use crate::cli::inspect::last_output;
 use crate::control::client::Client;
 use crate::control::{Request, Targets, TopRow};
 use crate::policy::Command;
 use crate::spec::Name;
-use crate::sys::{Pid, clock, procfs};
+use crate::sys::{Pid, clock};
 
 const INTERVAL: Duration = Duration::from_millis(500);
-const PATIENCE: Duration = Duration::from_secs(3);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 const NOTICE_LASTS: Duration = Duration::from_secs(4);
 const LOG_LINES: usize = 40;
 
-pub enum Order {
+/// What the user has asked for with a key.
+pub enum Action {
     Select(Name),
     Operate(Command, Name),
 }
 
 #[derive(Default)]
-pub struct Survey {
+pub struct Snapshot {
     pub rows: Vec<TopRow>,
     pub usage: BTreeMap<Pid, Usage>,
-    /// Whose it is, and its last lines.
-    pub log: (Name, String),
+    pub log: LogTail,
     pub notice: Option<String>,
 }
 
-/// Of a run's whole tree.
-#[derive(Clone, Copy, Default)]
-pub struct Usage {
-    pub cores: f64,
-    pub bytes: u64,
-    ticks: u64,
+/// The last lines of one process's output.
+#[derive(Default)]
+pub struct LogTail {
+    pub process: Name,
+    pub text: String,
 }
 
-pub fn serve(mut client: Client, orders: &Receiver<Order>, surveys: &Sender<Survey>) {
-    let (mut selected, mut notice) = (None::<Name>, None);
-    let (mut usage, mut measured) = (BTreeMap::new(), 0);
+/// A message that the footer shows for a while.
+struct Notice {
+    since: Instant,
+    text: String,
+}
+
+impl Notice {
+    fn new(text: String) -> Self {
+        Self { since: Instant::now(), text }
+    }
+}
+
+pub fn run(mut client: Client, actions: &Receiver<Action>, snapshots: &Sender<Snapshot>) {
+    let mut selected: Option<Name> = None;
+    let mut notice: Option<Notice> = None;
+    let mut usage = BTreeMap::new();
+    let mut measured_at = 0;
     let only = |name: &Name| Targets { patterns: vec![name.to_string()], state: None };
     loop {
         let rows: Vec<TopRow> = ask(&mut client, &Request::Top, &mut notice).unwrap_or_default();
-        if clock::ticks() - measured >= rustix::param::clock_ticks_per_second() {
-            usage = measure(&rows, &usage, clock::ticks() - std::mem::replace(&mut measured, clock::ticks()));
+        let now = clock::ticks();
+        if now - measured_at >= rustix::param::clock_ticks_per_second() {
+            usage = measure(&rows, &usage, now - measured_at);
+            measured_at = now;
         }
         let shown = rows.iter().find(|row| Some(&row.status.name) == selected.as_ref()).or(rows.first());
         let log = shown.map(|row| {
             let location = ask(&mut client, &Request::Logs { targets: only(&row.status.name) }, &mut None);
             let output = location.and_then(|location| last_output(&client, location, LOG_LINES).ok());
-            (row.status.name.clone(), output.unwrap_or_else(|| "(its output does not go to a file)".to_owned()))
+            let text = output.unwrap_or_else(|| "(its output does not go to a file)".to_owned());
+            LogTail { process: row.status.name.clone(), text }
         });
-        notice.take_if(|(at, _)| at.elapsed() > NOTICE_LASTS);
-        let survey = Survey {
+        notice.take_if(|notice| notice.since.elapsed() > NOTICE_LASTS);
+        let snapshot = Snapshot {
             rows,
             usage: usage.clone(),
             log: log.unwrap_or_default(),
-            notice: notice.clone().map(|(_, text)| text),
+            notice: notice.as_ref().map(|notice| notice.text.clone()),
         };
-        if surveys.send(survey).is_err() {
+        if snapshots.send(snapshot).is_err() {
             return;
         }
-        let first = orders.recv_timeout(INTERVAL);
+        let first = actions.recv_timeout(INTERVAL);
         if matches!(first, Err(RecvTimeoutError::Disconnected)) {
             return;
         }
-        for order in first.into_iter().chain(orders.try_iter()) {
-            match order {
-                Order::Select(name) => selected = Some(name),
-                Order::Operate(command, name) => {
-                    notice = Some((Instant::now(), format!("asked to {command} {name}")));
+        for action in first.into_iter().chain(actions.try_iter()) {
+            match action {
+                Action::Select(name) => selected = Some(name),
+                Action::Operate(command, name) => {
+                    notice = Some(Notice::new(format!("asked to {command} {name}")));
                     ask::<IgnoredAny>(
                         &mut client,
                         &Request::Operate { command, targets: only(&name), wait: false, rolling: None },
@@ -86,41 +103,16 @@ pub fn serve(mut client: Client, orders: &Receiver<Order>, surveys: &Sender<Surv
 }
 
 /// Any error or warning goes in `notice`.
-fn ask<T: DeserializeOwned>(
-    client: &mut Client,
-    request: &Request,
-    notice: &mut Option<(Instant, String)>,
-) -> Option<T> {
+fn ask<T: DeserializeOwned>(client: &mut Client, request: &Request, notice: &mut Option<Notice>) -> Option<T> {
     let (mut answer, mut warning) = (None, None);
-    client.deadline = Some(Instant::now() + PATIENCE);
+    client.deadline = Some(Instant::now() + REQUEST_TIMEOUT);
     let keep = |item| {
         answer = Some(item);
         Ok(())
     };
     let result = client.exchange(request, keep, |text| warning = Some(text));
     if let Some(trouble) = result.err().map(|error| error.to_string()).or(warning) {
-        *notice = Some((Instant::now(), trouble));
+        *notice = Some(Notice::new(trouble));
     }
     answer
-}
-
-/// `elapsed` is in ticks, since `before`.
-fn measure(rows: &[TopRow], before: &BTreeMap<Pid, Usage>, elapsed: u64) -> BTreeMap<Pid, Usage> {
-    let mut usage: BTreeMap<Pid, Usage> =
-        rows.iter().filter_map(|row| Some((row.status.pid?, Usage::default()))).collect();
-    let processes = procfs::all();
-    let parents: BTreeMap<Pid, Pid> = processes.iter().map(|process| (process.pid, process.parent)).collect();
-    for process in &processes {
-        let ancestors = std::iter::successors(Some(process.pid), |pid| parents.get(pid).copied()).take(64);
-        let main = ancestors.chain([process.session]).find(|pid| usage.contains_key(pid));
-        if let Some(total) = main.and_then(|main| usage.get_mut(&main)) {
-            total.ticks += process.ticks;
-            total.bytes += process.resident_pages * rustix::param::page_size() as u64;
-        }
-    }
-    for (pid, now) in &mut usage {
-        now.cores =
-            before.get(pid).map_or(0.0, |before| now.ticks.saturating_sub(before.ticks) as f64 / elapsed.max(1) as f64);
-    }
-    usage
 }

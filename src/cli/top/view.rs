@@ -9,8 +9,9 @@ use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, Cell, Paragraph, Row, Table};
 
-use super::Top;
-use crate::cli::screen::{Tone, between, harmless, has_colour, or_dash};
+use super::poller::LogTail;
+use super::state::Top;
+use crate::cli::screen::{Tone, between, escape_controls, has_colour, or_dash};
 use crate::control::TopRow;
 use crate::policy::Outcome;
 use crate::spec::words::Word;
@@ -30,15 +31,17 @@ pub fn draw(top: &mut Top, frame: &mut Frame<'_>) {
     .areas(frame.area());
 
     let mut counts = BTreeMap::new();
-    top.survey.rows.iter().for_each(|row| *counts.entry(row.status.state).or_insert(0) += 1);
+    for row in &top.snapshot.rows {
+        *counts.entry(row.status.state).or_insert(0) += 1;
+    }
     let states =
         counts.iter().map(|(state, count)| Span::styled(format!("  {count} {state}"), style(Tone::of(*state))));
     frame.render_widget(Line::from_iter(["dacapo".bold()].into_iter().chain(states)), head);
     draw_table(top, frame, table);
     draw_log(top, frame, log);
-    let footer = match (&top.asked, &top.survey.notice) {
+    let footer = match (&top.unconfirmed, &top.snapshot.notice) {
         (Some((command, name)), _) => format!("{command} {name}? y/n").bold(),
-        (None, Some(notice)) => harmless(notice.lines().next().unwrap_or_default()).bold(),
+        (None, Some(notice)) => escape_controls(notice.lines().next().unwrap_or_default()).bold(),
         (None, None) => KEYS.into(),
     };
     frame.render_widget(footer, foot);
@@ -47,32 +50,32 @@ pub fn draw(top: &mut Top, frame: &mut Frame<'_>) {
 fn draw_table(top: &mut Top, frame: &mut Frame<'_>, area: Rect) {
     let height = usize::from(area.height.saturating_sub(1)).max(1);
     top.offset = top.offset.clamp((top.selected + 1).saturating_sub(height), top.selected);
-    let longest = top.survey.rows.iter().map(|row| row.status.name.len()).max().unwrap_or_default().max(4);
+    let longest = top.snapshot.rows.iter().map(|row| row.status.name.len()).max().unwrap_or_default().max(4);
     let name_width =
         longest.min(usize::from(area.width.saturating_sub(COLUMNS.iter().map(|(_, width)| width + 1).sum())).max(4));
     let now = Timestamp::now();
     let row = |(index, TopRow { status, restarts, recent }): (usize, &TopRow)| {
-        let usage = status.pid.and_then(|pid| top.survey.usage.get(&pid));
+        let usage = status.pid.and_then(|pid| top.snapshot.usage.get(&pid));
         let marks = Outcome::ALL.iter().map(|outcome| (outcome.mark(), style(Tone::of_outcome(*outcome))));
         let strip = recent
             .chars()
             .filter_map(|mark| marks.clone().find(|(known, _)| *known == mark))
             .map(|(mark, style)| Span::styled(mark.to_string(), style));
         let cells = [
-            Cell::from(fitted(&status.name, name_width)),
+            Cell::from(fit_name(&status.name, name_width)),
             Cell::from(status.state.as_str()).style(style(Tone::of(status.state))),
         ]
         .into_iter()
-        .chain(restarts.map(|count| Cell::from(short(count, 1000))))
+        .chain(restarts.map(|count| Cell::from(abbreviate(count, 1000))))
         .chain([
             Cell::from(Line::from_iter(strip)),
             Cell::from(or_dash(status.next_start.map(|start| between(now, start)))),
             Cell::from(or_dash(usage.map(|usage| format!("{:.0}%", usage.cores * 100.0)))),
-            Cell::from(or_dash(usage.map(|usage| short(usage.bytes, 1024)))),
+            Cell::from(or_dash(usage.map(|usage| abbreviate(usage.bytes, 1024)))),
         ]);
         if index == top.selected { Row::new(cells).reversed() } else { Row::new(cells) }
     };
-    let rows = top.survey.rows.iter().enumerate().skip(top.offset).take(height).map(row);
+    let rows = top.snapshot.rows.iter().enumerate().skip(top.offset).take(height).map(row);
     let columns = || [("NAME", name_width as u16)].into_iter().chain(COLUMNS);
     let table =
         Table::new(rows, columns().map(|(_, width)| width)).header(Row::new(columns().map(|(title, _)| title)).bold());
@@ -83,11 +86,12 @@ fn draw_log(top: &Top, frame: &mut Frame<'_>, area: Rect) {
     let Some(TopRow { status, .. }) = top.current() else { return };
     let reason = status.reason.as_ref().map_or_else(String::new, |reason| format!(" ({reason})"));
     let exit = status.last_exit.as_ref().map_or_else(String::new, |exit| format!(", last exit {}", exit.summary()));
-    let block = Block::new().borders(Borders::TOP).title(harmless(&format!("{}{reason}{exit} ", status.name)));
-    let (name, log) = &top.survey.log;
-    let lines = log.lines().rev().filter(|_| *name == status.name).take(usize::from(area.height.saturating_sub(1)));
-    let mut lines: Vec<Line<'_>> =
-        lines.map(|line| harmless(&line[..line.floor_char_boundary(1000)]).replace('\t', "    ").into()).collect();
+    let block = Block::new().borders(Borders::TOP).title(escape_controls(&format!("{}{reason}{exit} ", status.name)));
+    let LogTail { process, text } = &top.snapshot.log;
+    let lines = text.lines().rev().filter(|_| *process == status.name).take(usize::from(area.height.saturating_sub(1)));
+    let mut lines: Vec<Line<'_>> = lines
+        .map(|line| escape_controls(&line[..line.floor_char_boundary(1000)]).replace('\t', "    ").into())
+        .collect();
     lines.reverse();
     frame.render_widget(Paragraph::new(lines).block(block), area);
 }
@@ -97,8 +101,8 @@ fn style(tone: Option<Tone>) -> Style {
         .map_or(Style::new(), |tone| Style::new().fg(Color::Indexed(tone as u8)))
 }
 
-/// Cut in the middle, since its end may be a replica's index.
-fn fitted(name: &str, width: usize) -> String {
+/// Cuts a long name in the middle, since its end may be a replica's index.
+fn fit_name(name: &str, width: usize) -> String {
     let tail = width / 3;
     match name.get(..width - tail - 1).zip(name.get(name.len().saturating_sub(tail)..)).filter(|_| name.len() > width) {
         Some((head, tail)) => format!("{head}~{tail}"),
@@ -106,8 +110,8 @@ fn fitted(name: &str, width: usize) -> String {
     }
 }
 
-/// In five characters at most.
-fn short(mut number: u64, base: u64) -> String {
+/// Writes a number in five characters at most.
+fn abbreviate(mut number: u64, base: u64) -> String {
     let mut units = ["", "K", "M", "G", "T", "P", "E"].into_iter().peekable();
     while number >= 10_000 {
         number /= base;

@@ -1,0 +1,36 @@
+//! `check` and `check-upgrade`: the commands that say whether something would be accepted.
+
+use std::io::{self, Read, Write};
+use std::path::Path;
+use std::sync::Arc;
+
+use super::error::Error;
+use super::load::load_file;
+use super::screen::{Format, print_json};
+use crate::control::Failure;
+use crate::controller;
+use crate::host_check::CheckLevel;
+
+pub fn config(path: &Path, format: Format) -> Result<(), Error> {
+    let mut spec = load_file(path.to_owned(), CheckLevel::Check)?;
+    for process in spec.processes.values_mut() {
+        Arc::make_mut(process).exec.redact();
+    }
+    match format {
+        Format::Json => print_json(&spec)?,
+        Format::Text => {
+            let count = spec.processes.len();
+            let plural = if count == 1 { "" } else { "es" };
+            writeln!(io::stdout(), "{} is valid: {count} process{plural}", path.display())?;
+        }
+    }
+    Ok(())
+}
+
+/// Says whether this binary can take over from the daemon that has written its state to our stdin.
+pub fn upgrade() -> Result<(), Error> {
+    let mut daemon_state = Vec::new();
+    io::stdin().read_to_end(&mut daemon_state)?;
+    let answer = controller::upgrade::check(&daemon_state).map_err(|error| Failure::new(error.to_string()))?;
+    Ok(writeln!(io::stdout(), "{answer}")?)
+}
