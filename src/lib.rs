@@ -1,20 +1,20 @@
 //! dacapo, a per-node process supervisor. `docs/architecture.md` is the map.
 //!
-//! The product is the binary. This library exists for its tests, and promises nothing.
+//! The product is the binary. What is public here is so for its tests and fuzz targets, and promises nothing.
 
 pub mod cli;
 pub mod cluster;
 pub mod config;
-pub mod container;
+mod container;
 pub mod control;
 pub mod controller;
 mod errno;
 mod host_check;
 pub mod keeper;
 pub mod logs;
-pub mod metrics;
+mod metrics;
 pub mod policy;
-pub mod probe;
+mod probe;
 pub mod spec;
 pub mod store;
 pub mod sys;

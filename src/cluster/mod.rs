@@ -3,7 +3,7 @@
 //! The agent talks to the API server on a thread of its own, so that no request can delay local supervision.
 
 mod agent;
-pub mod api;
+pub(crate) mod api;
 mod eviction;
 pub(crate) mod failover;
 mod json;

@@ -18,6 +18,6 @@ mod state;
 mod systemd;
 mod tree;
 
-pub use controllers::{ControllerArgs, Role};
+pub(crate) use controllers::{ControllerArgs, Role};
 pub use info::{KeeperInfo, KeeperMode};
-pub use state::Keeper;
+pub(crate) use state::Keeper;

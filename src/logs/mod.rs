@@ -9,9 +9,9 @@ mod index;
 pub mod line;
 mod paths;
 mod rate;
-pub mod reader;
+pub(crate) mod reader;
 mod sink;
-pub mod stdio;
+pub(crate) mod stdio;
 mod thread;
 
 use std::collections::BTreeMap;
@@ -24,15 +24,15 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 
 use crate::spec::{LogSpec, LogTo, Name};
-pub use drops::Drops;
-pub use paths::{FOLDERS, path};
+pub(crate) use drops::Drops;
+pub(crate) use paths::{FOLDERS, path};
 use thread::{LogCommand, LogThread};
 
 /// The folders that `log.path` names share this many threads.
 const FOLDER_THREADS: u64 = 16;
 
 /// Passes the pipes of each run to the thread that is to read them.
-pub struct Logs {
+pub(crate) struct Logs {
     state_dir: Option<Arc<Path>>,
     threads: BTreeMap<Route, LogThread>,
     /// The thread that has each process's pipes. A run stays in the thread where it began.

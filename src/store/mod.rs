@@ -15,7 +15,7 @@ use tokio::sync::oneshot;
 use crate::policy::Exit;
 use crate::spec::Name;
 pub use batch::{Batch, KeeperRecord, Stored};
-pub use database::{Database, Error};
+pub(crate) use database::{Database, Error};
 
 const FILE: &str = "state.db";
 const RETRY: Duration = Duration::from_secs(1);
@@ -29,7 +29,7 @@ pub struct LoadError {
 
 #[derive(Debug, thiserror::Error)]
 #[error("cannot write the state to {}: {cause}", .path.display())]
-pub struct WriteError {
+pub(crate) struct WriteError {
     path: PathBuf,
     cause: Error,
 }
@@ -54,13 +54,13 @@ pub fn load(state_dir: &Path, thorough: bool) -> Result<Stored, LoadError> {
     database::load(&path, thorough).map_err(|cause| LoadError { path, cause })
 }
 
-pub struct Store {
+pub(crate) struct Store {
     jobs: mpsc::Sender<Job>,
     thread: JoinHandle<()>,
 }
 
 /// The result of an attempt to write.
-pub struct Written {
+pub(crate) struct Written {
     /// This is false for a retry that the store made by itself.
     pub was_asked_for: bool,
     pub result: Result<(), WriteError>,

@@ -3,23 +3,23 @@
 
 pub mod cgroup;
 pub mod channel;
-pub mod clock;
+pub(crate) mod clock;
 mod clone;
-pub mod delegation;
-pub mod journald;
-pub mod limits;
-pub mod lock;
-pub mod memfd;
-pub mod memory;
+pub(crate) mod delegation;
+pub(crate) mod journald;
+pub(crate) mod limits;
+pub(crate) mod lock;
+pub(crate) mod memfd;
+pub(crate) mod memory;
 pub mod mount;
-pub mod own;
+pub(crate) mod own;
 pub mod procfs;
-pub mod runtime_paths;
-pub mod scope;
+pub(crate) mod runtime_paths;
+pub(crate) mod scope;
 pub mod signal;
 pub mod spawn;
-pub mod terminal;
-pub mod user;
+pub(crate) mod terminal;
+pub(crate) mod user;
 
 pub use crate::errno::describe;
 

@@ -17,6 +17,7 @@ pub enum Error {
     #[error("the settings have changed")]
     AgentStopped,
     #[error("this dacapo was built without the `kubernetes` feature")]
+    #[cfg(not(feature = "kubernetes"))]
     NotBuilt,
     #[cfg(feature = "kubernetes")]
     #[error(transparent)]
