@@ -15,6 +15,7 @@ pub mod logs;
 mod metrics;
 pub mod policy;
 mod probe;
+mod safe_path;
 pub mod spec;
 pub mod store;
 pub mod sys;

@@ -1,29 +1,30 @@
 //! `run` and `daemon`: claiming what a daemon needs, and becoming its keeper.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder};
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use super::error::Error;
 use super::screen::{print_report, print_to_stderr};
 use crate::config::{Input, Origin};
 use crate::control::{Failure, server};
+use crate::controller;
 use crate::controller::fallback;
+use crate::controller::http_socket::{BindError, bind_http};
 use crate::controller::setup::Setup;
-use crate::controller::{self, bind_http};
+use crate::controller::state_dir::{self, ClaimError};
 use crate::host_check::{self, CheckLevel};
 use crate::keeper::protocol::Held;
 use crate::keeper::{Keeper, KeeperMode, Role};
-use crate::spec::{Cgroups, Spec};
+use crate::spec::{Cgroups, DaemonSpec, Spec};
+use crate::sys::folder::OwnFolder;
 use crate::sys::journald::Priority;
-use crate::sys::lock::{Attempt, try_lock};
 use crate::sys::procfs::Identity;
 use crate::sys::runtime_paths::RuntimePaths;
 use crate::sys::{delegation, describe, memory, signal};
 
-const LOCK_FILE: &str = "lock";
+const BIND_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct DaemonOptions {
     pub input: Input,
@@ -64,8 +65,10 @@ fn start_keeper(DaemonOptions { mut input, state_dir, until_done }: DaemonOption
     // From here on a SIGTERM waits for the keeper, which clears up after itself.
     signal::block_all();
     let mut held = BTreeMap::new();
-    let state_dir = state_dir.map(|dir| claim(&dir, &mut held)).transpose()?;
-    let mut http = daemon.listen.as_deref().map(bind_http).transpose();
+    let claimed = state_dir.map(|dir| claim(&dir, &mut held)).transpose();
+    let claimed = claimed.map_err(|error| Failure::new(error.to_string()))?;
+    let state_dir = claimed.as_ref().map(|folder| folder.path().to_owned());
+    let mut http = listen(&daemon);
     // An address that cannot be had makes a config as unusable as one that does not load.
     if let (Err(cause), Some(dir)) = (&http, &state_dir)
         && let Some(earlier) = earlier_spec(&mut input, dir).filter(|earlier| earlier.daemon.listen != daemon.listen)
@@ -73,15 +76,14 @@ fn start_keeper(DaemonOptions { mut input, state_dir, until_done }: DaemonOption
         print_to_stderr(Priority::Error, &format!("error: {cause}\n"));
         daemon = earlier.daemon;
         is_fallback = true;
-        http = daemon.listen.as_deref().map(bind_http).transpose();
+        http = listen(&daemon);
     }
-    if let Some(socket) = http.map_err(|error| Failure::new(error.to_string()))? {
-        held.insert(Held::Http, socket);
-    }
-    if let Some(dir) = &state_dir {
-        let cannot =
-            |error| Failure::new(format!("cannot make the control socket in {}: {}", dir.display(), describe(&error)));
-        held.insert(Held::Control, server::listen(dir).map_err(cannot)?);
+    held.extend(http.map_err(|error| Failure::new(error.to_string()))?.map(|socket| (Held::Http, socket)));
+    if let Some(dir) = claimed {
+        let cannot = |error| {
+            Failure::new(format!("cannot make the control socket in {}: {}", dir.path().display(), describe(&error)))
+        };
+        held.insert(Held::Control, server::listen(&dir).map_err(cannot)?);
     }
 
     let identity = Identity::own();
@@ -166,30 +168,21 @@ fn earlier_spec(input: &mut Input, state_dir: &Path) -> Option<Spec> {
     loaded.spec.filter(|_| loaded.scope.is_none())
 }
 
-/// Makes the state directory ours. Returns its absolute path.
-fn claim(dir: &Path, held: &mut BTreeMap<Held, OwnedFd>) -> Result<PathBuf, Failure> {
-    let cannot = |error| {
-        let help = "help: name a directory that this user can write with --state-dir";
-        Failure::new(format!("cannot use the state directory {}: {}\n{help}", dir.display(), describe(&error)))
-    };
-    let dir = std::path::absolute(dir).map_err(cannot)?;
-    if !dir.is_dir() {
-        // Members of `control_group` have to pass through the directory. What is in it has modes of its own.
-        dir.parent()
-            .map_or(Ok(()), fs::create_dir_all)
-            .and_then(|()| DirBuilder::new().recursive(true).mode(0o711).create(&dir))
-            .map_err(cannot)?;
-    }
-    match try_lock(&dir.join(LOCK_FILE)).map_err(cannot)? {
-        Attempt::Taken(lock) => held.insert(Held::Lock, lock),
-        Attempt::HeldBy(pid) => {
-            let who = pid.map_or_else(String::new, |pid| format!(" (pid {pid})"));
-            let help = "help: use `dacapo reload` or `dacapo shutdown`, or give this one another --state-dir";
-            return Err(Failure::new(format!(
-                "cannot start: another daemon{who} is already running on {}\n{help}",
-                dir.display()
-            )));
+/// The last daemon's controller lets go of its lock a moment before its sockets close.
+fn listen(daemon: &DaemonSpec) -> Result<Option<OwnedFd>, BindError> {
+    let give_up = Instant::now() + BIND_PATIENCE;
+    loop {
+        match daemon.listen.as_deref().map(bind_http).transpose() {
+            Err(error) if error.is_in_use() && Instant::now() < give_up => std::thread::sleep(BIND_PATIENCE / 100),
+            result => return result,
         }
-    };
-    Ok(dir)
+    }
+}
+
+/// Makes the state directory ours, and waits until nothing of the last daemon is using it.
+fn claim(dir: &Path, held: &mut BTreeMap<Held, OwnedFd>) -> Result<OwnFolder, ClaimError> {
+    let (folder, lock) = state_dir::claim(dir)?;
+    held.insert(Held::Lock, lock);
+    state_dir::await_last_controller(&folder)?;
+    Ok(folder)
 }

@@ -13,7 +13,11 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::spec::Signal;
-use crate::sys::runtime_paths::{CONTAINERS_PREFIX, remove_tree};
+use crate::sys::folder::remove_tree;
+use crate::sys::runtime_paths::CONTAINERS_PREFIX;
+
+/// This folder in the state directory has the images.
+pub const FOLDER: &str = "images";
 
 /// This file, in each run's folder on disk, lists the layers that the run has mounted.
 pub(super) const IN_USE_FILE: &str = "layers";
@@ -58,7 +62,7 @@ impl Images {
     }
 
     fn folder(&self, name: &str) -> PathBuf {
-        self.state_dir.join("images").join(name)
+        self.state_dir.join(FOLDER).join(name)
     }
 
     pub fn layers(&self) -> PathBuf {

@@ -10,11 +10,12 @@ use serde::de::DeserializeOwned;
 use super::failure::Failure;
 use super::protocol::{Reply, Request};
 use super::socket::with_socket_path;
-use crate::sys;
 use crate::sys::journald::{self, Priority};
+use crate::sys::{self, lock};
 
 /// This is long enough for the keeper to replace a controller that hangs.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(45);
+const SOCKET_PATIENCE: Duration = Duration::from_secs(5);
 const RETRIES: usize = 20;
 
 pub struct Client {
@@ -27,6 +28,8 @@ pub struct Client {
 pub enum Error {
     #[error("cannot reach the daemon: none is running on {}\nhelp: start one with `dacapo daemon --config FILE`, or name its directory with --state-dir", .0.display())]
     NoDaemon(PathBuf),
+    #[error("cannot reach the daemon on {}: it is running, but has no control socket\nhelp: see its log, and do not start another", .0.display())]
+    NoSocket(PathBuf),
     #[error("cannot reach the daemon on {}: permission denied\nhelp: run this as the daemon's user or as root, or set daemon.control_group", .0.display())]
     Forbidden(PathBuf),
     #[error("the daemon's controller ended before it answered\nhelp: see `dacapo status`, and try again")]
@@ -86,6 +89,31 @@ impl Client {
         })
     }
 
+    /// A daemon that has no socket is starting, or is making again what somebody has deleted, so it is waited for.
+    fn connect(&self) -> Result<UnixStream, Error> {
+        let give_up = Instant::now() + SOCKET_PATIENCE;
+        loop {
+            let error = match with_socket_path(&self.state_dir, UnixStream::connect) {
+                Ok(socket) => return Ok(socket),
+                Err(error) => error,
+            };
+            match error.kind() {
+                ErrorKind::NotFound | ErrorKind::ConnectionRefused | ErrorKind::NotADirectory => {}
+                ErrorKind::PermissionDenied => return Err(Error::Forbidden(self.state_dir.clone())),
+                _ => return Err(error.into()),
+            }
+            if !lock::has_daemon(&self.state_dir) {
+                // It may have changed its lock between our looks.
+                let socket = with_socket_path(&self.state_dir, UnixStream::connect);
+                return socket.map_err(|_| Error::NoDaemon(self.state_dir.clone()));
+            }
+            if Instant::now() > give_up {
+                return Err(Error::NoSocket(self.state_dir.clone()));
+            }
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    }
+
     /// Does the same as [`Self::stream`], but passes warnings to `warn`.
     pub fn exchange<T: DeserializeOwned>(
         &self,
@@ -93,14 +121,7 @@ impl Client {
         mut each: impl FnMut(T) -> io::Result<()>,
         mut warn: impl FnMut(String),
     ) -> Result<(), Error> {
-        let mut socket =
-            with_socket_path(&self.state_dir, UnixStream::connect).map_err(|error| match error.kind() {
-                ErrorKind::NotFound | ErrorKind::ConnectionRefused | ErrorKind::NotADirectory => {
-                    Error::NoDaemon(self.state_dir.clone())
-                }
-                ErrorKind::PermissionDenied => Error::Forbidden(self.state_dir.clone()),
-                _ => error.into(),
-            })?;
+        let mut socket = self.connect()?;
         let mut line = serde_json::to_vec(request).map_err(io::Error::from)?;
         line.push(b'\n');
         socket.write_all(&line)?;

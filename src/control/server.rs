@@ -1,12 +1,10 @@
 //! The daemon's end of the control socket.
 
-use std::fs::{self, Permissions};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::fs::{PermissionsExt, lchown};
-use std::path::Path;
 use std::time::Duration;
 
+use rustix::fs::{AtFlags, Gid, Mode, chmodat, chownat};
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use serde::Serialize;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
@@ -17,21 +15,22 @@ use tokio::time::timeout;
 use super::failure::Failure;
 use super::protocol::{Reply, Request};
 use super::socket::{SOCKET, with_socket_path};
+use crate::sys::folder::OwnFolder;
 
 const LARGEST_REQUEST: u64 = 2 << 20;
 /// A client has this long to send its request, or to take a reply.
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Only the holder of the state directory's lock may call this, because it replaces any socket that is there.
-pub fn listen(state_dir: &Path) -> io::Result<OwnedFd> {
+pub fn listen(state_dir: &OwnFolder) -> io::Result<OwnedFd> {
     let socket = rustix::net::socket_with(
         AddressFamily::UNIX,
         SocketType::STREAM,
         SocketFlags::CLOEXEC | SocketFlags::NONBLOCK,
         None,
     )?;
-    let _ = fs::remove_file(state_dir.join(SOCKET));
-    with_socket_path(state_dir, |path| Ok(rustix::net::bind(&socket, &SocketAddrUnix::new(path)?)?))?;
+    state_dir.remove(SOCKET);
+    with_socket_path(state_dir.path(), |path| Ok(rustix::net::bind(&socket, &SocketAddrUnix::new(path)?)?))?;
     // Nobody can connect before `listen`, so there is no moment at which the mode is too open.
     admit(state_dir, None)?;
     rustix::net::listen(&socket, 1024)?;
@@ -39,10 +38,10 @@ pub fn listen(state_dir: &Path) -> io::Result<OwnedFd> {
 }
 
 /// Opens the socket to a group, or to nobody but our user and root.
-pub fn admit(state_dir: &Path, group: Option<u32>) -> io::Result<()> {
-    let path = state_dir.join(SOCKET);
-    lchown(&path, None, group)?;
-    fs::set_permissions(&path, Permissions::from_mode(if group.is_some() { 0o660 } else { 0o600 }))
+pub fn admit(state_dir: &OwnFolder, group: Option<u32>) -> io::Result<()> {
+    state_dir.check_entry(SOCKET)?;
+    chownat(state_dir, SOCKET, None, group.map(Gid::from_raw), AtFlags::SYMLINK_NOFOLLOW)?;
+    Ok(chmodat(state_dir, SOCKET, Mode::from_raw_mode(if group.is_some() { 0o660 } else { 0o600 }), AtFlags::empty())?)
 }
 
 /// Reads a connection's request. Rubbish gets an answer that says so, and `None`.

@@ -1,5 +1,6 @@
 //! What the control and HTTP interfaces ask of the event loop. Each call carries the channel for its reply.
 
+use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -7,6 +8,7 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::{broadcast, oneshot};
 
 use super::setup::Setup;
+use super::state_dir::Published;
 use crate::config::Input;
 use crate::control::{Failure, Overview, Targets, TopRow};
 use crate::logs::reader::Location;
@@ -40,6 +42,8 @@ pub enum Call {
         spec: Box<Spec>,
         input: Input,
         rolling: bool,
+        /// This is set if the config listens somewhere new.
+        http_socket: Option<OwnedFd>,
         reply: Reply<Result<ReloadPlan, Failure>>,
     },
     ReloadRefused,
@@ -61,8 +65,8 @@ pub struct Begun {
 /// A call that changes nothing.
 pub enum Query {
     Names(Targets, Reply<Result<Vec<Name>, Failure>>),
-    /// The reply also has any warning about the daemon itself.
-    Overview(Targets, Reply<Result<(Overview, Option<String>), Failure>>),
+    /// The reply also has any warnings about the daemon itself.
+    Overview(Targets, Reply<Result<(Overview, Vec<String>), Failure>>),
     Statuses(Vec<Name>, Reply<Vec<Status>>),
     Explanations(Targets, Reply<Result<Vec<ExplanationWithLog>, Failure>>),
     LogLocations(Targets, Reply<Result<Vec<Location>, Failure>>),
@@ -75,6 +79,7 @@ pub enum Query {
     Pods(Reply<PodSummary>),
     Spec(Reply<Arc<Spec>>),
     Setup(Reply<Setup>),
+    Published(Reply<Option<Published>>),
     ReloadPlan(Box<Spec>, Reply<ReloadPlan>),
     StoreTrouble(Reply<Option<String>>),
     /// Each receiver in the reply is answered once one log thread has put all that was written so far in its files.

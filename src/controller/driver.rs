@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::clock::Clocks;
-use super::journal::{Journal, Released};
+use super::journal::{Journal, Released, WriteResult};
 use crate::keeper::protocol::{Progress, RunEnd, RunState};
 use crate::policy::{
     Anchor, Change, Core, Effect, Event, MainPid, Mode, Now, Operation, OperationError, OperationId, Operations,
@@ -128,16 +128,15 @@ impl<W> Driver<W> {
         }
     }
 
-    /// The batch to commit now, if one is due and none is under way. The caller owes a call of [`Self::committed`].
+    /// The batch to commit now, if one is due and none is under way. The caller owes a call of [`Self::written`].
     pub fn take_batch(&mut self, now: Now) -> Option<Batch> {
         let batch = self.journal.take_batch(&self.core, now.time)?;
         self.anchor.seen = now;
         Some(Batch { clock: self.anchor.clone(), keeper: self.keeper.clone(), ..batch })
     }
 
-    /// The commit is over. If it failed we go on all the same, and the store keeps trying.
-    pub fn committed(&mut self) {
-        self.journal.written();
+    pub fn written(&mut self, result: WriteResult) {
+        self.journal.written(result);
     }
 
     /// What may be done now, in order.

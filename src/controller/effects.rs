@@ -17,6 +17,7 @@ impl Controller {
         match released {
             Released::Act(action) => self.actions.push_back(action),
             Released::Acknowledge(name, run) => self.keeper.send(Request::Acknowledge(RunId::of_process(&name, run))),
+            Released::ClosePipes(name, run) => self.keeper.send(Request::ClosePipes(RunId::of_process(&name, run))),
             Released::Waiter(waiter) => super::calls::reply(waiter, ()),
             Released::Forget(name) => {
                 self.logs.forget(&name);

@@ -2,9 +2,7 @@
 //!
 //! The file crosses releases, so fields may only be added, with defaults.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::io;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -12,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::{Input, Origin, Source};
 use crate::spec::Spec;
 use crate::sys::describe;
+use crate::sys::folder::OwnFolder;
 
 /// This is not a flag, because an older release could not be rolled back to with it among the arguments.
 pub const VARIABLE: &str = "DACAPO_FALLBACK";
@@ -33,35 +32,21 @@ pub fn is_on() -> bool {
 
 /// Keeps a config that has been accepted. That is done with the variable unset too, since a unit that sets it takes
 /// effect only at the next start; but nobody's Secrets are copied to the disk unasked.
-pub fn keep(input: &Input, spec: &Spec, state_dir: &Path) -> Result<(), NotKept> {
+pub fn keep(input: &Input, spec: &Spec, folder: &OwnFolder) -> Result<(), NotKept> {
     let Origin::Files { sources, .. } = &input.origin else { return Ok(()) };
-    let (path, draft) = (state_dir.join(FILE), state_dir.join(FILE).with_extension("new"));
     let is_wanted = is_on() || !spec.has_secrets;
-    let kept = if is_wanted { write(&Kept { sources: sources.clone() }, &draft, &path) } else { Ok(()) };
+    let write = || folder.replace(FILE, &serde_json::to_vec(&Kept { sources: sources.clone() })?, 0o600);
+    let kept = if is_wanted { write() } else { Ok(()) };
     if !is_wanted || kept.is_err() {
         // An earlier config could bring back a process that was removed for good reason.
-        let _ = fs::remove_file(&path);
-        let _ = fs::remove_file(&draft);
+        folder.remove(FILE);
     }
     kept.map_err(NotKept)
 }
 
-fn write(kept: &Kept, draft: &Path, path: &Path) -> io::Result<()> {
-    let json = serde_json::to_vec(kept)?;
-    if fs::read(path).is_ok_and(|there| there == json) {
-        return Ok(());
-    }
-    let _ = fs::remove_file(draft);
-    let mut file = File::options().write(true).create_new(true).mode(0o600).open(draft)?;
-    file.write_all(&json)?;
-    file.sync_all()?;
-    fs::rename(draft, path)?;
-    File::open(path.parent().unwrap_or(path))?.sync_all()
-}
-
 /// Puts the files that were last accepted in place of those that were read. The next reload reads the real ones.
 pub fn restore(input: &mut Input, state_dir: &Path) -> io::Result<()> {
-    let Kept { sources: kept } = serde_json::from_slice(&fs::read(state_dir.join(FILE))?)?;
+    let Kept { sources: kept } = serde_json::from_slice(&OwnFolder::open(state_dir)?.read(FILE)?)?;
     if let Origin::Files { sources, .. } = &mut input.origin {
         *sources = kept;
     }

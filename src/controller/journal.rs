@@ -16,11 +16,26 @@ const LAZILY: Duration = Duration::from_millis(500);
 /// A commit that takes longer than this is not waited for: workloads matter more than their counts.
 const STALL: Duration = Duration::from_secs(10);
 
+/// While nothing can be written, the keeper remembers this many runs of each process.
+const MOST_UNSAVED_RUNS: u64 = 1000;
+
+/// The store keeps a batch that it cannot write, and tries again by itself.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum WriteResult {
+    Committed,
+    CommitFailed,
+    Retried,
+    RetryFailed,
+}
+
 /// What is let go once the changes before it are on disk. `W` is whoever else wants to know when they are.
 #[derive(Debug)]
 pub enum Released<W> {
     Act(Action),
+    /// The ends of the runs up to this one are on disk, and the keeper may forget them.
     Acknowledge(Name, u64),
+    /// They are not on disk, so the keeper must remember them. It has no more need of their pipes.
+    ClosePipes(Name, u64),
     Forget(Name),
     Waiter(W),
 }
@@ -29,7 +44,13 @@ pub struct Journal<W> {
     /// This is the next commit. Its records are copied from the core when it is taken.
     batch: Batch,
     changed: BTreeSet<Name>,
+    /// Each of these three has the latest run of each process whose end is in the next commit, the one that is under
+    /// way, and those that have failed.
     ended: BTreeMap<Name, u64>,
+    ended_in_writing: BTreeMap<Name, u64>,
+    ended_unsaved: BTreeMap<Name, u64>,
+    /// These have ended since the keeper was last told to close any pipes.
+    with_pipes: BTreeMap<Name, u64>,
     held: Vec<Released<W>>,
     due: Option<Time>,
     /// A commit has been under way since then, and these wait for it.
@@ -43,6 +64,9 @@ impl<W> Journal<W> {
             batch: Batch::default(),
             changed: BTreeSet::new(),
             ended: BTreeMap::new(),
+            ended_in_writing: BTreeMap::new(),
+            ended_unsaved: BTreeMap::new(),
+            with_pipes: BTreeMap::new(),
             held: Vec::new(),
             // Even with no process to store, the new keeper has to be.
             due: Some(now),
@@ -71,7 +95,11 @@ impl<W> Journal<W> {
                 Effect::Archive(name, exit) => self.batch.archive(name, exit),
                 Effect::Forget(name) => {
                     self.batch.forget(name.clone());
-                    self.ended.remove(&name);
+                    for ended in
+                        [&mut self.ended, &mut self.ended_in_writing, &mut self.ended_unsaved, &mut self.with_pipes]
+                    {
+                        ended.remove(&name);
+                    }
                     self.hold(Released::Forget(name), now);
                 }
                 Effect::Act(Action::Start(start)) if start.at_once => {
@@ -86,7 +114,8 @@ impl<W> Journal<W> {
 
     /// The core has been told of this run's end, so the keeper may forget it after the next commit.
     pub fn acknowledge(&mut self, name: Name, run: u64, now: Time) {
-        self.ended.insert(name, run);
+        self.ended.insert(name.clone(), run);
+        self.with_pipes.insert(name, run);
         self.write_by(now + LAZILY);
     }
 
@@ -121,18 +150,38 @@ impl<W> Journal<W> {
         (batch.node, batch.history) = (core.node().clone(), core.spec().daemon.history);
         let record = |name: Name| core.process(&name).map(|process| (name.clone(), process.record.clone()));
         batch.records = std::mem::take(&mut self.changed).into_iter().filter_map(record).collect();
-        self.writing = Some((now, self.take_held()));
+        self.writing = Some((now, std::mem::take(&mut self.held)));
+        self.ended_in_writing = std::mem::take(&mut self.ended);
         Some(batch)
     }
 
-    fn take_held(&mut self) -> Vec<Released<W>> {
-        let ended = std::mem::take(&mut self.ended).into_iter().map(|(name, run)| Released::Acknowledge(name, run));
-        self.held.drain(..).chain(ended).collect()
+    /// If a commit has failed we go on all the same, but the keeper's memory is then the only other copy of the counts.
+    pub fn written(&mut self, result: WriteResult) {
+        if let WriteResult::Committed | WriteResult::CommitFailed = result {
+            self.released.extend(self.writing.take().into_iter().flat_map(|(_, waiting)| waiting));
+            self.ended_unsaved.extend(std::mem::take(&mut self.ended_in_writing));
+        }
+        match result {
+            WriteResult::Committed | WriteResult::Retried => {
+                for (name, run) in std::mem::take(&mut self.ended_unsaved) {
+                    if self.with_pipes.get(&name).is_some_and(|latest| *latest <= run) {
+                        self.with_pipes.remove(&name);
+                    }
+                    self.released.push(Released::Acknowledge(name, run));
+                }
+            }
+            WriteResult::CommitFailed => self.relieve_keeper(),
+            WriteResult::RetryFailed => {}
+        }
     }
 
-    /// The commit is over. If it failed, we go on all the same, and the store keeps trying.
-    pub fn written(&mut self) {
-        self.released.extend(self.writing.take().into_iter().flat_map(|(_, waiting)| waiting));
+    /// Keeps the keeper's descriptors and memory within bounds while nothing is stored.
+    fn relieve_keeper(&mut self) {
+        for (name, run) in std::mem::take(&mut self.with_pipes) {
+            let too_old = run.checked_sub(MOST_UNSAVED_RUNS);
+            self.released.extend(too_old.map(|run| Released::Acknowledge(name.clone(), run)));
+            self.released.push(Released::ClosePipes(name, run));
+        }
     }
 
     pub fn is_stalled(&self, now: Time) -> bool {
@@ -142,8 +191,9 @@ impl<W> Journal<W> {
     /// What may be done now, in order.
     pub fn take_released(&mut self, now: Time) -> Vec<Released<W>> {
         if self.is_stalled(now) {
-            let held = self.take_held();
-            self.released.extend(self.writing.iter_mut().flat_map(|(_, waiting)| waiting.drain(..)).chain(held));
+            let waiting = self.writing.iter_mut().flat_map(|(_, waiting)| waiting.drain(..));
+            self.released.extend(waiting.chain(self.held.drain(..)));
+            self.relieve_keeper();
         }
         std::mem::take(&mut self.released)
     }

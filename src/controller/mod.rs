@@ -13,6 +13,7 @@ pub mod driver;
 mod drops;
 mod effects;
 pub(crate) mod fallback;
+pub(crate) mod http_socket;
 mod images;
 pub mod journal;
 mod keeper;
@@ -22,6 +23,7 @@ mod lifecycle;
 mod own_log;
 mod sender;
 pub(crate) mod setup;
+pub(crate) mod state_dir;
 mod storage;
 mod survivors;
 #[cfg(test)]
@@ -49,10 +51,9 @@ use crate::keeper::{ControllerArgs, KeeperInfo};
 use crate::logs::Logs;
 use crate::logs::stdio::{STDERR, STDOUT};
 use crate::policy::{Action, Event, Now, Operation, ReloadPlan, Time};
-use crate::spec::{Name, Signal, Spec};
+use crate::spec::{Name, ProcessSpec, Signal, Spec, StopSpec};
 use crate::store::KeeperRecord;
 use crate::sys::{describe, memory};
-pub(crate) use api::bind_http;
 use api::{ControlServer, HttpServer, RecentEvents, Session, View};
 use calls::{Begun, Call, Caller, Selection, reply};
 use checks::{Checks, EventHooks};
@@ -61,13 +62,15 @@ use cluster::ClusterAgent;
 use daemon_log::DaemonLog;
 use driver::{Driver, Remembered, RunReport};
 use images::ImagePulls;
+use journal::WriteResult;
 use keeper::{KeeperClient, KeeperLink};
 use launch::{Context, Helpers, Launched, Launcher};
 use leases::Leases;
 pub(crate) use lifecycle::upgrade;
-use lifecycle::{ExitReason, Lifecycle, PendingExit, ReloadMode, Startup};
+use lifecycle::{ExitReason, Lifecycle, PendingExit, Startup};
 use sender::{EventSender, Message};
 use setup::Setup;
+use state_dir::{Locks, Published, StateDirWatch, Swept};
 use storage::Storage;
 
 /// This many actions are carried out before the rest of the controller gets a turn.
@@ -84,6 +87,7 @@ struct Controller {
     /// The store has released these, and they wait for their turn.
     actions: VecDeque<Action>,
     setup: Setup,
+    notices: Vec<String>,
     info: KeeperInfo,
     has_announced_shutdown: bool,
     exit: Option<PendingExit>,
@@ -95,6 +99,7 @@ struct Controller {
     calls: UnboundedReceiver<Call>,
 
     storage: Storage,
+    state_dir: StateDirWatch,
     launcher: Launcher,
     checks: Checks,
     hooks: EventHooks,
@@ -104,6 +109,7 @@ struct Controller {
     logs: Logs,
     daemon_log: DaemonLog,
     lifecycle: Lifecycle,
+    caller: Caller,
     control: ControlServer,
     http: HttpServer,
     recent_events: RecentEvents,
@@ -133,11 +139,14 @@ pub(crate) fn run(mut args: ControllerArgs) -> i32 {
     status
 }
 
-fn run_event_loop(mut startup: Startup, args: ControllerArgs) -> io::Result<i32> {
-    let _lock = startup.lock.take();
+fn run_event_loop(startup: Startup, args: ControllerArgs) -> io::Result<i32> {
     let (runtime, tasks) = (tokio::runtime::Builder::new_current_thread().enable_all().build()?, LocalSet::new());
     let result = tasks.block_on(&runtime, async {
         let mut controller = Controller::start(startup, args)?;
+        for warning in controller.lifecycle.publish(controller.published()).await {
+            tracing::warn!("{warning}");
+        }
+        controller.keeper.send(Request::Ready);
         let reason = controller.serve().await;
         Ok(controller.exit(reason).await)
     });
@@ -147,13 +156,17 @@ fn run_event_loop(mut startup: Startup, args: ControllerArgs) -> io::Result<i32>
 }
 
 impl Controller {
-    fn start(Startup { setup, spec, mut stored, storage, .. }: Startup, args: ControllerArgs) -> io::Result<Self> {
+    fn start(
+        Startup { setup, spec, mut stored, storage, lock, notices }: Startup,
+        args: ControllerArgs,
+    ) -> io::Result<Self> {
         let ControllerArgs { channel, info, mut held, runs, shares_terminal, fences } = args;
         let (mut link, keeper) = KeeperLink::new(channel)?;
         let (events, messages) = EventSender::new();
         let (caller, calls) = Caller::new();
         let state_dir = setup.state_dir.as_deref();
         let context = Rc::new(Context::new(&info, &setup.paths, state_dir, keeper.clone(), events.clone()));
+        let locks = Locks { keeper_pid: info.identity.pid, keeper: held.remove(&Held::Lock), controller: lock };
         let helpers = Helpers::new(context.clone());
         let launcher =
             Launcher::new(context, if info.wrapper { Stream::Inherit } else { Stream::Null }, shares_terminal);
@@ -187,7 +200,10 @@ impl Controller {
             daemon_log: DaemonLog::default(),
             lifecycle: Lifecycle::new(caller.clone(), keeper.clone(), events.clone(), helpers, info.installed.clone()),
             control: ControlServer::default(),
-            http: HttpServer::new(caller.clone(), keeper.clone(), state_dir),
+            http: HttpServer::new(caller.clone(), keeper.clone()),
+            state_dir: StateDirWatch::start(setup.state_dir.clone(), locks)?,
+            notices,
+            caller,
             recent_events: RecentEvents::default(),
             launcher,
             cluster,
@@ -201,7 +217,6 @@ impl Controller {
             info,
         };
 
-        controller.configure_daemon(&spec);
         controller.leases.set_api(controller.cluster.restart(spec.kubernetes.clone()));
         for (name, fence) in fences {
             controller.leases.sync(name, Some(fence), controller.driver.core());
@@ -216,16 +231,43 @@ impl Controller {
         spawn_local(drops::report_forever(controller.logs.drops.clone(), controller.events.clone()));
         controller.http.serve(held.remove(&Held::Http))?;
         if let Some(socket) = held.remove(&Held::Control) {
-            let Self { keeper, events, lifecycle, .. } = &controller;
-            controller
-                .control
-                .serve(socket, Session::new(caller, keeper.clone(), events.clone(), lifecycle.clone()))?;
+            controller.serve_control(socket)?;
         }
         if controller.info.shutting_down {
             controller.apply(Event::Shutdown);
         }
-        controller.keeper.send(Request::Ready);
         Ok(controller)
+    }
+
+    fn serve_control(&mut self, socket: OwnedFd) -> io::Result<()> {
+        let session =
+            Session::new(self.caller.clone(), self.keeper.clone(), self.events.clone(), self.lifecycle.clone());
+        self.control.serve(socket, session)
+    }
+
+    fn published(&self) -> Option<Published> {
+        Published::of(&self.setup, self.driver.core().spec(), self.http.address())
+    }
+
+    /// Has each part make again what it may have lost from the state directory.
+    fn restore_files(&mut self, Swept { lock, control_socket, done }: Swept) {
+        if lock.is_some() {
+            tracing::warn!("The state directory or its lock has been deleted; making it again");
+            self.keeper.hold(Held::Lock, lock);
+        }
+        if let Some(socket) = control_socket {
+            self.keeper.hold(Held::Control, socket.try_clone().ok());
+            if let Err(error) = self.serve_control(socket) {
+                tracing::error!("cannot serve the new control socket: {}", describe(&error));
+            }
+        }
+        self.storage.restore();
+        let (lifecycle, files) = (self.lifecycle.clone(), self.published());
+        spawn_local(async move {
+            // Whatever stands in the way has been logged when the files were first written, or by the store.
+            lifecycle.publish(files).await;
+            drop(done);
+        });
     }
 
     /// Picks up a run from an earlier controller. The core has heard of it already.
@@ -238,6 +280,12 @@ impl Controller {
         }
         if state.has_ended() {
             return self.clear_up(&name, run);
+        }
+        // It has left the config, and its record has been lost with the state file.
+        if self.driver.core().process(&name).is_none() {
+            let StopSpec { signal, grace, .. } = ProcessSpec::default().stop;
+            let (id, deadline) = (RunId::of_process(&name, run), self.driver.monotonic(self.now().time + grace));
+            return self.keeper.send(Request::Stop { id, signal: signal.0, group: true, deadline });
         }
         // The last controller may have died before it stored the image's stop signal.
         let stop_signal = self.launcher.stop_signal(&name);
@@ -266,7 +314,8 @@ impl Controller {
                         self.hear(report);
                     }
                 }
-                Some(was_commit) = self.storage.next_written() => self.written(was_commit),
+                Some(result) = self.storage.next_written() => self.driver.written(result),
+                Some(swept) = self.state_dir.next(), if self.exit.is_none() => self.restore_files(swept),
                 Some(message) = self.messages.recv() => self.receive(message),
                 Some(call) = self.calls.recv() => self.answer(call),
                 Some(prepared) = self.launcher.next_prepared() => self.launch(prepared),
@@ -350,16 +399,10 @@ impl Controller {
     fn commit(&mut self) {
         let now = self.now();
         if self.driver.take_batch(now).is_some_and(|batch| self.storage.commit(batch)) {
-            self.driver.committed();
+            self.driver.written(WriteResult::Committed);
         }
         for released in self.driver.take_released(now) {
             self.release(released);
-        }
-    }
-
-    fn written(&mut self, was_commit: bool) {
-        if was_commit {
-            self.driver.committed();
         }
     }
 
@@ -370,7 +413,7 @@ impl Controller {
     }
 
     fn store_trouble(&self) -> Option<String> {
-        self.storage.trouble(self.driver.is_stalled(self.now()))
+        self.state_dir.trouble().or_else(|| self.storage.trouble(self.driver.is_stalled(self.now())))
     }
 
     fn hear(&mut self, report: Report) {
@@ -385,17 +428,17 @@ impl Controller {
             Report::Shutdown => self.apply(Event::Shutdown),
             Report::Signal(signal) if self.info.wrapper => {
                 self.signal(&crate::config::MAIN.into(), Signal(signal));
+                self.keeper.send(Request::SignalHandled(signal));
             }
             Report::Signal(libc::SIGHUP) => {
                 let lifecycle = self.lifecycle.clone();
-                spawn_local(async move { lifecycle.reload(ReloadMode::AtOnce).await });
+                spawn_local(async move { lifecycle.reload_for_hangup().await });
             }
             Report::Orphan { pid, name } => self.daemon_log.orphan(pid, &name),
-            // Other signals mean nothing to a daemon, and the link has dealt with the rest.
-            Report::Signal(_)
-            | Report::Run(RunId { slot: Slot::Helper { .. }, .. }, _)
-            | Report::Ping
-            | Report::Pong => {}
+            // Other signals mean nothing to a daemon.
+            Report::Signal(signal) => self.keeper.send(Request::SignalHandled(signal)),
+            // The link has dealt with these.
+            Report::Run(RunId { slot: Slot::Helper { .. }, .. }, _) | Report::Ping | Report::Pong => {}
         }
     }
 
@@ -407,6 +450,9 @@ impl Controller {
             self.checks.remove_notify_socket(name);
         }
         self.launcher.run_has_ended(name, run, process);
+        if process.is_none() {
+            self.launcher.forget(name, &self.link.forget(name));
+        }
     }
 
     fn receive(&mut self, message: Message) {
@@ -432,6 +478,8 @@ impl Controller {
                     core: self.driver.core(),
                     now: self.now(),
                     setup: &self.setup,
+                    notices: &self.notices,
+                    http_address: self.http.address(),
                     keeper: &self.info,
                     storage: &self.storage,
                     store_trouble: self.store_trouble(),
@@ -454,7 +502,9 @@ impl Controller {
                 let send = |name: Name| (name.clone(), self.signal(&name, signal));
                 reply(to, targets.resolve(self.driver.core()).map(|names| names.into_iter().map(send).collect()));
             }
-            Call::Configure { spec, input, rolling, reply: to } => reply(to, self.configure(*spec, input, rolling)),
+            Call::Configure { spec, input, rolling, http_socket, reply: to } => {
+                reply(to, self.configure(*spec, input, rolling, http_socket))
+            }
             Call::ReloadRefused => {
                 self.setup.last_reload_ok = false;
                 if let Ok(setup) = self.setup.to_fd() {
@@ -485,7 +535,13 @@ impl Controller {
     }
 
     /// Gives each part its share of a new config. If this fails, nothing has changed.
-    fn configure(&mut self, spec: Spec, input: Input, rolling: bool) -> Result<ReloadPlan, Failure> {
+    fn configure(
+        &mut self,
+        spec: Spec,
+        input: Input,
+        rolling: bool,
+        http_socket: Option<OwnedFd>,
+    ) -> Result<ReloadPlan, Failure> {
         if self.driver.core().node().shutdown.is_some() {
             return Err(Failure::new("cannot reload: the daemon is shutting down"));
         }
@@ -494,13 +550,12 @@ impl Controller {
         let cannot = |error: io::Error| Failure::new(format!("cannot reload: {}", describe(&error)));
         let for_keeper = setup.to_fd().map_err(cannot)?;
         if spec.daemon.listen != before.daemon.listen {
-            let socket = spec.daemon.listen.as_deref().map(bind_http).transpose();
-            self.http.serve(socket.map_err(|error| Failure::new(error.to_string()))?).map_err(cannot)?;
+            self.http.serve(http_socket).map_err(cannot)?;
         }
         // The keeper has this before anything is done for the new config, so that the next controller carries on with it.
         self.keeper.hold(Held::Setup, Some(for_keeper));
         self.setup = setup;
-        self.configure_daemon(&spec);
+        own_log::configure(&spec.daemon);
         if spec.kubernetes != before.kubernetes {
             self.leases.set_api(self.cluster.restart(spec.kubernetes.clone()));
         }
@@ -511,14 +566,6 @@ impl Controller {
         }
         self.apply(Event::Reload { spec: Arc::new(spec), rolling });
         Ok(plan)
-    }
-
-    /// Puts the settings of `[daemon]` that are not the core's into effect.
-    fn configure_daemon(&self, spec: &Spec) {
-        own_log::configure(&spec.daemon);
-        if let Some(dir) = &self.setup.state_dir {
-            ControlServer::admit(dir, spec.daemon.control_group.as_deref());
-        }
     }
 
     fn begin_upgrade(&mut self) -> Result<(), upgrade::Refusal> {
@@ -562,8 +609,8 @@ impl Controller {
         }
         match reason {
             ExitReason::Shutdown(status) => {
-                if let Some(dir) = &self.setup.state_dir {
-                    lifecycle::remove_sockets(dir, &[crate::control::SOCKET, api::ADDRESS_FILE]);
+                if let Some(dir) = self.setup.state_dir.as_ref().filter(|_| self.state_dir.trouble().is_none()) {
+                    state_dir::withdraw(dir);
                 }
                 self.link.close(AfterExit::Exit(status));
             }
@@ -582,7 +629,7 @@ impl Controller {
             let timer = self.sleep_until(self.driver.store_deadline(self.now()));
             tokio::select! {
                 _ = &mut done => return,
-                Some(was_commit) = self.storage.next_written() => self.written(was_commit),
+                Some(result) = self.storage.next_written() => self.driver.written(result),
                 Some(message) = self.messages.recv() => self.receive(message),
                 Some(call) = self.calls.recv() => self.answer(call),
                 () = timer => {}

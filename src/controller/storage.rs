@@ -6,6 +6,7 @@ use std::path::Path;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::oneshot;
 
+use super::journal::WriteResult;
 use crate::policy::Exit;
 use crate::spec::Name;
 use crate::store::{Batch, Store, WriteError, Written};
@@ -35,8 +36,14 @@ impl Storage {
         false
     }
 
-    /// Waits for a write to end. Returns whether that was a commit, and not one of the store's own retries.
-    pub async fn next_written(&mut self) -> Option<bool> {
+    pub fn restore(&self) {
+        if let Some(store) = &self.store {
+            store.restore();
+        }
+    }
+
+    /// Waits for a write to end.
+    pub async fn next_written(&mut self) -> Option<WriteResult> {
         let Written { was_asked_for, result } = self.results.recv().await?;
         match (&self.error, &result) {
             (None, Err(error)) => tracing::error!("{error}; going on from memory"),
@@ -44,7 +51,12 @@ impl Storage {
             (None, Ok(())) | (Some(_), Err(_)) => {}
         }
         self.error = result.err();
-        Some(was_asked_for)
+        Some(match (was_asked_for, &self.error) {
+            (true, None) => WriteResult::Committed,
+            (true, Some(_)) => WriteResult::CommitFailed,
+            (false, None) => WriteResult::Retried,
+            (false, Some(_)) => WriteResult::RetryFailed,
+        })
     }
 
     /// Says why counts are only in memory, if they are.

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod cluster;
+mod descriptors;
 mod level;
 mod paths;
 mod resources;
@@ -9,6 +10,7 @@ mod resources;
 use crate::config::{Input, Loaded, Parsed, Report};
 use crate::spec::Spec;
 use crate::sys::scope::Scope;
+pub use descriptors::descriptor_warning;
 pub use level::CheckLevel;
 
 /// The result of checking a config. It has a spec unless the report has errors.

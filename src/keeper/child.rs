@@ -13,6 +13,9 @@ const UNKILLABLE_AFTER: Duration = Duration::from_secs(10);
 /// An orphan that cannot be read yet may be this run's, and is waited for this long.
 const SETTLE: Duration = Duration::from_millis(250);
 
+/// Pids cannot have come full circle in a run that is shorter than this, so its descendants have higher ones.
+const BRIEF_SECONDS: u64 = 1;
+
 #[derive(Clone, Debug)]
 pub struct Child {
     pub run: u64,
@@ -118,6 +121,12 @@ impl Child {
 
     /// Does whatever is due, sets `due` again, and returns any progress.
     pub fn check(&mut self, now: Duration, scan: &ProcScan<'_>) -> Option<Progress> {
+        if let ChildState::Ended { end, at } = self.state
+            && self.is_brief_and_has_left_nothing(scan)
+        {
+            self.due = None;
+            return Some(Progress::Ended { at, end });
+        }
         if self.deadline.is_none_or(|deadline| now < deadline) {
             match self.state {
                 ChildState::Runtime { .. } | ChildState::Running => {
@@ -147,6 +156,14 @@ impl Child {
             cgroup::remove(cgroup);
         }
         Some(Progress::Ended { at, end })
+    }
+
+    /// This spares a loop with no cgroup a search of all our children at each exit.
+    fn is_brief_and_has_left_nothing(&self, scan: &ProcScan<'_>) -> bool {
+        self.tree.cgroup.is_none()
+            && self.tree.killed.is_empty()
+            && clock::ticks() - self.born < rustix::param::clock_ticks_per_second() * BRIEF_SECONDS
+            && scan.has_no_orphan_after(self.tree.main)
     }
 
     fn is_group_in_grace(&self, scan: &ProcScan<'_>) -> bool {

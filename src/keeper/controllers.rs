@@ -101,10 +101,11 @@ impl Keeper {
             Some(AfterExit::Exit(status)) => return Some(self.finish(status)),
             Some(AfterExit::Upgrade) => {
                 // A signal that is pending stays so across the `exec`.
-                for signal in &self.undelivered {
+                for signal in &self.unhandled_signals {
                     let _ = signal_hook::low_level::raise(*signal);
                 }
                 let Err(error) = self.hand_over();
+                self.unhandled_signals.clear();
                 self.info.upgrade_error =
                     Some(format!("cannot execute {}: {}", self.info.installed.display(), sys::describe(&error)));
             }
@@ -117,7 +118,7 @@ impl Keeper {
                     ControllerState::Running { link: Link::new(pid, ours, now, self.poller.as_fd()), failures };
                 self.runs.others.insert(pid);
                 // It knows all that the reports so far would tell it.
-                self.runs.reports = self.undelivered.drain(..).map(Report::Signal).collect();
+                self.runs.reports = self.unhandled_signals.iter().copied().map(Report::Signal).collect();
             }
             Err(error) => {
                 log_error(&format!("cannot start a controller: {}", sys::describe(&error)));

@@ -75,11 +75,14 @@ impl Keeper {
                 }
             }
             Request::Acknowledge(id) => self.runs.acknowledge(&id),
-            Request::Forget(slot) => self.runs.ledger.forget(&slot),
-            Request::Hold(key) => {
-                self.held.remove(&key);
-                self.held.extend(fds.pop().map(|fd| (key, fd)));
+            Request::ClosePipes(id) => self.runs.close_pipes(&id),
+            Request::SignalHandled(signal) => {
+                if let Some(oldest) = self.unhandled_signals.iter().position(|unhandled| *unhandled == signal) {
+                    self.unhandled_signals.remove(oldest);
+                }
             }
+            Request::Forget(slot) => self.runs.forget(slot),
+            Request::Hold(key) => self.hold(key, fds.pop()),
             Request::Ready => {
                 if let Some(link) = self.controller.link() {
                     link.was_ready = true;

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::sys::own;
 use crate::sys::procfs::Identity;
+use crate::sys::{descriptors, own};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct KeeperInfo {
@@ -38,7 +38,7 @@ impl KeeperInfo {
         Ok(Self {
             identity,
             installed: own::installed_path()?,
-            descriptor_limit: own::raise_descriptor_limit(),
+            descriptor_limit: descriptors::raise_limit(),
             wrapper: matches!(mode, KeeperMode::Run { .. }),
             replaces_controller: matches!(mode, KeeperMode::Daemon | KeeperMode::Run { has_state_dir: true }),
             controller_restarts: 0,

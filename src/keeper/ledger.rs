@@ -29,6 +29,11 @@ impl Ledger {
         Some(state.clone())
     }
 
+    pub fn latest(&self, slot: Slot) -> Option<(RunId, RunState)> {
+        let (run, state) = self.0.get(&slot)?.back()?.clone();
+        Some((RunId { slot, run }, state))
+    }
+
     pub fn acknowledge(&mut self, id: &RunId) {
         let Some(runs) = self.0.get_mut(&id.slot) else { return };
         while runs.len() > 1 && runs.front().is_some_and(|(run, _)| *run <= id.run) {

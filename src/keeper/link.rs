@@ -10,10 +10,10 @@ use super::protocol::{Report, Request};
 use crate::sys::channel::Channel;
 use crate::sys::{Pid, signal};
 
-/// A controller that leaves a message unanswered for this long is replaced.
-const PATIENCE: Duration = Duration::from_secs(30);
-/// Most reports need no answer, so silence after one is followed by a report that does.
+/// Most reports need no answer, so each silence of this length after one is followed by a report that does.
 const PING_AFTER: Duration = Duration::from_secs(2);
+/// A controller is replaced after 30 s of silence. That is counted in pings, since we may have been suspended with it.
+const MOST_PINGS: u32 = 14;
 
 pub const TOKEN: u64 = u64::MAX - 1;
 
@@ -23,14 +23,14 @@ pub struct Link {
     /// It has said that it is ready, at least once.
     pub was_ready: bool,
     channel: Channel,
-    /// The oldest message that nothing has followed was sent then.
+    /// The latest ping that nothing has followed was sent then; or else the oldest such report.
     unanswered: Option<Duration>,
-    pinged: bool,
+    pings: u32,
 }
 
 impl Link {
     pub fn new(pid: Pid, channel: Channel, now: Duration, poller: BorrowedFd<'_>) -> Self {
-        let mut link = Self { pid, started: now, was_ready: false, channel, unanswered: Some(now), pinged: false };
+        let mut link = Self { pid, started: now, was_ready: false, channel, unanswered: Some(now), pings: 0 };
         if epoll::add(poller, &link.channel, EventData::new_u64(TOKEN), EventFlags::IN).is_err() {
             link.kill();
         }
@@ -48,7 +48,7 @@ impl Link {
     pub fn fill(&mut self, poller: BorrowedFd<'_>) -> bool {
         match self.channel.fill() {
             Ok(()) => {
-                (self.unanswered, self.pinged) = (None, false);
+                (self.unanswered, self.pings) = (None, 0);
                 return true;
             }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
@@ -67,17 +67,17 @@ impl Link {
 
     /// Sends what is queued, and deals with silence. Returns when to call this again.
     pub fn flush_and_watch(&mut self, now: Duration) -> Option<Duration> {
-        match self.unanswered {
-            Some(since) if now >= since + PATIENCE => self.kill(),
-            Some(since) if now >= since + PING_AFTER && !self.pinged => {
-                self.pinged = true;
+        if self.unanswered.is_some_and(|since| now >= since + PING_AFTER) {
+            if self.pings < MOST_PINGS {
+                (self.unanswered, self.pings) = (Some(now), self.pings + 1);
                 self.send(&Report::Ping, now);
+            } else {
+                self.kill();
             }
-            Some(_) | None => {}
         }
         match self.channel.flush() {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => Some(now + Duration::from_millis(5)),
-            _ => self.unanswered.map(|since| since + if self.pinged { PATIENCE } else { PING_AFTER }),
+            _ => self.unanswered.map(|since| since + PING_AFTER),
         }
     }
 

@@ -16,6 +16,7 @@ mod runs;
 mod signals;
 mod state;
 mod systemd;
+mod tags;
 mod tree;
 
 pub(crate) use controllers::{ControllerArgs, Role};

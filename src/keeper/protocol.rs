@@ -165,6 +165,10 @@ pub enum Request {
     },
     /// This run's end, and those before it in its slot, are stored.
     Acknowledge(RunId),
+    /// Close what is kept for this run and those before it in its slot, but remember their ends.
+    ClosePipes(RunId),
+    /// The controller has acted on a signal, so no later one needs to hear of it.
+    SignalHandled(i32),
     /// The slot's run numbers may start again.
     Forget(Slot),
     /// Keep the descriptor that comes with this for later controllers. With none, drop the one that is kept.

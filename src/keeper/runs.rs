@@ -11,10 +11,11 @@ use rustix::event::epoll;
 use super::child::{Child, ChildState, StopState};
 use super::ledger::Ledger;
 use super::protocol::{Descriptor, Descriptors, Progress, Report, RunEnd, RunId, Slot, Spawn, StopPlan, Stream};
+use super::tags::Tags;
 use super::tree::{MainProcess, ProcScan, Tree};
 use crate::sys::own::WaitStatus;
 use crate::sys::spawn::{self, DescriptorTable, Launch, SpawnError, SpawnStep};
-use crate::sys::{Pid, clock, own, procfs, signal};
+use crate::sys::{Pid, clock, descriptors, procfs, signal};
 
 const MOST_REAPED_ORPHANS: usize = 256;
 /// With this many runs, the descriptors that are kept for them go above [`HIGH_DESCRIPTORS`], out of a new child's way.
@@ -42,6 +43,7 @@ pub struct Runs {
     null: Option<File>,
     token: String,
     has_proc: bool,
+    tags: Tags,
 }
 
 struct ReapedOrphan {
@@ -63,11 +65,14 @@ impl Runs {
     pub fn spawn(&mut self, request: Spawn, names: &[Descriptor], fds: Vec<OwnedFd>, poller: BorrowedFd<'_>) {
         let Spawn { id, program, stdio, last_resort, deadline, oom, pid_file, fence } = request;
         // When we are out of descriptors, none of those that were sent arrive.
-        let has_arrived_whole = fds.len() == names.len();
+        // Each controller is born with all that we hold, and needs the reserve.
+        let has_room =
+            fds.len() == names.len() && fds.last().is_none_or(|fd| descriptors::check_outside_reserve(fd).is_ok());
         let fds: Descriptors = names.iter().copied().zip(fds).collect();
         let now = clock::monotonic();
         if !self.ledger.begin(&id, now) {
-            return;
+            // The controller has lost track of this slot, and would wait for ever if it were told nothing.
+            return self.reports.extend(self.ledger.latest(id.slot).map(|(id, state)| Report::Run(id, state)));
         }
         if has_come(fence) {
             return self.report(&id, Progress::Ended { at: now, end: RunEnd::Fenced });
@@ -80,9 +85,9 @@ impl Runs {
         });
         let holds_many = self.kept.len() >= MANY;
         if self.kept.len() == MANY {
-            own::make_room_for_descriptors(1 << 15);
+            descriptors::make_room(1 << 15);
         }
-        let spawned = if has_arrived_whole {
+        let spawned = if has_room {
             spawn::spawn(program, streams, if holds_many { DescriptorTable::Shared } else { DescriptorTable::Copied })
         } else {
             Err(SpawnError { step: SpawnStep::Stdio, errno: libc::EMFILE })
@@ -151,6 +156,7 @@ impl Runs {
         let mut failure = self.check_exec(pid);
         self.launches.remove(&pid);
         self.reported_orphans.remove(&pid);
+        self.tags.forget(pid);
         self.others.remove(&pid);
         let Some(slot) = self.slots_by_pid.remove(&pid) else {
             self.reaped_orphans.truncate(MOST_REAPED_ORPHANS);
@@ -231,13 +237,26 @@ impl Runs {
         }
         change(
             child,
-            &ProcScan::new(self.has_proc, &|pid| self.slots_by_pid.contains_key(&pid) || self.others.contains(&pid)),
+            &ProcScan::new(self.has_proc, &self.tags, &|pid| {
+                self.slots_by_pid.contains_key(&pid) || self.others.contains(&pid)
+            }),
         );
         self.timers.extend(child.due.map(|due| (due, slot.clone())));
     }
 
     pub fn acknowledge(&mut self, id: &RunId) {
         self.ledger.acknowledge(id);
+        self.close_pipes(id);
+    }
+
+    pub fn forget(&mut self, slot: Slot) {
+        if !self.children.contains_key(&slot) {
+            self.ledger.forget(&slot);
+            self.close_pipes(&RunId { slot, run: u64::MAX });
+        }
+    }
+
+    pub fn close_pipes(&mut self, id: &RunId) {
         let first = RunId { slot: id.slot.clone(), run: 0 };
         self.kept.extract_if(&first..=id, |_, _| true).for_each(drop);
     }
@@ -248,7 +267,7 @@ impl Runs {
 
     pub fn check_due(&mut self, now: Duration) {
         let is_known = |pid| self.slots_by_pid.contains_key(&pid) || self.others.contains(&pid);
-        let scan = ProcScan::new(self.has_proc, &is_known);
+        let scan = ProcScan::new(self.has_proc, &self.tags, &is_known);
         let mut updates = Vec::new();
         while self.timers.first().is_some_and(|(due, _)| *due <= now) {
             let Some((_, slot)) = self.timers.pop_first() else { break };
@@ -292,7 +311,7 @@ impl Runs {
     /// Sends SIGKILL to every descendant that is left, traceable or not. Returns whether there was any.
     pub fn kill_everything(&mut self) -> bool {
         let is_other = |pid| self.others.contains(&pid);
-        let scan = ProcScan::new(self.has_proc, &is_other);
+        let scan = ProcScan::new(self.has_proc, &self.tags, &is_other);
         let trees = self.children.values_mut().map(|child| child.kill(&scan));
         let orphans = scan.orphans().iter().map(|orphan| signal::kill(orphan.stat.pid, libc::SIGKILL));
         trees.chain(orphans).filter(|found| *found).count() > 0

@@ -1,12 +1,14 @@
 //! What the keeper does about each signal that it is sent.
 
-use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGPIPE, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU};
+use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU};
 
 use super::protocol::Report;
 use super::state::Keeper;
 use crate::sys::own::{self, WaitStatus};
 use crate::sys::signal::Received;
 use crate::sys::terminal;
+
+const MOST_UNHANDLED_OF_A_KIND: usize = 16;
 
 impl Keeper {
     pub(super) fn receive_signals(&mut self) {
@@ -25,14 +27,21 @@ impl Keeper {
                 // The command is in our process group, so it has had these already.
                 _ if shares_terminal && (from_kernel || signal == SIGCONT) => {}
                 SIGPIPE | SIGTTIN | SIGTTOU => {}
-                _ if self.controller.link().is_some() => self.runs.reports.push(Report::Signal(signal)),
-                _ if self.undelivered.contains(&signal) => {}
-                _ => self.undelivered.push(signal),
+                SIGQUIT if !self.info.wrapper => self.shut_down(),
+                _ => self.pass_on(signal),
             }
         }
         // Reaping comes last, so that a command which Ctrl-C has ended is seen as stopped, and not as crashed.
         if child_changed {
             self.reap();
+        }
+    }
+
+    /// It is kept until a controller has acted on it, since this one may be about to exit.
+    fn pass_on(&mut self, signal: i32) {
+        if self.unhandled_signals.iter().filter(|unhandled| **unhandled == signal).count() < MOST_UNHANDLED_OF_A_KIND {
+            self.unhandled_signals.push(signal);
+            self.runs.reports.push(Report::Signal(signal));
         }
     }
 

@@ -15,7 +15,7 @@ use super::systemd::Systemd;
 use crate::sys::procfs::{self, Identity};
 use crate::sys::signal::Signals;
 use crate::sys::terminal::Terminal;
-use crate::sys::{clock, own};
+use crate::sys::{clock, lock, own};
 
 /// These name descriptors in the poller. A child's pipe is named by its pid, which is never this large.
 pub(super) const SIGNALS_TOKEN: u64 = u64::MAX;
@@ -28,8 +28,8 @@ pub struct Keeper {
     pub(super) runs: Runs,
     pub(super) controller: ControllerState,
     pub(super) after_exit: Option<AfterExit>,
-    /// These signals came while there was no controller.
-    pub(super) undelivered: Vec<i32>,
+    /// No controller has acted on these yet.
+    pub(super) unhandled_signals: Vec<i32>,
     pub(super) terminal: Option<Terminal>,
     pub(super) systemd: Systemd,
     pub(super) signals: Signals,
@@ -84,7 +84,7 @@ impl Keeper {
             held,
             controller: ControllerState::Waiting { until: Duration::ZERO, failures: 0 },
             after_exit: None,
-            undelivered: Vec::new(),
+            unhandled_signals: Vec::new(),
             systemd: Systemd::from_environment(),
             signals,
             fence_alarm,
@@ -94,6 +94,21 @@ impl Keeper {
 
     pub fn held(&self) -> &BTreeMap<Held, OwnedFd> {
         &self.held
+    }
+
+    pub(super) fn hold(&mut self, key: Held, fd: Option<OwnedFd>) {
+        match (key, fd) {
+            // If another daemon has been quicker, the controller finds that out at its next look.
+            (Held::Lock, Some(file)) if !matches!(lock::try_lock(&file), Ok(None)) => {}
+            (key, Some(fd)) => {
+                self.held.insert(key, fd);
+            }
+            // We had no room for the descriptor, and no controller could start with none.
+            (Held::Setup | Held::Lock | Held::Control, None) => {}
+            (key @ (Held::Http | Held::Other(_)), None) => {
+                self.held.remove(&key);
+            }
+        }
     }
 
     pub(super) fn begin_shutdown(&mut self) {

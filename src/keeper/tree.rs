@@ -9,9 +9,12 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use super::protocol::RUN_ID_VARIABLE;
+use super::tags::Tags;
 use crate::sys::procfs::{self, Stat};
-use crate::sys::{Pid, cgroup, clock, signal};
+use crate::sys::{Pid, cgroup, clock, own, signal};
+
+/// Asking after more pids than this, one by one, costs more than listing our children.
+const MOST_PIDS_TO_ASK_AFTER: Pid = 4096;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tree {
@@ -91,6 +94,7 @@ impl Tree {
 pub struct ProcScan<'a> {
     is_known_child: &'a dyn Fn(Pid) -> bool,
     has_proc: bool,
+    tags: &'a Tags,
     orphans: OnceCell<Vec<Orphan>>,
     everything: OnceCell<Vec<Stat>>,
 }
@@ -103,15 +107,39 @@ pub struct Orphan {
 }
 
 impl<'a> ProcScan<'a> {
-    pub fn new(has_proc: bool, is_known_child: &'a dyn Fn(Pid) -> bool) -> Self {
-        Self { is_known_child, has_proc, orphans: OnceCell::new(), everything: OnceCell::new() }
+    pub fn new(has_proc: bool, tags: &'a Tags, is_known_child: &'a dyn Fn(Pid) -> bool) -> Self {
+        Self { is_known_child, has_proc, tags, orphans: OnceCell::new(), everything: OnceCell::new() }
     }
 
     pub fn orphans(&self) -> &[Orphan] {
         self.orphans.get_or_init(|| {
-            let children = if self.has_proc { procfs::own_children() } else { Vec::new() };
-            children.into_iter().filter(|pid| !(self.is_known_child)(*pid)).filter_map(Orphan::examine).collect()
+            let mut pids = if self.has_proc { procfs::own_children() } else { Vec::new() };
+            pids.retain(|pid| !(self.is_known_child)(*pid));
+            // They are looked at before and after, since an `exec` or an exit hides the environment.
+            let is_unsettled = |stat: &Stat| stat.dead || stat.in_flux;
+            let before: Vec<Option<Stat>> = pids.iter().map(|pid| procfs::stat(*pid)).collect();
+            self.tags.learn(&pids);
+            let examine = |before: Stat| {
+                let (stat, tag) = (procfs::stat(before.pid)?, self.tags.get(before.pid));
+                Some(Orphan { unsettled: tag.is_none() && (is_unsettled(&before) || is_unsettled(&stat)), stat, tag })
+            };
+            let mut orphans: Vec<Orphan> = before.into_iter().flatten().filter_map(examine).collect();
+            // A whole `exec` may have fallen between the two looks.
+            let untagged = orphans.iter().filter(|orphan| orphan.tag.is_none() && !orphan.unsettled);
+            self.tags.learn(&Vec::from_iter(untagged.map(|orphan| orphan.stat.pid)));
+            for orphan in &mut orphans {
+                orphan.tag = self.tags.get(orphan.stat.pid);
+            }
+            orphans
         })
+    }
+
+    /// Whether no orphan is younger than this recent pid. Unlike a list of orphans, it costs the same however many
+    /// children we have.
+    pub fn has_no_orphan_after(&self, pid: Pid) -> bool {
+        let latest = procfs::latest_pid().filter(|latest| (pid..pid + MOST_PIDS_TO_ASK_AFTER).contains(latest));
+        let is_orphan = |pid| !(self.is_known_child)(pid) && own::has_child(pid);
+        self.has_proc && latest.is_some_and(|latest| !(pid + 1..=latest).any(is_orphan))
     }
 
     /// The orphans, if anyone has asked for them.
@@ -121,15 +149,5 @@ impl<'a> ProcScan<'a> {
 
     fn everything(&self) -> &[Stat] {
         self.everything.get_or_init(procfs::all)
-    }
-}
-
-impl Orphan {
-    fn examine(pid: Pid) -> Option<Self> {
-        let tag = procfs::env_var(pid, RUN_ID_VARIABLE);
-        let stat = procfs::stat(pid)?;
-        // An `exec` may have hidden the environment from the first read, and be over by now.
-        let tag = tag.or_else(|| procfs::env_var(pid, RUN_ID_VARIABLE));
-        Some(Self { unsettled: tag.is_none() && (stat.dead || stat.in_flux), stat, tag })
     }
 }

@@ -15,6 +15,8 @@ pub struct Stored {
     pub clock: Option<Anchor>,
     pub keeper: Option<KeeperRecord>,
     pub cluster: BTreeMap<Name, serde_json::Value>,
+    /// This many commits were made that the file no longer has.
+    pub lost_commits: u64,
 }
 
 /// The keeper whose runs the records describe.

@@ -1,8 +1,6 @@
 //! The state file: SQLite, in WAL mode.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -49,6 +47,12 @@ impl From<serde_json::Error> for Error {
     }
 }
 
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        Error::Unavailable(sys::describe(&error))
+    }
+}
+
 #[derive(Deserialize)]
 struct Format {
     schema: i64,
@@ -56,15 +60,17 @@ struct Format {
     oldest_release: String,
 }
 
-/// Reads the state, and never changes the file. `thorough` also checks the pages that are not read.
-pub fn load(path: &Path, thorough: bool) -> Result<Stored, Error> {
-    if !path.try_exists().map_err(|error| Error::Unavailable(sys::describe(&error)))? {
-        return Ok(Stored::default());
+/// Reads the state and the number of its commits, and never changes the file. `thorough` also checks the pages that are
+/// not read.
+pub fn load(path: &Path, thorough: bool) -> Result<(Stored, u64), Error> {
+    // SQLite would take it for a new database, and delete its WAL.
+    if path.metadata()?.len() == 0 {
+        return Err(Error::Corrupt("it is empty".to_owned()));
     }
     let read = |file: &str, setup| {
         let db = Connection::open_with_flags(file, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI)?;
         db.execute_batch(setup)?;
-        read_all(&db, thorough)
+        Ok((read_all(&db, thorough)?, meta(&db, "commits")?.unwrap_or(0)))
     };
     let uri = format!("file:{}", path.to_string_lossy().replace('%', "%25").replace('?', "%3f").replace('#', "%23"));
     read(&uri, "PRAGMA cache_size = -128; BEGIN").or_else(|error| match error {
@@ -80,11 +86,8 @@ fn read_all(db: &Connection, thorough: bool) -> Result<Stored, Error> {
     let schema: i64 = db.query_row("PRAGMA user_version", [], |row| row.get(0))?;
     if schema <= 0 {
         let has_tables: bool = db.query_row("SELECT count(*) > 0 FROM sqlite_schema", [], |row| row.get(0))?;
-        return if has_tables {
-            Err(Error::Corrupt("its tables are not dacapo's".to_owned()))
-        } else {
-            Ok(Stored::default())
-        };
+        let cause = if has_tables { "its tables are not dacapo's" } else { "it has no tables" };
+        return Err(Error::Corrupt(cause.to_owned()));
     }
     if schema > SCHEMA {
         match meta::<Format>(db, "format").ok().flatten().filter(|format| format.schema == schema) {
@@ -134,36 +137,46 @@ fn meta_below<T: DeserializeOwned>(db: &Connection, kind: &str) -> Result<BTreeM
         .collect()
 }
 
+fn migrate(db: &mut Connection) -> Result<(), Error> {
+    if db.query_row("PRAGMA user_version", [], |row| row.get::<_, i64>(0))? >= SCHEMA {
+        return Ok(());
+    }
+    Migrations::from_slice(MIGRATIONS).to_latest(db).map_err(|error| match error {
+        rusqlite_migration::Error::RusqliteError { err, .. } => err.into(),
+        other => Error::Unavailable(other.to_string()),
+    })
+}
+
 pub struct Database(Connection);
 
 impl Database {
-    /// Makes or migrates a file that [`load`] has accepted. `patient` is whether to wait for another's lock.
+    /// Gives an empty file its tables. The caller syncs it.
+    pub fn create(path: &Path) -> Result<(), Error> {
+        let mut db = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
+        db.execute_batch("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF")?;
+        migrate(&mut db)
+    }
+
+    /// Opens and migrates a file that [`load`] has accepted. `patient` is whether to wait for another's lock.
     pub fn open(path: &Path, patient: bool) -> Result<Self, Error> {
-        // SQLite gives its other files this one's mode.
-        if !path.exists() {
-            File::options()
-                .write(true)
-                .create_new(true)
-                .mode(0o600)
-                .open(path)
-                .map_err(|error| Error::Unavailable(sys::describe(&error)))?;
-        }
-        let mut db = Connection::open(path)?;
+        let mut db = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         db.busy_timeout(if patient { BUSY_TIMEOUT } else { Duration::ZERO })?;
         db.execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -256;
              PRAGMA wal_autocheckpoint = 128; PRAGMA journal_size_limit = 1048576; PRAGMA temp_store = MEMORY",
         )?;
-        if db.query_row("PRAGMA user_version", [], |row| row.get::<_, i64>(0))? < SCHEMA {
-            Migrations::from_slice(MIGRATIONS).to_latest(&mut db).map_err(|error| match error {
-                rusqlite_migration::Error::RusqliteError { err, .. } => err.into(),
-                other => Error::Unavailable(other.to_string()),
-            })?;
-        }
+        migrate(&mut db)?;
         Ok(Self(db))
     }
 
-    pub fn commit(&mut self, batch: &Batch) -> Result<(), Error> {
+    /// Fills an empty file. The caller syncs it.
+    pub fn copy_to(&self, path: &Path) -> Result<(), Error> {
+        self.0.execute("VACUUM INTO CAST(? AS TEXT)", [path.as_os_str().as_encoded_bytes()])?;
+        Ok(())
+    }
+
+    /// Returns how many commits the file has had.
+    pub fn commit(&mut self, batch: &Batch) -> Result<u64, Error> {
         let tx = self.0.transaction_with_behavior(rusqlite::TransactionBehavior::Immediate)?;
         let run = |sql: &str, values: &[&dyn rusqlite::ToSql]| tx.prepare_cached(sql)?.execute(values);
         let put = |key: &str, json: Option<String>| match json {
@@ -214,8 +227,11 @@ impl Database {
                 params![name, newest - i64::from(batch.history)],
             )?;
         }
+        let commits = meta::<u64>(&tx, "commits")?.unwrap_or(0) + 1;
+        put("commits", Some(commits.to_string()))?;
         tx.commit()?;
-        Ok(self.0.busy_timeout(BUSY_TIMEOUT)?)
+        self.0.busy_timeout(BUSY_TIMEOUT)?;
+        Ok(commits)
     }
 
     /// The runs come oldest first.

@@ -2,6 +2,7 @@
 
 mod batch;
 mod database;
+mod files;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -15,9 +16,9 @@ use tokio::sync::oneshot;
 use crate::policy::Exit;
 use crate::spec::Name;
 pub use batch::{Batch, KeeperRecord, Stored};
-pub(crate) use database::{Database, Error};
+use database::Error;
+use files::{FILE, Files};
 
-const FILE: &str = "state.db";
 const RETRY: Duration = Duration::from_secs(1);
 
 #[derive(Debug, thiserror::Error)]
@@ -50,8 +51,7 @@ impl LoadError {
 
 /// Reads the state. `thorough` also checks the pages that are not read.
 pub fn load(state_dir: &Path, thorough: bool) -> Result<Stored, LoadError> {
-    let path = state_dir.join(FILE);
-    database::load(&path, thorough).map_err(|cause| LoadError { path, cause })
+    files::load(state_dir, thorough).map_err(|cause| LoadError { path: state_dir.join(FILE), cause })
 }
 
 pub(crate) struct Store {
@@ -68,19 +68,32 @@ pub(crate) struct Written {
 
 enum Job {
     Commit(Box<Batch>),
+    Restore,
     History(Name, oneshot::Sender<Vec<Exit>>),
 }
 
 impl Store {
     pub fn start(state_dir: &Path, results: UnboundedSender<Written>) -> io::Result<Self> {
         let (jobs, queue) = mpsc::channel();
-        let writer = Writer { path: state_dir.join(FILE), database: None, unsaved: None, results };
+        let writer = Writer {
+            state_dir: state_dir.to_owned(),
+            files: None,
+            unsaved: None,
+            is_healthy: true,
+            is_restore_allowed: false,
+            results,
+        };
         Ok(Self { jobs, thread: thread::Builder::new().name("store".to_owned()).spawn(move || writer.run(&queue))? })
     }
 
     /// A batch that cannot be written is kept, and tried again until it can.
     pub fn commit(&self, batch: Batch) {
         let _ = self.jobs.send(Job::Commit(Box::new(batch)));
+    }
+
+    /// Puts the state back if its files have been deleted or moved. Until then, a commit to them counts as failed.
+    pub fn restore(&self) {
+        let _ = self.jobs.send(Job::Restore);
     }
 
     /// The answer is as of the batches sent so far, whether or not they are on disk.
@@ -98,49 +111,79 @@ impl Store {
 }
 
 struct Writer {
-    path: PathBuf,
-    database: Option<Database>,
+    state_dir: PathBuf,
+    files: Option<Files>,
     unsaved: Option<Batch>,
+    is_healthy: bool,
+    /// The state directory has been found to be ours since the files went. Another daemon may have taken it otherwise.
+    is_restore_allowed: bool,
     results: UnboundedSender<Written>,
 }
 
 impl Writer {
     fn run(mut self, queue: &mpsc::Receiver<Job>) {
         loop {
-            let job = if self.unsaved.is_some() { queue.recv_timeout(RETRY) } else { queue.recv().map_err(Into::into) };
+            let job = if self.is_healthy { queue.recv().map_err(Into::into) } else { queue.recv_timeout(RETRY) };
             match job {
-                Ok(Job::Commit(batch)) => self.write(Some(*batch)),
+                Ok(Job::Commit(batch)) => {
+                    match &mut self.unsaved {
+                        Some(unsaved) => unsaved.merge(*batch),
+                        None => self.unsaved = Some(*batch),
+                    }
+                    let result = self.write();
+                    self.report(result, true);
+                }
+                Ok(Job::Restore) if self.files.as_ref().is_none_or(Files::are_in_place) => {}
                 Ok(Job::History(name, reply)) => {
                     // Whoever asked may have gone.
                     let _ = reply.send(self.history(&name));
                 }
-                Err(RecvTimeoutError::Timeout) => self.write(None),
-                Err(RecvTimeoutError::Disconnected) => return self.write(None),
+                Ok(Job::Restore) => {
+                    self.is_restore_allowed = true;
+                    self.retry();
+                }
+                Err(RecvTimeoutError::Timeout) => self.retry(),
+                Err(RecvTimeoutError::Disconnected) if self.is_healthy => return,
+                Err(RecvTimeoutError::Disconnected) => return self.retry(),
             }
         }
     }
 
-    fn write(&mut self, new: Option<Batch>) {
-        let (was_asked_for, was_healthy) = (new.is_some(), self.unsaved.is_none());
-        let batch = match (self.unsaved.take(), new) {
-            (Some(mut unsaved), Some(new)) => {
-                unsaved.merge(new);
-                unsaved
-            }
-            (Some(batch), None) | (None, Some(batch)) => batch,
-            (None, None) => return,
-        };
-        // After a failure the file is opened afresh: it may have been remounted.
-        let database =
-            self.database.take().filter(|_| was_healthy).map_or_else(|| Database::open(&self.path, was_healthy), Ok);
-        let result = database.and_then(|database| self.database.insert(database).commit(&batch));
-        self.unsaved = result.is_err().then_some(batch);
-        let result = result.map_err(|cause| WriteError { path: self.path.clone(), cause });
+    fn retry(&mut self) {
+        let result = self.write();
+        self.report(result, false);
+    }
+
+    fn report(&mut self, result: Result<(), Error>, was_asked_for: bool) {
+        self.is_healthy = result.is_ok();
+        let result = result.map_err(|cause| WriteError { path: self.state_dir.join(FILE), cause });
         let _ = self.results.send(Written { was_asked_for, result });
     }
 
+    fn write(&mut self) -> Result<(), Error> {
+        if self.files.as_ref().is_some_and(|files| !files.are_in_place()) {
+            if !self.is_restore_allowed {
+                return Err(Error::Unavailable("it has been deleted or moved".to_owned()));
+            }
+            Files::restore(&mut self.files, &self.state_dir)?;
+            tracing::warn!(
+                "{} had been deleted or moved, and has been made again",
+                self.state_dir.join(FILE).display()
+            );
+        }
+        self.is_restore_allowed = false;
+        // After a failure the file is opened afresh: it may have been remounted.
+        let files = self.files.take().filter(|_| self.is_healthy);
+        let files = self.files.insert(files.map_or_else(|| Files::open(&self.state_dir, self.is_healthy), Ok)?);
+        if let Some(batch) = &self.unsaved {
+            files.commit(batch)?;
+        }
+        self.unsaved = None;
+        Ok(())
+    }
+
     fn history(&self, name: &str) -> Vec<Exit> {
-        let mut exits = self.database.as_ref().and_then(|database| database.history(name).ok()).unwrap_or_default();
+        let mut exits = self.files.as_ref().and_then(|files| files.history(name).ok()).unwrap_or_default();
         exits.extend(self.unsaved.iter().filter_map(|batch| batch.exits.get(name)).flatten().cloned());
         exits
     }

@@ -1,41 +1,76 @@
 //! Locks on files and folders.
 
-use std::fs::File;
+use std::fs;
 use std::io;
-use std::os::fd::OwnedFd;
-use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
-use rustix::fs::{FlockOperation, fcntl_lock, flock};
+use rustix::fs::{FlockOperation, OFlags, fcntl_lock, flock};
 use rustix::io::Errno;
 use rustix::process::{Flock, FlockType, fcntl_getlk};
 
 use super::Pid;
+use super::folder::OwnFolder;
 
-pub enum Attempt {
-    /// It is held until the descriptor is closed.
-    Taken(OwnedFd),
-    /// The pid is unknown if the holder is in another pid namespace.
-    HeldBy(Option<Pid>),
+/// The keeper holds a lock on this file in the state directory.
+pub const DAEMON_LOCK: &str = "lock";
+
+/// Another process, which has a lock. Its pid is unknown if it is in another pid namespace.
+#[derive(Clone, Copy, Debug)]
+pub struct Holder(pub Option<Pid>);
+
+pub fn open(folder: &OwnFolder, name: &str) -> io::Result<OwnedFd> {
+    Ok(folder.open_file(name, OFlags::WRONLY | OFlags::CREATE, 0o600)?.into())
 }
 
-/// Takes an exclusive POSIX lock, which suits the keeper: it names its holder, a child does not inherit it, and an
-/// `exec` keeps it.
-pub fn try_lock(path: &Path) -> io::Result<Attempt> {
-    let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(path)?;
+/// Takes an exclusive POSIX lock until the file is closed, or else returns who has it. That kind suits the keeper: it
+/// names its holder, a child does not inherit it, and an `exec` keeps it.
+pub fn try_lock(file: impl AsFd) -> io::Result<Option<Holder>> {
     match fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive) {
-        Ok(()) => Ok(Attempt::Taken(file.into())),
-        Err(Errno::AGAIN | Errno::ACCESS) => {
-            let holder = fcntl_getlk(&file, &Flock::from(FlockType::WriteLock))?;
-            Ok(Attempt::HeldBy(holder.and_then(|lock| lock.pid).map(|pid| pid.as_raw_pid())))
-        }
+        Ok(()) => Ok(None),
+        Err(Errno::AGAIN | Errno::ACCESS) => Ok(Some(holder(file).unwrap_or(Holder(None)))),
         Err(error) => Err(error.into()),
     }
 }
 
+pub fn holder(file: impl AsFd) -> Option<Holder> {
+    let lock = fcntl_getlk(file, &Flock::from(FlockType::WriteLock)).ok()??;
+    Some(Holder(lock.pid.map(|pid| pid.as_raw_pid())))
+}
+
+/// Whether a daemon lives on this state directory, as far as our user may know.
+pub fn has_daemon(state_dir: &Path) -> bool {
+    holder_of_deleted(state_dir).is_some()
+        || crate::safe_path::open(&state_dir.join(DAEMON_LOCK)).is_ok_and(|file| holder(file).is_some())
+}
+
+/// Finds a daemon whose lock was in this state directory until somebody deleted it.
+pub fn holder_of_deleted(state_dir: &Path) -> Option<Pid> {
+    let state_dir = std::path::absolute(state_dir).ok()?;
+    let (above, real) = state_dir.ancestors().find_map(|above| Some((above, above.canonicalize().ok()?)))?;
+    let deleted = real.join(state_dir.strip_prefix(above).ok()?).join(format!("{DAEMON_LOCK} (deleted)"));
+    let identity = |path: &Path| fs::metadata(path).map(|found| (found.dev(), found.ino())).ok();
+    let has_it = |pid: &Pid| {
+        let process = PathBuf::from(format!("/proc/{pid}"));
+        let is_trusted = |found: fs::Metadata| [0, rustix::process::geteuid().as_raw()].contains(&found.uid());
+        // In a container the same path is another folder.
+        let in_its_root = process.join("root").join(real.strip_prefix("/").unwrap_or(&real));
+        let mut descriptors = fs::read_dir(process.join("fd")).into_iter().flatten().flatten();
+        fs::metadata(&process).is_ok_and(is_trusted)
+            && identity(&in_its_root) == identity(&real)
+            && descriptors.any(|fd| fs::read_link(fd.path()).is_ok_and(|file| file == deleted))
+    };
+    let locks = fs::read_to_string("/proc/locks").ok()?;
+    let holder_in = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, "POSIX", _, "WRITE", pid, _, "0", "EOF"] => pid.parse().ok(),
+        _ => None,
+    };
+    locks.lines().filter_map(holder_in).find(has_it)
+}
+
 /// Keeps `systemd-tmpfiles` out of a folder, however old its files are, until every copy of the descriptor is closed.
-pub fn against_cleaners(folder: &Path) -> io::Result<OwnedFd> {
-    let folder = File::options().read(true).custom_flags(libc::O_DIRECTORY).open(folder)?;
-    flock(&folder, FlockOperation::NonBlockingLockShared)?;
-    Ok(folder.into())
+pub fn against_cleaners(folder: &OwnFolder) -> io::Result<OwnedFd> {
+    flock(folder, FlockOperation::NonBlockingLockShared)?;
+    folder.as_fd().try_clone_to_owned()
 }

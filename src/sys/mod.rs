@@ -1,11 +1,14 @@
 //! System calls, cgroups and `/proc`, behind safe functions. All of the crate's `unsafe` is here.
 #![allow(unsafe_code)]
 
+pub(crate) mod acl;
 pub mod cgroup;
 pub mod channel;
 pub(crate) mod clock;
 mod clone;
 pub(crate) mod delegation;
+pub(crate) mod descriptors;
+pub(crate) mod folder;
 pub(crate) mod journald;
 pub(crate) mod limits;
 pub(crate) mod lock;

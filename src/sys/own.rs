@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 
 use rustix::io::{FdFlags, fcntl_setfd};
-use rustix::process::{Resource, Rlimit, WaitOptions, getrlimit, setrlimit};
+use rustix::process::{WaitId, WaitIdOptions, WaitOptions};
 use serde::{Deserialize, Serialize};
 
 use super::Pid;
@@ -63,6 +63,18 @@ pub fn reap() -> Option<(Pid, Option<WaitStatus>)> {
     Some((pid.as_raw_pid(), end))
 }
 
+/// Reaps a child that is known to be exiting.
+pub fn await_exit(pid: Pid) {
+    if let Some(pid) = rustix::process::Pid::from_raw(pid) {
+        let _ = rustix::process::waitpid(Some(pid), WaitOptions::empty());
+    }
+}
+
+pub fn has_child(pid: Pid) -> bool {
+    let options = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    rustix::process::Pid::from_raw(pid).is_some_and(|pid| rustix::process::waitid(WaitId::Pid(pid), options).is_ok())
+}
+
 /// Makes orphaned descendants our children, and keeps inherited descriptors from reaching any child.
 pub fn become_subreaper() -> io::Result<()> {
     rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
@@ -75,20 +87,6 @@ pub fn become_subreaper() -> io::Result<()> {
         }
     }
     Ok(())
-}
-
-/// Raises the soft limit on descriptors to the hard one. Returns what it was, for children to get back.
-pub fn raise_descriptor_limit() -> Option<u64> {
-    let before = getrlimit(Resource::Nofile);
-    // If this is refused we hold fewer pipes, and say so when they run out.
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: before.maximum, ..before });
-    before.current
-}
-
-/// Grows our table of descriptors now. While it is shared with a thread or a child, each doubling takes many milliseconds.
-pub fn make_room_for_descriptors(count: usize) {
-    let highest = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(count as u64).saturating_sub(1);
-    let _ = rustix::io::fcntl_dupfd_cloexec(io::stderr(), highest as RawFd);
 }
 
 /// The path that we were started by. Links are not resolved: an upgrade may well be a moved link.

@@ -96,6 +96,11 @@ pub fn env_var(pid: Pid, name: &str) -> Option<String> {
     String::from_utf8(value.to_vec()).ok()
 }
 
+/// The pid that the kernel gave out last in our namespace.
+pub fn latest_pid() -> Option<Pid> {
+    fs::read_to_string("/proc/sys/kernel/ns_last_pid").ok()?.trim().parse().ok()
+}
+
 /// Every process that we can see.
 pub fn all() -> Vec<Stat> {
     if is_ours() { numbers_in("/proc").filter_map(stat).collect() } else { Vec::new() }

@@ -1,9 +1,8 @@
 //! What a daemon makes outside its state directory, so that it, or the next one, can remove it all.
 
 use std::collections::BTreeMap;
-use std::fs::{self, DirBuilder, Permissions};
+use std::fs;
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{Access, access};
@@ -11,9 +10,12 @@ use serde::{Deserialize, Serialize};
 
 use super::cgroup;
 use super::delegation::{self, Obstacle};
+use super::folder::OwnFolder;
 
 /// The folder in the state directory that has what containers write has a name that begins so.
 pub const CONTAINERS_PREFIX: &str = "containers-";
+/// Workloads of any user must be able to pass through the folder that holds their `TMPDIR`.
+pub const SCRATCH_MODE: u32 = 0o711;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -61,7 +63,8 @@ impl RuntimePaths {
     pub fn make_scratch(&mut self, token: &str, state_dir: Option<&Path>) {
         let bases = [std::env::temp_dir(), "/dev/shm".into()].into_iter().chain(state_dir.map(Path::to_owned));
         let mut paths = bases.filter_map(|base| std::path::absolute(base.join(format!("dacapo-{token}"))).ok());
-        self.scratch = paths.find(|path| path.to_str().is_some() && ensure_folder(path).is_ok());
+        self.scratch =
+            paths.find(|path| path.to_str().is_some() && OwnFolder::make_temporary(path, SCRATCH_MODE).is_ok());
     }
 
     pub fn place_containers(&mut self, token: &str, state_dir: Option<&Path>) {
@@ -76,35 +79,13 @@ impl RuntimePaths {
 
     pub fn remove(&self) {
         let ContainerPaths { cgroups, disk, memory } = &self.containers;
-        self.cgroup.iter().chain(self.v1_cgroups.values()).chain(cgroups).for_each(|path| cgroup::remove(path));
-        [disk, memory, &self.scratch].into_iter().flatten().for_each(|path| remove_tree(path));
-    }
-}
-
-/// Makes one of the daemon's folders if it is not there; a cleaner of `/tmp` may have removed it.
-pub fn ensure_folder(path: &Path) -> io::Result<()> {
-    let is_ours = |found: fs::Metadata| found.is_dir() && found.uid() == rustix::process::geteuid().as_raw();
-    if fs::symlink_metadata(path).is_ok_and(is_ours) {
-        return Ok(());
-    }
-    DirBuilder::new().mode(0o700).create(path)?;
-    // Workloads of any user must be able to pass through it.
-    fs::set_permissions(path, Permissions::from_mode(0o711))
-}
-
-/// Removes a directory and what is in it, as far as it can.
-pub fn remove_tree(path: &Path) {
-    fn make_writable(dir: &Path) {
-        let _ = fs::set_permissions(dir, Permissions::from_mode(0o700));
-        let entries = fs::read_dir(dir).into_iter().flatten().flatten();
-        entries
-            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
-            .for_each(|entry| make_writable(&entry.path()));
-    }
-    // Root is never held back by a mode, and must not follow paths that another user can change.
-    let denied = fs::remove_dir_all(path).is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied);
-    if denied && !rustix::process::geteuid().is_root() {
-        make_writable(path);
-        let _ = fs::remove_dir_all(path);
+        for path in self.cgroup.iter().chain(self.v1_cgroups.values()).chain(cgroups) {
+            cgroup::remove(path);
+        }
+        for folder in
+            [disk, memory, &self.scratch].into_iter().flatten().flat_map(|path| OwnFolder::open_temporary(path))
+        {
+            folder.remove_whole();
+        }
     }
 }

@@ -48,7 +48,8 @@ pub fn account(user: Option<&str>, group: Option<&str>) -> Result<Account, Looku
         }
         None => vec![Gid::from_raw(gid)],
     };
-    let as_we_are = uid == geteuid().as_raw() && gid == getegid().as_raw();
+    // A daemon that is that user already, and is not root, cannot take on the user's groups and has no need to.
+    let as_we_are = uid == geteuid().as_raw() && (group.is_none() || gid == getegid().as_raw());
     let changes = !as_we_are || (geteuid().is_root() && (user.is_some() || group.is_some()));
     Ok(Account {
         credentials: changes.then(|| Credentials { uid, gid, groups: groups.into_iter().map(Gid::as_raw).collect() }),

@@ -60,7 +60,7 @@ fn a_corrupt_or_newer_state_file_is_refused_and_left_as_it_is() {
 }
 
 /// A daemon whose state is on a small disk in a mount namespace of its own. The lab reaches it through `/proc`.
-fn on_a_small_disk(lab: &Lab) -> Running {
+pub fn on_a_small_disk(lab: &Lab) -> Running {
     let script = "mkdir disk; mount -t tmpfs -o size=4m none disk; ln -s /proc/$$/root$PWD/disk/state state; exec $DACAPO daemon --config dacapo.toml --state-dir disk/state";
     lab.daemon_by(&mut lab.program("unshare", &["--mount", "sh", "-c", script]))
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use dacapo::controller::clock::Clocks;
 use dacapo::controller::driver::{Driver, Remembered, RunReport};
-use dacapo::controller::journal::Released;
+use dacapo::controller::journal::{Released, WriteResult};
 use dacapo::keeper::ledger::Ledger;
 use dacapo::keeper::protocol::{Progress, RunEnd, RunId};
 use dacapo::policy::*;
@@ -104,6 +104,7 @@ struct Simulation {
     truth: BTreeMap<Name, Truth>,
     /// An operator was told that `looper` is stopped.
     looper_is_stopped: bool,
+    keeper_lives: bool,
 }
 
 fn name_of(id: &RunId) -> &str {
@@ -160,7 +161,7 @@ impl Simulation {
         if let Some(batch) = controller.driver.take_batch(now) {
             controller.writing = merged(controller.writing.take(), Some(batch));
             if sabotage == Sabotage::StartBeforeWriting {
-                controller.driver.committed();
+                controller.driver.written(WriteResult::Committed);
             }
         }
         let mut requests = Vec::new();
@@ -172,7 +173,7 @@ impl Simulation {
                 Released::Act(Action::Stop { name, run, .. }) => {
                     requests.push(Request::Stop(RunId::of_process(&name, run)))
                 }
-                Released::Act(Action::SyncChecks(_) | Action::EndLaunch(_)) => {}
+                Released::Act(Action::SyncChecks(_) | Action::EndLaunch(_)) | Released::ClosePipes(..) => {}
                 Released::Acknowledge(name, run) => requests.push(Request::Acknowledge(RunId::of_process(&name, run))),
                 Released::Waiter(()) => controller.stop_is_pending = false,
                 other => unreachable!("{other:?}"),
@@ -195,9 +196,12 @@ impl Simulation {
 
     fn disk_writes(&mut self, succeeds: bool) {
         let Some(controller) = &mut self.controller else { return };
-        if controller.writing.is_some() {
-            controller.driver.committed();
-        }
+        controller.driver.written(match (controller.writing.is_some(), succeeds) {
+            (true, true) => WriteResult::Committed,
+            (true, false) => WriteResult::CommitFailed,
+            (false, true) => WriteResult::Retried,
+            (false, false) => WriteResult::RetryFailed,
+        });
         let Some(batch) = merged(controller.unsaved.take(), controller.writing.take()) else { return };
         if !succeeds {
             controller.unsaved = Some(batch);
@@ -221,7 +225,11 @@ impl Simulation {
                 self.signalled.insert(id);
             }
             Some(Request::HoldConfig(spec)) => self.held_config = spec,
-            Some(Request::Spawn(_)) | None => {}
+            Some(Request::Spawn(refused)) => {
+                let (id, state) = self.ledger.latest(refused.slot).unwrap();
+                self.to_controller.push_back(RunReport { name: name_of(&id).into(), run: id.run, state });
+            }
+            None => {}
         }
         Ok(())
     }
@@ -278,8 +286,10 @@ impl Simulation {
     }
 
     fn kill_controller(&mut self) -> Verdict {
-        // What is only in memory after a failed write would be lost, as the manual says, so the disk recovers first.
-        if self.rng.bool() || self.controller.as_ref().is_some_and(|controller| controller.unsaved.is_some()) {
+        // After a failed write, the keeper has the only other copy of the counts, and none of an operator's stop. So
+        // the disk recovers first where those would be lost, as the manual says that they are.
+        let has_unsaved = self.controller.as_ref().is_some_and(|controller| controller.unsaved.is_some());
+        if self.rng.bool() || (has_unsaved && (!self.keeper_lives || self.looper_is_stopped)) {
             self.disk_writes(true);
         }
         self.controller = None;
@@ -428,8 +438,9 @@ fn configs(common: &str) -> Vec<Arc<Spec>> {
 
 fn simulate(seed: u64, configs: &[Arc<Spec>], sabotage: Sabotage) -> Verdict {
     let (rng, held_config) = (Rng::with_seed(seed), configs[0].clone());
-    let mut simulation = Simulation { rng, configs: configs.to_vec(), held_config, sabotage, ..Simulation::default() };
     let keeper_lives = seed.is_multiple_of(2);
+    let mut simulation =
+        Simulation { rng, configs: configs.to_vec(), held_config, sabotage, keeper_lives, ..Simulation::default() };
     let stop_at = simulation.rng.usize(100..600);
     for step in 0..300 {
         match simulation.rng.u8(..100) {

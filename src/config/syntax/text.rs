@@ -1,11 +1,10 @@
 //! Reading a file that a person wrote.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use super::report::line_number;
 use crate::errno::describe;
+use crate::safe_path;
 
 const MAX_BYTES: u64 = 8 << 20;
 
@@ -24,8 +23,7 @@ pub enum ReadError {
 
 /// Returns the file's text, with no byte-order mark and with plain line ends.
 pub fn read(path: &Path) -> Result<String, ReadError> {
-    let mut bytes = Vec::new();
-    File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)).map_err(ReadError::Io)?;
+    let bytes = safe_path::read(path, MAX_BYTES + 1).map_err(ReadError::Io)?;
     if bytes.len() as u64 > MAX_BYTES {
         return Err(ReadError::TooLarge);
     }

@@ -1,10 +1,9 @@
 //! Serving `/metrics`, `/healthz` and `/readyz`.
 
-use std::net::{SocketAddr, TcpListener};
+use std::io;
+use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{fs, io};
 
 use tokio::task::{JoinHandle, spawn_local};
 
@@ -14,34 +13,19 @@ use crate::controller::keeper::KeeperClient;
 use crate::controller::thread::off_thread;
 use crate::keeper::protocol::Held;
 use crate::metrics::http::{self, Route, Unavailable};
-use crate::sys::describe;
 
-/// This file in the state directory has the address that HTTP is served on.
-pub const ADDRESS_FILE: &str = "listen";
 const KEEPER_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct HttpServer {
     caller: Caller,
     keeper: KeeperClient,
-    address_file: Option<PathBuf>,
+    address: Option<SocketAddr>,
     task: Option<JoinHandle<()>>,
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("cannot listen on {address}: {}", describe(.cause))]
-pub struct BindError {
-    address: String,
-    cause: io::Error,
-}
-
-pub fn bind_http(address: &str) -> Result<OwnedFd, BindError> {
-    let listener = TcpListener::bind(address).and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
-    listener.map(OwnedFd::from).map_err(|cause| BindError { address: address.to_owned(), cause })
-}
-
 impl HttpServer {
-    pub fn new(caller: Caller, keeper: KeeperClient, state_dir: Option<&Path>) -> Self {
-        Self { caller, keeper, address_file: state_dir.map(|dir| dir.join(ADDRESS_FILE)), task: None }
+    pub fn new(caller: Caller, keeper: KeeperClient) -> Self {
+        Self { caller, keeper, address: None, task: None }
     }
 
     /// Serves on this socket, or on none, in place of any before.
@@ -58,26 +42,13 @@ impl HttpServer {
         if let Some(address) = address {
             tracing::info!("Serving /metrics on http://{address}");
         }
-        if let Some(file) = &self.address_file
-            && let Err(error) = publish(file, address)
-        {
-            tracing::warn!("cannot write {}: {}", file.display(), describe(&error));
-        }
+        self.address = address;
         Ok(())
     }
-}
 
-fn publish(file: &Path, address: Option<SocketAddr>) -> io::Result<()> {
-    let Some(address) = address else {
-        let _ = fs::remove_file(file);
-        return Ok(());
-    };
-    let (line, draft) = (format!("{address}\n"), file.with_extension("new"));
-    if fs::read_to_string(file).is_ok_and(|there| there == line) {
-        return Ok(());
+    pub fn address(&self) -> Option<SocketAddr> {
+        self.address
     }
-    fs::write(&draft, line)?;
-    fs::rename(&draft, file)
 }
 
 async fn accept(listener: tokio::net::TcpListener, caller: Caller, keeper: KeeperClient) {

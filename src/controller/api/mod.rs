@@ -9,6 +9,6 @@ mod requests;
 
 pub use control::ControlServer;
 pub use events::RecentEvents;
-pub use http::{ADDRESS_FILE, HttpServer, bind_http};
+pub use http::HttpServer;
 pub use queries::View;
 pub use requests::Session;

@@ -1,5 +1,6 @@
 //! Answering the calls that change nothing.
 
+use std::net::SocketAddr;
 use std::path::Path;
 
 use super::events::RecentEvents;
@@ -7,6 +8,7 @@ use crate::control::{self, Failure, Overview, Targets, TopRow};
 use crate::controller::calls::{EventStream, Query, reply};
 use crate::controller::cluster::ClusterAgent;
 use crate::controller::setup::Setup;
+use crate::controller::state_dir::Published;
 use crate::controller::storage::Storage;
 use crate::keeper::KeeperInfo;
 use crate::logs::Logs;
@@ -20,6 +22,8 @@ pub struct View<'a> {
     pub core: &'a Core,
     pub now: Now,
     pub setup: &'a Setup,
+    pub notices: &'a [String],
+    pub http_address: Option<SocketAddr>,
     pub keeper: &'a KeeperInfo,
     pub storage: &'a Storage,
     pub store_trouble: Option<String>,
@@ -34,7 +38,8 @@ impl View<'_> {
         match query {
             Query::Names(targets, to) => reply(to, targets.resolve(core)),
             Query::Overview(targets, to) => {
-                reply(to, self.overview(&targets).map(|overview| (overview, self.setup.fallback_notice())));
+                let warnings = self.notices.iter().cloned().chain(self.setup.fallback_notice()).collect();
+                reply(to, self.overview(&targets).map(|overview| (overview, warnings)));
             }
             Query::Statuses(names, to) => reply(to, core.statuses(&names, self.now)),
             Query::Explanations(targets, to) => {
@@ -53,6 +58,7 @@ impl View<'_> {
             Query::Pods(to) => reply(to, self.cluster.summary()),
             Query::Spec(to) => reply(to, core.spec().clone()),
             Query::Setup(to) => reply(to, self.setup.clone()),
+            Query::Published(to) => reply(to, Published::of(self.setup, core.spec(), self.http_address)),
             Query::ReloadPlan(spec, to) => reply(to, core.plan(&spec)),
             Query::StoreTrouble(to) => reply(to, self.store_trouble),
             Query::SyncLogs(to) => reply(to, self.logs.sync()),

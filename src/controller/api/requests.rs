@@ -55,10 +55,10 @@ impl Session {
         let caller = &self.caller;
         match request {
             Request::Status { targets } => {
-                let (overview, warning) = caller.query(|reply| Query::Overview(targets, reply)).await?;
+                let (overview, warnings) = caller.query(|reply| Query::Overview(targets, reply)).await?;
                 self.sync_logs().await;
                 replies.item(&overview).await?;
-                if let Some(warning) = warning {
+                for warning in warnings {
                     replies.warn(format!("warning: {warning}")).await?;
                 }
             }

@@ -13,7 +13,7 @@ use tokio::sync::{oneshot, watch};
 
 use crate::keeper::protocol::{Descriptor, Descriptors, Held, Request, RunEnd, RunId, Spawn, StopPlan, Stream};
 use crate::sys::spawn::Program;
-use crate::sys::{clock, memfd};
+use crate::sys::{clock, descriptors, memfd};
 
 const MOST_OUTPUT: usize = 4096;
 
@@ -123,6 +123,7 @@ impl KeeperClient {
     async fn start_helper(&self, command: HelperCommand) -> io::Result<(HelperEnd, Option<OwnedFd>)> {
         let HelperCommand { id, program, stdin, timeout, pid_file } = command;
         let (output, to_output) = pipe_with(PipeFlags::CLOEXEC)?;
+        descriptors::check_outside_reserve(&to_output)?;
         let descriptors = Descriptors::from([
             (Descriptor::Stdin, memfd::holding(&stdin)?),
             (Descriptor::Stdout, to_output),

@@ -73,18 +73,18 @@ pub fn prepare(
 
 /// The STOPSIGNAL of the image that a process is running, if it is a container.
 pub fn stop_signal(context: &Context, name: &str) -> Option<Signal> {
-    ContainerPlan::read(&context.folders.containers().ok()?.memory.path(name)).ok()?.image.stop_signal()
+    ContainerPlan::read(&context.folders.containers().ok()?.memory.existing(name)?).ok()?.image.stop_signal()
 }
 
 /// What the runtime said when it failed to start a process's container.
 pub fn last_error(context: &Context, name: &str) -> Option<String> {
-    container::last_error(&context.folders.containers().ok()?.memory.path(name))
+    container::last_error(&context.folders.containers().ok()?.memory.existing(name)?)
 }
 
 /// Clears away what a container has left, if the process was one. Its mounts have ended with it.
 pub fn clear(context: &Context, name: &str) {
     if let Ok(folders) = context.folders.containers()
-        && folders.memory.path(name).exists()
+        && folders.memory.existing(name).is_some()
     {
         folders.disk.discard(name);
         folders.memory.discard(name);

@@ -9,6 +9,7 @@ use super::program::{InheritedEnv, Variables};
 use crate::container::shim;
 use crate::controller::keeper::KeeperClient;
 use crate::controller::sender::EventSender;
+use crate::controller::thread::JobQueues;
 use crate::keeper::KeeperInfo;
 use crate::keeper::protocol::{RUN_ID_VARIABLE, RunId, Slot};
 use crate::policy::Outcome;
@@ -24,6 +25,7 @@ pub struct Context {
     pub(super) inherited: InheritedEnv,
     pub(super) folders: Folders,
     pub(super) cgroups: Cgroups,
+    pub(super) lookups: JobQueues,
     /// This names the keeper in cgroups and in `DACAPO_RUN_ID`.
     pub(super) token: String,
 }
@@ -56,6 +58,7 @@ impl Context {
             inherited: InheritedEnv::new(info.descriptor_limit),
             folders: Folders::new(paths, state_dir, &keeper),
             cgroups: Cgroups::new(paths, info.identity.pid),
+            lookups: JobQueues::default(),
             token: info.identity.token(),
             keeper,
             events,
@@ -87,7 +90,8 @@ impl Context {
 
     /// The shim, and the file in which it leaves a pid. With no `command` it starts the container itself.
     pub(super) fn shim(&self, name: &str, id: &RunId, command: &[String]) -> Result<(Program, PathBuf), StartError> {
-        let bundle = self.folders.containers()?.memory.path(name);
+        let missing = || StartError::CannotMake("container's folders", std::io::ErrorKind::NotFound.into());
+        let bundle = self.folders.containers()?.memory.existing(name).ok_or_else(missing)?;
         let pid_file = match &id.slot {
             Slot::Process(_) => bundle.join("main.pid"),
             Slot::Helper { purpose, .. } => bundle.join(format!("{purpose}.pid")),

@@ -2,9 +2,13 @@
 
 use std::io;
 
+use crate::controller::thread::NotDone;
 use crate::spec::Exec;
 use crate::sys::describe;
 use crate::sys::spawn::{SpawnError, SpawnStep};
+
+/// `execve` takes no more than this, whatever the limit on the stack.
+pub const LARGEST_PROGRAM: usize = 6 << 20;
 
 /// The controller could not make the request to the keeper.
 #[derive(Debug, thiserror::Error)]
@@ -12,6 +16,10 @@ pub enum StartError {
     /// A user, a group or an env file could not be had.
     #[error("{0}")]
     Lookup(Box<dyn std::error::Error + Send + Sync>),
+    #[error("cannot read {0}: {1}")]
+    NoAnswer(String, NotDone),
+    #[error("its command and environment come to more than the {} MiB that Linux allows", LARGEST_PROGRAM >> 20)]
+    TooLarge,
     #[error("it has no command")]
     NoCommand,
     #[error("its command or environment has a NUL character")]

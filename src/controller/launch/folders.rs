@@ -1,24 +1,32 @@
-//! The daemon's temporary folders. Everything that is made or removed in them goes through here.
+//! The daemon's temporary folders. Everything that is made or removed in them goes through here, by descriptor.
 
-use std::fs::{self, DirBuilder, Permissions};
+use std::cell::RefCell;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, RandomState};
 use std::io;
-use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt, lchown};
-use std::os::unix::net::UnixDatagram;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::fs::fchown;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
-use rustix::fs::{Mode, OFlags, RawDir};
+use rustix::fs::{AtFlags, Gid, Mode, Uid, chownat, fchmod, fstat, unlinkat};
+use rustix::io::Errno;
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 
 use super::error::StartError;
 use super::lookups::Owner;
 use crate::controller::keeper::KeeperClient;
-use crate::controller::thread::off_thread;
+use crate::controller::thread::JobQueue;
 use crate::keeper::protocol::Held;
 use crate::sys::clock::monotonic;
-use crate::sys::lock;
-use crate::sys::runtime_paths::{RuntimePaths, ensure_folder, remove_tree};
+use crate::sys::folder::OwnFolder;
+use crate::sys::runtime_paths::{RuntimePaths, SCRATCH_MODE};
+use crate::sys::{acl, lock};
+
+/// Nobody but the runtime, which is root, has to reach what containers use.
+const PRIVATE: u32 = 0o700;
+/// What cannot be deleted in the background within this long is deleted when the daemon ends.
+const DELETE_PATIENCE: Duration = Duration::from_secs(3600);
 
 pub struct Folders {
     /// This has each run's `TMPDIR`, the pods' directories and the sockets for sd_notify.
@@ -37,19 +45,30 @@ pub struct ContainerFolders {
 
 /// It is made when it is needed, and again if a cleaner has removed it.
 pub struct Folder {
-    root: PathBuf,
-    own_uid: u32,
+    path: PathBuf,
+    mode: u32,
+    open: RefCell<Option<Arc<OwnFolder>>>,
+    deletions: JobQueue,
     keeper: KeeperClient,
+}
+
+/// Who may reach a folder that a pod's members share.
+#[derive(Clone, Copy)]
+pub enum Audience {
+    /// Its name is a secret that only the members have.
+    WhoeverKnowsItsName,
+    /// Any user can read its name in a container's `mountinfo`. Each member that is not root is let in by its uid.
+    Members(Option<Owner>),
 }
 
 impl Folders {
     pub fn new(paths: &RuntimePaths, state_dir: Option<&Path>, keeper: &KeeperClient) -> Self {
-        let folder = |root: &Option<PathBuf>| root.clone().map(|root| Folder::new(root, keeper.clone()));
-        let containers = folder(&paths.containers.disk).zip(folder(&paths.containers.memory));
+        let folder = |path: &Option<PathBuf>, mode| path.clone().map(|path| Folder::new(path, mode, keeper.clone()));
+        let containers = folder(&paths.containers.disk, PRIVATE).zip(folder(&paths.containers.memory, PRIVATE));
         // With no state directory, images last as long as the daemon.
         let image_store = state_dir.map(Path::to_owned).or_else(|| Some(paths.scratch.as_ref()?.join(".state")));
         Self {
-            scratch: folder(&paths.scratch),
+            scratch: folder(&paths.scratch, SCRATCH_MODE),
             containers: containers.map(|(disk, memory)| ContainerFolders { disk, memory }),
             image_store: image_store.unwrap_or_default(),
         }
@@ -73,104 +92,120 @@ impl Folders {
 }
 
 impl Folder {
-    fn new(root: PathBuf, keeper: KeeperClient) -> Self {
-        let folder = Self { root, own_uid: rustix::process::geteuid().as_raw(), keeper };
-        folder.lock();
+    fn new(path: PathBuf, mode: u32, keeper: KeeperClient) -> Self {
+        let folder = Self { path, mode, open: RefCell::default(), deletions: JobQueue::default(), keeper };
+        // An earlier release may have left it more open.
+        if let Ok(found) = OwnFolder::open_temporary(&folder.path).and_then(|it| it.set_mode(mode).map(|()| it)) {
+            folder.hold(found);
+        }
         folder
     }
 
-    pub fn path(&self, name: &str) -> PathBuf {
-        self.root.join(name)
+    /// The path of something that has been made in it, if that is still there.
+    pub fn existing(&self, name: &str) -> Option<PathBuf> {
+        let root = self.open.borrow().clone()?;
+        (root.stat(name).is_ok() && root.is_in_place()).then(|| self.path.join(name))
     }
 
     /// Makes an empty folder of mode 0700. One that the last run left so is used again, which is far cheaper.
     pub fn make_fresh(&self, name: &str, owner: Option<Owner>) -> io::Result<PathBuf> {
-        let path = self.path(name);
-        match is_fresh(&path, owner.map_or(self.own_uid, |owner| owner.uid)) {
-            Ok(true) => return Ok(path),
-            Err(rustix::io::Errno::NOENT) => {}
+        let root = self.ensure_root()?;
+        match root.folder(name).and_then(|found| is_fresh(&found, owner)) {
+            Ok(true) => return Ok(self.path.join(name)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Ok(false) | Err(_) => self.discard(name),
         }
-        self.ensure_root()?;
-        DirBuilder::new().mode(0o700).create(&path)?;
-        hand_over(&path, 0o700, owner)?;
-        Ok(path)
+        let folder = root.make_folder(name, 0o700)?;
+        if let Some(Owner { uid, gid }) = owner {
+            fchown(&folder, Some(uid), Some(gid))?;
+        }
+        Ok(folder.path().to_owned())
     }
 
     /// Finds or makes the only folder in `parent`, whose name begins with `prefix`. The rest of the name is random, and
-    /// it is open to whoever knows that, because those who share it may be different users.
-    pub fn shared(&self, parent: &str, prefix: &str) -> io::Result<PathBuf> {
-        let mut entries = fs::read_dir(self.path(parent)).into_iter().flatten().flatten();
-        if let Some(entry) = entries.find(|entry| entry.file_name().to_string_lossy().starts_with(prefix)) {
-            return Ok(entry.path());
+    /// anyone who reaches it may write in it, because those who share it may be different users.
+    pub fn shared(&self, parent: &str, prefix: &str, audience: Audience) -> io::Result<PathBuf> {
+        let root = self.ensure_root()?;
+        let find = |parent: OwnFolder| {
+            let name =
+                parent.names().ok()?.flat_map(|name| name.into_string()).find(|name| name.starts_with(prefix))?;
+            Some((parent, name))
+        };
+        let (parent, name) = match root.folder(parent) {
+            Ok(found) => find(found),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            Err(error) => return Err(error),
         }
-        self.ensure_root()?;
+        .map_or_else(|| self.make_shared(&root, parent, prefix), Ok)?;
+        let is_closed = fstat(&parent)?.st_mode & 0o001 == 0;
+        match audience {
+            Audience::WhoeverKnowsItsName if is_closed => parent.set_mode(SCRATCH_MODE)?,
+            // On a file system with no ACLs, only its name can guard it.
+            Audience::Members(Some(Owner { uid, .. })) if is_closed => {
+                acl::let_pass(parent.as_fd(), uid).or_else(|_| parent.set_mode(SCRATCH_MODE))?;
+            }
+            Audience::WhoeverKnowsItsName | Audience::Members(_) => {}
+        }
+        Ok(parent.path().join(name))
+    }
+
+    fn make_shared(&self, root: &OwnFolder, parent: &str, prefix: &str) -> io::Result<(OwnFolder, String)> {
         self.discard(parent);
-        ensure_folder(&self.path(parent))?;
-        let path = self.path(parent).join(format!("{prefix}{:016x}", RandomState::new().hash_one(parent)));
-        fs::create_dir(&path)?;
-        hand_over(&path, 0o777, None)?;
-        Ok(path)
+        let name = format!("{prefix}{:016x}", RandomState::new().hash_one(parent));
+        let parent = root.make_folder(parent, PRIVATE)?;
+        parent.make_folder(&name, 0o777)?;
+        Ok((parent, name))
     }
 
     pub fn bind_socket(&self, name: &str, owner: Option<Owner>) -> io::Result<(PathBuf, OwnedFd)> {
         // A process's name may be longer than a socket's address.
-        let digest = BuildHasherDefault::<DefaultHasher>::default().hash_one(name);
-        let path = self.path(&format!(".notify-{digest:016x}"));
-        self.ensure_root()?;
-        let _ = fs::remove_file(&path);
-        let socket = UnixDatagram::bind(&path)?;
-        socket.set_nonblocking(true)?;
-        hand_over(&path, 0o600, owner)?;
-        Ok((path, socket.into()))
+        let name = format!(".notify-{:016x}", BuildHasherDefault::<DefaultHasher>::default().hash_one(name));
+        let (root, path) = (self.ensure_root()?, self.path.join(&name));
+        root.remove(&name);
+        let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
+        let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::DGRAM, flags, None)?;
+        // The file takes its mode from the socket, so it is never open to others.
+        fchmod(&socket, Mode::RUSR | Mode::WUSR)?;
+        rustix::net::bind(&socket, &SocketAddrUnix::new(&path)?)?;
+        if let Some(Owner { uid, gid }) = owner {
+            chownat(&root, &name, Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)), AtFlags::SYMLINK_NOFOLLOW)?;
+        }
+        Ok((path, socket))
     }
 
     /// Takes a folder away at once, and deletes what is in it in the background.
     pub fn discard(&self, name: &str) {
-        let path = self.path(name);
-        if fs::remove_dir(&path).is_err_and(|error| error.kind() != io::ErrorKind::NotFound) {
-            let trash = self.root.join(format!(".trash-{}", monotonic().as_nanos()));
-            if fs::rename(&path, &trash).is_ok() {
-                tokio::task::spawn_local(off_thread(move || remove_tree(&trash)));
-            } else {
-                // A full disk may have no room for the new name, and this is how to make some.
-                remove_tree(&path);
-            }
+        let Some(root) = self.open.borrow().clone() else { return };
+        if let Ok(()) | Err(Errno::NOENT) = unlinkat(&root, name, AtFlags::REMOVEDIR) {
+            return;
         }
+        let trash = format!(".trash-{}", monotonic().as_nanos());
+        if root.rename(name, &trash).is_err() {
+            // A full disk may have no room for the new name, and this is how to make some.
+            return root.remove_tree(name);
+        }
+        let deletions = self.deletions.clone();
+        tokio::task::spawn_local(async move { deletions.run(DELETE_PATIENCE, move || root.remove_tree(&trash)).await });
     }
 
-    fn ensure_root(&self) -> io::Result<()> {
-        let is_new = !self.root.exists();
-        ensure_folder(&self.root)?;
-        if is_new {
-            self.lock();
+    fn ensure_root(&self) -> io::Result<Arc<OwnFolder>> {
+        let open = self.open.borrow().clone();
+        match open.filter(|root| root.is_in_place()) {
+            Some(root) => Ok(root),
+            None => Ok(self.hold(OwnFolder::make_temporary(&self.path, self.mode)?)),
         }
-        Ok(())
     }
 
     /// The keeper holds the lock, so that it lasts while there is no controller.
-    fn lock(&self) {
-        if let Ok(lock) = lock::against_cleaners(&self.root) {
-            self.keeper.hold(Held::Other(format!("lock on {}", self.root.display())), Some(lock));
+    fn hold(&self, root: OwnFolder) -> Arc<OwnFolder> {
+        if let Ok(lock) = lock::against_cleaners(&root) {
+            self.keeper.hold(Held::Other(format!("lock on {}", self.path.display())), Some(lock));
         }
+        self.open.borrow_mut().insert(Arc::new(root)).clone()
     }
 }
 
-/// The mode is set by itself because the daemon's umask may have narrowed it.
-fn hand_over(path: &Path, mode: u32, owner: Option<Owner>) -> io::Result<()> {
-    fs::set_permissions(path, Permissions::from_mode(mode))?;
-    owner.map_or(Ok(()), |owner| lchown(path, Some(owner.uid), Some(owner.gid)))
-}
-
-fn is_fresh(path: &Path, uid: u32) -> rustix::io::Result<bool> {
-    let dir = rustix::fs::open(path, OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())?;
-    let found = rustix::fs::fstat(&dir)?;
-    let mut buffer = [MaybeUninit::uninit(); 1024];
-    let mut entries = RawDir::new(&dir, &mut buffer);
-    while let Some(entry) = entries.next() {
-        if !matches!(entry?.file_name().to_bytes(), b"." | b"..") {
-            return Ok(false);
-        }
-    }
-    Ok(found.st_uid == uid && found.st_mode & 0o7777 == 0o700)
+fn is_fresh(folder: &OwnFolder, owner: Option<Owner>) -> io::Result<bool> {
+    let (found, uid) = (fstat(folder)?, owner.map_or(rustix::process::geteuid().as_raw(), |owner| owner.uid));
+    Ok(found.st_uid == uid && found.st_mode & 0o7777 == 0o700 && folder.names()?.next().is_none())
 }

@@ -107,13 +107,14 @@ impl Helpers {
     }
 
     async fn on_host(&self, run: &RunInfo, id: &RunId, exec: &Exec, purpose: &Purpose) -> Result<Program, StartError> {
-        let (context, lookups) = (&*self.0, Lookups::make(exec.clone()).await?);
+        let (context, lookups) = (&*self.0, Lookups::make(exec, &self.0.lookups).await?);
         let mut variables = context.identity(&run.name, run.run, run.last_outcome, id);
         variables.extend(run.pid.map(|pid| ("DACAPO_PID", pid.to_string())));
         let mut tmpdir = None;
         if !matches!(purpose, Purpose::EventHook(_)) {
-            tmpdir = context.folders.scratch().ok().map(|scratch| scratch.path(&run.name));
-            let pod_dir = run.pod.as_ref().map_or(Ok(None), |launch| launch.directory(&context.folders))?;
+            tmpdir = context.folders.scratch().ok().and_then(|scratch| scratch.existing(&run.name));
+            let pod_dir =
+                run.pod.as_ref().map_or(Ok(None), |launch| launch.directory(&context.folders, lookups.owner()))?;
             variables.extend(pod_dir.map(|dir| ("DACAPO_POD_DIR", dir.to_string_lossy().into_owned())));
         }
         let settings = RunSettings::new(exec, &lookups.from_env_files);

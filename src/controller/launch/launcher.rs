@@ -69,8 +69,10 @@ impl Launcher {
             return Some(PreparedStart { start, lookups: Ok(Lookups::default()) });
         }
         self.preparing.insert(start.name.clone(), start.run);
-        self.lookups
-            .spawn_local(async { PreparedStart { lookups: Lookups::make(start.spec.exec.clone()).await, start } });
+        let context = self.context.clone();
+        self.lookups.spawn_local(async move {
+            PreparedStart { lookups: Lookups::make(&start.spec.exec, &context.lookups).await, start }
+        });
         None
     }
 
@@ -101,7 +103,8 @@ impl Launcher {
         let lease = spec.exec.singleton.as_ref().map(|_| lease);
         let mut extras = RunExtras {
             variables: context.identity(name, *run, *last_outcome, &id),
-            pod_dir: PodLaunch::of(spec, core).map_or(Ok(None), |launch| launch.directory(&context.folders))?,
+            pod_dir: PodLaunch::of(spec, core)
+                .map_or(Ok(None), |launch| launch.directory(&context.folders, lookups.owner()))?,
             notify_socket: None,
         };
         extras.variables.extend(lease.map(|lease| ("DACAPO_FENCING_TOKEN", lease.token.to_string())));

@@ -1,10 +1,14 @@
 //! What has to be looked up for a start. That can hang, on a dead mount or directory server.
 
+use std::time::Duration;
+
 use super::error::StartError;
 use crate::config::env_file;
-use crate::controller::thread::off_thread;
+use crate::controller::thread::JobQueues;
 use crate::spec::Exec;
 use crate::sys::user::{self, Account};
+
+const PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Lookups {
@@ -24,31 +28,34 @@ impl Lookups {
         wants_account(exec) || !exec.env_file.is_empty()
     }
 
-    pub async fn make(exec: Exec) -> Result<Self, StartError> {
-        if !Self::are_needed(&exec) {
-            return Ok(Self::default());
-        }
-        off_thread(move || Self::read(&exec)).await.map_err(StartError::Lookup)
-    }
-
-    fn read(exec: &Exec) -> Result<Self, Box<dyn std::error::Error + Send + Sync>> {
+    pub async fn make(exec: &Exec, queues: &JobQueues) -> Result<Self, StartError> {
         let mut lookups = Self::default();
         if wants_account(exec) {
-            lookups.account = Some(user::account(exec.user.as_deref(), exec.group.as_deref())?);
+            let (user, group) = (exec.user.clone(), exec.group.clone());
+            let what = format!("the account of {}", user.as_ref().or(group.as_ref()).map_or("", String::as_str));
+            let look_up = move || user::account(user.as_deref(), group.as_deref());
+            lookups.account = Some(in_turn(what, queues, look_up).await?);
         }
-        for path in &exec.env_file {
-            lookups.from_env_files.extend(env_file::read(path)?);
+        for path in exec.env_file.iter().cloned() {
+            let what = format!("the env file {}", path.display());
+            lookups.from_env_files.extend(in_turn(what, queues, move || env_file::read(&path)).await?);
         }
         Ok(lookups)
     }
 
     pub fn owner(&self) -> Option<Owner> {
-        self.account
-            .as_ref()?
-            .credentials
-            .as_ref()
-            .map(|credentials| Owner { uid: credentials.uid, gid: credentials.gid })
+        let credentials = self.account.as_ref()?.credentials.as_ref()?;
+        Some(Owner { uid: credentials.uid, gid: credentials.gid })
     }
+}
+
+async fn in_turn<T: Send + 'static, E: Into<Box<dyn std::error::Error + Send + Sync>> + Send + 'static>(
+    what: String,
+    queues: &JobQueues,
+    look_up: impl FnOnce() -> Result<T, E> + Send + 'static,
+) -> Result<T, StartError> {
+    let answer = queues.of(what.clone()).run(PATIENCE, look_up).await;
+    answer.map_err(|cause| StartError::NoAnswer(what, cause))?.map_err(|error| StartError::Lookup(error.into()))
 }
 
 /// A container's account is looked up in its own files.

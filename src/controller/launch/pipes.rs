@@ -12,6 +12,7 @@ use crate::keeper::protocol::{Descriptor, Descriptors};
 use crate::logs::Logs;
 use crate::policy::Start;
 use crate::spec::Name;
+use crate::sys::descriptors;
 
 /// With more loops than this, the processors are busy whatever is done.
 const MOST_HELD: usize = 32;
@@ -35,6 +36,7 @@ impl OutputPipes {
     fn new() -> io::Result<Self> {
         let (stdout_reader, stdout) = pipe_with(PipeFlags::CLOEXEC)?;
         let (stderr_reader, stderr) = pipe_with(PipeFlags::CLOEXEC)?;
+        descriptors::check_outside_reserve(&stderr)?;
         rustix::fs::fcntl_setfl(&stdout_reader, OFlags::NONBLOCK)?;
         rustix::fs::fcntl_setfl(&stderr_reader, OFlags::NONBLOCK)?;
         let for_keeper = Descriptors::from([

@@ -6,7 +6,8 @@ use std::io;
 use std::path::PathBuf;
 
 use super::error::StartError;
-use super::folders::{Folder, Folders};
+use super::folders::{Audience, Folder, Folders};
+use super::lookups::Owner;
 use crate::container::SharedVolumes;
 use crate::policy::Core;
 use crate::spec::{Name, ProcessSpec};
@@ -16,6 +17,7 @@ pub struct PodLaunch {
     pod: Name,
     number: u64,
     has_one_member: bool,
+    has_container: bool,
 }
 
 impl PodLaunch {
@@ -23,12 +25,22 @@ impl PodLaunch {
     pub fn of(spec: &ProcessSpec, core: &Core) -> Option<Self> {
         let name = &spec.pod.as_ref()?.pod;
         let pod = core.pod(name)?;
-        Some(Self { pod: name.clone(), number: pod.record.launch, has_one_member: pod.spec.members().nth(1).is_none() })
+        Some(Self {
+            pod: name.clone(),
+            number: pod.record.launch,
+            has_one_member: pod.spec.members().nth(1).is_none(),
+            has_container: pod
+                .spec
+                .members()
+                .flat_map(|name| core.process(name))
+                .any(|it| it.spec.exec.container.is_some()),
+        })
     }
 
     /// The directory that is `$DACAPO_POD_DIR`.
-    pub fn directory(&self, folders: &Folders) -> Result<Option<PathBuf>, StartError> {
-        match folders.scratch().and_then(|scratch| self.folder_in(scratch)) {
+    pub fn directory(&self, folders: &Folders, member: Option<Owner>) -> Result<Option<PathBuf>, StartError> {
+        let audience = if self.has_container { Audience::Members(member) } else { Audience::WhoeverKnowsItsName };
+        match folders.scratch().and_then(|scratch| self.folder_in(scratch, audience)) {
             Ok(directory) => Ok(Some(directory)),
             // Alone in its pod, it has nobody to share with, and a full disk must not keep it down.
             Err(_) if self.has_one_member => Ok(None),
@@ -38,8 +50,8 @@ impl PodLaunch {
 
     pub fn volumes(&self, folders: &Folders) -> Result<SharedVolumes, StartError> {
         let containers = folders.containers()?;
-        let make =
-            |folder| self.folder_in(folder).map_err(|error| StartError::CannotMake("container's folders", error));
+        let cannot = |error| StartError::CannotMake("container's folders", error);
+        let make = |folder| self.folder_in(folder, Audience::Members(None)).map_err(cannot);
         Ok(SharedVolumes { disk: make(&containers.disk)?, memory: make(&containers.memory)? })
     }
 
@@ -50,8 +62,8 @@ impl PodLaunch {
         }
     }
 
-    fn folder_in(&self, folder: &Folder) -> io::Result<PathBuf> {
-        folder.shared(&parent_of_launches(&self.pod), &format!("{}-", self.number))
+    fn folder_in(&self, folder: &Folder, audience: Audience) -> io::Result<PathBuf> {
+        folder.shared(&parent_of_launches(&self.pod), &format!("{}-", self.number), audience)
     }
 }
 

@@ -7,7 +7,7 @@ use std::path::Path;
 
 use rustix::process::{Resource, getrlimit};
 
-use super::error::StartError;
+use super::error::{LARGEST_PROGRAM, StartError};
 use crate::controller::fallback;
 use crate::keeper::handover;
 use crate::spec::{DEFAULT_PATH, Limit, Rlimit, RunSettings, program_paths};
@@ -94,7 +94,14 @@ impl InheritedEnv {
 
         let mut limits = BTreeMap::from([(Rlimit::Nofile, self.descriptor_limit)]);
         limits.extend(rlimits.iter().map(|(resource, limit)| (*resource, numbers(*limit))));
-        let paths = program_paths(command.first().ok_or(StartError::NoCommand)?, env[OsStr::new("PATH")]);
+        let (program, search_path) = (command.first().ok_or(StartError::NoCommand)?, env[OsStr::new("PATH")]);
+        // A request that is too large for the keeper to read would cost the controller its life.
+        let places = search_path.as_bytes().iter().filter(|byte| **byte == b':').count();
+        let words = env.iter().map(|(name, value)| name.len() + value.len() + 2).chain(command.iter().map(String::len));
+        if words.sum::<usize>() + command.len() + places * (program.len() + 4) > LARGEST_PROGRAM {
+            return Err(StartError::TooLarge);
+        }
+        let paths = program_paths(program, search_path);
         let assignments = env.iter().map(|(name, value)| [*name, *value].join("=".as_ref()));
         Ok(Program {
             paths: paths.iter().map(c_string).collect::<Result<_, _>>()?,

@@ -2,21 +2,28 @@
 
 use std::path::PathBuf;
 use std::rc::Rc;
+use std::time::Duration;
 
 use tokio::sync::Mutex;
 
 use super::upgrade;
 use crate::control::Failure;
 use crate::controller::calls::{Call, Caller, Query};
-use crate::controller::fallback;
+use crate::controller::http_socket::bind_http;
 use crate::controller::keeper::KeeperClient;
 use crate::controller::launch::Helpers;
 use crate::controller::sender::EventSender;
-use crate::controller::thread::off_thread;
+use crate::controller::state_dir::Published;
+use crate::controller::thread::{JobQueue, NotDone};
 use crate::host_check::{self, CheckLevel, Checked};
 use crate::keeper::protocol::Request;
 use crate::policy::ReloadPlan;
 use crate::sys::memory;
+
+/// Reading the config may hang on a mount, a directory server or a name server.
+const READ_PATIENCE: Duration = Duration::from_secs(20);
+/// Files that take longer than this to write are left to be written in the background.
+const PUBLISH_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub struct Lifecycle {
@@ -27,6 +34,8 @@ pub struct Lifecycle {
     /// An upgrade executes this path.
     installed: PathBuf,
     one_at_a_time: Rc<Mutex<()>>,
+    reading: JobQueue,
+    publishing: JobQueue,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -45,12 +54,33 @@ impl Lifecycle {
         helpers: Helpers,
         installed: PathBuf,
     ) -> Self {
-        Self { caller, keeper, events, helpers, installed, one_at_a_time: Rc::default() }
+        Self {
+            caller,
+            keeper,
+            events,
+            helpers,
+            installed,
+            one_at_a_time: Rc::default(),
+            reading: JobQueue::default(),
+            publishing: JobQueue::default(),
+        }
     }
 
     /// Reads the config again, and takes it on only if all of it is good. Returns what that did, and any warnings.
     pub async fn reload(&self, mode: ReloadMode) -> Result<(ReloadPlan, String), Failure> {
         let _turn = self.one_at_a_time.lock().await;
+        self.reload_in_turn(mode).await
+    }
+
+    /// The keeper keeps the signal until now, so one that comes during an upgrade goes to the next controller.
+    pub async fn reload_for_hangup(&self) {
+        let _turn = self.one_at_a_time.lock().await;
+        self.keeper.send(Request::SignalHandled(libc::SIGHUP));
+        // It logs its own result.
+        let _ = self.reload_in_turn(ReloadMode::AtOnce).await;
+    }
+
+    async fn reload_in_turn(&self, mode: ReloadMode) -> Result<(ReloadPlan, String), Failure> {
         if mode == ReloadMode::DryRun {
             let result = self.read_and_apply(mode).await;
             memory::trim();
@@ -62,9 +92,9 @@ impl Lifecycle {
             Ok((ReloadPlan { start, stop, restart, update }, warnings)) => {
                 let [start, stop, restart, update] = [start, stop, restart, update].map(|names| names.len());
                 tracing::info!(start, stop, restart, update, "Reloaded");
-                if let Err(error) = self.keep_config().await {
-                    tracing::warn!("{error}");
-                    *warnings += &format!("warning: {error}\n");
+                for warning in self.publish(self.caller.query(Query::Published).await).await {
+                    tracing::warn!("{warning}");
+                    *warnings += &format!("warning: {warning}\n");
                 }
             }
             Err(failure) => {
@@ -84,33 +114,56 @@ impl Lifecycle {
             let Checked { spec, report, .. } = host_check::read(&mut input, CheckLevel::Reload);
             (spec.map(Box::new), report.render(false), input)
         };
-        let (spec, mut problems, input) = off_thread(read).await;
+        let (spec, mut problems, input) =
+            self.reading.run(READ_PATIENCE, read).await.map_err(cannot("read the config"))?;
         let refuse = || Failure::usage(format!("cannot reload, so nothing has changed:\n\n{}", problems.trim_end()));
         let spec = spec.ok_or_else(refuse)?;
-        if spec.daemon.cgroups != self.caller.query(Query::Spec).await.daemon.cgroups {
+        if let Some(warning) = host_check::descriptor_warning(&spec) {
+            problems += &format!("warning: {warning}\n");
+        }
+        let before = self.caller.query(Query::Spec).await;
+        if spec.daemon.cgroups != before.daemon.cgroups {
             problems += "warning: daemon.cgroups takes effect when the daemon next starts\n";
         }
         let plan = match mode {
             ReloadMode::DryRun => self.caller.query(|reply| Query::ReloadPlan(spec, reply)).await,
             ReloadMode::AtOnce | ReloadMode::Rolling => {
                 let rolling = mode == ReloadMode::Rolling;
-                self.caller.call(|reply| Call::Configure { spec, input, rolling, reply }).await?
+                let mut http_socket = None;
+                if let Some(address) = spec.daemon.listen.clone().filter(|_| spec.daemon.listen != before.daemon.listen)
+                {
+                    let bound = self.reading.run(READ_PATIENCE, move || bind_http(&address)).await;
+                    http_socket = Some(
+                        bound.map_err(cannot("look up daemon.listen"))?.map_err(|it| Failure::new(it.to_string()))?,
+                    );
+                }
+                self.caller.call(|reply| Call::Configure { spec, input, rolling, http_socket, reply }).await?
             }
         };
         Ok((plan, problems))
     }
 
-    async fn keep_config(&self) -> Result<(), fallback::NotKept> {
-        let (setup, spec) = (self.caller.query(Query::Setup).await, self.caller.query(Query::Spec).await);
-        off_thread(move || setup.state_dir.map_or(Ok(()), |dir| fallback::keep(&setup.input, &spec, &dir))).await
+    /// Returns any warnings.
+    pub async fn publish(&self, files: Option<Published>) -> Vec<String> {
+        let Some(files) = files else { return Vec::new() };
+        let written = self.publishing.run(PUBLISH_PATIENCE, move || files.write()).await;
+        written
+            .unwrap_or_else(|cause| vec![format!("cannot write to the state directory, or look up its group: {cause}")])
     }
 
     /// Has the controller exit for an upgrade, if the installed binary shows that it can take over.
     pub async fn upgrade(&self) -> Result<(), Failure> {
-        let _turn = self.one_at_a_time.lock().await;
+        let turn = self.one_at_a_time.lock().await;
         let setup = self.caller.query(Query::Setup).await;
         upgrade::ask_binary(&self.helpers, &self.installed.to_string_lossy(), setup).await?;
         self.events.committed().await;
-        self.caller.call(Call::Upgrade).await
+        self.caller.call(Call::Upgrade).await?;
+        // Nothing else may begin in a controller that is exiting.
+        std::mem::forget(turn);
+        Ok(())
     }
+}
+
+fn cannot(what: &str) -> impl FnOnce(NotDone) -> Failure {
+    move |cause| Failure::new(format!("cannot reload, so nothing has changed: cannot {what}: {cause}"))
 }

@@ -1,6 +1,5 @@
 //! Why and when a controller exits.
 
-use std::path::Path;
 use std::time::Duration;
 
 use crate::policy::Time;
@@ -39,13 +38,5 @@ impl PendingExit {
 
     pub fn deadline(self) -> Time {
         self.deadline
-    }
-}
-
-/// Removes the files by which clients find a daemon.
-pub fn remove_sockets(state_dir: &Path, files: &[&str]) {
-    for file in files {
-        // One that is left does no harm: a client finds nobody listening.
-        let _ = std::fs::remove_file(state_dir.join(file));
     }
 }

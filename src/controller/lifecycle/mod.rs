@@ -6,5 +6,5 @@ mod startup;
 pub mod upgrade;
 
 pub use changes::{Lifecycle, ReloadMode};
-pub use exit::{ExitReason, PendingExit, remove_sockets};
+pub use exit::{ExitReason, PendingExit};
 pub use startup::Startup;

@@ -2,24 +2,19 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use crate::controller::fallback;
 use crate::controller::setup::Setup;
+use crate::controller::state_dir::{self, ClaimError};
 use crate::controller::storage::Storage;
 use crate::controller::{own_log, survivors};
+use crate::host_check;
 use crate::keeper::ControllerArgs;
 use crate::spec::Spec;
 use crate::store::{self, Stored};
-use crate::sys::lock::{Attempt, try_lock};
+use crate::sys::folder::OwnFolder;
 use crate::sys::procfs::{self, Identity};
-use crate::sys::{describe, own, signal};
-
-const LOCK_FILE: &str = "controller.lock";
-/// The controller of a keeper that was killed gets this long to finish.
-const PREDECESSOR_PATIENCE: Duration = Duration::from_secs(3);
+use crate::sys::{describe, descriptors};
 
 pub struct Startup {
     pub setup: Setup,
@@ -28,6 +23,8 @@ pub struct Startup {
     pub storage: Storage,
     /// It must be held for as long as the store is written.
     pub lock: Option<OwnedFd>,
+    /// `status` repeats these for as long as this controller lives.
+    pub notices: Vec<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -37,8 +34,8 @@ pub enum StartupError {
     /// This is the report on a config that an earlier controller accepted.
     #[error("{0}")]
     Config(String),
-    #[error("cannot lock {}: the last daemon's controller has not ended", .0.display())]
-    Locked(PathBuf),
+    #[error(transparent)]
+    Locked(#[from] ClaimError),
     #[error(transparent)]
     State(#[from] store::LoadError),
     #[error(transparent)]
@@ -53,42 +50,34 @@ impl Startup {
         let loaded = setup.input.replay();
         let spec = Arc::new(loaded.spec.ok_or_else(|| StartupError::Config(loaded.report.render(false)))?);
         own_log::configure(&spec.daemon);
-        own::make_room_for_descriptors(4 * spec.processes.len() + 64);
-        let (mut lock, mut stored) = (None, Stored::default());
+        descriptors::make_room(4 * spec.processes.len() + 64);
+        if let Some(warning) = host_check::descriptor_warning(&spec) {
+            tracing::warn!("{warning}");
+        }
+        let (mut lock, mut stored, mut notices) = (None, Stored::default(), Vec::new());
         if let Some(dir) = &setup.state_dir {
-            lock = take_lock(dir)?;
+            // If it has been deleted under a live daemon, it is about to be made again.
+            lock = OwnFolder::open(dir).map_or(Ok(None), |folder| state_dir::await_last_controller(&folder))?;
             stored = store::load(dir, args.runs.is_empty())?;
             clear_up_after_last_keeper(&stored, &args.info.identity)?;
-            if let Some(notice) = setup.fallback_notice() {
-                tracing::error!("{notice}");
-            }
-            if let Err(error) = fallback::keep(&setup.input, &spec, dir) {
-                tracing::warn!("{error}");
-            }
+            notices.extend(lost_state_notice(&stored, !args.runs.is_empty()));
+        }
+        for notice in notices.iter().chain(&setup.fallback_notice()) {
+            tracing::error!("{notice}");
         }
         let storage = Storage::start(setup.state_dir.as_deref()).map_err(StartupError::Thread)?;
-        Ok(Self { setup, spec, stored, storage, lock })
+        Ok(Self { setup, spec, stored, storage, lock, notices })
     }
 }
 
-/// Waits for any controller that has outlived its keeper, since that one may still be writing.
-fn take_lock(state_dir: &Path) -> Result<Option<OwnedFd>, StartupError> {
-    let started = Instant::now();
-    loop {
-        match try_lock(&state_dir.join(LOCK_FILE)) {
-            Ok(Attempt::Taken(lock)) => return Ok(Some(lock)),
-            // The disk has become read-only. The keeper's own lock still keeps other daemons out.
-            Err(_) => return Ok(None),
-            Ok(Attempt::HeldBy(_)) if started.elapsed() > 4 * PREDECESSOR_PATIENCE => {
-                return Err(StartupError::Locked(state_dir.to_owned()));
-            }
-            Ok(Attempt::HeldBy(Some(pid))) if started.elapsed() > PREDECESSOR_PATIENCE => {
-                signal::kill(pid, libc::SIGKILL);
-            }
-            Ok(Attempt::HeldBy(_)) => {}
-        }
-        std::thread::sleep(Duration::from_millis(2));
-    }
+fn lost_state_notice(stored: &Stored, has_runs: bool) -> Option<String> {
+    let cause = match (&stored.keeper, stored.lost_commits) {
+        (None, 0) if !has_runs => return None,
+        (Some(_), 0) => return None,
+        (None, _) => "the state file was missing when this controller started".to_owned(),
+        (Some(_), lost) => format!("the state file lacks its last {lost} commits: it was damaged, or is a back-up"),
+    };
+    Some(format!("{cause}; counts and stops may have been lost"))
 }
 
 /// If the state is another keeper's, ends its runs and removes all that it left.

@@ -1,0 +1,328 @@
+//! The one way to open a path that another user may be able to steer.
+//!
+//! The path is walked a name at a time, by descriptor. Once root has followed a link that belongs to another user, it
+//! goes only where that user could go. So a deploy user's `current` link works, and a link to `/etc/shadow` does not.
+
+use std::cell::OnceCell;
+use std::ffi::{CString, OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use nix::unistd::{Uid, User, getgrouplist};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{CWD, FileType, Mode, OFlags, PROC_SUPER_MAGIC, Stat, fstat, fstatfs, mkdirat, openat, readlinkat};
+use rustix::io::Errno;
+
+/// This is the kernel's own limit.
+const MOST_LINKS: usize = 40;
+/// A FIFO's writer gets this long.
+const FIFO_PATIENCE: Duration = Duration::from_secs(5);
+const SEARCH: u32 = 0o1;
+const WRITE: u32 = 0o2;
+const READ: u32 = 0o4;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    Read,
+    Write,
+}
+
+/// Where a path leads. There may be no file there yet.
+pub struct Place {
+    folder: OwnedFd,
+    name: OsString,
+    /// This is an `O_PATH` descriptor.
+    file: Option<OwnedFd>,
+    last_name: LastName,
+    has_followed_proc_link: bool,
+    link_owners: Vec<LinkOwner>,
+}
+
+/// What the last name in the path was.
+#[derive(Clone, Copy, PartialEq)]
+enum LastName {
+    Plain,
+    Link,
+    /// A link in `/proc` leads to an open file, which may have no path.
+    ProcLink,
+}
+
+/// Another user, whose link has been followed.
+struct LinkOwner {
+    uid: u32,
+    groups: OnceCell<Vec<u32>>,
+    has_met_a_closed_folder: bool,
+}
+
+/// Opens a file to read. A FIFO is opened without waiting for a writer.
+pub fn open(path: &Path) -> io::Result<File> {
+    Place::find(path)?.open(Access::Read, OFlags::RDONLY)
+}
+
+/// Reads up to `most` bytes.
+pub fn read(path: &Path, most: u64) -> io::Result<Vec<u8>> {
+    let place = Place::find(path)?;
+    let mut file = place.open(Access::Read, OFlags::RDONLY)?.take(most);
+    // Whoever names one of our own descriptors, such as `/dev/stdin`, is there to feed it.
+    let deadline = (place.last_name != LastName::ProcLink).then(|| Instant::now() + FIFO_PATIENCE);
+    let mut bytes = Vec::new();
+    loop {
+        let left = deadline.and_then(|it| Timespec::try_from(it.saturating_duration_since(Instant::now())).ok());
+        if poll(&mut [PollFd::new(file.get_ref(), PollFlags::IN)], left.as_ref()) == Ok(0) {
+            let message = format!("it is a pipe, and its writer has not finished in {}s", FIFO_PATIENCE.as_secs());
+            return Err(io::Error::new(io::ErrorKind::TimedOut, message));
+        }
+        match file.read_to_end(&mut bytes) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            result => return result.map(|_| bytes),
+        }
+    }
+}
+
+impl Place {
+    pub fn find(path: &Path) -> io::Result<Self> {
+        Self::walk(path, None)
+    }
+
+    /// The folders on the way are made with this mode if they are missing.
+    pub fn find_making_folders(path: &Path, mode: u32) -> io::Result<Self> {
+        Self::walk(path, Some(Mode::from_raw_mode(mode)))
+    }
+
+    /// The folder that the file is in, for `*at` calls, and its name there.
+    pub fn entry(&self) -> (BorrowedFd<'_>, &OsStr) {
+        (self.folder.as_fd(), &self.name)
+    }
+
+    pub fn ends_in_link(&self) -> bool {
+        self.last_name != LastName::Plain
+    }
+
+    pub fn exists(&self) -> bool {
+        self.file.is_some()
+    }
+
+    /// An `O_PATH` descriptor of what is there, such as a mount needs.
+    pub fn pin(&self, access: Access) -> io::Result<BorrowedFd<'_>> {
+        let file = self.file.as_ref().ok_or(Errno::NOENT)?;
+        self.check(&fstat(file)?, access)?;
+        Ok(file.as_fd())
+    }
+
+    /// Opens what is there, without blocking.
+    pub fn open(&self, access: Access, flags: OFlags) -> io::Result<File> {
+        // It is checked before it is opened too, since opening a device can be enough to do harm.
+        self.pin(access)?;
+        let follow = if self.last_name == LastName::ProcLink { OFlags::empty() } else { OFlags::NOFOLLOW };
+        let file = openat(&self.folder, &self.name, flags | follow | always(), Mode::empty())?;
+        self.check(&fstat(&file)?, access)?;
+        Ok(file.into())
+    }
+
+    /// Opens what is there to write, or makes a file with this mode.
+    pub fn open_or_create(&self, flags: OFlags, mode: u32) -> io::Result<File> {
+        if !self.exists() {
+            self.check_may_create()?;
+            let create = flags | OFlags::CREATE | OFlags::EXCL | always();
+            match openat(&self.folder, &self.name, create, Mode::from_raw_mode(mode)) {
+                // Several processes may share one log.
+                Err(Errno::EXIST) => {}
+                result => return Ok(result?.into()),
+            }
+            let file = openat(&self.folder, &self.name, flags | OFlags::NOFOLLOW | always(), Mode::empty())?;
+            self.check(&fstat(&file)?, Access::Write)?;
+            return Ok(file.into());
+        }
+        self.open(Access::Write, flags)
+    }
+
+    /// Makes a folder here, unless there is something already. Returns whether it did.
+    pub fn make_folder(&mut self, mode: u32) -> io::Result<bool> {
+        if self.exists() {
+            return Ok(false);
+        }
+        self.check_may_create()?;
+        let is_new = match mkdirat(&self.folder, &self.name, Mode::from_raw_mode(mode)) {
+            Err(Errno::EXIST) => false,
+            result => result.map(|()| true)?,
+        };
+        self.file = Some(open_path(&self.folder, &self.name, OFlags::NOFOLLOW | OFlags::DIRECTORY)?);
+        Ok(is_new)
+    }
+
+    fn walk(path: &Path, mode_of_new_folders: Option<Mode>) -> io::Result<Self> {
+        let start = if path.is_absolute() { "/" } else { "." };
+        let mut place = Self {
+            folder: open_path(CWD, start.as_ref(), OFlags::DIRECTORY)?,
+            name: OsString::new(),
+            file: None,
+            last_name: LastName::Plain,
+            has_followed_proc_link: false,
+            link_owners: Vec::new(),
+        };
+        let (mut names, mut links) = (names_last_first(path), 0);
+        while let Some(name) = names.pop() {
+            if let Some(next) = place.file.take() {
+                place.folder = next;
+            }
+            place.step(name, names.is_empty())?;
+            if let Some(mode) = mode_of_new_folders.filter(|_| !names.is_empty()) {
+                place.make_folder(mode.bits())?;
+            }
+            let Some(file) = &place.file else {
+                return if names.is_empty() { Ok(place) } else { Err(Errno::NOENT.into()) };
+            };
+            let found = fstat(file)?;
+            if FileType::from_raw_mode(found.st_mode) == FileType::Symlink {
+                links += 1;
+                if links > MOST_LINKS {
+                    return Err(Errno::LOOP.into());
+                }
+                place.follow(found.st_uid, &mut names)?;
+            }
+        }
+        Ok(place)
+    }
+
+    /// Looks up one name in the folder.
+    fn step(&mut self, name: OsString, is_last: bool) -> io::Result<()> {
+        if !self.link_owners.is_empty() && name != "/" {
+            let folder = fstat(&self.folder)?;
+            for owner in &mut self.link_owners {
+                owner.has_met_a_closed_folder |= !owner.may(SEARCH, &folder);
+            }
+        }
+        // An automount is triggered only by asking for a folder.
+        let as_folder = (!is_last).then(|| open_path(&self.folder, &name, OFlags::NOFOLLOW | OFlags::DIRECTORY).ok());
+        self.file = match as_folder.flatten().map_or_else(|| open_path(&self.folder, &name, OFlags::NOFOLLOW), Ok) {
+            Err(Errno::NOENT) => None,
+            result => Some(result?),
+        };
+        self.name = name;
+        Ok(())
+    }
+
+    /// Follows the link that the last step came to, by adding to the names that are left.
+    fn follow(&mut self, link_owner: u32, names: &mut Vec<OsString>) -> io::Result<()> {
+        let link = self.file.take().ok_or(Errno::NOENT)?;
+        if is_less_privileged(link_owner) {
+            self.link_owners.push(LinkOwner::new(link_owner));
+        }
+        let is_in_proc = fstatfs(&self.folder)?.f_type == PROC_SUPER_MAGIC;
+        if names.is_empty() {
+            self.last_name = if is_in_proc { LastName::ProcLink } else { LastName::Link };
+        }
+        if is_in_proc {
+            self.has_followed_proc_link = true;
+            self.file = Some(open_path(&self.folder, &self.name, OFlags::empty())?);
+        } else {
+            let target = readlinkat(link, c"", Vec::new())?;
+            names.extend(names_last_first(Path::new(OsStr::from_bytes(target.as_bytes()))));
+        }
+        Ok(())
+    }
+
+    fn check(&self, file: &Stat, access: Access) -> io::Result<()> {
+        let is_folder = FileType::from_raw_mode(file.st_mode) == FileType::Directory;
+        if !is_folder && file.st_nlink > 1 {
+            self.check_hard_link(file, access)?;
+        }
+        // Images link their logs to `/dev/stdout`, and any workload's text may go there.
+        if self.link_owners.is_empty() || (access == Access::Write && is_our_output(file)) {
+            return Ok(());
+        }
+        // Leave to list a folder is no leave to have all that is in it.
+        let needed = if access == Access::Write || is_folder { WRITE } else { READ };
+        let folder = fstat(&self.folder)?;
+        // Whoever may rename what is in a folder could have put the file on the path without any link. That is not so
+        // of what is reached through `/proc`, which may be a mount in a namespace of their own.
+        let is_in_folder = self.name != ".." && self.name != "/" && !self.has_followed_proc_link;
+        let is_theirs = |owner: &LinkOwner| owner.may(needed, file) || (is_in_folder && owner.may_rename_in(&folder));
+        refuse_any(self.link_owners.iter().find(|owner| owner.has_met_a_closed_folder || !is_theirs(owner)))
+    }
+
+    fn check_may_create(&self) -> io::Result<()> {
+        let folder = fstat(&self.folder)?;
+        refuse_any(self.link_owners.iter().find(|owner| owner.has_met_a_closed_folder || !owner.may(WRITE, &folder)))
+    }
+
+    /// Without `fs.protected_hardlinks`, anyone can put any file in a folder of their own.
+    fn check_hard_link(&self, file: &Stat, access: Access) -> io::Result<()> {
+        let folder = fstat(&self.folder)?;
+        let is_open_to_others = is_less_privileged(folder.st_uid) || (is_root() && folder.st_mode & 0o022 != 0);
+        if !is_open_to_others || std::fs::read("/proc/sys/fs/protected_hardlinks").is_ok_and(|on| on != b"0\n") {
+            return Ok(());
+        }
+        let suspect = LinkOwner::new(if is_less_privileged(folder.st_uid) { folder.st_uid } else { u32::MAX });
+        if suspect.may(if access == Access::Write { WRITE } else { READ }, file) {
+            return Ok(());
+        }
+        Err(denied("it has several names, and another user could have made this one".to_owned()))
+    }
+}
+
+impl LinkOwner {
+    fn new(uid: u32) -> Self {
+        Self { uid, groups: OnceCell::new(), has_met_a_closed_folder: false }
+    }
+
+    /// This goes by the mode alone, so what only an ACL allows is refused.
+    fn may(&self, needed: u32, file: &Stat) -> bool {
+        let (by_group, by_anyone) = (file.st_mode & needed << 3 != 0, file.st_mode & needed != 0);
+        // The groups are looked up only if they matter, since that may wait on a directory server.
+        file.st_uid == self.uid || if by_group != by_anyone && self.is_in(file.st_gid) { by_group } else { by_anyone }
+    }
+
+    fn may_rename_in(&self, folder: &Stat) -> bool {
+        folder.st_uid == self.uid
+            || (self.may(WRITE, folder) && !Mode::from_raw_mode(folder.st_mode).contains(Mode::SVTX))
+    }
+
+    fn is_in(&self, group: u32) -> bool {
+        let look_up = || {
+            let user = User::from_uid(Uid::from_raw(self.uid)).ok()??;
+            let groups = getgrouplist(&CString::new(user.name).ok()?, user.gid).ok()?;
+            Some(groups.into_iter().map(|gid| gid.as_raw()).collect())
+        };
+        self.groups.get_or_init(|| look_up().unwrap_or_default()).contains(&group)
+    }
+}
+
+fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+/// Any other daemon is held back by the kernel.
+fn is_less_privileged(uid: u32) -> bool {
+    uid != 0 && is_root()
+}
+
+fn is_our_output(file: &Stat) -> bool {
+    let ours = [fstat(io::stdout()), fstat(io::stderr())];
+    ours.into_iter().flatten().any(|ours| (ours.st_dev, ours.st_ino) == (file.st_dev, file.st_ino))
+}
+
+fn refuse_any(owner: Option<&LinkOwner>) -> io::Result<()> {
+    let Some(LinkOwner { uid, .. }) = owner else { return Ok(()) };
+    Err(denied(format!("a link on the way belongs to uid {uid}, and leads to where that user may not go")))
+}
+
+fn denied(message: String) -> io::Error {
+    io::Error::new(io::ErrorKind::PermissionDenied, message)
+}
+
+fn names_last_first(path: &Path) -> Vec<OsString> {
+    path.components().rev().map(|component| component.as_os_str().to_owned()).collect()
+}
+
+fn open_path(folder: impl AsFd, name: &OsStr, flags: OFlags) -> rustix::io::Result<OwnedFd> {
+    openat(folder, name, flags | OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
+}
+
+fn always() -> OFlags {
+    OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC
+}

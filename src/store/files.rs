@@ -1,0 +1,121 @@
+//! The state's files in their folder: trusting them, putting them in place, and telling when commits have been lost.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use rustix::fs::OFlags;
+
+use super::batch::{Batch, Stored};
+use super::database::{self, Database, Error};
+use crate::policy::Exit;
+use crate::sys::folder::OwnFolder;
+
+pub const FILE: &str = "state.db";
+const WAL_FILES: [&str; 2] = ["state.db-wal", "state.db-shm"];
+/// SQLite passes over a damaged end of its WAL in silence, so the number of commits is kept outside it too. It is not
+/// synced, and so may be behind, which does no harm.
+const COMMITS_FILE: &str = "state.db-commits";
+const DRAFT: &str = "state.db-new";
+/// A file that takes the state's place under a live daemon is given this name.
+const FOUND: &str = "state.db-found";
+
+/// The state, open for writing.
+pub struct Files {
+    database: Database,
+    folder: OwnFolder,
+    /// Each of these is an `O_PATH` descriptor, since closing any other kind would drop SQLite's locks.
+    in_use: Vec<(&'static str, std::os::fd::OwnedFd)>,
+    commits: Option<File>,
+}
+
+/// Reads the state, and changes nothing.
+pub fn load(state_dir: &Path, thorough: bool) -> Result<Stored, Error> {
+    let folder = match open_folder(state_dir) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Stored::default()),
+        result => result?,
+    };
+    let counted = folder.read(COMMITS_FILE).ok().and_then(|text| String::from_utf8(text).ok()?.trim().parse().ok());
+    if folder.stat(FILE).is_err() {
+        return Ok(Stored { lost_commits: counted.unwrap_or(0), ..Stored::default() });
+    }
+    let (stored, commits) = database::load(&state_dir.join(FILE), thorough)?;
+    let lost_commits = counted.map_or(0, |counted: u64| counted.saturating_sub(commits));
+    if lost_commits > 0 && stored.keeper.is_none() {
+        return Err(Error::Corrupt("its WAL is damaged or missing, and had all of its commits".to_owned()));
+    }
+    Ok(Stored { lost_commits, ..stored })
+}
+
+fn open_folder(state_dir: &Path) -> io::Result<OwnFolder> {
+    let folder = OwnFolder::open(state_dir)?;
+    for name in WAL_FILES.into_iter().chain([FILE]) {
+        folder.check_entry(name)?;
+    }
+    Ok(folder)
+}
+
+impl Files {
+    /// Opens a state that [`load`] has accepted, or makes one. `patient` is whether to wait for another's lock.
+    pub fn open(state_dir: &Path, patient: bool) -> Result<Self, Error> {
+        let folder = open_folder(state_dir)?;
+        if folder.stat(FILE).is_err() {
+            // It comes into being with its tables, so an empty file is always a damaged one.
+            make_draft(&folder, Database::create)?;
+            put_draft_in_place(&folder)?;
+        }
+        let database = Database::open(&state_dir.join(FILE), patient)?;
+        let pin = |name| rustix::fs::openat(&folder, name, OFlags::PATH | OFlags::CLOEXEC, rustix::fs::Mode::empty());
+        let in_use = WAL_FILES.into_iter().chain([FILE]).filter_map(|name| Some((name, pin(name).ok()?))).collect();
+        Ok(Self { database, in_use, commits: None, folder })
+    }
+
+    /// Whether the next daemon would find what is committed to these.
+    pub fn are_in_place(&self) -> bool {
+        self.folder.is_in_place() && self.in_use.iter().all(|(name, file)| self.folder.has(name, file))
+    }
+
+    /// Copies the whole state, which is still open, back to where it belongs. It then has to be opened again.
+    pub fn restore(files: &mut Option<Self>, state_dir: &Path) -> Result<(), Error> {
+        let folder = OwnFolder::open(state_dir)?;
+        let Some(old) = files else { return Ok(()) };
+        make_draft(&folder, |draft| old.database.copy_to(draft))?;
+        let is_ours = old.in_use.iter().any(|(name, file)| *name == FILE && folder.has(FILE, file));
+        if !is_ours && folder.rename(FILE, FOUND).is_ok() {
+            tracing::warn!("Another file had taken the place of {FILE}; it is now {FOUND}");
+        }
+        *files = None;
+        Ok(put_draft_in_place(&folder)?)
+    }
+
+    pub fn commit(&mut self, batch: &Batch) -> Result<(), Error> {
+        let commits = self.database.commit(batch)?;
+        if !self.commits.as_ref().is_some_and(|file| self.folder.has(COMMITS_FILE, file)) {
+            self.commits = self.folder.open_file(COMMITS_FILE, OFlags::WRONLY | OFlags::CREATE, 0o600).ok();
+        }
+        if let Some(file) = &self.commits {
+            let _ = file.write_all_at(format!("{commits:<20}\n").as_bytes(), 0);
+        }
+        Ok(())
+    }
+
+    pub fn history(&self, name: &str) -> Result<Vec<Exit>, Error> {
+        self.database.history(name)
+    }
+}
+
+fn make_draft(folder: &OwnFolder, fill: impl FnOnce(&Path) -> Result<(), Error>) -> Result<(), Error> {
+    folder.remove(DRAFT);
+    // SQLite gives its other files this one's mode.
+    let draft = folder.open_file(DRAFT, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, 0o600)?;
+    fill(&folder.path().join(DRAFT)).and_then(|()| Ok(draft.sync_all()?)).inspect_err(|_| folder.remove(DRAFT))
+}
+
+fn put_draft_in_place(folder: &OwnFolder) -> io::Result<()> {
+    for stale in WAL_FILES.into_iter().chain([COMMITS_FILE]) {
+        folder.remove(stale);
+    }
+    folder.rename(DRAFT, FILE)?;
+    folder.sync()
+}

@@ -1,0 +1,113 @@
+//! Trouble that is the daemon's own. No workload pays for it, and the operator is heard throughout.
+
+use std::time::Duration;
+
+use crate::lab::*;
+
+#[test]
+fn a_keeper_that_was_suspended_with_its_controller_does_not_blame_it() {
+    let lab = Lab::with("process.a.command = 'sleep 1000'");
+    let daemon = lab.daemon();
+    let controller = lab.controller();
+    kill(controller, libc::SIGSTOP);
+    // The keeper is by then waiting for an answer.
+    std::thread::sleep(Duration::from_secs(3));
+    kill(daemon.pid(), libc::SIGSTOP);
+    std::thread::sleep(Duration::from_secs(30));
+    kill(daemon.pid(), libc::SIGCONT);
+    std::thread::sleep(Duration::from_millis(300));
+    kill(controller, libc::SIGCONT);
+    assert_eq!(lab.controller(), controller);
+}
+
+#[test]
+fn an_environment_that_is_too_large_is_a_start_error() {
+    let lab = Lab::with("process.a = { command = 'true', env_file = ['0', '1', '2', '3', '4'], backoff.first = '1h' }");
+    for file in 0..5 {
+        let line = |line| format!("V{file}_{line}={}\n", "x".repeat(100_000));
+        lab.write(&file.to_string(), (0..70).map(line).collect::<String>());
+    }
+    let _daemon = lab.daemon();
+    let status = lab.await_status("a", |status| status["last_exit"]["reason"] == "StartError");
+    assert_has(text(&status["last_exit"]["message"]), &["6 MiB"]);
+    assert!(!lab.read("daemon.log").contains("the controller"));
+}
+
+#[test]
+fn with_more_processes_than_descriptors_commands_are_answered() {
+    let lab = Lab::with("process.a = { shell = 'echo up; exec sleep 1000', replicas = 150 }");
+    let script = "ulimit -n 256; exec $DACAPO daemon --config dacapo.toml";
+    let mut daemon = lab.daemon_by(&mut lab.program("sh", &["-c", script]));
+    await_until(|| lab.ok("status"), |table| table.contains("StartError") && !table.contains("Starting"));
+    assert_has(&lab.read("daemon.log"), &["descriptors", "256", "LimitNOFILE"]);
+    let pid = lab.pid("a:0");
+    kill(lab.controller(), libc::SIGKILL);
+    lab.ok("stop a:1");
+    assert_eq!((lab.pid("a:0"), &*lab.dacapo("status").err), (pid, ""));
+    lab.ok("shutdown");
+    assert_eq!(daemon.wait(), 0);
+}
+
+#[test]
+fn an_env_file_that_hangs_costs_one_thread_and_no_healthy_process() {
+    let lab = Lab::with(
+        "process.a = { command = 'sleep 1000', env_file = 'env', probe.liveness = { exec = 'true', period = '50ms', timeout = '50ms', failures = 100000 } }",
+    );
+    lab.write("env", "A=1");
+    let _daemon = lab.daemon();
+    let (pid, controller) = (lab.pid("a"), lab.controller());
+    let threads = || std::fs::read_dir(format!("/proc/{controller}/task")).unwrap().count();
+    let before = threads();
+    lab.sh("mkfifo fifo; mv fifo env");
+    std::thread::sleep(Duration::from_secs(2));
+    assert!(threads() <= before + 2);
+    assert_eq!(lab.pid("a"), pid);
+}
+
+#[test]
+fn a_config_that_hangs_is_refused_and_the_next_reload_works() {
+    let lab = Lab::with("");
+    let _daemon = lab.daemon();
+    lab.sh("mkfifo fifo; mv fifo dacapo.toml");
+    assert_has(&lab.fails("reload", 2), &["dacapo.toml", "pipe"]);
+    lab.sh("rm dacapo.toml");
+    lab.configure("process.a.command = 'sleep 1000'");
+    lab.ok("reload");
+    lab.pid("a");
+}
+
+#[test]
+fn a_hangup_during_an_upgrade_is_a_reload_after_it() {
+    let lab = Lab::with("");
+    lab.sh("ln -s $DACAPO installed");
+    let daemon = lab.daemon_by(&mut lab.program(lab.path("installed"), &["daemon", "--config", "dacapo.toml"]));
+    let slow = "#!/bin/sh\necho >>asked; until [ -e go ]; do sleep 0.02; done; exec $DACAPO \"$@\"";
+    lab.write("slow", slow);
+    lab.sh("chmod +x slow; ln -sf slow installed");
+    let mut upgrade = lab.spawn(&mut lab.command("upgrade"));
+    lab.await_lines("asked", 1);
+    lab.configure("process.a.command = 'sleep 1000'");
+    kill(daemon.pid(), libc::SIGHUP);
+    // A script between the two would not keep the signal blocked, so the upgrade itself executes the binary.
+    lab.sh("ln -sf $DACAPO installed; touch go");
+    assert_eq!(upgrade.wait(), 0);
+    await_until(|| lab.dacapo("status a").code, |code| *code == 0);
+}
+
+#[test]
+fn quit_shuts_the_daemon_down() {
+    let lab = Lab::with("process.a.command = 'sleep 1000'");
+    let mut daemon = lab.daemon();
+    let pid = lab.pid("a");
+    assert!(daemon.end(libc::SIGQUIT) == 0 && !is_alive(pid));
+}
+
+#[test]
+fn a_daemon_that_is_the_user_already_runs_it_whatever_its_group() {
+    if !have(&["root", "setpriv"]) {
+        return;
+    }
+    let lab = Lab::new();
+    let run = "./dacapo run --restart Never --set user=www-data -- id -u";
+    assert_eq!(lab.sh(&format!("cp $DACAPO dacapo; setpriv --reuid 33 --regid 0 --clear-groups {run}")), "33\n");
+}
