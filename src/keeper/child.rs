@@ -23,12 +23,12 @@ pub struct Child {
     pub stop: StopState,
     /// Until a stop is asked for, this is how the keeper would stop it with no controller.
     pub stop_plan: StopPlan,
-    /// Its whole tree is killed then.
+    /// The whole tree is killed at this deadline.
     pub deadline: Option<Duration>,
-    /// The same goes for this, which is by `CLOCK_BOOTTIME`, and may be put off.
+    /// A singleton's tree is also killed at this reading of `CLOCK_BOOTTIME`, which each renewal of its Lease puts off.
     pub fence: Option<Duration>,
     pub oom: Option<OomWatch>,
-    /// [`Self::check`] is to be called then.
+    /// [`Self::check`] is next to be called at this time.
     pub due: Option<Duration>,
 }
 

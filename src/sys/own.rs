@@ -24,8 +24,8 @@ pub fn host_name() -> String {
 /// Returns the child's pid in the parent, and `None` in the child, which may do anything. It refuses to fork a process
 /// that has other threads, since the child would inherit their locks with nobody to release them.
 pub fn fork() -> io::Result<Option<Pid>> {
-    if !has_one_thread() {
-        return Err(io::Error::other("this process is not known to have only one thread; is /proc mounted?"));
+    if has_other_threads() {
+        return Err(io::Error::other("this process has more than one thread"));
     }
     // SAFETY: the only thread is here, so none can have been started since that was checked.
     unsafe { fork_unchecked() }
@@ -41,12 +41,13 @@ pub(super) unsafe fn fork_unchecked() -> io::Result<Option<Pid>> {
     }
 }
 
-fn has_one_thread() -> bool {
+/// A sandbox may allow neither way of asking, and that must not keep a keeper, which starts no thread, from working.
+fn has_other_threads() -> bool {
     match rustix::fs::stat("/proc/self/task") {
         // The folder has a link for each thread, besides its own two.
-        Ok(threads) => threads.st_nlink <= 3,
-        // This changes nothing, and succeeds only for a single thread. It comes second because seccomp often forbids it.
-        Err(_) => nix::sched::unshare(nix::sched::CloneFlags::CLONE_THREAD).is_ok(),
+        Ok(threads) => threads.st_nlink > 3,
+        // This changes nothing, and is invalid if there are other threads.
+        Err(_) => nix::sched::unshare(nix::sched::CloneFlags::CLONE_THREAD) == Err(nix::errno::Errno::EINVAL),
     }
 }
 

@@ -12,7 +12,7 @@ fn lab_with(config: &str) -> Lab {
 }
 
 /// The cgroups and folders that the daemon with this pid has.
-fn footprint(lab: &Lab, keeper: i32) -> Vec<PathBuf> {
+fn leftovers(lab: &Lab, keeper: i32) -> Vec<PathBuf> {
     let places = dacapo::sys::cgroup::own_in_every_tree().into_iter().chain(["/dev/shm".into(), lab.path("state")]);
     let paths = places.flat_map(|place| std::fs::read_dir(place).unwrap().map(|entry| entry.unwrap().path()));
     let is_its =
@@ -143,12 +143,12 @@ fn a_container_outlives_a_controller_and_an_upgrade_and_nothing_outlives_the_dae
     kill(controller, libc::SIGSTOP);
     first.end(libc::SIGKILL);
     dacapo::sys::signal::kill(controller, libc::SIGKILL);
-    assert!(is_alive(pid) && !footprint(&lab, first.pid()).is_empty());
+    assert!(is_alive(pid) && !leftovers(&lab, first.pid()).is_empty());
     let mut second = lab.daemon();
     assert!(!is_alive(pid));
     lab.ok("start a");
     assert_eq!(second.end(libc::SIGTERM), 0);
-    assert_eq!([footprint(&lab, first.pid()), footprint(&lab, second.pid())].concat(), [] as [PathBuf; 0]);
+    assert_eq!([leftovers(&lab, first.pid()), leftovers(&lab, second.pid())].concat(), [] as [PathBuf; 0]);
     assert!(!std::fs::read_to_string("/proc/self/mountinfo").unwrap().contains(lab.path("").to_str().unwrap()));
 }
 

@@ -72,7 +72,7 @@ spec:
             volumeMounts: [{name: lab, mountPath: /lab}]",
     );
     // Periods count from 1970, so the sixth ends in a few seconds and the next in years.
-    let period = jiff::Timestamp::now().as_second() / 6 + 2;
+    let period = jiff::Timestamp::now().as_second() / 6 + 4;
     lab.write("a.yaml", lab.read("a.yaml").replace("PERIOD", &format!("{period}s")));
     let _daemon = lab.daemon();
     lab.await_lines("runs", 3);

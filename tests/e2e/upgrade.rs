@@ -134,16 +134,16 @@ fn the_first_releases_pods_open_whole() {
     edit_state(&lab, &lab_file("state-v1-additions.sql"));
     let stored = dacapo::store::load(&lab.path("state"), true).unwrap();
     assert_eq!((stored.saved.pods["nightly"].launch, &*stored.saved.pods["nightly"].schedule), (3, "@daily UTC"));
-    let board = PodTable::restore(stored.cluster);
+    let table = PodTable::restore(stored.cluster);
     let pod = Pod::new(&json!({ "metadata": { "namespace": "default", "name": "web", "uid": "u" } }));
-    assert_eq!((board.counts(&pod).containers["app"].against(false), board.summary().decisions[0].1), (4, 4));
+    assert_eq!((table.counts(&pod).containers["app"].against(false), table.summary().decisions[0].1), (4, 4));
 }
 
 #[test]
 fn the_first_releases_setup_is_understood() {
     let lab = Lab::with("");
-    lab.write("dossier", json!({"handover": lab_file("../../src/keeper/handover-v1.json"), "setup": serde_json::from_str::<serde_json::Value>(&lab_file("setup-v1.json").replace("DIR/", lab.path("").to_str().unwrap())).unwrap()}).to_string());
-    let ran = run(&mut lab.program("sh", &["-c", "$DACAPO check-upgrade <dossier"]));
+    lab.write("request", json!({"handover": lab_file("../../src/keeper/handover-v1.json"), "setup": serde_json::from_str::<serde_json::Value>(&lab_file("setup-v1.json").replace("DIR/", lab.path("").to_str().unwrap())).unwrap()}).to_string());
+    let ran = run(&mut lab.program("sh", &["-c", "$DACAPO check-upgrade <request"]));
     assert_eq!(ran.out, "dacapo can take over\n", "{ran:#?}");
 }
 

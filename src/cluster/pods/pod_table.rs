@@ -98,7 +98,7 @@ impl PodTable {
         self.lock().entries.values().filter_map(|entry| pick(entry.pod.as_ref()?, &entry.counts)).collect()
     }
 
-    /// PodCounts a decision, unless it is what was last decided about this pod. Returns whether it did.
+    /// Counts a decision, unless it is what was last decided about this pod. Returns whether it did.
     pub(crate) fn count_decision(&self, pod: &Pod, strategy: &str, result: &str) -> bool {
         let (inner, key) = (&mut *self.lock(), Name::from(pod.key()));
         let counts = inner.entries.get_mut(&key).map(|entry| &mut entry.counts).filter(|counts| counts.uid == pod.uid);

@@ -15,7 +15,7 @@ use crate::sys::{Pid, cgroup, delegation};
 pub struct Cgroups {
     /// This v2 cgroup holds one for each process and helper.
     root: Option<PathBuf>,
-    /// By controller, these do the same for limits on v1.
+    /// On v1, each controller has a cgroup here that holds one for each process with a limit.
     v1_roots: BTreeMap<String, PathBuf>,
     /// A container runtime makes a cgroup in every tree, below these.
     container_roots: Vec<PathBuf>,

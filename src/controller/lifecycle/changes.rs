@@ -58,6 +58,7 @@ impl Lifecycle {
         }
         self.keeper.send(Request::Reloading);
         let mut result = self.read_and_apply(mode).await;
+        self.keeper.send(Request::Ready);
         match &mut result {
             Ok((ReloadPlan { start, stop, restart, update }, warnings)) => {
                 let [start, stop, restart, update] = [start, stop, restart, update].map(|names| names.len());
@@ -72,7 +73,6 @@ impl Lifecycle {
                 self.caller.send(Call::ReloadRefused);
             }
         }
-        self.keeper.send(Request::Ready);
         self.events.committed().await;
         memory::trim();
         result
