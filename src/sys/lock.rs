@@ -51,22 +51,23 @@ pub fn holder_of_deleted(state_dir: &Path) -> Option<Pid> {
     let (above, real) = state_dir.ancestors().find_map(|above| Some((above, above.canonicalize().ok()?)))?;
     let deleted = real.join(state_dir.strip_prefix(above).ok()?).join(format!("{DAEMON_LOCK} (deleted)"));
     let identity = |path: &Path| fs::metadata(path).map(|found| (found.dev(), found.ino())).ok();
-    let has_it = |pid: &Pid| {
+    let has_it = |(pid, inode): &(Pid, u64)| {
         let process = PathBuf::from(format!("/proc/{pid}"));
         let is_trusted = |found: fs::Metadata| [0, rustix::process::geteuid().as_raw()].contains(&found.uid());
         // In a container the same path is another folder.
         let in_its_root = process.join("root").join(real.strip_prefix("/").unwrap_or(&real));
         let mut descriptors = fs::read_dir(process.join("fd")).into_iter().flatten().flatten();
+        let is_the_lock = |fd: &Path| fs::read_link(fd).is_ok_and(|it| it == deleted) && fs::metadata(fd).is_ok_and(|it| it.ino() == *inode);
         fs::metadata(&process).is_ok_and(is_trusted)
             && identity(&in_its_root) == identity(&real)
-            && descriptors.any(|fd| fs::read_link(fd.path()).is_ok_and(|file| file == deleted))
+            && descriptors.any(|fd| is_the_lock(&fd.path()))
     };
     let locks = fs::read_to_string("/proc/locks").ok()?;
     let holder_in = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
-        [_, "POSIX", _, "WRITE", pid, _, "0", "EOF"] => pid.parse().ok(),
+        [_, "POSIX", _, "WRITE", pid, file, "0", "EOF"] => pid.parse().ok().zip(file.rsplit(':').next()?.parse().ok()),
         _ => None,
     };
-    locks.lines().filter_map(holder_in).find(has_it)
+    locks.lines().filter_map(holder_in).find(has_it).map(|(pid, _)| pid)
 }
 
 /// Keeps `systemd-tmpfiles` out of a folder, however old its files are, until every copy of the descriptor is closed.

@@ -286,10 +286,11 @@ impl Simulation {
     }
 
     fn kill_controller(&mut self) -> Verdict {
-        // After a failed write, the keeper has the only other copy of the counts, and none of an operator's stop. So
-        // the disk recovers first where those would be lost, as the manual says that they are.
+        // After a failed write the keeper has the only other copy of the counts, and nobody has the reason for a stop.
+        // So the disk recovers first where those would be lost, as the manual says that they are.
         let has_unsaved = self.controller.as_ref().is_some_and(|controller| controller.unsaved.is_some());
-        if self.rng.bool() || (has_unsaved && (!self.keeper_lives || self.looper_is_stopped)) {
+        let has_stops = !self.signalled.is_empty() || self.to_keeper.iter().any(|it| matches!(it, Request::Stop(_)));
+        if self.rng.bool() || (has_unsaved && (!self.keeper_lives || self.looper_is_stopped || has_stops)) {
             self.disk_writes(true);
         }
         self.controller = None;
