@@ -2,10 +2,11 @@
 
 use std::fs::File;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use rustix::fs::OFlags;
+use rustix::fs::{Mode, OFlags, openat};
 
 use super::batch::{Batch, Stored};
 use super::database::{self, Database, Error};
@@ -17,7 +18,7 @@ const WAL_FILES: [&str; 2] = ["state.db-wal", "state.db-shm"];
 /// SQLite passes over a damaged end of its WAL in silence, so the number of commits is kept outside it too. It is not
 /// synced, and so may be behind, which does no harm.
 const COMMITS_FILE: &str = "state.db-commits";
-const DRAFT: &str = "state.db-new";
+const DRAFT: &str = "state.db.new";
 /// A file that takes the state's place under a live daemon is given this name.
 const FOUND: &str = "state.db-found";
 
@@ -26,7 +27,7 @@ pub struct Files {
     database: Database,
     folder: OwnFolder,
     /// Each of these is an `O_PATH` descriptor, since closing any other kind would drop SQLite's locks.
-    in_use: Vec<(&'static str, std::os::fd::OwnedFd)>,
+    in_use: Vec<(&'static str, OwnedFd)>,
     commits: Option<File>,
 }
 
@@ -66,14 +67,16 @@ impl Files {
             put_draft_in_place(&folder)?;
         }
         let database = Database::open(&state_dir.join(FILE), patient)?;
-        let pin = |name| rustix::fs::openat(&folder, name, OFlags::PATH | OFlags::CLOEXEC, rustix::fs::Mode::empty());
+        let pin = |name| openat(&folder, name, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
         let in_use = WAL_FILES.into_iter().chain([FILE]).filter_map(|name| Some((name, pin(name).ok()?))).collect();
         Ok(Self { database, in_use, commits: None, folder })
     }
 
     /// Whether the next daemon would find what is committed to these.
     pub fn are_in_place(&self) -> bool {
-        self.folder.is_in_place() && self.in_use.iter().all(|(name, file)| self.folder.has(name, file))
+        self.folder.is_in_place()
+            && self.in_use.iter().all(|(name, file)| self.folder.has(name, file))
+            && self.commits.as_ref().is_none_or(|file| self.folder.has(COMMITS_FILE, file))
     }
 
     /// Copies the whole state, which is still open, back to where it belongs. It then has to be opened again.
@@ -91,7 +94,7 @@ impl Files {
 
     pub fn commit(&mut self, batch: &Batch) -> Result<(), Error> {
         let commits = self.database.commit(batch)?;
-        if !self.commits.as_ref().is_some_and(|file| self.folder.has(COMMITS_FILE, file)) {
+        if self.commits.is_none() {
             self.commits = self.folder.open_file(COMMITS_FILE, OFlags::WRONLY | OFlags::CREATE, 0o600).ok();
         }
         if let Some(file) = &self.commits {

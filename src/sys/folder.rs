@@ -16,6 +16,9 @@ use rustix::process::geteuid;
 
 use crate::safe_path::{Access, Place};
 
+/// A file is written under its name with this added, and then renamed.
+pub const DRAFT_SUFFIX: &str = ".new";
+
 pub struct OwnFolder {
     path: PathBuf,
     fd: OwnedFd,
@@ -136,7 +139,7 @@ impl OwnFolder {
         if self.read(name).is_ok_and(|there| there == content) {
             return Ok(());
         }
-        let draft = format!("{name}.new");
+        let draft = format!("{name}{DRAFT_SUFFIX}");
         self.remove(&draft);
         let write = || {
             let mut file = self.open_file(&draft, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, mode)?;

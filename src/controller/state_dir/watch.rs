@@ -1,10 +1,11 @@
 //! Noticing that the state directory or one of its files has gone, and taking it again.
 
 use std::io;
+use std::mem::MaybeUninit;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::mpsc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::OFlags;
@@ -14,11 +15,12 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use super::claim::{self, CONTROLLER_LOCK, ClaimError};
 use crate::control::{SOCKET, server};
 use crate::sys::Pid;
+use crate::sys::folder::DRAFT_SUFFIX;
 use crate::sys::lock::{self, DAEMON_LOCK, Holder};
 
 /// Nothing is made again until the deleting has paused for this long, or `rm -r` would fail.
 const QUIET: Duration = Duration::from_millis(200);
-const MOST_PAUSES: usize = 10;
+const LONGEST_WAIT_FOR_QUIET: Duration = Duration::from_secs(3);
 /// The directory is looked at this often if it cannot be watched, or cannot be had.
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
@@ -101,11 +103,8 @@ impl Watcher {
             }
             let _ = is_done.recv();
             self.await_change((!may_rest).then_some(LOOK_AGAIN));
-            for _ in 0..MOST_PAUSES {
-                if !self.await_change(Some(QUIET)) {
-                    break;
-                }
-            }
+            let give_up = Instant::now() + LONGEST_WAIT_FOR_QUIET;
+            while self.await_change(Some(QUIET)) && Instant::now() < give_up {}
         }
     }
 
@@ -142,7 +141,21 @@ impl Watcher {
     fn await_change(&self, patience: Option<Duration>) -> bool {
         let patience = patience.and_then(|patience| Timespec::try_from(patience).ok());
         let mut watched = Vec::from_iter(self.inotify.iter().map(|inotify| PollFd::new(inotify, PollFlags::IN)));
-        let _ = poll(&mut watched, patience.as_ref());
-        self.inotify.as_ref().is_some_and(|inotify| rustix::io::read(inotify, &mut [0; 4096]).is_ok())
+        while poll(&mut watched, patience.as_ref()) != Ok(0) {
+            if self.inotify.as_ref().is_some_and(take_changes) {
+                return true;
+            }
+        }
+        false
     }
+}
+
+/// Returns whether any was more than our own putting of a draft in place.
+fn take_changes(inotify: &OwnedFd) -> bool {
+    let mut buffer = [MaybeUninit::uninit(); 4096];
+    let (mut changes, mut any_matters) = (inotify::Reader::new(inotify, &mut buffer), false);
+    while let Ok(change) = changes.next() {
+        any_matters |= !change.file_name().is_some_and(|name| name.to_bytes().ends_with(DRAFT_SUFFIX.as_bytes()));
+    }
+    any_matters
 }
