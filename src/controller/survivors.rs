@@ -1,7 +1,8 @@
 //! Ending the runs of a keeper that has died, so that no second copy is ever started beside one.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
 use crate::keeper::protocol::RUN_ID_VARIABLE;
@@ -11,6 +12,10 @@ use crate::sys::procfs::{self, Identity, Stat};
 use crate::sys::{Pid, cgroup, clock, signal};
 
 const PATIENCE: Duration = Duration::from_secs(10);
+const ENVIRONMENT_PATIENCE: Duration = Duration::from_secs(1);
+
+/// A thread is stuck reading the environment of each of these, so none is asked again.
+static HUNG: Mutex<BTreeSet<Pid>> = Mutex::new(BTreeSet::new());
 
 #[derive(Debug, thiserror::Error)]
 #[error(
@@ -75,7 +80,8 @@ fn kill_traced(known: &mut Vec<MainPid>, leaders: &mut BTreeSet<Pid>, tag: &str)
     let is_known = |stat: &Stat| {
         known.binary_search_by_key(&stat.pid, |birth| birth.pid).is_ok_and(|at| stat.started <= known[at].born)
     };
-    let is_tagged = |stat: &Stat| procfs::env_var(stat.pid, RUN_ID_VARIABLE).is_some_and(|id| id.starts_with(tag));
+    let tagged = tagged_among(living.iter().map(|stat| stat.pid).collect(), tag);
+    let is_tagged = |stat: &Stat| tagged.contains(&stat.pid);
     let ours: Vec<Pid> = living.iter().filter(|stat| is_known(stat) || is_tagged(stat)).map(|stat| stat.pid).collect();
     leaders.extend(&ours);
     let roots = living.iter().filter(|stat| leaders.contains(&stat.session)).map(|stat| stat.pid).chain(ours);
@@ -85,4 +91,27 @@ fn kill_traced(known: &mut Vec<MainPid>, leaders: &mut BTreeSet<Pid>, tag: &str)
     let born = clock::ticks();
     *known = pids.iter().map(|pid| MainPid { pid: *pid, born }).collect();
     (!pids.is_empty()).then_some(pids)
+}
+
+/// Any user's process can make the reading of its environment hang, so a thread does it.
+fn tagged_among(mut pids: VecDeque<Pid>, tag: &str) -> BTreeSet<Pid> {
+    let has_tag = |pid, tag: &str| procfs::env_var(pid, RUN_ID_VARIABLE).is_some_and(|id| id.starts_with(tag));
+    let (mut hung, mut tagged) = (HUNG.lock().unwrap_or_else(PoisonError::into_inner), BTreeSet::new());
+    pids.retain(|pid| !hung.contains(pid));
+    while !pids.is_empty() {
+        let ((reply, answers), left, wanted) = (mpsc::channel(), pids.clone(), tag.to_owned());
+        let read = move || left.into_iter().try_for_each(|pid| reply.send(has_tag(pid, &wanted)));
+        if std::thread::Builder::new().spawn(read).is_err() {
+            // With no thread to spare, the risk of a hang is better than that of a second copy.
+            tagged.extend(pids.drain(..).filter(|pid| has_tag(*pid, tag)));
+        }
+        while let Some(pid) = pids.pop_front() {
+            let Ok(is_tagged) = answers.recv_timeout(ENVIRONMENT_PATIENCE) else {
+                hung.insert(pid);
+                break;
+            };
+            tagged.extend(is_tagged.then_some(pid));
+        }
+    }
+    tagged
 }

@@ -12,7 +12,7 @@ use super::child::{Child, ChildState, StopState};
 use super::ledger::Ledger;
 use super::protocol::{Descriptor, Descriptors, Progress, Report, RunEnd, RunId, Slot, Spawn, StopPlan, Stream};
 use super::tags::Tags;
-use super::tree::{MainProcess, ProcScan, Tree};
+use super::tree::{self, MainProcess, ProcScan, Tree};
 use crate::sys::own::WaitStatus;
 use crate::sys::spawn::{self, DescriptorTable, Launch, SpawnError, SpawnStep};
 use crate::sys::{Pid, clock, descriptors, procfs, signal};
@@ -277,12 +277,10 @@ impl Runs {
             );
             self.timers.extend(child.due.map(|due| (due, slot)));
         }
-        for orphan in scan.into_orphans() {
-            // A container is an orphan from when its runtime exits until that is reaped.
-            let traced = orphan.unsettled
-                || self.children.values().any(Child::is_runtime)
-                || self.children.values().any(|child| child.tree.claims(&orphan));
-            if !traced && self.reported_orphans.insert(orphan.stat.pid) {
+        let untraced = tree::untraced(scan.into_orphans(), self.children.values().map(|child| &child.tree));
+        // A container is an orphan from when its runtime exits until that is reaped.
+        if !untraced.is_empty() && !self.children.values().any(Child::is_runtime) {
+            for orphan in untraced.into_iter().filter(|orphan| self.reported_orphans.insert(orphan.stat.pid)) {
                 self.reports.push(Report::Orphan { pid: orphan.stat.pid, name: orphan.stat.name });
             }
         }

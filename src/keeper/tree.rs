@@ -5,12 +5,13 @@
 //! there is such an orphan, and it is traced by its session or by its `DACAPO_RUN_ID`.
 
 use std::cell::OnceCell;
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
 use super::tags::Tags;
-use crate::sys::procfs::{self, Stat};
+use crate::sys::procfs::{self, ChildrenByParent, Stat};
 use crate::sys::{Pid, cgroup, clock, own, signal};
 
 /// Asking after more pids than this, one by one, costs more than listing our children.
@@ -51,15 +52,16 @@ impl Tree {
         let traced = scan.orphans().iter().filter(|orphan| self.claims(orphan)).map(|orphan| orphan.stat.pid);
         let killed = self.killed.iter().filter_map(|(pid, born)| procfs::still_alive(*pid, *born)).map(|stat| stat.pid);
         let roots: Vec<Pid> = traced.chain(killed).chain(self.main_pid(main)).collect();
-        if roots.is_empty() { roots } else { procfs::with_descendants(scan.everything(), roots) }
+        if roots.is_empty() { roots } else { scan.everything().with_descendants(roots) }
     }
 
-    pub fn claims(&self, orphan: &Orphan) -> bool {
-        let session = orphan.stat.session;
-        // A process may fork between being found and being killed, and then only its session tells of the child.
-        (self.leads && session == self.main)
-            || orphan.tag.as_ref() == Some(&self.tag)
-            || self.killed.iter().any(|(pid, _)| *pid == session)
+    fn claims(&self, orphan: &Orphan) -> bool {
+        orphan.tag.as_ref() == Some(&self.tag) || self.sessions().any(|session| session == orphan.stat.session)
+    }
+
+    /// A process may fork between being found and being killed, and then only its session tells of the child.
+    fn sessions(&self) -> impl Iterator<Item = Pid> {
+        self.killed.iter().map(|(pid, _)| *pid).chain(self.leads.then_some(self.main))
     }
 
     /// Signals the process group; or the whole tree, for a run that shares our own group. Signal 0 only asks.
@@ -90,13 +92,25 @@ impl Tree {
     }
 }
 
+/// The orphans that none of these trees claims, and that will not turn out to be one's.
+pub fn untraced<'a>(mut orphans: Vec<Orphan>, trees: impl Iterator<Item = &'a Tree> + Clone) -> Vec<Orphan> {
+    orphans.retain(|orphan| !orphan.unsettled);
+    if !orphans.is_empty() {
+        let tags: BTreeSet<&String> = trees.clone().map(|tree| &tree.tag).collect();
+        let sessions: BTreeSet<Pid> = trees.flat_map(Tree::sessions).collect();
+        orphans
+            .retain(|it| !sessions.contains(&it.stat.session) && it.tag.as_ref().is_none_or(|tag| !tags.contains(tag)));
+    }
+    orphans
+}
+
 /// One look at `/proc`, taken only if it is needed, and shared by all the runs that end together.
 pub struct ProcScan<'a> {
     is_known_child: &'a dyn Fn(Pid) -> bool,
     has_proc: bool,
     tags: &'a Tags,
     orphans: OnceCell<Vec<Orphan>>,
-    everything: OnceCell<Vec<Stat>>,
+    everything: OnceCell<ChildrenByParent>,
 }
 
 pub struct Orphan {
@@ -147,7 +161,7 @@ impl<'a> ProcScan<'a> {
         self.orphans.into_inner().unwrap_or_default()
     }
 
-    fn everything(&self) -> &[Stat] {
-        self.everything.get_or_init(procfs::all)
+    fn everything(&self) -> &ChildrenByParent {
+        self.everything.get_or_init(|| ChildrenByParent::new(&procfs::all()))
     }
 }

@@ -1,6 +1,6 @@
 //! What `/proc` says about processes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
@@ -88,7 +88,7 @@ pub fn still_alive(pid: Pid, born: u64) -> Option<Stat> {
     stat(pid).filter(|stat| stat.started <= born && !stat.dead)
 }
 
-/// The value that a process was given for an environment variable.
+/// The value that a process was given for an environment variable. This waits for its memory, which may be on a dead mount.
 pub fn env_var(pid: Pid, name: &str) -> Option<String> {
     let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
     let value =
@@ -118,19 +118,29 @@ pub fn own_children() -> Vec<Pid> {
 
 /// `roots` and all their descendants among `processes`.
 pub fn with_descendants(processes: &[Stat], roots: impl IntoIterator<Item = Pid>) -> Vec<Pid> {
-    let mut children: BTreeMap<Pid, Vec<Pid>> = BTreeMap::new();
-    for stat in processes {
-        children.entry(stat.parent).or_default().push(stat.pid);
+    ChildrenByParent::new(processes).with_descendants(roots)
+}
+
+pub struct ChildrenByParent(BTreeMap<Pid, Vec<Pid>>);
+
+impl ChildrenByParent {
+    pub fn new(processes: &[Stat]) -> Self {
+        let mut children: BTreeMap<Pid, Vec<Pid>> = BTreeMap::new();
+        for stat in processes {
+            children.entry(stat.parent).or_default().push(stat.pid);
+        }
+        Self(children)
     }
-    let mut found: Vec<Pid> = roots.into_iter().collect();
-    let mut visited = 0;
-    while let Some(pid) = found.get(visited) {
-        found.extend(children.remove(pid).unwrap_or_default());
-        visited += 1;
+
+    pub fn with_descendants(&self, roots: impl IntoIterator<Item = Pid>) -> Vec<Pid> {
+        let (mut found, mut left) = (BTreeSet::new(), Vec::from_iter(roots));
+        while let Some(pid) = left.pop() {
+            if found.insert(pid) {
+                left.extend(self.0.get(&pid).into_iter().flatten());
+            }
+        }
+        Vec::from_iter(found)
     }
-    found.sort_unstable();
-    found.dedup();
-    found
 }
 
 fn own_pid() -> Pid {
