@@ -36,8 +36,8 @@ impl Lookups {
             let look_up = move || user::account(user.as_deref(), group.as_deref());
             lookups.account = Some(in_turn(what, queues, look_up).await?);
         }
-        for path in exec.env_file.iter().cloned() {
-            let what = format!("the env file {}", path.display());
+        for path in &exec.env_file {
+            let (what, path) = (format!("the env file {}", path.display()), path.clone());
             lookups.from_env_files.extend(in_turn(what, queues, move || env_file::read(&path)).await?);
         }
         Ok(lookups)
