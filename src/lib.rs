@@ -9,6 +9,7 @@ mod container;
 pub mod control;
 pub mod controller;
 mod errno;
+mod escape;
 mod host_check;
 pub mod keeper;
 pub mod logs;

@@ -4,6 +4,7 @@ use std::io::{self, ErrorKind};
 
 use super::screen;
 use crate::control::{Failure, client};
+use crate::escape;
 use crate::sys::{self, journald::Priority};
 
 #[derive(Debug, thiserror::Error)]
@@ -32,7 +33,7 @@ impl Error {
             Error::Failed(failure) | Error::Client(client::Error::Refused(failure)) => failure.status.into(),
             Error::Client(_) | Error::Output(_) => 1,
         };
-        screen::print_to_stderr(Priority::Error, &format!("error: {}\n", screen::escape_controls(&self.to_string())));
+        screen::print_to_stderr(Priority::Error, &format!("error: {}\n", escape::message(&self.to_string(), "")));
         status
     }
 }

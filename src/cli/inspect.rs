@@ -6,9 +6,10 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::error::Error;
-use super::screen::{Format, between, escape_controls, or_dash, print_json, print_table};
+use super::screen::{Format, between, or_dash, print_json, print_json_line, print_table};
 use crate::control::client::{self, Client};
 use crate::control::{HistoryEntry, Overview, Request, Targets};
+use crate::escape;
 use crate::logs::reader::{Location, Reader};
 use crate::policy::{Change, ChangeKind, Exit, Explanation, Status};
 use crate::spec::duration::show;
@@ -92,7 +93,7 @@ pub fn explain(client: &Client, targets: Targets) -> Result<(), Error> {
             render_explanation(&explanation, log.and_then(|log| last_output(client, log, OUTPUT_LINES).ok()))
         })
         .collect();
-    Ok(write!(io::stdout(), "{}", escape_controls(&texts.join("\n")))?)
+    Ok(write!(io::stdout(), "{}", escape::lines(&texts.join("\n")))?)
 }
 
 fn render_explanation(
@@ -105,7 +106,7 @@ fn render_explanation(
     for (label, paragraph) in
         [("Why", why), ("Settings", settings), ("Next", next), ("Runs", totals)].into_iter().chain(notes)
     {
-        text += &format!("{label:<10}{paragraph}\n");
+        text += &format!("{label:<10}{}\n", escape::line(paragraph));
     }
     if let Some(output) = output.filter(|output| !output.is_empty()) {
         text += "\nLast output:\n";
@@ -130,7 +131,7 @@ pub fn last_output(client: &Client, location: Location, lines: usize) -> io::Res
 pub fn events(client: &Client, follow: bool, format: Format) -> Result<(), Error> {
     let print = |change: Change| {
         if format == Format::Json {
-            return writeln!(io::stdout(), "{}", serde_json::to_string(&change)?);
+            return print_json_line(&change);
         }
         let Change { time, process, event, state, .. } = &change;
         let reason = change.reason.as_ref().map_or_else(String::new, |reason| format!(" ({reason})"));
@@ -139,7 +140,7 @@ pub fn events(client: &Client, follow: bool, format: Format) -> Result<(), Error
             .as_ref()
             .filter(|_| *event == ChangeKind::Exited)
             .map_or_else(String::new, |exit| format!("  {}", exit.sentence()));
-        writeln!(io::stdout(), "{time:.3}  {process}  {event:<8}  {state}{reason}{}", escape_controls(&exit))
+        writeln!(io::stdout(), "{time:.3}  {process}  {event:<8}  {state}{reason}{}", escape::line(&exit))
     };
     let mut has_connected = false;
     loop {

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use crate::config::Report;
+use crate::escape;
 use crate::policy::{Outcome, State};
 use crate::spec::duration::show;
 use crate::spec::words::Word;
@@ -15,22 +16,6 @@ use crate::sys::journald::{self, Priority};
 pub enum Format {
     Text,
     Json,
-}
-
-/// Escapes whatever a terminal would act on in text from elsewhere. Newlines and tabs stay.
-pub fn escape_controls(text: &str) -> String {
-    let mut safe = String::with_capacity(text.len());
-    for c in text.chars() {
-        match c {
-            '\n' | '\t' => safe.push(c),
-            // The two ranges hold the marks that reverse the direction of text.
-            _ if c.is_control() || ('\u{202a}'..='\u{202e}').contains(&c) || ('\u{2066}'..='\u{2069}').contains(&c) => {
-                safe.extend(c.escape_default())
-            }
-            _ => safe.push(c),
-        }
-    }
-    safe
 }
 
 /// The colour of a state or an outcome. Each value is the terminal's own number for it.
@@ -70,11 +55,7 @@ pub fn has_colour(stream: &impl IsTerminal) -> bool {
 pub fn print_table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> io::Result<()> {
     let titles = header.iter().map(|title| (*title).to_owned()).collect();
     let safe = |cell: String| {
-        if cell.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
-            cell
-        } else {
-            escape_controls(&cell).replace(['\n', '\t'], " ")
-        }
+        if cell.bytes().all(|byte| matches!(byte, b' '..=b'~')) { cell } else { escape::line(&cell).replace('\t', " ") }
     };
     let rows: Vec<Vec<String>> =
         [titles].into_iter().chain(rows).map(|row: Vec<String>| row.into_iter().map(safe).collect()).collect();
@@ -107,14 +88,22 @@ pub fn print_to_stderr(priority: Priority, lines: &str) {
 
 pub fn print_report(report: &Report) {
     let priority = if report.has_errors() { Priority::Error } else { Priority::Warning };
-    print_to_stderr(priority, &report.render(has_colour(&io::stderr())));
+    let plain = report.render(false);
+    let safe = escape::lines(&plain);
+    // Our colours could not be told from the controls in what a report quotes, so such a report has none.
+    print_to_stderr(priority, &if safe == plain && has_colour(&io::stderr()) { report.render(true) } else { safe });
 }
 
 pub fn print_json(value: &impl Serialize) -> io::Result<()> {
-    let mut out = io::BufWriter::new(io::stdout().lock());
-    serde_json::to_writer_pretty(&mut out, value)?;
-    writeln!(out)?;
-    out.flush()
+    print_encoded(&serde_json::to_string_pretty(value)?)
+}
+
+pub fn print_json_line(value: &impl Serialize) -> io::Result<()> {
+    print_encoded(&serde_json::to_string(value)?)
+}
+
+fn print_encoded(json: &str) -> io::Result<()> {
+    io::stdout().write_all((escape::json(json) + "\n").as_bytes())
 }
 
 pub fn or_dash(value: Option<impl ToString>) -> String {

@@ -8,9 +8,13 @@ use tracing_subscriber::filter::dynamic_filter_fn;
 use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::prelude::*;
 
+use crate::escape;
 use crate::logs::stdio::STDERR;
 use crate::spec::{DaemonSpec, LogLevel, OwnLogFormat};
 use crate::sys::journald::{self, Priority};
+
+/// Only the first line of an entry begins at the margin, so that none of the others can pass for an entry.
+const INDENT: &str = "    ";
 
 static LEVEL: AtomicU8 = AtomicU8::new(LogLevel::Info as u8);
 static IS_JSON: AtomicBool = AtomicBool::new(false);
@@ -21,10 +25,14 @@ pub fn install() {
             IS_JSON.load(Relaxed) == json && is_ours(event.target()) && is_wanted(event.level())
         })
     };
-    let layer = || tracing_subscriber::fmt::layer().with_writer(Stderr).with_target(false);
+    let layer = |is_json| tracing_subscriber::fmt::layer().with_writer(Stderr { is_json }).with_target(false);
     // The journal stamps each line itself.
-    let text = if journald::is_stderr() { layer().without_time().with_level(false).boxed() } else { layer().boxed() };
-    let json = layer().json().flatten_event(true);
+    let text = if journald::is_stderr() {
+        layer(false).without_time().with_level(false).boxed()
+    } else {
+        layer(false).boxed()
+    };
+    let json = layer(true).json().flatten_event(true);
     let both = text.with_filter(only_if_json(false)).and_then(json.with_filter(only_if_json(true)));
     let _ = tracing_subscriber::registry().with(both).try_init();
 }
@@ -49,31 +57,39 @@ fn is_wanted(level: &Level) -> bool {
     level as u8 <= LEVEL.load(Relaxed)
 }
 
-struct Stderr;
+struct Stderr {
+    is_json: bool,
+}
 
 impl MakeWriter<'_> for Stderr {
     type Writer = Entry;
 
     fn make_writer(&self) -> Entry {
-        Entry(Priority::Info)
+        Entry { priority: Priority::Info, is_json: self.is_json }
     }
 
     fn make_writer_for(&self, event: &Metadata<'_>) -> Entry {
-        Entry(match *event.level() {
+        let priority = match *event.level() {
             Level::ERROR => Priority::Error,
             Level::WARN => Priority::Warning,
             Level::INFO => Priority::Info,
             _ => Priority::Debug,
-        })
+        };
+        Entry { priority, is_json: self.is_json }
     }
 }
 
 /// It is given a whole entry in one write.
-struct Entry(Priority);
+struct Entry {
+    priority: Priority,
+    is_json: bool,
+}
 
 impl io::Write for Entry {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        STDERR.offer(journald::with_priority(self.0, &String::from_utf8_lossy(line)).as_bytes(), false);
+        let entry = String::from_utf8_lossy(line);
+        let safe = if self.is_json { escape::json(&entry) } else { escape::message(&entry, INDENT) + "\n" };
+        STDERR.offer(journald::with_priority(self.priority, &safe).as_bytes(), false);
         Ok(line.len())
     }
 

@@ -11,8 +11,9 @@ use ratatui::widgets::{Block, Borders, Cell, Paragraph, Row, Table};
 
 use super::poller::LogTail;
 use super::state::Top;
-use crate::cli::screen::{Tone, between, escape_controls, has_colour, or_dash};
+use crate::cli::screen::{Tone, between, has_colour, or_dash};
 use crate::control::TopRow;
+use crate::escape;
 use crate::policy::Outcome;
 use crate::spec::words::Word;
 
@@ -41,7 +42,7 @@ pub fn draw(top: &mut Top, frame: &mut Frame<'_>) {
     draw_log(top, frame, log);
     let footer = match (&top.unconfirmed, &top.snapshot.notice) {
         (Some((command, name)), _) => format!("{command} {name}? y/n").bold(),
-        (None, Some(notice)) => escape_controls(notice.lines().next().unwrap_or_default()).bold(),
+        (None, Some(notice)) => escape::line(notice.lines().next().unwrap_or_default()).bold(),
         (None, None) => KEYS.into(),
     };
     frame.render_widget(footer, foot);
@@ -86,12 +87,11 @@ fn draw_log(top: &Top, frame: &mut Frame<'_>, area: Rect) {
     let Some(TopRow { status, .. }) = top.current() else { return };
     let reason = status.reason.as_ref().map_or_else(String::new, |reason| format!(" ({reason})"));
     let exit = status.last_exit.as_ref().map_or_else(String::new, |exit| format!(", last exit {}", exit.summary()));
-    let block = Block::new().borders(Borders::TOP).title(escape_controls(&format!("{}{reason}{exit} ", status.name)));
+    let block = Block::new().borders(Borders::TOP).title(escape::line(&format!("{}{reason}{exit} ", status.name)));
     let LogTail { process, text } = &top.snapshot.log;
     let lines = text.lines().rev().filter(|_| *process == status.name).take(usize::from(area.height.saturating_sub(1)));
-    let mut lines: Vec<Line<'_>> = lines
-        .map(|line| escape_controls(&line[..line.floor_char_boundary(1000)]).replace('\t', "    ").into())
-        .collect();
+    let mut lines: Vec<Line<'_>> =
+        lines.map(|line| escape::line(&line[..line.floor_char_boundary(1000)]).replace('\t', "    ").into()).collect();
     lines.reverse();
     frame.render_widget(Paragraph::new(lines).block(block), area);
 }
