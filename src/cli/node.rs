@@ -11,7 +11,7 @@ use k8s_openapi::api::apps::v1::StatefulSet;
 use super::args::{NodeArgs, NodeCommand};
 use super::error::Error;
 use super::load::load_file;
-use super::screen::{Format, between, escape_controls, or_dash, print_json, print_table};
+use super::screen::{Format, between, or_dash, print_json, print_table};
 use crate::cluster::api::{self, Access, Api};
 use crate::cluster::failover::{Declaration, DeclareError, FailoverStep, NodeSnapshot, Source, declare_off};
 use crate::cluster::pods::{self, Pod};
@@ -42,7 +42,8 @@ impl From<DeclareError> for Error {
 pub fn node(NodeArgs { config, command }: NodeArgs, client: &Client) -> Result<(), Error> {
     let connect = |named: Option<String>| connect(config.clone(), named);
     crate::probe::install_ciphers();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    // Dropping the runtime would wait for a look-up that hangs.
+    let runtime = std::mem::ManuallyDrop::new(crate::cluster::runtime()?);
     let output = match command {
         NodeCommand::Pods { node, json } => {
             let from_daemon = if node.is_none() { client.query(&Request::Pods).ok() } else { None };
@@ -86,7 +87,7 @@ pub fn node(NodeArgs { config, command }: NodeArgs, client: &Client) -> Result<(
             runtime.block_on(confirm_down(&api, &node))?
         }
     };
-    Ok(write!(io::stdout(), "{}", escape_controls(&output))?)
+    Ok(write!(io::stdout(), "{}", crate::escape::lines(&output))?)
 }
 
 /// Returns a client of the cluster, and the name of the node that the command is about.

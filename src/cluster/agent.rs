@@ -13,6 +13,14 @@ use super::pods::pod_table::PodTable;
 use super::{failover, pods};
 use crate::spec::Kubernetes;
 
+/// The client looks names up and refreshes credentials on the runtime's blocking threads, where either can hang.
+const MOST_BLOCKING_THREADS: usize = 4;
+
+/// Makes a runtime for requests to a cluster.
+pub fn runtime() -> io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(MOST_BLOCKING_THREADS).build()
+}
+
 /// A handle to the thread, whose work ends when the handle is dropped.
 pub struct Agent {
     api: Api,
@@ -24,12 +32,14 @@ impl Agent {
     pub fn start(settings: Kubernetes, table: Arc<PodTable>) -> io::Result<Self> {
         let access = settings.kubeconfig.clone().map_or(Access::ServiceAccount, Access::File);
         let api = Api::new(access, settings.namespace.clone());
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        let runtime = runtime()?;
         let (stop_on_drop, stopped) = oneshot::channel();
         let agent = Self { api: api.clone(), runtime: runtime.handle().clone(), _stop_on_drop: stop_on_drop };
         std::thread::Builder::new().name("cluster".to_owned()).spawn(move || {
             let tasks = spawn_tasks(api, settings, table);
             let _ = tasks.block_on(&runtime, stopped);
+            drop(tasks);
+            runtime.shutdown_background();
         })?;
         Ok(agent)
     }

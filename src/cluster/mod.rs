@@ -12,5 +12,5 @@ mod node;
 pub mod pods;
 pub(crate) mod shutdown;
 
-pub(crate) use agent::Agent;
+pub(crate) use agent::{Agent, runtime};
 pub use pods::pod_table;

@@ -1,6 +1,7 @@
 //! Requests and watches, through the `kube` crate.
 
 use std::pin::pin;
+use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use hyper::Method;
@@ -14,9 +15,13 @@ use super::config;
 use super::error::Error;
 use super::query::{PAGE_SIZE, Query, WatchEvent};
 
+/// A token's file may be rotated, and is read again as often as kubectl's library does.
+const TOKEN_LIFETIME: Duration = Duration::from_secs(60);
+
 #[derive(Clone)]
 pub struct Client {
     kube: kube::Client,
+    expires: Option<Instant>,
 }
 
 impl Client {
@@ -25,8 +30,15 @@ impl Client {
         // A budget's 429 is an answer, and a Lease's renewal must not come late.
         config.default_retry = false;
         // The server ends each watch before this, so a longer silence is a dead connection.
-        config.read_timeout = Some(std::time::Duration::from_secs(330));
-        kube::Client::try_from(config).map(|kube| Self { kube }).map_err(|error| classify(&error))
+        config.read_timeout = Some(Duration::from_secs(330));
+        // A kubeconfig's token has been read already, and kube must not open its file by a way of its own.
+        let user = &mut config.auth_info;
+        let expires = user.token_file.take_if(|_| user.token.is_some()).map(|_| Instant::now() + TOKEN_LIFETIME);
+        kube::Client::try_from(config).map(|kube| Self { kube, expires }).map_err(|error| classify(&error))
+    }
+
+    pub fn is_fresh(&self) -> bool {
+        self.expires.is_none_or(|expires| Instant::now() < expires)
     }
 
     pub fn namespace(&self) -> &str {

@@ -24,8 +24,7 @@ pub enum ConfigError {
 
 pub fn load(access: &Access) -> Result<kube::Config, ConfigError> {
     match access {
-        Access::File(path) => Kubeconfig::read_from(path)
-            .map_err(KubeconfigError::from)
+        Access::File(path) => kubeconfig::read(path)
             .and_then(kubeconfig::current)
             .map_err(|cause| ConfigError::NamedKubeconfig { path: path.clone(), cause }),
         Access::ServiceAccount => with_proxy(kube::Config::incluster().map_err(ConfigError::NotInPod)?),

@@ -9,6 +9,8 @@ pub enum Error {
     Unreachable { cause: String },
     #[error("the API server does not answer")]
     TimedOut,
+    #[error("the kubeconfig, a file that it names or its credential plugin does not answer")]
+    CredentialsHang,
     #[error("cannot read the API server's answer: {0}")]
     Malformed(#[from] serde_json::Error),
     #[error("the watch has ended")]

@@ -3,12 +3,18 @@
 //! `kube::Config::from_custom_kubeconfig` is not used, because it fails on a `NO_PROXY` that kubectl takes, such as
 //! one with a comma at its end.
 
+use std::path::Path;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
-use kube::config::{Cluster, Kubeconfig};
+use kube::config::{AuthInfo, Cluster, Kubeconfig};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 
 use super::proxy::{self, ProxyError};
+use crate::safe_path;
+use crate::sys::describe;
+
+const LARGEST_FILE: u64 = 16 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub enum KubeconfigError {
@@ -20,8 +26,8 @@ pub enum KubeconfigError {
     NoCluster(String),
     #[error("its cluster has no server")]
     NoServer,
-    #[error("cannot read {path}: {cause}")]
-    UnreadableAuthority { path: String, cause: std::io::Error },
+    #[error("cannot read {path}: {}", describe(.cause))]
+    Unreadable { path: String, cause: std::io::Error },
     #[error(transparent)]
     Invalid(Box<kube::config::KubeconfigError>),
     #[error(transparent)]
@@ -40,6 +46,44 @@ impl From<kube::config::KubeconfigError> for KubeconfigError {
     }
 }
 
+/// Does what `Kubeconfig::read_from` does, which would follow any link.
+pub fn read(path: &Path) -> Result<Kubeconfig, KubeconfigError> {
+    let mut kubeconfig =
+        Kubeconfig::from_yaml(String::from_utf8_lossy(&read_file(path)?).trim_start_matches('\u{feff}'))?;
+    let folder = path.parent().unwrap_or(Path::new(""));
+    let anchor = |file: &mut String| *file = folder.join(&file).to_string_lossy().into_owned();
+    for cluster in kubeconfig.clusters.iter_mut().filter_map(|named| named.cluster.as_mut()) {
+        cluster.certificate_authority.iter_mut().for_each(anchor);
+    }
+    for user in kubeconfig.auth_infos.iter_mut().filter_map(|named| named.auth_info.as_mut()) {
+        // A plugin's bare name is looked for in PATH.
+        let plugin = user.exec.as_mut().and_then(|exec| exec.command.as_mut()).filter(|command| command.contains('/'));
+        let files = [user.client_certificate.as_mut(), user.client_key.as_mut(), user.token_file.as_mut(), plugin];
+        files.into_iter().flatten().for_each(anchor);
+    }
+    Ok(kubeconfig)
+}
+
+fn read_file(path: impl AsRef<Path>) -> Result<Vec<u8>, KubeconfigError> {
+    let path = path.as_ref();
+    safe_path::read(path, LARGEST_FILE)
+        .map_err(|cause| KubeconfigError::Unreadable { path: path.display().to_string(), cause })
+}
+
+/// Puts the content of each file that a user's entry names in its place, so that kube opens none.
+fn with_files_read(mut user: AuthInfo) -> Result<AuthInfo, KubeconfigError> {
+    if let Some(path) = user.client_certificate.take().filter(|_| user.client_certificate_data.is_none()) {
+        user.client_certificate_data = Some(BASE64_STANDARD.encode(read_file(path)?));
+    }
+    if let Some(path) = user.client_key.take().filter(|_| user.client_key_data.is_none()) {
+        user.client_key_data = Some(BASE64_STANDARD.encode(read_file(path)?).into());
+    }
+    if let Some(path) = user.token_file.as_ref().filter(|_| user.token.is_none()) {
+        user.token = Some(String::from_utf8_lossy(&read_file(path)?).trim().to_owned().into());
+    }
+    Ok(user)
+}
+
 pub fn current(kubeconfig: Kubeconfig) -> Result<kube::Config, KubeconfigError> {
     let Kubeconfig { current_context, contexts, clusters, auth_infos, .. } = kubeconfig;
     let name = current_context.ok_or(KubeconfigError::NoCurrentContext)?;
@@ -50,7 +94,7 @@ pub fn current(kubeconfig: Kubeconfig) -> Result<kube::Config, KubeconfigError> 
     let user = auth_infos.into_iter().find(|it| Some(&it.name) == context.user.as_ref()).and_then(|it| it.auth_info);
 
     let mut config = kube::Config::new(cluster.server.as_ref().ok_or(KubeconfigError::NoServer)?.parse()?);
-    config.auth_info = user.unwrap_or_default();
+    config.auth_info = with_files_read(user.unwrap_or_default())?;
     if let Some(exec) = config.auth_info.exec.as_mut().filter(|exec| exec.provide_cluster_info) {
         exec.cluster = Some((&cluster).try_into()?);
     }
@@ -69,9 +113,7 @@ fn authorities(cluster: &Cluster) -> Result<Option<Vec<Vec<u8>>>, KubeconfigErro
     let data = cluster.certificate_authority_data.as_ref().filter(|data| !data.is_empty());
     let pem = match (data, &cluster.certificate_authority) {
         (Some(data), _) => BASE64_STANDARD.decode(data.split_whitespace().collect::<String>())?,
-        (None, Some(path)) => {
-            std::fs::read(path).map_err(|cause| KubeconfigError::UnreadableAuthority { path: path.clone(), cause })?
-        }
+        (None, Some(path)) => read_file(path)?,
         (None, None) => return Ok(None),
     };
     let certificates = CertificateDer::pem_slice_iter(&pem).map(|certificate| certificate.map(|der| der.to_vec()));

@@ -5,6 +5,7 @@ mod access;
 mod client;
 #[cfg(feature = "kubernetes")]
 mod config;
+mod connection;
 mod error;
 #[cfg(feature = "kubernetes")]
 mod kubeconfig;

@@ -16,6 +16,10 @@ impl Client {
         Err(Error::NotBuilt)
     }
 
+    pub fn is_fresh(&self) -> bool {
+        match *self {}
+    }
+
     pub fn namespace(&self) -> &str {
         match *self {}
     }

@@ -9,11 +9,11 @@ use k8s_openapi::Resource;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokio::sync::Mutex;
 
 use super::access::Access;
 #[cfg(feature = "kubernetes")]
 use super::client::Client;
+use super::connection::Connection;
 use super::error::Error;
 #[cfg(not(feature = "kubernetes"))]
 use super::no_client::Client;
@@ -27,26 +27,22 @@ const LONGEST_RETRY: Duration = Duration::from_secs(20);
 pub struct Api {
     access: Access,
     namespace: Option<String>,
-    client: Arc<Mutex<Option<Client>>>,
+    connection: Arc<Connection>,
 }
 
 impl Api {
     pub fn new(access: Access, namespace: Option<String>) -> Self {
-        Self { access, namespace, client: Arc::default() }
+        Self { access, namespace, connection: Arc::default() }
     }
 
     async fn client(&self) -> Result<Client, Error> {
-        let mut client = self.client.lock().await;
-        match &*client {
-            Some(client) => Ok(client.clone()),
-            None => Ok(client.insert(Client::connect(&self.access)?).clone()),
-        }
+        self.connection.client(&self.access).await
     }
 
     /// A token may have been rotated, or a connection be dead, so the next request starts afresh.
-    async fn disconnect_if_stale(&self, error: &Error) {
+    fn disconnect_if_stale(&self, error: &Error) {
         if matches!(error.code(), None | Some(401)) {
-            *self.client.lock().await = None;
+            self.connection.close();
         }
     }
 
@@ -60,7 +56,7 @@ impl Api {
         let answer = tokio::time::timeout(REQUEST_TIMEOUT, self.client().await?.call(method, path, body)).await;
         let answer = answer.unwrap_or(Err(Error::TimedOut));
         if let Err(error) = &answer {
-            self.disconnect_if_stale(error).await;
+            self.disconnect_if_stale(error);
         }
         answer
     }
@@ -121,7 +117,7 @@ impl Api {
                 Ok(client) => client.watch::<K>(query, &mut each).await,
                 Err(error) => error,
             };
-            self.disconnect_if_stale(&error).await;
+            self.disconnect_if_stale(&error);
             each(WatchEvent::Failed(error)).await;
             wait = if began.elapsed() > 2 * LONGEST_RETRY { FIRST_RETRY } else { LONGEST_RETRY.min(wait * 2) };
             // Every node's agent has seen the same failure, so jitter keeps them from retrying together.
