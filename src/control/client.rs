@@ -5,22 +5,30 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use rustix::net::sockopt::{Timeout, set_socket_timeout};
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use serde::de::DeserializeOwned;
 
 use super::failure::Failure;
 use super::protocol::{Reply, Request};
 use super::socket::with_socket_path;
+use crate::escape;
 use crate::sys::journald::{self, Priority};
 use crate::sys::{self, lock};
 
 /// This is long enough for the keeper to replace a controller that hangs.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(45);
 const SOCKET_PATIENCE: Duration = Duration::from_secs(5);
+/// After this long with no reply, a command makes sure that the daemon still answers at all.
+const LONGEST_SILENCE: Duration = Duration::from_secs(10);
+/// Even with no time left, an answer that is ready at once is waited for.
+const SHORTEST_WAIT: Duration = Duration::from_millis(200);
 const RETRIES: usize = 20;
 
 pub struct Client {
     pub state_dir: PathBuf,
-    /// The client gives up at this time. Without one, a request that changes something may take any time.
+    /// The client gives up at this time. Without one, a request that changes something may take any time, for as long as
+    /// the daemon answers others.
     pub deadline: Option<Instant>,
 }
 
@@ -84,7 +92,8 @@ impl Client {
         each: impl FnMut(T) -> io::Result<()>,
     ) -> Result<(), Error> {
         self.exchange(request, each, |warning| {
-            let lines = journald::with_priority(Priority::Warning, &format!("{}\n", warning.trim_end()));
+            let lines =
+                journald::with_priority(Priority::Warning, &format!("{}\n", escape::message(warning.trim_end(), "")));
             let _ = io::stderr().write_all(lines.as_bytes());
         })
     }
@@ -93,7 +102,7 @@ impl Client {
     fn connect(&self) -> Result<UnixStream, Error> {
         let give_up = Instant::now() + SOCKET_PATIENCE;
         loop {
-            let error = match with_socket_path(&self.state_dir, UnixStream::connect) {
+            let error = match self.connect_once() {
                 Ok(socket) => return Ok(socket),
                 Err(error) => error,
             };
@@ -104,14 +113,50 @@ impl Client {
             }
             if !lock::has_daemon(&self.state_dir) {
                 // It may have changed its lock between our looks.
-                let socket = with_socket_path(&self.state_dir, UnixStream::connect);
-                return socket.map_err(|_| Error::NoDaemon(self.state_dir.clone()));
+                return self.connect_once().map_err(|_| Error::NoDaemon(self.state_dir.clone()));
             }
             if Instant::now() > give_up {
                 return Err(Error::NoSocket(self.state_dir.clone()));
             }
             std::thread::sleep(Duration::from_millis(20));
         }
+    }
+
+    /// A daemon that accepts nothing ends up with a full queue, and a plain `connect` would then wait for ever.
+    fn connect_once(&self) -> io::Result<UnixStream> {
+        let socket = rustix::net::socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+        set_socket_timeout(&socket, Timeout::Send, Some(self.time_left().unwrap_or(QUERY_TIMEOUT)))?;
+        with_socket_path(&self.state_dir, |path| {
+            let address = SocketAddrUnix::new(path)?;
+            Ok(rustix::io::retry_on_intr(|| rustix::net::connect(&socket, &address))?)
+        })?;
+        Ok(socket.into())
+    }
+
+    fn time_left(&self) -> Option<Duration> {
+        self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()).max(SHORTEST_WAIT))
+    }
+
+    /// Reads up to a newline or the end.
+    fn read_line(
+        &self,
+        request: &Request,
+        socket: &mut BufReader<UnixStream>,
+        line: &mut Vec<u8>,
+    ) -> Result<(), Error> {
+        let waits_by_design = matches!(request, Request::Wait { .. } | Request::Events { follow: true });
+        loop {
+            socket.get_ref().set_read_timeout(self.time_left().or((!waits_by_design).then_some(LONGEST_SILENCE)))?;
+            match socket.read_until(b'\n', line).map_err(Error::from) {
+                Err(Error::TimedOut) if self.deadline.is_none() && !self.is_daemon_silent() => {}
+                result => return result.map(drop),
+            }
+        }
+    }
+
+    fn is_daemon_silent(&self) -> bool {
+        let client = Client { state_dir: self.state_dir.clone(), deadline: Some(Instant::now() + QUERY_TIMEOUT) };
+        matches!(client.exchange(&Request::Images, (|_| Ok(())) as fn(String) -> _, drop), Err(Error::TimedOut))
     }
 
     /// Does the same as [`Self::stream`], but passes warnings to `warn`.
@@ -124,17 +169,16 @@ impl Client {
         let mut socket = self.connect()?;
         let mut line = serde_json::to_vec(request).map_err(io::Error::from)?;
         line.push(b'\n');
-        socket.write_all(&line)?;
+        match socket.write_all(&line).map_err(Error::from) {
+            // A daemon that has closed the connection may have said why.
+            Ok(()) | Err(Error::Interrupted) => {}
+            Err(error) => return Err(error),
+        }
 
         let mut socket = BufReader::new(socket);
         loop {
-            // Even with no time left, an answer that is ready at once is waited for.
-            let left = self
-                .deadline
-                .map(|deadline| deadline.saturating_duration_since(Instant::now()).max(Duration::from_millis(200)));
-            socket.get_ref().set_read_timeout(left)?;
             line.clear();
-            socket.read_until(b'\n', &mut line)?;
+            self.read_line(request, &mut socket, &mut line)?;
             if !line.ends_with(b"\n") {
                 return Err(Error::Interrupted);
             }
@@ -144,8 +188,8 @@ impl Client {
                 Reply::Failed(failure) => return Err(failure.into()),
                 Reply::Done if matches!(request, Request::Shutdown) => {
                     // The connection closes when the daemon has exited.
-                    let _ = socket.read_until(b'\n', &mut line);
-                    return Ok(());
+                    let closed = self.read_line(request, &mut socket, &mut line);
+                    return if matches!(closed, Err(Error::TimedOut)) { closed } else { Ok(()) };
                 }
                 Reply::Done => return Ok(()),
             }

@@ -1,11 +1,11 @@
 //! The daemon's end of the control socket.
 
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use rustix::fs::{AtFlags, Gid, Mode, chmodat, chownat};
-use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use rustix::net::{AddressFamily, SendFlags, SocketAddrUnix, SocketFlags, SocketType};
 use serde::Serialize;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
@@ -44,24 +44,24 @@ pub fn admit(state_dir: &OwnFolder, group: Option<u32>) -> io::Result<()> {
     Ok(chmodat(state_dir, SOCKET, Mode::from_raw_mode(if group.is_some() { 0o660 } else { 0o600 }), AtFlags::empty())?)
 }
 
-/// Reads a connection's request. Rubbish gets an answer that says so, and `None`.
-pub async fn receive(stream: UnixStream) -> Option<(Request, Hangup, Replies)> {
+pub fn split(stream: UnixStream) -> (OwnedReadHalf, Replies) {
     let (reader, writer) = stream.into_split();
+    (reader, Replies { writer })
+}
+
+/// Reads a connection's request.
+pub async fn receive(reader: OwnedReadHalf) -> Result<(Request, Hangup), Failure> {
     let mut reader = BufReader::new(reader.take(LARGEST_REQUEST));
-    let mut replies = Replies { writer };
     let mut line = Vec::new();
-    timeout(CLIENT_TIMEOUT, reader.read_until(b'\n', &mut line)).await.ok()?.ok()?;
-    match serde_json::from_slice(&line) {
-        Ok(request) => Some((request, Hangup { reader: reader.into_inner().into_inner() }, replies)),
-        Err(error) => {
-            let help = "if this dacapo is newer than the daemon, run `dacapo upgrade`";
-            let cause: String = error.to_string().chars().take(200).collect();
-            replies
-                .conclude(Err(Failure::usage(format!("the daemon cannot read the request: {cause}\nhelp: {help}"))))
-                .await;
-            None
-        }
-    }
+    let Ok(Ok(_)) = timeout(CLIENT_TIMEOUT, reader.read_until(b'\n', &mut line)).await else {
+        return Err(Failure::new(format!("the daemon got no request within {}s", CLIENT_TIMEOUT.as_secs())));
+    };
+    let request = serde_json::from_slice(&line).map_err(|error| {
+        let help = "if this dacapo is newer than the daemon, run `dacapo upgrade`";
+        let cause: String = error.to_string().chars().take(200).collect();
+        Failure::usage(format!("the daemon cannot read the request: {cause}\nhelp: {help}"))
+    })?;
+    Ok((request, Hangup { reader: reader.into_inner().into_inner() }))
 }
 
 /// The reading half of a connection, which tells when the client has gone.
@@ -81,6 +81,12 @@ pub struct Replies {
     writer: OwnedWriteHalf,
 }
 
+impl AsFd for Replies {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.writer.as_ref().as_fd()
+    }
+}
+
 impl Replies {
     pub async fn item(&mut self, item: &impl Serialize) -> Result<(), Failure> {
         self.send(&Reply::Item(item)).await
@@ -94,9 +100,15 @@ impl Replies {
         let _ = self.send(&result.map_or_else(Reply::<()>::Failed, |()| Reply::Done)).await;
     }
 
+    /// Says why the connection is about to be closed. It does not wait for a client that is not reading.
+    pub fn refuse(&self, failure: Failure) {
+        let line = serde_json::to_string(&Reply::<()>::Failed(failure)).unwrap_or_default() + "\n";
+        let _ = rustix::net::send(self, line.as_bytes(), SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+    }
+
     /// Gives up the connection without closing it.
     pub fn into_fd(self) -> io::Result<OwnedFd> {
-        let fd = self.writer.as_ref().as_fd().try_clone_to_owned();
+        let fd = self.as_fd().try_clone_to_owned();
         self.writer.forget();
         fd
     }

@@ -4,14 +4,16 @@ use std::convert::Infallible;
 use std::pin::pin;
 use std::time::Duration;
 
-use http_body_util::Full;
-use hyper::body::{Bytes, Incoming};
+use hyper::body::Incoming;
 use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
+
+use super::page::Page;
 
 pub const MOST_CONNECTIONS: usize = 128;
 const LARGEST_HEADER: usize = 16 << 10;
@@ -19,6 +21,8 @@ const LARGEST_HEADER: usize = 16 << 10;
 const IDLE: Duration = Duration::from_secs(10);
 /// However busy it is, a connection is asked to close after this long, and is cut after twice as long.
 const LIFETIME: Duration = Duration::from_secs(30);
+
+const REFUSAL_PATIENCE: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy)]
 pub enum Route {
@@ -31,12 +35,14 @@ pub enum Route {
 pub enum Unavailable {
     #[error("the keeper does not answer")]
     KeeperSilent,
+    #[error("the controller is exiting")]
+    Exiting,
     #[error("the essential process {0} is not ready")]
     NotReady(crate::spec::Name),
 }
 
 /// Serves one connection. `answer` gives a route's text, or why it is unavailable.
-pub async fn serve(stream: TcpStream, answer: impl AsyncFn(Route) -> Result<String, Unavailable>) {
+pub async fn serve(stream: &mut TcpStream, answer: impl AsyncFn(Route) -> Result<Page, Unavailable>) {
     let service = hyper::service::service_fn(|request| async { Ok::<_, Infallible>(respond(request, &answer).await) });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(LARGEST_HEADER).half_close(true);
@@ -47,10 +53,23 @@ pub async fn serve(stream: TcpStream, answer: impl AsyncFn(Route) -> Result<Stri
     }
 }
 
+/// Tells a client that there is no room for it, without keeping its connection for long.
+pub async fn refuse(mut stream: TcpStream) {
+    // Closing with a request unread would reset the connection, and the answer might be lost.
+    let _ = timeout(REFUSAL_PATIENCE, stream.read(&mut [0; 4096])).await;
+    let _ = timeout(REFUSAL_PATIENCE, stream.write_all(refusal().as_bytes())).await;
+}
+
+/// The whole response for a client for which there is no room.
+pub fn refusal() -> String {
+    let why = "dacapo has too many connections, or too few descriptors\n";
+    format!("HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{why}", why.len())
+}
+
 async fn respond(
     request: Request<Incoming>,
-    answer: &impl AsyncFn(Route) -> Result<String, Unavailable>,
-) -> Response<Full<Bytes>> {
+    answer: &impl AsyncFn(Route) -> Result<Page, Unavailable>,
+) -> Response<Page> {
     let route = match request.uri().path() {
         "/metrics" => Route::Metrics,
         "/healthz" => Route::Health,
@@ -74,8 +93,8 @@ async fn respond(
     response
 }
 
-fn text(status: StatusCode, body: String) -> Response<Full<Bytes>> {
-    let mut response = Response::new(Full::from(body));
+fn text(status: StatusCode, body: impl Into<Page>) -> Response<Page> {
+    let mut response = Response::new(body.into());
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
     response

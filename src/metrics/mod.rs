@@ -3,8 +3,10 @@
 mod cluster;
 mod encode;
 pub mod http;
+mod page;
 mod sample;
 mod snapshot;
 
+pub use page::{Page, PageHandle};
 pub use sample::Sample;
 pub use snapshot::Snapshot;

@@ -3,44 +3,43 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::rc::Rc;
+use std::time::Duration;
 
+use tokio::net::UnixStream;
 use tokio::sync::{oneshot, watch};
 use tokio::task::{JoinHandle, spawn_local};
+use tokio::time::sleep;
 
-use super::accept::accept_forever;
+use super::accept::{Eviction, accept_forever};
 use super::requests::Session;
-use crate::control::server;
+use super::seats::{Seats, no_room};
+use crate::control::{Request, server};
 use crate::controller::calls::{Reply, reply};
 use crate::policy::{OperationError, OperationId};
 
 const MOST_SILENT_CLIENTS: usize = 256;
+/// A command that has no seat gets at least this long before it has to make way.
+const STANDING_TIME: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub struct ControlServer {
     task: Option<JoinHandle<()>>,
     /// This has a receiver for each request that is being answered.
     answering: watch::Sender<()>,
+    seats: Rc<Seats>,
     waiting: BTreeMap<OperationId, Reply<Result<(), OperationError>>>,
 }
 
 impl ControlServer {
     pub fn serve(&mut self, socket: OwnedFd, session: Session) -> io::Result<()> {
         let listener = tokio::net::UnixListener::from_std(socket.into())?;
-        let answering = self.answering.clone();
+        let (answering, seats) = (self.answering.clone(), self.seats.clone());
         self.stop_accepting();
         self.task = Some(spawn_local(async move {
-            let greet = |(stream, _)| {
-                let (session, answering) = (session.clone(), answering.clone());
-                async move {
-                    let Some((request, hangup, replies)) = server::receive(stream).await else { return };
-                    // It is a task of its own, so that the limit on silent clients never ends it.
-                    spawn_local(async move {
-                        let _answering = answering.subscribe();
-                        session.answer(request, hangup, replies).await;
-                    });
-                }
-            };
-            accept_forever(MOST_SILENT_CLIENTS, async || listener.accept().await, greet).await;
+            let accept = async || Ok(listener.accept().await?.0);
+            let serve = |stream, eviction| greet(stream, eviction, session.clone(), seats.clone(), answering.clone());
+            accept_forever(MOST_SILENT_CLIENTS, accept, serve).await;
         }));
         Ok(())
     }
@@ -71,5 +70,48 @@ impl ControlServer {
 
     pub fn abandon(&mut self, id: OperationId) {
         self.waiting.remove(&id);
+    }
+}
+
+async fn greet(
+    stream: UnixStream,
+    mut eviction: Eviction,
+    session: Session,
+    seats: Rc<Seats>,
+    answering: watch::Sender<()>,
+) {
+    let (reader, mut replies) = server::split(stream);
+    let received = tokio::select! {
+        biased;
+        received = server::receive(reader) => received,
+        () = eviction.wait() => Err(no_room("it could not wait for the request")),
+    };
+    let (request, hangup) = match received {
+        Ok(received) => received,
+        Err(failure) => return replies.refuse(failure),
+    };
+    let answering = answering.subscribe();
+    let is_watcher = matches!(request, Request::Wait { .. } | Request::Events { follow: true });
+    let seat = if is_watcher { seats.for_watcher(&replies) } else { seats.for_command(&replies) };
+    // These would be left half done if they had to make way.
+    let must_finish =
+        matches!(request, Request::Reload { .. } | Request::Upgrade | Request::Operate { rolling: Some(_), .. });
+    if seat.is_some() || matches!(request, Request::Shutdown) {
+        // It is a task of its own, so that it never has to make way.
+        spawn_local(async move {
+            let _held = (seat, answering);
+            session.answer(&request, hangup, &mut replies).await;
+            session.dismiss(&request, replies);
+        });
+    } else if is_watcher || must_finish {
+        replies.refuse(no_room("it has refused this one"));
+    } else {
+        tokio::select! {
+            biased;
+            () = session.answer(&request, hangup, &mut replies) => {}
+            _ = async { tokio::join!(eviction.wait(), sleep(STANDING_TIME)) } => {
+                replies.refuse(no_room("it has taken the command, but cannot keep this one waiting for the result"));
+            }
+        }
     }
 }

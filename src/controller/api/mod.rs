@@ -6,6 +6,8 @@ mod events;
 mod http;
 mod queries;
 mod requests;
+mod scrapes;
+mod seats;
 
 pub use control::ControlServer;
 pub use events::RecentEvents;

@@ -34,18 +34,22 @@ impl Session {
         Self { caller, keeper, events, lifecycle }
     }
 
-    pub(super) async fn answer(self, request: Request, hangup: Hangup, mut replies: Replies) {
-        let is_shutdown = matches!(request, Request::Shutdown);
+    pub(super) async fn answer(&self, request: &Request, hangup: Hangup, replies: &mut Replies) {
         // What only waits is dropped when its client goes. Anything else is seen through.
         let only_waits = matches!(request, Request::Wait { .. } | Request::Events { .. } | Request::Operate { .. });
         let result = tokio::select! {
             biased;
-            result = self.carry_out(request, &mut replies) => result,
+            result = self.carry_out(request.clone(), replies) => result,
             () = hangup.wait(), if only_waits => return,
         };
         replies.conclude(result).await;
+    }
+
+    pub(super) fn dismiss(&self, request: &Request, replies: Replies) {
         // The keeper holds the connection, so the client sees it close when the daemon is really gone.
-        if is_shutdown && let Ok(connection) = replies.into_fd() {
+        if matches!(request, Request::Shutdown)
+            && let Ok(connection) = replies.into_fd()
+        {
             let key = format!("shutdown-{}", crate::sys::clock::monotonic().as_nanos());
             self.keeper.hold(Held::Other(key), Some(connection));
         }
