@@ -206,8 +206,8 @@ pub struct Spawn {
     pub program: Program,
     pub stdio: [Stream; 3],
     pub last_resort: StopPlan,
-    /// It is killed then, if it is still there.
-    pub deadline: Option<Duration>,
+    /// It is killed this long after the keeper has started it, if it is still there.
+    pub time_limit: Option<Duration>,
     pub oom: Option<OomWatch>,
     /// The program only starts another, and leaves its pid in this file. That one is then the main process.
     pub pid_file: Option<PathBuf>,

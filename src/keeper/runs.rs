@@ -63,7 +63,7 @@ impl Runs {
     }
 
     pub fn spawn(&mut self, request: Spawn, names: &[Descriptor], fds: Vec<OwnedFd>, poller: BorrowedFd<'_>) {
-        let Spawn { id, program, stdio, last_resort, deadline, oom, pid_file, fence } = request;
+        let Spawn { id, program, stdio, last_resort, time_limit, oom, pid_file, fence } = request;
         // When we are out of descriptors, none of those that were sent arrive.
         // Each controller is born with all that we hold, and needs the reserve.
         let has_room =
@@ -96,6 +96,7 @@ impl Runs {
             Ok(spawned) => spawned,
             Err(failure) => return self.report(&id, Progress::Ended { at: now, end: RunEnd::NotStarted(failure) }),
         };
+        let deadline = time_limit.map(|limit| clock::monotonic() + limit);
         let child = Child {
             run: id.run,
             tree: Tree { main, leads, cgroup, tag: id.tag(&self.token), killed: Vec::new() },

@@ -12,6 +12,8 @@ pub struct Sample {
     pub(super) name: Name,
     pub(super) state: State,
     pub(super) ready: bool,
+    /// This is `None` for a process that has no probes.
+    pub(super) probe_inconclusive: Option<bool>,
     pub(super) backoff: f64,
     pub(super) last_code: Option<i32>,
     pub(super) started_at: Option<jiff::Timestamp>,
@@ -26,6 +28,8 @@ impl From<&Process> for Sample {
             name: process.name.clone(),
             state: process.state(),
             ready: process.is_ready(),
+            probe_inconclusive: (!process.spec.probes.is_empty())
+                .then(|| process.inconclusive_probes().next().is_some()),
             backoff: process.backoff().as_secs_f64(),
             last_code: record.last_exit.as_ref().and_then(|exit| exit.code),
             started_at: record.started_at,

@@ -51,6 +51,12 @@ impl Snapshot {
         );
         add("dacapo_process_ready", GAUGE, "1 if the process is ready.", one_per_process(&|it| Some(it.ready.into())));
         add(
+            "dacapo_probe_inconclusive",
+            GAUGE,
+            "1 while dacapo cannot make one of the process's probes.",
+            one_per_process(&|it| it.probe_inconclusive.map(f64::from)),
+        );
+        add(
             "dacapo_last_exit_code",
             GAUGE,
             "The code of the last exit, if it had one.",

@@ -1,20 +1,54 @@
 //! The TCP connection that every probe begins with.
 
 use std::io;
+use std::net::SocketAddr;
 
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
 
-use crate::sys::describe;
+use super::error::{Error, is_shortage};
+use crate::sys::descriptors;
 
 #[derive(Debug, thiserror::Error)]
-#[error("cannot connect to {address}: {}", describe(.source))]
-pub struct ConnectError {
-    address: String,
+#[error("cannot connect to {address}")]
+struct ConnectError {
+    address: SocketAddr,
     source: io::Error,
 }
 
-pub async fn connect(address: &str) -> Result<TcpStream, ConnectError> {
-    TcpStream::connect(address).await.map_err(|source| ConnectError { address: address.to_owned(), source })
+impl ConnectError {
+    /// Of the errors for one host's addresses, the one with the lowest rank is reported.
+    fn rank(&self) -> u8 {
+        match self.source.raw_os_error() {
+            // A machine without IPv6 says this, and it must not hide a refusal over IPv4.
+            Some(libc::EADDRNOTAVAIL | libc::EAFNOSUPPORT) if self.address.is_ipv6() => 2,
+            // The server may be listening on the address that could not be tried.
+            Some(errno) if is_shortage(errno) => 0,
+            Some(_) | None => 1,
+        }
+    }
+}
+
+pub fn port_of(address: &str) -> Result<u16, Error> {
+    address.rsplit(':').next().and_then(|port| port.parse().ok()).ok_or_else(|| format!("{address} has no port").into())
+}
+
+/// Tries each address in turn. Returns the connection, and where it leads.
+pub async fn connect(addresses: &[SocketAddr], port: u16) -> Result<(TcpStream, SocketAddr), Error> {
+    let mut errors = Vec::new();
+    for mut address in addresses.iter().copied() {
+        address.set_port(port);
+        match connect_to(address).await {
+            Ok(stream) => return Ok((stream, address)),
+            Err(source) => errors.push(ConnectError { address, source }),
+        }
+    }
+    Err(errors.into_iter().min_by_key(ConnectError::rank).map_or_else(|| "the host has no address".into(), Error::from))
+}
+
+async fn connect_to(address: SocketAddr) -> io::Result<TcpStream> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    descriptors::check_outside_reserve(&socket)?;
+    socket.connect(address).await
 }
 
 /// Awaits `request_and_reply` while `connection` moves its bytes. Both end together, so nothing outlives a probe.

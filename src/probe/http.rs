@@ -1,10 +1,12 @@
 //! HTTP probes, which behave as the kubelet's do.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::net::SocketAddr;
 
 use http_body_util::{BodyExt, Empty};
-use hyper::body::Bytes;
-use hyper::header::{ACCEPT, CONNECTION, HOST, HeaderName, HeaderValue, LOCATION, USER_AGENT};
+use hyper::body::{Body, Bytes, Incoming};
+use hyper::header::{ACCEPT, CONNECTION, HOST, HeaderName, HeaderValue, LOCATION, TRANSFER_ENCODING, USER_AGENT};
 use hyper::http::response::Parts;
 use hyper::{Request, Uri};
 use hyper_util::rt::TokioIo;
@@ -12,10 +14,17 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use url::{Position, Url};
 
 use super::connection::{connect, while_connected};
+use super::error::{Error, classify, io_cause};
+use super::metered::Allowance;
 use super::tls;
-use crate::policy::Answer;
+use crate::policy::ProbeResult::{self, Failed, Passed};
 
 const MOST_REQUESTS: usize = 10;
+/// As on the kubelet, a body has to arrive up to its end or to this length.
+const MOST_BODY: usize = 10 << 10;
+/// This covers all that one connection brings: TLS, headers, and the body with its framing.
+const MOST_BYTES: usize = 256 << 10;
+const MOST_INFORMATIONAL_RESPONSES: usize = 16;
 /// How much of a failure's body is shown.
 const EXCERPT: usize = 200;
 
@@ -23,30 +32,27 @@ const EXCERPT: usize = 200;
 #[error("the URL has no host")]
 struct NoHost;
 
-/// Any error of the libraries fails the probe, and is only ever shown.
-type Error = Box<dyn std::error::Error>;
-
-pub async fn http(url: &str, headers: &BTreeMap<String, String>) -> Answer {
-    follow(url, headers).await.unwrap_or_else(|error| Err(error.to_string()))
+pub async fn http(url: &str, headers: &BTreeMap<String, String>, resolved: &[SocketAddr]) -> ProbeResult {
+    follow(url, headers, resolved).await.unwrap_or_else(classify)
 }
 
-async fn follow(url: &str, headers: &BTreeMap<String, String>) -> Result<Answer, Error> {
+async fn follow(url: &str, headers: &BTreeMap<String, String>, resolved: &[SocketAddr]) -> Result<ProbeResult, Error> {
     let mut url = Url::parse(url)?;
     for _ in 0..MOST_REQUESTS {
-        let (Parts { status, headers: replied, .. }, excerpt) = get(&url, headers).await?;
+        let (Parts { status, headers: replied, .. }, excerpt) = get(&url, headers, resolved).await?;
         let location = replied.get(LOCATION).filter(|_| status.is_redirection());
         match location.and_then(|location| url.join(location.to_str().ok()?).ok()) {
             Some(next) if next.host() == url.host() => url = next,
-            Some(_) => return Ok(Ok(format!("HTTP {status}, to another host, which is not followed"))),
-            None if status.is_success() || status.is_redirection() => return Ok(Ok(format!("HTTP {status}"))),
-            None if excerpt.is_empty() => return Ok(Err(format!("HTTP {status}"))),
-            None => return Ok(Err(format!("HTTP {status}: {excerpt}"))),
+            Some(_) => return Ok(Passed(format!("HTTP {status}, to another host, which is not followed"))),
+            None if status.is_success() || status.is_redirection() => return Ok(Passed(format!("HTTP {status}"))),
+            None if excerpt.is_empty() => return Ok(Failed(format!("HTTP {status}"))),
+            None => return Ok(Failed(format!("HTTP {status}: {excerpt}"))),
         }
     }
-    Ok(Err(format!("it redirected {MOST_REQUESTS} times")))
+    Ok(Failed(format!("it redirected {MOST_REQUESTS} times")))
 }
 
-async fn get(url: &Url, headers: &BTreeMap<String, String>) -> Result<(Parts, String), Error> {
+async fn get(url: &Url, headers: &BTreeMap<String, String>, resolved: &[SocketAddr]) -> Result<(Parts, String), Error> {
     let (host, port) = url.host_str().zip(url.port_or_known_default()).ok_or(NoHost)?;
     let mut request = Request::get(url[Position::BeforePath..Position::AfterQuery].parse::<Uri>()?)
         .header(HOST, &url[Position::BeforeHost..Position::AfterPort])
@@ -57,7 +63,9 @@ async fn get(url: &Url, headers: &BTreeMap<String, String>) -> Result<(Parts, St
     for (name, value) in headers {
         request.headers_mut().insert(HeaderName::try_from(name)?, HeaderValue::from_bytes(value.as_bytes())?);
     }
-    let stream = connect(&format!("{host}:{port}")).await?;
+    let (allowance, (stream, _)) = (Allowance::new(MOST_BYTES), connect(resolved, port).await?);
+    let stream = allowance.meter(stream);
+    hyper::ext::on_informational(&mut request, move |_| allowance.charge(MOST_BYTES / MOST_INFORMATIONAL_RESPONSES));
     match url.scheme() {
         "https" => exchange(tls::secure(stream, host).await?, request).await,
         _ => exchange(stream, request).await,
@@ -70,11 +78,30 @@ async fn exchange(
 ) -> Result<(Parts, String), Error> {
     let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
     let request_and_reply = async {
-        let (head, mut body) = sender.send_request(request).await?.into_parts();
-        let is_failure = head.status.as_u16() >= 400;
-        let first = if is_failure { body.frame().await.and_then(|frame| frame.ok()?.into_data().ok()) } else { None };
-        let text = first.map(|bytes| String::from_utf8_lossy(&bytes[..bytes.len().min(EXCERPT)]).into_owned());
-        Ok((head, text.unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ")))
+        let (head, body) = sender.send_request(request).await?.into_parts();
+        let is_redirect = head.status.is_redirection() && head.headers.contains_key(LOCATION);
+        let is_chunked = head.headers.contains_key(TRANSFER_ENCODING);
+        let ends_at_close = !is_chunked && body.size_hint().exact().is_none();
+        let beginning = if is_redirect { Vec::new() } else { read_body(body, ends_at_close).await? };
+        Ok((head, String::from_utf8_lossy(&beginning).split_whitespace().collect::<Vec<_>>().join(" ")))
     };
     while_connected(connection, request_and_reply).await
+}
+
+/// Returns the body's beginning.
+async fn read_body(mut body: Incoming, ends_at_close: bool) -> Result<Vec<u8>, Error> {
+    // Many servers close without TLS's close_notify, which the kubelet takes for the end.
+    let is_bare_close = |error: &hyper::Error| io_cause(error).is_some_and(|it| it.kind() == ErrorKind::UnexpectedEof);
+    let (mut beginning, mut length) = (Vec::new(), 0);
+    while length < MOST_BODY {
+        let bytes = match body.frame().await {
+            Some(Ok(frame)) => frame.into_data().unwrap_or_default(),
+            Some(Err(error)) if ends_at_close && is_bare_close(&error) => break,
+            Some(Err(error)) => return Err(error.into()),
+            None => break,
+        };
+        length += bytes.len();
+        beginning.extend(bytes.iter().take(EXCERPT - beginning.len()));
+    }
+    Ok(beginning)
 }

@@ -1,8 +1,12 @@
 //! TCP probes, which pass if a connection is accepted.
 
-use super::connection::connect;
-use crate::policy::Answer;
+use std::net::SocketAddr;
 
-pub async fn tcp(address: &str) -> Answer {
-    connect(address).await.map(|_| format!("connected to {address}")).map_err(|error| error.to_string())
+use super::connection::{connect, port_of};
+use super::error::classify;
+use crate::policy::ProbeResult;
+
+pub async fn tcp(address: &str, resolved: &[SocketAddr]) -> ProbeResult {
+    let connected = async { connect(resolved, port_of(address)?).await };
+    connected.await.map_or_else(classify, |(_, peer)| ProbeResult::Passed(format!("connected to {peer}")))
 }

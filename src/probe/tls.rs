@@ -6,9 +6,10 @@ use std::sync::Arc;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, Error, SignatureScheme};
-use tokio::net::TcpStream;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
+
+use super::metered::Metered;
 
 #[expect(deprecated, reason = "the alternative, aws-lc, is a large C build")]
 fn ciphers() -> rustls::crypto::CryptoProvider {
@@ -20,7 +21,7 @@ pub fn install_ciphers() {
     let _ = ciphers().install_default();
 }
 
-pub async fn secure(stream: TcpStream, host: &str) -> io::Result<TlsStream<TcpStream>> {
+pub async fn secure(stream: Metered, host: &str) -> io::Result<TlsStream<Metered>> {
     let provider = ciphers();
     let verifier = AnyServer(provider.signature_verification_algorithms.supported_schemes());
     let config = ClientConfig::builder_with_provider(Arc::new(provider))

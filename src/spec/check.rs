@@ -20,9 +20,11 @@ pub enum Handler {
         headers: BTreeMap<String, String>,
     },
     Tcp {
+        #[serde(serialize_with = "with_host")]
         tcp: String,
     },
     Grpc {
+        #[serde(serialize_with = "with_host")]
         grpc: String,
         service: String,
     },
@@ -30,6 +32,12 @@ pub enum Handler {
         #[serde(serialize_with = "seconds")]
         sleep: Duration,
     },
+}
+
+/// `:PORT` stands for both loopback addresses, and is shown as the one that is tried first.
+fn with_host<S: serde::Serializer>(address: &str, serializer: S) -> Result<S::Ok, S::Error> {
+    let host = if address.starts_with(':') { "127.0.0.1" } else { "" };
+    serializer.collect_str(&format_args!("{host}{address}"))
 }
 
 impl Handler {

@@ -3,6 +3,7 @@
 mod alerts;
 mod boot;
 mod cgroup_v2;
+mod clients;
 mod cluster;
 mod commands;
 mod config;
@@ -38,4 +39,5 @@ mod systemd;
 mod terminal;
 mod top;
 mod upgrade;
+mod users_text;
 mod watch;

@@ -175,3 +175,94 @@ fn time_limits_end_a_run_each_for_its_own_reason() {
     let reasons = ["slow", "long", "aged"].map(|name| lab.history(name).remove(0));
     assert_eq!(reasons, ["crash/StartupTimeout", "crash/Timeout", "stopped/LifetimeReached"]);
 }
+
+/// Sends each client `head`, and then `endless` for as long as it stays. Returns its port.
+fn unending_server(head: &'static [u8], endless: &'static [u8]) -> u16 {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let _ = stream.read(&mut [0; 2048]);
+            let _ = stream.write_all(head);
+            while !endless.is_empty() && stream.write_all(&endless.repeat(100)).is_ok() {}
+            let _ = stream.read_to_end(&mut Vec::new());
+        }
+    });
+    port
+}
+
+#[test]
+fn an_answer_without_end_is_cut_short() {
+    let get = |head, endless| format!("http = 'http://127.0.0.1:{}/'", unending_server(head, endless));
+    // These are an empty SETTINGS frame, and a frame of a type that HTTP/2 ignores.
+    let grpc = unending_server(b"\0\0\0\x04\0\0\0\0\0", b"\0\0\0\x7f\0\0\0\0\0");
+    let cases = [
+        (get(b"", b"HTTP/1.1 100 Continue\r\n\r\n"), "failed: sends too much"),
+        (get(b"HTTP/1.1 200 OK\r\nX: ", b"xxxxxxxxxx"), "failed: sends too much"),
+        (get(b"HTTP/1.1 200 OK\r\n\r\n", b"xxxxxxxxxx"), "passed: HTTP 200"),
+        (get(b"HTTP/1.1 103 Early Hints\r\n\r\nHTTP/1.1 204 No Content\r\n\r\n", b""), "passed: HTTP 204"),
+        (format!("grpc = {grpc}"), "failed: sends too much"),
+    ];
+    assert_answers(&Lab::new(), "", &cases);
+}
+
+#[test]
+fn a_body_that_stalls_fails_at_the_timeout() {
+    let port = unending_server(b"HTTP/1.1 200 OK\r\nContent-Length: 100000\r\n\r\n0123456789", b"");
+    let lab = Lab::with(&format!(
+        "process.a = {{ command = 'sleep 1000', probe.readiness = {{ http = 'http://127.0.0.1:{port}/', period = 0.1, timeout = 0.3 }} }}"
+    ));
+    let _daemon = lab.daemon();
+    await_until(|| lab.ok("explain a"), |story| story.contains("no answer within 300ms"));
+    assert_eq!(lab.status("a")["ready"], false);
+}
+
+#[test]
+fn a_bare_port_and_localhost_reach_a_server_on_ipv6_alone() {
+    let Ok(listener) = TcpListener::bind("[::1]:0") else { return };
+    let (lab, port) = (Lab::new(), listener.local_addr().unwrap().port());
+    std::thread::spawn(move || listener.incoming().for_each(drop));
+    let cases = [
+        (format!("tcp = {port}"), "passed: connected to [::1]"),
+        (format!("tcp = 'localhost:{port}'"), "passed: connected to [::1]"),
+        (format!("tcp = '127.0.0.1:{port}'"), "failed: connection refused"),
+    ];
+    assert_answers(&lab, "", &cases);
+    let checked = lab.ok("check --config dacapo.toml --json");
+    assert_eq!(checked.matches(&format!("\"127.0.0.1:{port}\"")).count(), 2);
+}
+
+#[test]
+fn a_probe_whose_env_file_hangs_is_inconclusive_and_says_so() {
+    let lab = Lab::with(
+        "daemon.listen = '127.0.0.1:0'
+         [process.a]
+         command = 'sleep 1000'
+         env_file = 'env'
+         probe.liveness = { exec = ['true'], period = 0.05, timeout = 2, failures = 1 }",
+    );
+    lab.write("env", "");
+    let _daemon = lab.daemon();
+    let pid = lab.pid("a");
+    lab.sh("mkfifo fifo; mv fifo env");
+    await_until(|| lab.dacapo("status").err, |warnings| warnings.contains("liveness probe of a is inconclusive"));
+    assert_has(&lab.ok("explain a"), &["The liveness probe is inconclusive"]);
+    assert_eq!(lab.metric("dacapo_probe_inconclusive{process=\"a\"}"), 1.0);
+    lab.sh(": > file; mv file env");
+    await_until(|| lab.dacapo("status").err, String::is_empty);
+    assert_eq!((lab.pid("a"), lab.read("daemon.log").matches("inconclusive").count()), (pid, 1));
+}
+
+#[test]
+fn time_for_which_the_keeper_is_suspended_is_not_held_against_a_probe() {
+    let lab = Lab::with(
+        "process.a = { command = 'sleep 1000', probe.liveness = { shell = 'echo >> probed', period = 0.05, timeout = 2, failures = 1 } }",
+    );
+    let daemon = lab.daemon();
+    let pid = lab.pid("a");
+    kill(daemon.pid(), libc::SIGSTOP);
+    await_until(|| lab.read("daemon.log"), |log| log.contains("inconclusive"));
+    kill(daemon.pid(), libc::SIGCONT);
+    lab.await_lines("probed", lab.lines("probed").len() + 3);
+    assert_eq!(lab.pid("a"), pid);
+}

@@ -4,6 +4,7 @@ mod bench;
 mod gates;
 mod operations;
 mod pods;
+mod probes;
 mod properties;
 mod quarantine;
 mod schedules;

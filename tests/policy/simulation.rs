@@ -266,7 +266,8 @@ impl Simulation {
     fn probe_fails(&mut self) {
         let Some((controller, now)) = self.controller() else { return };
         let Some(run) = controller.driver.core().process("sick").map(|sick| sick.record.runs) else { return };
-        let result = CheckResult::Probe(dacapo::spec::ProbeKind::Liveness, Err(String::new()));
+        let result =
+            CheckResult::Probe(dacapo::spec::ProbeKind::Liveness, dacapo::policy::ProbeResult::Failed(String::new()));
         controller.driver.apply(now, Event::Checked { name: "sick".into(), run, result });
     }
 

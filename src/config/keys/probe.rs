@@ -78,7 +78,7 @@ fn address(field: &Field<'_>) -> Option<String> {
     let text = field.text()?;
     let (host, port) = text.rsplit_once(':').unwrap_or(("", text));
     if expand_replica(port, 0).parse::<u16>().is_ok() && !host.contains(['/', ' ']) {
-        Some(format!("{}:{port}", if host.is_empty() { "127.0.0.1" } else { host }))
+        Some(format!("{host}:{port}"))
     } else {
         field.expected(r#"a port, or an address such as "127.0.0.1:6379""#)
     }

@@ -10,6 +10,7 @@ use crate::controller::cluster::ClusterAgent;
 use crate::controller::setup::Setup;
 use crate::controller::state_dir::Published;
 use crate::controller::storage::Storage;
+use crate::escape;
 use crate::keeper::KeeperInfo;
 use crate::logs::Logs;
 use crate::logs::reader::Location;
@@ -38,7 +39,13 @@ impl View<'_> {
         match query {
             Query::Names(targets, to) => reply(to, targets.resolve(core)),
             Query::Overview(targets, to) => {
-                let warnings = self.notices.iter().cloned().chain(self.setup.fallback_notice()).collect();
+                let warnings = self
+                    .notices
+                    .iter()
+                    .cloned()
+                    .chain(self.setup.fallback_notice())
+                    .chain(self.probe_notice())
+                    .collect();
                 reply(to, self.overview(&targets).map(|overview| (overview, warnings)));
             }
             Query::Statuses(names, to) => reply(to, core.statuses(&names, self.now)),
@@ -83,6 +90,16 @@ impl View<'_> {
             config_fallback: self.setup.is_fallback,
         };
         Ok(Overview { daemon, processes: self.core.statuses(&targets.resolve(self.core)?, self.now) })
+    }
+
+    fn probe_notice(&self) -> Option<String> {
+        let mut unprobed = self.core.processes().filter_map(|it| Some((&it.name, it.inconclusive_probes().next()?)));
+        let (name, (kind, cause)) = unprobed.next()?;
+        let others = match unprobed.count() {
+            0 => String::new(),
+            count => format!(", as are probes of {count} more"),
+        };
+        Some(format!("the {kind} probe of {name} is inconclusive{others}: {}", escape::line(cause)))
     }
 
     fn top_row(&self, status: Status) -> Option<TopRow> {

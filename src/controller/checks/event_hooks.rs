@@ -5,6 +5,7 @@ use tokio::task::JoinSet;
 use super::handler::Attempt;
 use crate::controller::launch::{Helpers, Purpose, RunInfo};
 use crate::controller::sender::EventSender;
+use crate::escape;
 use crate::policy::{Change, Core, HookEvent, HookQueues, Time};
 use crate::spec::words::Word;
 use crate::spec::{HookKind, Name};
@@ -61,7 +62,7 @@ impl EventHooks {
 async fn run_hook(event: &HookEvent, run: &RunInfo, helpers: &Helpers, events: &EventSender) {
     // A reload may have removed the hook while its event was queued.
     let Some(hook) = run.spec.hooks.get(&event.hook) else { return };
-    let line = serde_json::to_string(event).unwrap_or_default() + "\n";
+    let line = escape::json(&serde_json::to_string(event).unwrap_or_default()) + "\n";
     let (label, purpose) = (event.hook.as_str(), Purpose::EventHook(line.into_bytes()));
     let attempt = Attempt { run, label, handler: &hook.handler, purpose, timeout: hook.timeout };
     if let Err(cause) = attempt.make_hook(helpers).await {

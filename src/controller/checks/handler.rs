@@ -1,16 +1,25 @@
 //! Trying a probe or a hook once. Each kind of handler is carried out from here.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
+use super::stopwatch::Stopwatch;
 use crate::controller::keeper::HelperOutput;
 use crate::controller::launch::{Helpers, Purpose, RunInfo, StartError, explain_spawn_error};
 use crate::keeper::protocol::RunEnd;
 use crate::policy::Answer;
-use crate::probe;
+use crate::policy::ProbeResult::{self, Failed, Inconclusive, Passed};
+use crate::probe::{self, Host};
 use crate::spec::duration::show;
 use crate::spec::{Handler, Signal};
 use crate::sys::own::WaitStatus;
+use crate::sys::spawn::{SpawnError, SpawnStep};
 
+/// A server may give up on a client that stalls for this long, so a failure then proves nothing.
+const LONGEST_STALL: Duration = Duration::from_secs(1);
+const HELD_UP: &str = "dacapo was suspended or late while it waited for the answer";
+const FIRST_RETRY: Duration = Duration::from_millis(100);
+const LONGEST_RETRY: Duration = Duration::from_secs(30);
 /// An answer keeps this much of a command's output.
 const EXCERPT: usize = 500;
 
@@ -24,33 +33,81 @@ pub struct Attempt<'a> {
 }
 
 impl Attempt<'_> {
-    /// The error is for a fault of dacapo's own, which says nothing about the process.
-    pub async fn make(self, helpers: &Helpers) -> Result<Answer, StartError> {
-        let timeout = self.timeout;
-        let work = async {
-            match self.handler {
-                Handler::Exec { exec } => self.execute(exec, helpers).await,
-                Handler::Http { http, headers } => Ok(probe::http(http, headers).await),
-                Handler::Tcp { tcp } => Ok(probe::tcp(tcp).await),
-                Handler::Grpc { grpc, service } => Ok(probe::grpc(grpc, service).await),
-                Handler::Sleep { sleep } => {
-                    tokio::time::sleep(*sleep).await;
-                    Ok(Ok(format!("slept for {}", show(*sleep))))
+    pub async fn make(self, helpers: &Helpers) -> ProbeResult {
+        self.try_as(self.label, helpers).await.unwrap_or_else(|error| Inconclusive(error.to_string()))
+    }
+
+    /// This is for a hook whose failure ends no run. If it could not be tried it has failed, and is not tried again.
+    pub async fn make_hook(self, helpers: &Helpers) -> Answer {
+        match self.make(helpers).await {
+            Passed(said) => Ok(said),
+            Failed(cause) | Inconclusive(cause) => Err(cause),
+        }
+    }
+
+    /// This is for a hook whose failure ends the run. It is put off for as long as dacapo is in trouble.
+    pub async fn make_hook_patiently(self, helpers: &Helpers, warn: impl Fn(String)) -> Answer {
+        let (mut label, mut refusals, mut pause) = (self.label.to_owned(), 0, FIRST_RETRY);
+        loop {
+            match self.try_as(&label, helpers).await {
+                Ok(Passed(said)) => return Ok(said),
+                Ok(Failed(cause)) => return Err(cause),
+                Ok(Inconclusive(cause)) => {
+                    // The keeper gives the same answer for the same slot and run, even if it started nothing.
+                    refusals += 1;
+                    label = format!("{}-{refusals}", self.label);
+                    warn(cause);
+                }
+                Err(error @ (StartError::NoAnswer(..) | StartError::Io(_))) => warn(error.to_string()),
+                Err(error) => return Err(error.to_string()),
+            }
+            tokio::time::sleep(pause).await;
+            pause = LONGEST_RETRY.min(2 * pause);
+        }
+    }
+
+    /// The error is from what has to be done beforehand, which the timeout does not cover.
+    async fn try_as(&self, label: &str, helpers: &Helpers) -> Result<ProbeResult, StartError> {
+        Ok(match self.handler {
+            Handler::Exec { exec } => self.execute(label, exec, helpers).await?,
+            Handler::Http { http, headers } => {
+                self.in_time(probe::http(http, headers, &resolve(Host::of_url(http), helpers).await?)).await
+            }
+            Handler::Tcp { tcp } => {
+                self.in_time(probe::tcp(tcp, &resolve(Host::of_address(tcp), helpers).await?)).await
+            }
+            Handler::Grpc { grpc, service } => {
+                self.in_time(probe::grpc(grpc, service, &resolve(Host::of_address(grpc), helpers).await?)).await
+            }
+            Handler::Sleep { sleep } => {
+                tokio::time::sleep(self.timeout.min(*sleep)).await;
+                if *sleep > self.timeout {
+                    Failed(too_slow(self.timeout))
+                } else {
+                    Passed(format!("slept for {}", show(*sleep)))
                 }
             }
-        };
-        tokio::time::timeout(timeout, work).await.unwrap_or_else(|_| Ok(Err(too_slow(timeout))))
+        })
     }
 
-    /// A hook that could not be tried has failed, because it is not tried again.
-    pub async fn make_hook(self, helpers: &Helpers) -> Answer {
-        self.make(helpers).await.unwrap_or_else(|error| Err(error.to_string()))
+    async fn in_time(&self, request: impl Future<Output = ProbeResult>) -> ProbeResult {
+        let mut stopwatch = Stopwatch::default();
+        let result = stopwatch.timeout(self.timeout, request).await.unwrap_or_else(|| Failed(too_slow(self.timeout)));
+        if matches!(result, Failed(_)) && stopwatch.lost > LONGEST_STALL {
+            Inconclusive(HELD_UP.to_owned())
+        } else {
+            result
+        }
     }
 
-    async fn execute(self, command: &[String], helpers: &Helpers) -> Result<Answer, StartError> {
+    async fn execute(&self, label: &str, command: &[String], helpers: &Helpers) -> Result<ProbeResult, StartError> {
         let exec = self.run.exec_for(command, &self.purpose);
-        let HelperOutput { end, timed_out, text } =
-            helpers.run_beside(self.run, self.label, &exec, self.purpose, self.timeout).await?;
+        let HelperOutput { end, timed_out, is_late, text } =
+            helpers.run_beside(self.run, label, &exec, self.purpose.clone(), self.timeout).await?;
+        // A hook that has run is never run again, so its end stands.
+        if is_late && matches!(self.purpose, Purpose::Probe) {
+            return Ok(Inconclusive(HELD_UP.to_owned()));
+        }
         let how = match end {
             _ if timed_out => too_slow(self.timeout),
             RunEnd::Code(code) | RunEnd::OutOfMemory(WaitStatus::Code(code)) => format!("exit code {code}"),
@@ -62,7 +119,33 @@ impl Attempt<'_> {
         };
         let excerpt = text[..text.floor_char_boundary(EXCERPT)].lines().collect::<Vec<_>>().join(" / ");
         let said = if excerpt.is_empty() { how } else { format!("{how}: {excerpt}") };
-        Ok(if end == RunEnd::Code(0) { Ok(said) } else { Err(said) })
+        Ok(match end {
+            RunEnd::Code(0) => Passed(said),
+            RunEnd::NotStarted(error) if is_own_trouble(error) => Inconclusive(said),
+            RunEnd::Code(_) | RunEnd::Signal(_) | RunEnd::OutOfMemory(_) | RunEnd::Fenced | RunEnd::NotStarted(_) => {
+                Failed(said)
+            }
+        })
+    }
+}
+
+async fn resolve(host: Host, helpers: &Helpers) -> Result<Vec<SocketAddr>, StartError> {
+    match host {
+        Host::Addresses(addresses) => Ok(addresses),
+        Host::Name(name) => helpers.resolve(name).await,
+    }
+}
+
+/// A missing program or directory, or a container that cannot be entered, is the workload's own affair.
+fn is_own_trouble(SpawnError { step, errno }: SpawnError) -> bool {
+    match step {
+        SpawnStep::Fork | SpawnStep::Cgroup | SpawnStep::Session | SpawnStep::Stdio => true,
+        SpawnStep::Rlimit
+        | SpawnStep::Nice
+        | SpawnStep::Credentials
+        | SpawnStep::Dir
+        | SpawnStep::Exec
+        | SpawnStep::Runtime => probe::is_shortage(errno),
     }
 }
 

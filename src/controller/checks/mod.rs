@@ -4,6 +4,8 @@ mod event_hooks;
 mod handler;
 mod run_checks;
 mod sd_notify;
+mod spread;
+mod stopwatch;
 
 pub use event_hooks::EventHooks;
 pub use run_checks::Checks;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -11,18 +12,22 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use super::handler::Attempt;
 use super::sd_notify::NotifySocket;
+use super::spread::{self, Pace, Turns};
 use crate::controller::launch::{Helpers, Purpose, RunInfo};
 use crate::controller::sender::EventSender;
-use crate::policy::{Answer, Check, CheckResult, Core, Event, Time};
+use crate::policy::{Answer, Check, CheckResult, Core, Event, ProbeResult, Time};
 use crate::spec::words::Word;
-use crate::spec::{HookKind, Name, ProbeKind};
+use crate::spec::{Handler, HookKind, Name, ProbeKind};
 
 /// A probe that dacapo could not make is not tried again sooner than this.
 const PAUSE_AFTER_TROUBLE: Duration = Duration::from_millis(100);
+/// A probe with no result this long after its timeout is held up within dacapo, and is shown as inconclusive meanwhile.
+const LONGEST_DELAY: Duration = Duration::from_secs(5);
 
 pub struct Checks {
     helpers: Helpers,
     events: EventSender,
+    turns: Rc<Turns>,
     tasks: BTreeMap<Name, BTreeMap<Check, Task>>,
     notify_sockets: BTreeMap<Name, Rc<NotifySocket>>,
 }
@@ -38,6 +43,9 @@ struct Checker {
     run: RunInfo,
     started: Instant,
     watchdog: Duration,
+    /// The config has this many processes.
+    processes: usize,
+    turns: Rc<Turns>,
     notify_socket: Option<Rc<NotifySocket>>,
     helpers: Helpers,
     events: EventSender,
@@ -45,7 +53,13 @@ struct Checker {
 
 impl Checks {
     pub fn new(helpers: Helpers, events: EventSender) -> Self {
-        Self { helpers, events, tasks: BTreeMap::new(), notify_sockets: BTreeMap::new() }
+        Self {
+            helpers,
+            events,
+            turns: Rc::new(Turns::for_this_machine()),
+            tasks: BTreeMap::new(),
+            notify_sockets: BTreeMap::new(),
+        }
     }
 
     pub fn add_notify_socket(&mut self, name: &Name, socket: OwnedFd) -> io::Result<()> {
@@ -71,6 +85,8 @@ impl Checks {
                 run: run.clone(),
                 started: Instant::now().checked_sub(now.since(live.started)).unwrap_or_else(Instant::now),
                 watchdog: live.watchdog.unwrap_or_default(),
+                processes: core.spec().processes.len(),
+                turns: self.turns.clone(),
                 notify_socket: self.notify_sockets.get(name).cloned(),
                 helpers: self.helpers.clone(),
                 events: self.events.clone(),
@@ -103,9 +119,9 @@ impl Checker {
     async fn run(self, check: Check) {
         match check {
             Check::Probe(kind) => self.probe(kind).await,
-            Check::PostStart => self.report(CheckResult::PostStart(self.hook(HookKind::PostStart).await)),
+            Check::PostStart => self.report(CheckResult::PostStart(self.post_start().await)),
             Check::PreStop => {
-                if let Err(cause) = self.hook(HookKind::PreStop).await {
+                if let Err(cause) = self.pre_stop().await {
                     self.events.warn(&self.run.name, format!("pre_stop failed: {cause}"));
                 }
                 self.report(CheckResult::PreStop);
@@ -131,10 +147,25 @@ impl Checker {
     async fn probe(&self, kind: ProbeKind) {
         let Some(probe) = self.run.spec.probes.get(&kind) else { return };
         let (handler, cadence) = (&probe.handler, &probe.cadence);
-        let mut ticks = interval_at((self.started + cadence.delay).max(Instant::now()), cadence.period);
-        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut phase = spread::phase(&self.run.name, kind, cadence.period, self.processes);
+        let mut first = (self.started + cadence.delay).max(Instant::now());
+        // Others wait for a startup or readiness probe to pass, so those take up their phase only afterwards.
+        if kind == ProbeKind::Liveness {
+            first += std::mem::take(&mut phase);
+        }
+        let mut ticks = interval_at(first, cadence.period);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
+        let (mut pace, mut was_inconclusive) = (Pace::Quick, false);
+        let mut report = |result: ProbeResult| {
+            if let (ProbeResult::Inconclusive(cause), false) = (&result, was_inconclusive) {
+                self.events
+                    .warn(&self.run.name, format!("cannot run its {kind} probe, which is inconclusive: {cause}"));
+            }
+            was_inconclusive = matches!(result, ProbeResult::Inconclusive(_));
+            self.report(CheckResult::Probe(kind, result));
+        };
         loop {
-            ticks.tick().await;
+            let due = ticks.tick().await;
             let attempt = Attempt {
                 run: &self.run,
                 label: kind.as_str(),
@@ -142,21 +173,46 @@ impl Checker {
                 purpose: Purpose::Probe,
                 timeout: cadence.timeout,
             };
-            match attempt.make(&self.helpers).await {
-                Ok(answer) => self.report(CheckResult::Probe(kind, answer)),
-                Err(error) => {
-                    self.events.warn(&self.run.name, format!("cannot run its {kind} probe: {error}"));
-                    tokio::time::sleep(PAUSE_AFTER_TROUBLE).await;
+            let mut made = pin!(self.in_turn(attempt, &mut pace));
+            let result = match tokio::time::timeout(cadence.timeout.saturating_add(LONGEST_DELAY), &mut made).await {
+                Ok(result) => result,
+                Err(_) => {
+                    report(ProbeResult::Inconclusive("it is waiting for a look-up, its turn or the keeper".to_owned()));
+                    made.await
                 }
+            };
+            report(result.clone());
+            match result {
+                ProbeResult::Passed(_) if !phase.is_zero() => {
+                    ticks.reset_at(due + cadence.period + std::mem::take(&mut phase))
+                }
+                ProbeResult::Passed(_) | ProbeResult::Failed(_) => {}
+                ProbeResult::Inconclusive(_) => tokio::time::sleep(PAUSE_AFTER_TROUBLE).await,
             }
         }
     }
 
-    async fn hook(&self, kind: HookKind) -> Answer {
-        let Some(hook) = self.run.spec.hooks.get(&kind) else { return Ok(String::new()) };
+    async fn in_turn(&self, attempt: Attempt<'_>, pace: &mut Pace) -> ProbeResult {
+        let is_command = matches!(attempt.handler, Handler::Exec { .. });
+        // Boxing keeps this large future out of every idle task.
+        let made = Box::pin(attempt.make(&self.helpers));
+        if is_command { self.turns.run(&self.run.name, pace, made).await } else { made.await }
+    }
+
+    async fn post_start(&self) -> Answer {
+        let Some(attempt) = self.hook(HookKind::PostStart) else { return Ok(String::new()) };
+        let warn = |cause| self.events.warn(&self.run.name, format!("cannot run post_start yet: {cause}"));
+        Box::pin(attempt.make_hook_patiently(&self.helpers, warn)).await
+    }
+
+    async fn pre_stop(&self) -> Answer {
+        let Some(attempt) = self.hook(HookKind::PreStop) else { return Ok(String::new()) };
+        Box::pin(attempt.make_hook(&self.helpers)).await
+    }
+
+    fn hook(&self, kind: HookKind) -> Option<Attempt<'_>> {
+        let hook = self.run.spec.hooks.get(&kind)?;
         let (handler, purpose) = (&hook.handler, Purpose::LifecycleHook);
-        Attempt { run: &self.run, label: kind.as_str(), handler, purpose, timeout: hook.timeout }
-            .make_hook(&self.helpers)
-            .await
+        Some(Attempt { run: &self.run, label: kind.as_str(), handler, purpose, timeout: hook.timeout })
     }
 }

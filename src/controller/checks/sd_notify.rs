@@ -1,5 +1,6 @@
 //! The socket on which a run speaks sd_notify.
 
+use std::cell::Cell;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::time::Duration;
@@ -8,46 +9,78 @@ use rustix::net::RecvFlags;
 use tokio::io::Interest;
 use tokio::net::UnixDatagram;
 use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until};
 
+use super::stopwatch::Stopwatch;
 use crate::controller::sender::EventSender;
 use crate::policy::CheckResult;
+
+/// No more than this many messages are read in each window. A run that sends more waits, and the controller does not.
+const MESSAGES_PER_WINDOW: usize = 50;
+const WINDOW: Duration = Duration::from_millis(50);
+/// A full socket is read within this time.
+const BACKLOG_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct NotifySocket {
     socket: UnixDatagram,
     watchdog_fed: Notify,
+    /// Nothing is read meanwhile, and a slow disk is not the run's fault.
+    is_storing: Cell<bool>,
 }
 
 impl NotifySocket {
     pub fn new(socket: OwnedFd) -> io::Result<Self> {
-        Ok(Self { socket: UnixDatagram::from_std(socket.into())?, watchdog_fed: Notify::new() })
+        Ok(Self {
+            socket: UnixDatagram::from_std(socket.into())?,
+            watchdog_fed: Notify::new(),
+            is_storing: Cell::new(false),
+        })
     }
 
     pub async fn listen(&self, report: impl Fn(CheckResult), events: &EventSender) {
         let mut buffer = vec![0; 4096];
         loop {
-            // A message stays in the socket until what it said is stored, since `READY=1` is only ever sent once.
-            let peek = || Ok(rustix::net::recv(&self.socket, &mut buffer[..], RecvFlags::PEEK)?.0);
-            let Ok(length) = self.socket.async_io(Interest::READABLE, peek).await else { return };
-            for line in String::from_utf8_lossy(&buffer[..length]).lines() {
-                match line.split_once('=') {
-                    Some(("READY", "1")) => {
-                        report(CheckResult::Ready);
-                        events.committed().await;
-                    }
-                    Some(("WATCHDOG", "1")) => self.watchdog_fed.notify_one(),
-                    Some(("WATCHDOG", "trigger")) => report(CheckResult::WatchdogMissed),
-                    Some(("STATUS", status)) => report(CheckResult::Status(status.to_owned())),
-                    Some(_) | None => {}
-                }
+            let window_ends = Instant::now() + WINDOW;
+            for _ in 0..MESSAGES_PER_WINDOW {
+                // A message stays in the socket until what it said is stored, since `READY=1` is only ever sent once.
+                let peek = || Ok(rustix::net::recv(&self.socket, &mut buffer[..], RecvFlags::PEEK)?.0);
+                let Ok(length) = self.socket.async_io(Interest::READABLE, peek).await else { return };
+                self.hear(&String::from_utf8_lossy(&buffer[..length]), &report, events).await;
+                let _ = rustix::net::recv(&self.socket, &mut buffer[..], RecvFlags::DONTWAIT);
             }
-            let _ = rustix::net::recv(&self.socket, &mut buffer[..], RecvFlags::DONTWAIT);
+            sleep_until(window_ends).await;
+        }
+    }
+
+    /// A line that a message repeats is acted on once.
+    async fn hear(&self, message: &str, report: impl Fn(CheckResult), events: &EventSender) {
+        let says = |wanted: &str| message.contains(wanted) && message.lines().any(|line| line == wanted);
+        if let Some(status) = message.lines().rev().find_map(|line| line.strip_prefix("STATUS=")) {
+            report(CheckResult::Status(status.to_owned()));
+        }
+        if says("WATCHDOG=1") {
+            self.watchdog_fed.notify_one();
+        }
+        if says("READY=1") {
+            report(CheckResult::Ready);
+            self.is_storing.set(true);
+            events.committed().await;
+            self.is_storing.set(false);
+        }
+        if says("WATCHDOG=trigger") {
+            report(CheckResult::WatchdogMissed);
         }
     }
 
     /// Returns once the run has been silent for longer than its watchdog allows.
     pub async fn watchdog_missed(&self, limit: Duration) {
+        let is_fed_within =
+            async |limit| Stopwatch::default().timeout(limit, self.watchdog_fed.notified()).await.is_some();
         // If we were the ones who stalled, its messages are waiting in the socket.
         let has_unread = || rustix::io::ioctl_fionread(&self.socket).is_ok_and(|bytes| bytes > 0);
-        while tokio::time::timeout(limit, self.watchdog_fed.notified()).await.is_ok() || has_unread() {}
+        while is_fed_within(limit).await
+            || (has_unread() && is_fed_within(BACKLOG_PATIENCE).await)
+            || self.is_storing.get()
+        {}
     }
 }

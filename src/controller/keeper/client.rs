@@ -13,9 +13,14 @@ use tokio::sync::{oneshot, watch};
 
 use crate::keeper::protocol::{Descriptor, Descriptors, Held, Request, RunEnd, RunId, Spawn, StopPlan, Stream};
 use crate::sys::spawn::Program;
-use crate::sys::{clock, descriptors, memfd};
+use crate::sys::{descriptors, memfd};
 
 const MOST_OUTPUT: usize = 4096;
+/// The rest is thrown away a pipeful at a time, with a pause before each, so that a flood costs the controller little.
+const PIPEFUL: usize = 64 << 10;
+const PAUSE_IN_FLOOD: Duration = Duration::from_millis(1);
+/// A helper that is killed is normally gone well within this time.
+const KILL_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Clone)]
 pub struct KeeperClient(UnboundedSender<Queued>);
@@ -35,6 +40,8 @@ pub struct HelperCommand {
 pub struct HelperOutput {
     pub end: RunEnd,
     pub timed_out: bool,
+    /// The keeper was late with its timeout, so it was held up, and the helper may have been too.
+    pub is_late: bool,
     /// This is the beginning of its stdout and stderr.
     pub text: String,
 }
@@ -54,6 +61,12 @@ pub enum Queued {
         output: OwnedFd,
         reply: oneshot::Sender<(HelperEnd, Option<OwnedFd>)>,
     },
+}
+
+impl HelperOutput {
+    fn unkillable(text: &str) -> Self {
+        Self { end: RunEnd::Signal(libc::SIGKILL), timed_out: true, is_late: false, text: text.to_owned() }
+    }
 }
 
 impl KeeperClient {
@@ -86,18 +99,31 @@ impl KeeperClient {
     /// If the future is dropped, the helper is killed with its tree.
     pub async fn run_helper(&self, command: HelperCommand) -> io::Result<HelperOutput> {
         let (id, timeout) = (command.id.clone(), command.timeout);
-        self.await_predecessor(&id, timeout).await?;
+        if !self.await_predecessor(&id, timeout).await {
+            return Ok(HelperOutput::unkillable("the one before it has not ended"));
+        }
         let mut guard = KillOnDrop { keeper: self, id: Some(id) };
         let (mut ended, output) = self.start_helper(command).await?;
         let mut output = output.map(pipe::Receiver::from_owned_fd).transpose()?;
 
         let (mut text, mut buffer) = (Vec::new(), vec![0; MOST_OUTPUT]);
+        let mut overdue = std::pin::pin!(self.overdue(timeout));
         let (end, length) = loop {
+            let is_flood = text.len() == MOST_OUTPUT;
+            let read = async {
+                if is_flood {
+                    buffer.resize(PIPEFUL, 0);
+                    tokio::time::sleep(PAUSE_IN_FLOOD).await;
+                }
+                output.as_mut()?.read(&mut buffer).await.ok().filter(|length| *length > 0)
+            };
             tokio::select! {
+                biased;
                 end = ended.wait_for(Option::is_some) => {
                     break end.ok().and_then(|end| *end).ok_or(io::ErrorKind::Interrupted)?;
                 }
-                Some(length) = async { output.as_mut()?.read(&mut buffer).await.ok().filter(|length| *length > 0) } => {
+                () = &mut overdue => return Ok(HelperOutput::unkillable("it has not ended on SIGKILL")),
+                Some(length) = read => {
                     text.extend(buffer[..length].iter().take(MOST_OUTPUT - text.len()));
                 }
             }
@@ -107,16 +133,30 @@ impl KeeperClient {
         let more = output.and_then(|output| rustix::io::read(&output, &mut buffer[..MOST_OUTPUT - text.len()]).ok());
         text.extend(&buffer[..more.unwrap_or(0)]);
         let timed_out = end == RunEnd::Signal(libc::SIGKILL) && length + Duration::from_millis(100) >= timeout;
-        Ok(HelperOutput { end, timed_out, text: String::from_utf8_lossy(&text).trim().to_owned() })
+        let is_late = timed_out && length > timeout + KILL_PATIENCE;
+        Ok(HelperOutput { end, timed_out, is_late, text: String::from_utf8_lossy(&text).trim().to_owned() })
     }
 
-    async fn await_predecessor(&self, id: &RunId, patience: Duration) -> io::Result<()> {
+    /// Returns once a keeper that is answering has had the time to start a helper, time it out and report its end.
+    async fn overdue(&self, timeout: Duration) {
+        tokio::time::sleep(timeout).await;
+        // The first answer shows that it has been started, and the later ones that its end is not just waiting to be read.
+        for wait in [timeout, KILL_PATIENCE] {
+            self.ping().await;
+            tokio::time::sleep(wait).await;
+        }
+        self.ping().await;
+    }
+
+    /// Returns whether the slot is free.
+    async fn await_predecessor(&self, id: &RunId, timeout: Duration) -> bool {
         let (reply, predecessor) = oneshot::channel();
         self.queue(Queued::Predecessor(id.clone(), reply));
-        let Ok(Some(mut ended)) = predecessor.await else { return Ok(()) };
-        match tokio::time::timeout(patience, ended.wait_for(Option::is_some)).await {
-            Ok(_) => Ok(()),
-            Err(_) => Err(io::Error::other("the one before it has not ended")),
+        let Ok(Some(mut ended)) = predecessor.await else { return true };
+        tokio::select! {
+            biased;
+            _ = ended.wait_for(Option::is_some) => true,
+            () = self.overdue(timeout) => false,
         }
     }
 
@@ -135,7 +175,7 @@ impl KeeperClient {
             program,
             stdio: [Descriptor::Stdin, Descriptor::Stdout, Descriptor::Stdout].map(Stream::Given),
             last_resort: StopPlan { signal: libc::SIGKILL, group: true, grace: Duration::ZERO },
-            deadline: Some(clock::monotonic() + timeout),
+            time_limit: Some(timeout),
             oom: None,
             fence: None,
             pid_file,

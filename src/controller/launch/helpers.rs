@@ -1,6 +1,7 @@
 //! Running helpers: commands beside a run, and dacapo's own.
 
 use std::ffi::OsString;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -16,7 +17,10 @@ use crate::keeper::protocol::{RunId, Slot};
 use crate::policy::{Core, Outcome, Process};
 use crate::spec::{Exec, Name, ProcessSpec, RunSettings};
 use crate::sys::spawn::Program;
-use crate::sys::{Pid, clock};
+use crate::sys::{Pid, clock, describe};
+
+/// With its defaults, the C library's resolver gives up on three servers in this time.
+const DNS_PATIENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone)]
 pub struct Helpers(Rc<Context>);
@@ -33,6 +37,7 @@ pub struct RunInfo {
 }
 
 /// Why a command runs beside a process, which decides how often and where.
+#[derive(Clone)]
 pub enum Purpose {
     /// It runs each time that it is asked for, inside the run's container if that has one.
     Probe,
@@ -80,6 +85,17 @@ impl Helpers {
     /// Every v2 cgroup that a run of this process may be in.
     pub fn cgroups_of(&self, name: &str) -> Vec<PathBuf> {
         self.0.cgroups.of_process(name)
+    }
+
+    /// Looks a host's name up. A look-up that hangs costs one thread, however often it is asked for.
+    pub async fn resolve(&self, host: String) -> Result<Vec<SocketAddr>, StartError> {
+        let what = format!("the address of {host}");
+        let look_up = move || (host.as_str(), 0).to_socket_addrs().map(Vec::from_iter);
+        match self.0.lookups.of(what.clone()).run(DNS_PATIENCE, look_up).await {
+            Ok(Ok(addresses)) => Ok(addresses),
+            Ok(Err(error)) => Err(StartError::Lookup(format!("cannot find {what}: {}", describe(&error)).into())),
+            Err(cause) => Err(StartError::NoAnswer(what, cause)),
+        }
     }
 
     /// Runs a command as a process's user, in its directory and with its variables. `label` names its slot.

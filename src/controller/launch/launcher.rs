@@ -146,7 +146,7 @@ impl Launcher {
                 group: spec.stop.target == StopTarget::Group,
                 grace: spec.stop.grace,
             },
-            deadline: None,
+            time_limit: None,
             oom,
             pid_file,
             fence: lease.map(|lease| lease.fence),

@@ -69,12 +69,21 @@ pub enum RunUpdate {
     },
 }
 
+/// What came of one probe, with a few words that say why.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ProbeResult {
+    Passed(String),
+    Failed(String),
+    /// dacapo could not make the probe, which says nothing about the process and counts for nothing.
+    Inconclusive(String),
+}
+
 /// What a probe or a hook said: a few words if it passed, the cause if it failed.
 pub type Answer = Result<String, String>;
 
 #[derive(Clone, Debug)]
 pub enum CheckResult {
-    Probe(ProbeKind, Answer),
+    Probe(ProbeKind, ProbeResult),
     PostStart(Answer),
     /// The hook is over. How it went makes no difference.
     PreStop,

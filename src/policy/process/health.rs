@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::machine::{Context, Process};
 use super::transient::Streak;
-use crate::policy::model::{Cause, CheckResult, Reason, Run, StopStep, Then, Time};
+use crate::policy::model::{Cause, CheckResult, ProbeResult, Reason, Run, StopStep, Then, Time};
 use crate::spec::duration::show;
 use crate::spec::{HookKind, ProbeKind};
 
@@ -42,18 +42,11 @@ impl Process {
     pub(crate) fn record_check(&mut self, result: &CheckResult, now: Time) -> bool {
         let Some(run) = self.run() else { return false };
         match result {
-            CheckResult::Probe(kind, answer) if self.checks().contains(&Check::Probe(*kind)) => {
-                let is_ready = run.ready;
-                let before = self.check_history.probes.get(kind).filter(|streak| streak.last.is_ok() == answer.is_ok());
-                let length = before.map_or(1, |streak| streak.length.saturating_add(1));
-                self.check_history.probes.insert(*kind, Streak { last: answer.clone(), at: now, length });
-                let cadence = &self.spec.probes[kind].cadence;
-                let would_change_run = match kind {
-                    ProbeKind::Startup => true,
-                    ProbeKind::Liveness => answer.is_err(),
-                    ProbeKind::Readiness => answer.is_ok() != is_ready,
-                };
-                would_change_run && length >= if answer.is_ok() { cadence.successes } else { cadence.failures }
+            CheckResult::Probe(kind, result) if self.checks().contains(&Check::Probe(*kind)) => {
+                let has_been_ready = run.was_ready;
+                self.record_probe(*kind, result, now);
+                let moves_startup_timeout = !has_been_ready && self.record_blindness(now);
+                moves_startup_timeout || self.is_decisive(*kind)
             }
             CheckResult::Probe(..) => false,
             CheckResult::PostStart(_) => self.checks().contains(&Check::PostStart),
@@ -68,13 +61,75 @@ impl Process {
         }
     }
 
+    fn record_probe(&mut self, kind: ProbeKind, result: &ProbeResult, now: Time) {
+        let history = &mut self.check_history;
+        let answer = match result {
+            ProbeResult::Passed(said) => Ok(said.clone()),
+            ProbeResult::Failed(cause) => Err(cause.clone()),
+            ProbeResult::Inconclusive(cause) => {
+                history.inconclusive.insert(kind, cause.clone());
+                return;
+            }
+        };
+        history.inconclusive.remove(&kind);
+        let before = history.probes.get(&kind).filter(|streak| streak.last.is_ok() == answer.is_ok());
+        let length = before.map_or(1, |streak| streak.length.saturating_add(1));
+        history.probes.insert(kind, Streak { last: answer, at: now, length });
+    }
+
+    /// Returns whether dacapo has just lost, or got back, the means to tell that the run is ready.
+    fn record_blindness(&mut self, now: Time) -> bool {
+        let (is_blind, history) = (self.is_blind(), &mut self.check_history);
+        let has_changed = is_blind != history.blind_since.is_some();
+        history.blind_for += history.blind_since.map_or(Duration::ZERO, |since| now.since(since));
+        history.blind_since = is_blind.then_some(now);
+        has_changed
+    }
+
+    fn is_blind(&self) -> bool {
+        self.inconclusive_probes().any(|(kind, _)| kind != ProbeKind::Liveness)
+    }
+
+    /// The probes that the live run should be getting and is not, each with the cause.
+    pub fn inconclusive_probes(&self) -> impl Iterator<Item = (ProbeKind, &str)> {
+        let all = self.check_history.inconclusive.iter().map(|(kind, cause)| (*kind, cause.as_str()));
+        all.filter(|(kind, _)| self.checks().contains(&Check::Probe(*kind)))
+    }
+
+    /// Whether this probe's latest result completes a streak that changes the run.
+    fn is_decisive(&self, kind: ProbeKind) -> bool {
+        let Some((run, streak)) = self.run().zip(self.check_history.probes.get(&kind)) else { return false };
+        let (cadence, has_passed) = (&self.spec.probes[&kind].cadence, streak.last.is_ok());
+        let would_change_run = match kind {
+            ProbeKind::Startup => true,
+            ProbeKind::Liveness => !has_passed,
+            ProbeKind::Readiness => has_passed != run.ready,
+        };
+        would_change_run
+            && !self.check_history.inconclusive.contains_key(&kind)
+            && streak.length >= if has_passed { cadence.successes } else { cadence.failures }
+    }
+
+    /// The age at which a run that has never been ready is given up.
+    fn startup_limit(&self, run: &Run) -> Option<Duration> {
+        let limit = self.spec.startup_timeout.filter(|_| !run.was_ready && !run.ready && !self.is_blind())?;
+        Some(limit.saturating_add(self.check_history.blind_for).saturating_sub(run.pulled_for))
+    }
+
     /// Acts on a result that [`Self::record_check`] has found to matter.
     pub(crate) fn apply_check(&mut self, result: CheckResult, context: &mut Context<'_>) {
+        if matches!(result, CheckResult::Probe(kind, _) if !self.is_decisive(kind)) {
+            return self.tick(context);
+        }
         let Some(run) = self.run_mut() else { return };
         match result {
-            CheckResult::Probe(ProbeKind::Readiness, answer) => run.ready = answer.is_ok(),
-            CheckResult::Probe(ProbeKind::Startup | ProbeKind::Liveness, Ok(_)) => run.awaits.startup_probe = false,
-            CheckResult::Probe(kind, Err(cause)) => {
+            CheckResult::Probe(_, ProbeResult::Inconclusive(_)) => {}
+            CheckResult::Probe(ProbeKind::Readiness, ProbeResult::Passed(_)) => run.ready = true,
+            CheckResult::Probe(ProbeKind::Readiness, ProbeResult::Failed(_)) => run.ready = false,
+            CheckResult::Probe(ProbeKind::Startup | ProbeKind::Liveness, ProbeResult::Passed(_)) => {
+                run.awaits.startup_probe = false
+            }
+            CheckResult::Probe(kind @ (ProbeKind::Startup | ProbeKind::Liveness), ProbeResult::Failed(cause)) => {
                 let cadence = &self.spec.probes[&kind].cadence;
                 let times =
                     if cadence.failures == 1 { String::new() } else { format!(" {} times in a row", cadence.failures) };
@@ -105,10 +160,7 @@ impl Process {
     pub(super) fn checkpoints(&self, run: &Run) -> [Option<Duration>; 4] {
         let spec = &self.spec;
         let ready_after = Some(spec.ready_after).filter(|_| run.is_up() && !run.ready && self.is_ready_by_age(run));
-        let startup_timeout = spec
-            .startup_timeout
-            .filter(|_| !run.was_ready && !run.ready)
-            .map(|limit| limit.saturating_sub(run.pulled_for));
+        let startup_timeout = self.startup_limit(run);
         [ready_after, startup_timeout, spec.timeout, spec.max_lifetime].map(|age| age.filter(|_| run.ending.is_none()))
     }
 
@@ -129,9 +181,8 @@ impl Process {
         run.was_ready |= run.ready;
 
         let passed = |limit: Option<Duration>| limit.filter(|limit| age >= *limit).map(show);
-        if let Some(limit) =
-            spec.startup_timeout.filter(|limit| age + run.pulled_for >= *limit && !run.was_ready).map(show)
-        {
+        let is_overdue = self.run().and_then(|run| self.startup_limit(run)).is_some_and(|limit| age >= limit);
+        if let Some(limit) = spec.startup_timeout.filter(|_| is_overdue).map(show) {
             let failing =
                 self.check_history.probes.iter().find_map(|(kind, streak)| Some((kind, streak.last.as_ref().err()?)));
             let detail = failing.map_or_else(String::new, |(kind, cause)| format!("; the {kind} probe said: {cause}"));

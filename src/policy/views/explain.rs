@@ -394,6 +394,9 @@ impl Core {
             let (ago, length) = (show(now.time.since(streak.at)), streak.length);
             notes.push(("Probe", format!("The {kind} probe {verb} {ago} ago ({length} in a row): {said}")));
         }
+        for (kind, cause) in process.inconclusive_probes() {
+            notes.push(("Probe", format!("The {kind} probe is inconclusive, and counts for nothing: {cause}")));
+        }
         notes.extend(process.check_history.status.clone().map(|status| ("Status", status)));
         if process.run().is_some_and(|run| run.spared.is_some() && run.ending.is_none()) {
             notes.push(("Config", "This run has the old settings: a rolling reload has not come to it.".to_owned()));
