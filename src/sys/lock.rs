@@ -57,7 +57,9 @@ pub fn holder_of_deleted(state_dir: &Path) -> Option<Pid> {
         // In a container the same path is another folder.
         let in_its_root = process.join("root").join(real.strip_prefix("/").unwrap_or(&real));
         let mut descriptors = fs::read_dir(process.join("fd")).into_iter().flatten().flatten();
-        let is_the_lock = |fd: &Path| fs::read_link(fd).is_ok_and(|it| it == deleted) && fs::metadata(fd).is_ok_and(|it| it.ino() == *inode);
+        let is_the_lock = |fd: &Path| {
+            fs::read_link(fd).is_ok_and(|it| it == deleted) && fs::metadata(fd).is_ok_and(|it| it.ino() == *inode)
+        };
         fs::metadata(&process).is_ok_and(is_trusted)
             && identity(&in_its_root) == identity(&real)
             && descriptors.any(|fd| is_the_lock(&fd.path()))

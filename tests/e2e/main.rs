@@ -17,6 +17,7 @@ mod hooks;
 mod http;
 mod images;
 mod import;
+mod kubeconfig;
 mod lab;
 mod logs;
 mod lost_state;

@@ -266,3 +266,39 @@ fn time_for_which_the_keeper_is_suspended_is_not_held_against_a_probe() {
     lab.await_lines("probed", lab.lines("probed").len() + 3);
     assert_eq!(lab.pid("a"), pid);
 }
+
+#[test]
+fn a_request_that_fails_while_the_controller_is_suspended_is_inconclusive() {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let lab = Lab::with(&format!(
+        "process.a = {{ command = 'sleep 1000', probe.liveness = {{ http = 'http://{}/', period = '1h', timeout = 8, failures = 1 }} }}",
+        server.local_addr().unwrap()
+    ));
+    let _daemon = lab.daemon();
+    let (pid, controller, request) = (lab.pid("a"), lab.controller(), server.accept().unwrap());
+    kill(controller, libc::SIGSTOP);
+    drop(request);
+    std::thread::sleep(std::time::Duration::from_secs(3));
+    kill(controller, libc::SIGCONT);
+    await_until(|| lab.ok("explain a"), |story| story.contains("dacapo was suspended"));
+    assert_eq!(lab.pid("a"), pid);
+}
+
+#[test]
+fn a_flood_of_output_or_of_notifications_hides_no_result() {
+    if !have(&["perl"]) {
+        return;
+    }
+    let lab = Lab::with(
+        "process.loud = { command = 'sleep 1000', probe.readiness = { shell = 'yes | head -c 5000000', timeout = 60 } }
+         process.chatty = { command = 'perl flood', watchdog = 0.5, restart = 'Never' }",
+    );
+    lab.write(
+        "flood",
+        "use Socket; socket S, AF_UNIX, SOCK_DGRAM, 0; connect S, sockaddr_un $ENV{NOTIFY_SOCKET} =~ s/^@/\\0/r or die;
+         1 while send S, 'STATUS=busy', 0",
+    );
+    let _daemon = lab.daemon();
+    lab.ok("wait loud --for ready --timeout 60");
+    assert_has(text(&lab.await_state("chatty", "Failed")["last_exit"]["message"]), &["watchdog"]);
+}
