@@ -12,7 +12,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use super::handler::Attempt;
 use super::sd_notify::NotifySocket;
-use super::spread::{self, Pace, Turns};
+use super::spread::{self, Speed, Turns};
 use crate::controller::launch::{Helpers, Purpose, RunInfo};
 use crate::controller::sender::EventSender;
 use crate::policy::{Answer, Check, CheckResult, Core, Event, ProbeResult, Time};
@@ -155,7 +155,7 @@ impl Checker {
         }
         let mut ticks = interval_at(first, cadence.period);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Skip);
-        let (mut pace, mut was_inconclusive) = (Pace::Quick, false);
+        let (mut speed, mut was_inconclusive) = (Speed::Quick, false);
         let mut report = |result: ProbeResult| {
             if let (ProbeResult::Inconclusive(cause), false) = (&result, was_inconclusive) {
                 self.events
@@ -173,7 +173,7 @@ impl Checker {
                 purpose: Purpose::Probe,
                 timeout: cadence.timeout,
             };
-            let mut made = pin!(self.in_turn(attempt, &mut pace));
+            let mut made = pin!(self.in_turn(attempt, &mut speed));
             let result = match tokio::time::timeout(cadence.timeout.saturating_add(LONGEST_DELAY), &mut made).await {
                 Ok(result) => result,
                 Err(_) => {
@@ -192,11 +192,11 @@ impl Checker {
         }
     }
 
-    async fn in_turn(&self, attempt: Attempt<'_>, pace: &mut Pace) -> ProbeResult {
+    async fn in_turn(&self, attempt: Attempt<'_>, speed: &mut Speed) -> ProbeResult {
         let is_command = matches!(attempt.handler, Handler::Exec { .. });
         // Boxing keeps this large future out of every idle task.
         let made = Box::pin(attempt.make(&self.helpers));
-        if is_command { self.turns.run(&self.run.name, pace, made).await } else { made.await }
+        if is_command { self.turns.run(&self.run.name, speed, made).await } else { made.await }
     }
 
     async fn post_start(&self) -> Answer {

@@ -27,18 +27,18 @@ pub fn phase(name: &str, kind: ProbeKind, period: Duration, processes: usize) ->
 
 /// How long a probe's command took the last time. Slow ones queue apart, so that they hold up no quick one.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Pace {
+pub enum Speed {
     Quick,
     Slow,
 }
 
 /// The bound on exec probes that are in flight.
 pub struct Turns {
-    quick: Lane,
-    slow: Lane,
+    quick: Queue,
+    slow: Queue,
 }
 
-struct Lane {
+struct Queue {
     width: usize,
     turns: Semaphore,
     /// The replicas of one process get half of the turns at most, since they tend to hang together.
@@ -51,20 +51,20 @@ impl Turns {
     }
 
     fn new(width: usize) -> Self {
-        Self { quick: Lane::new(width), slow: Lane::new(2 * width) }
+        Self { quick: Queue::new(width), slow: Queue::new(2 * width) }
     }
 
     /// Waits for a turn, and only then begins `probe`.
-    pub async fn run<T>(&self, name: &str, pace: &mut Pace, probe: impl Future<Output = T>) -> T {
-        let lane = match pace {
-            Pace::Quick => &self.quick,
-            Pace::Slow => &self.slow,
+    pub async fn run<T>(&self, name: &str, speed: &mut Speed, probe: impl Future<Output = T>) -> T {
+        let queue = match speed {
+            Speed::Quick => &self.quick,
+            Speed::Slow => &self.slow,
         };
-        let (share, mut probe) = (lane.share_of(name), pin!(probe));
-        let turn = (share.acquire().await, lane.turns.acquire().await);
+        let (share, mut probe) = (queue.share_of(name), pin!(probe));
+        let turn = (share.acquire().await, queue.turns.acquire().await);
         let in_turn = tokio::time::timeout(LONGEST_TURN, &mut probe).await;
         drop(turn);
-        *pace = if in_turn.is_ok() { Pace::Quick } else { Pace::Slow };
+        *speed = if in_turn.is_ok() { Speed::Quick } else { Speed::Slow };
         match in_turn {
             Ok(result) => result,
             Err(_) => probe.await,
@@ -72,7 +72,7 @@ impl Turns {
     }
 }
 
-impl Lane {
+impl Queue {
     fn new(width: usize) -> Self {
         Self { width, turns: Semaphore::new(width), shares: RefCell::default() }
     }
@@ -110,19 +110,19 @@ mod tests {
     #[tokio::test]
     async fn hung_probes_are_bounded_and_leave_turns_for_others() {
         let (turns, begun) = (&Turns::new(4), &Cell::new(0));
-        let hang = |name: String, mut pace| {
+        let hang = |name: String, mut speed| {
             let probe = async move {
                 begun.set(begun.get() + 1);
                 std::future::pending::<()>().await;
             };
-            let mut hung = Box::pin(async move { turns.run(&name, &mut pace, probe).await });
+            let mut hung = Box::pin(async move { turns.run(&name, &mut speed, probe).await });
             let _ = hung.as_mut().poll(&mut Context::from_waker(Waker::noop()));
             hung
         };
-        let _replicas: Vec<_> = (0..10).map(|index| hang(format!("a:{index}"), Pace::Quick)).collect();
-        let _slow: Vec<_> = (0..10).map(|index| hang(format!("b{index}"), Pace::Slow)).collect();
+        let _replicas: Vec<_> = (0..10).map(|index| hang(format!("a:{index}"), Speed::Quick)).collect();
+        let _slow: Vec<_> = (0..10).map(|index| hang(format!("b{index}"), Speed::Slow)).collect();
         assert_eq!(begun.get(), 2 + 8);
-        let _other = hang("c".to_owned(), Pace::Quick);
+        let _other = hang("c".to_owned(), Speed::Quick);
         assert_eq!(begun.get(), 2 + 8 + 1);
     }
 }

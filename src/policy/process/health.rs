@@ -45,7 +45,7 @@ impl Process {
             CheckResult::Probe(kind, result) if self.checks().contains(&Check::Probe(*kind)) => {
                 let has_been_ready = run.was_ready;
                 self.record_probe(*kind, result, now);
-                let moves_startup_timeout = !has_been_ready && self.record_blindness(now);
+                let moves_startup_timeout = !has_been_ready && self.record_inconclusive_time(now);
                 moves_startup_timeout || self.is_decisive(*kind)
             }
             CheckResult::Probe(..) => false,
@@ -78,15 +78,15 @@ impl Process {
     }
 
     /// Returns whether dacapo has just lost, or got back, the means to tell that the run is ready.
-    fn record_blindness(&mut self, now: Time) -> bool {
-        let (is_blind, history) = (self.is_blind(), &mut self.check_history);
-        let has_changed = is_blind != history.blind_since.is_some();
-        history.blind_for += history.blind_since.map_or(Duration::ZERO, |since| now.since(since));
-        history.blind_since = is_blind.then_some(now);
+    fn record_inconclusive_time(&mut self, now: Time) -> bool {
+        let (is_unknown, history) = (self.is_readiness_unknown(), &mut self.check_history);
+        let has_changed = is_unknown != history.inconclusive_since.is_some();
+        history.inconclusive_for += history.inconclusive_since.map_or(Duration::ZERO, |since| now.since(since));
+        history.inconclusive_since = is_unknown.then_some(now);
         has_changed
     }
 
-    fn is_blind(&self) -> bool {
+    fn is_readiness_unknown(&self) -> bool {
         self.inconclusive_probes().any(|(kind, _)| kind != ProbeKind::Liveness)
     }
 
@@ -112,8 +112,9 @@ impl Process {
 
     /// The age at which a run that has never been ready is given up.
     fn startup_limit(&self, run: &Run) -> Option<Duration> {
-        let limit = self.spec.startup_timeout.filter(|_| !run.was_ready && !run.ready && !self.is_blind())?;
-        Some(limit.saturating_add(self.check_history.blind_for).saturating_sub(run.pulled_for))
+        let limit =
+            self.spec.startup_timeout.filter(|_| !run.was_ready && !run.ready && !self.is_readiness_unknown())?;
+        Some(limit.saturating_add(self.check_history.inconclusive_for).saturating_sub(run.pulled_for))
     }
 
     /// Acts on a result that [`Self::record_check`] has found to matter.

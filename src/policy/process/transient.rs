@@ -13,9 +13,9 @@ pub struct CheckHistory {
     /// These probes could not be made when they were last tried, for these causes.
     pub inconclusive: BTreeMap<ProbeKind, String>,
     /// Since then, dacapo has been unable to tell whether the run has become ready.
-    pub blind_since: Option<Time>,
+    pub inconclusive_since: Option<Time>,
     /// This much time has passed in that way before, and does not count towards `startup_timeout`.
-    pub blind_for: Duration,
+    pub inconclusive_for: Duration,
     pub status: Option<String>,
 }
 
