@@ -19,5 +19,9 @@ mod safe_path;
 pub mod spec;
 pub mod store;
 pub mod sys;
+mod working_dir;
+
+#[cfg(feature = "containers")]
+pub use container::layer;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -2,7 +2,6 @@
 
 use std::io::{self, Read, Write};
 use std::path::Path;
-use std::sync::Arc;
 
 use super::error::Error;
 use super::load::load_file;
@@ -12,10 +11,7 @@ use crate::controller;
 use crate::host_check::CheckLevel;
 
 pub fn config(path: &Path, format: Format) -> Result<(), Error> {
-    let mut spec = load_file(path.to_owned(), CheckLevel::Check)?;
-    for process in spec.processes.values_mut() {
-        Arc::make_mut(process).exec.redact();
-    }
+    let spec = load_file(path.to_owned(), CheckLevel::Check)?;
     match format {
         Format::Json => print_json(&spec)?,
         Format::Text => {

@@ -20,7 +20,7 @@ pub fn run(Cli { state_dir, command }: Cli) -> Result<i32, Error> {
     match command {
         Command::Run { policy, listen, command } => {
             let origin = Origin::Command { command, settings: policy.settings(), has_state_dir: state_dir.is_some() };
-            let input = Input { origin, daemon_flags: listen_flag(listen) };
+            let input = Input { daemon_flags: listen_flag(listen), ..Input::new(origin) };
             return daemon::supervise(DaemonOptions { input, state_dir, until_done: false });
         }
         Command::Daemon { config, listen, until_done } => {

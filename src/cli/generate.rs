@@ -19,7 +19,7 @@ pub fn import(file: &Path) -> Result<(), Error> {
 
     // supervisord allows a little that dacapo does not, such as two programs whose names differ only in an accent.
     let origin = Origin::Files { path: source.path.clone(), sources: vec![source], is_pid_one: false };
-    let loaded = Input { origin, daemon_flags: Vec::new() }.replay();
+    let loaded = Input::new(origin).replay();
     if loaded.spec.is_none() {
         let has_colour = false;
         let report = loaded.report.render(has_colour);

@@ -27,7 +27,7 @@ pub fn simulate(args: args::Simulate) -> Result<(), Error> {
                 settings: args.policy.settings(),
                 has_state_dir: true,
             };
-            load(&mut Input { origin, daemon_flags: Vec::new() }, CheckLevel::Text)?
+            load(&mut Input::new(origin), CheckLevel::Text)?
         }
     };
     let name = args.name.as_deref().unwrap_or(MAIN);

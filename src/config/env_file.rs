@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::syntax::report::line_number;
+pub use super::syntax::text::MAX_BYTES;
 use super::syntax::text::{self, ReadError};
 
 #[derive(Debug, thiserror::Error)]

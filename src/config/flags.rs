@@ -58,7 +58,7 @@ pub fn main_process(
     report: &mut Report,
 ) -> ProcessBuilder {
     let mut process = ProcessBuilder { name: MAIN.to_owned(), ..ProcessBuilder::default() };
-    process.spec.exec.command = command.to_vec();
+    process.spec.exec.command = command.iter().map(|word| word.as_str().into()).collect();
     process.spec.essential = true;
     process.spec.log.to = LogTo::Inherit;
     for setting in settings {
@@ -69,6 +69,9 @@ pub fn main_process(
             );
             process.own.extend(given);
         }
+    }
+    if let Some(directory) = report.machine.linked_directory.as_ref().filter(|_| !process.is_container()) {
+        process.spec.exec.dir.get_or_insert_with(|| directory.clone());
     }
     for key in ["command", "shell"].into_iter().filter(|key| process.given.contains_key(key)) {
         process.error(report, key, "the command is what follows `--`", None);

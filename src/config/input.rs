@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::builder::config::ConfigBuilder;
 use super::builder::process::ProcessBuilder;
 use super::flags::{self, Setting};
+use super::machine::Machine;
 use super::syntax::node::Node;
 use super::syntax::report::{Report, Source};
 use super::{files, manifest, tables};
@@ -19,6 +20,9 @@ pub struct Input {
     pub origin: Origin,
     /// Flags that override `[daemon]`.
     pub daemon_flags: Vec<Setting>,
+    /// [`Input::read`] fills this in. A setup from 0.1.0 has none, and is replayed with the facts of the moment.
+    #[serde(default)]
+    pub machine: Option<Machine>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -58,9 +62,13 @@ impl Parsed {
 }
 
 impl Input {
+    pub fn new(origin: Origin) -> Self {
+        Self { origin, daemon_flags: Vec::new(), machine: None }
+    }
+
     pub fn files(path: PathBuf, is_pid_one: bool) -> Self {
-        let path = std::path::absolute(&path).unwrap_or(path);
-        Self { origin: Origin::Files { path, sources: Vec::new(), is_pid_one }, daemon_flags: Vec::new() }
+        let path = crate::working_dir::absolute(&path).unwrap_or(path);
+        Self::new(Origin::Files { path, sources: Vec::new(), is_pid_one })
     }
 
     /// Reads the files afresh. Nothing but their text is checked.
@@ -75,7 +83,9 @@ impl Input {
 
     /// This is [`Input::read`], for a caller that has checks of its own to add.
     pub(crate) fn parse_files(&mut self) -> Parsed {
-        let mut report = Report::default();
+        let machine = Machine::after(self.machine.as_ref());
+        self.machine = Some(machine.clone());
+        let mut report = Report::new(machine);
         let mut documents = Vec::new();
         if let Origin::Files { path, sources, .. } = &mut self.origin {
             documents = files::read_with_includes(path, &mut report);
@@ -86,14 +96,11 @@ impl Input {
 
     /// This is [`Input::replay`], for a caller that has checks of its own to add.
     pub(crate) fn parse_saved(&self) -> Parsed {
-        let mut report = Report::default();
+        let mut report = Report::new(self.machine.clone().unwrap_or_else(Machine::now));
         if let Origin::Files { sources, .. } = &self.origin {
             report.sources.clone_from(sources);
         }
-        let mut documents = Vec::new();
-        for source in 0..report.sources.len() {
-            documents.push(files::parse(&report, source, &documents));
-        }
+        let documents = files::parse_all(&report);
         self.build(&documents, report)
     }
 

@@ -2,29 +2,65 @@
 
 use std::path::PathBuf;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
 
-use crate::spec::is_object_name;
+use crate::spec::{Schedule, is_object_name};
+use crate::{safe_path, working_dir};
+
+/// The facts that a spec depends on, as they were when its files were read. They pass to other releases in the setup,
+/// so fields may only be added, with defaults.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Machine {
+    pub host_name: String,
+    /// This is `$NODE_NAME`, if it is a name that a Kubernetes node can have.
+    pub node_name: Option<String>,
+    pub cpu_count: usize,
+    pub memory_bytes: u64,
+    /// The IANA name of the host's time zone.
+    pub zone_name: Option<String>,
+    /// This is `/etc/localtime` in base64, if the zone has no name because that file is a copy.
+    pub zone_file: Option<String>,
+    /// The working directory, if the daemon was started in it through a link.
+    pub linked_directory: Option<PathBuf>,
+}
+
+impl Machine {
+    /// Reads the facts, apart from `linked_directory`, which can be known only at the start.
+    pub fn now() -> Self {
+        const LARGEST_ZONE_FILE: u64 = 64 << 10;
+        let zone_name = TimeZone::system().iana_name().map(str::to_owned);
+        let is_copied = zone_name.is_none() && !has_variable("TZ");
+        let zone_file = is_copied.then(|| safe_path::read("/etc/localtime".as_ref(), LARGEST_ZONE_FILE).ok()).flatten();
+        Self {
+            host_name: host_name(),
+            node_name: std::env::var("NODE_NAME").ok().filter(|name| is_object_name(name)),
+            cpu_count: std::thread::available_parallelism().map_or(1, usize::from),
+            memory_bytes: rustix::system::sysinfo().totalram as _,
+            zone_name,
+            zone_file: zone_file.map(|bytes| BASE64_STANDARD.encode(bytes)),
+            linked_directory: None,
+        }
+    }
+
+    /// Reads the facts afresh. The working directory keeps its first name, since the link may have moved on.
+    pub fn after(earlier: Option<&Self>) -> Self {
+        let linked_directory = earlier.map_or_else(working_dir::through_link, |it| it.linked_directory.clone());
+        Self { linked_directory, ..Self::now() }
+    }
+
+    pub fn local_time_zone(&self) -> TimeZone {
+        let copied =
+            || TimeZone::tzif(Schedule::UNNAMED_ZONE, &BASE64_STANDARD.decode(self.zone_file.as_ref()?).ok()?).ok();
+        // What is left is a rule in `$TZ`, which stays the same for as long as the daemon runs.
+        self.zone_name.as_deref().and_then(time_zone).or_else(copied).unwrap_or_else(TimeZone::system)
+    }
+}
 
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
-}
-
-/// Returns `$NODE_NAME`, if it is a name that a Kubernetes node can have.
-pub fn node_name() -> Option<String> {
-    std::env::var("NODE_NAME").ok().filter(|name| is_object_name(name))
-}
-
-pub fn cpu_count() -> usize {
-    std::thread::available_parallelism().map_or(1, usize::from)
-}
-
-pub fn memory_bytes() -> f64 {
-    rustix::system::sysinfo().totalram as f64
-}
-
-pub fn local_time_zone() -> TimeZone {
-    TimeZone::system()
 }
 
 /// Looks an IANA name up in the machine's database of time zones.

@@ -23,5 +23,7 @@ pub use flags::{MAIN, Setting};
 pub use import::supervisord;
 pub(crate) use input::Parsed;
 pub use input::{Input, Loaded, Origin};
+pub use machine::Machine;
 pub use schema::{key_paths, schema};
+pub(crate) use syntax::budget;
 pub use syntax::report::{Report, Source};

@@ -20,7 +20,7 @@ pub fn read(documents: &[Node], defaults: &mut ProcessBuilder, config: &mut Conf
             .iter()
             .flat_map(|document| if let Value::Table(entries) = &document.value { &entries[..] } else { &[] })
     };
-    for Entry { key, key_at, node } in entries() {
+    for Entry { key, key_at, node } in entries().take_while(|_| !report.has_stopped()) {
         let field = |subject| Field { node, report, subject, key };
         match key.as_str() {
             "daemon" => {
@@ -35,7 +35,7 @@ pub fn read(documents: &[Node], defaults: &mut ProcessBuilder, config: &mut Conf
             }
             "pod" => {
                 let pods = field("the config");
-                for entry in pods.entries().unwrap_or_default() {
+                for entry in pods.entries().unwrap_or_default().iter().take_while(|_| !report.has_stopped()) {
                     config.add_pod(read_pod(entry, &pods), report);
                 }
             }
@@ -57,7 +57,7 @@ pub fn read(documents: &[Node], defaults: &mut ProcessBuilder, config: &mut Conf
     for Entry { key, node, .. } in entries().filter(|entry| entry.key == "process") {
         let processes = Field { node, report, subject: "the config", key };
         for entry in processes.entries().unwrap_or_default() {
-            if config.processes.len() > MAX_PROCESSES {
+            if config.processes.len() > MAX_PROCESSES || report.has_stopped() {
                 break;
             }
             if let Some(process) = read_process(entry, defaults, &processes) {
@@ -86,6 +86,7 @@ fn read_process(entry: &Entry, defaults: &ProcessBuilder, processes: &Field<'_>)
 fn read_pod(entry: &Entry, pods: &Field<'_>) -> PodBuilder {
     let Entry { key: name, key_at, node } = entry;
     check_name(entry, pods);
+    let _ = pods.report.charge(2 * size_of::<PodBuilder>(), Some(key_at));
     let mut pod = PodBuilder { name: name.clone(), at: Some(key_at.clone()), ..PodBuilder::default() };
     let subject = format!("pod {:?}", shortened(name));
     pod.given = table::read(&Field { node, subject: &subject, key: name, ..*pods }, POD_KEYS, &mut pod);

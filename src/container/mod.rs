@@ -13,7 +13,7 @@ pub mod environment;
 mod error;
 pub mod images;
 #[cfg(feature = "containers")]
-mod layer;
+pub mod layer;
 mod oci;
 mod plan;
 #[cfg(feature = "containers")]

@@ -86,7 +86,7 @@ pub fn config(
 
 fn arguments(command: &[String], plan: &ContainerPlan) -> Result<Vec<String>, ShimError> {
     let of_image = |words: &Option<Vec<String>>| words.clone().unwrap_or_default();
-    let arguments = match (command, &plan.container.args[..]) {
+    let arguments = match (command, &crate::spec::Text::expose_all(&plan.container.args)[..]) {
         ([], []) => [of_image(&plan.image.entrypoint), of_image(&plan.image.cmd)].concat(),
         ([], args) => [&of_image(&plan.image.entrypoint), args].concat(),
         (command, args) => [command, args].concat(),

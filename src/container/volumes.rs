@@ -83,7 +83,10 @@ fn source(plan: &ContainerPlan, mount: &Mount, scratch: &Path) -> io::Result<Pat
         }
     };
     let volume = volume.canonicalize()?;
-    mount.sub_path.as_ref().map_or(Ok(volume.clone()), |sub_path| bind_sub_path(&volume, sub_path, scratch))
+    mount
+        .sub_path
+        .as_ref()
+        .map_or(Ok(volume.clone()), |sub_path| bind_sub_path(&volume, sub_path.expose().as_ref(), scratch))
 }
 
 /// Another container may be putting links in the volume. So each step is opened without leaving it, and what was

@@ -39,7 +39,7 @@ impl Rig {
     fn new(toml: &str) -> Self {
         let source = Source { path: "/test.toml".into(), text: toml.to_owned() };
         let origin = Origin::Files { path: source.path.clone(), sources: vec![source], is_pid_one: false };
-        let spec = Input { origin, daemon_flags: Vec::new() }.replay().spec.unwrap();
+        let spec = Input::new(origin).replay().spec.unwrap();
         let (core, effects) = Core::resume(Now::default(), Resume::fresh(Arc::new(spec), Mode::Daemon));
         let start =
             effects.into_iter().find_map(|it| if let Effect::Act(Action::Start(it)) = it { Some(it) } else { None });

@@ -6,6 +6,7 @@ mod descriptors;
 mod level;
 mod paths;
 mod resources;
+pub mod script;
 
 use crate::config::{Input, Loaded, Parsed, Report};
 use crate::spec::Spec;
@@ -40,8 +41,9 @@ fn check(parsed: Parsed, level: CheckLevel) -> Checked {
     let scope = resources::check_resources(config, level, report);
     if level == CheckLevel::Check {
         cluster::check_kubeconfig(config, report);
+        let mut env_files = paths::EnvFiles::new();
         for process in config.processes.values() {
-            paths::check_paths(process, report);
+            paths::check_paths(process, &mut env_files, report);
         }
         paths::check_runtime(config, report);
     }

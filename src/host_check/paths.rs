@@ -1,8 +1,11 @@
 //! Checking that the files and programs of a config exist.
 
+use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use super::script::has_crlf_shebang;
+use crate::config::budget::{FILE_BYTE, SYSTEM_CALL};
 use crate::config::{ConfigBuilder, ProcessBuilder, Report, env_file};
 use crate::container;
 use crate::spec::{DEFAULT_PATH, Volume, program_paths, reference};
@@ -19,14 +22,48 @@ pub fn check_runtime(config: &ConfigBuilder, report: &Report) {
     }
 }
 
+/// What each env file was found to be, so that one which many processes name is read once.
+pub type EnvFiles = BTreeMap<PathBuf, EnvFile>;
+
+pub enum EnvFile {
+    Missing,
+    /// A pipe or a device is not read, because that could wait, or take what was meant for the start.
+    Special,
+    Faulty(env_file::EnvFileError),
+    Read {
+        search_path: Option<String>,
+    },
+}
+
+fn read_env_file(path: &Path, process: &ProcessBuilder, report: &Report) -> EnvFile {
+    let size = match path.metadata() {
+        Err(_) => return EnvFile::Missing,
+        Ok(file) if !file.is_file() => return EnvFile::Special,
+        Ok(file) => file.len().min(env_file::MAX_BYTES) as usize,
+    };
+    let _ = report.charge(4 * SYSTEM_CALL + 2 * FILE_BYTE * size, process.place("env_file"));
+    env_file::read(path).map_or_else(EnvFile::Faulty, |variables| EnvFile::Read {
+        search_path: variables.into_iter().rfind(|(name, _)| name == "PATH").map(|(_, value)| value),
+    })
+}
+
 /// What is missing is only a warning: a deploy or another process may put it there before the start.
-pub fn check_paths(process: &ProcessBuilder, report: &Report) {
+pub fn check_paths(process: &ProcessBuilder, env_files: &mut EnvFiles, report: &Report) -> Option<()> {
     let exec = &process.spec.exec;
+    let charge = |amount| report.charge(amount, process.at.as_ref());
+    let mut search_of_files = None;
     for path in &exec.env_file {
-        if !path.exists() {
-            process.warning(report, "env_file", &format!("env_file {} does not exist", path.display()), None);
-        } else if let Some(Err(cause)) = path.is_file().then(|| env_file::read(path)) {
-            process.error(report, "env_file", &cause.to_string(), None);
+        charge(SYSTEM_CALL)?;
+        match env_files.entry(path.clone()).or_insert_with(|| read_env_file(path, process, report)) {
+            EnvFile::Missing => {
+                process.warning(report, "env_file", &format!("env_file {} does not exist", path.display()), None)
+            }
+            EnvFile::Faulty(cause) => process.error(report, "env_file", &cause.to_string(), None),
+            EnvFile::Read { search_path: Some(search) } => {
+                charge(search.len())?;
+                search_of_files = Some(search.clone());
+            }
+            EnvFile::Read { search_path: None } | EnvFile::Special => {}
         }
     }
     if let Some(container) = &exec.container {
@@ -36,22 +73,33 @@ pub fn check_paths(process: &ProcessBuilder, report: &Report) {
             .filter_map(|mount| if let Volume::Host(path) = &mount.source { Some(("mounts", &**path)) } else { None });
         let archive = container.image.as_deref().and_then(reference::on_disk).map(|(path, _)| ("image", path));
         for (key, path) in sources.chain(archive).chain(container.rootfs.as_deref().map(|path| ("rootfs", path))) {
+            charge(SYSTEM_CALL)?;
             if !path.exists() && !path.to_string_lossy().contains("{replica") {
                 process.warning(report, key, &format!("{} does not exist", path.display()), None);
             }
         }
-        return;
+        return Some(());
     }
     let dir = exec.dir.as_deref().unwrap_or(Path::new("."));
     if !dir.is_dir() {
-        return process.warning(report, "dir", &format!("the directory {} does not exist", dir.display()), None);
+        process.warning(report, "dir", &format!("the directory {} does not exist", dir.display()), None);
+        return Some(());
     }
-    let Some(program) = exec.command.first().filter(|program| !program.contains("{replica")) else { return };
+    let program = exec.command.first().filter(|program| !program.expose().contains("{replica"))?;
     let inherited = std::env::var("PATH").ok().filter(|_| exec.inherit_env);
-    let search = exec.env.get("PATH").cloned().or(inherited).unwrap_or_else(|| DEFAULT_PATH.to_owned());
+    let own = exec.env.get("PATH").map(|search| search.expose());
+    let search = own.or(search_of_files.as_deref()).or(inherited.as_deref()).unwrap_or(DEFAULT_PATH);
+    let folders = if program.expose().contains('/') { 1 } else { search.split(':').count() };
+    charge(folders * (SYSTEM_CALL / 2 + program.size() + dir.as_os_str().len()))?;
     let is_executable =
-        |path: &Path| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
-    if !program_paths(program, search.as_ref()).iter().any(|path| is_executable(&dir.join(path))) {
-        process.warning(report, "command", &format!("{program:?} is not an executable file here"), None);
+        |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
+    match program_paths(program.expose(), search.as_ref()).iter().map(|path| dir.join(path)).find(is_executable) {
+        None => process.warning(report, "command", &format!("{program:?} is not an executable file here"), None),
+        Some(path) if has_crlf_shebang(&path) => {
+            let cause = format!("{program:?} has Windows line ends (CRLF), so its #! line names no interpreter");
+            process.warning(report, "command", &cause, Some("save it with LF line ends, as dos2unix does"));
+        }
+        Some(_) => {}
     }
+    Some(())
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::duration::{optional_seconds, seconds};
+use super::text::Text;
 use super::words::words;
 
 /// What a probe or a hook does. It passes or fails.
@@ -13,7 +14,7 @@ use super::words::words;
 #[serde(untagged)]
 pub enum Handler {
     Exec {
-        exec: Vec<String>,
+        exec: Vec<Text>,
     },
     Http {
         http: String,
@@ -33,14 +34,15 @@ pub enum Handler {
 }
 
 impl Handler {
-    /// Returns the texts in which `{replica}` expands.
-    pub fn texts_mut(&mut self) -> Vec<&mut String> {
+    /// Changes each text in which `{replica}` expands.
+    pub fn edit(&mut self, change: impl Fn(&str) -> String) {
+        let set = |text: &mut String| *text = change(text);
         match self {
-            Handler::Exec { exec } => exec.iter_mut().collect(),
-            Handler::Http { http, headers } => headers.values_mut().chain([http]).collect(),
-            Handler::Tcp { tcp } => vec![tcp],
-            Handler::Grpc { grpc, service } => vec![grpc, service],
-            Handler::Sleep { .. } => Vec::new(),
+            Handler::Exec { exec } => exec.iter_mut().for_each(|word| word.edit(&change)),
+            Handler::Http { http, headers } => headers.values_mut().chain([http]).for_each(set),
+            Handler::Tcp { tcp } => set(tcp),
+            Handler::Grpc { grpc, service } => [grpc, service].into_iter().for_each(set),
+            Handler::Sleep { .. } => {}
         }
     }
 }

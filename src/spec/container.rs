@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use super::text::{Text, expose_list, expose_option};
 use super::words::words;
 
 /// `Exec::command`, if it is not empty, replaces the image's ENTRYPOINT and drops its CMD. `Exec::dir`, `user` and
@@ -16,7 +17,8 @@ pub struct Container {
     pub image: Option<String>,
     pub rootfs: Option<PathBuf>,
     /// These arguments replace the image's CMD.
-    pub args: Vec<String>,
+    #[serde(serialize_with = "expose_list")]
+    pub args: Vec<Text>,
     pub mounts: Vec<Mount>,
     pub read_only: bool,
     pub capabilities: Capabilities,
@@ -40,7 +42,8 @@ pub struct Capabilities {
 pub struct Mount {
     pub source: Volume,
     /// A relative path inside the volume, to mount in place of all of it.
-    pub sub_path: Option<PathBuf>,
+    #[serde(serialize_with = "expose_option")]
+    pub sub_path: Option<Text>,
     pub target: PathBuf,
     pub read_only: bool,
 }
@@ -58,12 +61,19 @@ pub enum Volume {
     Files { files: Vec<VolumeFile>, group: Option<u32> },
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct VolumeFile {
     /// The file's path in the volume, which is relative and has no `..`.
     pub path: PathBuf,
     pub content: Vec<u8>,
     pub mode: u32,
+}
+
+/// The content is left out, because it may be a Secret's.
+impl std::fmt::Debug for VolumeFile {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("VolumeFile").field("path", &self.path).field("mode", &self.mode).finish_non_exhaustive()
+    }
 }
 
 words! {

@@ -14,6 +14,7 @@ mod restart;
 mod run;
 mod schedule;
 mod signal;
+mod text;
 pub mod words;
 
 use std::collections::BTreeMap;
@@ -34,6 +35,7 @@ pub use restart::*;
 pub use run::RunSettings;
 pub use schedule::*;
 pub use signal::{Signal, SignalError};
+pub use text::Text;
 
 /// A whole config, with its defaults filled in and its replicas expanded.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]

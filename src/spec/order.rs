@@ -19,7 +19,20 @@ pub struct Order {
     depths: BTreeMap<Name, usize>,
 }
 
+/// No process's name begins with this.
+const GROUP_MARK: char = '@';
+
+fn is_group(name: &str) -> bool {
+    name.starts_with(GROUP_MARK)
+}
+
 impl Order {
+    /// Returns a name that stands, in pairs, for the main processes of a pod: it is after each of them, and before each
+    /// process that waits for the pod. The pairs then number the sum of the two, and not the product.
+    pub fn group(pod: &str) -> Name {
+        format!("{GROUP_MARK}{pod}").into()
+    }
+
     /// Each pair is an earlier process and a later one. The error is a cycle, in which each waits for the next.
     pub fn new(pairs: impl IntoIterator<Item = (Name, Name)>) -> Result<Self, Vec<Name>> {
         let mut order = Self::default();
@@ -30,7 +43,7 @@ impl Order {
         }
         let mut free: Vec<Name> = order.followers.keys().filter(|name| !awaited.contains_key(*name)).cloned().collect();
         while let Some(name) = free.pop() {
-            let depth = order.depth(&name) + 1;
+            let depth = order.depth(&name) + usize::from(!is_group(&name));
             for follower in order.followers.get(&name).into_iter().flatten() {
                 order.depths.entry(follower.clone()).and_modify(|known| *known = depth.max(*known)).or_insert(depth);
                 if awaited.get_mut(follower).is_some_and(|rest| rest.remove(&name) && rest.is_empty()) {
@@ -41,12 +54,15 @@ impl Order {
         }
         // Whatever is left waits for something else that is left, so walking back from it must come round.
         let mut walk = Vec::from_iter(awaited.keys().next().cloned());
+        let mut seen = BTreeSet::from_iter(walk.clone());
         while let Some(next) = walk.last().and_then(|name| awaited.get_mut(name)?.pop_first()) {
-            let start = walk.iter().position(|name| *name == next);
-            walk.push(next);
-            if let Some(start) = start {
-                return Err(walk.split_off(start));
+            if !seen.insert(next.clone()) {
+                let cycle = walk.into_iter().skip_while(|name| *name != next);
+                let mut cycle: Vec<Name> = cycle.filter(|name| !is_group(name)).collect();
+                cycle.extend(cycle.first().cloned());
+                return Err(cycle);
             }
+            walk.push(next);
         }
         Ok(order)
     }
@@ -64,5 +80,6 @@ impl Order {
             to_visit.extend(direct(next));
             Some(next)
         })
+        .filter(|name| !is_group(name))
     }
 }

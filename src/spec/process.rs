@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, Serializer};
 use sha2::{Digest, Sha256};
 
 use super::check::{Hook, HookKind, Probe, ProbeKind};
@@ -17,12 +17,13 @@ use super::order::Condition;
 use super::pod::{Member, Role};
 use super::restart::{Backoff, Flap, Pace, Profile, Quarantine, Restart, Rule, RuleAction};
 use super::signal::{Signal, by_name};
+use super::text::{Text, expose_list, expose_map};
 use super::words::words;
 
 /// All the settings of one process. They are serialised under the config's own key names, for `check --json`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct ProcessSpec {
-    #[serde(flatten)]
+    #[serde(flatten, serialize_with = "without_secrets")]
     pub exec: Exec,
     pub restart: Restart,
     pub success_codes: Vec<i32>,
@@ -119,12 +120,16 @@ impl ProcessSpec {
 }
 
 /// What a process runs. A change here restarts it on reload; any other change applies in place.
+///
+/// Its own JSON is for the fingerprint, and has the values of Secrets. That of a [`ProcessSpec`] has none.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Exec {
-    pub command: Vec<String>,
+    #[serde(serialize_with = "expose_list")]
+    pub command: Vec<Text>,
     /// The working directory, which is the daemon's own if it is unset.
     pub dir: Option<PathBuf>,
-    pub env: BTreeMap<String, String>,
+    #[serde(serialize_with = "expose_map")]
+    pub env: BTreeMap<String, Text>,
     pub env_file: Vec<PathBuf>,
     pub inherit_env: bool,
     pub user: Option<String>,
@@ -136,28 +141,25 @@ pub struct Exec {
     pub singleton: Option<Singleton>,
     #[serde(flatten)]
     pub container: Option<Box<Container>>,
-    /// Values that came from Secrets, and so are never shown.
-    #[serde(skip)]
-    pub secrets: Vec<String>,
 }
 
-impl Exec {
-    /// Removes secrets and the content of volumes, so that the rest can be shown.
-    pub fn redact(&mut self) {
-        let mut container = self.container.as_deref_mut();
-        for mount in container.iter_mut().flat_map(|container| &mut container.mounts) {
+/// Writes the settings with no secret and with nothing in the files of volumes, so that they can be shown.
+fn without_secrets<S: Serializer>(exec: &Exec, serializer: S) -> Result<S::Ok, S::Error> {
+    let mut exec = exec.clone();
+    exec.command.iter_mut().chain(exec.env.values_mut()).for_each(Text::forget_secret);
+    if let Some(container) = &mut exec.container {
+        container.args.iter_mut().for_each(Text::forget_secret);
+        for mount in &mut container.mounts {
+            mount.sub_path.iter_mut().for_each(Text::forget_secret);
             if let Volume::Files { files, .. } = &mut mount.source {
                 files.iter_mut().for_each(|file| file.content.clear());
             }
         }
-        let args = container.into_iter().flat_map(|container| &mut container.args);
-        for text in self.command.iter_mut().chain(self.env.values_mut()).chain(args) {
-            for secret in &self.secrets {
-                *text = text.replace(secret, "(secret)");
-            }
-        }
     }
+    exec.serialize(serializer)
+}
 
+impl Exec {
     /// Returns a digest that is stored, to tell later whether what the process runs has changed. Settings that are
     /// unset are left out, so that a release which adds one does not restart everything when it takes over.
     pub fn fingerprint(&self) -> u64 {

@@ -9,9 +9,10 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::process::{Exec, Limit, Resources, Rlimit};
+use super::text::Text;
 
 /// A container's settings are kept in its bundle, where another release may read them, so no field may be renamed.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct RunSettings {
     pub command: Vec<String>,
@@ -25,6 +26,13 @@ pub struct RunSettings {
     pub nice: Option<i32>,
     pub rlimits: BTreeMap<Rlimit, Limit>,
     pub resources: Resources,
+}
+
+/// The command and the variables are left out, because they have the values of Secrets in them.
+impl std::fmt::Debug for RunSettings {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("RunSettings").field("dir", &self.dir).field("user", &self.user).finish_non_exhaustive()
+    }
 }
 
 impl RunSettings {
@@ -45,11 +53,11 @@ impl RunSettings {
             env_file: _,
             singleton: _,
             container: _,
-            secrets: _,
         } = exec;
+        let env = env.iter().map(|(name, value)| (name.clone(), value.expose().to_owned()));
         Self {
-            command: command.clone(),
-            env: from_env_files.iter().cloned().chain(env.clone()).collect(),
+            command: Text::expose_all(command),
+            env: from_env_files.iter().cloned().chain(env).collect(),
             inherit_env: *inherit_env,
             dir: dir.clone(),
             user: user.clone(),

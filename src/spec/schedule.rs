@@ -1,5 +1,6 @@
 //! When a scheduled job is due.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use croner::Cron;
@@ -10,6 +11,12 @@ use serde::{Serialize, Serializer};
 
 use super::duration::{self, DurationError, optional_seconds};
 use super::words::words;
+
+/// This is twice what it takes to list every value of every field.
+const LONGEST: usize = 1000;
+
+/// Dates fall on the same weekdays again after this many years.
+const CALENDAR_CYCLE: i16 = 28;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Schedule {
@@ -37,7 +44,7 @@ pub struct Slots {
 
 #[derive(Clone, Debug, PartialEq)]
 enum Recurrence {
-    Calendar(Box<Cron>),
+    Calendar(Arc<Cron>),
     /// A slot comes at each multiple of this many seconds since 1970.
     Every(i64),
 }
@@ -59,10 +66,15 @@ pub enum CronError {
     HasZone,
     #[error("that date never comes")]
     Never,
+    #[error("it is longer than the limit of {LONGEST} bytes")]
+    TooLong,
 }
 
 impl Slots {
     pub fn parse(text: &str) -> Result<Self, CronError> {
+        if text.len() > LONGEST {
+            return Err(CronError::TooLong);
+        }
         let fields: Vec<String> = text.split_whitespace().map(str::to_lowercase).collect();
         let fields: Vec<&str> = fields.iter().map(String::as_str).collect();
         let recurrence = match fields[..] {
@@ -85,22 +97,37 @@ impl Slots {
 
 fn calendar(fields: [&str; 5]) -> Result<Recurrence, CronError> {
     let fields = fields.map(|field| if matches!(field, "*/1" | "?") { "*" } else { field });
-    let [_minute, hour, ..] = fields;
+    let [minute, hour, day, month, weekday] = fields;
+    let weekday = weekday.split(',').map(ending_on_saturday).collect::<Vec<_>>().join(",");
     // A job for every hour keeps its pace when the clocks change. Any other runs each wall time once.
     let rule = if hour == "*" { FixedTimeRule::NoWildcard } else { FixedTimeRule::All };
     let parser = CronParser::builder().seconds(Seconds::Disallowed).year(Year::Disallowed).sloppy_ranges(true);
     let cron = parser
         .fixed_time_rule(rule)
         .build()
-        .parse(&fields.join(" "))
+        .parse(&[minute, hour, day, month, &weekday].join(" "))
         .map_err(|error| CronError::Field(Box::new(error)))?;
-    match cron.find_next_occurrence(&jiff::civil::date(2020, 1, 1).at(0, 0, 0, 0), true) {
-        Ok(_) => Ok(Recurrence::Calendar(Box::new(cron))),
+    // The search gives up only at its last year, so one that starts a cycle before that is short and misses nothing.
+    let year = croner::YEAR_UPPER_LIMIT as i16 - CALENDAR_CYCLE - 1;
+    match cron.find_next_occurrence(&jiff::civil::date(year, 1, 1).at(0, 0, 0, 0), true) {
+        Ok(_) => Ok(Recurrence::Calendar(Arc::new(cron))),
         Err(_) => Err(CronError::Never),
     }
 }
 
+/// In robfig/cron, which Kubernetes uses, `N/STEP` ends at 6. croner would go on to 7, which is Sunday again.
+fn ending_on_saturday(weekdays: &str) -> String {
+    let is_one_day = |day: &str| !matches!(day, "" | "7") && day.chars().all(|c| c.is_ascii_alphanumeric());
+    match weekdays.split_once('/') {
+        Some((first, step)) if is_one_day(first) => format!("{first}-6/{step}"),
+        _ => weekdays.to_owned(),
+    }
+}
+
 impl Schedule {
+    /// This is the name of a host's zone that has no IANA name.
+    pub const UNNAMED_ZONE: &str = "local";
+
     /// The first slot that is later than `time`.
     pub fn after(&self, time: Timestamp) -> Option<Timestamp> {
         match &self.cron.recurrence {
@@ -126,12 +153,12 @@ impl Schedule {
     }
 
     pub fn zone_name(&self) -> &str {
-        self.zone.iana_name().unwrap_or("local")
+        self.zone.iana_name().unwrap_or(Self::UNNAMED_ZONE)
     }
 }
 
 fn zone_name<S: Serializer>(zone: &TimeZone, serializer: S) -> Result<S::Ok, S::Error> {
-    zone.iana_name().serialize(serializer)
+    zone.iana_name().filter(|name| *name != Schedule::UNNAMED_ZONE).serialize(serializer)
 }
 
 #[cfg(test)]
@@ -151,6 +178,10 @@ mod tests {
             ("0 0 13 * FRI", "2026-01-08T00:00Z", "01-08T23:00 01-12T23:00"),
             ("0 0 */1 * fri", "2026-01-08T00:00Z", "01-08T23:00 01-15T23:00"),
             ("5/20 * ? * *", "2026-01-08T00:00Z", "01-08T00:05 01-08T00:25"),
+            ("0 12 * * 1/2", "2026-01-08T00:00Z", "01-09T11:00 01-12T11:00 01-14T11:00"),
+            ("0 12 * * SUN/3,fri/2", "2026-01-08T00:00Z", "01-09T11:00 01-10T11:00 01-11T11:00 01-14T11:00"),
+            ("0 12 * * 6/1", "2026-01-08T00:00Z", "01-10T11:00 01-17T11:00"),
+            ("0 21/2 29/2 1/11 *", "2026-01-30T00:00Z", "01-31T20:00 01-31T22:00 12-29T20:00"),
             ("@every 90m", "2026-01-08T00:00Z", "01-08T01:30 01-08T03:00"),
         ];
         for (cron, from, expected) in cases {

@@ -30,10 +30,12 @@ pub fn nearest<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -
         return None;
     }
     let typed = typed.to_lowercase();
+    let most_slips = |candidate: &str| (candidate.len() / 3).max(1);
     candidates
         .into_iter()
+        .filter(|candidate| candidate.len().abs_diff(typed.chars().count()) <= most_slips(candidate))
         .map(|candidate| (strsim::damerau_levenshtein(&typed, &candidate.to_lowercase()), candidate))
-        .filter(|(slips, candidate)| *slips <= (candidate.len() / 3).max(1))
+        .filter(|(slips, candidate)| *slips <= most_slips(candidate))
         .min_by_key(|(slips, _)| *slips)
         .map(|(_, candidate)| candidate)
 }

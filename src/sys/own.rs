@@ -92,7 +92,7 @@ pub fn become_subreaper() -> io::Result<()> {
 /// The path that we were started by. Links are not resolved: an upgrade may well be a moved link.
 pub fn installed_path() -> io::Result<PathBuf> {
     let started_by: &CStr = rustix::param::linux_execfn();
-    std::path::absolute(OsStr::from_bytes(started_by.to_bytes()))
+    crate::working_dir::absolute(OsStr::from_bytes(started_by.to_bytes()).as_ref())
 }
 
 /// This is true once a descriptor that this program owns may lack close-on-exec.

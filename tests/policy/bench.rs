@@ -10,7 +10,7 @@ use dacapo::spec::{Name, Spec};
 pub fn spec(toml: &str) -> Arc<Spec> {
     let source = Source { path: "/test.toml".into(), text: format!("defaults.command = 'x'\n{toml}") };
     let origin = Origin::Files { path: source.path.clone(), sources: vec![source], is_pid_one: false };
-    let loaded = Input { origin, daemon_flags: Vec::new() }.replay();
+    let loaded = Input::new(origin).replay();
     Arc::new(loaded.spec.unwrap_or_else(|| panic!("{toml}\n{}", loaded.report.render(false))))
 }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::config::ConfigBuilder;
-use crate::config::machine;
+use crate::config::syntax::budget::STRING;
 use crate::config::syntax::replica::expand_replica;
 use crate::config::syntax::report::Report;
 
@@ -21,7 +21,11 @@ impl ConfigBuilder {
                     Some("add a [kubernetes] table, which may be empty in a pod"),
                 );
             }
-            let mut leases = (0..process.replicas.unwrap_or(1)).map(|index| expand_replica(&singleton.lease, index));
+            let count = process.replicas.unwrap_or(1);
+            if report.charge(count as usize * (4 * STRING + singleton.lease.len()), process.at.as_ref()).is_none() {
+                return;
+            }
+            let mut leases = (0..count).map(|index| expand_replica(&singleton.lease, index));
             if let Some(other) = leases.find_map(|lease| holders.insert(lease, &process.name)) {
                 process.error(
                     report,
@@ -42,6 +46,6 @@ impl ConfigBuilder {
         {
             report.warning(Some(place), format!("[kubernetes]: {key} has no effect without eviction.policy"), None);
         }
-        cluster.node = cluster.node.take().or_else(machine::node_name);
+        cluster.node = cluster.node.take().or_else(|| report.machine.node_name.clone());
     }
 }

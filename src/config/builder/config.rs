@@ -10,9 +10,6 @@ use crate::config::syntax::report::Report;
 use crate::config::syntax::table::GivenKeys;
 use crate::spec::{DaemonSpec, Kubernetes, Name, Order, Spec, is_device, split_replica};
 
-/// Replicas multiply commands and environments, so a small file could otherwise ask for any amount of memory.
-const MAX_BYTES: usize = 256 << 20;
-
 #[derive(Default)]
 pub struct ConfigBuilder {
     pub daemon: DaemonSpec,
@@ -38,6 +35,9 @@ impl ConfigBuilder {
 
     pub fn add_process(&mut self, mut process: ProcessBuilder, report: &Report) {
         process.complete(report);
+        if report.charge(process.size(), process.at.as_ref()).is_none() {
+            return;
+        }
         match self.processes.get(&process.name).and_then(|earlier| earlier.at.as_ref()) {
             Some(earlier) => {
                 process.error(report, "", &format!("it is already defined at {}", report.locate(earlier)), None)
@@ -57,22 +57,14 @@ impl ConfigBuilder {
             has_secrets: self.has_secrets,
             ..Spec::default()
         };
-        let mut bytes = 0;
         let mut log_writers: BTreeMap<Box<Path>, Name> = BTreeMap::new();
         for process in self.processes.values() {
             let count = process.replicas.unwrap_or(1) as usize;
-            bytes += count * process.bytes_per_replica();
             if spec.processes.len() + count > MAX_PROCESSES {
                 process.error(report, "replicas", "the config has more than the limit of 10,000 processes", None);
                 break;
             }
-            if bytes > MAX_BYTES {
-                process.error(
-                    report,
-                    "replicas",
-                    "the commands and environments come to more than the limit of 256 MiB",
-                    None,
-                );
+            if report.charge(count * process.spec_size(), process.place("replicas")).is_none() {
                 break;
             }
             for (name, instance) in process.instances() {
@@ -92,8 +84,13 @@ impl ConfigBuilder {
             }
         }
         if !report.has_errors() {
-            spec.pods =
-                self.pods.values().flat_map(PodBuilder::instances).map(|(name, pod)| (name, Arc::new(pod))).collect();
+            let zone = report.machine.local_time_zone();
+            spec.pods = self
+                .pods
+                .values()
+                .flat_map(|pod| pod.instances(&zone))
+                .map(|(name, pod)| (name, Arc::new(pod)))
+                .collect();
         }
         spec
     }

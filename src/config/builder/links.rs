@@ -1,15 +1,21 @@
 //! Checking how processes and pods refer to each other.
 
+use std::collections::BTreeMap;
+
 use super::config::ConfigBuilder;
 use super::pod::PodBuilder;
 use super::schedule::SLOT_RETRIES;
-use crate::config::syntax::report::{Report, suggest};
+use crate::config::syntax::budget::STRING;
+use crate::config::syntax::report::Report;
 use crate::spec::{Condition, Member, Name, Order, Restart, Role};
+
+/// This is the price of one pair in the order, which keeps it in a list and in two sets.
+const PAIR: usize = 3 * STRING;
 
 impl ConfigBuilder {
     /// Puts each process in its pod, and then validates it.
     pub fn form_pods(&mut self, report: &Report) {
-        for pod in self.pods.values() {
+        for pod in self.pods.values().take_while(|_| !report.has_stopped()) {
             if pod.main.is_empty() {
                 pod.error(report, "main", "it has no main process", Some(r#"add main = ["NAME"]"#.to_owned()));
             }
@@ -21,7 +27,7 @@ impl ConfigBuilder {
             {
                 pod.error(report, key, &format!("it has {key}, but no schedule.cron"), None);
             }
-            for (name, role) in pod.members() {
+            for (name, role) in pod.members().take_while(|_| !report.has_stopped()) {
                 match self.processes.get_mut(name) {
                     Some(process) => pod.add_member(process, role, report),
                     None => {
@@ -30,7 +36,7 @@ impl ConfigBuilder {
                             Role::Sidecar => "sidecars",
                             Role::Main => "main",
                         };
-                        let help = suggest(name, self.processes.keys().map(String::as_str));
+                        let help = report.suggest(name, self.processes.keys().map(String::as_str));
                         pod.error(report, key, &format!("there is no process {name:?}"), help);
                     }
                 }
@@ -44,7 +50,7 @@ impl ConfigBuilder {
             }
         }
         self.form_scheduled_pods();
-        for process in self.processes.values() {
+        for process in self.processes.values().take_while(|_| !report.has_stopped()) {
             process.validate(report);
         }
     }
@@ -80,18 +86,32 @@ impl ConfigBuilder {
     /// Works out which processes come before which, by their places in pods and by `after`.
     pub fn order(&self, report: &Report) -> Order {
         let mut pairs: Vec<(Name, Name)> = Vec::new();
+        let never_ends = |name: &&String| self.processes.get(*name).is_some_and(|other| !other.spec.can_succeed());
+        // Each pod has its name in the order, and the first of its main processes that never ends.
+        let mut groups = BTreeMap::new();
         for pod in self.pods.values() {
+            if report.charge(pod.members().count() * PAIR, pod.at.as_ref()).is_none() {
+                return Order::default();
+            }
+            let group = Order::group(&pod.name);
+            pairs.extend(pod.main.iter().map(|main| (main.as_str().into(), group.clone())));
+            groups.insert(&*pod.name, (group, pod.main.iter().find(never_ends)));
             let steps = || pod.steps.iter().map(|(name, _)| Name::from(name.as_str()));
             pairs.extend(steps().zip(steps().skip(1)));
             pairs.extend(pod.main.iter().filter_map(|main| Some((steps().next_back()?, main.as_str().into()))));
         }
         for process in self.processes.values() {
+            let later = Name::from(process.name.as_str());
             for (target, condition) in &process.spec.after {
-                let names = match (self.processes.get(&**target), self.pods.get(&**target)) {
-                    (Some(other), _) => std::slice::from_ref(&other.name),
-                    (None, Some(pod)) => &pod.main,
+                if report.charge(PAIR, process.place("after")).is_none() {
+                    return Order::default();
+                }
+                let (earlier, endless) = match (self.processes.get(&**target), groups.get(&**target)) {
+                    (Some(other), _) => (target.clone(), Some(&other.name).filter(|_| !other.spec.can_succeed())),
+                    (None, Some(group)) => group.clone(),
                     (None, None) => {
-                        let help = suggest(target, self.processes.keys().chain(self.pods.keys()).map(String::as_str));
+                        let help =
+                            report.suggest(target, self.processes.keys().chain(self.pods.keys()).map(String::as_str));
                         process.error(
                             report,
                             "after",
@@ -101,10 +121,8 @@ impl ConfigBuilder {
                         continue;
                     }
                 };
-                pairs.extend(names.iter().map(|name| (name.as_str().into(), process.name.as_str().into())));
-                let never_ends =
-                    |name: &&String| self.processes.get(*name).is_some_and(|other| !other.spec.can_succeed());
-                if let Some(name) = names.iter().find(never_ends).filter(|_| *condition == Condition::Succeeded) {
+                pairs.push((earlier, later.clone()));
+                if let Some(name) = endless.filter(|_| *condition == Condition::Succeeded) {
                     let cause =
                         format!("it waits for {name:?} to succeed, which never happens under restart = \"Always\"");
                     process.warning(report, "after", &cause, Some(r#"give that one restart = "OnFailure""#));

@@ -8,4 +8,5 @@ pub mod probe;
 pub mod process;
 pub mod replicas;
 pub mod schedule;
+pub mod size;
 pub mod validate;

@@ -1,6 +1,9 @@
 //! A pod while it is being read.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
+
+use jiff::tz::TimeZone;
 
 use super::process::ProcessBuilder;
 use super::schedule::{SLOT_RETRIES, ScheduleBuilder};
@@ -29,13 +32,19 @@ pub struct PodBuilder {
 impl PodBuilder {
     /// A name that is both an init step and a sidecar is a sidecar that starts at that place among the steps.
     pub fn place_sidecars(&mut self) {
-        let mut place = 0;
-        while let Some((name, Role::Init)) = self.steps.get(place) {
-            if let Some(again) = self.steps.iter().position(|(other, role)| other == name && *role == Role::Sidecar) {
-                self.steps[place] = self.steps.remove(again);
+        let sidecars = self.steps.iter().filter(|(_, role)| *role == Role::Sidecar);
+        let (mut unplaced, mut placed): (BTreeSet<_>, _) =
+            (sidecars.map(|(name, _)| name.clone()).collect(), BTreeSet::new());
+        self.steps.retain_mut(|(name, role)| {
+            if *role == Role::Sidecar {
+                return !placed.remove(name);
             }
-            place += 1;
-        }
+            if let Some(name) = unplaced.take(name) {
+                placed.insert(name);
+                *role = Role::Sidecar;
+            }
+            true
+        });
     }
 
     pub fn members(&self) -> impl Iterator<Item = (&str, Role)> {
@@ -79,8 +88,8 @@ impl PodBuilder {
     }
 
     /// Returns the pod itself, or each of its replicas.
-    pub fn instances(&self) -> Vec<(Name, PodSpec)> {
-        let schedule = self.schedule.finish();
+    pub fn instances(&self, local_zone: &TimeZone) -> Vec<(Name, PodSpec)> {
+        let schedule = self.schedule.finish(local_zone);
         let is_implied = self.at.is_none();
         let backoff_limit = self.backoff_limit.or((schedule.is_some() && !is_implied).then_some(SLOT_RETRIES));
         let instance = |suffix: String| {

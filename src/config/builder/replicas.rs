@@ -4,27 +4,9 @@ use std::path::{Path, PathBuf};
 
 use super::process::ProcessBuilder;
 use crate::config::syntax::replica::expand_replica;
-use crate::spec::{Container, Handler, Name, ProcessSpec, Volume};
+use crate::spec::{Container, Name, ProcessSpec, Volume};
 
 impl ProcessBuilder {
-    /// Roughly how much memory one replica's settings take.
-    pub fn bytes_per_replica(&self) -> usize {
-        let exec = &self.spec.exec;
-        let files = self
-            .container
-            .mounts
-            .iter()
-            .flat_map(|mount| if let Volume::Files { files, .. } = &mount.source { &files[..] } else { &[] });
-        exec.command
-            .iter()
-            .chain(exec.env.keys())
-            .chain(exec.env.values())
-            .chain(&self.container.args)
-            .map(|text| text.len() + size_of::<String>())
-            .chain(files.map(|file| file.content.len()))
-            .sum()
-    }
-
     /// Returns the process itself, or each of its replicas.
     pub fn instances(&self) -> Vec<(Name, ProcessSpec)> {
         let Some(replicas) = self.replicas else { return vec![(self.name.as_str().into(), self.spec.clone())] };
@@ -36,10 +18,11 @@ fn replica(template: &ProcessSpec, index: u32) -> ProcessSpec {
     let mut spec = template.clone();
     let probes = spec.probes.values_mut().map(|probe| &mut probe.handler);
     let hooks = spec.hooks.values_mut().map(|hook| &mut hook.handler);
-    let handlers = probes.chain(hooks).flat_map(Handler::texts_mut);
-    let lease = spec.exec.singleton.as_mut().map(|singleton| &mut singleton.lease);
-    for text in spec.exec.command.iter_mut().chain(spec.exec.env.values_mut()).chain(lease).chain(handlers) {
-        *text = expand_replica(text, index);
+    let expand = |text: &str| expand_replica(text, index);
+    probes.chain(hooks).for_each(|handler| handler.edit(expand));
+    spec.exec.command.iter_mut().chain(spec.exec.env.values_mut()).for_each(|text| text.edit(expand));
+    if let Some(singleton) = &mut spec.exec.singleton {
+        singleton.lease = expand(&singleton.lease);
     }
     if let Some(container) = &mut spec.exec.container {
         expand_container(container, index);
@@ -52,16 +35,16 @@ fn replica(template: &ProcessSpec, index: u32) -> ProcessSpec {
 }
 
 fn expand_container(container: &mut Container, index: u32) {
-    for text in container.args.iter_mut().chain(&mut container.hostname) {
-        *text = expand_replica(text, index);
-    }
+    let expand = |text: &str| expand_replica(text, index);
+    container.args.iter_mut().for_each(|text| text.edit(expand));
+    container.hostname = container.hostname.as_deref().map(expand);
     for mount in &mut container.mounts {
         match &mut mount.source {
             Volume::Host(path) | Volume::Typed { path, .. } => *path = expand_path(path, index),
             Volume::Shared { .. } | Volume::Files { .. } => {}
         }
         if let Some(path) = &mut mount.sub_path {
-            *path = expand_path(path, index);
+            path.edit(expand);
         }
     }
 }

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use jiff::tz::TimeZone;
 
-use crate::config::machine;
 use crate::spec::{Overlap, Schedule, Slots};
 
 /// The retries of each slot of a schedule, unless it says otherwise.
@@ -19,10 +18,10 @@ pub struct ScheduleBuilder {
 }
 
 impl ScheduleBuilder {
-    pub fn finish(&self) -> Option<Schedule> {
+    pub fn finish(&self, local_zone: &TimeZone) -> Option<Schedule> {
         Some(Schedule {
             cron: self.cron.clone()?,
-            zone: self.zone.clone().unwrap_or_else(machine::local_time_zone),
+            zone: self.zone.as_ref().unwrap_or(local_zone).clone(),
             overlap: self.overlap.unwrap_or(Overlap::Forbid),
             deadline: self.deadline,
         })

@@ -171,7 +171,7 @@ pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
         process.container.image = None;
     },
     /// The arguments that replace the image's CMD.
-    "args": list(scalar()) => process.container.args = field.list(|word| word.literal("text").map(str::to_owned))?,
+    "args": list(scalar()) => process.container.args = field.list(|word| word.literal("text").map(Into::into))?,
     /// When the image is pulled.
     "pull": word::<Pull>() => process.spec.pull = field.word()?,
     /// What is mounted in the container. Each is `"SOURCE:TARGET"`, `"SOURCE:TARGET:ro"` or a table.
@@ -233,7 +233,7 @@ fn env(exec: &mut Exec, field: &Field<'_>) -> Option<()> {
         if entry.key.is_empty() || entry.key.contains(['=', '\0']) {
             variable.fail::<()>(format_args!("{:?} cannot be the name of a variable", entry.key), None);
         } else if let Some(value) = variable.literal("text") {
-            exec.env.insert(entry.key.clone(), value.to_owned());
+            exec.env.insert(entry.key.clone(), value.into());
         }
     }
     Some(())

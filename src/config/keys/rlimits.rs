@@ -2,7 +2,6 @@
 
 use crate::config::syntax::field::Field;
 use crate::config::syntax::node::{Node, Value};
-use crate::config::syntax::report::suggest;
 use crate::spec::words::Word;
 use crate::spec::{Exec, Limit, Rlimit};
 
@@ -12,7 +11,9 @@ pub fn rlimits(exec: &mut Exec, field: &Field<'_>) -> Option<()> {
         match Rlimit::parse(&entry.key) {
             Some(resource) => exec.rlimits.extend(limit(&value).map(|limit| (resource, limit))),
             None => {
-                let help = suggest(&entry.key, Rlimit::spellings())
+                let help = field
+                    .report
+                    .suggest(&entry.key, Rlimit::spellings())
                     .or(Some(format!("the limits are {}", Rlimit::spellings().join(", "))));
                 value.fail::<()>(format_args!("unknown limit {:?}", entry.key), help);
             }

@@ -4,10 +4,11 @@ use jiff::tz::TimeZone;
 
 use crate::config::machine;
 use crate::config::syntax::field::Field;
-use crate::config::syntax::report::suggest;
 use crate::spec::Slots;
 
 pub fn cron(field: &Field<'_>) -> Option<Slots> {
+    const PARSED_CRON: usize = 8 << 10;
+    field.charge(PARSED_CRON)?;
     field.or_fail(Slots::parse(field.text()?))
 }
 
@@ -15,7 +16,7 @@ pub fn zone(field: &Field<'_>) -> Option<TimeZone> {
     let name = field.text()?;
     machine::time_zone(name).or_else(|| {
         let known = machine::time_zone_names();
-        let help = suggest(name, known.iter().map(String::as_str));
+        let help = field.report.suggest(name, known.iter().map(String::as_str));
         field.fail(format_args!("{name:?} is not a time zone, such as \"Europe/Berlin\" or \"UTC\""), help)
     })
 }

@@ -2,7 +2,7 @@
 
 use super::env::Env;
 use crate::config::syntax::manifest_field::ManifestField;
-use crate::spec::{Cadence, Handler, Hook, HookKind, Probe, ProbeKind, ProcessSpec, duration};
+use crate::spec::{Cadence, Handler, Hook, HookKind, Probe, ProbeKind, ProcessSpec, Text, duration};
 
 const PROBE: &str = "exec httpGet tcpSocket grpc initialDelaySeconds periodSeconds timeoutSeconds failureThreshold \
     successThreshold terminationGracePeriodSeconds";
@@ -33,9 +33,9 @@ pub fn read(container: &ManifestField<'_>, env: &Env, spec: &mut ProcessSpec) {
         return;
     };
     for (kind, key) in [(HookKind::PostStart, "postStart"), (HookKind::PreStop, "preStop")] {
-        let check = lifecycle
-            .get(key)
-            .and_then(|hook| handler(&hook.with_fields("exec httpGet sleep"), container, str::to_owned));
+        let check = lifecycle.get(key).and_then(|hook| {
+            handler(&hook.with_fields("exec httpGet sleep"), container, |word| word.text().map(Text::from))
+        });
         spec.hooks.extend(check.map(|check| (kind, Box::new(Hook { handler: check, timeout: duration::LONGEST }))));
     }
     if let Some(signal) = lifecycle.get("stopSignal").and_then(|signal| signal.value().signal()) {
@@ -46,7 +46,7 @@ pub fn read(container: &ManifestField<'_>, env: &Env, spec: &mut ProcessSpec) {
 fn handler(
     parent: &ManifestField<'_>,
     container: &ManifestField<'_>,
-    expand: impl Fn(&str) -> String,
+    expand: impl Fn(&ManifestField<'_>) -> Option<Text>,
 ) -> Option<Handler> {
     let given = ["exec", "httpGet", "tcpSocket", "grpc", "sleep"].map(|key| parent.get(key).map(|field| (key, field)));
     let Ok([(key, field)]) = <[_; 1]>::try_from(given.into_iter().flatten().collect::<Vec<_>>()) else {
@@ -55,7 +55,7 @@ fn handler(
     Some(match key {
         "exec" => {
             let words = field.clone().with_fields("command").items("command");
-            let exec: Vec<String> = words.iter().filter_map(|word| word.text().map(&expand)).collect();
+            let exec: Vec<Text> = words.iter().filter_map(expand).collect();
             if exec.is_empty() {
                 return field.fail("it has no command");
             }

@@ -24,6 +24,7 @@ pub fn read(field: ManifestField<'_>, role: Role, template: &Template<'_>) -> Op
     let at = field.require("name")?;
     let name = at.value().name(&format!("{}.{}", owner.object.name, at.value().name(at.text()?.trim())?))?;
     let defaults = template.context.defaults;
+    field.value().charge(defaults.spec_size())?;
     let mut process = ProcessBuilder {
         name,
         at: Some(at.node.at.clone()),
@@ -58,19 +59,19 @@ pub fn read(field: ManifestField<'_>, role: Role, template: &Template<'_>) -> Op
     let is_named = |name: &Option<ManifestField<'_>>| {
         role != Role::Sidecar && name.as_ref().is_none_or(|name| name.text() == at.text())
     };
+    field.value().charge(owner.rules.len())?;
     let of_job = owner.rules.iter().filter(|it| is_named(&it.container_name)).map(|it| it.rule.clone());
     spec.rules.splice(..0, field.items("restartPolicyRules").into_iter().filter_map(restart_rule).chain(of_job));
 
     resources(&field, &mut process);
     let env = Env::read(&field, template);
-    let words = |key| field.items(key).iter().filter_map(|word| Some(env.expand(word.text()?))).collect::<Vec<_>>();
+    let words = |key| field.items(key).iter().filter_map(|word| env.expand(word)).collect::<Vec<_>>();
     process.spec.exec.command = words("command");
     process.container.args = words("args");
     process.spec.exec.dir = field.get("workingDir").filter(|dir| !dir.is_off()).and_then(|dir| dir.value().path());
     declare_ports(&field, &process.name, template);
     checks::read(&field, &env, &mut process.spec);
     process.spec.exec.env = env.variables;
-    process.spec.exec.secrets = env.secrets;
     security::read(&field, template, &mut process);
     process.container.mounts = field
         .items("volumeMounts")

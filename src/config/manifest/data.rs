@@ -9,34 +9,54 @@ use crate::config::syntax::manifest_field::ManifestField;
 
 pub type Values<'a> = BTreeMap<&'a str, Vec<u8>>;
 
+/// The objects of one kind and name, by namespace, each with its position among all the objects.
+type Namesakes<'a> = BTreeMap<Option<&'a str>, (usize, Values<'a>)>;
+
 /// The ConfigMaps and Secrets of all the manifests, each with its decoded values.
 pub struct DataObjects<'a> {
-    objects: Vec<(&'a Object<'a>, Values<'a>)>,
+    /// The key is a kind and a name.
+    objects: BTreeMap<(&'a str, &'a str), Namesakes<'a>>,
 }
 
 impl<'a> DataObjects<'a> {
     pub fn new(objects: &'a [Object<'a>]) -> Self {
-        let mut all: Vec<(&Object<'_>, _)> = Vec::new();
-        for object in objects.iter().filter(|object| DATA_KINDS.contains(&object.kind)) {
-            if all
-                .iter()
-                .any(|(it, _)| (it.kind, it.name, it.namespace) == (object.kind, object.name, object.namespace))
-            {
+        let mut all: BTreeMap<_, Namesakes<'_>> = BTreeMap::new();
+        for (position, object) in objects.iter().enumerate().filter(|(_, object)| DATA_KINDS.contains(&object.kind)) {
+            // Each of an object's two maps has a node of its own.
+            const MAPS: usize = 1024;
+            if object.root.value().charge(MAPS).is_none() {
+                break;
+            }
+            let namesakes = all.entry((object.kind, object.name)).or_default();
+            if namesakes.insert(object.namespace, (position, values(object))).is_some() {
                 object.root.fail::<()>("it is defined twice");
             }
-            all.push((object, values(object)));
         }
         Self { objects: all }
     }
 
     /// Returns the values of the object that `reference` names under `key`. A missing object is an error, unless the
     /// reference is optional.
-    pub fn find(&self, kind: &str, reference: &ManifestField<'_>, key: &str, user: &Object<'_>) -> Option<&Values<'a>> {
+    pub fn find<'s>(
+        &'s self,
+        kind: &'s str,
+        reference: &ManifestField<'s>,
+        key: &str,
+        user: &Object<'s>,
+    ) -> Option<&'s Values<'s>> {
         let name = reference.require(key)?.text()?;
-        let named = self.objects.iter().filter(|(it, _)| it.kind == kind && it.name == name);
-        // An object with no namespace is in whichever it is applied to.
-        let found = named.filter(|(it, _)| it.namespace.zip(user.namespace).is_none_or(|(its, ours)| its == ours));
-        match found.max_by_key(|(it, _)| it.namespace == user.namespace) {
+        let objects: &BTreeMap<_, Namesakes<'s>> = &self.objects;
+        let found = objects.get(&(kind, name)).and_then(|namesakes| {
+            // An object with no namespace is in whichever it is applied to.
+            namesakes.get(&user.namespace).or_else(|| match user.namespace {
+                Some(_) => namesakes.get(&None),
+                None => {
+                    reference.value().charge(namesakes.len())?;
+                    namesakes.values().max_by_key(|(position, _)| position)
+                }
+            })
+        });
+        match found {
             Some((_, values)) => Some(values),
             None if reference.flag("optional") == Some(true) => None,
             None => reference.value().fail(

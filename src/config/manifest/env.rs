@@ -3,18 +3,17 @@
 use std::collections::BTreeMap;
 
 use super::template::Template;
-use crate::config::machine;
+use crate::config::syntax::budget;
 use crate::config::syntax::manifest_field::ManifestField;
+use crate::spec::Text;
 
 #[derive(Default)]
 pub struct Env {
-    pub variables: BTreeMap<String, String>,
-    /// The values that came from Secrets.
-    pub secrets: Vec<String>,
+    pub variables: BTreeMap<String, Text>,
     bytes: usize,
 }
 
-/// `$(VAR)` multiplies, and the kernel takes no more than this anyway.
+/// The kernel takes no more than this for one program.
 const MAX_BYTES: usize = 8 << 20;
 
 impl Env {
@@ -25,28 +24,26 @@ impl Env {
         {
             for (kind, key) in [("ConfigMap", "configMapRef"), ("Secret", "secretRef")] {
                 let Some(reference) = source.get(key).map(|it| it.with_fields("name optional")) else { continue };
-                for (name, bytes) in
-                    template.context.data.find(kind, &reference, "name", template.owner.object).into_iter().flatten()
-                {
-                    let (name, value) = (
-                        format!("{}{name}", source.text_at("prefix").unwrap_or_default()),
-                        env.decode(kind, bytes, &reference),
-                    );
+                let prefix = source.text_at("prefix").unwrap_or_default();
+                let values = template.context.data.find(kind, &reference, "name", template.owner.object);
+                for (name, bytes) in values.into_iter().flatten().take_while(|_| !container.report.has_stopped()) {
+                    let (name, value) = (format!("{prefix}{name}"), decode(kind, bytes, &reference));
                     env.set(&reference, &name, value);
                 }
             }
         }
         if template.owner.is_indexed {
             let index = if template.replicas.is_some() { "{replica}" } else { "0" };
-            env.variables.insert("JOB_COMPLETION_INDEX".to_owned(), index.to_owned());
+            env.variables.insert("JOB_COMPLETION_INDEX".to_owned(), index.into());
         }
         for variable in container.items("env").into_iter().map(|variable| variable.with_fields("name value valueFrom"))
         {
             let value =
                 match (variable.get("value").filter(|value| value.text() != Some("")), variable.get("valueFrom")) {
                     (Some(_), Some(_)) => variable.fail("it has both value and valueFrom"),
-                    (_, Some(from)) => env.value_from(from, container, template),
-                    (value, None) => Some(env.expand(value.and_then(|value| value.text()).unwrap_or_default())),
+                    (_, Some(from)) => value_from(from, container, template),
+                    (Some(value), None) => env.expand(&value),
+                    (None, None) => Some(Text::default()),
                 };
             if let Some(name) = variable.require("name").and_then(|name| name.text()) {
                 env.set(&variable, name, value);
@@ -55,8 +52,9 @@ impl Env {
         env
     }
 
-    fn set(&mut self, at: &ManifestField<'_>, name: &str, value: Option<String>) -> Option<()> {
-        self.bytes += value.as_ref()?.len();
+    fn set(&mut self, at: &ManifestField<'_>, name: &str, value: Option<Text>) -> Option<()> {
+        at.value().charge(budget::STRING + name.len())?;
+        self.bytes += value.as_ref()?.expose().len();
         if name.is_empty() || name.contains('=') {
             return at.fail(format_args!("{name:?} cannot be the name of a variable"));
         } else if self.bytes > MAX_BYTES {
@@ -66,72 +64,89 @@ impl Env {
         Some(())
     }
 
-    fn decode(&mut self, kind: &str, bytes: &[u8], at: &ManifestField<'_>) -> Option<String> {
-        let text = str::from_utf8(bytes)
-            .ok()
-            .filter(|text| !text.contains('\0'))
-            .or_else(|| at.fail("a value in it is not text"))?;
-        self.secrets.extend((kind == "Secret" && !text.is_empty()).then(|| text.to_owned()));
-        Some(text.to_owned())
-    }
-
-    fn value_from(
-        &mut self,
-        from: ManifestField<'_>,
-        container: &ManifestField<'_>,
-        template: &Template<'_>,
-    ) -> Option<String> {
-        let from = from.with_fields("configMapKeyRef secretKeyRef fieldRef resourceFieldRef");
-        let [(source, reference)] = &from.entries()[..] else { return from.fail("it must have one source") };
-        let kind = match *source {
-            "fieldRef" => {
-                return field_ref(
-                    &reference.clone().with_fields("apiVersion fieldPath").require("fieldPath")?,
-                    template,
-                );
-            }
-            "resourceFieldRef" => {
-                return resource_field_ref(
-                    reference.clone().with_fields("containerName resource divisor"),
-                    container,
-                    template,
-                );
-            }
-            "configMapKeyRef" => "ConfigMap",
-            "secretKeyRef" => "Secret",
-            _ => return None,
-        };
-        let reference = reference.clone().with_fields("name key optional");
-        let key = reference.require("key")?.text()?;
-        match template.context.data.find(kind, &reference, "name", template.owner.object)?.get(key) {
-            Some(bytes) => self.decode(kind, bytes, &reference),
-            None if reference.flag("optional") == Some(true) => None,
-            None => reference.fail(format_args!("that {kind} has no key {key:?}")),
-        }
-    }
-
-    pub fn expand(&self, text: &str) -> String {
-        expand_variables(text, &self.variables)
+    pub fn expand(&self, field: &ManifestField<'_>) -> Option<Text> {
+        expand_field(field, &self.variables)
     }
 }
 
+fn decode(kind: &str, bytes: &[u8], at: &ManifestField<'_>) -> Option<Text> {
+    at.value().charge(bytes.len())?;
+    let text = str::from_utf8(bytes)
+        .ok()
+        .filter(|text| !text.contains('\0'))
+        .or_else(|| at.fail("a value in it is not text"))?;
+    Some(if kind == "Secret" { Text::secret(text) } else { text.into() })
+}
+
+fn value_from(from: ManifestField<'_>, container: &ManifestField<'_>, template: &Template<'_>) -> Option<Text> {
+    let from = from.with_fields("configMapKeyRef secretKeyRef fieldRef resourceFieldRef");
+    let [(source, reference)] = &from.entries()[..] else { return from.fail("it must have one source") };
+    let kind = match *source {
+        "fieldRef" => {
+            return field_ref(&reference.clone().with_fields("apiVersion fieldPath").require("fieldPath")?, template)
+                .map(Text::from);
+        }
+        "resourceFieldRef" => {
+            return resource_field_ref(
+                reference.clone().with_fields("containerName resource divisor"),
+                container,
+                template,
+            )
+            .map(Text::from);
+        }
+        "configMapKeyRef" => "ConfigMap",
+        "secretKeyRef" => "Secret",
+        _ => return None,
+    };
+    let reference = reference.clone().with_fields("name key optional");
+    let key = reference.require("key")?.text()?;
+    match template.context.data.find(kind, &reference, "name", template.owner.object)?.get(key) {
+        Some(bytes) => decode(kind, bytes, &reference),
+        None if reference.flag("optional") == Some(true) => None,
+        None => reference.fail(format_args!("that {kind} has no key {key:?}")),
+    }
+}
+
+pub fn expand_field(field: &ManifestField<'_>, variables: &BTreeMap<String, Text>) -> Option<Text> {
+    expand_variables(field.text()?, variables, |bytes| field.value().charge(bytes))
+}
+
 /// Expands `$(NAME)` in one pass. `$$` is `$`, and a name that is not known stays as it is.
-pub fn expand_variables(text: &str, variables: &BTreeMap<String, String>) -> String {
-    let (mut expanded, mut rest) = (String::new(), text);
-    while let Some((before, after)) = rest.split_once('$').filter(|_| expanded.len() <= MAX_BYTES) {
-        expanded += before;
-        rest = match after.strip_prefix('(').and_then(|inner| inner.split_once(')')) {
+fn expand_variables(
+    text: &str,
+    variables: &BTreeMap<String, Text>,
+    charge: impl Fn(usize) -> Option<()>,
+) -> Option<Text> {
+    let (mut expanded, mut rest) = (Text::default(), text);
+    // Without this, each `$(` that is never closed would search all the rest.
+    let unclosed = text.len() - text.rfind(')').unwrap_or_default();
+    while let Some((before, after)) = rest.split_once('$') {
+        charge(budget::LOOKUP)?;
+        expanded.push_str(before);
+        rest = match after
+            .strip_prefix('(')
+            .filter(|inner| inner.len() >= unclosed)
+            .and_then(|inner| inner.split_once(')'))
+        {
             Some((name, after)) => {
-                expanded += &variables.get(name).cloned().unwrap_or_else(|| format!("$({name})"));
+                match variables.get(name) {
+                    Some(value) => {
+                        // A string that grows has room for twice its text, and one with a secret is kept twice.
+                        charge(4 * value.size())?;
+                        expanded.push(value);
+                    }
+                    None => expanded.push_str(&format!("$({name})")),
+                }
                 after
             }
             None => {
-                expanded.push('$');
+                expanded.push_str("$");
                 after.strip_prefix('$').unwrap_or(after)
             }
         };
     }
-    expanded + rest
+    expanded.push_str(rest);
+    Some(expanded)
 }
 
 fn field_ref(path: &ManifestField<'_>, template: &Template<'_>) -> Option<String> {
@@ -144,9 +159,9 @@ fn field_ref(path: &ManifestField<'_>, template: &Template<'_>) -> Option<String
     Some(match text {
         "metadata.name" => template.pod_name.clone(),
         "metadata.uid" => template.root.text_at(text).unwrap_or(&template.pod_name).to_owned(),
-        "metadata.namespace" => object.namespace.unwrap_or("default").to_owned(),
+        "metadata.namespace" => object.root.text_at(text).unwrap_or("default").to_owned(),
         "spec.serviceAccountName" => template.root.text_at(text).unwrap_or("default").to_owned(),
-        "spec.nodeName" => machine::host_name(),
+        "spec.nodeName" => path.report.machine.host_name.clone(),
         "status.podIP" | "status.podIPs" | "status.hostIP" | "status.hostIPs" => {
             path.warn("it is 127.0.0.1 here; give a value if others are to reach it");
             "127.0.0.1".to_owned()
@@ -172,8 +187,8 @@ fn resource_field_ref(
         (Some(amount), _) => amount,
         (None, "requests.cpu" | "requests.memory" | "requests.ephemeral-storage") => 0.0,
         // With no limit it may have all of the node.
-        (None, "limits.cpu") => machine::cpu_count() as f64,
-        (None, "limits.memory") => machine::memory_bytes(),
+        (None, "limits.cpu") => own.report.machine.cpu_count as f64,
+        (None, "limits.memory") => own.report.machine.memory_bytes as f64,
         (None, _) => return reference.fail(format_args!("it has no {resource}")),
     };
     let divisor =
@@ -186,9 +201,11 @@ fn resource_field_ref(
 mod tests {
     #[test]
     fn expansion_is_the_kubelets() {
-        let variables = [("A", "$(B)"), ("B", "b")].map(|(name, value)| (name.to_owned(), value.to_owned())).into();
+        let variables = [("A", "$(B)"), ("B", "b")].map(|(name, value)| (name.to_owned(), value.into())).into();
         assert_eq!(
-            super::expand_variables("$(A) $(B)$(C) $$(B) $$$$ $B ${B} $(B $", &variables),
+            super::expand_variables("$(A) $(B)$(C) $$(B) $$$$ $B ${B} $(B $", &variables, |_| Some(()))
+                .unwrap()
+                .expose(),
             "$(B) b$(C) $(B) $$ $B ${B} $(B $"
         );
     }

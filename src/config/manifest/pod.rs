@@ -1,6 +1,6 @@
 //! A pod's spec, as a pod and its processes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::template::{Context, Owner, Template};
 use super::{container, volumes};
@@ -74,8 +74,9 @@ pub fn read<'a>(
         }
         config.add_process(process, spec.report);
     }
+    let containers: BTreeSet<_> = pod.members().filter_map(|(member, _)| member.get(pod.name.len() + 1..)).collect();
     for name in owner.rules.iter().filter_map(|rule| rule.container_name.as_ref()) {
-        if !pod.members().any(|(member, _)| member.strip_prefix(&format!("{}.", pod.name)) == name.text()) {
+        if !name.text().is_some_and(|name| containers.contains(name)) {
             name.fail::<()>("there is no such container");
         }
     }

@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
-use super::env::expand_variables;
+use super::env::expand_field;
 use super::template::Template;
+use crate::config::builder::size;
 use crate::config::keys::container::mount_target;
+use crate::config::syntax::budget::STRING;
 use crate::config::syntax::manifest_field::{KnownFields, ManifestField};
-use crate::spec::{FileKind, Mount, Volume, VolumeFile};
+use crate::spec::{FileKind, Mount, Text, Volume, VolumeFile};
 
 const VOLUME: KnownFields<'_> = KnownFields {
     read: "name emptyDir hostPath configMap secret",
@@ -73,6 +75,7 @@ fn files(kind: &str, reference: &ManifestField<'_>, name_key: &str, template: &T
         None => Vec::new(),
         Some(values) if items.is_empty() => values
             .iter()
+            .take_while(|(key, content)| reference.value().charge(2 * STRING + key.len() + content.len()).is_some())
             .filter_map(|(key, content)| {
                 Some(VolumeFile { path: relative(reference, key)?, content: content.clone(), mode })
             })
@@ -84,7 +87,7 @@ fn files(kind: &str, reference: &ManifestField<'_>, name_key: &str, template: &T
                     None if reference.flag("optional") != Some(true) => {
                         item.fail(format_args!("that {kind} has no such key"))
                     }
-                    content => content.cloned(),
+                    content => content.filter(|content| item.value().charge(content.len()).is_some()).cloned(),
                 };
                 Some(VolumeFile {
                     path: relative(&item, item.require("path")?.text()?)?,
@@ -99,15 +102,23 @@ fn files(kind: &str, reference: &ManifestField<'_>, name_key: &str, template: &T
 }
 
 fn relative(at: &ManifestField<'_>, path: &str) -> Option<PathBuf> {
-    let is_inside = Path::new(path).components().all(|step| matches!(step, Component::Normal(_) | Component::CurDir));
-    if is_inside && !path.is_empty() {
-        Some(Path::new(path).components().filter(|step| *step != Component::CurDir).collect())
-    } else {
-        at.fail(format_args!("{path:?} must be a relative path with no `..`"))
-    }
+    relative_text(at, path.into()).map(|path| path.expose().into())
 }
 
-pub fn mount(mount: ManifestField<'_>, template: &Template<'_>, env: &BTreeMap<String, String>) -> Option<Mount> {
+fn relative_text(at: &ManifestField<'_>, mut path: Text) -> Option<Text> {
+    let is_inside =
+        Path::new(path.expose()).components().all(|step| matches!(step, Component::Normal(_) | Component::CurDir));
+    if !is_inside || path.expose().is_empty() {
+        return at.fail(format_args!("{path:?} must be a relative path with no `..`"));
+    }
+    path.edit(|path| {
+        let steps = Path::new(path).components().filter(|step| *step != Component::CurDir);
+        steps.collect::<PathBuf>().to_string_lossy().into_owned()
+    });
+    Some(path)
+}
+
+pub fn mount(mount: ManifestField<'_>, template: &Template<'_>, env: &BTreeMap<String, Text>) -> Option<Mount> {
     let mount = mount.with_fields("name mountPath readOnly subPath subPathExpr mountPropagation recursiveReadOnly");
     for (key, allowed) in [("mountPropagation", "None"), ("recursiveReadOnly", "Disabled")] {
         if let Some(field) = mount.get(key).filter(|field| field.text() != Some(allowed)) {
@@ -115,19 +126,19 @@ pub fn mount(mount: ManifestField<'_>, template: &Template<'_>, env: &BTreeMap<S
         }
     }
     let name = mount.require("name")?;
-    let source = template.volumes.get(name.text()?).or_else(|| name.fail("there is no such volume"))?.clone()?;
+    let source = template.volumes.get(name.text()?).or_else(|| name.fail("there is no such volume"))?.as_ref()?;
+    // The process is charged in full once it is whole, but its mounts alone could be too much.
+    mount.value().charge(size::volume(source))?;
+    let source = source.clone();
     if template.on_host {
         return mount.unsupported(" with dacapo/runtime: host");
     }
     let target = mount.require("mountPath")?;
-    let sub_path = mount
-        .text_at("subPath")
-        .map(str::to_owned)
-        .or_else(|| Some(expand_variables(mount.text_at("subPathExpr")?, env)));
+    let sub_path = mount.text_at("subPath").map(Text::from).or_else(|| expand_field(&mount.get("subPathExpr")?, env));
     Some(Mount {
         read_only: mount.flag("readOnly") == Some(true) || matches!(source, Volume::Files { .. }),
         source,
-        sub_path: sub_path.filter(|path| !path.is_empty()).and_then(|path| relative(&mount, &path)),
+        sub_path: sub_path.filter(|path| !path.expose().is_empty()).and_then(|path| relative_text(&mount, path)),
         target: mount_target(&target.value(), &Path::new("/").join(target.text()?).to_string_lossy())?,
     })
 }

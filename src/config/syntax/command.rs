@@ -1,30 +1,37 @@
 //! Commands: a list of words, or a string that is split into words without a shell.
 
+use super::budget;
 use super::field::Field;
 use super::node::Value;
+use crate::spec::Text;
 
-pub fn read(field: &Field<'_>) -> Option<Vec<String>> {
+pub fn read(field: &Field<'_>) -> Option<Vec<Text>> {
     let words = match &field.node.value {
-        Value::List(_) => field.list(|word| word.literal("text").map(str::to_owned))?,
-        Value::Text(_) => split(field, field.text()?)?,
+        Value::List(_) => field.list(|word| word.literal("text").map(Text::from))?,
+        Value::Text(_) => split(field, field.text()?)?.into_iter().map(Text::from).collect(),
         Value::Bare(_) | Value::Table(_) => return field.expected("a list of words, or a string"),
     };
-    if words.first().is_none_or(String::is_empty) { field.fail("it names no program", None) } else { Some(words) }
+    if words.first().is_none_or(|program| program.expose().is_empty()) {
+        field.fail("it names no program", None)
+    } else {
+        Some(words)
+    }
 }
 
-pub fn through_shell(script: &str) -> Vec<String> {
-    ["/bin/sh", "-c", script].map(str::to_owned).into()
+pub fn through_shell(script: &str) -> Vec<Text> {
+    ["/bin/sh", "-c", script].map(Text::from).into()
 }
 
 fn split(field: &Field<'_>, text: &str) -> Option<Vec<String>> {
     let use_shell =
         || Some("use `shell` to have /bin/sh run it, or quote the character to pass it on as text".to_owned());
-    let mut before = ' ';
+    field.charge(text.split_whitespace().count() * 2 * budget::STRING)?;
+    let (mut before, mut has_warned) = (' ', false);
     for c in unquoted(text) {
         if "|&;<>()`".contains(c) || (c == '#' && before.is_whitespace()) {
             return field.fail(format_args!("`{c}` is a shell operator, and no shell runs this command"), use_shell());
         }
-        if c == '$' {
+        if c == '$' && !std::mem::replace(&mut has_warned, true) {
             let message = format!(
                 "{}: {}: `$` is passed on as it is, because no shell runs this command",
                 field.subject, field.key

@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use super::budget;
 use super::node::{Entry, Node, Value};
 use super::replica::expand_replica;
 use super::report::{Report, suggest};
@@ -28,12 +29,20 @@ impl<'a> Field<'a> {
         None
     }
 
+    /// Takes from the budget for this value.
+    #[must_use]
+    pub fn charge(&self, amount: usize) -> Option<()> {
+        self.report.charge(amount, Some(&self.node.at))
+    }
+
     pub fn or_fail<T>(&self, result: Result<T, impl Display>) -> Option<T> {
         result.map_or_else(|cause| self.fail(cause, None), Some)
     }
 
     pub fn expected<T>(&self, what: impl Display) -> Option<T> {
         let found = match &self.node.value {
+            _ if self.report.has_stopped() => return None,
+            Value::Text(_) | Value::Bare(_) if self.report.is_secret(&self.node.at) => "another value".to_owned(),
             Value::Text(text) => format!("{:?}", shortened(text)),
             Value::Bare(text) => shortened(text).escape_debug().to_string(),
             Value::List(_) => "a list".to_owned(),
@@ -49,6 +58,9 @@ impl<'a> Field<'a> {
 
     /// Reads any single value, as it was written. `what` says what is expected, for the error.
     pub fn literal(&self, what: impl Display) -> Option<&'a str> {
+        if let Value::Text(text) | Value::Bare(text) = &self.node.value {
+            self.charge(budget::LOOKUP + text.len())?;
+        }
         match &self.node.value {
             Value::Text(text) if text.contains('\0') => self.fail("the text has a NUL character", None),
             Value::Text(text) | Value::Bare(text) => Some(text),
@@ -127,8 +139,10 @@ impl<'a> Field<'a> {
     /// Reads a list. A single value is taken as a list of one.
     pub fn list<T>(&self, read: impl Fn(&Field<'a>) -> Option<T>) -> Option<Vec<T>> {
         let items = if let Value::List(items) = &self.node.value { items } else { std::slice::from_ref(self.node) };
+        self.charge(items.len() * size_of::<T>())?;
         // All are read before any failure counts, so that each is reported.
-        let read: Vec<_> = items.iter().map(|item| read(&self.at(item))).collect();
+        let read: Vec<_> =
+            items.iter().take_while(|_| !self.report.has_stopped()).map(|item| read(&self.at(item))).collect();
         read.into_iter().collect()
     }
 

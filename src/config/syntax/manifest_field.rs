@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use super::budget;
 use super::field::{Field, shortened};
 use super::node::{Node, Value};
 use super::report::{Place, Report, suggest};
@@ -73,6 +74,11 @@ impl<'a> ManifestField<'a> {
         }
     }
 
+    /// Takes from the budget for this many fields below this one.
+    fn charge_for(&self, count: usize) -> Option<()> {
+        self.value().charge(count * (size_of::<Self>() + self.path.len()))
+    }
+
     fn below(&self, key: &str, node: &'a Node) -> Self {
         let path = if self.path.is_empty() { key.to_owned() } else { format!("{}.{}", self.path, shortened(key)) };
         Self { node, path, ..self.clone() }
@@ -85,6 +91,9 @@ impl<'a> ManifestField<'a> {
 
     /// Returns the field with exactly this key, which may have dots in it.
     pub fn key(&self, key: &str) -> Option<Self> {
+        if let Value::Table(entries) = &self.node.value {
+            self.value().charge(budget::LOOKUP + entries.len() * (1 + key.len() / 64))?;
+        }
         Some(self.below(key, self.node.get(key)?))
     }
 
@@ -96,6 +105,9 @@ impl<'a> ManifestField<'a> {
         let Value::Table(entries) = &self.node.value else {
             return self.value().expected("a table").unwrap_or_default();
         };
+        if self.charge_for(entries.len()).is_none() {
+            return Vec::new();
+        }
         entries.iter().map(|entry| (entry.key.as_str(), self.below(&entry.key, &entry.node))).collect()
     }
 
@@ -103,6 +115,9 @@ impl<'a> ManifestField<'a> {
     pub fn items(&self, path: &str) -> Vec<Self> {
         let Some(list) = self.get(path) else { return Vec::new() };
         let Value::List(items) = &list.node.value else { return list.value().expected("a list").unwrap_or_default() };
+        if list.charge_for(items.len()).is_none() {
+            return Vec::new();
+        }
         items
             .iter()
             .enumerate()
@@ -117,7 +132,7 @@ impl<'a> ManifestField<'a> {
             self.value().expected::<()>("a table");
             return self;
         };
-        for entry in entries {
+        for entry in entries.iter().take_while(|_| self.value().charge(budget::STRING).is_some()) {
             let field = self.below(&entry.key, &entry.node);
             let is_in = |list: &str| list.split_whitespace().any(|key| key == entry.key);
             if is_in(read) || ((is_in(ignored) || is_in(refused)) && field.is_off()) {
@@ -127,11 +142,15 @@ impl<'a> ManifestField<'a> {
             } else if is_in(refused) {
                 field.unsupported::<()>("");
             } else {
-                let message = format!("cannot load {}: unknown field {}", self.subject, field.path.escape_debug());
+                let help = suggest(&entry.key, [read, ignored, refused].into_iter().flat_map(str::split_whitespace));
+                // A line of a Secret's value that is not indented is read as a field of the object.
+                let may_be_value = help.is_none() && self.path.is_empty() && self.report.is_secret(&entry.key_at);
+                let name =
+                    if may_be_value { String::new() } else { format!(" {}", shortened(&field.path).escape_debug()) };
                 self.report.error(
                     Some(&entry.key_at),
-                    message,
-                    suggest(&entry.key, [read, ignored, refused].into_iter().flat_map(str::split_whitespace)),
+                    format!("cannot load {}: unknown field{name}", self.subject),
+                    help,
                 );
             }
         }

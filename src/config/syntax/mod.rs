@@ -1,11 +1,15 @@
 //! Reading TOML and YAML into values that know their place, and reporting what is wrong with them.
 
+pub mod budget;
 pub mod command;
 pub mod field;
 pub mod manifest_field;
 pub mod node;
+pub mod pattern;
+mod printable;
 pub mod replica;
 pub mod report;
+mod secrecy;
 pub mod shape;
 pub mod table;
 pub mod text;

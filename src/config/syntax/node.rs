@@ -2,18 +2,23 @@
 
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
+use toml_parser::lexer::TokenKind;
 
+use super::budget;
 use super::report::{Place, Report};
 
 pub const MAX_DEPTH: usize = 64;
 
-#[derive(Clone, Debug)]
+/// The parser keeps all its errors or only the first, and a longer file could have millions.
+const MAX_RECOVERED_TOKENS: usize = 200_000;
+
+#[derive(Clone)]
 pub struct Node {
     pub value: Value,
     pub at: Place,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub enum Value {
     Text(String),
     /// A number, a boolean or a date, exactly as it was written.
@@ -22,7 +27,7 @@ pub enum Value {
     Table(Vec<Entry>),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Entry {
     pub key: String,
     pub key_at: Place,
@@ -34,8 +39,13 @@ impl Node {
     /// report the rest too.
     pub fn from_toml(report: &Report, source: usize) -> Node {
         let text = &report.sources[source].text;
-        let (table, errors) = DeTable::parse_recoverable(text);
-        for error in errors {
+        let nothing = || Spanned::new(0..0, DeTable::new());
+        let (table, errors) = match charge_for_parsing(report, source) {
+            None => (nothing(), Vec::new()),
+            Some(..MAX_RECOVERED_TOKENS) => DeTable::parse_recoverable(text),
+            Some(_) => DeTable::parse(text).map_or_else(|error| (nothing(), vec![error]), |table| (table, Vec::new())),
+        };
+        for error in errors.into_iter().take_while(|_| !report.has_stopped()) {
             let place = error.span().map(|span| Place { source, span });
             if error.message().contains("recursion") {
                 report.error(place.as_ref(), too_deep_message(), None);
@@ -63,6 +73,27 @@ impl Node {
         let Value::Table(entries) = &self.value else { return None };
         entries.iter().find(|entry| entry.key == key).map(|entry| &entry.node)
     }
+}
+
+/// The parser cannot be stopped, so it is paid for beforehand. This returns how many tokens the source has.
+fn charge_for_parsing(report: &Report, source: usize) -> Option<usize> {
+    // The parser's tables are B-trees, whose smallest node has room for eleven entries.
+    const TABLE: usize = 1024;
+    const LIST: usize = 256;
+    let (mut tokens, mut passing) = (0, 0);
+    for token in toml_parser::Source::new(&report.sources[source].text).lex() {
+        tokens += 1;
+        passing += match token.kind() {
+            TokenKind::Dot | TokenKind::LeftCurlyBracket => TABLE,
+            TokenKind::LeftSquareBracket => LIST,
+            TokenKind::Equals => LIST / 2,
+            _ => 0,
+        };
+    }
+    let at = Place { source, span: 0..0 };
+    report.charge(tokens * budget::STRING, Some(&at))?;
+    report.require_room(passing, Some(&at))?;
+    Some(tokens)
 }
 
 pub fn too_deep_message() -> String {

@@ -11,8 +11,8 @@ pub fn expand_replica(text: &str, index: u32) -> String {
             offset => Some((offset.strip_prefix('+')?.trim().parse::<u32>().ok()?, rest)),
         });
         match placeholder {
-            Some((offset, rest)) => expanded += &format!("{}{rest}", u64::from(index) + u64::from(offset)),
-            None => expanded += &format!("{OPENING}{part}"),
+            Some((offset, rest)) => expanded.extend([&(u64::from(index) + u64::from(offset)).to_string(), rest]),
+            None => expanded.extend([OPENING, part]),
         }
     }
     expanded

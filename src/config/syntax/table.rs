@@ -45,7 +45,7 @@ pub fn read<T>(table: &Field<'_>, keys: &[Key<T>], target: &mut T) -> GivenKeys 
 }
 
 fn read_below<T>(prefix: &str, table: &Field<'_>, keys: &[Key<T>], target: &mut T, given: &mut GivenKeys) {
-    for entry in table.entries().unwrap_or_default() {
+    for entry in table.entries().unwrap_or_default().iter().take_while(|_| !table.report.has_stopped()) {
         let path = format!("{prefix}{}", entry.key);
         let field = Field { node: &entry.node, key: &path, ..*table };
         let inner = format!("{path}.");

@@ -6,7 +6,7 @@ use super::report::line_number;
 use crate::errno::describe;
 use crate::safe_path;
 
-const MAX_BYTES: u64 = 8 << 20;
+pub const MAX_BYTES: u64 = 8 << 20;
 
 /// Each message is worded to follow "cannot read FILE: ".
 #[derive(Debug, thiserror::Error)]
@@ -19,6 +19,12 @@ pub enum ReadError {
     NotUtf8 { line: usize },
     #[error("its path is not UTF-8")]
     PathNotUtf8,
+}
+
+impl ReadError {
+    pub fn is_timeout(&self) -> bool {
+        matches!(self, Self::Io(error) if error.kind() == std::io::ErrorKind::TimedOut)
+    }
 }
 
 /// Returns the file's text, with no byte-order mark and with plain line ends.

@@ -4,17 +4,18 @@ use std::collections::BTreeMap;
 
 use granit_parser::{Event, Parser, ScalarStyle, Span};
 
+use super::budget;
 use super::node::{Entry, MAX_DEPTH, Node, Value, too_deep_message};
 use super::report::{Place, Report};
 
-/// Aliases multiply, so a small file could otherwise ask for any amount of memory.
-const MAX_COPIED_BYTES: usize = 64 << 20;
+/// This is what a node takes, besides its text.
+const NODE: usize = size_of::<Node>() + budget::STRING;
 
 struct Reader<'a> {
     events: Box<dyn Iterator<Item = Result<(Event<'a>, Span), granit_parser::ScanError>> + 'a>,
     source: usize,
     anchors: BTreeMap<usize, (Node, Size)>,
-    copied_bytes: usize,
+    report: &'a Report,
 }
 
 /// Roughly how much memory a node takes, and how deeply it nests.
@@ -45,8 +46,7 @@ impl YamlError {
 /// Returns the documents of one of the report's sources that are not empty, up to the first error.
 pub fn documents(report: &Report, source: usize) -> Vec<Node> {
     let text = &report.sources[source].text;
-    let mut reader =
-        Reader { events: Box::new(Parser::new_from_str(text)), source, anchors: BTreeMap::new(), copied_bytes: 0 };
+    let mut reader = Reader { events: Box::new(Parser::new_from_str(text)), source, anchors: BTreeMap::new(), report };
     let mut documents = Vec::new();
     loop {
         match reader.node(0) {
@@ -78,7 +78,7 @@ fn is_null(node: &Node) -> bool {
 }
 
 fn measure(node: &Node) -> Size {
-    let mut size = Size { bytes: size_of::<Entry>(), depth: 0 };
+    let mut size = Size { bytes: NODE, depth: 0 };
     let mut add = |key: &str, child: &Node| {
         let inner = measure(child);
         size.bytes += key.len() + inner.bytes;
@@ -99,12 +99,16 @@ impl Reader<'_> {
             let Some(next) = self.events.next() else { return Ok(None) };
             let (event, span) = next.map_err(|error| {
                 let offset = error.marker().byte_offset().unwrap_or_default();
-                YamlError::syntax(Place { source: self.source, span: offset..offset + 1 }, error.info())
+                let (at, cause) = (Place { source: self.source, span: offset..offset + 1 }, error.info().to_string());
+                // The parser quotes a character that it did not expect, after a colon.
+                let unquoted = cause.split_once(": ").filter(|_| self.report.is_secret(&at));
+                YamlError::syntax(at, unquoted.map_or(&*cause, |(cause, _)| cause))
             })?;
             let at = Place { source: self.source, span: span.byte_range().unwrap_or_default() };
             if depth > MAX_DEPTH {
                 return Err(YamlError::too_deep(at));
             }
+            self.charge(NODE, &at)?;
             match event {
                 Event::Scalar { value, style: ScalarStyle::Plain { .. }, anchor_id, tag: None, .. } => {
                     break (Value::Bare(value.into_owned()), anchor_id, at);
@@ -116,14 +120,14 @@ impl Reader<'_> {
                 }
                 Event::MappingStart { anchor_id, .. } => break (Value::Table(self.entries(depth + 1)?), anchor_id, at),
                 Event::Alias { anchor_id, .. } => {
-                    let Some((node, size)) = self.anchors.get(&anchor_id).cloned() else {
+                    let Some((node, size)) = self.anchors.get(&anchor_id) else {
                         return Err(YamlError::syntax(at, "an alias is inside its own anchor"));
                     };
                     if depth + size.depth > MAX_DEPTH {
                         return Err(YamlError::too_deep(at));
                     }
-                    self.count_copy(size.bytes, &at)?;
-                    return Ok(Some(node));
+                    self.charge(size.bytes, &at)?;
+                    return Ok(Some(node.clone()));
                 }
                 Event::SequenceEnd { .. } | Event::MappingEnd { .. } => return Ok(None),
                 _ => {}
@@ -132,20 +136,15 @@ impl Reader<'_> {
         let node = Node { value, at };
         if anchor != 0 {
             let size = measure(&node);
-            self.count_copy(size.bytes, &node.at)?;
+            self.charge(size.bytes, &node.at)?;
             self.anchors.insert(anchor, (node.clone(), size));
         }
         Ok(Some(node))
     }
 
-    fn count_copy(&mut self, bytes: usize, at: &Place) -> Result<(), YamlError> {
-        self.copied_bytes += bytes;
-        let message = || "cannot read the config: its aliases come to more than the limit of 64 MiB".to_owned();
-        if self.copied_bytes > MAX_COPIED_BYTES {
-            Err(YamlError { at: at.clone(), message: message() })
-        } else {
-            Ok(())
-        }
+    fn charge(&self, bytes: usize, at: &Place) -> Result<(), YamlError> {
+        let exceeded = || YamlError { at: at.clone(), message: budget::EXCEEDED.to_owned() };
+        self.report.charge(bytes, Some(at)).ok_or_else(exceeded)
     }
 
     fn entries(&mut self, depth: usize) -> Result<Vec<Entry>, YamlError> {
@@ -158,11 +157,15 @@ impl Reader<'_> {
                         let Value::Table(more) = table.value else {
                             return Err(YamlError::syntax(table.at, "only tables can be merged"));
                         };
+                        self.charge(more.len() * budget::STRING, &key_at)?;
                         merged.extend(more);
                     }
                 }
                 Value::Bare(key) | Value::Text(key) if keys.insert(key.clone()) => {
                     entries.push(Entry { key, key_at, node })
+                }
+                Value::Bare(_) | Value::Text(_) if self.report.is_secret(&key_at) => {
+                    return Err(YamlError::syntax(key_at, "this key is given twice"));
                 }
                 Value::Bare(key) | Value::Text(key) => {
                     return Err(YamlError::syntax(key_at, format_args!("the key {key:?} is given twice")));

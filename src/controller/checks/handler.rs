@@ -8,7 +8,7 @@ use crate::keeper::protocol::RunEnd;
 use crate::policy::Answer;
 use crate::probe;
 use crate::spec::duration::show;
-use crate::spec::{Handler, Signal};
+use crate::spec::{Handler, Signal, Text};
 use crate::sys::own::WaitStatus;
 
 /// An answer keeps this much of a command's output.
@@ -47,7 +47,7 @@ impl Attempt<'_> {
         self.make(helpers).await.unwrap_or_else(|error| Err(error.to_string()))
     }
 
-    async fn execute(self, command: &[String], helpers: &Helpers) -> Result<Answer, StartError> {
+    async fn execute(self, command: &[Text], helpers: &Helpers) -> Result<Answer, StartError> {
         let exec = self.run.exec_for(command, &self.purpose);
         let HelperOutput { end, timed_out, text } =
             helpers.run_beside(self.run, self.label, &exec, self.purpose, self.timeout).await?;

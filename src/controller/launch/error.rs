@@ -39,7 +39,7 @@ pub enum StartError {
 /// Words what the keeper reports of a child that did not reach its program.
 pub fn explain_spawn_error(SpawnError { step, errno }: SpawnError, exec: &Exec) -> String {
     let cause = describe(&io::Error::from_raw_os_error(errno));
-    let program = exec.command.first().map_or("", String::as_str);
+    let program = exec.command.first().map_or("", |program| program.shown());
     match (step, errno) {
         (SpawnStep::Exec, libc::ENOENT) if program.contains('/') => {
             format!("cannot execute {program}: {cause} (the program, or the interpreter that it names)")

@@ -14,7 +14,7 @@ use super::program::{Variables, c_string};
 use crate::controller::keeper::{HelperCommand, HelperOutput};
 use crate::keeper::protocol::{RunId, Slot};
 use crate::policy::{Core, Outcome, Process};
-use crate::spec::{Exec, Name, ProcessSpec, RunSettings};
+use crate::spec::{Exec, Name, ProcessSpec, RunSettings, Text};
 use crate::sys::spawn::Program;
 use crate::sys::{Pid, clock};
 
@@ -55,7 +55,7 @@ impl RunInfo {
     }
 
     /// The settings of a command that runs beside it.
-    pub fn exec_for(&self, command: &[String], purpose: &Purpose) -> Exec {
+    pub fn exec_for(&self, command: &[Text], purpose: &Purpose) -> Exec {
         let exec = Exec { command: command.to_vec(), ..self.spec.exec.clone() };
         match (purpose, &exec.container) {
             // The container is gone by now, and its user and directory mean nothing on the host.
@@ -97,7 +97,7 @@ impl Helpers {
             Purpose::Probe | Purpose::EventHook(_) => new_id(slot),
         };
         let (program, pid_file) = if exec.container.is_some() {
-            let (shim, pid_file) = self.0.shim(&run.name, &id, &exec.command)?;
+            let (shim, pid_file) = self.0.shim(&run.name, &id, &Text::expose_all(&exec.command))?;
             (shim, Some(pid_file))
         } else {
             (self.on_host(run, &id, exec, &purpose).await?, None)

@@ -95,7 +95,7 @@ pub(super) async fn ask_binary(helpers: &Helpers, binary: &str, setup: Setup) ->
             check_arguments(helpers, binary).await
         }
         HelperOutput { end: RunEnd::NotStarted(error), .. } => {
-            let exec = Exec { command: vec![binary.to_owned()], ..Exec::default() };
+            let exec = Exec { command: vec![binary.into()], ..Exec::default() };
             Err(Refusal::NotStarted(explain_spawn_error(error, &exec)))
         }
         HelperOutput { timed_out: true, .. } => Err(Refusal::Silent(binary.to_owned())),

@@ -8,8 +8,10 @@ mod values;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::rc::Rc;
 
 use crate::config::machine;
+use crate::config::syntax::budget;
 use crate::config::syntax::report::Report;
 use ini::Section;
 use program::{Import, umask};
@@ -42,7 +44,8 @@ pub fn import(path: &Path) -> (Option<String>, Report) {
     let (mut report, path) = (Report::default(), std::path::absolute(path).unwrap_or_else(|_| path.to_owned()));
     let variables = machine::variables().map(|(name, value)| (format!("ENV_{name}"), value));
     let host = ("host_node_name".to_owned(), machine::host_name());
-    let names: Names = variables.chain([host]).map(|(name, value)| (name, Expansion::Text(value))).collect();
+    let shared = variables.chain([host]).map(|(name, value)| (name, Expansion::Text(value))).collect();
+    let names = Names { shared: Rc::new(shared), ..Names::default() };
     let sections = ini::read(&path, &names, &mut report);
     let toml = convert(&sections, names, &report).filter(|_| !report.has_errors());
     (toml, report)
@@ -62,18 +65,20 @@ fn convert(sections: &[Section], mut names: Names, report: &Report) -> Option<St
         toml += &umask(&reader)?;
         for (name, value) in BTreeMap::from_iter(reader.read("environment", "", values::environment)?) {
             toml += &line(&format!("env.{}", key(&name)), &*value, "");
-            names.insert(format!("ENV_{name}"), Expansion::Text(value));
+            Rc::make_mut(&mut names.shared).insert(format!("ENV_{name}"), Expansion::Text(value));
         }
     }
 
     let reader = |section| Reader { section, names: names.clone(), report };
+    let known: BTreeSet<_> = sections.iter().map(|section| section.name.trim_start_matches("fcgi-")).collect();
     let mut groups = BTreeMap::new();
     for group in sections.iter().filter(|section| section.name.starts_with("group:")).map(reader) {
         group.warn_of_others("programs priority");
         for member in group.read("programs", "", |text| {
             Ok(text.split(',').map(|name| format!("program:{}", name.trim())).collect::<Vec<_>>())
         })? {
-            if !sections.iter().any(|section| section.name.trim_start_matches("fcgi-") == member) {
+            group.charge(group.section.name.len())?;
+            if !known.contains(&*member) {
                 group.fail::<()>("programs", &format!("there is no [{member}]"));
             } else if groups.insert(member.clone(), group.clone()).is_some() {
                 group.warn("programs", &format!("[{member}] is in another group too, and will run only once"));
@@ -82,7 +87,7 @@ fn convert(sections: &[Section], mut names: Names, report: &Report) -> Option<St
     }
 
     let mut programs = Vec::new();
-    for section in sections {
+    for section in sections.iter().take_while(|_| !report.has_stopped()) {
         match section.name.split(':').next().unwrap_or_default() {
             "program" => programs.extend(read_program(reader(section), groups.get(&section.name), &mut import)),
             "supervisord" | "include" | "group" => {}
@@ -106,7 +111,7 @@ fn convert(sections: &[Section], mut names: Names, report: &Report) -> Option<St
     if programs.is_empty() && !report.has_errors() {
         report.error(None, "cannot import it: there is no [program:NAME] in it, or in what it includes", None);
     }
-    Some(toml + &in_order(programs, report))
+    Some(toml + &in_order(programs, report)?)
 }
 
 fn read_program(reader: Reader<'_>, group: Option<&Reader<'_>>, import: &mut Import) -> Option<Program> {
@@ -125,7 +130,7 @@ fn read_program(reader: Reader<'_>, group: Option<&Reader<'_>>, import: &mut Imp
 }
 
 /// Writes the programs so that each waits for those of the priority before it to have started.
-fn in_order(mut programs: Vec<Program>, report: &Report) -> String {
+fn in_order(mut programs: Vec<Program>, report: &Report) -> Option<String> {
     programs.sort_by_key(|program| program.priority);
     let (mut toml, mut earlier) = (String::new(), Vec::new());
     for peers in programs.chunk_by(|left, right| left.priority == right.priority) {
@@ -135,7 +140,11 @@ fn in_order(mut programs: Vec<Program>, report: &Report) -> String {
             toml += &format!("\n[process.{}]\n{lines}", key(name));
             toml.extend((!program.tags.is_empty()).then(|| line("tags", program.tags.clone(), "address them as @TAG")));
             for other in &earlier {
-                toml += &line(&format!("after.{other}"), "started", "priority");
+                let line = line(&format!("after.{other}"), "started", "priority");
+                report.charge(4 * (budget::STRING + line.len()), None)?;
+                toml += &line;
+            }
+            if !earlier.is_empty() {
                 let cause =
                     "priority becomes `after`, which also holds a process back for as long as an earlier one is down";
                 report.warning(
@@ -150,5 +159,5 @@ fn in_order(mut programs: Vec<Program>, report: &Report) -> String {
             .filter(|names| !names.is_empty())
             .unwrap_or(earlier);
     }
-    toml
+    Some(toml)
 }

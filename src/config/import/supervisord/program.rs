@@ -75,7 +75,10 @@ pub fn tables(reader: &Reader<'_>, name: &str, group: &str, import: &mut Import)
     }
     let numbered = |number| {
         let mut reader = reader.clone();
-        reader.names.extend([("process_num".to_owned(), number), ("numprocs".to_owned(), Expansion::Number(count))]);
+        reader
+            .names
+            .own
+            .extend([("process_num".to_owned(), number), ("numprocs".to_owned(), Expansion::Number(count))]);
         reader
     };
     let each = (0..count)
@@ -86,20 +89,26 @@ pub fn tables(reader: &Reader<'_>, name: &str, group: &str, import: &mut Import)
 
     let mut table = |name: String, instance: &Instance, replicas| {
         let lines = instance.lines(&name, replicas, reader, import)?;
+        reader.charge(3 * (lines.len() + common.len()))?;
         Some(Table { name, lines: lines + &common })
     };
     match pattern.filter(|pattern| (0..).zip(&each).all(|(index, instance)| pattern.replica(index) == *instance)) {
         Some(pattern) => Some(vec![table(name.to_owned(), &pattern, Some(count))?]),
         None if let [only] = &each[..] => Some(vec![table(name.to_owned(), only, None)?]),
-        None => {
-            (first..).zip(&each).map(|(number, instance)| table(format!("{name}_{number}"), instance, None)).collect()
-        }
+        None => (u64::from(first)..)
+            .zip(&each)
+            .map(|(number, instance)| table(format!("{name}_{number}"), instance, None))
+            .collect(),
     }
 }
 
 fn instance(mut reader: Reader<'_>, group: &str, import: &Import) -> Option<Instance> {
+    // An instance has copies of the names, and three paths in the directory.
+    reader.charge(
+        size_of::<Instance>() + 2 * (reader.section.name.len() + group.len()) + 3 * import.dir.as_os_str().len(),
+    )?;
     let own = reader.read("environment", "", values::environment)?;
-    reader.names.extend(own.iter().map(|(name, value)| (format!("ENV_{name}"), Expansion::Text(value.clone()))));
+    reader.names.own.extend(own.iter().map(|(name, value)| (format!("ENV_{name}"), Expansion::Text(value.clone()))));
     let text = |key, default| reader.read(key, default, |text| Ok(text.to_owned()));
     let identity = [
         ("SUPERVISOR_GROUP_NAME", group.to_owned()),

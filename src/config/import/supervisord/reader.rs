@@ -3,7 +3,8 @@
 use super::ini::Section;
 use super::values::{self, Expansion, Names, ValueError};
 use crate::config::machine;
-use crate::config::syntax::report::{Place, Report, suggest};
+use crate::config::syntax::field::shortened;
+use crate::config::syntax::report::{Place, Report};
 
 /// Reads one section's options.
 #[derive(Clone)]
@@ -16,46 +17,56 @@ pub struct Reader<'a> {
 impl Reader<'_> {
     pub fn read<T>(&self, key: &str, default: &str, parse: impl Fn(&str) -> Result<T, ValueError>) -> Option<T> {
         let text = self.section.get(key).map_or(default, |option| &option.value);
+        let expanded = values::expand(text, &self.names, self.place(key), self.report);
         for variable in text
             .split("%(ENV_")
             .skip(1)
+            .take_while(|_| !self.report.has_stopped())
             .filter_map(|rest| Some(rest.split_once(')')?.0))
             .filter(|it| machine::has_variable(it))
         {
             self.warn(key, &format!("${variable} is written out with the value that it has now"));
         }
-        values::expand(text, &self.names)
-            .and_then(|text| parse(text.trim()))
-            .map_or_else(|cause| self.fail(key, &cause.to_string()), Some)
+        expanded.and_then(|text| parse(text.trim())).map_or_else(|cause| self.fail(key, &cause.to_string()), Some)
     }
 
-    fn place(&self, key: &str) -> Option<&Place> {
-        Some(self.section.get(key).map_or(&self.section.at, |option| &option.at))
+    /// Takes from the budget for this section.
+    #[must_use]
+    pub fn charge(&self, amount: usize) -> Option<()> {
+        self.report.charge(amount, Some(&self.section.at))
+    }
+
+    fn place(&self, key: &str) -> &Place {
+        self.section.get(key).map_or(&self.section.at, |option| &option.at)
     }
 
     pub fn fail<T>(&self, key: &str, cause: &str) -> Option<T> {
-        self.report.error(self.place(key), format!("cannot import [{}]: {key}: {cause}", self.section.name), None);
+        self.report.error(
+            Some(self.place(key)),
+            format!("cannot import [{}]: {key}: {cause}", shortened(&self.section.name)),
+            None,
+        );
         None
     }
 
     pub fn warn(&self, key: &str, cause: &str) {
-        self.report.warning(self.place(key), format!("[{}]: {key}: {cause}", self.section.name), None);
+        self.report.warning(
+            Some(self.place(key)),
+            format!("[{}]: {key}: {cause}", shortened(&self.section.name)),
+            None,
+        );
     }
 
     pub fn warn_of_others(&self, known: &str) {
-        let others: Vec<&str> = self
-            .section
-            .options
-            .iter()
-            .map(|option| &*option.key)
-            .filter(|key| !known.split_whitespace().any(|it| it == *key))
-            .collect();
+        let keys = self.section.options.keys().map(String::as_str);
+        let mut others: Vec<&str> = keys.filter(|key| !known.split_whitespace().any(|it| it == *key)).collect();
+        others.sort_by_cached_key(|key| (self.place(key).source, self.place(key).span.start));
         if let Some(first) = others.first() {
             let message = format!("[{}]: not carried over: {}", self.section.name, others.join(", "));
             self.report.warning(
-                self.place(first),
+                Some(self.place(first)),
                 message,
-                others.iter().find_map(|key| suggest(key, known.split_whitespace())),
+                others.iter().find_map(|key| self.report.suggest(key, known.split_whitespace())),
             );
         }
     }
@@ -77,7 +88,7 @@ impl Reader<'_> {
 
     /// Adds a value for `%(name)s` to expand to.
     pub fn with_name(mut self, name: &str, value: &str) -> Self {
-        self.names.insert(name.to_owned(), Expansion::Text(value.trim().to_owned()));
+        self.names.own.insert(name.to_owned(), Expansion::Text(value.trim().to_owned()));
         self
     }
 }

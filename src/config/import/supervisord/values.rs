@@ -1,11 +1,21 @@
 //! Values as supervisord reads them, which is not quite as a shell would.
 
 use std::collections::BTreeMap;
+use std::rc::Rc;
 
+use crate::config::syntax::report::{Place, Report};
 use crate::spec::SignalError;
 
 /// What `%(NAME)s` may name.
-pub type Names = BTreeMap<String, Expansion>;
+#[derive(Clone, Default)]
+pub struct Names {
+    /// These names are the same for every program, so they are not copied for each.
+    pub shared: Rc<BTreeMap<String, Expansion>>,
+    pub own: BTreeMap<String, Expansion>,
+}
+
+/// A byte of a value may become a word or a variable of its own.
+const PARSED_BYTE: usize = 32;
 
 #[derive(Clone)]
 pub enum Expansion {
@@ -27,6 +37,8 @@ pub enum ValueError {
     UnclosedQuote,
     #[error("it ends in a backslash")]
     TrailingBackslash,
+    #[error("it expands to too much")]
+    TooLarge,
     #[error("it is empty")]
     Empty,
     #[error(r#"near {near:?}, expected KEY="value" pairs with commas between them"#)]
@@ -44,7 +56,9 @@ impl ValueError {
 }
 
 /// Expands `%(NAME)s` and the like, as Python's `%` formatting does.
-pub fn expand(text: &str, names: &Names) -> Result<String, ValueError> {
+pub fn expand(text: &str, names: &Names, at: &Place, report: &Report) -> Result<String, ValueError> {
+    let charge = |bytes: usize| report.charge((1 + bytes) * PARSED_BYTE, Some(at)).ok_or(ValueError::TooLarge);
+    charge(text.len())?;
     let (mut expanded, mut rest) = (String::new(), text);
     while let Some((before, after)) = rest.split_once('%') {
         expanded += before;
@@ -61,7 +75,7 @@ pub fn expand(text: &str, names: &Names) -> Result<String, ValueError> {
             Some(variable) => ValueError::UnsetVariable(variable.to_owned()),
             None => ValueError::UnknownName(name.to_owned()),
         };
-        let (value, length) = match names.get(name).ok_or_else(unknown)? {
+        let (value, length) = match names.own.get(name).or(names.shared.get(name)).ok_or_else(unknown)? {
             Expansion::Text(text) => (text.clone(), text.chars().count()),
             Expansion::Number(number) => (number.to_string(), number.to_string().len()),
             Expansion::Replica(0) => ("{replica}".to_owned(), 1),
@@ -69,6 +83,7 @@ pub fn expand(text: &str, names: &Names) -> Result<String, ValueError> {
         };
         let gap =
             width.trim_start_matches('-').parse::<u8>().map_or(0, |width| usize::from(width).saturating_sub(length));
+        charge(value.len() + gap)?;
         expanded += &match width.chars().next() {
             Some('-') => value + &" ".repeat(gap),
             Some('0') if !after.starts_with('s') => "0".repeat(gap) + &value,
