@@ -1,8 +1,3 @@
-//! What an env file gives can be put in an environment.
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|text: &str| {
-    for (name, value) in dacapo::config::env_file::parse(text).unwrap_or_default() {
-        assert!(!name.is_empty() && !name.contains(['=', '\0']) && !value.contains('\0'));
-    }
-});
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| dacapo_fuzz::env_files(bytes));

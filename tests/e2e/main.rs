@@ -16,6 +16,7 @@ mod hooks;
 mod http;
 mod images;
 mod import;
+mod input;
 mod lab;
 mod logs;
 mod lost_state;
