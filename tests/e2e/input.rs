@@ -182,7 +182,7 @@ fn a_replay_has_the_facts_of_the_reading_and_a_reload_has_fresh_ones() {
 
 #[test]
 fn a_daemon_that_was_started_through_a_link_follows_it() {
-    for line in ["daemon --config dacapo.toml", "run -- sh app"] {
+    for line in ["daemon --config dacapo.toml", "run --state-dir ../state -- sh app"] {
         let lab = Lab::new();
         for release in ["one", "two"] {
             lab.write(&format!("{release}/dacapo.toml"), "process.main.command = 'sh app'");

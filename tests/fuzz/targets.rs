@@ -96,9 +96,14 @@ pub fn unpack(bytes: &[u8]) -> std::io::Result<()> {
         std::os::unix::fs::chroot(jail.path()).unwrap();
         std::env::set_current_dir("/").unwrap();
         std::fs::create_dir("/layer").unwrap();
+        // The overlay names its folder by a descriptor, and a real `/proc` would be a way out.
+        std::fs::create_dir_all("/proc/thread-self/fd").unwrap();
+        for fd in 0..128 {
+            std::os::unix::fs::symlink("/layer", format!("/proc/thread-self/fd/{fd}")).unwrap();
+        }
         let mut tar = dacapo::layer::decompress(bytes)?;
         let unpacked = dacapo::layer::apply("/".as_ref(), &[], "/layer".as_ref(), &mut tar);
-        assert_eq!(std::fs::read_dir("/").unwrap().count(), 1);
+        assert_eq!(std::fs::read_dir("/").unwrap().count(), 2);
         unpacked
     };
     std::thread::scope(|scope| scope.spawn(work).join()).unwrap()
