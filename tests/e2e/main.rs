@@ -17,6 +17,7 @@ mod hooks;
 mod http;
 mod images;
 mod import;
+mod input;
 mod kubeconfig;
 mod lab;
 mod logs;

@@ -11,7 +11,7 @@ use crate::policy::Answer;
 use crate::policy::ProbeResult::{self, Failed, Inconclusive, Passed};
 use crate::probe::{self, Host};
 use crate::spec::duration::show;
-use crate::spec::{Handler, Signal};
+use crate::spec::{Handler, Signal, Text};
 use crate::sys::own::WaitStatus;
 use crate::sys::spawn::{SpawnError, SpawnStep};
 
@@ -100,7 +100,7 @@ impl Attempt<'_> {
         }
     }
 
-    async fn execute(&self, label: &str, command: &[String], helpers: &Helpers) -> Result<ProbeResult, StartError> {
+    async fn execute(&self, label: &str, command: &[Text], helpers: &Helpers) -> Result<ProbeResult, StartError> {
         let exec = self.run.exec_for(command, &self.purpose);
         let HelperOutput { end, timed_out, is_late, text } =
             helpers.run_beside(self.run, label, &exec, self.purpose.clone(), self.timeout).await?;
