@@ -14,7 +14,10 @@ use std::time::{Duration, Instant};
 
 use nix::unistd::{Uid, User, getgrouplist};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{CWD, FileType, Mode, OFlags, PROC_SUPER_MAGIC, Stat, fstat, fstatfs, mkdirat, openat, readlinkat};
+use rustix::fs::{
+    CWD, FileType, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, Stat, fstat, fstatfs, mkdirat, openat, openat2,
+    readlinkat,
+};
 use rustix::io::Errno;
 
 /// This is the kernel's own limit.
@@ -116,11 +119,27 @@ impl Place {
     /// Opens what is there, without blocking.
     pub fn open(&self, access: Access, flags: OFlags) -> io::Result<File> {
         // It is checked before it is opened too, since opening a device can be enough to do harm.
-        self.pin(access)?;
+        self.check_open(self.file.as_ref().ok_or(Errno::NOENT)?, access, flags)?;
         let follow = if self.last_name == LastName::ProcLink { OFlags::empty() } else { OFlags::NOFOLLOW };
         let file = openat(&self.folder, &self.name, flags | follow | always(), Mode::empty())?;
-        self.check(&fstat(&file)?, access)?;
+        self.check_open(&file, access, flags)?;
         Ok(file.into())
+    }
+
+    /// The kind of what is there, which this does not open.
+    pub fn kind(&self) -> io::Result<FileType> {
+        Ok(FileType::from_raw_mode(fstat(self.file.as_ref().ok_or(Errno::NOENT)?)?.st_mode))
+    }
+
+    /// Opens a regular file to read. Anything else could block, or have no end.
+    pub fn open_regular(&self) -> io::Result<File> {
+        let irregular = || io::Error::other("it is not a regular file");
+        self.pin(Access::Read)?;
+        if self.kind()? != FileType::RegularFile {
+            return Err(irregular());
+        }
+        let file = self.open(Access::Read, OFlags::RDONLY)?;
+        if file.metadata()?.is_file() { Ok(file) } else { Err(irregular()) }
     }
 
     /// Opens what is there to write, or makes a file with this mode.
@@ -155,19 +174,26 @@ impl Place {
     }
 
     fn walk(path: &Path, mode_of_new_folders: Option<Mode>) -> io::Result<Self> {
-        let start = if path.is_absolute() { "/" } else { "." };
+        let (folder, mut names) = first_folder(path)?;
         let mut place = Self {
-            folder: open_path(CWD, start.as_ref(), OFlags::DIRECTORY)?,
+            folder,
             name: OsString::new(),
             file: None,
             last_name: LastName::Plain,
             has_followed_proc_link: false,
             link_owners: Vec::new(),
         };
-        let (mut names, mut links) = (names_last_first(path), 0);
+        // The names that are left of the path itself lie below those that links have added.
+        let (mut own_names, mut links) = (names.len(), 0);
         while let Some(name) = names.pop() {
             if let Some(next) = place.file.take() {
                 place.folder = next;
+            }
+            if names.len() < own_names {
+                own_names = names.len();
+                if names.iter().chain([&name]).all(|name| name != "..") {
+                    place.forget_links_of_folders_owner()?;
+                }
             }
             place.step(name, names.is_empty())?;
             if let Some(mode) = mode_of_new_folders.filter(|_| !names.is_empty()) {
@@ -186,6 +212,16 @@ impl Place {
             }
         }
         Ok(place)
+    }
+
+    /// A link that has led to its owner's own folder has done no more than a rename could. What the path goes on to
+    /// name may then be closed to that user, as is a folder that root has made for logs below `current`.
+    fn forget_links_of_folders_owner(&mut self) -> io::Result<()> {
+        if !self.link_owners.is_empty() && !self.has_followed_proc_link {
+            let uid = fstat(&self.folder)?.st_uid;
+            self.link_owners.retain(|owner| owner.uid != uid || owner.has_met_a_closed_folder);
+        }
+        Ok(())
     }
 
     /// Looks up one name in the folder.
@@ -226,13 +262,19 @@ impl Place {
         Ok(())
     }
 
+    fn check_open(&self, file: &OwnedFd, access: Access, flags: OFlags) -> io::Result<()> {
+        let file = fstat(file)?;
+        // Images link their logs to `/dev/stdout`, and any workload's text may be added to that.
+        let only_adds = access == Access::Write && flags.contains(OFlags::APPEND);
+        self.check(&file, access).or_else(|error| if only_adds && is_our_output(&file) { Ok(()) } else { Err(error) })
+    }
+
     fn check(&self, file: &Stat, access: Access) -> io::Result<()> {
         let is_folder = FileType::from_raw_mode(file.st_mode) == FileType::Directory;
         if !is_folder && file.st_nlink > 1 {
             self.check_hard_link(file, access)?;
         }
-        // Images link their logs to `/dev/stdout`, and any workload's text may go there.
-        if self.link_owners.is_empty() || (access == Access::Write && is_our_output(file)) {
+        if self.link_owners.is_empty() {
             return Ok(());
         }
         // Leave to list a folder is no leave to have all that is in it.
@@ -245,7 +287,8 @@ impl Place {
         refuse_any(self.link_owners.iter().find(|owner| owner.has_met_a_closed_folder || !is_theirs(owner)))
     }
 
-    fn check_may_create(&self) -> io::Result<()> {
+    /// Fails unless names may be made, changed and removed in the folder.
+    pub fn check_may_create(&self) -> io::Result<()> {
         let folder = fstat(&self.folder)?;
         refuse_any(self.link_owners.iter().find(|owner| owner.has_met_a_closed_folder || !owner.may(WRITE, &folder)))
     }
@@ -313,6 +356,18 @@ fn refuse_any(owner: Option<&LinkOwner>) -> io::Result<()> {
 
 fn denied(message: String) -> io::Error {
     io::Error::new(io::ErrorKind::PermissionDenied, message)
+}
+
+/// Where a walk begins, and the names that it has to look up. Most paths have no link, and need only their last step.
+fn first_folder(path: &Path) -> io::Result<(OwnedFd, Vec<OsString>)> {
+    let flags = OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    if let Some((parent, name)) = path.parent().zip(path.file_name())
+        && let Ok(folder) = openat2(CWD, parent, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+    {
+        return Ok((folder, vec![name.to_owned()]));
+    }
+    let start = if path.is_absolute() { "/" } else { "." };
+    Ok((open_path(CWD, start.as_ref(), OFlags::DIRECTORY)?, names_last_first(path)))
 }
 
 fn names_last_first(path: &Path) -> Vec<OsString> {
