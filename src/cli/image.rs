@@ -18,7 +18,6 @@ use crate::sys::describe;
 
 pub fn image(command: ImageCommand, state_dir: &Path) -> Result<(), Error> {
     let state_dir = std::path::absolute(state_dir)?;
-    let images = Images::new(&state_dir);
     let cannot =
         |error| Failure::new(format!("cannot use the images in {}: {}", state_dir.display(), describe(&error)));
     match command {
@@ -29,19 +28,22 @@ pub fn image(command: ImageCommand, state_dir: &Path) -> Result<(), Error> {
             crate::probe::install_ciphers();
             for name in names {
                 let name = reference::normalise(&name, Path::new(".")).map_err(Failure::usage)?;
+                let images = Images::open_or_make(&state_dir).map_err(cannot)?;
                 let image = pull(&images, &name, &insecure_registry)
                     .map_err(|cause| Failure::new(format!("cannot pull {name}: {cause}")))?;
                 writeln!(io::stdout(), "{name} is {}", image.id)?;
             }
         }
         ImageCommand::List { json } => {
-            let images = images.list().map_err(cannot)?;
+            let store = Images::open(&state_dir).map_err(cannot)?;
+            let images = store.map(|store| store.list()).transpose().map_err(cannot)?.unwrap_or_default();
             match json.format() {
                 Format::Json => print_json(&images)?,
                 Format::Text => print_table(&["IMAGE", "ID", "LAYERS", "SIZE", "PULLED"], images.into_iter().map(row))?,
             }
         }
         ImageCommand::Prune { all } => {
+            let images = Images::open_or_make(&state_dir).map_err(cannot)?;
             let client = Client { state_dir: state_dir.clone(), deadline: None };
             let wanted = match client.query::<String>(&Request::Images) {
                 Err(client::Error::NoDaemon(_)) if all => Vec::new(),

@@ -1,32 +1,42 @@
 //! `install`: copying this binary.
 
-use std::fs::{self, File};
+use std::fs::{File, Permissions};
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
-use std::path::PathBuf;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{AtFlags, Mode, OFlags, openat, renameat, unlinkat};
+use rustix::io::Errno;
 
 use super::error::Error;
 use crate::control::Failure;
-use crate::sys::describe;
+use crate::safe_path::Place;
+use crate::sys::{describe, own};
 
-/// The copy is put in place by a rename, so that one which is running there is not disturbed.
 pub fn install(destination: PathBuf) -> Result<(), Error> {
     let is_folder = destination.is_dir() || destination.as_os_str().as_encoded_bytes().ends_with(b"/");
     let target = if is_folder { destination.join("dacapo") } else { destination };
-    let temporary = target.with_file_name(format!(".dacapo-{}", std::process::id()));
-    let copy = || {
-        target.parent().map_or(Ok(()), fs::create_dir_all)?;
-        let mut file = File::options().write(true).create(true).truncate(true).mode(0o700).open(&temporary)?;
-        io::copy(
-            &mut File::open("/proc/self/exe").or_else(|_| File::open(crate::sys::own::installed_path()?))?,
-            &mut file,
-        )?;
-        file.set_permissions(fs::Permissions::from_mode(0o755))?;
-        fs::rename(&temporary, &target)
-    };
-    copy().map_err(|error| {
-        let _ = fs::remove_file(&temporary);
-        Failure::new(format!("cannot install {}: {}", target.display(), describe(&error)))
-    })?;
+    copy_to(&target)
+        .map_err(|error| Failure::new(format!("cannot install {}: {}", target.display(), describe(&error))))?;
     Ok(writeln!(io::stdout(), "installed {}", target.display())?)
+}
+
+/// The copy is put in place by a rename, so that one which is running there is not disturbed, and a link is replaced.
+fn copy_to(target: &Path) -> io::Result<()> {
+    let name = target.file_name().ok_or(Errno::ISDIR)?;
+    let draft = format!(".dacapo-{:016x}", RandomState::new().hash_one(name));
+    let place = Place::find_making_folders(&target.with_file_name(&draft), 0o755)?;
+    place.check_may_create()?;
+    let (folder, _) = place.entry();
+    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+    let mut file = File::from(openat(folder, &draft, flags, Mode::RWXU)?);
+    let mut copy = || {
+        io::copy(&mut File::open("/proc/self/exe").or_else(|_| File::open(own::installed_path()?))?, &mut file)?;
+        file.set_permissions(Permissions::from_mode(0o755))?;
+        io::Result::Ok(renameat(folder, &draft, folder, name)?)
+    };
+    copy().inspect_err(|_| {
+        let _ = unlinkat(folder, &draft, AtFlags::empty());
+    })
 }

@@ -9,17 +9,24 @@ use std::path::{Component, Path, PathBuf};
 use indicatif::ProgressBar;
 use oci_client::client::current_platform_resolver;
 use oci_client::manifest::ImageIndexEntry;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{FileType, OFlags};
 use serde::Deserialize;
 
 use super::digest::VerifyingReader;
 use super::error::Cannot;
+use super::headers::HeaderLimit;
 use super::images::Images;
 use super::layer;
-use super::source::{Blob, ImageError, Manifest, Source};
+use super::source::{Blob, DEEPEST_INDEX, Document, ImageError, LARGEST_DOCUMENT, MOST_LAYERS, Manifest, Source};
+use crate::safe_path::{Access, Place};
 use crate::spec::reference;
 
-const LARGEST_DOCUMENT: u64 = 8 << 20;
-const DEEPEST_INDEX: usize = 8;
+const MOST_TAGS: usize = 10_000;
+/// The list of a tar's files is kept in memory. Each entry is charged a block, and its names.
+const LARGEST_LISTING: usize = 32 << 20;
+/// A FIFO's writer gets this long to begin.
+const FIFO_PATIENCE: Timespec = Timespec { tv_sec: 5, tv_nsec: 0 };
 
 pub struct Archive {
     files: Files,
@@ -38,16 +45,6 @@ struct Extent {
     size: u64,
 }
 
-/// An index, or else a manifest.
-#[derive(Deserialize)]
-struct Document {
-    #[serde(default)]
-    manifests: Vec<ImageIndexEntry>,
-    config: Option<Blob>,
-    #[serde(default)]
-    layers: Vec<Blob>,
-}
-
 /// An entry of the `manifest.json` that `docker save` writes.
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
@@ -59,7 +56,7 @@ struct DockerManifest {
 
 impl Archive {
     pub fn open(path: &Path, tag: Option<&str>, images: &Images) -> io::Result<Self> {
-        let files = if path.is_dir() { Files::Folder(path.to_owned()) } else { index(File::open(path)?, images)? };
+        let files = if path.is_dir() { Files::Folder(path.to_owned()) } else { index(open_tar(path)?, images)? };
         Ok(Self { files, tag: tag.map(str::to_owned) })
     }
 
@@ -68,7 +65,11 @@ impl Archive {
         let digest = name.strip_prefix("sha256:");
         let path = inside(digest.map_or_else(|| name.to_owned(), |hex| format!("blobs/sha256/{hex}")).as_ref());
         let (mut file, start, size) = match &self.files {
-            Files::Folder(folder) => (File::open(folder.join(&path))?, 0, folder.join(&path).metadata()?.len()),
+            Files::Folder(folder) => {
+                let file = Place::find(&folder.join(&path))?.open_regular()?;
+                let size = file.metadata()?.len();
+                (file, 0, size)
+            }
             Files::Tar(file, places) => {
                 let Extent { start, size } = places.get(&path).ok_or(io::ErrorKind::NotFound)?;
                 (file.try_clone()?, *start, *size)
@@ -87,8 +88,11 @@ impl Archive {
 
     fn read(&self, name: &str) -> Result<Vec<u8>, ImageError> {
         let mut bytes = Vec::new();
-        let read = self.file(name).and_then(|(file, _)| file.take(LARGEST_DOCUMENT).read_to_end(&mut bytes));
-        read.cannot(format_args!("read its {name}"))?;
+        let (mut file, size) = self.file(name).cannot(format_args!("read its {name}"))?;
+        if size > LARGEST_DOCUMENT {
+            return Err(ImageError::DocumentTooLarge(name.to_owned()));
+        }
+        file.read_to_end(&mut bytes).cannot(format_args!("read its {name}"))?;
         Ok(bytes)
     }
 
@@ -99,6 +103,9 @@ impl Archive {
     /// Keeps the images that have the wanted tag. If no tag was given, there must be no choice.
     fn tagged<T>(&self, mut images: Vec<T>, tags: impl Fn(&T) -> Vec<String>) -> Result<Vec<T>, ImageError> {
         let mut all: Vec<Vec<String>> = images.iter().map(&tags).collect();
+        if all.iter().map(|tags| tags.len().max(1)).sum::<usize>() > MOST_TAGS {
+            return Err(ImageError::TooMany(MOST_TAGS, "tags"));
+        }
         all.dedup();
         let full = |name: &str| reference::normalise(name, Path::new("/")).ok();
         if let Some(wanted) = &self.tag {
@@ -117,6 +124,9 @@ impl Archive {
             self.tagged(self.parse("manifest.json")?, |it: &DockerManifest| it.repo_tags.clone().unwrap_or_default())?;
         // `tagged` never returns an empty list.
         let first = &saved[0];
+        if first.layers.len() > MOST_LAYERS {
+            return Err(ImageError::TooMany(MOST_LAYERS, "layers"));
+        }
         let blob = |path: &String| {
             let (_, size) = self.file(path).cannot(format_args!("read its {path}"))?;
             Ok(Blob { digest: path.clone(), size })
@@ -158,6 +168,19 @@ impl Source for Archive {
     }
 }
 
+/// The tar may come through a pipe, as from `docker save`. A device could have no end.
+fn open_tar(path: &Path) -> io::Result<File> {
+    let place = Place::find(path)?;
+    if place.kind()? != FileType::Fifo {
+        return place.open_regular();
+    }
+    let pipe = place.open(Access::Read, OFlags::RDONLY)?;
+    // A FIFO that has no writer after this reads as empty.
+    poll(&mut [PollFd::new(&pipe, PollFlags::IN)], Some(&FIFO_PATIENCE))?;
+    rustix::fs::fcntl_setfl(&pipe, OFlags::empty())?;
+    Ok(pipe)
+}
+
 fn index(mut file: File, images: &Images) -> io::Result<Files> {
     let mut magic = [0; 5];
     if file.read_exact_at(&mut magic, 257).is_err() || magic != *b"ustar" {
@@ -167,8 +190,18 @@ fn index(mut file: File, images: &Images) -> io::Result<Files> {
         file = plain;
     }
     let (mut places, mut links) = (BTreeMap::new(), Vec::new());
-    for entry in tar::Archive::new(&file).entries_with_seek()? {
-        let entry = entry.map_err(|_| io::Error::other("it is not a whole tar file"))?;
+    let (limit, mut listed) = (HeaderLimit::default(), 0);
+    let mut archive = tar::Archive::new(limit.on(&file));
+    let mut entries = archive.entries_with_seek()?;
+    while let Some(entry) = limit.next(&mut entries) {
+        let entry = entry.map_err(|error| match error.kind() {
+            io::ErrorKind::FileTooLarge => error,
+            _ => io::Error::other("it is not a whole tar file"),
+        })?;
+        listed += 512 + entry.path_bytes().len() + entry.link_name_bytes().map_or(0, |target| target.len());
+        if listed > LARGEST_LISTING {
+            return Err(io::Error::other("it has too many files for an image's archive"));
+        }
         let path = inside(&entry.path()?);
         match entry.link_name()? {
             Some(target) if entry.header().entry_type().is_symlink() => {

@@ -3,9 +3,8 @@
 //! Both are made under `partial` and renamed when they are whole, the layers first.
 
 use std::collections::BTreeSet;
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
@@ -13,11 +12,15 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::spec::Signal;
-use crate::sys::folder::remove_tree;
+use crate::sys::folder::{OwnFolder, remove_tree};
+use crate::sys::mount::path_of;
 use crate::sys::runtime_paths::CONTAINERS_PREFIX;
 
 /// This folder in the state directory has the images.
 pub const FOLDER: &str = "images";
+const LAYERS: &str = "layers";
+const NAMES: &str = "names";
+const PARTIAL: &str = "partial";
 
 /// This file, in each run's folder on disk, lists the layers that the run has mounted.
 pub(super) const IN_USE_FILE: &str = "layers";
@@ -52,38 +55,68 @@ impl Settings {
     }
 }
 
+/// The store, held by descriptor. Its paths lead through that, and so are of use only in this process.
 pub struct Images {
-    state_dir: PathBuf,
+    state_dir: OwnFolder,
+    folder: OwnFolder,
+}
+
+/// Finds an image that has been pulled.
+pub fn find(state_dir: &Path, name: &str) -> Option<Image> {
+    let names = OwnFolder::open(&state_dir.join(FOLDER).join(NAMES)).ok()?;
+    serde_json::from_slice(&names.read(&file_name(name)).ok()?).ok()
+}
+
+/// The folder that has the layers, by a path that another process can use.
+pub fn layer_folder(state_dir: &Path) -> PathBuf {
+    state_dir.join(FOLDER).join(LAYERS)
+}
+
+fn file_name(image: &str) -> String {
+    format!("{:x}.json", Sha256::digest(image))
 }
 
 impl Images {
-    pub fn new(state_dir: &Path) -> Self {
-        Self { state_dir: state_dir.to_owned() }
+    /// Opens the store if there is one, and refuses one in which another user has a hand.
+    pub fn open(state_dir: &Path) -> io::Result<Option<Self>> {
+        match Self::open_by(state_dir, |path, _| OwnFolder::open(path)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            result => result.map(Some),
+        }
     }
 
-    fn folder(&self, name: &str) -> PathBuf {
-        self.state_dir.join(FOLDER).join(name)
+    pub fn open_or_make(state_dir: &Path) -> io::Result<Self> {
+        Self::open_by(state_dir, OwnFolder::open_or_make)
     }
 
-    pub fn layers(&self) -> PathBuf {
-        self.folder("layers")
+    fn open_by(path: &Path, open: impl Fn(&Path, u32) -> io::Result<OwnFolder>) -> io::Result<Self> {
+        let state_dir = open(path, 0o711)?;
+        state_dir.check_entry(FOLDER)?;
+        // Layers have set-user-id programs, which the host's users must not reach.
+        let folder = open(&path_of(&state_dir).join(FOLDER), 0o700)?;
+        for name in [LAYERS, NAMES, PARTIAL] {
+            folder.check_entry(name)?;
+            open(&path_of(&folder).join(name), 0o700)?;
+        }
+        Ok(Self { state_dir, folder })
+    }
+
+    pub(super) fn layers(&self) -> PathBuf {
+        path_of(&self.folder).join(LAYERS)
     }
 
     pub(super) fn partial(&self) -> PathBuf {
-        self.folder("partial")
+        path_of(&self.folder).join(PARTIAL)
     }
 
     pub(super) fn file(&self, name: &str) -> PathBuf {
-        self.folder("names").join(format!("{:x}.json", Sha256::digest(name)))
-    }
-
-    pub fn get(&self, name: &str) -> Option<Image> {
-        serde_json::from_slice(&fs::read(self.file(name)).ok()?).ok()
+        path_of(&self.folder).join(NAMES).join(file_name(name))
     }
 
     pub fn list(&self) -> io::Result<Vec<Image>> {
         let read = |path: PathBuf| Ok(serde_json::from_slice(&fs::read(path)?)?);
-        let mut images = paths_in(&self.folder("names"))?.into_iter().map(read).collect::<io::Result<Vec<Image>>>()?;
+        let files = paths_in(&path_of(&self.folder).join(NAMES))?;
+        let mut images = files.into_iter().map(read).collect::<io::Result<Vec<Image>>>()?;
         images.sort_by(|left, right| left.name.cmp(&right.name));
         Ok(images)
     }
@@ -106,14 +139,9 @@ impl Images {
         Ok(lock)
     }
 
-    /// Makes the store's folders, and opens the top one, which serves as the lock.
+    /// The top folder serves as the lock.
     fn open_lock(&self) -> io::Result<File> {
-        DirBuilder::new().recursive(true).mode(0o711).create(&self.state_dir)?;
-        for folder in ["layers", "names", "partial"] {
-            // Layers have set-user-id programs, which the host's users must not reach.
-            DirBuilder::new().recursive(true).mode(0o700).create(self.folder(folder))?;
-        }
-        File::open(self.folder(""))
+        File::open(path_of(&self.folder))
     }
 
     fn clear_partial(&self) -> io::Result<()> {
@@ -132,8 +160,12 @@ impl Images {
 
         let mut needed: BTreeSet<String> = kept.into_iter().flat_map(|image| image.layers).collect();
         let name_of = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        for daemon in paths_in(&self.state_dir)?.iter().filter(|path| name_of(path).starts_with(CONTAINERS_PREFIX)) {
-            let lists = paths_in(daemon)?.into_iter().filter_map(|run| fs::read_to_string(run.join(IN_USE_FILE)).ok());
+        let daemons = paths_in(&path_of(&self.state_dir))?;
+        let daemons = daemons.iter().filter(|path| name_of(path).starts_with(CONTAINERS_PREFIX));
+        // In a state directory that is shared, another user can make something of such a name.
+        for daemon in daemons.filter_map(|path| OwnFolder::open_temporary(path).ok()) {
+            let runs = paths_in(&path_of(&daemon))?;
+            let lists = runs.into_iter().filter_map(|run| fs::read_to_string(run.join(IN_USE_FILE)).ok());
             lists.for_each(|list| needed.extend(list.lines().map(str::to_owned)));
         }
         let mut layers = paths_in(&self.layers())?;

@@ -3,10 +3,12 @@
 //! It is applied to an overlay of those below it, by a thread whose root is that overlay. So links mean what they
 //! will mean in the container, none leads outside, and the kernel writes the whiteouts in its own form.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
+use std::hash::BuildHasher;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, chroot, lchown, symlink};
 use std::path::{Path, PathBuf};
@@ -14,10 +16,40 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, CWD, FileType, Mode, Timespec, Timestamps, XattrFlags};
 use tar::{Entry, EntryType};
 
+use super::headers::HeaderLimit;
+use crate::sys::folder::remove_tree_in;
 use crate::sys::{describe, mount};
 
 const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..opq";
+/// A layer may make this many files and folders.
+const MOST_PATHS: usize = 5_000_000;
+/// Before a file of this size is written, the disk is asked whether it has the room.
+const LARGE_FILE: u64 = 64 << 20;
+/// After an entry has been refused, this much more is read in the hope of reaching the end, where damage shows.
+const MOST_READ_AFTER_ERROR: u64 = 64 << 20;
+
+/// The paths that this layer has made, with the folders above them. Only hashes are kept, since paths can be long.
+#[derive(Default)]
+struct Made(HashSet<u64>);
+
+impl Made {
+    fn add(&mut self, path: &Path) -> io::Result<()> {
+        for path in path.ancestors() {
+            if !self.0.insert(self.0.hasher().hash_one(path)) {
+                break;
+            }
+        }
+        if self.0.len() > MOST_PATHS {
+            return Err(io::Error::other(format!("the layer has more than {MOST_PATHS} files")));
+        }
+        Ok(())
+    }
+
+    fn contains(&self, path: &Path) -> bool {
+        self.0.contains(&self.0.hasher().hash_one(path))
+    }
+}
 
 pub fn decompress<'a>(bytes: impl Read + Send + 'a) -> io::Result<Box<dyn Read + Send + 'a>> {
     let mut bytes = BufReader::with_capacity(64 << 10, bytes);
@@ -32,25 +64,37 @@ pub fn decompress<'a>(bytes: impl Read + Send + 'a) -> io::Result<Box<dyn Read +
 pub fn apply(layers: &Path, below: &[String], dir: &Path, tar: &mut (impl Read + Send)) -> io::Result<()> {
     let work = || {
         mount::go_private()?;
+        let shown = layers.canonicalize()?;
+        let folders = (mount::find_again(layers)?, mount::find_again(dir)?);
+        let (layers, dir) = (&mount::path_of(&folders.0), &mount::path_of(&folders.1));
         fs::create_dir(dir.join("empty"))?;
         let (base, below) = if below.is_empty() { (dir, &["empty".to_owned()][..]) } else { (layers, below) };
         mount::overlay(base, below, dir).map_err(|error| {
-            io::Error::other(format!("cannot mount an overlay in {}: {}", layers.display(), describe(&error)))
+            io::Error::other(format!("cannot mount an overlay in {}: {}", shown.display(), describe(&error)))
         })?;
         chroot(dir.join("root"))?;
         std::env::set_current_dir("/")?;
         rustix::process::umask(Mode::from_raw_mode(0o022));
         // Damage is the likelier cause of a tar that cannot be read, so a wrong digest is reported first.
         let unpacked = unpack(tar);
-        io::copy(tar, &mut io::sink()).and(unpacked)
+        let rest = if unpacked.is_ok() { u64::MAX } else { MOST_READ_AFTER_ERROR };
+        io::copy(&mut tar.take(rest), &mut io::sink()).and(unpacked)
     };
     std::thread::scope(|scope| scope.spawn(work).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 fn unpack(tar: &mut impl Read) -> io::Result<()> {
-    let mut made = BTreeSet::new();
-    for entry in tar::Archive::new(tar).entries()? {
+    let (mut made, limit) = (Made::default(), HeaderLimit::default());
+    let mut archive = tar::Archive::new(limit.on(tar));
+    let mut entries = archive.entries()?;
+    while let Some(entry) = limit.next(&mut entries) {
         let mut entry = entry?;
+        if entry.path_bytes().len() > libc::PATH_MAX as usize {
+            return Err(io::Error::other(format!("an entry's path is longer than {} bytes", libc::PATH_MAX)));
+        }
+        if entry.size() > LARGE_FILE && entry.size() > free_space()? {
+            return Err(io::Error::other(format!("{:?}: it is larger than the disk's free space", entry.path()?)));
+        }
         let path: PathBuf = Path::new("/").join(entry.path()?).components().collect();
         let parent = path.parent().unwrap_or(&path);
         let result = match path.file_name().and_then(|name| name.as_bytes().strip_prefix(WHITEOUT)) {
@@ -61,30 +105,47 @@ fn unpack(tar: &mut impl Read) -> io::Result<()> {
                 hidden => remove(&hidden),
             },
             None => {
-                made.extend(path.ancestors().map(Path::to_owned));
+                made.add(&path)?;
                 fs::create_dir_all(parent).and_then(|()| make(&mut entry, &path))
             }
         };
         result.map_err(|error| io::Error::other(format!("{path:?}: {}", describe(&error))))?;
+        io::copy(&mut entry, &mut io::sink())?;
     }
     Ok(())
 }
 
+fn free_space() -> io::Result<u64> {
+    let disk = rustix::fs::statvfs("/")?;
+    // A file system that has no limit reports no blocks.
+    Ok(if disk.f_blocks == 0 { u64::MAX } else { disk.f_bfree.saturating_mul(disk.f_frsize) })
+}
+
 /// Empties a directory of all that came from lower layers.
-fn remove_older(dir: &Path, made: &BTreeSet<PathBuf>) -> io::Result<()> {
-    for entry in fs::read_dir(dir)?.collect::<io::Result<Vec<_>>>()? {
-        if !made.contains(&entry.path()) {
-            remove(&entry.path())?;
-        } else if entry.file_type()?.is_dir() {
-            remove_older(&entry.path(), made)?;
+fn remove_older(dir: &Path, made: &Made) -> io::Result<()> {
+    let mut left = vec![dir.to_owned()];
+    while let Some(dir) = left.pop() {
+        for entry in fs::read_dir(dir)?.collect::<io::Result<Vec<_>>>()? {
+            if !made.contains(&entry.path()) {
+                remove(&entry.path())?;
+            } else if entry.file_type()?.is_dir() {
+                left.push(entry.path());
+            }
         }
     }
     Ok(())
 }
 
+fn remove_folder(path: &Path) -> io::Result<()> {
+    let (parent, name) = path.parent().zip(path.file_name()).ok_or(rustix::io::Errno::INVAL)?;
+    remove_tree_in(File::open(parent)?.as_fd(), name)?;
+    // If anything has been left, this gives the reason.
+    fs::remove_dir(path).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
 fn remove(path: &Path) -> io::Result<()> {
     match fs::symlink_metadata(path) {
-        Ok(found) if found.is_dir() => fs::remove_dir_all(path),
+        Ok(found) if found.is_dir() => remove_folder(path),
         Ok(_) => fs::remove_file(path),
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(()),
         Err(error) => Err(error),

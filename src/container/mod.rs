@@ -11,6 +11,8 @@ mod digest;
 #[cfg(feature = "containers")]
 pub mod environment;
 mod error;
+#[cfg(feature = "containers")]
+mod headers;
 pub mod images;
 #[cfg(feature = "containers")]
 mod layer;

@@ -1,12 +1,14 @@
 //! What the controller writes down for the shim.
 
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
+use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
 use super::images::{IN_USE_FILE, Settings};
 use crate::spec::{Container, RunSettings};
+use crate::sys::folder::OwnFolder;
 
 /// Where a container finds its sd_notify socket and its pod's directory.
 pub const NOTIFY_SOCKET: &str = "/dev/dacapo/notify";
@@ -58,11 +60,14 @@ impl From<SharedVolumes> for [PathBuf; 2] {
 impl ContainerPlan {
     pub fn write(&self, bundle: &Path) -> io::Result<()> {
         let (_, layer_names) = &self.layers;
-        fs::write(self.disk.join(IN_USE_FILE), layer_names.join("\n"))?;
-        fs::write(bundle.join(PLAN_FILE), serde_json::to_vec(self)?)
+        let create = |folder, name| {
+            OwnFolder::open(folder)?.open_file(name, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC, 0o600)
+        };
+        create(&self.disk, IN_USE_FILE)?.write_all(layer_names.join("\n").as_bytes())?;
+        create(bundle, PLAN_FILE)?.write_all(&serde_json::to_vec(self)?)
     }
 
     pub fn read(bundle: &Path) -> io::Result<Self> {
-        Ok(serde_json::from_slice(&fs::read(bundle.join(PLAN_FILE))?)?)
+        Ok(serde_json::from_slice(&OwnFolder::open(bundle)?.read(PLAN_FILE)?)?)
     }
 }

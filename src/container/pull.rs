@@ -2,6 +2,8 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 
 use indicatif::{ProgressBar, ProgressStyle};
 use nix::sys::signal::{SigSet, Signal};
@@ -16,9 +18,12 @@ use super::layer;
 use super::registry::Registry;
 use super::source::{ImageError, MOST_LAYERS, Manifest, Source};
 use crate::spec::reference;
+use crate::sys::folder::remove_tree;
 
 /// A layer's folder is named by this much of its chain id, so that the most layers fit in a mount's options.
 const NAME_LENGTH: usize = 28;
+/// The controller reads an image's settings at each start, and Linux would execute nothing with larger ones.
+const LARGEST_SETTINGS: usize = 2 << 20;
 
 #[derive(Deserialize)]
 struct Config {
@@ -52,6 +57,9 @@ fn try_pull(images: &Images, name: &str, insecure_registries: &[String]) -> Resu
     if rootfs.diff_ids.len() != blobs.len() || !(1..=MOST_LAYERS).contains(&blobs.len()) {
         return Err(ImageError::LayerCount { found: blobs.len(), listed: rootfs.diff_ids.len() });
     }
+    if serde_json::to_vec(&config).cannot("read its config")?.len() > LARGEST_SETTINGS {
+        return Err(ImageError::SettingsTooLarge);
+    }
 
     let (mut layers, mut chain_id) = (Vec::new(), String::new());
     for (blob, diff_id) in blobs.iter().zip(&rootfs.diff_ids) {
@@ -76,7 +84,7 @@ fn try_pull(images: &Images, name: &str, insecure_registries: &[String]) -> Resu
     let image = Image {
         name: name.to_owned(),
         id: format!("sha256:{:x}", Sha256::digest(&config_bytes)),
-        size: blobs.iter().map(|blob| blob.size).sum(),
+        size: blobs.iter().map(|blob| blob.size).fold(0, u64::saturating_add),
         pulled_at: jiff::Timestamp::now(),
         layers,
         settings: config.unwrap_or_default(),
@@ -95,23 +103,34 @@ fn add_layer(
     // Ctrl-C takes effect between layers, when there is nothing to clear up.
     let interrupts = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP]);
     interrupts.thread_block()?;
-    let added = tempfile::tempdir_in(images.partial()).and_then(|dir| {
+    let added = in_draft_folder(images, |dir| {
         let mut tar = VerifyingReader::new(layer::decompress(bytes)?, diff_id);
-        layer::apply(&images.layers(), below, dir.path(), &mut tar)?;
+        layer::apply(&images.layers(), below, dir, &mut tar)?;
         // Without this, a power cut could leave a layer that looks whole and is not.
-        rustix::fs::syncfs(File::open(dir.path())?)?;
+        rustix::fs::syncfs(File::open(dir)?)?;
         let target = images.layers().join(folder);
         // Another pull may have got there first.
-        fs::rename(dir.path().join("upper"), &target).or_else(|error| if target.exists() { Ok(()) } else { Err(error) })
+        fs::rename(dir.join("upper"), &target).or_else(|error| if target.exists() { Ok(()) } else { Err(error) })
     });
     interrupts.thread_unblock()?;
     added
 }
 
 fn save(images: &Images, image: &Image) -> io::Result<()> {
-    let dir = tempfile::tempdir_in(images.partial())?;
-    let mut file = File::create(dir.path().join("image"))?;
-    file.write_all(&serde_json::to_vec(image)?)?;
-    file.sync_all()?;
-    fs::rename(dir.path().join("image"), images.file(&image.name))
+    in_draft_folder(images, |dir| {
+        let mut file = File::create(dir.join("image"))?;
+        file.set_permissions(fs::Permissions::from_mode(0o600))?;
+        file.write_all(&serde_json::to_vec(image)?)?;
+        file.sync_all()?;
+        fs::rename(dir.join("image"), images.file(&image.name))
+    })
+}
+
+/// The folder is not left to `tempfile`, whose removal recurses as deep as a layer likes.
+fn in_draft_folder(images: &Images, work: impl FnOnce(&Path) -> io::Result<()>) -> io::Result<()> {
+    let private = fs::Permissions::from_mode(0o700);
+    let dir = tempfile::Builder::new().permissions(private).tempdir_in(images.partial())?.keep();
+    let result = work(&dir);
+    remove_tree(&dir);
+    result
 }

@@ -4,6 +4,8 @@
 
 use std::convert::Infallible;
 use std::fs::{self, Permissions};
+use std::io;
+use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -11,6 +13,8 @@ use super::error::{Cannot, ShimError};
 use super::plan::ContainerPlan;
 use super::runtime::{self, Runtime};
 use super::{account, oci, volumes};
+use crate::safe_path::{Access, Place};
+use crate::sys::folder::OwnFolder;
 use crate::sys::limits::{Limit, Version};
 use crate::sys::{cgroup, mount, own};
 
@@ -19,6 +23,7 @@ pub const COMMAND: &str = "enter-container";
 
 /// Starts the bundle's container; or, if there is a `command`, that inside it. Returns only why it could not.
 pub fn enter(bundle: &Path, pid_file: &Path, command: &[String]) -> String {
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
     let Err(error) = attempt(bundle, pid_file, command);
     let cause = error.to_string();
     if command.is_empty() {
@@ -35,10 +40,9 @@ fn attempt(bundle: &Path, pid_file: &Path, command: &[String]) -> Result<Infalli
         return runtime.exec(bundle, pid_file, command);
     }
 
-    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
-    let root = plan.disk.join("root");
-    let (layer_folder, layer_names) = &plan.layers;
-    mount::overlay(layer_folder, layer_names, &plan.disk).cannot(format_args!(
+    let root = bundle.join("root");
+    let (layer_folder, _) = &plan.layers;
+    mount_root(&plan, &root).cannot(format_args!(
         "mount an overlay of {} in {}",
         layer_folder.display(),
         plan.disk.display()
@@ -65,4 +69,16 @@ fn attempt(bundle: &Path, pid_file: &Path, command: &[String]) -> Result<Infalli
             .cannot(format_args!("enforce resources.{}", limit.controller()))?;
     }
     runtime.run(bundle, pid_file)
+}
+
+/// The runtime is given a path in the bundle, which nobody else can change between our checks and its mounts.
+fn mount_root(plan: &ContainerPlan, point: &Path) -> io::Result<()> {
+    let (layer_folder, layer_names) = &plan.layers;
+    let layers = match plan.container.image {
+        Some(_) => OwnFolder::open(layer_folder)?.as_fd().try_clone_to_owned()?,
+        None => Place::find(layer_folder)?.pin(Access::Read)?.try_clone_to_owned()?,
+    };
+    let disk = OwnFolder::open(&plan.disk)?;
+    mount::overlay(&mount::path_of(&layers), layer_names, &mount::path_of(&disk))?;
+    mount::bind(disk.folder("root")?, point)
 }

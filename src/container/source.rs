@@ -3,6 +3,7 @@
 use std::io::Read;
 
 use indicatif::ProgressBar;
+use oci_client::manifest::ImageIndexEntry;
 use serde::Deserialize;
 
 use super::error::SystemError;
@@ -10,6 +11,10 @@ use super::images::Images;
 
 /// An image may have this many layers.
 pub const MOST_LAYERS: usize = 128;
+/// An index, a manifest or a config may have this size.
+pub const LARGEST_DOCUMENT: u64 = 8 << 20;
+/// This many indexes may lead from one to the next.
+pub const DEEPEST_INDEX: usize = 8;
 
 pub trait Source {
     fn manifest(&mut self) -> Result<Manifest, ImageError>;
@@ -19,6 +24,16 @@ pub trait Source {
 
 pub struct Manifest {
     pub config: Vec<u8>,
+    pub layers: Vec<Blob>,
+}
+
+/// An index, or else a manifest.
+#[derive(Deserialize)]
+pub struct Document {
+    #[serde(default)]
+    pub manifests: Vec<ImageIndexEntry>,
+    pub config: Option<Blob>,
+    #[serde(default)]
     pub layers: Vec<Blob>,
 }
 
@@ -37,6 +52,12 @@ pub enum ImageError {
     NotRoot,
     #[error("it has {found} layers and its config lists {listed}; they must agree, and be 1 to {MOST_LAYERS}")]
     LayerCount { found: usize, listed: usize },
+    #[error("it has more than {0} {1}")]
+    TooMany(usize, &'static str),
+    #[error("its {0} is larger than {mebibytes} MiB", mebibytes = LARGEST_DOCUMENT >> 20)]
+    DocumentTooLarge(String),
+    #[error("its config has more variables and arguments than a program can be given")]
+    SettingsTooLarge,
     #[error("its name must end in :TAG, with one of the tags that it has: {}", .available.join(", "))]
     NeedsTag { available: Vec<String> },
     #[error("it has no image for linux on {}", std::env::consts::ARCH)]

@@ -2,13 +2,19 @@
 
 use std::fs::{self, File, Permissions};
 use std::io;
-use std::os::unix::fs::{FileTypeExt, PermissionsExt, lchown};
-use std::path::{Path, PathBuf};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::{PermissionsExt, lchown};
+use std::path::{Component, Path, PathBuf};
+
+use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fchmod, fstat, mkdirat, openat, openat2};
 
 use super::account::Account;
 use super::error::{Cannot, SystemError};
 use super::plan::{ContainerPlan, NOTIFY_SOCKET, POD_DIR};
+use crate::safe_path::{Access, Place};
 use crate::spec::{FileKind, Mount, Volume};
+use crate::sys::folder::OwnFolder;
+use crate::sys::mount;
 
 pub struct Bind {
     pub source: PathBuf,
@@ -52,47 +58,77 @@ pub fn prepare(plan: &ContainerPlan, bundle: &Path, account: &Account) -> Result
 }
 
 /// Makes the source of one mount. `scratch` is an unused path of this run's own.
+///
+/// What has been checked is mounted, by its descriptor, on a path that only we can reach, and the runtime is given that.
 fn source(plan: &ContainerPlan, mount: &Mount, scratch: &Path) -> io::Result<PathBuf> {
-    let volume = match &mount.source {
-        Volume::Host(path) => path.clone(),
+    let mut found = open_volume(plan, mount, scratch)?;
+    if let Some(sub_path) = &mount.sub_path {
+        found = open_sub_path(found, sub_path)?;
+        if let Volume::Host(path) | Volume::Typed { path, .. } = &mount.source {
+            // On the host, even a link that stays in the volume may lead to where its owner may not go.
+            let (checked, taken) = (fstat(pin(&Place::find(&path.join(sub_path))?, mount)?)?, fstat(&found)?);
+            if (checked.st_dev, checked.st_ino) != (taken.st_dev, taken.st_ino) {
+                return Err(io::Error::other("its subPath was changed while it was being opened"));
+            }
+        }
+    }
+    let point = scratch.with_extension("pinned");
+    mount::bind(found, &point)?;
+    Ok(point)
+}
+
+fn open_volume(plan: &ContainerPlan, mount: &Mount, scratch: &Path) -> io::Result<OwnedFd> {
+    match &mount.source {
+        Volume::Host(path) => pin(&Place::find(path)?, mount),
         Volume::Typed { path, kind, create } => {
-            if *create && !path.exists() {
+            if *create {
                 create_as(path, *kind)?;
             }
-            check_kind(path, *kind)?;
-            path.clone()
+            let place = Place::find(path)?;
+            let found = pin(&place, mount)?;
+            if place.kind()? == file_type(*kind) {
+                Ok(found)
+            } else {
+                Err(io::Error::other(format!("it is not a {kind}")))
+            }
         }
         Volume::Shared { name, in_memory } => {
             let dir = if *in_memory { &plan.shared.memory } else { &plan.shared.disk }.join(name);
-            if !dir.exists() {
-                fs::create_dir_all(&dir)?;
-                fs::set_permissions(&dir, Permissions::from_mode(0o777))?;
+            let mut place = Place::find_making_folders(&dir, 0o755)?;
+            if place.make_folder(0o777)? {
+                OwnFolder::open(&dir)?.set_mode(0o777)?;
             }
-            dir
+            pin(&place, mount)
         }
         Volume::Files { files, group } => {
             fs::create_dir(scratch)?;
             for file in files {
+                if Path::new(&file.path)
+                    .components()
+                    .any(|part| matches!(part, Component::RootDir | Component::ParentDir))
+                {
+                    return Err(io::Error::other(format!("{:?} is not within it", file.path)));
+                }
                 let path = scratch.join(&file.path);
                 fs::create_dir_all(path.parent().unwrap_or(scratch))?;
                 fs::write(&path, &file.content)?;
                 lchown(&path, None, *group)?;
                 fs::set_permissions(&path, Permissions::from_mode(file.mode | group.map_or(0, |_| 0o040)))?;
             }
-            scratch.to_owned()
+            Ok(File::open(scratch)?.into())
         }
-    };
-    let volume = volume.canonicalize()?;
-    mount.sub_path.as_ref().map_or(Ok(volume.clone()), |sub_path| bind_sub_path(&volume, sub_path, scratch))
+    }
 }
 
-/// Another container may be putting links in the volume. So each step is opened without leaving it, and what was
-/// found is mounted on a path that only we can reach.
-fn bind_sub_path(volume: &Path, sub_path: &Path, scratch: &Path) -> io::Result<PathBuf> {
-    use rustix::fs::{Mode, OFlags, ResolveFlags, fchmod, fstat, mkdirat, openat, openat2};
-    use std::os::fd::{AsRawFd, OwnedFd};
+fn pin(place: &Place, mount: &Mount) -> io::Result<OwnedFd> {
+    // A read-only mount keeps nobody from writing to a socket, a FIFO or a device.
+    let is_only_read = mount.read_only && matches!(place.kind()?, FileType::RegularFile | FileType::Directory);
+    place.pin(if is_only_read { Access::Read } else { Access::Write })?.try_clone_to_owned()
+}
 
-    let mut found = OwnedFd::from(File::open(volume)?);
+/// Another container may be putting links in the volume, so each step is opened without leaving it.
+fn open_sub_path(volume: OwnedFd, sub_path: &Path) -> io::Result<OwnedFd> {
+    let mut found = volume;
     let mode = Mode::from_raw_mode(fstat(&found)?.st_mode);
     for name in sub_path {
         if mkdirat(&found, name, mode).is_ok() {
@@ -100,34 +136,25 @@ fn bind_sub_path(volume: &Path, sub_path: &Path, scratch: &Path) -> io::Result<P
         }
         found = openat2(&found, name, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::BENEATH)?;
     }
-    let (by_fd, pinned) =
-        (PathBuf::from(format!("/proc/self/fd/{}", found.as_raw_fd())), scratch.with_extension("part"));
-    if by_fd.is_dir() {
-        fs::create_dir(&pinned)?;
-    } else {
-        File::create(&pinned)?;
-    }
-    rustix::mount::mount_bind_recursive(by_fd, &pinned)?;
-    Ok(pinned)
+    Ok(found)
 }
 
+/// As with the kubelet, the folders above a file are not made.
 fn create_as(path: &Path, kind: FileKind) -> io::Result<()> {
     if kind == FileKind::Directory {
-        fs::create_dir_all(path)?;
-    } else {
-        File::create_new(path)?;
+        Place::find_making_folders(path, 0o755)?.make_folder(0o755)?;
+    } else if let Some(place) = Some(Place::find(path)?).filter(|place| !place.exists()) {
+        place.open_or_create(OFlags::WRONLY, 0o644)?;
     }
     Ok(())
 }
 
-fn check_kind(path: &Path, kind: FileKind) -> io::Result<()> {
-    let found = path.metadata()?.file_type();
-    let is_right = match kind {
-        FileKind::Directory => found.is_dir(),
-        FileKind::File => found.is_file(),
-        FileKind::Socket => found.is_socket(),
-        FileKind::CharDevice => found.is_char_device(),
-        FileKind::BlockDevice => found.is_block_device(),
-    };
-    if is_right { Ok(()) } else { Err(io::Error::other(format!("it is not a {kind}"))) }
+fn file_type(kind: FileKind) -> FileType {
+    match kind {
+        FileKind::Directory => FileType::Directory,
+        FileKind::File => FileType::RegularFile,
+        FileKind::Socket => FileType::Socket,
+        FileKind::CharDevice => FileType::CharacterDevice,
+        FileKind::BlockDevice => FileType::BlockDevice,
+    }
 }

@@ -8,7 +8,7 @@ use tokio::task::JoinSet;
 use super::keeper::HelperOutput;
 use super::launch::Helpers;
 use super::sender::EventSender;
-use crate::container::images::Images;
+use crate::container::images;
 use crate::keeper::protocol::RunEnd;
 use crate::policy::{Core, Event, PullError, PullStep};
 use crate::spec::Name;
@@ -33,7 +33,7 @@ impl ImagePulls {
     pub fn get(&mut self, name: Name, core: &Core) {
         let Some(spec) = core.process(&name).map(|process| &process.spec) else { return };
         let Some(image) = spec.image().map(str::to_owned) else { return };
-        let is_here = Images::new(self.helpers.image_store()).get(&image).is_some();
+        let is_here = images::find(self.helpers.image_store(), &image).is_some();
         match PullStep::new(spec.pull, is_here) {
             PullStep::UseWhatIsHere => self.report(name, &image, Ok(())),
             PullStep::Refuse => self.report(name, &image, Err(PullError::Forbidden(image.clone()))),

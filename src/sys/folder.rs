@@ -206,6 +206,11 @@ pub fn remove_tree(path: &Path) {
         .and_then(|(parent, name)| remove_below(parent.as_fd(), vec![CString::new(name.as_encoded_bytes())?]));
 }
 
+/// The same, for a name in a folder that is open already.
+pub fn remove_tree_in(folder: BorrowedFd<'_>, name: &OsStr) -> io::Result<()> {
+    remove_below(folder, vec![CString::new(name.as_encoded_bytes())?])
+}
+
 /// A folder that is being emptied.
 struct Level {
     inode: u64,

@@ -3,9 +3,9 @@
 use std::ffi::{CStr, CString, OsString};
 use std::fs::{self, File, Permissions};
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::sched::{CloneFlags, unshare};
@@ -22,6 +22,32 @@ pub fn go_private() -> io::Result<()> {
     Ok(mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?)
 }
 
+/// A path that leads to an open file whatever becomes of its name, for calls that take no descriptor.
+pub fn path_of(file: impl AsFd) -> PathBuf {
+    format!("/proc/thread-self/fd/{}", file.as_fd().as_raw_fd()).into()
+}
+
+/// Opens a folder in this thread's mount namespace, since one that a descriptor of another leads to cannot be mounted.
+pub fn find_again(folder: &Path) -> io::Result<File> {
+    let again = File::options().read(true).custom_flags(libc::O_DIRECTORY).open(folder.canonicalize()?)?;
+    let (wanted, found) = (folder.metadata()?, again.metadata()?);
+    if (wanted.dev(), wanted.ino()) != (found.dev(), found.ino()) {
+        return Err(io::Error::other("its folder has been moved"));
+    }
+    Ok(again)
+}
+
+/// Mounts an open file or folder, with the mounts below it, on a new one at `point`.
+pub fn bind(source: impl AsFd, point: &Path) -> io::Result<()> {
+    let source = path_of(&source);
+    if source.is_dir() {
+        fs::create_dir(point)?;
+    } else {
+        File::create_new(point)?;
+    }
+    Ok(rustix::mount::mount_bind_recursive(source, point)?)
+}
+
 /// Mounts `layers`, which are in `base` and lowest first, on `dir/root`. What is written there goes to `dir/upper`,
 /// and is never synced. It changes the working directory, since the kernel takes only a page of options.
 pub fn overlay(base: &Path, layers: &[String], dir: &Path) -> io::Result<()> {
@@ -31,7 +57,7 @@ pub fn overlay(base: &Path, layers: &[String], dir: &Path) -> io::Result<()> {
     }
     // By descriptor, because a path may have commas and colons.
     let handle = File::open(dir)?;
-    let by_fd = format!("/proc/thread-self/fd/{}", handle.as_raw_fd());
+    let by_fd = path_of(&handle).display().to_string();
     let lower = layers.iter().rev().map(String::as_str).collect::<Vec<_>>().join(":");
     std::env::set_current_dir(base)?;
     let attempt = |more: &str| {

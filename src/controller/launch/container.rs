@@ -4,7 +4,7 @@ use super::cgroups::CgroupKind;
 use super::context::{Context, PreparedRun, RunExtras};
 use super::error::StartError;
 use super::pod::PodLaunch;
-use crate::container::images::{Images, Settings};
+use crate::container::images::{self, Settings};
 use crate::container::{self, ContainerPlan, SharedVolumes};
 use crate::keeper::protocol::RunId;
 use crate::policy::{Core, Start};
@@ -19,11 +19,11 @@ pub fn prepare(
     mut settings: RunSettings,
     extras: RunExtras,
 ) -> Result<PreparedRun, StartError> {
-    let images = Images::new(context.folders.image_store());
+    let store = context.folders.image_store();
     let (image, layers) = match &container.image {
         Some(name) => {
-            let image = images.get(name).ok_or_else(|| StartError::ImageRemoved(name.clone()))?;
-            (image.settings, (images.layers(), image.layers))
+            let image = images::find(store, name).ok_or_else(|| StartError::ImageRemoved(name.clone()))?;
+            (image.settings, (images::layer_folder(store), image.layers))
         }
         None => (Settings::default(), (container.rootfs.clone().unwrap_or_default(), vec![".".to_owned()])),
     };
