@@ -121,6 +121,8 @@ pub fn last_output(client: &Client, location: Location, lines: usize) -> io::Res
     let only_previous_run = false;
     let mut reader = Reader::open(location, &client.state_dir, only_previous_run)?;
     let mut output = Vec::new();
+    // A workload can make one line as long as it likes.
+    reader.keep_last_bytes(1 << 20);
     reader.keep_tail(lines)?;
     reader.print(&mut output)?;
     reader.finish(&mut output)?;

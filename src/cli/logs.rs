@@ -9,7 +9,7 @@ use crate::control::client::{self, Client};
 use crate::control::{Failure, Request, Targets};
 use crate::logs::reader::{Location, Reader};
 use crate::spec::LogFormat;
-use crate::sys::describe;
+use crate::sys::{describe, descriptors};
 
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(50);
 
@@ -20,9 +20,7 @@ pub fn logs(client: &Client, args: &args::Logs) -> Result<(), Error> {
         result => result?,
     };
     let are_many = locations.len() > 1;
-    let mut readers = Vec::new();
-    for location in locations {
-        let Location { name, path, .. } = location.clone();
+    for location @ Location { name, .. } in &locations {
         if args.timestamps && location.format == LogFormat::Raw {
             return Err(Failure::usage(format!(
                 "cannot show timestamps: {name} has log.format = \"raw\", which keeps none"
@@ -32,6 +30,13 @@ pub fn logs(client: &Client, args: &args::Logs) -> Result<(), Error> {
         if args.previous && location.last_run.is_none() {
             return Err(Failure::new(format!("cannot show the previous run: no run of {name} has ended yet")).into());
         }
+    }
+
+    descriptors::raise_limit();
+    let mut out = BufWriter::new(io::stdout().lock());
+    let mut readers = Vec::new();
+    for location in locations {
+        let Location { name, path, .. } = location.clone();
         let open = || {
             let mut reader = Reader::open(location, &client.state_dir, args.previous)?;
             if let Some(lines) = args.tail {
@@ -44,11 +49,10 @@ pub fn logs(client: &Client, args: &args::Logs) -> Result<(), Error> {
         })?;
         reader.timestamps = args.timestamps;
         reader.prefix = if are_many { format!("{name} | ") } else { String::new() };
+        // Each log is printed before the next is opened, because there may be more of them than descriptors.
+        reader.print(&mut out)?;
         readers.push(reader);
     }
-
-    let mut out = BufWriter::new(io::stdout().lock());
-    readers.iter_mut().try_for_each(|reader| reader.print(&mut out))?;
     if args.follow {
         loop {
             out.flush()?;

@@ -48,8 +48,8 @@ use crate::config::Input;
 use crate::control::Failure;
 use crate::keeper::protocol::{AfterExit, Descriptor, Descriptors, Held, Report, Request, RunId, Slot, Stream};
 use crate::keeper::{ControllerArgs, KeeperInfo};
-use crate::logs::Logs;
 use crate::logs::stdio::{STDERR, STDOUT};
+use crate::logs::{Logs, relay};
 use crate::policy::{Action, Event, Now, Operation, ReloadPlan, Time};
 use crate::spec::{Name, ProcessSpec, Signal, Spec, StopSpec};
 use crate::store::KeeperRecord;
@@ -303,9 +303,13 @@ impl Controller {
             }
             let deadline = self.do_what_is_due();
             let is_idle = self.hooks.is_idle() && self.leases.is_idle() && self.actions.is_empty();
-            if let Some(reason) = self.exit.and_then(|exit| exit.due(self.now().time, is_idle)) {
-                return reason;
-            }
+            let deadline = match self.exit.and_then(|exit| exit.due(self.now().time, is_idle)) {
+                Some(ExitReason::Shutdown(_)) if self.logs.relays.are_awaited() => {
+                    Some(self.now().time + relay::LOOK_INTERVAL)
+                }
+                Some(reason) => return reason,
+                None => deadline,
+            };
             let timer = self.sleep_until(deadline);
             tokio::select! {
                 reports = self.link.next() => {
@@ -320,6 +324,9 @@ impl Controller {
                 Some(call) = self.calls.recv() => self.answer(call),
                 Some(prepared) = self.launcher.next_prepared() => self.launch(prepared),
                 Some((name, hook)) = self.hooks.next_finished() => self.hooks.finished(name, hook, self.now().time),
+                Some(name) = self.logs.relays.next_unread() => {
+                    self.signal(&name, Signal(libc::SIGPIPE));
+                }
                 Some(()) = self.images.report_next() => {}
                 Some(event) = self.leases.next() => {
                     for event in self.leases.handle(event, self.driver.core()) {
@@ -375,6 +382,9 @@ impl Controller {
     }
 
     fn apply(&mut self, event: Event) {
+        if matches!(event, Event::Shutdown) {
+            self.logs.relays.hurry();
+        }
         self.driver.apply(self.now(), event);
         self.announce();
     }
@@ -431,6 +441,7 @@ impl Controller {
                 self.keeper.send(Request::SignalHandled(signal));
             }
             Report::Signal(libc::SIGHUP) => {
+                self.logs.reopen();
                 let lifecycle = self.lifecycle.clone();
                 spawn_local(async move { lifecycle.reload_for_hangup().await });
             }
@@ -503,9 +514,11 @@ impl Controller {
                 reply(to, targets.resolve(self.driver.core()).map(|names| names.into_iter().map(send).collect()));
             }
             Call::Configure { spec, input, rolling, http_socket, reply: to } => {
+                self.logs.reopen();
                 reply(to, self.configure(*spec, input, rolling, http_socket))
             }
             Call::ReloadRefused => {
+                self.logs.reopen();
                 self.setup.last_reload_ok = false;
                 if let Ok(setup) = self.setup.to_fd() {
                     self.keeper.hold(Held::Setup, Some(setup));
@@ -600,6 +613,7 @@ impl Controller {
         self.store_and_answer_until(self.events.committed()).await;
         self.store_and_answer_until(timeout(CLIENT_PATIENCE, self.control.all_answered())).await;
         self.store_and_answer_until(thread::await_all(self.logs.finish(), LOG_PATIENCE)).await;
+        self.store_and_answer_until(self.logs.relays.finish()).await;
         STDOUT.drain();
         drops::report(&self.logs.drops, &self.events);
         self.store_and_answer_until(self.events.committed()).await;

@@ -1,18 +1,22 @@
 //! Writing one process's series of log files.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File, Metadata};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, SystemTime};
+
+use rustix::fs::{AtFlags, OFlags, renameat, statat, unlinkat};
 
 use super::index::{Index, file_in_series};
+use super::paths::{self, LOG_FOLDER};
+use crate::safe_path::Place;
 use crate::spec::{LogSpec, Name, is_device};
-use crate::sys;
+use crate::sys::{self, descriptors};
 
-/// How often to make sure that the file has not been moved or deleted, as `logrotate` does.
-const RECHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// `logrotate` makes the new file just after it has moved the old one, and would put aside one that we had made first.
+const SUCCESSOR_PATIENCE: Duration = Duration::from_millis(100);
 
 pub struct LogFile {
     name: Name,
@@ -26,11 +30,10 @@ pub struct LogFile {
 
 struct OpenFile {
     file: File,
-    inode: u64,
+    identity: (u64, u64),
     size: u64,
     /// A device, a pipe or a link is not rotated.
     rotates: bool,
-    checked: Instant,
 }
 
 impl LogFile {
@@ -44,6 +47,7 @@ impl LogFile {
     /// Appends, rotating between lines where it can. Returns how many bytes could not be written.
     pub fn write(&mut self, run: u64, mut lines: &[u8]) -> usize {
         let result = self.append(run, &mut lines);
+        self.leave_reserve();
         let path = self.index.path.display();
         match &result {
             Err(error) if !self.failing => {
@@ -63,7 +67,7 @@ impl LogFile {
     /// Writes `lines`, and leaves in it what was not written.
     fn append(&mut self, run: u64, lines: &mut &[u8]) -> io::Result<()> {
         while !lines.is_empty() {
-            let mut open = match self.open.take().and_then(|open| open.verified(&self.index.path)) {
+            let mut open = match self.take_if_in_place() {
                 Some(open) => open,
                 None => self.open_file()?,
             };
@@ -75,7 +79,7 @@ impl LogFile {
                     // One line is larger than a whole file may be.
                     None if open.size == 0 => memchr::memchr(b'\n', lines).map_or(lines.len(), |newline| newline + 1),
                     None => {
-                        self.rotate(open.size)?;
+                        self.rotate(open)?;
                         continue;
                     }
                 },
@@ -97,41 +101,81 @@ impl LogFile {
         Ok(())
     }
 
+    /// This is done before each write, because whoever has moved the file may read and delete it at once.
+    fn take_if_in_place(&mut self) -> Option<OpenFile> {
+        let mut open = self.open.take()?;
+        match fs::metadata(&self.index.path) {
+            Ok(found) if identity(&found) == open.identity => {
+                if open.rotates && found.len() < open.size {
+                    self.begin_next_file(open.size);
+                }
+                open.size = found.len();
+                return Some(open);
+            }
+            Ok(_) => {}
+            Err(_) => open.await_successor(&self.index.path),
+        }
+        self.begin_next_file(open.file.metadata().map_or(open.size, |moved| moved.len()));
+        None
+    }
+
     fn open_file(&mut self) -> io::Result<OpenFile> {
         let path = &self.index.path;
-        // Without `O_NONBLOCK`, a FIFO that nobody reads would hang us.
-        let open = || {
-            File::options()
-                .append(true)
-                .create(true)
-                .mode(0o640)
-                .custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY)
-                .open(path)
-        };
-        let file = open().or_else(|error| match (error.kind(), path.parent()) {
-            (io::ErrorKind::NotFound, Some(folder)) => {
-                DirBuilder::new().recursive(true).mode(0o750).create(folder).and_then(|()| open())
-            }
-            _ => Err(error),
-        })?;
+        if let Some(dir) = self.state_dir.as_ref().filter(|dir| path.starts_with(dir.join(LOG_FOLDER))) {
+            paths::open_folder(dir, LOG_FOLDER)?;
+        }
+        let place = Place::find_making_folders(path, 0o750)?;
+        let file = place.open_or_create(OFlags::WRONLY | OFlags::APPEND, 0o640)?;
         let found = file.metadata()?;
-        let rotates = !is_device(path) && fs::symlink_metadata(path)?.is_file();
+        let rotates = found.is_file() && !is_device(path) && !place.ends_in_link() && place.check_may_create().is_ok();
         // Positions only rise, even if someone has emptied or moved the file.
         if let Some(last) = self.index.marks.last().filter(|last| last.start > self.index.rotated + found.len()) {
             self.index.rotated = last.start;
         }
-        Ok(OpenFile { file, inode: found.ino(), size: found.len(), rotates, checked: Instant::now() })
+        Ok(OpenFile { file, identity: identity(&found), size: found.len(), rotates })
     }
 
-    fn rotate(&mut self, size: u64) -> io::Result<()> {
-        let file = |age| file_in_series(&self.index.path, age);
-        let existing = (1..).find(|age| !file(*age).exists()).unwrap_or(1);
-        for age in (0..existing).rev() {
-            if age + 1 >= self.max_files { fs::remove_file(file(age))? } else { fs::rename(file(age), file(age + 1))? }
+    /// Only names in the file's own folder are changed, and no link among them is followed.
+    fn rotate(&mut self, OpenFile { file, size, identity, .. }: OpenFile) -> io::Result<()> {
+        drop(file);
+        let place = Place::find(&self.index.path)?;
+        place.check_may_create()?;
+        let (folder, name) = place.entry();
+        let file = |age| file_in_series(Path::new(name), age);
+        let look = |age| statat(folder, file(age), AtFlags::SYMLINK_NOFOLLOW);
+        // Another process that shares the log may have rotated it just now.
+        if !place.ends_in_link() && look(0).is_ok_and(|found| (found.st_dev, found.st_ino) == identity) {
+            let existing = (1..).find(|age| look(*age).is_err()).unwrap_or(1);
+            for age in (0..existing).rev() {
+                if age + 1 >= self.max_files {
+                    unlinkat(folder, file(age), AtFlags::empty())?;
+                } else {
+                    renameat(folder, file(age), folder, file(age + 1))?;
+                }
+            }
         }
-        self.index.rotated += size;
-        self.save_index();
+        drop(place);
+        self.begin_next_file(size);
         Ok(())
+    }
+
+    fn begin_next_file(&mut self, size_of_last: u64) {
+        self.index.rotated += size_of_last;
+        self.save_index();
+    }
+
+    /// When descriptors are short, the file is opened for each write.
+    fn leave_reserve(&mut self) {
+        self.open.take_if(|open| descriptors::check_outside_reserve(&open.file).is_err());
+    }
+
+    /// Lets go of a file that has been moved or deleted, and makes the new one.
+    pub fn reopen(&mut self) {
+        if self.open.is_some() {
+            // A failure is reported at the next write.
+            self.open = self.take_if_in_place().or_else(|| self.open_file().ok());
+            self.leave_reserve();
+        }
     }
 
     fn save_index(&self) {
@@ -148,11 +192,16 @@ impl LogFile {
 }
 
 impl OpenFile {
-    fn verified(mut self, path: &Path) -> Option<Self> {
-        if self.rotates && self.checked.elapsed() >= RECHECK_INTERVAL {
-            self.size = fs::metadata(path).ok().filter(|found| found.ino() == self.inode)?.len();
-            self.checked = Instant::now();
+    /// The wait is counted from the move, so files that were moved together share it.
+    fn await_successor(&self, path: &Path) {
+        let Some(moved) = self.file.metadata().ok().filter(|found| found.nlink() > 0) else { return };
+        let moved_at = SystemTime::UNIX_EPOCH + Duration::new(moved.ctime().max(0) as u64, moved.ctime_nsec() as u32);
+        while moved_at.elapsed().is_ok_and(|since| since < SUCCESSOR_PATIENCE) && !path.exists() {
+            std::thread::sleep(Duration::from_millis(1));
         }
-        Some(self)
     }
+}
+
+pub fn identity(file: &Metadata) -> (u64, u64) {
+    (file.dev(), file.ino())
 }

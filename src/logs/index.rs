@@ -3,17 +3,20 @@
 //! A position counts bytes from the very start of the series, so rotation moves none. The index is kept apart from
 //! the logs, whose folder holds nothing that a log shipper should not read.
 
-use std::fs::File;
-use std::io;
+use std::io::{self, BufReader, Read};
 use std::ops::Range;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
+use super::paths::{self, INDEX_FOLDER};
+use crate::safe_path::Place;
 use crate::spec::LogFormat;
 
-pub const FOLDER: &str = "log-index";
+/// An index is a path and a few numbers.
+const LARGEST: u64 = 64 << 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Index {
@@ -48,18 +51,14 @@ impl From<Mark> for [u64; 2] {
 
 impl Index {
     pub fn load(state_dir: &Path, name: &str) -> Option<Self> {
-        let json = std::fs::read(state_dir.join(FOLDER).join(name)).ok()?;
-        serde_json::Deserializer::from_slice(&json).into_iter().next()?.ok()
+        let file = Place::find(&state_dir.join(INDEX_FOLDER).join(name)).ok()?.open_regular().ok()?;
+        serde_json::Deserializer::from_reader(BufReader::new(file.take(LARGEST))).into_iter().next()?.ok()
     }
 
     /// Overwrites in place: that works on a full disk, and what is left of a longer index is never read.
     pub fn save(&self, state_dir: &Path, name: &str) -> io::Result<()> {
-        let file = File::options()
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .mode(0o640)
-            .open(state_dir.join(FOLDER).join(name))?;
+        let file =
+            paths::open_folder(state_dir, INDEX_FOLDER)?.open_file(name, OFlags::WRONLY | OFlags::CREATE, 0o640)?;
         file.write_all_at(&serde_json::to_vec(self)?, 0)
     }
 

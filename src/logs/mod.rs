@@ -10,12 +10,13 @@ pub mod line;
 mod paths;
 mod rate;
 pub(crate) mod reader;
+pub(crate) mod relay;
+mod route;
 mod sink;
 pub(crate) mod stdio;
 mod thread;
 
 use std::collections::BTreeMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::Path;
@@ -25,11 +26,11 @@ use tokio::sync::oneshot;
 
 use crate::spec::{LogSpec, LogTo, Name};
 pub(crate) use drops::Drops;
+use line::Stream;
 pub(crate) use paths::{FOLDERS, path};
+use relay::Relays;
+use route::{Route, Router};
 use thread::{LogCommand, LogThread};
-
-/// The folders that `log.path` names share this many threads.
-const FOLDER_THREADS: u64 = 16;
 
 /// Passes the pipes of each run to the thread that is to read them.
 pub(crate) struct Logs {
@@ -37,37 +38,31 @@ pub(crate) struct Logs {
     threads: BTreeMap<Route, LogThread>,
     /// The thread that has each process's pipes. A run stays in the thread where it began.
     routes: BTreeMap<Name, Route>,
+    router: Router,
+    pub relays: Relays,
     pub drops: Arc<Drops>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Route {
-    StateDir,
-    Stdout,
-    Folder(u64),
 }
 
 impl Logs {
     pub fn new(state_dir: Option<&Path>) -> Self {
+        let drops = Arc::<Drops>::default();
         Self {
             state_dir: state_dir.map(Arc::from),
             threads: BTreeMap::new(),
             routes: BTreeMap::new(),
-            drops: Arc::default(),
+            router: Router::default(),
+            relays: Relays::new(drops.clone()),
+            drops,
         }
     }
 
     /// Takes the read ends of a run's stdout and stderr.
     pub fn open(&mut self, name: &Name, run: u64, spec: &LogSpec, pipes: [OwnedFd; 2]) -> io::Result<()> {
-        let route = match &spec.path {
-            _ if spec.to.has_stdout() => Route::Stdout,
-            None => Route::StateDir,
-            Some(path) => {
-                let mut hasher = DefaultHasher::new();
-                path.parent().hash(&mut hasher);
-                Route::Folder(hasher.finish() % FOLDER_THREADS)
-            }
-        };
+        if spec.to == LogTo::Inherit {
+            let mut streams = pipes.into_iter().zip([Stream::Stdout, Stream::Stderr]);
+            return streams.try_for_each(|(pipe, stream)| self.relays.add(name, stream, pipe));
+        }
+        let route = self.router.route(spec);
         if !self.threads.contains_key(&route) {
             self.threads.insert(route, LogThread::start(self.state_dir.clone(), self.drops.clone())?);
         }
@@ -87,6 +82,11 @@ impl Logs {
         if spec.to != LogTo::Inherit {
             self.send(name, LogCommand::Reconfigure { name: name.clone(), spec: spec.clone() });
         }
+    }
+
+    /// Lets go of the files that have been moved or deleted, and makes new ones.
+    pub fn reopen(&self) {
+        self.threads.values().for_each(|thread| thread.send(LogCommand::Reopen));
     }
 
     pub fn forget(&mut self, name: &Name) {

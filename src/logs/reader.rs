@@ -4,14 +4,19 @@ use std::collections::VecDeque;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::file::identity;
 use super::index::{Index, file_in_series};
 use super::line::{CriLine, LONGEST, Stream};
+use super::paths::INDEX_FOLDER;
+use crate::safe_path::Place;
 use crate::spec::{LogFormat, Name};
+use crate::sys::descriptors;
 
 /// No line that we write is longer. A raw file's may be, and is read in pieces.
 const LONGEST_RECORD: u64 = 2 * LONGEST as u64;
@@ -42,12 +47,21 @@ pub struct Reader {
     /// What is yet to be read, oldest first.
     files: VecDeque<(File, Range<u64>)>,
     /// The last file that was read, which may have grown since.
-    current: Option<(File, u64)>,
+    current: Option<Cursor>,
+    /// The user whose daemon has named the file, if we are root and that user is not.
+    named_by: Option<u32>,
     stdout_line: UnfinishedLine,
     stderr_line: UnfinishedLine,
     pub timestamps: bool,
     /// This text is put before each line.
     pub prefix: String,
+}
+
+struct Cursor {
+    identity: (u64, u64),
+    position: u64,
+    /// Holding the file lets its end be read after it has been deleted. Without it, it is found again in the series.
+    file: Option<File>,
 }
 
 #[derive(Default)]
@@ -63,14 +77,15 @@ impl Reader {
     pub fn open(mut location: Location, state_dir: &Path, previous: bool) -> io::Result<Self> {
         location.path = state_dir.join(location.path);
         let mut index = Index::load(state_dir, &location.name);
-        let mut series = open_series(&location.path)?;
+        let named_by = other_user_of(state_dir);
+        let mut series = open_series(&location.path, named_by)?;
         // A rotation between the two would shift every position.
         for _ in 0..10 {
             let again = Index::load(state_dir, &location.name);
             if again.as_ref().map(|index| index.rotated) == index.as_ref().map(|index| index.rotated) {
                 break;
             }
-            (index, series) = (again, open_series(&location.path)?);
+            (index, series) = (again, open_series(&location.path, named_by)?);
         }
         let last_run = index.as_ref().zip(location.last_run).map_or(0..0, |(index, run)| index.span_of(run));
         let mut files = VecDeque::new();
@@ -85,11 +100,20 @@ impl Reader {
             location,
             files,
             current: None,
+            named_by,
             stdout_line: UnfinishedLine::default(),
             stderr_line: UnfinishedLine::default(),
             timestamps: false,
             prefix: String::new(),
         })
+    }
+
+    /// Skips all but the last `bytes` bytes.
+    pub fn keep_last_bytes(&mut self, mut bytes: u64) {
+        for (_, range) in self.files.iter_mut().rev() {
+            range.start = range.start.max(range.end.saturating_sub(bytes));
+            bytes -= range.end.saturating_sub(range.start);
+        }
     }
 
     /// Skips all but the last `lines` lines.
@@ -137,23 +161,29 @@ impl Reader {
                 }
                 Ok(())
             })?;
-            self.current = Some((file, position));
+            // Half of the descriptors are left for opening a series, however many logs are being read.
+            let has_room = (file.as_raw_fd() as u64) < descriptors::limit() / 2;
+            self.current =
+                Some(Cursor { identity: identity(&file.metadata()?), position, file: has_room.then_some(file) });
         }
         Ok(())
     }
 
     /// Prints what has been written since the last call, through any rotations.
     pub fn follow(&mut self, out: &mut impl Write) -> io::Result<()> {
-        let mut newer = open_series(&self.location.path)?;
-        if let Some((file, position)) = self.current.take() {
-            let known = file.metadata()?;
-            newer.truncate(
-                newer
-                    .iter()
-                    .position(|other| other.metadata().is_ok_and(|it| it.ino() == known.ino()))
-                    .unwrap_or(newer.len()),
-            );
-            self.files.push_back((file, if known.len() < position { 0 } else { position }..u64::MAX));
+        if let Some((cursor, found)) = self.current.as_ref().zip(fs::metadata(&self.location.path).ok())
+            && (cursor.identity, cursor.position) == (identity(&found), found.len())
+        {
+            return Ok(());
+        }
+        let mut newer = open_series(&self.location.path, self.named_by)?;
+        if let Some(Cursor { identity: known, position, file }) = self.current.take() {
+            let age = newer.iter().position(|other| other.metadata().is_ok_and(|it| identity(&it) == known));
+            let found_again = age.and_then(|age| newer.drain(age..).next());
+            if let Some(file) = file.or(found_again) {
+                let start = if file.metadata()?.len() < position { 0 } else { position };
+                self.files.push_back((file, start..u64::MAX));
+            }
         }
         self.files.extend(newer.into_iter().rev().map(|file| (file, 0..u64::MAX)));
         self.print(out)
@@ -191,11 +221,27 @@ impl Reader {
     }
 }
 
+/// Root may read the logs of another user's daemon, which could name any file as one.
+fn other_user_of(state_dir: &Path) -> Option<u32> {
+    let parts = [fs::metadata(state_dir), fs::symlink_metadata(state_dir.join(INDEX_FOLDER))];
+    parts.into_iter().flatten().map(|found| found.uid()).find(|uid| *uid != 0 && rustix::process::geteuid().is_root())
+}
+
+fn open_log(path: &Path, named_by: Option<u32>) -> io::Result<File> {
+    let file = Place::find(path)?.open_regular()?;
+    match named_by {
+        Some(uid) if file.metadata()?.uid() != uid => {
+            let message = format!("the state directory is that of uid {uid}, and this file is not");
+            Err(io::Error::new(io::ErrorKind::PermissionDenied, message))
+        }
+        Some(_) | None => Ok(file),
+    }
+}
+
 /// Opens the files, newest first. A rotation that is under way leaves a gap in the names, which is waited out.
-fn open_series(path: &Path) -> io::Result<Vec<File>> {
-    let open = |age| match File::options().read(true).custom_flags(libc::O_NONBLOCK).open(file_in_series(path, age)) {
+fn open_series(path: &Path, named_by: Option<u32>) -> io::Result<Vec<File>> {
+    let open = |age| match open_log(&file_in_series(path, age), named_by) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        Ok(file) if !file.metadata()?.is_file() => Err(io::Error::other("it is not a regular file")),
         other => other.map(Some),
     };
     let mut files = Vec::new();

@@ -115,6 +115,12 @@ impl Sink {
         self.file.as_deref_mut()
     }
 
+    pub fn reopen(&mut self) {
+        if let Some(file) = &mut self.file {
+            file.reopen();
+        }
+    }
+
     /// Reports all that has been dropped, and closes the file.
     pub fn end_run(&mut self, run: u64, buffer: &mut Vec<u8>) {
         self.report_drops_if_due(run, buffer);

@@ -5,7 +5,7 @@ use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
 pub static STDOUT: StdioWriter = StdioWriter::new(rustix::stdio::stdout());
@@ -15,7 +15,7 @@ const CAPACITY: usize = 512 << 10;
 /// A reader that has taken nothing for this long is not waited for.
 const STUCK_AFTER: Duration = Duration::from_secs(1);
 /// The most that a pipe takes whole, so that lines stay whole when stdout and stderr are one pipe.
-const PIECE: usize = 4096;
+pub(super) const PIECE: usize = 4096;
 
 pub struct StdioWriter {
     fd: BorrowedFd<'static>,
@@ -49,12 +49,31 @@ impl StdioWriter {
         }
         queue.bytes.extend_from_slice(lines);
         self.changed.notify_all();
+        if !queue.has_thread {
+            self.write_without_thread(&mut queue, Duration::ZERO);
+        }
         !queue.broken
     }
 
     /// Waits until all is written, or the reader is stuck.
     pub fn drain(&self) {
-        drop(self.wait_while(|queue| !queue.bytes.is_empty() || queue.writing_since.is_some()));
+        let mut queue = self.wait_while(|queue| !queue.bytes.is_empty() || queue.writing_since.is_some());
+        if !queue.has_thread {
+            self.write_without_thread(&mut queue, STUCK_AFTER);
+        }
+    }
+
+    /// The very error that no thread can be made has to be heard. What the reader has no room for stays in the queue.
+    fn write_without_thread(&self, queue: &mut Queue, patience: Duration) {
+        let patience = Timespec::try_from(patience).unwrap_or_default();
+        while !queue.bytes.is_empty() && poll(&mut [PollFd::new(&self.fd, PollFlags::OUT)], Some(&patience)) != Ok(0) {
+            let written = rustix::io::write(self.fd, first_piece(&queue.bytes));
+            if matches!(written, Err(Errno::AGAIN | Errno::INTR)) {
+                return;
+            }
+            queue.broken = written.is_err();
+            queue.bytes.drain(..written.unwrap_or(queue.bytes.len()));
+        }
     }
 
     fn lock(&self) -> MutexGuard<'_, Queue> {
@@ -88,9 +107,7 @@ impl StdioWriter {
 
     fn write(&self, mut bytes: &[u8]) -> Result<(), Errno> {
         while !bytes.is_empty() {
-            let piece = &bytes[..bytes.len().min(PIECE)];
-            let piece = memchr::memrchr(b'\n', piece).map_or(piece, |newline| &piece[..=newline]);
-            match rustix::io::write(self.fd, piece) {
+            match rustix::io::write(self.fd, first_piece(bytes)) {
                 Ok(written) => {
                     bytes = &bytes[written..];
                     self.lock().writing_since = Some(Instant::now());
@@ -104,4 +121,10 @@ impl StdioWriter {
         }
         Ok(())
     }
+}
+
+/// As many whole lines as a pipe takes in one piece, or else a part of one.
+pub(super) fn first_piece(bytes: &[u8]) -> &[u8] {
+    let piece = &bytes[..bytes.len().min(PIECE)];
+    memchr::memrchr(b'\n', piece).map_or(piece, |newline| &piece[..=newline])
 }

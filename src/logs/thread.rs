@@ -1,10 +1,11 @@
 //! A thread that reads output pipes, a buffer from each in turn, and passes it to their sinks.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::path::Path;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
 
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
@@ -23,6 +24,8 @@ const READ_SIZE: usize = 64 << 10;
 const LAST_READS: usize = 32;
 /// While output is being dropped, the thread wakes this often to see whether that is to be reported.
 const DROP_REPORT_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
+/// A write that has taken this long is taken to hang.
+const STUCK_AFTER: Duration = Duration::from_secs(2);
 
 pub enum LogCommand {
     Open {
@@ -41,6 +44,8 @@ pub enum LogCommand {
         spec: LogSpec,
     },
     Forget(Name),
+    /// Let go of the files that have been moved or deleted.
+    Reopen,
     /// Answer when all that has been written so far is in its files.
     Sync(oneshot::Sender<()>),
     /// Write what is held and read no more. The pipes are left to the next controller.
@@ -49,14 +54,35 @@ pub enum LogCommand {
 
 /// The controller's handle on one thread.
 pub struct LogThread {
-    commands: mpsc::Sender<LogCommand>,
+    inbox: Inbox,
     waker: OwnedFd,
     poller: Arc<OwnedFd>,
+    drops: Arc<Drops>,
+}
+
+#[derive(Clone, Default)]
+struct Inbox(Arc<Mutex<Waiting>>);
+
+#[derive(Default)]
+struct Waiting {
+    commands: VecDeque<LogCommand>,
+    /// When the write that is under way began.
+    writing_since: Option<Instant>,
+}
+
+impl Inbox {
+    fn lock(&self) -> MutexGuard<'_, Waiting> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn take(&self) -> Option<LogCommand> {
+        self.lock().commands.pop_front()
+    }
 }
 
 impl LogThread {
     pub fn start(state_dir: Option<Arc<Path>>, drops: Arc<Drops>) -> io::Result<Self> {
-        let (commands, queue) = mpsc::channel();
+        let inbox = Inbox::default();
         let waker = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         let poller = Arc::new(epoll::create(epoll::CreateFlags::CLOEXEC)?);
         // The waker is edge-triggered, so it never has to be read.
@@ -64,32 +90,58 @@ impl LogThread {
 
         let reader = PipeReader {
             poller: poller.clone(),
+            inbox: inbox.clone(),
             state_dir,
-            drops,
+            drops: drops.clone(),
             processes: BTreeMap::new(),
             pipes: BTreeMap::new(),
             throttled: BTreeSet::new(),
             input: Vec::with_capacity(READ_SIZE),
             output: Vec::new(),
         };
-        std::thread::Builder::new().name("logs".to_owned()).spawn(move || reader.run(&queue))?;
-        Ok(Self { commands, waker, poller })
+        std::thread::Builder::new().name("logs".to_owned()).spawn(move || reader.run())?;
+        Ok(Self { inbox, waker, poller, drops })
     }
 
     /// Hands over a run's pipes. The thread is not woken for this: it finds the command when a pipe first wakes it.
     pub fn open(&self, name: Name, run: u64, spec: LogSpec, pipes: [OwnedFd; 2]) -> io::Result<()> {
         let pipes = pipes.map(Arc::new);
-        let _ = self.commands.send(LogCommand::Open { name, run, spec, pipes: pipes.clone() });
+        self.drop_earlier_runs_if_stuck(&name);
+        self.inbox.lock().commands.push_back(LogCommand::Open { name, run, spec, pipes: pipes.clone() });
         let watch = |pipe: &Arc<OwnedFd>| {
             epoll::add(&self.poller, pipe, EventData::new_u64(pipe.as_raw_fd() as u64), EventFlags::IN)
         };
         Ok(pipes.iter().try_for_each(watch)?)
     }
 
+    /// A loop whose log hangs would otherwise use up the daemon's descriptors, two for each run.
+    fn drop_earlier_runs_if_stuck(&self, process: &Name) {
+        let mut waiting = self.inbox.lock();
+        if waiting.writing_since.is_none_or(|since| since.elapsed() < STUCK_AFTER) {
+            return;
+        }
+        waiting.commands.retain(|command| match command {
+            LogCommand::Open { name, pipes, .. } if name == process => {
+                for pipe in pipes {
+                    self.drops.add(name, rustix::io::ioctl_fionread(pipe).unwrap_or(0));
+                    let _ = epoll::delete(&self.poller, pipe);
+                }
+                false
+            }
+            LogCommand::Close { name, .. } => name != process,
+            LogCommand::Sync(done) => !done.is_closed(),
+            LogCommand::Open { .. }
+            | LogCommand::Reconfigure { .. }
+            | LogCommand::Forget(_)
+            | LogCommand::Reopen
+            | LogCommand::Finish(_) => true,
+        });
+    }
+
     pub fn send(&self, command: LogCommand) {
         // The pipes of a dead tree close by themselves, which wakes the thread anyway.
         let urgent = !matches!(command, LogCommand::Close { .. });
-        let _ = self.commands.send(command);
+        self.inbox.lock().commands.push_back(command);
         if urgent {
             let _ = rustix::io::write(&self.waker, &1_u64.to_ne_bytes());
         }
@@ -98,6 +150,7 @@ impl LogThread {
 
 /// The state that the thread itself owns.
 struct PipeReader {
+    inbox: Inbox,
     poller: Arc<OwnedFd>,
     state_dir: Option<Arc<Path>>,
     drops: Arc<Drops>,
@@ -123,7 +176,7 @@ struct Pipe {
 }
 
 impl PipeReader {
-    fn run(mut self, queue: &mpsc::Receiver<LogCommand>) {
+    fn run(mut self) {
         loop {
             self.read_ready(Some(&DROP_REPORT_INTERVAL).filter(|_| !self.throttled.is_empty()));
             self.throttled.retain(|name| {
@@ -132,7 +185,7 @@ impl PipeReader {
                     process.sink.limiter.has_unreported_drops()
                 })
             });
-            while let Ok(command) = queue.try_recv() {
+            while let Some(command) = self.inbox.take() {
                 match command {
                     LogCommand::Open { name, run, spec, pipes } => self.open(name, run, spec, pipes),
                     LogCommand::Close { name, run } => self.close(&name, run),
@@ -144,6 +197,11 @@ impl PipeReader {
                     LogCommand::Forget(name) => {
                         self.close(&name, u64::MAX);
                         self.processes.remove(&name);
+                    }
+                    LogCommand::Reopen => {
+                        self.inbox.lock().writing_since = Some(Instant::now());
+                        self.processes.values_mut().for_each(|process| process.sink.reopen());
+                        self.inbox.lock().writing_since = None;
                     }
                     LogCommand::Sync(done) => {
                         self.read_ready(Some(&Timespec::default()));
@@ -211,6 +269,7 @@ impl PipeReader {
             Ok(0) | Err(_) => Some(Cut::EndOfOutput),
         };
         let output = Output { run: process.run, stream: pipe.stream, bytes: &self.input, then };
+        self.inbox.lock().writing_since = Some(Instant::now());
         self.drops.add(&pipe.name, process.sink.write(&output, &mut pipe.splitter, &mut self.output));
         if process.sink.limiter.has_unreported_drops() {
             self.throttled.insert(pipe.name.clone());
@@ -224,6 +283,7 @@ impl PipeReader {
                 process.sink.end_run(process.run, &mut self.output);
             }
         }
+        self.inbox.lock().writing_since = None;
         !self.input.is_empty()
     }
 }

@@ -17,6 +17,7 @@ pub(crate) mod memory;
 pub mod mount;
 pub(crate) mod own;
 pub mod procfs;
+pub(crate) mod pty;
 pub(crate) mod runtime_paths;
 pub(crate) mod scope;
 pub mod signal;

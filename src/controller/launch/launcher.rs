@@ -9,6 +9,7 @@ use tokio::task::JoinSet;
 
 use super::context::{Context, PreparedRun, RunExtras};
 use super::error::{StartError, explain_spawn_error};
+use super::inherit::{Session, StandIns};
 use super::lookups::Lookups;
 use super::pipes::Pipes;
 use super::pod::PodLaunch;
@@ -25,6 +26,7 @@ pub struct Launcher {
     stdin: Stream,
     shares_terminal: bool,
     pipes: Pipes,
+    stand_ins: StandIns,
     /// These runs' users and env files are being looked up, by the tasks in `lookups`.
     preparing: BTreeMap<Name, u64>,
     lookups: JoinSet<PreparedStart>,
@@ -58,6 +60,7 @@ impl Launcher {
             stdin,
             shares_terminal,
             pipes: Pipes::default(),
+            stand_ins: StandIns::default(),
             preparing: BTreeMap::new(),
             lookups: JoinSet::new(),
         }
@@ -128,7 +131,13 @@ impl Launcher {
         program.new_session = !self.shares_terminal || spec.exec.container.is_some();
 
         let [stdout, stderr] = match spec.log.to {
-            LogTo::Inherit => [Stream::Inherit; 2],
+            LogTo::Inherit => {
+                let session = if program.new_session { Session::New } else { Session::Ours };
+                let streams = self.stand_ins.streams(name, lookups.owner(), session, &mut logs.relays);
+                let (streams, given) = streams.map_err(|error| StartError::CannotMake("output pipes", error))?;
+                descriptors.extend(given);
+                streams
+            }
             LogTo::None => [Stream::Null; 2],
             LogTo::File | LogTo::Stdout | LogTo::Both => {
                 let pipes = self.pipes.capture(&start, lookups.owner(), logs);
@@ -167,6 +176,9 @@ impl Launcher {
             return self.pipes.release_before(name, run);
         }
         self.release_pipes(name);
+        if process.is_none_or(|process| process.state().is_final()) {
+            self.stand_ins.forget(name);
+        }
         container::clear(&self.context, name);
         // A clean loop uses its `TMPDIR` again.
         if process.is_none_or(|process| process.last_outcome() != Some(Outcome::Clean) || process.state().is_final()) {
@@ -183,7 +195,8 @@ impl Launcher {
     }
 
     /// Removes what is left of a process that is forgotten, and of its helpers.
-    pub fn forget(&self, name: &str, helpers: &[Slot]) {
+    pub fn forget(&mut self, name: &str, helpers: &[Slot]) {
+        self.stand_ins.forget(&name.into());
         self.context.cgroups.remove(name);
         for path in helpers.iter().filter_map(|slot| self.context.cgroups.of_helper(slot)) {
             cgroup::remove(&path);

@@ -7,6 +7,7 @@ mod error;
 mod folders;
 mod helpers;
 mod host;
+mod inherit;
 mod launcher;
 mod lookups;
 mod pipes;

@@ -1,0 +1,35 @@
+//! Terminals that stand in for one which a process's user may not open.
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+
+use rustix::fs::{Mode, OFlags, open};
+use rustix::termios::{OptionalActions, OutputModes, tcgetattr, tcgetwinsize, tcsetattr, tcsetwinsize};
+
+/// Opens our controlling terminal as `/dev/tty`, if it is this one. Anyone in our session may open that name again.
+pub fn as_dev_tty(terminal: BorrowedFd<'_>) -> Option<OwnedFd> {
+    // SAFETY: the call takes no pointers. It is libc's because the answer may be 0, in a pid namespace.
+    let is_ours = unsafe { libc::tcgetpgrp(terminal.as_raw_fd()) >= 0 };
+    is_ours.then(|| open("/dev/tty", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty()).ok()).flatten()
+}
+
+/// Makes a pseudo-terminal of another's size, which passes output on unchanged. Returns its master and its slave.
+pub fn like(terminal: BorrowedFd<'_>) -> io::Result<(OwnedFd, OwnedFd)> {
+    let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let master = open("/dev/ptmx", flags, Mode::empty())?;
+    // SAFETY: neither call takes a pointer.
+    let slave = unsafe {
+        libc::unlockpt(master.as_raw_fd());
+        libc::ioctl(master.as_raw_fd(), libc::TIOCGPTPEER, flags.bits())
+    };
+    if slave < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // SAFETY: the kernel has just made this descriptor, and nothing else owns it.
+    let slave = unsafe { OwnedFd::from_raw_fd(slave) };
+    let mut settings = tcgetattr(&slave)?;
+    settings.output_modes -= OutputModes::OPOST;
+    tcsetattr(&slave, OptionalActions::Now, &settings)?;
+    tcsetwinsize(&slave, tcgetwinsize(terminal)?)?;
+    Ok((master, slave))
+}

@@ -1,0 +1,186 @@
+//! Logs whose files other users, `logrotate` or a shortage get at.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::process::Stdio;
+
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+
+use crate::lab::*;
+
+const UNTIL_DONE: &str = "daemon --config dacapo.toml --until-done";
+const COUNTER: &str = "i=0; until test -e stop; do i=$((i + 1)); echo $i; sleep 0.005; done; echo $i > last";
+
+/// `own` is nobody's folder, and `roots/secret` is closed to that user.
+fn lab_with(config: &str) -> Lab {
+    let lab = Lab::with(&format!("defaults = {{ command = 'seq 1000', restart = 'Never' }}\n{config}"));
+    lab.sh("mkdir -m 755 own roots; chown nobody own; echo secret > roots/secret; chmod 600 roots/secret");
+    lab
+}
+
+fn link_as_nobody(lab: &Lab, target: &str, name: &str) {
+    lab.sh(&format!("ln -sfn {target} {name}; chown -h nobody {name}"));
+}
+
+#[test]
+fn another_users_link_leads_neither_the_writer_nor_the_reader_to_roots_files() {
+    if !have(&["root"]) {
+        return;
+    }
+    let lab = lab_with(
+        "[process]\nfile.log.path = 'own/file'\nparent.log.path = 'own/parent/secret'\nnew.log.path = 'own/parent/a/b'
+        dangling.log.path = 'own/dangling'\nrotated.log = { path = 'own/rotated', max_size = '1KiB', max_files = 999 }",
+    );
+    for (target, name) in [("/secret", "file"), ("", "parent"), ("/new", "dangling"), ("/secret", "rotated.1")] {
+        link_as_nobody(&lab, &format!("../roots{target}"), &format!("own/{name}"));
+    }
+    let _daemon = lab.daemon();
+    lab.ok("wait '*' --for Succeeded");
+    for name in ["file", "parent", "rotated"] {
+        assert_has(&lab.fails(&format!("logs {name}"), 1), &["belongs to uid"]);
+        assert!(!lab.dacapo(&format!("explain {name}")).out.contains("secret\n"));
+    }
+    assert_eq!(lab.sh("ls roots; cat roots/secret"), "secret\nsecret\n");
+    assert!(lab.read("own/rotated").ends_with(" 1000\n"));
+
+    for replace in ["mkfifo own/file", "ln -s /dev/zero own/file"] {
+        lab.sh(&format!("rm own/file; {replace}"));
+        assert_has(&lab.fails("logs file", 1), &["not a regular file"]);
+    }
+}
+
+#[test]
+fn root_prints_none_of_its_own_files_for_another_users_state_directory() {
+    if !have(&["root"]) {
+        return;
+    }
+    let lab = lab_with("");
+    let index = serde_json::json!({ "path": lab.path("roots/secret"), "format": "raw", "rotated": 0, "marks": [] });
+    lab.write("state/log-index/a", index.to_string());
+    assert_eq!(lab.ok("logs a"), "secret\n");
+    lab.sh("chown -R nobody state");
+    assert_has(&lab.fails("logs a", 1), &["this file is not"]);
+}
+
+#[test]
+fn a_deploy_users_links_and_roots_keep_working_and_nothing_is_open_to_others() {
+    if !have(&["root"]) {
+        return;
+    }
+    let lab = lab_with(
+        "[process]\nusual = {}\ndeployed.log = { path = 'own/current/log/app/a', max_size = '10KiB', max_files = 9 }
+        linked.log.path = 'link'\nshown = { command = 'echo shown', log = { path = 'own/stdout', format = 'raw' } }",
+    );
+    lab.sh("mkdir own/1; chown nobody own/1; ln -s roots/linked link");
+    link_as_nobody(&lab, "1", "own/current");
+    link_as_nobody(&lab, "/dev/stdout", "own/stdout");
+    assert_eq!(lab.sh(&format!("umask 0; $DACAPO {UNTIL_DONE}")), "shown\n");
+    for name in ["usual", "deployed", "linked"] {
+        assert_eq!(lab.ok(&format!("logs {name}")).lines().count(), 1000, "{name}");
+    }
+    assert!(lab.path("own/1/log/app/a.1").exists());
+    assert_eq!(lab.sh("find state/logs state/log-index own/1/log roots/linked -perm /o=rwx,g=w"), "");
+}
+
+#[test]
+fn install_follows_only_harmless_links() {
+    if !have(&["root"]) {
+        return;
+    }
+    let lab = lab_with("");
+    link_as_nobody(&lab, "../roots", "own/bin");
+    link_as_nobody(&lab, "../roots/secret", "own/dacapo");
+    assert_has(&lab.fails("install own/bin", 1), &["belongs to uid"]);
+    lab.sh("umask 0; $DACAPO install own/dacapo; $DACAPO install own/new/");
+    assert_eq!(lab.sh("ls -A roots; cat roots/secret; stat -c %a own/dacapo own/new"), "secret\nsecret\n755\n755\n");
+}
+
+#[test]
+fn logrotate_loses_no_line() {
+    if !have(&["root", "logrotate"]) {
+        return;
+    }
+    for how in ["create", "nocreate"] {
+        let lab = lab_with(&format!(
+            "[process.a]\ncommand = ['sh', '-c', '{COUNTER}']\nlog = {{ path = 'roots/a', format = 'raw' }}"
+        ));
+        let daemon = lab.daemon();
+        let (path, pid) = (lab.path("roots/a"), daemon.pid());
+        lab.write(
+            "rotate",
+            format!("{path:?} {{\nrotate 9\ncompress\n{how}\npostrotate\nkill -HUP {pid}\nendscript\n}}\n"),
+        );
+        for _ in 0..5 {
+            lab.await_lines("roots/a", 3);
+            lab.sh("chmod 644 rotate; logrotate -f -s rotated rotate");
+        }
+        lab.await_lines("roots/a", 3);
+        lab.write("stop", "");
+        lab.await_state("a", "Succeeded");
+        lab.ok("logs a");
+        assert_eq!(lab.sh("zcat $(ls -r roots/a.*.gz); cat roots/a"), lab.sh("seq $(cat last)"), "{how}");
+    }
+}
+
+#[test]
+fn a_reload_reopens_a_quiet_log_even_if_it_is_refused() {
+    let lab = Lab::with("[process.a]\nshell = 'echo a; sleep 1000'\nlog.path = 'a.log'");
+    let daemon = lab.daemon();
+    lab.await_lines("a.log", 1);
+    lab.configure("nonsense");
+    lab.sh("mv a.log first");
+    assert_ne!(lab.dacapo("reload").code, 0);
+    await_until(|| lab.path("a.log").exists(), |exists| *exists);
+    lab.sh("mv a.log second");
+    kill(daemon.pid(), libc::SIGHUP);
+    await_until(|| lab.path("a.log").exists(), |exists| *exists);
+}
+
+#[test]
+fn logs_carry_on_in_a_state_directory_that_was_deleted() {
+    let lab = Lab::with(&format!("[process.a]\nshell = '{COUNTER}'"));
+    let _daemon = lab.daemon();
+    lab.await_lines("state/logs/a/current.log", 1);
+    lab.sh("mv state gone; rm -rf gone");
+    lab.await_lines("state/logs/a/current.log", 3);
+    await_until(|| lab.dacapo("logs a"), |ran| !ran.out.is_empty());
+    assert_eq!(lab.sh("stat -c %a state/logs state/log-index"), "700\n700\n");
+}
+
+#[test]
+fn more_logs_than_descriptors_can_be_printed_and_followed() {
+    let lab = Lab::with("[process.a]\ncommand = 'echo hello'\nrestart = 'Never'\nreplicas = 80");
+    let _daemon = lab.daemon();
+    lab.ok("wait a --for Succeeded");
+    assert_eq!(lab.sh("ulimit -n 32; $DACAPO logs a").lines().count(), 80);
+    let mut follow = lab.program("sh", &["-c", "ulimit -n 32; exec $DACAPO logs -f a"]);
+    let _follower = lab.spawn(follow.stdout(File::create(lab.path("followed")).unwrap()));
+    lab.await_lines("followed", 80);
+    lab.sh("for log in state/logs/*/current.log; do echo more >> $log; done");
+    let lines = lab.await_lines("followed", 160);
+    assert!(lines.len() == 160 && lines[80..].iter().all(|line| line.ends_with("| more")), "{lines:?}");
+}
+
+#[test]
+fn logs_are_written_when_there_are_too_few_descriptors_to_hold_them() {
+    let lab =
+        Lab::with("[process.a]\nshell = 'until test -e go; do sleep 0.2; done; echo hello; sleep 1000'\nreplicas = 40");
+    let mut command = lab.program("sh", &["-c", "ulimit -n 140; exec $DACAPO daemon --config dacapo.toml"]);
+    let _daemon = lab.daemon_by(command.stdout(Stdio::null()));
+    lab.ok("wait a --for Running");
+    lab.write("go", "");
+    await_until(|| lab.ok("logs a").lines().count(), |lines| *lines == 40);
+}
+
+#[test]
+fn a_daemon_that_can_make_no_thread_says_so() {
+    let lab = Lab::with("[process.a]\ncommand = 'echo a'\nrestart = 'Never'");
+    let (rules, refusal) = (BTreeMap::from([(libc::SYS_clone3, Vec::new())]), SeccompAction::Errno(libc::EPERM as u32));
+    let filter = SeccompFilter::new(rules, SeccompAction::Allow, refusal, std::env::consts::ARCH.try_into().unwrap());
+    let filter = BpfProgram::try_from(filter.unwrap()).unwrap();
+    let start = || {
+        seccompiler::apply_filter(&filter).unwrap();
+        lab.sh(&format!("$DACAPO {UNTIL_DONE} 2>&1 || true"))
+    };
+    assert_has(&std::thread::scope(|scope| scope.spawn(start).join().unwrap()), &["not permitted"]);
+}
