@@ -283,7 +283,13 @@ impl Place {
         // Whoever may rename what is in a folder could have put the file on the path without any link. That is not so
         // of what is reached through `/proc`, which may be a mount in a namespace of their own.
         let is_in_folder = self.name != ".." && self.name != "/" && !self.has_followed_proc_link;
-        let is_theirs = |owner: &LinkOwner| owner.may(needed, file) || (is_in_folder && owner.may_rename_in(&folder));
+        // A folder that is open to all is nobody's in particular, so a link cannot choose among the files in it.
+        let is_chosen_in_public = self.ends_in_link() && folder.st_mode & WRITE != 0;
+        let is_theirs = |owner: &LinkOwner| {
+            let has_folder =
+                if is_chosen_in_public { folder.st_uid == owner.uid } else { owner.may_rename_in(&folder) };
+            owner.may(needed, file) || (is_in_folder && has_folder)
+        };
         refuse_any(self.link_owners.iter().find(|owner| owner.has_met_a_closed_folder || !is_theirs(owner)))
     }
 

@@ -93,7 +93,7 @@ fn pull_with_layer(lab: &Lab, layer: Vec<u8>) -> Ran {
     lab.write("layer.tar", layer);
     lab.sh(r#"printf '{"rootfs":{"diff_ids":["sha256:%s"]}}' $(sha256sum layer.tar | cut -c-64) > config
         echo '[{"Config":"config","Layers":["layer.tar"]}]' > manifest.json; tar -cf saved.tar manifest.json config layer.tar"#);
-    lab.dacapo("image pull docker-archive:saved.tar")
+    run(&mut lab.program("sh", &["-c", "ulimit -n 64; exec $DACAPO image pull docker-archive:saved.tar"]))
 }
 
 fn header(kind: tar::EntryType, size: u64) -> tar::Header {
@@ -134,18 +134,15 @@ fn a_layer_can_remove_a_tree_of_any_depth() {
     }
     let lab = Lab::new();
     let mut layer = tar::Builder::new(Vec::new());
-    // Each link leads to the bottom of a further 1,000 folders.
-    let mut top = "deep".to_owned();
-    for number in 0..6 {
-        let bottom = format!("{top}{}", "/d".repeat(1000));
-        layer.append_data(&mut header(tar::EntryType::Directory, 0), &bottom, std::io::empty()).unwrap();
-        top = format!("link{number}");
-        layer.append_link(&mut header(tar::EntryType::Symlink, 0), &top, &bottom).unwrap();
+    // A removal that recursed would need a descriptor for each level.
+    for (kind, path) in
+        [(tar::EntryType::Directory, format!("deep{}", "/d".repeat(200))), (tar::EntryType::Regular, "deep".to_owned())]
+    {
+        layer.append_data(&mut header(kind, 0), path, std::io::empty()).unwrap();
     }
-    layer.append_data(&mut header(tar::EntryType::Regular, 0), ".wh.deep", std::io::empty()).unwrap();
     let ran = pull_with_layer(&lab, layer.into_inner().unwrap());
     assert_eq!(ran.code, 0, "{ran:?}");
-    assert!(!lab.sh("ls state/images/layers/*").contains("deep"));
+    lab.sh("test -f state/images/layers/*/deep");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
@@ -180,7 +181,8 @@ fn a_daemon_that_can_make_no_thread_says_so() {
     let filter = BpfProgram::try_from(filter.unwrap()).unwrap();
     let start = || {
         seccompiler::apply_filter(&filter).unwrap();
-        lab.sh(&format!("$DACAPO {UNTIL_DONE} 2>&1 || true"))
+        // With a group to set, the standard library forks, and so does not need `clone3` itself.
+        run(lab.command(UNTIL_DONE).gid(rustix::process::getegid().as_raw())).err
     };
     assert_has(&std::thread::scope(|scope| scope.spawn(start).join().unwrap()), &["not permitted"]);
 }
