@@ -6,7 +6,7 @@ const CONTINUATIONS: [&str; 7] = ["help: ", "note: ", "error: ", "warning: ", "c
 const GUTTERS: [&str; 5] = ["|", "--> ", "::: ", "= ", "..."];
 
 /// Besides controls, these are the marks that change the direction of text, and Unicode's own line ends.
-fn is_active(c: char) -> bool {
+pub fn is_active(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
