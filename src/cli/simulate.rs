@@ -11,7 +11,7 @@ use crate::config::{Input, MAIN, Origin};
 use crate::control::Failure;
 use crate::host_check::CheckLevel;
 use crate::policy::Outcome;
-use crate::policy::simulate::{Row, Scripted, parse_exits, timeline};
+use crate::policy::simulate::{MOST_YEARS, Row, Scripted, is_cut_short, parse_exits, timeline};
 use crate::spec::duration::show;
 use crate::spec::{Backoff, ProcessSpec, Profile, split_replica};
 
@@ -43,6 +43,9 @@ pub fn simulate(args: args::Simulate) -> Result<(), Error> {
     };
 
     let ours = timeline(&spec.daemon, process, &script);
+    if is_cut_short(&ours, &script) {
+        writeln!(io::stderr(), "warning: only the runs that start within {MOST_YEARS} years are shown")?;
+    }
     if args.json.format() == Format::Json {
         return Ok(print_json(&ours)?);
     }

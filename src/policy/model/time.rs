@@ -14,6 +14,11 @@ use serde::{Deserialize, Serialize};
 pub struct Time(i64);
 
 impl Time {
+    /// The present is never later than this, so a sum that has saturated is never due.
+    pub const LAST: Time = Time(i64::MAX - 1);
+    /// Time that is spent switched off takes the timeline no further than this, which leaves it 146 years to run.
+    const HALFWAY: Time = Time(i64::MAX / 2);
+
     /// The time since `earlier`, or zero if that is in fact later.
     pub fn since(self, earlier: Time) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0).max(0) as u64)
@@ -70,9 +75,9 @@ impl Anchor {
             Some(stored) => stored.seen,
             None => Now { time: Time::default(), wall },
         };
-        // No wait is longer than this, and so a wild clock cannot run the timeline off its end.
-        let away =
-            Duration::try_from(wall.duration_since(seen.wall)).unwrap_or_default().min(crate::spec::duration::LONGEST);
+        // No wait is longer than the longest duration, and a wild clock must not run the timeline off its end.
+        let longest = crate::spec::duration::LONGEST.min(Time::HALFWAY.since(seen.time));
+        let away = Duration::try_from(wall.duration_since(seen.wall)).unwrap_or_default().min(longest);
         Anchor { boot: boot.to_owned(), offset: (seen.time + away).0 - nanos(monotonic), seen }
     }
 

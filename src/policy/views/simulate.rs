@@ -10,9 +10,11 @@ use crate::policy::model::{
 };
 use crate::policy::node::{Core, Mode, Resume};
 use crate::spec::duration::{optional_seconds, seconds};
-use crate::spec::{DaemonSpec, Name, ProcessSpec, Signal, Spec, duration};
+use crate::spec::{DaemonSpec, Exec, Name, ProcessSpec, Signal, Spec, duration};
 
 const MOST_RUNS: usize = 100_000;
+/// No run starts later than this. The core's timeline ends after 292 years, and the last run and its wait must fit.
+pub const MOST_YEARS: u64 = 250;
 
 /// One scripted run: it ends with this code after this long.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -67,12 +69,13 @@ pub struct Row {
     pub length: Duration,
 }
 
-/// The timeline of one process that is alone on its node. It ends early where no start follows.
+/// The timeline of one process that is alone on its node. It ends early where no start follows, or after
+/// [`MOST_YEARS`].
 pub fn timeline(daemon: &DaemonSpec, process: &ProcessSpec, script: &[Scripted]) -> Vec<Row> {
     let name = Name::from("simulated");
     // Whatever waits for the outside world is taken to go well at once.
-
     let alone = ProcessSpec {
+        exec: Exec::default(),
         autostart: true,
         essential: false,
         probes: Default::default(),
@@ -88,7 +91,11 @@ pub fn timeline(daemon: &DaemonSpec, process: &ProcessSpec, script: &[Scripted])
     let mut simulation = Simulation { core, name, now: Now::default(), effects };
     let mut rows: Vec<Row> = Vec::new();
     let mut running = simulation.await_start();
+    let horizon = Time::default() + Duration::from_secs(MOST_YEARS * 365 * 86_400);
     for scripted in script {
+        if simulation.now.time > horizon {
+            break;
+        }
         let Some(mut row) = running.and_then(|run| simulation.play(run, *scripted)) else { break };
         let ended = simulation.now.time;
         if simulation.core.process(&simulation.name).is_some_and(|process| process.state() == State::Throttled) {
@@ -99,6 +106,11 @@ pub fn timeline(daemon: &DaemonSpec, process: &ProcessSpec, script: &[Scripted])
         rows.push(row);
     }
     rows
+}
+
+/// Whether a timeline has left out runs because they come after [`MOST_YEARS`].
+pub fn is_cut_short(rows: &[Row], script: &[Scripted]) -> bool {
+    rows.len() < script.len() && rows.last().is_some_and(|row| row.delay.is_some())
 }
 
 struct Simulation {
