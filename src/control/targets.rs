@@ -1,6 +1,8 @@
 //! The processes that a command is about: by name, glob, `@TAG` and state.
 
-use std::collections::BTreeSet;
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 
 use serde::{Deserialize, Serialize};
 
@@ -21,12 +23,16 @@ impl Targets {
     /// error; a state is not.
     pub fn resolve(&self, core: &Core) -> Result<Vec<Name>, Failure> {
         let mut found: BTreeSet<&Name> = BTreeSet::new();
-        for pattern in &self.patterns {
-            let matches = matching(pattern, core)?;
+        let (directory, mut seen) = (LazyCell::new(|| Directory::of(core)), BTreeSet::new());
+        for pattern in self.patterns.iter().filter(|pattern| seen.insert(*pattern)) {
+            let matches = match core.process(pattern).filter(|process| process.is_listed()) {
+                Some(process) => vec![&process.name],
+                None => directory.matching(pattern)?,
+            };
             if matches.is_empty() {
                 return Err(no_such(pattern, core));
             }
-            found.extend(matches.into_iter().map(|process| &process.name));
+            found.extend(matches);
         }
         if self.patterns.is_empty() {
             found.extend(core.processes().map(|process| &process.name));
@@ -38,19 +44,51 @@ impl Targets {
     }
 }
 
-fn matching<'a>(pattern: &str, core: &'a Core) -> Result<Vec<&'a Process>, Failure> {
-    if let Some(process) = core.process(pattern).filter(|process| process.is_listed()) {
-        return Ok(vec![process]);
+type Listing<'a> = BTreeMap<&'a str, Vec<&'a Name>>;
+
+/// The processes under each word that selects them, so that many patterns do not each search them all.
+#[derive(Default)]
+struct Directory<'a> {
+    by_name: Listing<'a>,
+    by_pod: Listing<'a>,
+    by_tag: Listing<'a>,
+}
+
+impl<'a> Directory<'a> {
+    fn of(core: &'a Core) -> Self {
+        let mut directory = Self::default();
+        let spellings = |name: &'a str| std::iter::once(name).chain(Some(base_name(name)).filter(|base| *base != name));
+        for Process { name, spec, .. } in core.processes() {
+            for word in spellings(name) {
+                directory.by_name.entry(word).or_default().push(name);
+            }
+            for word in spec.pod.iter().flat_map(|member| spellings(&member.pod)) {
+                directory.by_pod.entry(word).or_default().push(name);
+            }
+            for tag in &spec.tags {
+                directory.by_tag.entry(tag).or_default().push(name);
+            }
+        }
+        directory
     }
-    if let Some(tag) = pattern.strip_prefix('@') {
-        return Ok(core.processes().filter(|process| process.spec.tags.iter().any(|other| other == tag)).collect());
+
+    fn matching(&self, pattern: &str) -> Result<Vec<&'a Name>, Failure> {
+        if let Some(tag) = pattern.strip_prefix('@') {
+            return Ok(self.by_tag.get(tag).cloned().unwrap_or_default());
+        }
+        let glob = glob::Pattern::new(pattern)
+            .map_err(|error| Failure::usage(format!("cannot read the pattern {pattern:?}: {}", error.msg)))?;
+        let search = |listing: &Listing<'a>| match pattern.split_once(['*', '?', '[']) {
+            None => listing.get(pattern).cloned().unwrap_or_default(),
+            Some((prefix, _)) => {
+                let from_prefix = listing.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+                let candidates = from_prefix.take_while(|(word, _)| word.starts_with(prefix));
+                candidates.filter(|(word, _)| glob.matches(word)).flat_map(|(_, names)| names).copied().collect()
+            }
+        };
+        let named = search(&self.by_name);
+        Ok(if named.is_empty() { search(&self.by_pod) } else { named })
     }
-    let glob = glob::Pattern::new(pattern)
-        .map_err(|error| Failure::usage(format!("cannot read the pattern {pattern:?}: {}", error.msg)))?;
-    let matches = |name: &str| glob.matches(name) || glob.matches(base_name(name));
-    let is_in_pod = |process: &Process| process.spec.pod.as_ref().is_some_and(|member| matches(&member.pod));
-    let named: Vec<_> = core.processes().filter(|process| matches(&process.name)).collect();
-    Ok(if named.is_empty() { core.processes().filter(|process| is_in_pod(process)).collect() } else { named })
 }
 
 /// Returns a name without its replica's index.
