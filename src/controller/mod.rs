@@ -427,6 +427,9 @@ impl Controller {
             }
             Report::Shutdown => self.apply(Event::Shutdown),
             Report::Signal(signal) if self.info.wrapper => {
+                if signal == libc::SIGQUIT {
+                    self.apply(Event::Quit(crate::config::MAIN.into()));
+                }
                 self.signal(&crate::config::MAIN.into(), Signal(signal));
                 self.keeper.send(Request::SignalHandled(signal));
             }

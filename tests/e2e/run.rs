@@ -146,3 +146,12 @@ fn an_interactive_shell_has_job_control_and_the_terminal_outlives_it() {
     terminal.type_line("exit 0");
     terminal.await_text("status=0");
 }
+
+#[test]
+fn quit_is_forwarded_and_a_command_that_ends_on_it_stays_ended() {
+    let lab = Lab::new();
+    let script = "trap \"exit 6\" QUIT; echo up >>log; while :; do sleep 0.05; done";
+    let mut wrapper = lab.spawn(&mut lab.command(&format!("run -- sh -c '{script}'")));
+    lab.await_lines("log", 1);
+    assert_eq!((wrapper.end(libc::SIGQUIT), lab.lines("log").len()), (6, 1));
+}

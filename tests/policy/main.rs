@@ -1,11 +1,14 @@
 //! The policy core, on a made-up clock.
 
 mod bench;
+mod extremes;
 mod gates;
+mod growth;
 mod operations;
 mod pods;
 mod properties;
 mod quarantine;
+mod quit;
 mod schedules;
 mod simulation;
 mod tables;

@@ -14,7 +14,7 @@ use crate::keeper::KeeperInfo;
 use crate::logs::Logs;
 use crate::logs::reader::Location;
 use crate::metrics::{Sample, Snapshot};
-use crate::policy::{Core, Counter, Now, Outcome, Status};
+use crate::policy::{Core, Counter, Explanation, Now, Outcome, Status};
 use crate::spec::Name;
 
 /// All that a query may look at.
@@ -43,7 +43,12 @@ impl View<'_> {
             }
             Query::Statuses(names, to) => reply(to, core.statuses(&names, self.now)),
             Query::Explanations(targets, to) => {
-                reply(to, self.each(&targets, |name| Some((core.explain(name, self.now)?, self.log_location(name)))));
+                let explanations = targets.resolve(core).map(|names| core.explanations(&names, self.now));
+                let with_log = |it: Explanation| {
+                    let log = self.log_location(&it.status.name);
+                    (it, log)
+                };
+                reply(to, explanations.map(|all| all.into_iter().map(with_log).collect()));
             }
             Query::LogLocations(targets, to) => reply(to, self.each(&targets, |name| self.log_location(name))),
             Query::TopRows(to) => {

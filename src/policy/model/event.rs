@@ -53,6 +53,8 @@ pub enum Event {
         name: Name,
         bytes: u64,
     },
+    /// `dacapo run` has been sent QUIT, and forwards it to this process if that has a run to signal.
+    Quit(Name),
     Shutdown,
 }
 

@@ -138,6 +138,7 @@ pub enum Gate {
     Trial,
     Budget,
     /// It waits for another process, by `after` or as an earlier step of its pod. A `stuck` one needs an operator.
+    /// Of several it names one, and is not stored again each time that changes.
     Behind {
         other: Name,
         condition: Condition,
@@ -218,6 +219,9 @@ pub struct Run {
     /// How much of the run's `startup_timeout` went on waiting for its image.
     #[serde(default)]
     pub pulled_for: Duration,
+    /// When QUIT was last forwarded to the run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quit_at: Option<Time>,
 }
 
 /// How a run is to be stopped. It is stored as an array of its fields, in this order.

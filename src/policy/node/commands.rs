@@ -1,9 +1,10 @@
 //! Applying an operator's command to several processes, in their order and with their pods.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::core::Core;
-use crate::policy::model::{Cause, Command, Gate, Stage, State};
+use super::target::Target;
+use crate::policy::model::{Cause, Command, Stage, State};
 use crate::spec::{Name, Role};
 
 impl Core {
@@ -12,10 +13,17 @@ impl Core {
         let pod_name = |name: &Name| Some(self.process(name)?.spec.pod.as_ref()?.pod.clone());
         let mut relaunched: BTreeSet<Name> = names.iter().filter_map(pod_name).collect();
         relaunched.retain(|pod| self.calls_for_launch(command, pod, &named));
+        let processes = || names.iter().filter_map(|name| self.process(name));
+        let targets: BTreeSet<Target> =
+            processes().flat_map(|process| Target::containing(&process.name, &process.spec)).collect();
+        let mut first_named: BTreeMap<Name, usize> = BTreeMap::new();
+        for (pod, place) in names.iter().filter_map(|name| pod_name(name).zip(self.relations.place(name))) {
+            first_named.entry(pod).and_modify(|first| *first = place.min(*first)).or_insert(place);
+        }
 
         let with_cause = |name: &Name| {
             let process = self.process(name)?;
-            let steps = self.pod_of(process).map_or(&[][..], |pod| &pod.spec.steps);
+            let steps = self.pod_of(process).map_or(0, |pod| pod.spec.steps.len());
             let is_relaunched = pod_name(name).is_some_and(|pod| relaunched.contains(&pod));
             // Starting a pod that is up does not do its init steps again.
             let is_done_step = process.role() == Some(Role::Init) && process.state() == State::Succeeded;
@@ -23,18 +31,22 @@ impl Core {
                 return None;
             }
             // An operator waits for nobody, but those that are named together keep their order.
-            let mut earlier_steps = steps.iter().take_while(|step| *step != name);
-            let keeps_order = earlier_steps.any(|step| is_relaunched || named.contains(step))
-                || self.spec.prerequisites(name).any(|(other, _)| named.contains(other));
+            let earlier_steps = self.relations.place(name).unwrap_or_default().min(steps);
+            let first = if is_relaunched { Some(&0) } else { pod_name(name).and_then(|pod| first_named.get(&pod)) };
+            let keeps_order = first.is_some_and(|first| *first < earlier_steps)
+                || Target::awaited_by(&process.spec, &self.spec).any(|(target, _)| targets.contains(&target));
             Some((name.clone(), if keeps_order { Cause::Launch } else { Cause::Operator }))
         };
+        let most_strikes = self.most_strikes_backing_off();
         for (name, cause) in names.iter().filter_map(with_cause).collect::<Vec<_>>() {
             self.update(&name, |process, context| process.apply_command(command, cause, context));
         }
         for pod in &relaunched {
             self.begin_job(pod);
         }
-        self.wake_all_at(&Gate::Trial);
+        if self.most_strikes_backing_off() != most_strikes {
+            self.wake_untried();
+        }
     }
 
     /// Whether a command to some of a pod's members means a new launch of all of it.

@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use super::index::Index;
 use super::pod::Pod;
+use super::relations::Relations;
 use crate::policy::model::{
     Action, Cause, Counter, Effect, Event, Exit, Gate, LeaseStatus, NodeRecord, Now, Phase, Reason, Saved, Shutdown,
     Then, Time,
 };
 use crate::policy::process::{Context, Outdated, Process};
-use crate::spec::{Name, Order, Spec};
+use crate::spec::{Name, Spec};
 
 /// The state of one node. Call [`Core::handle`], carry out the effects in order, and send [`Event::Tick`] at
 /// [`Core::deadline`].
@@ -21,9 +22,8 @@ pub struct Core {
     pub(super) node: NodeRecord,
     pub(super) processes: BTreeMap<Name, Box<Process>>,
     pub(super) pods: BTreeMap<Name, Pod>,
-    /// The order of the previous spec, in which the processes that a reload has removed are stopped.
-    pub(super) last_order: Arc<Order>,
     pub(super) index: Index,
+    pub(super) relations: Relations,
     pub(super) now: Now,
     pub(super) effects: Vec<Effect>,
     pub(super) exited: bool,
@@ -42,7 +42,7 @@ pub enum Mode {
 impl Core {
     /// Applies the event, and then starts and stops the processes whose turn has come.
     pub fn handle(&mut self, now: Now, event: Event) -> Vec<Effect> {
-        self.now = now;
+        self.now = Now { time: now.time.min(Time::LAST), ..now };
         self.apply(event);
         self.conclude()
     }
@@ -51,7 +51,8 @@ impl Core {
         let timer = self.index.timers.first().map(|(time, _)| *time);
         let token = self.index.throttled.first().map(|_| self.next_token());
         let pod_timer = self.index.pod_timers.first().map(|(time, _)| *time);
-        [timer, pod_timer, token, self.node.trial.map(|trial| trial.until)].into_iter().flatten().min()
+        let deadlines = [timer, pod_timer, token, self.node.trial.map(|trial| trial.until)];
+        deadlines.into_iter().flatten().min().filter(|deadline| *deadline <= Time::LAST)
     }
 
     pub fn spec(&self) -> &Arc<Spec> {
@@ -82,8 +83,12 @@ impl Core {
         match event {
             Event::Tick => {}
             Event::Run { name, run, started, update } => {
+                let has_quit = self.process(&name).is_some_and(|process| process.ends_on_quit(run, &update));
                 self.update(&name, |process, context| process.apply_run_update(run, started, update, context));
                 self.extend_trial(&name);
+                if has_quit {
+                    self.shut_down(Shutdown::Requested);
+                }
             }
             Event::Operator { command, names } => self.apply_command(command, &names),
             Event::Reload { spec, rolling } => {
@@ -105,7 +110,10 @@ impl Core {
             Event::OutputDropped { name, bytes } => {
                 self.update(&name, |process, _| process.record.counters.add(Counter::DroppedBytes, bytes));
             }
-            Event::Shutdown => self.shut_down(Shutdown::Requested),
+            Event::Quit(name) if self.process(&name).is_some_and(Process::can_be_signalled) => {
+                self.update(&name, |process, context| process.note_quit(context.now.time))
+            }
+            Event::Quit(_) | Event::Shutdown => self.shut_down(Shutdown::Requested),
         }
     }
 
@@ -121,7 +129,9 @@ impl Core {
             self.index.woken_pods.extend(self.index.pod_timers.pop_first().map(|(_, name)| name));
         }
         self.admit();
-        if let Some(status) = self.exit_status().filter(|_| !self.exited) {
+        if !self.exited
+            && let Some(status) = self.exit_status()
+        {
             self.exited = true;
             self.effects.push(Effect::Act(Action::Exit(status)));
         }
@@ -133,10 +143,16 @@ impl Core {
         let Some(process) = self.processes.get_mut(name) else { return };
         let (before, was_retiring) = (process.snapshot(), self.index.retiring > 0);
         let (checks, intent) = (process.checks(), process.lease_intent());
+        let as_step = |process: &Process| (process.record.in_launch.passed, process.is_stuck());
+        let step_before = as_step(process);
         self.effects.push(Effect::Store(name.clone()));
         self.index.remove(process);
         change(process, &mut Context { now: self.now, seed: self.seed, effects: &mut self.effects });
         self.index.add(process);
+        self.relations.note(process, &mut self.pods, &mut self.index.woken);
+        if as_step(process) != step_before {
+            self.index.woken.extend(self.index.behind.get(name).into_iter().flatten().cloned());
+        }
         if process.checks() != checks {
             self.effects.push(Effect::Act(Action::SyncChecks(name.clone())));
         }
@@ -148,7 +164,6 @@ impl Core {
         if process.snapshot() == before {
             return;
         }
-        self.index.woken.extend(self.index.behind.get(name).into_iter().flatten().cloned());
         self.index.woken_pods.extend(process.spec.pod.as_ref().map(|member| member.pod.clone()));
         let Some(change) = process.change_since(&before, self.now) else { return };
 
@@ -156,11 +171,13 @@ impl Core {
         self.effects.extend(hooks.map(|hook| Effect::Act(Action::RunHook(hook, Box::new(change.clone())))));
         let status = process.final_status().filter(|_| !before.state.is_final());
         self.effects.push(Effect::Announce(change));
-        if let Some(status) = status {
+        if let Some(status) = status.filter(|_| self.node.shutdown.is_none()) {
             self.shut_down(Shutdown::Essential(status));
         }
         if was_retiring && self.index.retiring == 0 {
-            self.wake_all_at(&Gate::Removals);
+            let is_added =
+                |process: &Process| matches!(process.record.phase, Phase::Pending { gate: Gate::Removals, .. });
+            self.index.woken.extend(self.names_where(is_added));
         }
     }
 
@@ -191,11 +208,7 @@ impl Core {
     fn exit_status(&self) -> Option<i32> {
         let over = match self.node.shutdown {
             Some(_) => self.index.live == 0,
-            None => {
-                self.mode == Mode::UntilDone
-                    && self.index.active == 0
-                    && !self.pods.values().any(|pod| self.has_slots_to_come(pod))
-            }
+            None => self.mode == Mode::UntilDone && self.index.active == 0 && self.relations.scheduled.is_empty(),
         };
         let succeeded =
             |process: &Process| matches!(process.record.phase, Phase::Done { succeeded: true, .. } | Phase::Dormant);

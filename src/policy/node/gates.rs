@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use super::census::Mark;
 use super::core::Core;
-use crate::policy::model::{Cause, Ending, Gate, Outcome, Phase, Stage, StopStep, Time};
+use crate::policy::model::{Cause, Gate, Outcome, Phase, Stage, Time};
 use crate::policy::process::Process;
 use crate::spec::{Condition, Name, Profile, Role, duration};
 
@@ -25,8 +26,7 @@ impl Core {
                 let mut woken = Vec::from_iter(std::mem::take(&mut self.index.woken));
                 woken.sort_by_key(|name| self.process(name).map(|process| process.record.tally.trial_group));
                 for name in woken {
-                    let ending = self.process(&name).and_then(Process::ending);
-                    if matches!(ending, Some(Ending { step: StopStep::Queued(_), .. })) {
+                    if self.process(&name).is_some_and(Process::is_queued_to_stop) {
                         self.consider_stop(&name);
                     } else {
                         self.consider_start(&name);
@@ -91,29 +91,32 @@ impl Core {
             Stage::Relaunching { fresh: true } if pod.spec.parallelism.is_some() => Some(Gate::Turn),
             Stage::Resting | Stage::Relaunching { .. } | Stage::Finishing { .. } => Some(Gate::Relaunch),
             Stage::Up if cause == Cause::Operator => None,
+            // A member waits for the nearest step, so that one which passes wakes only those that come next.
             Stage::Up => {
-                let earlier = pod.spec.steps.iter().take_while(|step| **step != process.name);
-                let step = earlier.filter_map(|step| self.process(step)).find(|step| !step.record.in_launch.passed)?;
-                let condition = if step.role() == Some(Role::Init) { Condition::Succeeded } else { Condition::Started };
-                Some(Gate::Behind { other: step.name.clone(), condition, is_step: true, stuck: step.is_stuck() })
+                let place = pod.census.last_before(Mark::Unpassed, self.relations.place(&process.name)?)?;
+                self.gate_behind_step(pod.spec.steps.get(place)?)
             }
         }
     }
 
-    /// A process that waits for several others names the last: replicas come up in order, so that wakes it least often.
-    fn dependency_gate(&self, process: &Process, cause: Cause) -> Option<Gate> {
-        let prerequisites = self.spec.prerequisites(&process.name).filter(|_| cause != Cause::Operator);
-        let unmet = prerequisites.filter_map(|(name, condition)| Some((self.process(name)?, condition)));
-        let (other, condition) =
-            unmet.filter(|(other, condition)| !other.meets(*condition)).max_by_key(|(other, _)| other.is_stuck())?;
-        Some(Gate::Behind { other: other.name.clone(), condition, is_step: false, stuck: other.is_stuck() })
+    fn gate_behind_step(&self, step: &Name) -> Option<Gate> {
+        let step = self.process(step)?;
+        let condition = if step.role() == Some(Role::Init) { Condition::Succeeded } else { Condition::Started };
+        Some(Gate::Behind { other: step.name.clone(), condition, is_step: true, stuck: step.is_stuck() })
     }
 
-    /// Wakes every process that waits at this gate, so that its start is considered again.
-    pub(super) fn wake_all_at(&mut self, at: &Gate) {
-        let waiting =
-            self.names_where(|process| matches!(&process.record.phase, Phase::Pending { gate, .. } if gate == at));
-        self.index.woken.extend(waiting);
+    fn dependency_gate(&self, process: &Process, cause: Cause) -> Option<Gate> {
+        if cause == Cause::Operator { None } else { self.relations.dependencies.gate(&process.name) }
+    }
+
+    /// The gate to show for a process that waits behind others: it names the one that holds it up now.
+    pub(crate) fn current_gate(&self, process: &Process) -> Option<Gate> {
+        let Phase::Pending { gate: Gate::Behind { is_step, .. }, .. } = process.record.phase else { return None };
+        if !is_step {
+            return self.relations.dependencies.gate(&process.name);
+        }
+        let pod = self.pod_of(process)?;
+        self.gate_behind_step(pod.spec.steps.get(pod.census.places(Mark::Unpassed).next()?)?)
     }
 
     fn needs_token(&self, process: &Process, cause: Cause) -> bool {

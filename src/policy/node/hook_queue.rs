@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use crate::policy::model::{Change, Time};
+use crate::spec::words::Word;
 use crate::spec::{HookKind, Name};
 
 /// One hook of one process runs this many times in a burst, and then once in each [`INTERVAL`].
@@ -35,7 +36,8 @@ struct Queue {
     skipped: u64,
     /// A whole burst is allowed again from this time.
     burst_full_at: Time,
-    is_waiting: bool,
+    /// This is set while the hook is among those that wait.
+    due: Option<Time>,
     /// Its burst is spent, so its next run is for the latest event alone.
     is_limited: bool,
 }
@@ -64,7 +66,7 @@ impl HookQueues {
         self.deadline().filter(|due| *due <= now)?;
         let (_, key) = self.waiting.pop_first()?;
         let queue = self.queues.get_mut(&key)?;
-        queue.is_waiting = false;
+        queue.due = None;
         if queue.is_limited {
             queue.keep_latest(1);
         }
@@ -84,8 +86,12 @@ impl HookQueues {
     }
 
     pub fn forget(&mut self, process: &Name) {
-        self.queues.retain(|key, _| key.process != *process);
-        self.waiting.retain(|(_, key)| key.process != *process);
+        for &hook in HookKind::ALL {
+            let key = Key { process: process.clone(), hook };
+            if let Some(due) = self.queues.remove(&key).and_then(|queue| queue.due) {
+                self.waiting.remove(&(due, key));
+            }
+        }
     }
 
     pub fn deadline(&self) -> Option<Time> {
@@ -98,12 +104,12 @@ impl HookQueues {
 
     fn schedule(&mut self, key: Key, now: Time) {
         let Some(queue) = self.queues.get_mut(&key) else { return };
-        if queue.events.is_empty() || queue.is_waiting || self.running.contains(&key) {
+        if queue.events.is_empty() || queue.due.is_some() || self.running.contains(&key) {
             return;
         }
         queue.burst_full_at = queue.burst_full_at.max(now) + INTERVAL;
         let wait = queue.burst_full_at.since(now).saturating_sub(INTERVAL * BURST);
-        queue.is_waiting = true;
+        queue.due = Some(now + wait);
         queue.is_limited = !wait.is_zero();
         self.waiting.insert((now + wait, key));
     }

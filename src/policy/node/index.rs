@@ -14,10 +14,14 @@ pub(super) struct Index {
     /// Processes whose start or stop has to be considered.
     pub woken: BTreeSet<Name>,
     pub woken_pods: BTreeSet<Name>,
-    /// For each process, the others whose start or stop waits for it.
+    /// For each step of a pod, the members that wait directly for it.
     pub behind: BTreeMap<Name, BTreeSet<Name>>,
     /// The processes that wait for the restart budget, longest waiter first.
     pub throttled: BTreeSet<(Time, Name)>,
+    /// The suspects that wait for their trial.
+    pub untried: BTreeSet<Name>,
+    /// The processes that have strikes and are backing off, with the most struck last.
+    pub struck: BTreeSet<(u32, Name)>,
     /// The number of runs that a shutdown waits for.
     pub live: usize,
     /// The number of live runs whose names have left the config.
@@ -31,6 +35,8 @@ struct Entry<'a> {
     is_live: bool,
     is_retiring: bool,
     is_active: bool,
+    /// This is set if the process has strikes and is backing off.
+    strikes: Option<u32>,
     queue: Option<Queue<'a>>,
 }
 
@@ -39,6 +45,7 @@ enum Queue<'a> {
     Woken,
     Throttled { since: Time },
     Behind(&'a Name),
+    Untried,
 }
 
 impl Index {
@@ -50,7 +57,11 @@ impl Index {
         if let Some(deadline) = process.deadline() {
             self.timers.insert((deadline, name.clone()));
         }
+        self.struck.extend(entry.strikes.map(|strikes| (strikes, name.clone())));
         match entry.queue {
+            Some(Queue::Untried) => {
+                self.untried.insert(name.clone());
+            }
             Some(Queue::Woken) => {
                 self.woken.insert(name.clone());
             }
@@ -72,7 +83,13 @@ impl Index {
         if let Some(deadline) = process.deadline() {
             self.timers.remove(&(deadline, name.clone()));
         }
+        if let Some(strikes) = entry.strikes {
+            self.struck.remove(&(strikes, name.clone()));
+        }
         match entry.queue {
+            Some(Queue::Untried) => {
+                self.untried.remove(name);
+            }
             Some(Queue::Throttled { since }) => {
                 self.throttled.remove(&(since, name.clone()));
             }
@@ -107,11 +124,11 @@ impl<'a> Entry<'a> {
             Phase::Pending { gate: Gate::Budget, since, .. } if is_configured => {
                 Some(Queue::Throttled { since: *since })
             }
-            Phase::Pending { gate: Gate::Behind { other, .. }, .. } => Some(Queue::Behind(other)),
+            Phase::Pending { gate: Gate::Behind { other, is_step: true, .. }, .. } => Some(Queue::Behind(other)),
+            Phase::Pending { gate: Gate::Trial, .. } => Some(Queue::Untried),
             Phase::Live(run) => match run.ending.as_ref().map(|ending| &ending.step) {
                 Some(StopStep::Queued(None)) => Some(Queue::Woken),
-                Some(StopStep::Queued(Some(other))) => Some(Queue::Behind(other)),
-                Some(StopStep::PreStop | StopStep::Signalled) | None => None,
+                Some(StopStep::Queued(Some(_)) | StopStep::PreStop | StopStep::Signalled) | None => None,
             },
             Phase::Pending { .. }
             | Phase::Waiting { .. }
@@ -121,7 +138,9 @@ impl<'a> Entry<'a> {
             | Phase::Dormant
             | Phase::Done { .. } => None,
         };
+        let is_backing_off = is_configured && matches!(process.record.phase, Phase::Waiting { .. });
         Self {
+            strikes: Some(process.record.tally.strikes).filter(|strikes| *strikes > 0 && is_backing_off),
             is_live,
             is_retiring: is_live && !is_configured,
             is_active: is_live || (will_start && is_configured),

@@ -1,11 +1,12 @@
 //! Launching a pod's members in order, launching them again, and ending them together.
 
+use super::census::Mark;
 use super::core::Core;
 use super::pod::Pod;
-use crate::policy::model::{Action, Cause, Decider, Effect, Phase, PodRecord, Reason, Stage, State, Then};
+use crate::policy::model::{Action, Cause, Decider, Effect, Phase, PodRecord, Reason, Stage, Then};
 use crate::policy::process::{Launch, Process};
 use crate::spec::duration::show;
-use crate::spec::{Name, PodSpec, Role, instances, split_replica};
+use crate::spec::{Name, PodSpec};
 
 impl Core {
     pub fn pod(&self, name: &str) -> Option<&Pod> {
@@ -20,7 +21,7 @@ impl Core {
         pod.members().filter_map(|name| self.process(name))
     }
 
-    pub(super) fn mains<'a>(&'a self, pod: &'a PodSpec) -> impl Iterator<Item = &'a Process> {
+    fn mains<'a>(&'a self, pod: &'a PodSpec) -> impl Iterator<Item = &'a Process> {
         pod.main.iter().filter_map(|name| self.process(name))
     }
 
@@ -29,6 +30,7 @@ impl Core {
         let Some(pod) = self.pods.get_mut(name) else { return };
         change(&mut pod.record);
         pod.next_slot = pod.spec.schedule.as_ref().and_then(|schedule| schedule.after(pod.record.settled_to));
+        self.relations.note_pod(name, pod);
         self.effects.push(Effect::StorePod(name.clone()));
         self.index.woken_pods.insert(name.clone());
         self.index.woken.extend(pod.spec.members().cloned());
@@ -40,55 +42,47 @@ impl Core {
 
     /// Moves a pod to its next stage, if it is time to. A change of stage wakes the pod again.
     pub(super) fn reconcile_pod(&mut self, name: &Name) {
-        let Some(Pod { spec, record, .. }) = self.pod(name).cloned() else { return };
-        let has_no_runs = self.members(&spec).all(|member| member.run().is_none());
+        let Some(pod) = self.pods.get(name) else { return };
+        // A job that has woken its replicas has forgotten them, and this one may yet go on.
+        self.relations.note_pod(name, pod);
+        let (spec, has_no_runs) = (pod.spec.clone(), !pod.census.has(Mark::Live));
         let may_launch = self.node.shutdown.is_none();
-        match record.stage {
+        match pod.record.stage {
             Stage::Up => {
-                self.pass_steps(&spec);
-                if let Some(stage) = self.next_stage(name, &spec, &record) {
+                for step in pod.members_with(Mark::JustPassed) {
+                    self.update(&step, |step, _| step.record.in_launch.passed = true);
+                }
+                if let Some(stage) = self.next_stage(name) {
                     self.set_stage(name, stage);
                 }
             }
             Stage::Relaunching { fresh } => {
-                for member in spec.members() {
-                    if self.process(member).is_some_and(|process| process.run().is_some_and(|run| run.ending.is_none()))
-                    {
-                        self.update(member, |process, context| {
-                            process.stop(Reason::PodRestart, Then::Start(Cause::Launch), context)
-                        });
-                    }
+                let is_due = if fresh { self.has_turn(name, &spec) } else { !pod.census.has(Mark::BacksOff) };
+                for member in pod.members_with(Mark::GoesOn) {
+                    self.update(&member, |process, context| {
+                        process.stop(Reason::PodRestart, Then::Start(Cause::Launch), context)
+                    });
                 }
-                let is_backing_off = |member: &Process| {
-                    member.record.in_launch.wants_relaunch
-                        && matches!(member.record.phase, Phase::Waiting { .. } | Phase::Held)
-                };
-                if let Some(stage) = self.overrun(name, &spec, &record) {
+                if let Some(stage) = self.overrun(name) {
                     self.set_stage(name, stage);
-                } else if has_no_runs
-                    && may_launch
-                    && if fresh { self.has_turn(name, &spec) } else { !self.members(&spec).any(is_backing_off) }
-                {
+                } else if has_no_runs && may_launch && is_due {
                     self.launch(name, if fresh { Launch::Fresh } else { Launch::Again });
+                    self.pass_turn_on(name, &spec);
                 }
             }
             Stage::Finishing { succeeded, by } => {
-                self.finish_members(&spec, succeeded, by);
+                self.finish_members(&pod.members_with(Mark::Unsettled), &spec, succeeded, by);
                 if has_no_runs {
                     self.set_stage(name, Stage::Resting);
-                    // A failure may end the whole job, and a success makes room for one more.
-                    let others = self
-                        .job(name)
-                        .filter(|(_, pod)| !succeeded || pod.record.stage == Stage::Relaunching { fresh: true });
-                    let others: Vec<Name> =
-                        others.take(if succeeded { 1 } else { usize::MAX }).map(|(name, _)| name.clone()).collect();
-                    self.index.woken_pods.extend(others);
+                    if !succeeded {
+                        self.index.woken_pods.extend(self.relations.jobs.take_doomed(name, spec.backoff_limit));
+                    }
+                    self.pass_turn_on(name, &spec);
                     self.effects.push(Effect::Act(Action::EndLaunch(name.clone())));
                 }
             }
             Stage::Resting => {
-                let is_wanted = self.members(&spec).any(|member| matches!(member.record.phase, Phase::Pending { .. }));
-                if is_wanted && may_launch && spec.schedule.is_none() {
+                if pod.census.has(Mark::Pending) && may_launch && spec.schedule.is_none() {
                     self.begin_job(name);
                 }
             }
@@ -100,59 +94,35 @@ impl Core {
         self.set_wake(name);
     }
 
-    fn pass_steps(&mut self, pod: &PodSpec) {
-        for step in &pod.steps {
-            if self.process(step).is_some_and(|step| !step.record.in_launch.passed && step.has_passed()) {
-                self.update(step, |step, _| step.record.in_launch.passed = true);
-                self.index.woken.extend(pod.members().cloned());
-            }
-        }
-    }
-
     /// The stage that ends the job, if it has used up its retries or its time.
-    fn overrun(&self, name: &Name, pod: &PodSpec, record: &PodRecord) -> Option<Stage> {
+    fn overrun(&self, name: &Name) -> Option<Stage> {
+        let Pod { spec, record, .. } = self.pod(name)?;
         let failed = |by| Some(Stage::Finishing { succeeded: false, by });
-        let is_ruled_out =
-            |process: &Process| process.record.phase == Phase::Done { succeeded: false, by: Decider::Rule };
-        if pod.backoff_limit.is_some_and(|limit| self.job_failures(name) > u64::from(limit)) {
+        if spec.backoff_limit.is_some_and(|limit| self.job_failures(name) > u64::from(limit)) {
             failed(Decider::BackoffLimit)
-        } else if pod.parallelism.is_some()
-            && self
-                .job(name)
-                .filter(|(other, _)| *other != name)
-                .any(|(_, other)| self.members(&other.spec).any(is_ruled_out))
-        {
+        } else if self.relations.jobs.is_ruled_out_by_another(name) {
             failed(Decider::Pod)
-        } else if pod.timeout.is_some_and(|timeout| self.now.time >= record.began + timeout) {
+        } else if spec.timeout.is_some_and(|timeout| self.now.time >= record.began + timeout) {
             failed(Decider::Deadline)
         } else {
             None
         }
     }
 
-    /// The pods that share this one's limits, itself among them.
-    fn job(&self, name: &Name) -> impl Iterator<Item = (&Name, &Pod)> + use<'_> {
-        let own = self.pod(name);
-        let (base_name, _) = split_replica(name);
-        let is_shared = own.is_some_and(|pod| pod.spec.parallelism.is_some());
-        let pods = instances(&self.pods, if is_shared { base_name } else { name });
-        pods.filter(move |(_, pod)| {
-            pod.spec.schedule.is_none() || own.is_some_and(|own| own.record.settled_to == pod.record.settled_to)
-        })
-    }
-
+    /// The crashes of this pod, and of the replicas that share its limits.
     pub(crate) fn job_failures(&self, name: &Name) -> u64 {
-        self.job(name)
-            .flat_map(|(_, pod)| self.members(&pod.spec))
-            .map(|member| u64::from(member.record.tally.pod_failures))
-            .sum()
+        self.relations.jobs.failures(name).or_else(|| Some(self.pod(name)?.census.failures())).unwrap_or_default()
     }
 
     fn has_turn(&self, name: &Name, pod: &PodSpec) -> bool {
-        let is_active =
-            |(_, pod): &(&Name, &Pod)| !matches!(pod.record.stage, Stage::Resting | Stage::Relaunching { fresh: true });
-        let (base_name, _) = split_replica(name);
-        pod.parallelism.is_none_or(|most| instances(&self.pods, base_name).filter(is_active).count() < most as usize)
+        pod.parallelism.is_none_or(|most| self.relations.jobs.turns_taken(name) < most as usize)
+    }
+
+    /// Wakes the next replica if there is room for it. That one does the same, until the room is used up.
+    fn pass_turn_on(&mut self, name: &Name, pod: &PodSpec) {
+        if self.has_turn(name, pod) {
+            self.index.woken_pods.extend(self.relations.jobs.next_in_turn(name).cloned());
+        }
     }
 
     /// Arranges for the pod to be launched with new limits, once whatever is left of it has been stopped.
@@ -164,28 +134,17 @@ impl Core {
         }
     }
 
-    fn next_stage(&self, name: &Name, pod: &PodSpec, record: &PodRecord) -> Option<Stage> {
-        let is_over = |main: &Process| main.state().is_final() || (pod.schedule.is_some() && main.is_set_aside());
-        let blocks_launch = |member: &Process| {
-            member.role() != Some(Role::Main) && member.state() == State::Failed && !member.record.in_launch.passed
-        };
-        let wants_relaunch = |member: &Process| member.record.in_launch.wants_relaunch && !member.state().is_final();
-        let is_done = self.mains(pod).all(is_over);
-        if is_done || self.members(pod).any(blocks_launch) {
-            let succeeded = is_done && self.mains(pod).all(|main| main.state() != State::Failed);
-            return Some(Stage::Finishing { succeeded, by: Decider::Pod });
+    fn next_stage(&self, name: &Name) -> Option<Stage> {
+        let census = &self.pod(name)?.census;
+        let is_done = !census.has(Mark::UnfinishedMain);
+        if is_done || census.has(Mark::BlocksLaunch) {
+            return Some(Stage::Finishing { succeeded: is_done && !census.has(Mark::FailedMain), by: Decider::Pod });
         }
-        let relaunch = self.members(pod).any(wants_relaunch).then_some(Stage::Relaunching { fresh: false });
-        self.overrun(name, pod, record).or(relaunch)
+        self.overrun(name).or(census.has(Mark::WantsRelaunch).then_some(Stage::Relaunching { fresh: false }))
     }
 
-    fn finish_members(&mut self, pod: &PodSpec, succeeded: bool, by: Decider) {
-        for name in pod.members() {
-            let is_settled =
-                |process: &Process| process.ending().is_some() || process.state().is_final() || process.is_set_aside();
-            if self.process(name).is_none_or(is_settled) {
-                continue;
-            }
+    fn finish_members(&mut self, members: &[Name], pod: &PodSpec, succeeded: bool, by: Decider) {
+        for name in members {
             self.update(name, |member, context| {
                 let reason = if by == Decider::Deadline { Reason::Timeout } else { Reason::Shutdown };
                 member.stop(reason, Then::Finish { succeeded, by }, context);

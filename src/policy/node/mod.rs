@@ -2,19 +2,25 @@
 //!
 //! `core` has the type and the handling of an event. Most other files add the methods for one concern.
 
+mod census;
 mod commands;
 mod core;
+mod dependencies;
 mod gates;
 mod hook_queue;
 mod index;
+mod jobs;
 mod launch;
 mod lease;
 mod pod;
 mod quarantine;
+mod relations;
 mod reload;
 mod resume;
 mod slots;
 mod stop;
+mod stop_order;
+mod target;
 
 pub use self::core::{Core, Mode};
 pub use hook_queue::{HookEvent, HookQueues};

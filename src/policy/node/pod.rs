@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::census::{Census, Mark};
 use crate::policy::model::{PodRecord, Time};
-use crate::spec::PodSpec;
+use crate::spec::{Name, PodSpec};
 
 #[derive(Clone, Debug)]
 pub struct Pod {
@@ -14,10 +15,17 @@ pub struct Pod {
     /// The first slot after those that are settled.
     pub next_slot: Option<Timestamp>,
     pub(super) wake: Option<Time>,
+    pub(super) census: Census,
 }
 
 impl Pod {
     pub(super) fn new(spec: Arc<PodSpec>, record: PodRecord) -> Self {
-        Self { spec, record, next_slot: None, wake: None }
+        Self { spec, record, next_slot: None, wake: None, census: Census::default() }
+    }
+
+    pub(super) fn members_with(&self, mark: Mark) -> Vec<Name> {
+        let PodSpec { steps, main, .. } = &*self.spec;
+        let member = |place: usize| steps.get(place).unwrap_or_else(|| &main[place - steps.len()]).clone();
+        self.census.places(mark).map(member).collect()
     }
 }

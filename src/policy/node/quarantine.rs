@@ -7,7 +7,7 @@
 use std::cmp::Reverse;
 
 use super::core::Core;
-use crate::policy::model::{Gate, Phase, Time, Trial};
+use crate::policy::model::{Phase, Time, Trial};
 use crate::policy::process::Process;
 use crate::spec::Name;
 
@@ -49,12 +49,16 @@ impl Core {
         }
         let tally = &process.record.tally;
         // Going ahead of them would mix the rest back in with the few that the search has narrowed to.
-        let goes_first = |other: &Process| {
-            other.record.tally.strikes > tally.strikes && matches!(other.record.phase, Phase::Waiting { .. })
-        };
-        process.is_suspect()
-            && (self.node.trial.is_some_and(|trial| trial.group != tally.trial_group)
-                || self.processes().any(goes_first))
+        let is_outranked = self.most_strikes_backing_off() > tally.strikes;
+        process.is_suspect() && (self.node.trial.is_some_and(|trial| trial.group != tally.trial_group) || is_outranked)
+    }
+
+    pub(super) fn most_strikes_backing_off(&self) -> u32 {
+        self.index.struck.last().map_or(0, |(strikes, _)| *strikes)
+    }
+
+    pub(super) fn wake_untried(&mut self) {
+        self.index.woken.extend(self.index.untried.iter().cloned());
     }
 
     /// Makes the trial last until this process, if it is a running suspect, has outlived its window.
@@ -68,7 +72,7 @@ impl Core {
 
     pub(super) fn end_trial(&mut self) {
         if self.node.trial.take_if(|trial| trial.until <= self.now.time).is_some() {
-            self.wake_all_at(&Gate::Trial);
+            self.wake_untried();
         }
     }
 }

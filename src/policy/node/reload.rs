@@ -1,10 +1,12 @@
 //! Taking on a new spec, and touching only what it changes.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
 use super::core::Core;
+use super::relations::Relations;
 use crate::policy::model::{Cause, Phase, Reason, Then};
 use crate::policy::process::{Context, Outdated, Process};
 use crate::spec::{Name, Spec};
@@ -24,6 +26,14 @@ impl Core {
     pub fn plan(&self, spec: &Spec) -> ReloadPlan {
         let gone = self.processes().filter(|process| !spec.processes.contains_key(&process.name));
         let mut plan = ReloadPlan { stop: gone.map(|process| process.name.clone()).collect(), ..ReloadPlan::default() };
+        let same_pods: BTreeSet<&Name> = spec
+            .pods
+            .iter()
+            .filter(|(name, pod)| self.spec.pods.get(*name) == Some(*pod))
+            .map(|(name, _)| name)
+            .collect();
+        let has_same_pod =
+            |process: &Process| process.spec.pod.as_ref().is_none_or(|member| same_pods.contains(&member.pod));
         for (name, settings) in &spec.processes {
             let before = self.process(name);
             let mut after = before
@@ -40,7 +50,7 @@ impl Core {
                 &mut plan.restart
             } else if state_changes && matches!(after.record.phase, Phase::Pending { .. }) {
                 &mut plan.start
-            } else if before.is_some_and(|before| before.spec == after.spec && self.has_same_pod(before, spec)) {
+            } else if before.is_some_and(|before| before.spec == after.spec && has_same_pod(before)) {
                 continue;
             } else {
                 &mut plan.update
@@ -50,15 +60,13 @@ impl Core {
         plan
     }
 
-    fn has_same_pod(&self, process: &Process, spec: &Spec) -> bool {
-        process.spec.pod.as_ref().is_none_or(|member| self.spec.pods.get(&member.pod) == spec.pods.get(&member.pod))
-    }
-
     pub(super) fn reload(&mut self, spec: Arc<Spec>, outdated: Outdated) {
         if spec.daemon.restart_budget != self.spec.daemon.restart_budget {
             self.node.budget_full_at = self.now.time;
         }
-        self.last_order = std::mem::replace(&mut self.spec, spec.clone()).order.clone();
+        let last_spec = std::mem::replace(&mut self.spec, spec.clone());
+        // These fit neither spec until every process and pod has its new settings.
+        self.relations = Relations::default();
         for name in
             self.names_where(|process| process.record.removed.is_none() && !spec.processes.contains_key(&process.name))
         {
@@ -74,6 +82,9 @@ impl Core {
             self.update(name, |process, context| process.configure(settings.clone(), outdated, context));
         }
         self.configure_pods();
-        self.index.woken.extend(self.names_where(|process| matches!(process.record.phase, Phase::Pending { .. })));
+        self.relations = Relations::new(&spec, &last_spec, &self.processes, &mut self.pods);
+        let waits =
+            |process: &Process| matches!(process.record.phase, Phase::Pending { .. }) || process.is_queued_to_stop();
+        self.index.woken.extend(self.names_where(waits));
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use super::core::{Core, Mode};
 use super::index::Index;
 use super::pod::Pod;
+use super::relations::Relations;
 use crate::policy::model::{
     Action, Cause, Effect, Event, NodeRecord, Now, Phase, Reason, Saved, Shutdown, Termination, Time,
 };
@@ -36,6 +37,7 @@ impl Resume {
 impl Core {
     pub fn resume(now: Now, from: Resume) -> (Core, Vec<Effect>) {
         let Resume { spec, mode, seed, saved, new_keeper, news } = from;
+        let now = Now { time: now.time.min(Time::LAST), ..now };
         let mut core = Core {
             spec: spec.clone(),
             mode,
@@ -43,7 +45,7 @@ impl Core {
             node: saved.node,
             processes: BTreeMap::new(),
             pods: BTreeMap::new(),
-            last_order: spec.order.clone(),
+            relations: Relations::default(),
             index: Index::default(),
             now,
             effects: Vec::new(),

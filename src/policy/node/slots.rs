@@ -7,7 +7,6 @@ use jiff::Timestamp;
 use super::core::Core;
 use super::pod::Pod;
 use crate::policy::model::{Now, Stage, Time};
-use crate::policy::process::Process;
 use crate::spec::{Name, Overlap};
 
 /// The wall clock may be set at any moment, so a wait for a slot is cut into pieces this long.
@@ -40,7 +39,7 @@ impl Core {
             return;
         };
         let is_late = schedule.deadline.is_some_and(|deadline| between(slot, wall) > deadline);
-        let is_suspended = !self.has_slots_to_come(pod);
+        let is_suspended = !self.relations.scheduled.contains(name);
         if is_late || is_suspended || pod.record.stage == Stage::Resting || schedule.overlap == Overlap::Replace {
             self.update_pod(name, |record| record.settled_to = slot);
             if is_suspended {
@@ -52,9 +51,5 @@ impl Core {
                 self.begin_job(name);
             }
         }
-    }
-
-    pub(super) fn has_slots_to_come(&self, pod: &Pod) -> bool {
-        pod.next_slot.is_some() && !self.mains(&pod.spec).all(Process::is_set_aside)
     }
 }

@@ -77,6 +77,8 @@ impl Goal {
 pub(super) struct Goals {
     open: BTreeMap<Name, Goal>,
     pub missed: Vec<(Name, Obstacle)>,
+    /// The search for a goal that is worth awaiting goes on from here, so that it does not pass the same ones each time.
+    last_awaited: Name,
 }
 
 impl Goals {
@@ -104,10 +106,17 @@ impl Goals {
     }
 
     /// Once one goal is missed, those that it may hold up are not awaited: any that has yet to start, or is in a pod.
-    pub fn are_settled(&self, core: &Core) -> bool {
+    pub fn are_settled(&mut self, core: &Core) -> bool {
         let may_be_held_up = |name: &Name| {
             core.process(name).is_none_or(|process| process.state() == State::Pending || process.spec.pod.is_some())
         };
-        self.open.is_empty() || (!self.missed.is_empty() && self.open.keys().all(may_be_held_up))
+        if self.missed.is_empty() {
+            return self.open.is_empty();
+        }
+        let from = &self.last_awaited;
+        let mut open = self.open.range::<Name, _>(from..).chain(self.open.range::<Name, _>(..from));
+        let Some((awaited, _)) = open.find(|(name, _)| !may_be_held_up(name)) else { return true };
+        self.last_awaited = awaited.clone();
+        false
     }
 }

@@ -94,7 +94,7 @@ impl Rollout {
 
     fn end_settled_steps(&mut self, core: &Core) {
         for step in std::mem::take(&mut self.changed) {
-            if self.under_way.get(&step).is_some_and(|goals| goals.are_settled(core)) {
+            if self.under_way.get_mut(&step).is_some_and(|goals| goals.are_settled(core)) {
                 self.missed.extend(self.under_way.remove(&step).into_iter().flat_map(|goals| goals.missed));
             }
         }

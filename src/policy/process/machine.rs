@@ -186,6 +186,7 @@ impl Process {
             watchdog: spec.watchdog,
             spared: None,
             pulled_for: Duration::ZERO,
+            quit_at: None,
         });
     }
 

@@ -10,6 +10,7 @@ mod lease;
 mod machine;
 mod member;
 mod quarantine;
+mod quit;
 mod reload;
 mod status;
 mod stop;

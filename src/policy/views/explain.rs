@@ -54,14 +54,25 @@ const ONLY_BY_HAND: &str = "Nothing, until an operator starts it.";
 
 impl Core {
     pub fn explain(&self, name: &Name, now: Now) -> Option<Explanation> {
-        let process = self.process(name)?;
-        let status = self.statuses(std::slice::from_ref(name), now).pop()?;
+        self.explanations(std::slice::from_ref(name), now).pop()
+    }
+
+    /// The explanation of each of these processes that exists.
+    pub fn explanations(&self, names: &[Name], now: Now) -> Vec<Explanation> {
+        self.statuses(names, now).into_iter().filter_map(|status| self.explain_status(status, now)).collect()
+    }
+
+    fn explain_status(&self, status: Status, now: Now) -> Option<Explanation> {
+        let process = self.process(&status.name)?;
+        let name = &process.name;
         let when = status.next_start.map_or_else(String::new, |start| {
             format!("in {}, at {start:.0}", show(start.duration_since(now.wall).try_into().unwrap_or_default()))
         });
         let Description { why, settings, next, commands } = match &process.record.phase {
-            Phase::Pending { gate, .. } => self.describe_gate(process, gate, &when)?,
-            Phase::Live(run) => process.describe_run(run, now),
+            Phase::Pending { gate, .. } => {
+                self.describe_gate(process, self.current_gate(process).as_ref().unwrap_or(gate), &when)?
+            }
+            Phase::Live(run) => process.describe_run(run, self.awaited_dependant(process), now),
             Phase::Waiting { wait, length, .. } => process.describe_wait(*wait, &show(*length), &when),
             Phase::Held => process.describe_flap(r#"flap.action = "hold""#, ONLY_BY_HAND.to_owned()),
             Phase::Done { by, .. } => self.describe_final(process, *by, &when),
@@ -194,7 +205,7 @@ impl Core {
 }
 
 impl Process {
-    fn describe_run(&self, run: &Run, now: Now) -> Description {
+    fn describe_run(&self, run: &Run, dependant: Option<&Name>, now: Now) -> Description {
         let (number, age) = (self.record.runs, show(now.time.since(run.started)));
         let (why, settings, next) = match (&run.ending, run.birth) {
             _ if run.unkillable => (
@@ -204,10 +215,10 @@ impl Process {
                 "none; two copies never run at once".to_owned(),
                 "Nothing, until the kernel lets it die.".to_owned(),
             ),
-            (Some(Ending { reason, step: StopStep::Queued(other), .. }), _) => (
+            (Some(Ending { reason, step: StopStep::Queued(_), .. }), _) => (
                 format!(
                     "dacapo is to end run {number} ({reason}), after {}, which depends on it.",
-                    other.as_deref().unwrap_or("another")
+                    dependant.map_or("another", |name| name)
                 ),
                 "after, or the order of its pod".to_owned(),
                 format!("It is sent {} when that one has ended.", run.stop.signal),

@@ -1,0 +1,122 @@
+//! Which prerequisites are unmet, and which starts wait for them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::target::Target;
+use crate::policy::model::Gate;
+use crate::policy::process::Process;
+use crate::spec::{Condition, Name, Spec};
+
+/// A waiter is woken when a whole target changes, and not for each process in it.
+#[derive(Default)]
+pub(super) struct Dependencies {
+    needs: Vec<Need>,
+    /// The needs that each process has.
+    awaits: BTreeMap<Name, Vec<usize>>,
+    /// The needs that each process helps to meet.
+    serves: BTreeMap<Name, Vec<usize>>,
+    /// The unmet needs of each process that waits for any.
+    waiting: BTreeMap<Name, BTreeSet<(Prospect, usize)>>,
+}
+
+/// A target, and what it is to be.
+struct Need {
+    condition: Condition,
+    unmet: BTreeSet<(Prospect, Name)>,
+    waiters: BTreeSet<Name>,
+}
+
+/// The worst comes last, and is the one to report.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Prospect {
+    Coming,
+    Stuck,
+}
+
+impl Need {
+    fn prospect(&self) -> Option<Prospect> {
+        self.unmet.last().map(|(prospect, _)| *prospect)
+    }
+}
+
+impl Dependencies {
+    /// Every need is met until its processes have been noted.
+    pub fn new(spec: &Spec) -> Self {
+        let mut new = Self::default();
+        let mut numbers: BTreeMap<Target, BTreeMap<Condition, usize>> = BTreeMap::new();
+        for (name, process) in &spec.processes {
+            for (target, condition) in Target::awaited_by(process, spec) {
+                let need = *numbers.entry(target).or_default().entry(condition).or_insert_with(|| {
+                    new.needs.push(Need { condition, unmet: BTreeSet::new(), waiters: BTreeSet::new() });
+                    new.needs.len() - 1
+                });
+                new.awaits.entry(name.clone()).or_default().push(need);
+            }
+        }
+        for (name, process) in &spec.processes {
+            let targets = Target::containing(name, process).filter_map(|target| numbers.get(&target));
+            for need in targets.flat_map(BTreeMap::values) {
+                new.serves.entry(name.clone()).or_default().push(*need);
+            }
+        }
+        new
+    }
+
+    /// Takes in how a process is now, and wakes the waiters that this makes a difference to.
+    pub fn note(&mut self, process: &Process, woken: &mut BTreeSet<Name>) {
+        for &number in self.serves.get(&process.name).into_iter().flatten() {
+            let need = &mut self.needs[number];
+            let before = need.prospect();
+            for prospect in [Prospect::Coming, Prospect::Stuck] {
+                need.unmet.remove(&(prospect, process.name.clone()));
+            }
+            if !process.meets(need.condition) {
+                let prospect = if process.is_stuck() { Prospect::Stuck } else { Prospect::Coming };
+                need.unmet.insert((prospect, process.name.clone()));
+            }
+            if need.prospect() == before {
+                continue;
+            }
+            for waiter in &need.waiters {
+                let unmet = self.waiting.entry(waiter.clone()).or_default();
+                if let Some(before) = before {
+                    unmet.remove(&(before, number));
+                }
+                unmet.extend(need.prospect().map(|prospect| (prospect, number)));
+                woken.insert(waiter.clone());
+            }
+        }
+    }
+
+    pub fn gate(&self, name: &Name) -> Option<Gate> {
+        let (_, number) = match self.waiting.get(name) {
+            Some(unmet) => *unmet.last()?,
+            None => self.unmet_needs(name).max()?,
+        };
+        let Need { condition, unmet, .. } = &self.needs[number];
+        let (prospect, other) = unmet.last()?.clone();
+        Some(Gate::Behind { other, condition: *condition, is_step: false, stuck: prospect == Prospect::Stuck })
+    }
+
+    pub fn begin_waiting(&mut self, name: &Name) {
+        if self.waiting.contains_key(name) {
+            return;
+        }
+        self.waiting.insert(name.clone(), self.unmet_needs(name).collect());
+        for &need in self.awaits.get(name).into_iter().flatten() {
+            self.needs[need].waiters.insert(name.clone());
+        }
+    }
+
+    pub fn end_waiting(&mut self, name: &Name) {
+        if self.waiting.remove(name).is_some() {
+            for &need in self.awaits.get(name).into_iter().flatten() {
+                self.needs[need].waiters.remove(name);
+            }
+        }
+    }
+
+    fn unmet_needs(&self, name: &Name) -> impl Iterator<Item = (Prospect, usize)> {
+        self.awaits.get(name).into_iter().flatten().filter_map(|&need| Some((self.needs[need].prospect()?, need)))
+    }
+}
