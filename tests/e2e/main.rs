@@ -3,6 +3,7 @@
 mod alerts;
 mod boot;
 mod cgroup_v2;
+mod chaos;
 mod cluster;
 mod commands;
 mod config;
