@@ -286,10 +286,13 @@ impl Simulation {
     }
 
     fn kill_controller(&mut self) -> Verdict {
-        // After a failed write, the keeper has the only other copy of the counts, and none of an operator's stop. So
-        // the disk recovers first where those would be lost, as the manual says that they are.
-        let has_unsaved = self.controller.as_ref().is_some_and(|controller| controller.unsaved.is_some());
-        if self.rng.bool() || (has_unsaved && (!self.keeper_lives || self.looper_is_stopped)) {
+        // After a failed write, the keeper has the only other copy of the counts, and none of an operator's stop or of a
+        // probe's verdict. So the disk recovers first where those would be lost, as the manual says that they are.
+        let unsaved = self.controller.as_ref().and_then(|controller| controller.unsaved.as_ref());
+        let would_lose =
+            |batch: &Batch| !self.keeper_lives || self.looper_is_stopped || batch.records.contains_key("sick");
+        let must_recover = unsaved.is_some_and(would_lose);
+        if self.rng.bool() || must_recover {
             self.disk_writes(true);
         }
         self.controller = None;
