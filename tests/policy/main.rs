@@ -6,6 +6,7 @@ mod gates;
 mod growth;
 mod operations;
 mod pods;
+mod probes;
 mod properties;
 mod quarantine;
 mod quit;
