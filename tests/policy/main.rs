@@ -1,12 +1,15 @@
 //! The policy core, on a made-up clock.
 
 mod bench;
+mod extremes;
 mod gates;
+mod growth;
 mod operations;
 mod pods;
 mod probes;
 mod properties;
 mod quarantine;
+mod quit;
 mod schedules;
 mod simulation;
 mod tables;
