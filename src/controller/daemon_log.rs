@@ -61,7 +61,7 @@ impl DaemonLog {
             (None, ChangeKind::Starting) => debug!(process, "Run {} is starting", change.run),
             (None, ChangeKind::Started) => info!(
                 process,
-                pid = about.run().and_then(|run| run.birth).map(|birth| birth.pid),
+                pid = about.run().and_then(|run| run.main).map(|main| main.pid),
                 "Run {} started",
                 change.run
             ),

@@ -244,7 +244,7 @@ impl Leases {
         if let Some(run) = run_to_kill {
             self.keeper.send(Request::Renew { slot: Slot::Process(name.clone()), fence: Duration::ZERO });
             survivors::kill_run(
-                run.birth,
+                run.main,
                 &self.helpers.cgroups_of(name),
                 &format!("{}/{name}/", self.identity.token()),
             );

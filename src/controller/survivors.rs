@@ -33,10 +33,10 @@ pub fn end<'a>(
     if dead.identity.boot != us.boot {
         return Ok(());
     }
-    let birth = |record: &Record| if let Phase::Live(run) = &record.phase { run.birth } else { None };
+    let main = |record: &Record| if let Phase::Live(run) = &record.phase { run.main } else { None };
     // In another pid namespace their numbers are strangers' here.
     let same_pids = dead.identity.shares_pids_with(us);
-    let mut known: Vec<MainPid> = records.filter_map(birth).filter(|_| same_pids).collect();
+    let mut known: Vec<MainPid> = records.filter_map(main).filter(|_| same_pids).collect();
     let tag = format!("{}/", dead.identity.token());
     let give_up = Instant::now() + PATIENCE;
     let (mut leaders, mut quiet_looks) = (BTreeSet::new(), 0);
@@ -46,7 +46,8 @@ pub fn end<'a>(
                 cgroup::kill(root);
                 cgroup::members(root)
             }),
-            _ => kill_traced(&mut known, &mut leaders, &tag),
+            Some(_) | None if !procfs::can_be_searched() => Some(known.iter().map(|main| main.pid).collect()),
+            Some(_) | None => kill_traced(&mut known, &mut leaders, &tag),
         };
         // A process in the middle of an `exec` cannot be recognised, so one empty look proves nothing.
         quiet_looks = if left.is_none() { quiet_looks + 1 } else { 0 };
@@ -76,9 +77,9 @@ pub fn kill_run(main: Option<MainPid>, cgroups: &[PathBuf], tag: &str) {
 fn kill_traced(known: &mut Vec<MainPid>, leaders: &mut BTreeSet<Pid>, tag: &str) -> Option<Vec<Pid>> {
     let mut living = procfs::all();
     living.retain(|stat| !stat.dead);
-    known.sort_by_key(|birth| birth.pid);
+    known.sort_by_key(|main| main.pid);
     let is_known = |stat: &Stat| {
-        known.binary_search_by_key(&stat.pid, |birth| birth.pid).is_ok_and(|at| stat.started <= known[at].born)
+        known.binary_search_by_key(&stat.pid, |main| main.pid).is_ok_and(|at| stat.started <= known[at].born)
     };
     let tagged = tagged_among(living.iter().map(|stat| stat.pid).collect(), tag);
     let is_tagged = |stat: &Stat| tagged.contains(&stat.pid);

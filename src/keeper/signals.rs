@@ -39,6 +39,10 @@ impl Keeper {
 
     /// It is kept until a controller has acted on it, since this one may be about to exit.
     fn pass_on(&mut self, signal: i32) {
+        // The sender may know that a command is running before we do, and the controller must hear of that first.
+        for pid in Vec::from_iter(self.runs.launches.keys().copied()) {
+            self.runs.check_exec(pid);
+        }
         if self.unhandled_signals.iter().filter(|unhandled| **unhandled == signal).count() < MOST_UNHANDLED_OF_A_KIND {
             self.unhandled_signals.push(signal);
             self.runs.reports.push(Report::Signal(signal));

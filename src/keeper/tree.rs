@@ -4,7 +4,7 @@
 //! main process is, or descends from, an orphan among the keeper's own children. So `/proc` is searched only when
 //! there is such an orphan, and it is traced by its session or by its `DACAPO_RUN_ID`.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
@@ -87,8 +87,10 @@ impl Tree {
         let killed: Vec<Pid> = members.into_iter().filter(|pid| signal::kill(*pid, libc::SIGKILL)).collect();
         self.killed.retain(|(pid, _)| !killed.contains(pid));
         self.killed.extend(killed.iter().map(|pid| (*pid, now)));
-        // With no `/proc`, the group is all that can be found.
-        !killed.is_empty() || (self.leads && !scan.has_proc && signal::kill_group(self.main, libc::SIGKILL))
+        // With no `/proc`, the group is all that can be found. If it could not be searched, more may be left.
+        let has_failed = scan.has_failed.get();
+        let has_group = self.leads && (!scan.has_proc || has_failed) && signal::kill_group(self.main, libc::SIGKILL);
+        !killed.is_empty() || has_group || has_failed
     }
 }
 
@@ -108,6 +110,7 @@ pub fn untraced<'a>(mut orphans: Vec<Orphan>, trees: impl Iterator<Item = &'a Tr
 pub struct ProcScan<'a> {
     is_known_child: &'a dyn Fn(Pid) -> bool,
     has_proc: bool,
+    has_failed: Cell<bool>,
     tags: &'a Tags,
     orphans: OnceCell<Vec<Orphan>>,
     everything: OnceCell<ChildrenByParent>,
@@ -122,29 +125,42 @@ pub struct Orphan {
 
 impl<'a> ProcScan<'a> {
     pub fn new(has_proc: bool, tags: &'a Tags, is_known_child: &'a dyn Fn(Pid) -> bool) -> Self {
-        Self { is_known_child, has_proc, tags, orphans: OnceCell::new(), everything: OnceCell::new() }
+        Self {
+            is_known_child,
+            has_proc,
+            has_failed: Cell::new(false),
+            tags,
+            orphans: OnceCell::new(),
+            everything: OnceCell::new(),
+        }
     }
 
     pub fn orphans(&self) -> &[Orphan] {
         self.orphans.get_or_init(|| {
-            let mut pids = if self.has_proc { procfs::own_children() } else { Vec::new() };
-            pids.retain(|pid| !(self.is_known_child)(*pid));
-            // They are looked at before and after, since an `exec` or an exit hides the environment.
-            let is_unsettled = |stat: &Stat| stat.dead || stat.in_flux;
-            let before: Vec<Option<Stat>> = pids.iter().map(|pid| procfs::stat(*pid)).collect();
-            self.tags.learn(&pids);
-            let examine = |before: Stat| {
-                let (stat, tag) = (procfs::stat(before.pid)?, self.tags.get(before.pid));
-                Some(Orphan { unsettled: tag.is_none() && (is_unsettled(&before) || is_unsettled(&stat)), stat, tag })
-            };
-            let mut orphans: Vec<Orphan> = before.into_iter().flatten().filter_map(examine).collect();
-            // A whole `exec` may have fallen between the two looks.
-            let untagged = orphans.iter().filter(|orphan| orphan.tag.is_none() && !orphan.unsettled);
-            self.tags.learn(&Vec::from_iter(untagged.map(|orphan| orphan.stat.pid)));
-            for orphan in &mut orphans {
-                orphan.tag = self.tags.get(orphan.stat.pid);
-            }
-            orphans
+            self.search(|| {
+                let mut pids = if self.has_proc { procfs::own_children() } else { Vec::new() };
+                pids.retain(|pid| !(self.is_known_child)(*pid));
+                // They are looked at before and after, since an `exec` or an exit hides the environment.
+                let is_unsettled = |stat: &Stat| stat.dead || stat.in_flux;
+                let before: Vec<Option<Stat>> = pids.iter().map(|pid| procfs::stat(*pid)).collect();
+                self.tags.learn(&pids);
+                let examine = |before: Stat| {
+                    let (stat, tag) = (procfs::stat(before.pid)?, self.tags.get(before.pid));
+                    Some(Orphan {
+                        unsettled: tag.is_none() && (is_unsettled(&before) || is_unsettled(&stat)),
+                        stat,
+                        tag,
+                    })
+                };
+                let mut orphans: Vec<Orphan> = before.into_iter().flatten().filter_map(examine).collect();
+                // A whole `exec` may have fallen between the two looks.
+                let untagged = orphans.iter().filter(|orphan| orphan.tag.is_none() && !orphan.unsettled);
+                self.tags.learn(&Vec::from_iter(untagged.map(|orphan| orphan.stat.pid)));
+                for orphan in &mut orphans {
+                    orphan.tag = self.tags.get(orphan.stat.pid);
+                }
+                orphans
+            })
         })
     }
 
@@ -156,12 +172,21 @@ impl<'a> ProcScan<'a> {
         self.has_proc && latest.is_some_and(|latest| !(pid + 1..=latest).any(is_orphan))
     }
 
+    fn search<T>(&self, look: impl FnOnce() -> T) -> T {
+        let could_before = procfs::can_be_searched();
+        let found = look();
+        if self.has_proc && !(could_before && procfs::can_be_searched()) {
+            self.has_failed.set(true);
+        }
+        found
+    }
+
     /// The orphans, if anyone has asked for them.
     pub fn into_orphans(self) -> Vec<Orphan> {
         self.orphans.into_inner().unwrap_or_default()
     }
 
     fn everything(&self) -> &ChildrenByParent {
-        self.everything.get_or_init(|| ChildrenByParent::new(&procfs::all()))
+        self.everything.get_or_init(|| self.search(|| ChildrenByParent::new(&procfs::all())))
     }
 }

@@ -43,7 +43,7 @@ impl StdioWriter {
         let is_full = |queue: &Queue| !queue.bytes.is_empty() && queue.bytes.len() + lines.len() > CAPACITY;
         let mut queue = self.wait_while(|queue| wait && is_full(queue));
         queue.has_thread =
-            queue.has_thread || thread::Builder::new().name("outlet".to_owned()).spawn(|| self.write_forever()).is_ok();
+            queue.has_thread || thread::Builder::new().name("stdio".to_owned()).spawn(|| self.write_forever()).is_ok();
         if is_full(&queue) {
             return false;
         }

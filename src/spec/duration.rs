@@ -25,12 +25,7 @@ pub enum DurationError {
     OutOfRange,
 }
 
-/// This is [`try_parse`], for callers that want only the error's message.
-pub fn parse(text: &str) -> Result<Duration, String> {
-    try_parse(text).map_err(|error| error.to_string())
-}
-
-pub fn try_parse(text: &str) -> Result<Duration, DurationError> {
+pub fn parse(text: &str) -> Result<Duration, DurationError> {
     let invalid = || DurationError::Malformed(text.to_owned());
     let lower = text.to_lowercase();
     let mut rest = lower.trim();

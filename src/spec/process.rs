@@ -172,7 +172,9 @@ impl Exec {
                 }
                 Value::Object(fields) => {
                     let sorted: BTreeMap<_, _> = fields.iter().collect();
-                    sorted.into_iter().for_each(|(key, item)| digest(item, &format!("{path}.{key:?}"), hash));
+                    for (key, item) in sorted {
+                        digest(item, &format!("{path}.{key:?}"), hash);
+                    }
                 }
                 Value::Bool(true) | Value::Number(_) | Value::String(_) => hash.update(format!("{path}={value}\n")),
             }

@@ -78,7 +78,7 @@ impl Slots {
         let fields: Vec<String> = text.split_whitespace().map(str::to_lowercase).collect();
         let fields: Vec<&str> = fields.iter().map(String::as_str).collect();
         let recurrence = match fields[..] {
-            ["@every", ref period @ ..] => match duration::try_parse(&period.concat())? {
+            ["@every", ref period @ ..] => match duration::parse(&period.concat())? {
                 period if period.subsec_nanos() == 0 && !period.is_zero() => Recurrence::Every(period.as_secs() as i64),
                 _ => return Err(CronError::Period),
             },

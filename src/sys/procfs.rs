@@ -101,6 +101,13 @@ pub fn latest_pid() -> Option<Pid> {
     fs::read_to_string("/proc/sys/kernel/ns_last_pid").ok()?.trim().parse().ok()
 }
 
+/// Whether there are the descriptors to search `/proc` with. Without them, every process seems to have gone.
+pub fn can_be_searched() -> bool {
+    let is_short =
+        |error: &std::io::Error| matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE | libc::ENOMEM));
+    ![fs::File::open("/proc"), fs::File::open("/proc")].iter().any(|opened| opened.as_ref().is_err_and(is_short))
+}
+
 /// Every process that we can see.
 pub fn all() -> Vec<Stat> {
     if is_ours() { numbers_in("/proc").filter_map(stat).collect() } else { Vec::new() }

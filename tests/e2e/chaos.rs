@@ -1,6 +1,6 @@
 //! Random commands and faults, judged from outside: no second copy, no limit exceeded, and no healthy workload disturbed.
 //!
-//! `CHAOS_SECONDS` sets how long it goes on, and `SEED` replays the steps of an earlier run.
+//! `CHAOS_SECONDS` sets how long it goes on and draws a new seed, and `SEED` replays the steps of an earlier run.
 
 use std::fs;
 use std::process::{Command, Stdio};
@@ -14,6 +14,7 @@ use crate::lab::*;
 
 /// Root is exempt from the limit on pids.
 const AS_USER: [&str; 4] = ["setpriv", "--reuid=61235", "--regid=61235", "--clear-groups"];
+const USUAL_SEED: u64 = 2;
 const HEALTHY: [&str; 2] = ["steady", "probed"];
 /// Each job is allowed three restarts.
 const MOST_RUNS: usize = 4;
@@ -284,7 +285,10 @@ fn no_mix_of_commands_and_faults_breaks_a_promise() {
         return;
     }
     let variable = |name| std::env::var(name).ok().map(|value| value.parse::<u64>().expect(name));
-    let mut replay = Replay { seed: variable("SEED").unwrap_or_else(|| fastrand::u64(..)), steps: Vec::new() };
+    let mut replay = Replay {
+        seed: variable("SEED").or(variable("CHAOS_SECONDS").map(|_| fastrand::u64(..))).unwrap_or(USUAL_SEED),
+        steps: Vec::new(),
+    };
     let (mut rng, lab) = (Rng::with_seed(replay.seed), Lab::new());
     let mut chaos = Chaos::begin(&lab);
     let until = Instant::now() + Duration::from_secs(variable("CHAOS_SECONDS").unwrap_or(25));

@@ -169,7 +169,7 @@ fn operators_win_in_every_state() {
             bench.command(command, "a");
             bench.pass(3600.0);
             assert_eq!(bench.state("a"), after, "{command} when {before}");
-            assert!(command == Command::Stop || bench.process("a").record.tally == Tally::default());
+            assert!(command == Command::Stop || bench.process("a").record.tally == LimitCounts::default());
         }
     }
 }

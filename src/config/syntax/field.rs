@@ -107,7 +107,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn duration(&self) -> Option<Duration> {
-        self.or_fail(duration::try_parse(&self.literal("a duration")?.replace('_', "")))
+        self.or_fail(duration::parse(&self.literal("a duration")?.replace('_', "")))
     }
 
     pub fn positive_duration(&self) -> Option<Duration> {

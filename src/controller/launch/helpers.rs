@@ -54,7 +54,7 @@ impl RunInfo {
             run: process.record.runs,
             spec: process.spec.clone(),
             last_outcome: process.last_outcome(),
-            pid: process.run().and_then(|run| run.birth).map(|main| main.pid),
+            pid: process.run().and_then(|run| run.main).map(|main| main.pid),
             pod: PodLaunch::of(&process.spec, core),
         }
     }

@@ -62,7 +62,7 @@ pub struct Record {
     pub phase: Phase,
     /// The number of the latest run, from 1.
     pub runs: u64,
-    pub tally: Tally,
+    pub tally: LimitCounts,
     /// The fingerprint of what the process is configured to run.
     pub fingerprint: u64,
     pub last_exit: Option<Exit>,
@@ -193,7 +193,8 @@ impl Decider {
 pub struct Run {
     pub started: Time,
     /// The main pid is known once the program has been executed.
-    pub birth: Option<MainPid>,
+    #[serde(rename = "birth")]
+    pub main: Option<MainPid>,
     pub ready: bool,
     /// The run is known to have lasted until then.
     pub seen: Time,
@@ -247,7 +248,7 @@ impl From<StopSettings> for (Signal, StopTarget, Duration) {
 
 impl Run {
     pub fn is_up(&self) -> bool {
-        self.birth.is_some() && self.awaits == Awaits::default()
+        self.main.is_some() && self.awaits == Awaits::default()
     }
 }
 
@@ -271,7 +272,7 @@ pub struct MainPid {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ending {
     pub reason: Reason,
-    pub then: Then,
+    pub then: AfterStop,
     /// When the grace period is over, once it has begun.
     pub deadline: Time,
     #[serde(default)]
@@ -292,7 +293,7 @@ pub enum StopStep {
 
 /// What follows a run that dacapo ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Then {
+pub enum AfterStop {
     Start(Cause),
     StayStopped,
     /// The restart policy decides, as after any crash.
@@ -306,7 +307,7 @@ pub enum Then {
 /// The counts that decide waits and limits. An operator can clear them.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Tally {
+pub struct LimitCounts {
     /// The number of automatic restarts, which `max_restarts` limits.
     pub restarts: u32,
     /// The number of crashes, which `backoff_limit` limits.

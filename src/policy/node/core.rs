@@ -7,8 +7,8 @@ use super::index::Index;
 use super::pod::Pod;
 use super::relations::Relations;
 use crate::policy::model::{
-    Action, Cause, Counter, Effect, Event, Exit, Gate, LeaseStatus, NodeRecord, Now, Phase, Reason, Saved, Shutdown,
-    Then, Time,
+    Action, AfterStop, Cause, Counter, Effect, Event, Exit, Gate, LeaseStatus, NodeRecord, Now, Phase, Reason, Saved,
+    Shutdown, Time,
 };
 use crate::policy::process::{Context, Outdated, Process};
 use crate::spec::{Name, Spec};
@@ -200,7 +200,9 @@ impl Core {
     pub(super) fn shut_down(&mut self, why: Shutdown) {
         self.node.shutdown.get_or_insert(why);
         for name in self.names_where(|process| process.run().is_some()) {
-            self.update(&name, |process, context| process.stop(Reason::Shutdown, Then::Start(Cause::Launch), context));
+            self.update(&name, |process, context| {
+                process.stop(Reason::Shutdown, AfterStop::Start(Cause::Launch), context)
+            });
         }
         self.index.woken.extend(self.names_where(|process| matches!(process.record.phase, Phase::Pending { .. })));
     }

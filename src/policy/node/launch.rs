@@ -3,7 +3,7 @@
 use super::census::Mark;
 use super::core::Core;
 use super::pod::Pod;
-use crate::policy::model::{Action, Cause, Decider, Effect, Phase, PodRecord, Reason, Stage, Then};
+use crate::policy::model::{Action, AfterStop, Cause, Decider, Effect, Phase, PodRecord, Reason, Stage};
 use crate::policy::process::{Launch, Process};
 use crate::spec::duration::show;
 use crate::spec::{Name, PodSpec};
@@ -60,7 +60,7 @@ impl Core {
                 let is_due = if fresh { self.has_turn(name, &spec) } else { !pod.census.has(Mark::BacksOff) };
                 for member in pod.members_with(Mark::GoesOn) {
                     self.update(&member, |process, context| {
-                        process.stop(Reason::PodRestart, Then::Start(Cause::Launch), context)
+                        process.stop(Reason::PodRestart, AfterStop::Start(Cause::Launch), context)
                     });
                 }
                 if let Some(stage) = self.overrun(name) {
@@ -147,7 +147,7 @@ impl Core {
         for name in members {
             self.update(name, |member, context| {
                 let reason = if by == Decider::Deadline { Reason::Timeout } else { Reason::Shutdown };
-                member.stop(reason, Then::Finish { succeeded, by }, context);
+                member.stop(reason, AfterStop::Finish { succeeded, by }, context);
                 match member.run_mut().and_then(|run| run.ending.as_mut()) {
                     Some(ending) if by == Decider::Deadline => {
                         ending.message =

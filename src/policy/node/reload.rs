@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::core::Core;
 use super::relations::Relations;
-use crate::policy::model::{Cause, Phase, Reason, Then};
+use crate::policy::model::{AfterStop, Cause, Phase, Reason};
 use crate::policy::process::{Context, Outdated, Process};
 use crate::spec::{Name, Spec};
 
@@ -72,7 +72,7 @@ impl Core {
         {
             self.update(&name, |process, context| {
                 process.record.removed = Some(context.now.time);
-                process.stop(Reason::Reloaded, Then::Start(Cause::Launch), context);
+                process.stop(Reason::Reloaded, AfterStop::Start(Cause::Launch), context);
             });
         }
         for (name, settings) in &spec.processes {

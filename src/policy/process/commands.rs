@@ -2,21 +2,21 @@
 
 use super::machine::{Context, Process};
 use super::transient::PullState;
-use crate::policy::model::{Cause, Command, Phase, Reason, Tally, Then};
+use crate::policy::model::{AfterStop, Cause, Command, LimitCounts, Phase, Reason};
 
 impl Process {
     pub(crate) fn apply_command(&mut self, command: Command, cause: Cause, context: &mut Context<'_>) {
         if command != Command::Stop {
-            self.record.tally = Tally::default();
+            self.record.tally = LimitCounts::default();
             self.pulls = PullState::default();
         }
         self.record.in_launch.wants_relaunch &= command != Command::Stop;
         match command {
-            Command::Stop if self.run().is_some() => self.stop(Reason::Requested, Then::StayStopped, context),
+            Command::Stop if self.run().is_some() => self.stop(Reason::Requested, AfterStop::StayStopped, context),
             Command::Stop => self.record.phase = Phase::Stopped,
             Command::Start if self.run().is_some_and(|run| run.ending.is_none()) => {}
             Command::Start | Command::Restart if self.run().is_some() => {
-                self.stop(Reason::Requested, Then::Start(cause), context)
+                self.stop(Reason::Requested, AfterStop::Start(cause), context)
             }
             Command::Start | Command::Restart => self.record.phase = Phase::pending(cause, context.now.time),
             Command::Reset => match self.record.phase {

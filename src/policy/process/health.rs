@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::machine::{Context, Process};
 use super::transient::Streak;
-use crate::policy::model::{Cause, CheckResult, ProbeResult, Reason, Run, StopStep, Then, Time};
+use crate::policy::model::{AfterStop, Cause, CheckResult, ProbeResult, Reason, Run, StopStep, Time};
 use crate::spec::duration::show;
 use crate::spec::{HookKind, ProbeKind};
 
@@ -22,7 +22,7 @@ pub enum Check {
 
 impl Process {
     pub fn checks(&self) -> Vec<Check> {
-        let Some(run) = self.run().filter(|run| run.birth.is_some()) else { return Vec::new() };
+        let Some(run) = self.run().filter(|run| run.main.is_some()) else { return Vec::new() };
         let goes_on = run.ending.is_none();
         let is_running = goes_on && run.is_up();
         let probe = |kind, wanted: bool| (Check::Probe(kind), wanted && self.spec.probes.contains_key(&kind));
@@ -196,7 +196,7 @@ impl Process {
         } else if let Some(limit) = passed(spec.timeout) {
             self.stop_as_crash(Reason::Timeout, format!("it ran for longer than {limit}"), None, context);
         } else if passed(spec.max_lifetime).is_some() {
-            self.stop(Reason::LifetimeReached, Then::Start(Cause::Launch), context);
+            self.stop(Reason::LifetimeReached, AfterStop::Start(Cause::Launch), context);
         }
     }
 }

@@ -5,7 +5,9 @@ use std::time::Duration;
 use super::machine::{Context, Process};
 use super::transient::PullState;
 use super::verdict::backoff;
-use crate::policy::model::{Action, Effect, Ending, Gate, Phase, PullError, Reason, StopStep, Termination, Then, Time};
+use crate::policy::model::{
+    Action, AfterStop, Effect, Ending, Gate, Phase, PullError, Reason, StopStep, Termination, Time,
+};
 use crate::spec::Pull;
 use crate::spec::duration::show;
 
@@ -87,7 +89,7 @@ impl Process {
                 (Reason::StartupTimeout, Some(format!("its image did not come within {limit}{cause}")));
             self.pulls.began = None;
             self.begin_run(self.record.runs + 1, now, context.now);
-            let ending = Ending { reason, then: Then::Policy, deadline: now, step: StopStep::Signalled, message };
+            let ending = Ending { reason, then: AfterStop::Policy, deadline: now, step: StopStep::Signalled, message };
             if let Some(run) = self.run_mut() {
                 run.ending = Some(ending);
             }

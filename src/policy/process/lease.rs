@@ -1,7 +1,7 @@
 //! Running a process only while this node holds its Lease.
 
 use super::machine::{Context, Process};
-use crate::policy::model::{Cause, Effect, Ending, Gate, LeaseStatus, Phase, Reason, StopStep, Then, Wait};
+use crate::policy::model::{AfterStop, Cause, Effect, Ending, Gate, LeaseStatus, Phase, Reason, StopStep, Wait};
 use crate::spec::Signal;
 
 /// What a process wants done about its Lease.
@@ -51,7 +51,7 @@ impl Process {
         match &mut self.record.phase {
             Phase::Pending { gate: gate @ Gate::Lease, .. } if is_held => *gate = Gate::Open,
             Phase::Live(run) if !is_held => {
-                let (deadline, then) = (context.now.time, Then::Start(Cause::Launch));
+                let (deadline, then) = (context.now.time, AfterStop::Start(Cause::Launch));
                 let ending = run.ending.get_or_insert(Ending {
                     reason: Reason::Fenced,
                     then,

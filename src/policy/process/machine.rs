@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::transient::{CheckHistory, PullState};
 use super::verdict::EndedRun;
 use crate::policy::model::{
-    Action, Awaits, Cause, Counter, Counters, Effect, Exit, Gate, InLaunch, LeaseStatus, Now, Outcome, Phase, Reason,
-    Record, Run, RunUpdate, Start, StopSettings, StopStep, Tally, Termination, Then, Time, Wait,
+    Action, AfterStop, Awaits, Cause, Counter, Counters, Effect, Exit, Gate, InLaunch, LeaseStatus, LimitCounts, Now,
+    Outcome, Phase, Reason, Record, Run, RunUpdate, Start, StopSettings, StopStep, Termination, Time, Wait,
 };
 use crate::spec::{HookKind, Name, ProbeKind, ProcessSpec};
 
@@ -41,7 +41,7 @@ impl Process {
         let record = Record {
             phase: if spec.autostart { Phase::pending(cause, now) } else { Phase::Dormant },
             runs: 0,
-            tally: Tally::default(),
+            tally: LimitCounts::default(),
             fingerprint: spec.exec.fingerprint(),
             last_exit: None,
             started_at: None,
@@ -169,7 +169,7 @@ impl Process {
         self.check_history = CheckHistory::default();
         record.phase = Phase::Live(Run {
             started,
-            birth: None,
+            main: None,
             ready: false,
             seen: started,
             fingerprint: record.fingerprint,
@@ -207,14 +207,14 @@ impl Process {
         if number != record.runs {
             return;
         }
-        if run.birth.is_none() {
+        if run.main.is_none() {
             run.started = started;
             record.started_at = Some(context.now.wall_at(started));
         }
         match update {
             RunUpdate::Spawning => {}
-            RunUpdate::Executed(birth) => {
-                run.birth = Some(birth);
+            RunUpdate::Executed(main) => {
+                run.main = Some(main);
                 self.tick(context);
             }
             RunUpdate::Unkillable => run.unkillable = true,
@@ -248,14 +248,14 @@ impl Process {
             self.record.tally.clear_strikes();
         }
         self.record.phase = match ending.as_ref().map(|ending| ending.then) {
-            Some(Then::Start(cause)) if reason == Reason::Shutdown => {
+            Some(AfterStop::Start(cause)) if reason == Reason::Shutdown => {
                 Phase::Pending { cause, since: at, gate: Gate::Shutdown }
             }
-            Some(Then::Start(cause)) => Phase::pending(cause, at),
-            Some(Then::StayStopped) => Phase::Stopped,
+            Some(AfterStop::Start(cause)) => Phase::pending(cause, at),
+            Some(AfterStop::StayStopped) => Phase::Stopped,
             None if ended.outcome == Outcome::Stopped => Phase::pending(Cause::Launch, at),
-            Some(Then::Finish { succeeded, by }) => Phase::Done { succeeded, by },
-            Some(Then::Policy) | None => {
+            Some(AfterStop::Finish { succeeded, by }) => Phase::Done { succeeded, by },
+            Some(AfterStop::Policy) | None => {
                 self.count_for_pod(&mut ended);
                 self.record.tally.decide(&self.spec, &ended)
             }

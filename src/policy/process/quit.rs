@@ -8,7 +8,7 @@ const QUIT: Signal = Signal(libc::SIGQUIT);
 
 impl Process {
     pub(crate) fn can_be_signalled(&self) -> bool {
-        self.run().is_some_and(|run| run.birth.is_some())
+        self.run().is_some_and(|run| run.main.is_some())
     }
 
     pub(crate) fn note_quit(&mut self, now: Time) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::machine::{Context, Process};
 use super::transient::PullState;
-use crate::policy::model::{Action, Cause, Effect, Phase, Reason, StopSettings, Then, Time};
+use crate::policy::model::{Action, AfterStop, Cause, Effect, Phase, Reason, StopSettings, Time};
 use crate::spec::ProcessSpec;
 
 /// What becomes of a run whose process is to run something else now.
@@ -53,7 +53,7 @@ impl Process {
         }
         let starts = match &self.record.phase {
             Phase::Live(run) if run.fingerprint != fingerprint && run.spared.is_none() => {
-                return self.stop(Reason::Reloaded, Then::Start(Cause::Launch), context);
+                return self.stop(Reason::Reloaded, AfterStop::Start(Cause::Launch), context);
             }
             // A time limit may have become shorter than the run's age.
             Phase::Live(_) => return self.tick(context),
@@ -70,7 +70,7 @@ impl Process {
 
     pub(crate) fn roll(&mut self, context: &mut Context<'_>) {
         if self.run().is_some_and(|run| run.spared.is_some()) {
-            self.stop(Reason::Reloaded, Then::Start(Cause::Launch), context);
+            self.stop(Reason::Reloaded, AfterStop::Start(Cause::Launch), context);
         }
     }
 

@@ -58,7 +58,7 @@ impl Process {
             Phase::Live(run) => match &run.ending {
                 _ if run.unkillable => (State::Stopping, StateReason::Unkillable),
                 Some(ending) => (State::Stopping, StateReason::Exit(ending.reason)),
-                None if run.birth.is_none() => (State::Starting, StateReason::Spawning),
+                None if run.main.is_none() => (State::Starting, StateReason::Spawning),
                 None if run.awaits.post_start => (State::Starting, StateReason::PostStart),
                 None if run.awaits.startup_probe => (State::Starting, StateReason::StartupProbe),
                 None if run.awaits.notify => (State::Starting, StateReason::AwaitingNotify),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::machine::{Context, Process};
-use crate::policy::model::{Action, Effect, Ending, Reason, StopSettings, StopStep, Then};
+use crate::policy::model::{Action, AfterStop, Effect, Ending, Reason, StopSettings, StopStep};
 use crate::spec::HookKind;
 
 /// What is left of the grace period however long `pre_stop` took, as on the kubelet.
@@ -11,7 +11,7 @@ const LAST_GRACE: Duration = Duration::from_secs(2);
 
 impl Process {
     /// Ends the live run, if there is one. If it is ending already, only an operator can change what follows.
-    pub(crate) fn stop(&mut self, reason: Reason, then: Then, context: &mut Context<'_>) {
+    pub(crate) fn stop(&mut self, reason: Reason, then: AfterStop, context: &mut Context<'_>) {
         let Some(run) = self.run_mut() else { return };
         match &mut run.ending {
             Some(ending) if reason == Reason::Requested => ending.then = then,
@@ -33,7 +33,7 @@ impl Process {
     ) {
         let Some(run) = self.run_mut().filter(|run| run.ending.is_none()) else { return };
         let (deadline, message) = (context.now.time, Some(message));
-        run.ending = Some(Ending { reason, then: Then::Policy, deadline, step: StopStep::Queued(None), message });
+        run.ending = Some(Ending { reason, then: AfterStop::Policy, deadline, step: StopStep::Queued(None), message });
         self.begin_grace(grace, context);
     }
 
@@ -47,7 +47,7 @@ impl Process {
         let Some(ending) = &mut run.ending else { return };
         let grace = grace.unwrap_or(run.stop.grace);
         ending.deadline = context.now.time + grace;
-        if has_hook && run.birth.is_some() && !grace.is_zero() {
+        if has_hook && run.main.is_some() && !grace.is_zero() {
             ending.step = StopStep::PreStop;
         } else {
             self.send_signal(context);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::policy::model::{Decider, Outcome, Phase, Tally, Time, Wait};
+use crate::policy::model::{Decider, LimitCounts, Outcome, Phase, Time, Wait};
 use crate::spec::{Backoff, Flap, FlapAction, Pace, ProcessSpec, Profile, Restart, RuleAction};
 
 /// What the policy needs to know of a run that has ended.
@@ -15,11 +15,11 @@ pub(crate) struct EndedRun {
     pub random_fraction: f64,
 }
 
-impl Tally {
+impl LimitCounts {
     /// Forgets everything but quarantine, which only an operator or a good run clears.
     pub(super) fn clear_counts(&mut self) {
-        let Tally { strikes, trial_group, quarantined_at, failed_retries, .. } = *self;
-        *self = Tally { strikes, trial_group, quarantined_at, failed_retries, ..Tally::default() };
+        let LimitCounts { strikes, trial_group, quarantined_at, failed_retries, .. } = *self;
+        *self = LimitCounts { strikes, trial_group, quarantined_at, failed_retries, ..LimitCounts::default() };
     }
 
     /// A run has shown that it does not take the node down.

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::status::Status;
 use crate::policy::model::{
-    Awaits, Counter, Decider, Ending, Exit, Gate, LeaseStatus, Now, Outcome, Phase, Run, State, StopStep, Then, Time,
-    Wait,
+    AfterStop, Awaits, Counter, Decider, Ending, Exit, Gate, LeaseStatus, Now, Outcome, Phase, Run, State, StopStep,
+    Time, Wait,
 };
 use crate::policy::node::Core;
 use crate::policy::process::{EndedRun, Process, backoff};
@@ -207,7 +207,7 @@ impl Core {
 impl Process {
     fn describe_run(&self, run: &Run, dependant: Option<&Name>, now: Now) -> Description {
         let (number, age) = (self.record.runs, show(now.time.since(run.started)));
-        let (why, settings, next) = match (&run.ending, run.birth) {
+        let (why, settings, next) = match (&run.ending, run.main) {
             _ if run.unkillable => (
                 format!(
                     "Part of run {number} has outlived SIGKILL. It is stuck in the kernel, most often on a dead mount or device."
@@ -240,11 +240,11 @@ impl Process {
                     "SIGKILL in {}, unless it exits first. {}",
                     show(ending.deadline.since(now.time)),
                     match ending.then {
-                        Then::Start(_) if self.record.removed.is_some() => "It has left the config.",
-                        Then::Start(_) => "Then it may start again.",
-                        Then::StayStopped => "Then it stays stopped.",
-                        Then::Policy => "That is a crash, whatever its exit code.",
-                        Then::Finish { .. } => "Its pod is over.",
+                        AfterStop::Start(_) if self.record.removed.is_some() => "It has left the config.",
+                        AfterStop::Start(_) => "Then it may start again.",
+                        AfterStop::StayStopped => "Then it stays stopped.",
+                        AfterStop::Policy => "That is a crash, whatever its exit code.",
+                        AfterStop::Finish { .. } => "Its pod is over.",
                     }
                 ),
             ),
@@ -255,7 +255,7 @@ impl Process {
                 "command, dir, env_file, user".to_owned(),
                 "It runs as soon as the exec succeeds.".to_owned(),
             ),
-            (None, Some(birth)) if !run.is_up() => {
+            (None, Some(main)) if !run.is_up() => {
                 let (what, setting) = match run.awaits {
                     Awaits { post_start: true, .. } => ("its post_start hook has not ended", "hooks.post_start"),
                     Awaits { startup_probe: true, .. } => ("its startup probe has not passed", "probe.startup"),
@@ -266,15 +266,15 @@ impl Process {
                     .startup_timeout
                     .map(|limit| format!(" It crashes if it is not ready {} after its start.", show(limit)));
                 (
-                    format!("Run {number} began {age} ago as pid {}, and {what}. {}", birth.pid, self.last_run()),
+                    format!("Run {number} began {age} ago as pid {}, and {what}. {}", main.pid, self.last_run()),
                     setting.to_owned(),
                     format!("It is Running once that is so.{}", limit.unwrap_or_default()),
                 )
             }
-            (None, Some(birth)) => (
+            (None, Some(main)) => (
                 format!(
                     "Run {number} has been up for {age} as pid {}, and is {}ready. {}",
-                    birth.pid,
+                    main.pid,
                     if run.ready { "" } else { "not yet " },
                     self.last_run()
                 ),

@@ -24,19 +24,15 @@ pub struct Scripted {
 }
 
 #[derive(Debug, thiserror::Error)]
-enum ScriptError {
+pub enum ScriptError {
     #[error("in {item:?}, {problem}; an exit is CODE[@DURATION][*COUNT], such as 0@2s*3")]
     InvalidItem { item: String, problem: String },
     #[error("at most {MOST_RUNS} runs can be simulated")]
     TooLong,
 }
 
-/// Reads `CODE[@DURATION][*COUNT]` items, separated by commas. The error is a message for the command line.
-pub fn parse_exits(list: &str) -> Result<Vec<Scripted>, String> {
-    parse_script(list).map_err(|error| error.to_string())
-}
-
-fn parse_script(list: &str) -> Result<Vec<Scripted>, ScriptError> {
+/// Reads `CODE[@DURATION][*COUNT]` items, separated by commas.
+pub fn parse_exits(list: &str) -> Result<Vec<Scripted>, ScriptError> {
     let mut script = Vec::new();
     for item in list.split(',') {
         let invalid = |problem: String| ScriptError::InvalidItem { item: item.to_owned(), problem };
