@@ -296,7 +296,20 @@ impl Place {
     /// Fails unless names may be made, changed and removed in the folder.
     pub fn check_may_create(&self) -> io::Result<()> {
         let folder = fstat(&self.folder)?;
-        refuse_any(self.link_owners.iter().find(|owner| owner.has_met_a_closed_folder || !owner.may(WRITE, &folder)))
+        // A file of root's, with a name and content that a link's owner chose, could deceive whoever else looks there.
+        let is_chosen_in_public = self.ends_in_link() && folder.st_mode & WRITE != 0;
+        let may_create = |owner: &LinkOwner| {
+            if is_chosen_in_public { folder.st_uid == owner.uid } else { owner.may(WRITE, &folder) }
+        };
+        refuse_any(self.link_owners.iter().find(|owner| owner.has_met_a_closed_folder || !may_create(owner)))
+    }
+
+    /// Fails if a file here could not be opened to append to, or made.
+    pub fn check_may_append(&self) -> io::Result<()> {
+        match &self.file {
+            Some(file) => self.check_open(file, Access::Write, OFlags::APPEND),
+            None => self.check_may_create(),
+        }
     }
 
     /// Without `fs.protected_hardlinks`, anyone can put any file in a folder of their own.
@@ -357,7 +370,9 @@ fn is_our_output(file: &Stat) -> bool {
 
 fn refuse_any(owner: Option<&LinkOwner>) -> io::Result<()> {
     let Some(LinkOwner { uid, .. }) = owner else { return Ok(()) };
-    Err(denied(format!("a link on the way belongs to uid {uid}, and leads to where that user may not go")))
+    Err(denied(format!(
+        "a link on the way belongs to uid {uid}, and leads to where that user may not go (`chown -h root` on the link allows it)"
+    )))
 }
 
 fn denied(message: String) -> io::Error {

@@ -1,6 +1,7 @@
 //! Checking that the files and programs of a config exist.
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind::NotFound;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -8,7 +9,9 @@ use super::script::has_crlf_shebang;
 use crate::config::budget::{FILE_BYTE, SYSTEM_CALL};
 use crate::config::{ConfigBuilder, ProcessBuilder, Report, env_file};
 use crate::container;
+use crate::safe_path::Place;
 use crate::spec::{DEFAULT_PATH, Volume, program_paths, reference};
+use crate::sys::describe;
 
 pub fn check_runtime(config: &ConfigBuilder, report: &Report) {
     let Some(process) = config.processes.values().find(|process| process.is_container()) else { return };
@@ -64,6 +67,20 @@ pub fn check_paths(process: &ProcessBuilder, env_files: &mut EnvFiles, report: &
                 search_of_files = Some(search.clone());
             }
             EnvFile::Read { search_path: None } | EnvFile::Special => {}
+        }
+    }
+    if let Some(path) = process.spec.log.path.as_ref().filter(|_| process.spec.log.to.has_file()) {
+        charge(4 * SYSTEM_CALL)?;
+        // Folders that are missing will be made, in the nearest that is there.
+        let nearest =
+            path.ancestors().map(Place::find).find(|found| !found.as_ref().is_err_and(|it| it.kind() == NotFound));
+        if let Some(Err(error)) = nearest.map(|place| place?.check_may_append()) {
+            process.warning(
+                report,
+                "log.path",
+                &format!("cannot write {}: {}", path.display(), describe(&error)),
+                None,
+            );
         }
     }
     if let Some(container) = &exec.container {

@@ -122,7 +122,7 @@ impl LogFile {
     fn open_file(&mut self) -> io::Result<OpenFile> {
         let path = &self.index.path;
         if let Some(dir) = self.state_dir.as_ref().filter(|dir| path.starts_with(dir.join(LOG_FOLDER))) {
-            paths::open_folder(dir, LOG_FOLDER)?;
+            paths::make_folder(dir, LOG_FOLDER)?;
         }
         let place = Place::find_making_folders(path, 0o750)?;
         let file = place.open_or_create(OFlags::WRONLY | OFlags::APPEND, 0o640)?;

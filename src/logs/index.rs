@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::paths::{self, INDEX_FOLDER};
 use crate::safe_path::Place;
 use crate::spec::LogFormat;
+use crate::sys::folder::OwnFolder;
 
 /// An index is a path and a few numbers.
 const LARGEST: u64 = 64 << 10;
@@ -57,8 +58,9 @@ impl Index {
 
     /// Overwrites in place: that works on a full disk, and what is left of a longer index is never read.
     pub fn save(&self, state_dir: &Path, name: &str) -> io::Result<()> {
+        paths::make_folder(state_dir, INDEX_FOLDER)?;
         let file =
-            paths::open_folder(state_dir, INDEX_FOLDER)?.open_file(name, OFlags::WRONLY | OFlags::CREATE, 0o640)?;
+            OwnFolder::open(&state_dir.join(INDEX_FOLDER))?.open_file(name, OFlags::WRONLY | OFlags::CREATE, 0o640)?;
         file.write_all_at(&serde_json::to_vec(self)?, 0)
     }
 

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use crate::safe_path::Place;
 use crate::spec::LogSpec;
 use crate::sys::folder::OwnFolder;
 
@@ -17,8 +18,10 @@ pub fn path(spec: &LogSpec, state_dir: Option<&Path>, name: &str) -> Option<Path
     spec.path.clone().or_else(usual).filter(|_| spec.to.has_file())
 }
 
-/// Opens one of [`FOLDERS`]. If it has been deleted, output cannot wait until the controller has made it again.
-pub fn open_folder(state_dir: &Path, name: &str) -> io::Result<OwnFolder> {
+/// Makes one of [`FOLDERS`] if it has been deleted, since output cannot wait until the controller has done that.
+///
+/// Where nobody else may write in the state directory, the operator may have given the folder to a log shipper.
+pub fn make_folder(state_dir: &Path, name: &str) -> io::Result<()> {
     OwnFolder::open_or_make(state_dir, 0o711)?.check_entry(name)?;
-    OwnFolder::open_or_make(&state_dir.join(name), 0o700)
+    Place::find(&state_dir.join(name))?.make_folder(0o700).map(drop)
 }

@@ -58,6 +58,9 @@ impl Order {
             if !seen.insert(next.clone()) {
                 let cycle = walk.into_iter().skip_while(|name| *name != next);
                 let mut cycle: Vec<Name> = cycle.filter(|name| !is_group(name)).collect();
+                // It begins at the first name, wherever the walk came into it.
+                let first = (0..cycle.len()).min_by_key(|index| &cycle[*index]).unwrap_or_default();
+                cycle.rotate_left(first);
                 cycle.extend(cycle.first().cloned());
                 return Err(cycle);
             }

@@ -34,6 +34,10 @@ impl Text {
         self.hidden.as_deref().unwrap_or(&self.shown)
     }
 
+    pub fn has_secret(&self) -> bool {
+        self.hidden.is_some()
+    }
+
     pub fn expose_all(words: &[Self]) -> Vec<String> {
         words.iter().map(|word| word.expose().to_owned()).collect()
     }

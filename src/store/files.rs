@@ -15,10 +15,13 @@ use crate::sys::folder::OwnFolder;
 
 pub const FILE: &str = "state.db";
 const WAL_FILES: [&str; 2] = ["state.db-wal", "state.db-shm"];
+/// We make none, but SQLite would play back one that it found.
+const JOURNAL: &str = "state.db-journal";
 /// SQLite passes over a damaged end of its WAL in silence, so the number of commits is kept outside it too. It is not
 /// synced, and so may be behind, which does no harm.
 const COMMITS_FILE: &str = "state.db-commits";
-const DRAFT: &str = "state.db.new";
+/// A draft is made in a folder of its own, where nobody can put a journal beside it.
+const DRAFT_FOLDER: &str = "state.db-draft.new";
 /// A file that takes the state's place under a live daemon is given this name.
 const FOUND: &str = "state.db-found";
 
@@ -51,7 +54,12 @@ pub fn load(state_dir: &Path, thorough: bool) -> Result<Stored, Error> {
 
 fn open_folder(state_dir: &Path) -> io::Result<OwnFolder> {
     let folder = OwnFolder::open(state_dir)?;
-    for name in WAL_FILES.into_iter().chain([FILE]) {
+    folder.check_entry(FILE)?;
+    for name in WAL_FILES.into_iter().chain([JOURNAL]) {
+        // An empty file means nothing to SQLite, and keeps others from taking the name after it has been checked.
+        if folder.is_shared()? {
+            let _ = folder.open_file(name, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, 0o600);
+        }
         folder.check_entry(name)?;
     }
     Ok(folder)
@@ -60,11 +68,12 @@ fn open_folder(state_dir: &Path) -> io::Result<OwnFolder> {
 impl Files {
     /// Opens a state that [`load`] has accepted, or makes one. `patient` is whether to wait for another's lock.
     pub fn open(state_dir: &Path, patient: bool) -> Result<Self, Error> {
-        let folder = open_folder(state_dir)?;
+        let mut folder = open_folder(state_dir)?;
         if folder.stat(FILE).is_err() {
             // It comes into being with its tables, so an empty file is always a damaged one.
             make_draft(&folder, Database::create)?;
             put_draft_in_place(&folder)?;
+            folder = open_folder(state_dir)?;
         }
         let database = Database::open(&state_dir.join(FILE), patient)?;
         let pin = |name| openat(&folder, name, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
@@ -74,9 +83,7 @@ impl Files {
 
     /// Whether the next daemon would find what is committed to these.
     pub fn are_in_place(&self) -> bool {
-        self.folder.is_in_place()
-            && self.in_use.iter().all(|(name, file)| self.folder.has(name, file))
-            && self.commits.as_ref().is_none_or(|file| self.folder.has(COMMITS_FILE, file))
+        self.folder.is_in_place() && self.in_use.iter().all(|(name, file)| self.folder.has(name, file))
     }
 
     /// Copies the whole state, which is still open, back to where it belongs. It then has to be opened again.
@@ -94,7 +101,7 @@ impl Files {
 
     pub fn commit(&mut self, batch: &Batch) -> Result<(), Error> {
         let commits = self.database.commit(batch)?;
-        if self.commits.is_none() {
+        if !self.commits.as_ref().is_some_and(|file| self.folder.has(COMMITS_FILE, file)) && self.are_in_place() {
             self.commits = self.folder.open_file(COMMITS_FILE, OFlags::WRONLY | OFlags::CREATE, 0o600).ok();
         }
         if let Some(file) = &self.commits {
@@ -109,16 +116,25 @@ impl Files {
 }
 
 fn make_draft(folder: &OwnFolder, fill: impl FnOnce(&Path) -> Result<(), Error>) -> Result<(), Error> {
-    folder.remove(DRAFT);
-    // SQLite gives its other files this one's mode.
-    let draft = folder.open_file(DRAFT, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, 0o600)?;
-    fill(&folder.path().join(DRAFT)).and_then(|()| Ok(draft.sync_all()?)).inspect_err(|_| folder.remove(DRAFT))
+    let make = || {
+        let drafts = folder.make_folder(DRAFT_FOLDER, 0o700)?;
+        // SQLite gives its other files this one's mode.
+        let draft = drafts.open_file(FILE, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, 0o600)?;
+        let path = drafts.path().join(FILE);
+        fill(&path)?;
+        // This puts it in WAL mode, which takes a journal.
+        Database::open(&path, false)?;
+        Ok(draft.sync_all()?)
+    };
+    folder.remove_tree(DRAFT_FOLDER);
+    make().inspect_err(|_| folder.remove_tree(DRAFT_FOLDER))
 }
 
 fn put_draft_in_place(folder: &OwnFolder) -> io::Result<()> {
-    for stale in WAL_FILES.into_iter().chain([COMMITS_FILE]) {
+    for stale in WAL_FILES.into_iter().chain([JOURNAL, COMMITS_FILE]) {
         folder.remove(stale);
     }
-    folder.rename(DRAFT, FILE)?;
+    folder.rename(&format!("{DRAFT_FOLDER}/{FILE}"), FILE)?;
+    folder.remove_tree(DRAFT_FOLDER);
     folder.sync()
 }

@@ -99,6 +99,11 @@ impl OwnFolder {
         Ok(fchmod(&self.fd, Mode::from_raw_mode(mode))?)
     }
 
+    /// Whether other users may write in it.
+    pub fn is_shared(&self) -> io::Result<bool> {
+        Ok(is_shared(&fstat(&self.fd)?))
+    }
+
     /// If others may write in it, as they may in a pod's `emptyDir`, keeps them from replacing our files.
     pub fn make_sticky_if_shared(&self) -> io::Result<()> {
         let found = fstat(&self.fd)?;
@@ -113,7 +118,7 @@ impl OwnFolder {
         let Ok(found) = self.stat(name) else { return Ok(()) };
         let is_link = FileType::from_raw_mode(found.st_mode) == FileType::Symlink;
         // Where nobody else may write, a file of theirs is one that an operator has put there, such as a back-up.
-        if !is_trusted(found.st_uid) && (is_link || is_shared(&fstat(&self.fd)?)) {
+        if !is_trusted(found.st_uid) && (is_link || self.is_shared()?) {
             return Err(foreign(&format!("{name} in it"), found.st_uid));
         }
         Ok(())

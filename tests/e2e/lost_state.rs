@@ -15,6 +15,7 @@ fn a_swept_state_directory_is_made_again_with_all_that_it_had() {
         "find state -maxdepth 1 ! -type d -size -2 -delete",
         "rm state/state.db-wal",
         "rm state/state.db; echo other >state/state.db",
+        "cp state/state.db backup; mv backup state/state.db",
         "mv state old",
     ];
     for sweep in sweeps {
@@ -126,4 +127,18 @@ fn a_process_whose_record_has_gone_can_be_added_again() {
     lab.ok("reload");
     assert!(is_alive(lab.pid("a")));
     assert_eq!(daemon.end(libc::SIGTERM), 0);
+}
+
+#[test]
+fn a_state_directory_that_is_a_link_is_followed_when_the_link_changes() {
+    for change in ["rm state", "ln -sfn other state"] {
+        let lab = Lab::with(WORK);
+        lab.sh("mkdir real other; ln -s real state");
+        let _daemon = lab.daemon();
+        lab.await_state("job", "Failed");
+        lab.sh(change);
+        await_until(|| lab.path("state/state.db").exists(), |is_there| *is_there);
+        assert_has(&lab.fails("daemon --config dacapo.toml", 1), &["already running"]);
+        assert_eq!(lab.history("job").len(), 4);
+    }
 }

@@ -49,6 +49,7 @@ fn a_state_directory_in_which_another_user_has_a_hand_is_refused() {
         in_shared("ln -s ../closed/folder state/logs"),
         in_shared("mkdir state/images"),
         in_shared("touch state/state.db-wal"),
+        in_shared("touch state/state.db-journal"),
     ];
     for case in cases {
         let lab = Lab::with("process.a.shell = 'touch ran'");
@@ -66,6 +67,7 @@ fn a_shared_state_directory_of_roots_serves_and_nothing_is_open_whatever_the_uma
     let _daemon = lab.daemon_by(&mut lab.program("sh", &["-c", "umask 0; exec $DACAPO daemon --config dacapo.toml"]));
     let tmpdir = await_until(|| lab.ok("logs a"), |out| !out.is_empty());
     assert_eq!(lab.sh(&format!("find state/* {}/.. -perm /022", tmpdir.trim())), "");
+    assert!(lab.path("state/state.db-journal").exists(), "another user could take the name");
     assert_eq!((mode(lab.path("state")), &*lab.read("file")), (0o1777, "kept\n"));
 }
 
@@ -108,4 +110,28 @@ fn a_tmpdir_of_any_depth_is_removed_and_a_mount_in_it_is_not_entered() {
     await_until(|| lab.sh(&format!("ls -A {scratch}/.trash-*")), |left| left == "mounted\n");
     assert_eq!((lab.controller(), &*lab.read("data/file")), (controller, "kept"));
     assert_eq!(lab.path("data").metadata().unwrap().uid(), 0);
+}
+
+#[test]
+fn logs_that_root_has_given_to_a_shipper_are_written() {
+    if !have(&["root"]) {
+        return;
+    }
+    let lab = Lab::with("process.a.shell = 'echo up; sleep 1000'");
+    lab.sh("mkdir state shipper; chown 65534 shipper; ln -s ../shipper state/logs");
+    let _daemon = lab.daemon();
+    await_until(|| lab.ok("logs a"), |out| out == "up\n");
+    assert!(!lab.read("daemon.log").contains("WARN"));
+}
+
+#[test]
+fn check_warns_of_a_log_that_a_link_would_keep_from_being_written() {
+    if !have(&["root", "setpriv"]) {
+        return;
+    }
+    for target in ["closed/a.log", "public/new"] {
+        let lab = Lab::with("process.a = { command = 'true', log.path = 'link' }");
+        lab.sh(&format!("mkdir -m 755 closed; mkdir -m 1777 public; {AS_NOBODY} ln -s {target} link"));
+        assert_has(&lab.dacapo("check --config dacapo.toml").err, &["warning", "uid 65534", "chown -h root"]);
+    }
 }

@@ -117,6 +117,8 @@ impl Attempt<'_> {
             RunEnd::Fenced => "fenced".to_owned(),
             RunEnd::NotStarted(error) => explain_spawn_error(error, &exec),
         };
+        // Commands often repeat their arguments when they fail.
+        let text = if command.iter().any(Text::has_secret) { "" } else { &text };
         let excerpt = text[..text.floor_char_boundary(EXCERPT)].lines().collect::<Vec<_>>().join(" / ");
         let said = if excerpt.is_empty() { how } else { format!("{how}: {excerpt}") };
         Ok(match end {

@@ -65,7 +65,11 @@ impl Published {
             self.spec.daemon.control_group.as_deref().map(user::find_group).transpose().map_err(io::Error::other)?;
         server::admit(state_dir, group)?;
         for folder in log_folders {
-            let folder = folder?;
+            let folder = match folder {
+                // The operator has given it to another user, who decides who may read it.
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied && group.is_none() => continue,
+                result => result?,
+            };
             if let Some(group) = group
                 && fstat(&folder)?.st_gid != group
             {

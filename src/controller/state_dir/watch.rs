@@ -127,14 +127,14 @@ impl Watcher {
         Ok(Swept { lock, control_socket, done })
     }
 
-    /// Returns whether it will be told of a deletion, and of a move of any folder on the way.
+    /// Returns whether it will be told of a deletion, and of a change to any folder or link on the way.
     fn watch(&self) -> bool {
         let Some(inotify) = &self.inotify else { return false };
-        for above in self.path.ancestors().skip(1) {
-            let _ = inotify::add_watch(inotify, above, WatchFlags::MOVE_SELF | WatchFlags::DONT_FOLLOW);
+        let gone = WatchFlags::DELETE_SELF | WatchFlags::MOVE_SELF;
+        for on_the_way in self.path.ancestors() {
+            let _ = inotify::add_watch(inotify, on_the_way, gone | WatchFlags::DONT_FOLLOW | WatchFlags::MASK_ADD);
         }
-        let flags = WatchFlags::DELETE | WatchFlags::MOVED_FROM | WatchFlags::DELETE_SELF | WatchFlags::MOVE_SELF;
-        inotify::add_watch(inotify, &self.path, flags).is_ok()
+        inotify::add_watch(inotify, &self.path, gone | WatchFlags::DELETE | WatchFlags::MOVE).is_ok()
     }
 
     /// Returns whether there was a change.
