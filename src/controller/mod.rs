@@ -132,7 +132,10 @@ pub(crate) fn run(mut args: ControllerArgs) -> i32 {
         }
     };
     let status = result.unwrap_or_else(|error| {
-        tracing::error!("{}", describe(&error));
+        // An error of the system's own would not say what has failed.
+        let what =
+            if error.raw_os_error().is_some() { "cannot start the controller's threads and sockets: " } else { "" };
+        tracing::error!("{what}{}", describe(&error));
         1
     });
     STDERR.drain();

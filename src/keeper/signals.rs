@@ -45,8 +45,8 @@ impl Keeper {
         }
         if self.unhandled_signals.iter().filter(|unhandled| **unhandled == signal).count() < MOST_UNHANDLED_OF_A_KIND {
             self.unhandled_signals.push(signal);
-            self.runs.reports.push(Report::Signal(signal));
         }
+        self.runs.reports.push(Report::Signal(signal));
     }
 
     fn shut_down(&mut self) {

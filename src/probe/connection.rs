@@ -16,11 +16,15 @@ struct ConnectError {
 }
 
 impl ConnectError {
+    fn is_for_want_of_ipv6(&self) -> bool {
+        self.address.is_ipv6() && matches!(self.source.raw_os_error(), Some(libc::EADDRNOTAVAIL | libc::EAFNOSUPPORT))
+    }
+
     /// Of the errors for one host's addresses, the one with the lowest rank is reported.
     fn rank(&self) -> u8 {
         match self.source.raw_os_error() {
-            // A machine without IPv6 says this, and it must not hide a refusal over IPv4.
-            Some(libc::EADDRNOTAVAIL | libc::EAFNOSUPPORT) if self.address.is_ipv6() => 2,
+            // This must not hide a refusal over IPv4.
+            Some(_) if self.is_for_want_of_ipv6() => 2,
             // The server may be listening on the address that could not be tried.
             Some(errno) if is_shortage(errno) => 0,
             Some(_) | None => 1,
@@ -42,7 +46,11 @@ pub async fn connect(addresses: &[SocketAddr], port: u16) -> Result<(TcpStream, 
             Err(source) => errors.push(ConnectError { address, source }),
         }
     }
-    Err(errors.into_iter().min_by_key(ConnectError::rank).map_or_else(|| "the host has no address".into(), Error::from))
+    Err(match errors.into_iter().min_by_key(ConnectError::rank) {
+        None => "the host has no address".into(),
+        Some(error) if error.is_for_want_of_ipv6() => format!("{error}: IPv6 is not available here").into(),
+        Some(error) => error.into(),
+    })
 }
 
 async fn connect_to(address: SocketAddr) -> io::Result<TcpStream> {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
+use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -164,23 +165,34 @@ impl Exec {
     /// unset are left out, so that a release which adds one does not restart everything when it takes over.
     pub fn fingerprint(&self) -> u64 {
         use serde_json::Value;
-        fn digest(value: &Value, path: &str, hash: &mut Sha256) {
+        fn digest(value: &Value, path: &mut String, hash: &mut Sha256) {
+            // A volume has an item for each of its bytes, so the path is one buffer that is cut back after each.
+            let length = path.len();
+            let mut below = |step: std::fmt::Arguments<'_>, item| {
+                let _ = path.write_fmt(step);
+                digest(item, path, hash);
+                path.truncate(length);
+            };
             match value {
                 Value::Null | Value::Bool(false) => {}
                 Value::Array(items) => {
-                    items.iter().enumerate().for_each(|(index, item)| digest(item, &format!("{path}.{index}"), hash));
-                }
-                Value::Object(fields) => {
-                    let sorted: BTreeMap<_, _> = fields.iter().collect();
-                    for (key, item) in sorted {
-                        digest(item, &format!("{path}.{key:?}"), hash);
+                    for (index, item) in items.iter().enumerate() {
+                        below(format_args!(".{index}"), item);
                     }
                 }
-                Value::Bool(true) | Value::Number(_) | Value::String(_) => hash.update(format!("{path}={value}\n")),
+                Value::Object(fields) => {
+                    for (key, item) in BTreeMap::from_iter(fields) {
+                        below(format_args!(".{key:?}"), item);
+                    }
+                }
+                Value::Bool(true) | Value::Number(_) | Value::String(_) => {
+                    let _ = writeln!(path, "={value}");
+                    hash.update(&*path);
+                }
             }
         }
         let mut hash = Sha256::new();
-        digest(&serde_json::to_value(self).unwrap_or_default(), "", &mut hash);
+        digest(&serde_json::to_value(self).unwrap_or_default(), &mut String::new(), &mut hash);
         hash.finalize().iter().take(8).fold(0, |number, byte| number << 8 | u64::from(*byte))
     }
 }

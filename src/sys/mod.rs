@@ -8,6 +8,7 @@ pub(crate) mod clock;
 mod clone;
 pub(crate) mod delegation;
 pub(crate) mod descriptors;
+pub(crate) mod dns;
 pub(crate) mod folder;
 pub(crate) mod journald;
 pub(crate) mod limits;

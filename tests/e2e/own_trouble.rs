@@ -111,3 +111,29 @@ fn a_daemon_that_is_the_user_already_runs_it_whatever_its_group() {
     let run = "./dacapo run --restart Never --set user=www-data -- id -u";
     assert_eq!(lab.sh(&format!("cp $DACAPO dacapo; setpriv --reuid 33 --regid 0 --clear-groups {run}")), "33\n");
 }
+
+#[test]
+fn time_in_the_queue_of_probes_does_not_count_towards_startup_timeout() {
+    let lab = Lab::with(
+        "process.a = { command = 'sleep 1000', replicas = 300, startup_timeout = '6s', log.to = 'none', probe.readiness = { exec = 'sleep 0.4', timeout = '5s', period = '1h' } }",
+    );
+    let _daemon = lab.daemon();
+    let all =
+        |status: &serde_json::Value, key| status["processes"].as_array().unwrap().iter().all(|it| it[key] == true);
+    let status = await_until(|| lab.json("status"), |status| all(status, "ready"));
+    assert!(status["processes"].as_array().unwrap().iter().all(|it| it["runs"] == 1));
+}
+
+#[test]
+fn a_startup_timeout_stands_still_through_a_new_controller_while_its_probe_cannot_be_made() {
+    let lab = Lab::with(
+        "process.a = { shell = 'rm env; exec sleep 1000', env_file = 'env', startup_timeout = '3s', probe.readiness = { exec = 'test -e go', period = '100ms' } }",
+    );
+    lab.write("env", "A=1");
+    let _daemon = lab.daemon();
+    await_until(|| lab.dacapo("status").err, |warnings| warnings.contains("inconclusive"));
+    std::thread::sleep(Duration::from_secs(4));
+    kill(lab.controller(), libc::SIGKILL);
+    lab.sh("touch go; echo A=1 >env");
+    assert_eq!(lab.await_status("a", |status| status["ready"] == true)["runs"], 1);
+}

@@ -24,7 +24,11 @@ fn an_inconclusive_probe_neither_adds_to_a_streak_nor_ends_it() {
 fn the_startup_timeout_stands_still_while_a_probe_is_inconclusive() {
     for (last, state) in [(Failed as fn(_) -> _, State::Stopping), (Passed, State::Running)] {
         let mut bench = Bench::new("process.a = { command = 'x', startup_timeout = 10, probe.readiness.tcp = 1 }");
-        bench.pass(4.0);
+        bench.pass(0.5);
+        probed(&mut bench, Readiness, Inconclusive);
+        bench.pass(50.0);
+        probed(&mut bench, Readiness, Failed);
+        bench.pass(3.5);
         probed(&mut bench, Readiness, Inconclusive);
         bench.pass(100.0);
         probed(&mut bench, Readiness, last);

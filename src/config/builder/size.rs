@@ -12,7 +12,7 @@ use crate::spec::{Container, Exec, Handler, Mount, ProcessSpec, Rule, Text, Volu
 const FIXED: usize = 2048;
 
 /// A fingerprint takes each byte of a volume's files as a JSON number.
-const VOLUME_BYTE: usize = 8;
+const VOLUME_BYTE: usize = 4;
 
 impl ProcessBuilder {
     pub fn size(&self) -> usize {

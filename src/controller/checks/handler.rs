@@ -34,10 +34,14 @@ pub struct Attempt<'a> {
 
 impl Attempt<'_> {
     pub async fn make(self, helpers: &Helpers) -> ProbeResult {
-        self.try_as(self.label, helpers).await.unwrap_or_else(|error| Inconclusive(error.to_string()))
+        match self.try_as(self.label, helpers).await {
+            Ok(result) => result,
+            Err(error @ StartError::UnknownHost(_)) => Failed(error.to_string()),
+            Err(error) => Inconclusive(error.to_string()),
+        }
     }
 
-    /// This is for a hook whose failure ends no run. If it could not be tried it has failed, and is not tried again.
+    /// This is for an event hook. If it could not be tried it has failed, and is not tried again.
     pub async fn make_hook(self, helpers: &Helpers) -> Answer {
         match self.make(helpers).await {
             Passed(said) => Ok(said),
@@ -45,7 +49,7 @@ impl Attempt<'_> {
         }
     }
 
-    /// This is for a hook whose failure ends the run. It is put off for as long as dacapo is in trouble.
+    /// This is for `post_start` and `pre_stop`. Each is put off for as long as dacapo is in trouble.
     pub async fn make_hook_patiently(self, helpers: &Helpers, warn: impl Fn(String)) -> Answer {
         let (mut label, mut refusals, mut pause) = (self.label.to_owned(), 0, FIRST_RETRY);
         loop {

@@ -1,5 +1,6 @@
 //! A task for each check that the core lists for a live run. Their results go back to the core, which decides.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::OwnedFd;
@@ -23,6 +24,9 @@ use crate::spec::{Handler, HookKind, Name, ProbeKind};
 const PAUSE_AFTER_TROUBLE: Duration = Duration::from_millis(100);
 /// A probe with no result this long after its timeout is held up within dacapo, and is shown as inconclusive meanwhile.
 const LONGEST_DELAY: Duration = Duration::from_secs(5);
+
+/// A wait for a turn that is shorter than this is not worth a change to the stored record.
+const UNNOTICED_WAIT: Duration = Duration::from_millis(100);
 
 pub struct Checks {
     helpers: Helpers,
@@ -119,9 +123,9 @@ impl Checker {
     async fn run(self, check: Check) {
         match check {
             Check::Probe(kind) => self.probe(kind).await,
-            Check::PostStart => self.report(CheckResult::PostStart(self.post_start().await)),
+            Check::PostStart => self.report(CheckResult::PostStart(self.run_hook(HookKind::PostStart).await)),
             Check::PreStop => {
-                if let Err(cause) = self.pre_stop().await {
+                if let Err(cause) = self.run_hook(HookKind::PreStop).await {
                     self.events.warn(&self.run.name, format!("pre_stop failed: {cause}"));
                 }
                 self.report(CheckResult::PreStop);
@@ -164,8 +168,14 @@ impl Checker {
             was_inconclusive = matches!(result, ProbeResult::Inconclusive(_));
             self.report(CheckResult::Probe(kind, result));
         };
+        let (mut earliest, mut is_awaited) = (first, kind != ProbeKind::Liveness);
         loop {
             let due = ticks.tick().await;
+            // After a slow probe, two in quick succession would let one brief stall count twice.
+            if Instant::now() < earliest {
+                continue;
+            }
+            earliest = Instant::now() + cadence.period / 2;
             let attempt = Attempt {
                 run: &self.run,
                 label: kind.as_str(),
@@ -173,7 +183,7 @@ impl Checker {
                 purpose: Purpose::Probe,
                 timeout: cadence.timeout,
             };
-            let mut made = pin!(self.in_turn(attempt, &mut speed));
+            let mut made = pin!(self.in_turn(attempt, &mut speed, is_awaited.then_some(kind)));
             let result = match tokio::time::timeout(cadence.timeout.saturating_add(LONGEST_DELAY), &mut made).await {
                 Ok(result) => result,
                 Err(_) => {
@@ -182,6 +192,7 @@ impl Checker {
                 }
             };
             report(result.clone());
+            is_awaited &= !matches!(result, ProbeResult::Passed(_));
             match result {
                 ProbeResult::Passed(_) if !phase.is_zero() => {
                     ticks.reset_at(due + cadence.period + std::mem::take(&mut phase))
@@ -192,27 +203,34 @@ impl Checker {
         }
     }
 
-    async fn in_turn(&self, attempt: Attempt<'_>, speed: &mut Speed) -> ProbeResult {
+    /// `awaited` is the kind of a probe that the run has yet to pass, whose time in the queue must not count against it.
+    async fn in_turn(&self, attempt: Attempt<'_>, speed: &mut Speed, awaited: Option<ProbeKind>) -> ProbeResult {
         let is_command = matches!(attempt.handler, Handler::Exec { .. });
         // Boxing keeps this large future out of every idle task.
         let made = Box::pin(attempt.make(&self.helpers));
-        if is_command { self.turns.run(&self.run.name, speed, made).await } else { made.await }
+        if !is_command {
+            return made.await;
+        }
+        let has_begun = Cell::new(false);
+        let mut queued = pin!(self.turns.run(&self.run.name, speed, async {
+            has_begun.set(true);
+            made.await
+        }));
+        if let Ok(result) = tokio::time::timeout(UNNOTICED_WAIT, &mut queued).await {
+            return result;
+        }
+        if let Some(kind) = awaited.filter(|_| !has_begun.get()) {
+            self.report(CheckResult::Probe(kind, ProbeResult::Inconclusive("it is waiting for its turn".to_owned())));
+        }
+        queued.await
     }
 
-    async fn post_start(&self) -> Answer {
-        let Some(attempt) = self.hook(HookKind::PostStart) else { return Ok(String::new()) };
-        let warn = |cause| self.events.warn(&self.run.name, format!("cannot run post_start yet: {cause}"));
-        Box::pin(attempt.make_hook_patiently(&self.helpers, warn)).await
-    }
-
-    async fn pre_stop(&self) -> Answer {
-        let Some(attempt) = self.hook(HookKind::PreStop) else { return Ok(String::new()) };
-        Box::pin(attempt.make_hook(&self.helpers)).await
-    }
-
-    fn hook(&self, kind: HookKind) -> Option<Attempt<'_>> {
-        let hook = self.run.spec.hooks.get(&kind)?;
+    /// One that dacapo lacks the means to run is put off, for as long as the core wants it.
+    async fn run_hook(&self, kind: HookKind) -> Answer {
+        let Some(hook) = self.run.spec.hooks.get(&kind) else { return Ok(String::new()) };
         let (handler, purpose) = (&hook.handler, Purpose::LifecycleHook);
-        Some(Attempt { run: &self.run, label: kind.as_str(), handler, purpose, timeout: hook.timeout })
+        let attempt = Attempt { run: &self.run, label: kind.as_str(), handler, purpose, timeout: hook.timeout };
+        let warn = |cause| self.events.warn(&self.run.name, format!("cannot run {} yet: {cause}", kind.as_str()));
+        Box::pin(attempt.make_hook_patiently(&self.helpers, warn)).await
     }
 }

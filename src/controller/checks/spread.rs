@@ -15,7 +15,7 @@ use crate::spec::{ProbeKind, split_replica};
 const SPREAD_PER_PROCESS: Duration = Duration::from_millis(20);
 const TURNS_PER_CORE: usize = 8;
 /// A command that takes longer is most likely waiting rather than working, and gives up its turn.
-const LONGEST_TURN: Duration = Duration::from_millis(500);
+const LONGEST_TURN: Duration = Duration::from_millis(200);
 
 /// How long after the beginning of each period this process's probe is due.
 pub fn phase(name: &str, kind: ProbeKind, period: Duration, processes: usize) -> Duration {

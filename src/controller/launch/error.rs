@@ -20,6 +20,8 @@ pub enum StartError {
     NoAnswer(String, NotDone),
     #[error("its command and environment come to more than the {} MiB that Linux allows", LARGEST_PROGRAM >> 20)]
     TooLarge,
+    #[error("there is no host named {0}")]
+    UnknownHost(String),
     #[error("it has no command")]
     NoCommand,
     #[error("its command or environment has a NUL character")]

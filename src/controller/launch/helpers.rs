@@ -16,6 +16,7 @@ use crate::controller::keeper::{HelperCommand, HelperOutput};
 use crate::keeper::protocol::{RunId, Slot};
 use crate::policy::{Core, Outcome, Process};
 use crate::spec::{Exec, Name, ProcessSpec, RunSettings, Text};
+use crate::sys::dns;
 use crate::sys::spawn::Program;
 use crate::sys::{Pid, clock, describe};
 
@@ -90,9 +91,11 @@ impl Helpers {
     /// Looks a host's name up. A look-up that hangs costs one thread, however often it is asked for.
     pub async fn resolve(&self, host: String) -> Result<Vec<SocketAddr>, StartError> {
         let what = format!("the address of {host}");
-        let look_up = move || (host.as_str(), 0).to_socket_addrs().map(Vec::from_iter);
+        let name = host.clone();
+        let look_up = move || (name.as_str(), 0).to_socket_addrs().map(Vec::from_iter);
         match self.0.lookups.of(what.clone()).run(DNS_PATIENCE, look_up).await {
             Ok(Ok(addresses)) => Ok(addresses),
+            Ok(Err(error)) if dns::is_unknown_host(&error) => Err(StartError::UnknownHost(host)),
             Ok(Err(error)) => Err(StartError::Lookup(format!("cannot find {what}: {}", describe(&error)).into())),
             Err(cause) => Err(StartError::NoAnswer(what, cause)),
         }

@@ -220,6 +220,12 @@ pub struct Run {
     /// How much of the run's `startup_timeout` went on waiting for its image.
     #[serde(default)]
     pub pulled_for: Duration,
+    /// While this is set, dacapo cannot tell whether the run has become ready, and `startup_timeout` stands still.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inconclusive_since: Option<Time>,
+    /// How long `startup_timeout` has stood still before that.
+    #[serde(default, skip_serializing_if = "Duration::is_zero")]
+    pub inconclusive_for: Duration,
     /// When QUIT was last forwarded to the run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub quit_at: Option<Time>,

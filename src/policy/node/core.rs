@@ -118,7 +118,8 @@ impl Core {
     }
 
     pub(super) fn conclude(&mut self) -> Vec<Effect> {
-        while let Some((_, name)) = self.index.timers.first().filter(|(due, _)| *due <= self.now.time).cloned() {
+        while self.index.timers.first().is_some_and(|(due, _)| *due <= self.now.time) {
+            let Some((_, name)) = self.index.timers.pop_first() else { break };
             if self.process(&name).is_some_and(Process::is_listed) {
                 self.update(&name, Process::tick);
             } else {

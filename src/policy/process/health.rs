@@ -39,13 +39,15 @@ impl Process {
     }
 
     /// Adds a result to the history. Returns whether it is to change the record, which most results do not.
+    ///
+    /// The core calls this without updating its index, so no deadline may depend on the history.
     pub(crate) fn record_check(&mut self, result: &CheckResult, now: Time) -> bool {
         let Some(run) = self.run() else { return false };
         match result {
             CheckResult::Probe(kind, result) if self.checks().contains(&Check::Probe(*kind)) => {
-                let has_been_ready = run.was_ready;
+                let (has_been_ready, was_unknown) = (run.was_ready, run.inconclusive_since.is_some());
                 self.record_probe(*kind, result, now);
-                let moves_startup_timeout = !has_been_ready && self.record_inconclusive_time(now);
+                let moves_startup_timeout = !has_been_ready && was_unknown != self.is_readiness_unknown();
                 moves_startup_timeout || self.is_decisive(*kind)
             }
             CheckResult::Probe(..) => false,
@@ -77,13 +79,12 @@ impl Process {
         history.probes.insert(kind, Streak { last: answer, at: now, length });
     }
 
-    /// Returns whether dacapo has just lost, or got back, the means to tell that the run is ready.
-    fn record_inconclusive_time(&mut self, now: Time) -> bool {
-        let (is_unknown, history) = (self.is_readiness_unknown(), &mut self.check_history);
-        let has_changed = is_unknown != history.inconclusive_since.is_some();
-        history.inconclusive_for += history.inconclusive_since.map_or(Duration::ZERO, |since| now.since(since));
-        history.inconclusive_since = is_unknown.then_some(now);
-        has_changed
+    /// Stops the clock of `startup_timeout` while dacapo cannot tell whether the run is ready, and starts it again.
+    fn record_inconclusive_time(&mut self, now: Time) {
+        let is_unknown = self.is_readiness_unknown();
+        let Some(run) = self.run_mut().filter(|run| !run.was_ready) else { return };
+        run.inconclusive_for += run.inconclusive_since.map_or(Duration::ZERO, |since| now.since(since));
+        run.inconclusive_since = is_unknown.then_some(now);
     }
 
     fn is_readiness_unknown(&self) -> bool {
@@ -112,15 +113,20 @@ impl Process {
 
     /// The age at which a run that has never been ready is given up.
     fn startup_limit(&self, run: &Run) -> Option<Duration> {
-        let limit =
-            self.spec.startup_timeout.filter(|_| !run.was_ready && !run.ready && !self.is_readiness_unknown())?;
-        Some(limit.saturating_add(self.check_history.inconclusive_for).saturating_sub(run.pulled_for))
+        // A reload may have taken away the probe whose next result would start the clock again.
+        let is_paused =
+            run.inconclusive_since.is_some() && self.spec.probes.keys().any(|kind| *kind != ProbeKind::Liveness);
+        let limit = self.spec.startup_timeout.filter(|_| !run.was_ready && !run.ready && !is_paused)?;
+        Some(limit.saturating_add(run.inconclusive_for).saturating_sub(run.pulled_for))
     }
 
     /// Acts on a result that [`Self::record_check`] has found to matter.
     pub(crate) fn apply_check(&mut self, result: CheckResult, context: &mut Context<'_>) {
-        if matches!(result, CheckResult::Probe(kind, _) if !self.is_decisive(kind)) {
-            return self.tick(context);
+        if let CheckResult::Probe(kind, _) = result {
+            self.record_inconclusive_time(context.now.time);
+            if !self.is_decisive(kind) {
+                return self.tick(context);
+            }
         }
         let Some(run) = self.run_mut() else { return };
         match result {

@@ -186,6 +186,8 @@ impl Process {
             watchdog: spec.watchdog,
             spared: None,
             pulled_for: Duration::ZERO,
+            inconclusive_since: None,
+            inconclusive_for: Duration::ZERO,
             quit_at: None,
         });
     }

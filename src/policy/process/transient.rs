@@ -1,7 +1,6 @@
 //! What is known of a process but not stored.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use crate::policy::model::{Answer, PullError, Time};
 use crate::spec::ProbeKind;
@@ -12,10 +11,6 @@ pub struct CheckHistory {
     pub probes: BTreeMap<ProbeKind, Streak>,
     /// These probes could not be made when they were last tried, for these causes.
     pub inconclusive: BTreeMap<ProbeKind, String>,
-    /// Since then, dacapo has been unable to tell whether the run has become ready.
-    pub inconclusive_since: Option<Time>,
-    /// This much time has passed in that way before, and does not count towards `startup_timeout`.
-    pub inconclusive_for: Duration,
     pub status: Option<String>,
 }
 
