@@ -167,7 +167,7 @@ impl Keeper {
         let give_up = clock::monotonic() + LAST_WAIT;
         while self.runs.kill_everything() && clock::monotonic() < give_up {
             std::thread::sleep(Duration::from_millis(1));
-            self.reap();
+            self.reap_all();
         }
         Role::Finished { status, held: std::mem::take(&mut self.held) }
     }

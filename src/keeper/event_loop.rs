@@ -14,16 +14,20 @@ impl Keeper {
     /// Returns once in the keeper, and once in each controller that it forks.
     pub fn run(mut self) -> Role {
         // After an upgrade, children may have died whose SIGCHLD is gone.
-        self.reap();
+        self.reap_all();
         self.enforce_fences();
         let mut events = Vec::with_capacity(64);
         loop {
+            if self.reap_all_at.is_some_and(|due| due <= clock::monotonic()) {
+                self.reap_all();
+            }
             let now = clock::monotonic();
             self.runs.check_due(now);
             if let Some(role) = self.replace_controller(now) {
                 return role;
             }
-            let deadlines = [self.send_reports(now), self.runs.deadline(), self.systemd.feed_watchdog(now)];
+            let deadlines =
+                [self.send_reports(now), self.runs.deadline(), self.reap_all_at, self.systemd.feed_watchdog(now)];
             self.runs.close_empty_pipes();
             let timeout = deadlines.into_iter().flatten().min().and_then(|due| due.saturating_sub(now).try_into().ok());
             // It fails only when interrupted, as it is by a debugger or after a suspend.

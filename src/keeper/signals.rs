@@ -1,22 +1,26 @@
 //! What the keeper does about each signal that it is sent.
 
+use std::time::Duration;
+
 use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGTSTP, SIGTTIN, SIGTTOU};
 
 use super::protocol::Report;
 use super::state::Keeper;
 use crate::sys::own::{self, WaitStatus};
 use crate::sys::signal::Received;
-use crate::sys::terminal;
+use crate::sys::{Pid, clock, terminal};
 
 const MOST_UNHANDLED_OF_A_KIND: usize = 16;
+const FEW_CHILDREN: usize = 256;
+const REAP_WAIT_PER_CHILD: Duration = Duration::from_micros(10);
 
 impl Keeper {
     pub(super) fn receive_signals(&mut self) {
-        let mut child_changed = false;
-        while let Some(Received { signal, from_kernel }) = self.signals.receive() {
+        let mut changed = Vec::new();
+        while let Some(Received { signal, sender, from_kernel }) = self.signals.receive() {
             let shares_terminal = self.terminal.is_some();
             match signal {
-                SIGCHLD => child_changed = true,
+                SIGCHLD => changed.push(sender),
                 SIGTERM | SIGINT => self.shut_down(),
                 // Restarting a command on a terminal that has hung up would help nobody.
                 SIGHUP if shares_terminal && !terminal::is_connected() => self.shut_down(),
@@ -32,8 +36,11 @@ impl Keeper {
             }
         }
         // Reaping comes last, so that a command which Ctrl-C has ended is seen as stopped, and not as crashed.
-        if child_changed {
-            self.reap();
+        for pid in changed {
+            self.reap_one(Some(pid));
+            // One SIGCHLD may stand for several children, and looking for the others costs more the more there are.
+            let wait = REAP_WAIT_PER_CHILD * self.runs.children.len().saturating_sub(FEW_CHILDREN) as u32;
+            self.reap_all_at.get_or_insert_with(|| clock::monotonic() + wait);
         }
     }
 
@@ -54,23 +61,29 @@ impl Keeper {
         self.runs.reports.push(Report::Shutdown);
     }
 
-    pub(super) fn reap(&mut self) {
-        while let Some((pid, status)) = own::reap() {
-            let is_controller = self.controller.link().is_some_and(|link| link.pid == pid);
-            match status {
-                Some(status) if is_controller => self.controller_ended(status),
-                // A suspended controller gets a message, and so a deadline.
-                None if is_controller => self.runs.reports.push(Report::Ping),
-                Some(status) => {
-                    if let Some(terminal) = &self.terminal {
-                        terminal.reclaim(matches!(status, WaitStatus::Signal(_)) && self.runs.is_main(pid));
-                    }
+    pub(super) fn reap_all(&mut self) {
+        self.reap_all_at = None;
+        while self.reap_one(None) {}
+    }
+
+    /// Returns whether a child had changed.
+    fn reap_one(&mut self, only: Option<Pid>) -> bool {
+        let Some((pid, status)) = own::reap(only) else { return false };
+        let is_controller = self.controller.link().is_some_and(|link| link.pid == pid);
+        match status {
+            Some(status) if is_controller => self.controller_ended(status),
+            // A suspended controller gets a message, and so a deadline.
+            None if is_controller => self.runs.reports.push(Report::Ping),
+            Some(status) => {
+                if let Some(terminal) = &self.terminal {
+                    terminal.reclaim(matches!(status, WaitStatus::Signal(_)) && self.runs.is_main(pid));
                 }
-                None => {}
             }
-            if let Some(status) = status {
-                self.runs.reaped(pid, status);
-            }
+            None => {}
         }
+        if let Some(status) = status {
+            self.runs.reaped(pid, status);
+        }
+        true
     }
 }

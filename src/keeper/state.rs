@@ -30,6 +30,7 @@ pub struct Keeper {
     pub(super) after_exit: Option<AfterExit>,
     /// No controller has acted on these yet.
     pub(super) unhandled_signals: Vec<i32>,
+    pub(super) reap_all_at: Option<Duration>,
     pub(super) terminal: Option<Terminal>,
     pub(super) systemd: Systemd,
     pub(super) signals: Signals,
@@ -85,6 +86,7 @@ impl Keeper {
             controller: ControllerState::Waiting { until: Duration::ZERO, failures: 0 },
             after_exit: None,
             unhandled_signals: Vec::new(),
+            reap_all_at: None,
             systemd: Systemd::from_environment(),
             signals,
             fence_alarm,

@@ -57,9 +57,15 @@ pub enum WaitStatus {
     Signal(i32),
 }
 
-/// A child that has changed state, and how it ended; or `None` for one that was only suspended.
-pub fn reap() -> Option<(Pid, Option<WaitStatus>)> {
-    let (pid, status) = rustix::process::wait(WaitOptions::NOHANG | WaitOptions::UNTRACED).ok()??;
+/// A child that has changed state, and how it ended; or `None` for one that was only suspended. Asking after any child,
+/// and not `only` one, has the kernel look at all of them.
+pub fn reap(only: Option<Pid>) -> Option<(Pid, Option<WaitStatus>)> {
+    let options = WaitOptions::NOHANG | WaitOptions::UNTRACED;
+    let changed = match only {
+        Some(pid) => rustix::process::waitpid(Some(rustix::process::Pid::from_raw(pid)?), options),
+        None => rustix::process::wait(options),
+    };
+    let (pid, status) = changed.ok()??;
     let end = status.exit_status().map(WaitStatus::Code).or(status.terminating_signal().map(WaitStatus::Signal));
     Some((pid.as_raw_pid(), end))
 }

@@ -29,6 +29,7 @@ pub struct Signals(SignalFd);
 
 pub struct Received {
     pub signal: i32,
+    pub sender: Pid,
     /// It was sent by the kernel, as a terminal's signals are, and not by a process.
     pub from_kernel: bool,
 }
@@ -49,7 +50,11 @@ impl Signals {
 
     pub fn receive(&self) -> Option<Received> {
         let info = self.0.read_signal().ok()??;
-        Some(Received { signal: info.ssi_signo as i32, from_kernel: info.ssi_code == libc::SI_KERNEL })
+        Some(Received {
+            signal: info.ssi_signo as i32,
+            sender: info.ssi_pid as Pid,
+            from_kernel: info.ssi_code == libc::SI_KERNEL,
+        })
     }
 }
 

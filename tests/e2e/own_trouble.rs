@@ -137,3 +137,18 @@ fn a_startup_timeout_stands_still_through_a_new_controller_while_its_probe_canno
     lab.sh("touch go; echo A=1 >env");
     assert_eq!(lab.await_status("a", |status| status["ready"] == true)["runs"], 1);
 }
+
+#[test]
+fn exits_that_share_one_sigchld_are_all_reaped_among_many_children() {
+    let lab = Lab::with("process.a = { command = 'sleep 1000', replicas = 400, log.to = 'none', restart = 'Never' }");
+    let daemon = lab.daemon();
+    let pids = ["a:1", "a:200", "a:399"].map(|name| lab.pid(name));
+    lab.ok("wait a --for Running --timeout 60");
+    kill(daemon.pid(), libc::SIGSTOP);
+    for pid in pids {
+        kill(pid, libc::SIGKILL);
+        await_until(|| is_alive(pid), |is_alive| !is_alive);
+    }
+    kill(daemon.pid(), libc::SIGCONT);
+    await_until(|| lab.ok("status").matches("Failed").count(), |failed| *failed == 3);
+}
