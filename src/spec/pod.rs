@@ -21,6 +21,9 @@ pub struct PodSpec {
     /// The time limit of a whole job, including its retries.
     #[serde(serialize_with = "optional_seconds")]
     pub timeout: Option<Duration>,
+    /// One of its members is a container.
+    #[serde(skip)]
+    pub has_container: bool,
 }
 
 impl PodSpec {

@@ -88,7 +88,9 @@ impl ConfigBuilder {
             spec.pods = self
                 .pods
                 .values()
-                .flat_map(|pod| pod.instances(&zone))
+                .flat_map(|pod| {
+                    pod.instances(&zone, |name| self.processes.get(name).is_some_and(ProcessBuilder::is_container))
+                })
                 .map(|(name, pod)| (name, Arc::new(pod)))
                 .collect();
         }

@@ -88,10 +88,11 @@ impl PodBuilder {
     }
 
     /// Returns the pod itself, or each of its replicas.
-    pub fn instances(&self, local_zone: &TimeZone) -> Vec<(Name, PodSpec)> {
+    pub fn instances(&self, local_zone: &TimeZone, is_container: impl Fn(&str) -> bool) -> Vec<(Name, PodSpec)> {
         let schedule = self.schedule.finish(local_zone);
         let is_implied = self.at.is_none();
         let backoff_limit = self.backoff_limit.or((schedule.is_some() && !is_implied).then_some(SLOT_RETRIES));
+        let has_container = self.steps.iter().map(|(name, _)| name).chain(&self.main).any(|name| is_container(name));
         let instance = |suffix: String| {
             let named = |name: &String| Name::from(format!("{name}{suffix}"));
             let steps = self.steps.iter().map(|(name, _)| named(name)).collect();
@@ -105,6 +106,7 @@ impl PodBuilder {
                     backoff_limit,
                     timeout: self.timeout,
                     parallelism: self.parallelism,
+                    has_container,
                 },
             )
         };

@@ -29,11 +29,7 @@ impl PodLaunch {
             pod: name.clone(),
             number: pod.record.launch,
             has_one_member: pod.spec.members().nth(1).is_none(),
-            has_container: pod
-                .spec
-                .members()
-                .flat_map(|name| core.process(name))
-                .any(|it| it.spec.exec.container.is_some()),
+            has_container: pod.spec.has_container,
         })
     }
 

@@ -84,6 +84,7 @@ pub struct Record {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "most processes are live, so a box would save nothing")]
 pub enum Phase {
     /// The process starts as soon as the gates admit it.
     Pending {
