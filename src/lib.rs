@@ -2,6 +2,11 @@
 //!
 //! The product is the binary. What is public here is so for its tests and fuzz targets, and promises nothing.
 
+#![cfg_attr(
+    not(all(feature = "containers", feature = "kubernetes")),
+    allow(dead_code, reason = "types that a feature uses are built without it too")
+)]
+
 pub mod cli;
 pub mod cluster;
 pub mod config;
