@@ -283,8 +283,7 @@ impl Place {
         // Whoever may rename what is in a folder could have put the file on the path without any link. That is not so
         // of what is reached through `/proc`, which may be a mount in a namespace of their own.
         let is_in_folder = self.name != ".." && self.name != "/" && !self.has_followed_proc_link;
-        // A folder that is open to all is nobody's in particular, so a link cannot choose among the files in it.
-        let is_chosen_in_public = self.ends_in_link() && folder.st_mode & WRITE != 0;
+        let is_chosen_in_public = self.is_chosen_in_public(&folder);
         let is_theirs = |owner: &LinkOwner| {
             let has_folder =
                 if is_chosen_in_public { folder.st_uid == owner.uid } else { owner.may_rename_in(&folder) };
@@ -293,11 +292,16 @@ impl Place {
         refuse_any(self.link_owners.iter().find(|owner| owner.has_met_a_closed_folder || !is_theirs(owner)))
     }
 
+    /// A folder that is open to all is nobody's in particular, so a link cannot choose among the names in it.
+    fn is_chosen_in_public(&self, folder: &Stat) -> bool {
+        self.ends_in_link() && folder.st_mode & WRITE != 0
+    }
+
     /// Fails unless names may be made, changed and removed in the folder.
     pub fn check_may_create(&self) -> io::Result<()> {
         let folder = fstat(&self.folder)?;
         // A file of root's, with a name and content that a link's owner chose, could deceive whoever else looks there.
-        let is_chosen_in_public = self.ends_in_link() && folder.st_mode & WRITE != 0;
+        let is_chosen_in_public = self.is_chosen_in_public(&folder);
         let may_create = |owner: &LinkOwner| {
             if is_chosen_in_public { folder.st_uid == owner.uid } else { owner.may(WRITE, &folder) }
         };

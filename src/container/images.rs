@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::spec::Signal;
-use crate::sys::folder::{OwnFolder, remove_tree};
+use crate::sys::folder::{OwnFolder, STATE_DIR_MODE, remove_tree};
 use crate::sys::mount::path_of;
 use crate::sys::runtime_paths::CONTAINERS_PREFIX;
 
@@ -90,7 +90,7 @@ impl Images {
     }
 
     fn open_by(path: &Path, open: impl Fn(&Path, u32) -> io::Result<OwnFolder>) -> io::Result<Self> {
-        let state_dir = open(path, 0o711)?;
+        let state_dir = open(path, STATE_DIR_MODE)?;
         state_dir.check_entry(FOLDER)?;
         // Layers have set-user-id programs, which the host's users must not reach.
         let folder = open(&path_of(&state_dir).join(FOLDER), 0o700)?;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::safe_path::Place;
 use crate::spec::LogSpec;
-use crate::sys::folder::OwnFolder;
+use crate::sys::folder::{OwnFolder, STATE_DIR_MODE};
 
 pub const LOG_FOLDER: &str = "logs";
 pub const INDEX_FOLDER: &str = "log-index";
@@ -22,6 +22,6 @@ pub fn path(spec: &LogSpec, state_dir: Option<&Path>, name: &str) -> Option<Path
 ///
 /// Where nobody else may write in the state directory, the operator may have given the folder to a log shipper.
 pub fn make_folder(state_dir: &Path, name: &str) -> io::Result<()> {
-    OwnFolder::open_or_make(state_dir, 0o711)?.check_entry(name)?;
+    OwnFolder::open_or_make(state_dir, STATE_DIR_MODE)?.check_entry(name)?;
     Place::find(&state_dir.join(name))?.make_folder(0o700).map(drop)
 }

@@ -34,7 +34,7 @@ pub struct Files {
     commits: Option<File>,
 }
 
-/// Reads the state, and changes nothing.
+/// Reads the state, and never changes it.
 pub fn load(state_dir: &Path, thorough: bool) -> Result<Stored, Error> {
     let folder = match open_folder(state_dir) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Stored::default()),

@@ -19,6 +19,9 @@ use crate::safe_path::{Access, Place};
 /// A file is written under its name with this added, and then renamed.
 pub const DRAFT_SUFFIX: &str = ".new";
 
+/// A control group has to pass through the state directory. What is in it has modes of its own.
+pub const STATE_DIR_MODE: u32 = 0o711;
+
 pub struct OwnFolder {
     path: PathBuf,
     fd: OwnedFd,
@@ -284,7 +287,7 @@ fn parent_and_name(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
     Ok((Place::find(parent)?.pin(Access::Write)?.try_clone_to_owned()?, name))
 }
 
-fn is_same_file(one: rustix::io::Result<Stat>, other: rustix::io::Result<Stat>) -> bool {
+pub(super) fn is_same_file(one: rustix::io::Result<Stat>, other: rustix::io::Result<Stat>) -> bool {
     one.is_ok_and(|one| other.is_ok_and(|other| (one.st_dev, one.st_ino) == (other.st_dev, other.st_ino)))
 }
 
@@ -292,7 +295,7 @@ fn is_ours(file: &Stat) -> bool {
     file.st_uid == geteuid().as_raw()
 }
 
-fn is_trusted(uid: u32) -> bool {
+pub(super) fn is_trusted(uid: u32) -> bool {
     uid == 0 || uid == geteuid().as_raw()
 }
 

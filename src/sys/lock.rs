@@ -6,12 +6,12 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{FlockOperation, OFlags, fcntl_lock, flock};
+use rustix::fs::{FlockOperation, OFlags, fcntl_lock, flock, stat};
 use rustix::io::Errno;
 use rustix::process::{Flock, FlockType, fcntl_getlk};
 
 use super::Pid;
-use super::folder::OwnFolder;
+use super::folder::{OwnFolder, is_same_file, is_trusted};
 
 /// The keeper holds a lock on this file in the state directory.
 pub const DAEMON_LOCK: &str = "lock";
@@ -50,18 +50,16 @@ pub fn holder_of_deleted(state_dir: &Path) -> Option<Pid> {
     let state_dir = std::path::absolute(state_dir).ok()?;
     let (above, real) = state_dir.ancestors().find_map(|above| Some((above, above.canonicalize().ok()?)))?;
     let deleted = real.join(state_dir.strip_prefix(above).ok()?).join(format!("{DAEMON_LOCK} (deleted)"));
-    let identity = |path: &Path| fs::metadata(path).map(|found| (found.dev(), found.ino())).ok();
     let has_it = |(pid, inode): &(Pid, u64)| {
         let process = PathBuf::from(format!("/proc/{pid}"));
-        let is_trusted = |found: fs::Metadata| [0, rustix::process::geteuid().as_raw()].contains(&found.uid());
         // In a container the same path is another folder.
         let in_its_root = process.join("root").join(real.strip_prefix("/").unwrap_or(&real));
         let mut descriptors = fs::read_dir(process.join("fd")).into_iter().flatten().flatten();
         let is_the_lock = |fd: &Path| {
             fs::read_link(fd).is_ok_and(|it| it == deleted) && fs::metadata(fd).is_ok_and(|it| it.ino() == *inode)
         };
-        fs::metadata(&process).is_ok_and(is_trusted)
-            && identity(&in_its_root) == identity(&real)
+        fs::metadata(&process).is_ok_and(|found| is_trusted(found.uid()))
+            && is_same_file(stat(&in_its_root), stat(&real))
             && descriptors.any(|fd| is_the_lock(&fd.path()))
     };
     let locks = fs::read_to_string("/proc/locks").ok()?;

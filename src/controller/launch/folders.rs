@@ -131,12 +131,15 @@ impl Folder {
                 parent.names().ok()?.flat_map(|name| name.into_string()).find(|name| name.starts_with(prefix))?;
             Some((parent, name))
         };
-        let (parent, name) = match root.folder(parent) {
+        let existing = match root.folder(parent) {
             Ok(found) => find(found),
             Err(error) if error.kind() == io::ErrorKind::NotFound => None,
             Err(error) => return Err(error),
-        }
-        .map_or_else(|| self.make_shared(&root, parent, prefix), Ok)?;
+        };
+        let (parent, name) = match existing {
+            Some(found) => found,
+            None => self.make_shared(&root, parent, prefix)?,
+        };
         let is_closed = fstat(&parent)?.st_mode & 0o001 == 0;
         match audience {
             Audience::WhoeverKnowsItsName if is_closed => parent.set_mode(SCRATCH_MODE)?,

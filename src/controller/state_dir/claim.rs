@@ -5,15 +5,13 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use crate::sys::folder::OwnFolder;
+use crate::sys::folder::{OwnFolder, STATE_DIR_MODE};
 use crate::sys::lock::{self, DAEMON_LOCK, Holder};
 use crate::sys::{describe, signal};
 
 pub(super) const CONTROLLER_LOCK: &str = "controller.lock";
 /// The controller of a keeper that was killed gets this long to finish.
 const PREDECESSOR_PATIENCE: Duration = Duration::from_secs(3);
-/// A control group has to pass through it. What is in it has modes of its own.
-const MODE: u32 = 0o711;
 
 #[derive(Debug, thiserror::Error)]
 pub enum ClaimError {
@@ -36,7 +34,7 @@ pub enum ClaimError {
 
 /// Makes the directory if need be, and checks that no other user has a hand in it.
 pub(super) fn open(path: &Path) -> io::Result<OwnFolder> {
-    let folder = OwnFolder::open_or_make(path, MODE)?;
+    let folder = OwnFolder::open_or_make(path, STATE_DIR_MODE)?;
     // A read-only file system cannot be changed, by us or by anyone.
     let _ = folder.make_sticky_if_shared();
     for name in crate::logs::FOLDERS.into_iter().chain([crate::container::images::FOLDER]) {
