@@ -122,6 +122,16 @@ fn no_files_or_folders_import_each_other_in_a_circle() {
 }
 
 #[test]
+fn no_folder_has_more_than_twenty_files() {
+    let mut files = BTreeMap::<PathBuf, usize>::new();
+    for path in source_files(Path::new("src")).iter().filter(|path| !path.ends_with("mod.rs")) {
+        *files.entry(path.parent().unwrap().to_owned()).or_default() += 1;
+    }
+    files.retain(|_, count| *count > 20);
+    assert!(files.is_empty(), "group these by job: {files:?}");
+}
+
+#[test]
 fn only_the_loop_and_the_match_over_effects_know_the_controller() {
     let names_it = |code: &str| code.split(|c: char| !c.is_alphanumeric()).any(|word| word == "Controller");
     let knowing =

@@ -18,11 +18,13 @@ use crate::host_check::{self, CheckLevel};
 use crate::keeper::protocol::Held;
 use crate::keeper::{Keeper, KeeperMode, Role};
 use crate::spec::{Cgroups, DaemonSpec, Spec};
-use crate::sys::folder::OwnFolder;
-use crate::sys::journald::Priority;
-use crate::sys::procfs::Identity;
+use crate::sys::cgroup::delegation;
+use crate::sys::describe;
+use crate::sys::files::folder::OwnFolder;
+use crate::sys::process::procfs::Identity;
+use crate::sys::process::{memory, signal};
 use crate::sys::runtime_paths::RuntimePaths;
-use crate::sys::{delegation, describe, memory, signal};
+use crate::sys::stdio::journald::Priority;
 
 const BIND_PATIENCE: Duration = Duration::from_secs(1);
 

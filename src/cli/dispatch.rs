@@ -9,7 +9,7 @@ use crate::config::{Input, Origin, Setting};
 use crate::control::client::Client;
 use crate::control::{Failure, Request, Targets};
 use crate::policy;
-use crate::sys::own;
+use crate::sys::process::own;
 
 /// Returns the exit status.
 pub fn run(Cli { state_dir, command }: Cli) -> Result<i32, Error> {

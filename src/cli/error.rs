@@ -5,7 +5,8 @@ use std::io::{self, ErrorKind};
 use super::screen;
 use crate::control::{Failure, client};
 use crate::escape;
-use crate::sys::{self, journald::Priority};
+use crate::sys::stdio::journald::Priority;
+use crate::sys::{self};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -12,7 +12,8 @@ use rustix::io::Errno;
 use super::error::Error;
 use crate::control::Failure;
 use crate::safe_path::Place;
-use crate::sys::{describe, own};
+use crate::sys::describe;
+use crate::sys::process::own;
 
 pub fn install(destination: PathBuf) -> Result<(), Error> {
     let is_folder = destination.is_dir() || destination.as_os_str().as_encoded_bytes().ends_with(b"/");

@@ -22,7 +22,7 @@ use crate::host_check::CheckLevel;
 use crate::policy::node_pods::PodRow;
 use crate::spec::{Kubernetes, is_object_name};
 use crate::sys::describe;
-use crate::sys::procfs::Identity;
+use crate::sys::process::procfs::Identity;
 
 /// With `--stop-pods` and no `--timeout`, all but the grace may take this long.
 const TIMEOUT_BEYOND_GRACE: Duration = Duration::from_secs(60);

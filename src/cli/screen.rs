@@ -10,7 +10,7 @@ use crate::escape;
 use crate::policy::{Outcome, State};
 use crate::spec::duration::show;
 use crate::spec::words::Word;
-use crate::sys::journald::{self, Priority};
+use crate::sys::stdio::journald::{self, Priority};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Format {

@@ -6,7 +6,8 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::{env, io};
 
-use crate::sys::{memfd, own};
+use crate::sys::files::memfd;
+use crate::sys::process::own;
 
 /// This trusts nobody: its key was thrown away, and its name constraints allow only `.invalid` and 0.0.0.0.
 const PLACEHOLDER_CA: &[u8] = include_bytes!("placeholder-ca.pem");

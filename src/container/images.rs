@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::spec::Signal;
-use crate::sys::folder::{OwnFolder, STATE_DIR_MODE, remove_tree};
-use crate::sys::mount::path_of;
+use crate::sys::files::folder::{OwnFolder, STATE_DIR_MODE, remove_tree};
+use crate::sys::files::mount::path_of;
 use crate::sys::runtime_paths::CONTAINERS_PREFIX;
 
 /// This folder in the state directory has the images.

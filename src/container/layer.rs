@@ -17,8 +17,9 @@ use rustix::fs::{AtFlags, CWD, FileType, Mode, Timespec, Timestamps, XattrFlags}
 use tar::{Entry, EntryType};
 
 use super::headers::HeaderLimit;
-use crate::sys::folder::remove_tree_in;
-use crate::sys::{describe, mount};
+use crate::sys::describe;
+use crate::sys::files::folder::remove_tree_in;
+use crate::sys::files::mount;
 
 const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..opq";

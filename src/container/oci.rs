@@ -11,7 +11,7 @@ use super::error::ShimError;
 use super::plan::ContainerPlan;
 use super::volumes::Bind;
 use crate::spec::{DEFAULT_PATH, Resources, RunSettings};
-use crate::sys::limits::{CPU_PERIOD_MICROS, quota};
+use crate::sys::cgroup::limits::{CPU_PERIOD_MICROS, quota};
 
 pub fn config(
     plan: &ContainerPlan,

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::images::{IN_USE_FILE, Settings};
 use crate::spec::{Container, RunSettings};
-use crate::sys::folder::OwnFolder;
+use crate::sys::files::folder::OwnFolder;
 
 /// Where a container finds its sd_notify socket and its pod's directory.
 pub const NOTIFY_SOCKET: &str = "/dev/dacapo/notify";

@@ -18,7 +18,7 @@ use super::layer;
 use super::registry::Registry;
 use super::source::{ImageError, MOST_LAYERS, Manifest, Source};
 use crate::spec::reference;
-use crate::sys::folder::remove_tree;
+use crate::sys::files::folder::remove_tree;
 
 /// A layer's folder is named by this much of its chain id, so that the most layers fit in a mount's options.
 const NAME_LENGTH: usize = 28;

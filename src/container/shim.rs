@@ -14,9 +14,11 @@ use super::plan::ContainerPlan;
 use super::runtime::{self, Runtime};
 use super::{account, oci, volumes};
 use crate::safe_path::{Access, Place};
-use crate::sys::folder::OwnFolder;
-use crate::sys::limits::{Limit, Version};
-use crate::sys::{cgroup, mount, own};
+use crate::sys::cgroup;
+use crate::sys::cgroup::limits::{Limit, Version};
+use crate::sys::files::folder::OwnFolder;
+use crate::sys::files::mount;
+use crate::sys::process::own;
 
 /// The hidden command that runs [`enter`].
 pub const COMMAND: &str = "enter-container";

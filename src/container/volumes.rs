@@ -13,8 +13,8 @@ use super::error::{Cannot, SystemError};
 use super::plan::{ContainerPlan, NOTIFY_SOCKET, POD_DIR};
 use crate::safe_path::{Access, Place};
 use crate::spec::{FileKind, Mount, Volume};
-use crate::sys::folder::OwnFolder;
-use crate::sys::mount;
+use crate::sys::files::folder::OwnFolder;
+use crate::sys::files::mount;
 
 pub struct Bind {
     pub source: PathBuf,

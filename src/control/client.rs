@@ -13,8 +13,9 @@ use super::failure::Failure;
 use super::protocol::{Reply, Request};
 use super::socket::with_socket_path;
 use crate::escape;
-use crate::sys::journald::{self, Priority};
-use crate::sys::{self, lock};
+use crate::sys::files::lock;
+use crate::sys::stdio::journald::{self, Priority};
+use crate::sys::{self};
 
 /// This is long enough for the keeper to replace a controller that hangs.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(45);

@@ -15,7 +15,7 @@ use tokio::time::timeout;
 use super::failure::Failure;
 use super::protocol::{Reply, Request};
 use super::socket::{SOCKET, with_socket_path};
-use crate::sys::folder::OwnFolder;
+use crate::sys::files::folder::OwnFolder;
 
 const LARGEST_REQUEST: u64 = 2 << 20;
 /// A client has this long to send its request, or to take a reply.

@@ -14,7 +14,7 @@ use crate::policy::{
 };
 use crate::spec::{Name, Signal, Spec};
 use crate::store::{Batch, KeeperRecord, Stored};
-use crate::sys::own::WaitStatus;
+use crate::sys::process::own::WaitStatus;
 use crate::sys::spawn::SpawnError;
 
 /// `W` is whoever waits for a commit.

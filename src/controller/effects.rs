@@ -9,7 +9,6 @@ use super::lifecycle::{ExitReason, PendingExit};
 use crate::keeper::protocol::{Request, RunId};
 use crate::policy::{Action, Check, CheckResult, Event, Reason, Termination};
 use crate::spec::{Name, StopTarget};
-use crate::sys::describe;
 
 impl Controller {
     /// The store has caught up with all that came before this.
@@ -68,10 +67,8 @@ impl Controller {
 
     /// Passes on what is known of a run that this controller or an earlier one has launched.
     pub(super) fn follow(&mut self, name: Name, run: u64, Launched { notify_socket, stop_signal }: Launched) {
-        if let Some(socket) = notify_socket
-            && let Err(error) = self.checks.add_notify_socket(&name, socket)
-        {
-            self.daemon_log.warn_once(&name, format!("cannot read its notify socket: {}", describe(&error)));
+        if let Some(socket) = notify_socket {
+            self.checks.add_notify_socket(&name, socket);
         }
         if let Some(signal) = stop_signal {
             self.apply(Event::Checked { name, run, result: CheckResult::StopSignal(signal) });

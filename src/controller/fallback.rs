@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::{Input, Origin, Source};
 use crate::spec::Spec;
 use crate::sys::describe;
-use crate::sys::folder::OwnFolder;
+use crate::sys::files::folder::OwnFolder;
 
 /// This is not a flag, because an older release could not be rolled back to with it among the arguments.
 pub const VARIABLE: &str = "DACAPO_FALLBACK";

@@ -25,7 +25,7 @@ use crate::keeper::protocol::{Request, Slot};
 use crate::policy::{Core, Event, LeaseIntent, LeaseStatus};
 use crate::spec::{Name, Singleton};
 use crate::sys::clock::{self, boottime};
-use crate::sys::procfs::Identity;
+use crate::sys::process::procfs::Identity;
 
 pub struct Leases {
     keeper: KeeperClient,
@@ -111,7 +111,7 @@ impl Leases {
         };
         let node = core.spec().kubernetes.as_ref().and_then(|cluster| cluster.node.clone());
         let digest = Sha256::digest(format!("{} {} {name}", self.identity.boot, self.identity.token()));
-        let holder = format!("{}_{digest:.12x}", node.unwrap_or_else(crate::sys::own::host_name));
+        let holder = format!("{}_{digest:.12x}", node.unwrap_or_else(crate::sys::process::own::host_name));
         let claim = Claim {
             candidate: LeaseCandidate::new(holder, singleton.clone()),
             singleton,

@@ -39,6 +39,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use tokio::net::UnixDatagram;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::sync::oneshot;
 use tokio::task::{LocalSet, spawn_local};
@@ -53,7 +54,8 @@ use crate::logs::{Logs, relay};
 use crate::policy::{Action, Event, Now, Operation, ReloadPlan, Time};
 use crate::spec::{Name, ProcessSpec, Signal, Spec, StopSpec};
 use crate::store::KeeperRecord;
-use crate::sys::{describe, memory};
+use crate::sys::describe;
+use crate::sys::process::memory;
 use api::{ControlServer, HttpServer, RecentEvents, Session, View};
 use calls::{Begun, Call, Caller, Selection, reply};
 use checks::{Checks, EventHooks};
@@ -292,7 +294,12 @@ impl Controller {
         }
         // The last controller may have died before it stored the image's stop signal.
         let stop_signal = self.launcher.stop_signal(&name);
-        self.follow(name, run, Launched { notify_socket: kept.remove(&Descriptor::NotifySocket), stop_signal });
+        let notify_socket = kept.remove(&Descriptor::NotifySocket).map(|socket| UnixDatagram::from_std(socket.into()));
+        let notify_socket = notify_socket.transpose().unwrap_or_else(|error| {
+            self.daemon_log.warn_once(&name, format!("cannot read its notify socket: {}", describe(&error)));
+            None
+        });
+        self.follow(name, run, Launched { notify_socket, stop_signal });
     }
 
     /// This is the event loop.

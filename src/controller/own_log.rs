@@ -11,7 +11,7 @@ use tracing_subscriber::prelude::*;
 use crate::escape;
 use crate::logs::stdio::STDERR;
 use crate::spec::{DaemonSpec, LogLevel, OwnLogFormat};
-use crate::sys::journald::{self, Priority};
+use crate::sys::stdio::journald::{self, Priority};
 
 /// Only the first line of an entry begins at the margin, so that none of the others can pass for an entry.
 const INDENT: &str = "    ";

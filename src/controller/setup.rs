@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::{Input, Origin};
 use crate::keeper::protocol::Held;
 use crate::policy::Mode;
-use crate::sys::memfd;
+use crate::sys::files::memfd;
 use crate::sys::runtime_paths::RuntimePaths;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -8,8 +8,9 @@ use std::time::{Duration, Instant};
 use crate::keeper::protocol::RUN_ID_VARIABLE;
 use crate::policy::{MainPid, Phase, Record};
 use crate::store::KeeperRecord;
-use crate::sys::procfs::{self, Identity, Stat};
-use crate::sys::{Pid, cgroup, clock, signal};
+use crate::sys::process::procfs::{self, Identity, Stat};
+use crate::sys::process::signal;
+use crate::sys::{Pid, cgroup, clock};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const ENVIRONMENT_PATIENCE: Duration = Duration::from_secs(1);

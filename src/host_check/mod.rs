@@ -10,7 +10,7 @@ pub mod script;
 
 use crate::config::{Input, Loaded, Parsed, Report};
 use crate::spec::Spec;
-use crate::sys::scope::Scope;
+use crate::sys::cgroup::scope::Scope;
 pub use descriptors::descriptor_warning;
 pub use level::CheckLevel;
 

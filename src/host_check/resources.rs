@@ -6,10 +6,11 @@ use std::path::PathBuf;
 use super::level::CheckLevel;
 use crate::config::{ConfigBuilder, Report};
 use crate::spec::{Cgroups, Resources};
-use crate::sys::delegation::{self, Obstacle};
-use crate::sys::limits::Limit;
-use crate::sys::scope::{self, Scope};
-use crate::sys::{Pid, cgroup, own};
+use crate::sys::cgroup::delegation::{self, Obstacle};
+use crate::sys::cgroup::limits::Limit;
+use crate::sys::cgroup::scope::{self, Scope};
+use crate::sys::process::own;
+use crate::sys::{Pid, cgroup};
 
 /// Why the limits of one cgroup controller cannot be enforced.
 #[derive(Debug, thiserror::Error)]

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use super::protocol::{Progress, RunEnd, StopPlan};
 use super::tree::{MainProcess, ProcScan, Tree};
-use crate::sys::limits::OomWatch;
-use crate::sys::{Pid, cgroup, clock, signal};
+use crate::sys::cgroup::limits::OomWatch;
+use crate::sys::process::signal;
+use crate::sys::{Pid, cgroup, clock};
 
 /// A tree that outlives SIGKILL for this long is reported.
 const UNKILLABLE_AFTER: Duration = Duration::from_secs(10);

@@ -11,13 +11,14 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use super::fork::fork;
 use super::info::KeeperInfo;
 use super::link::Link;
 use super::protocol::{AfterExit, Descriptors, Held, Report, RunId, RunState};
 use super::state::{ControllerState, Keeper};
 use crate::sys::channel::Channel;
-use crate::sys::journald::{self, Priority};
-use crate::sys::own::{self, WaitStatus};
+use crate::sys::process::own::WaitStatus;
+use crate::sys::stdio::journald::{self, Priority};
 use crate::sys::{self, clock};
 
 const FIRST_RETRY: Duration = Duration::from_millis(10);
@@ -111,7 +112,7 @@ impl Keeper {
             }
             None => {}
         }
-        match Channel::pair().and_then(|ends| Ok((ends, own::fork()?))) {
+        match Channel::pair().and_then(|ends| Ok((ends, fork()?))) {
             Ok(((_, theirs), None)) => return Some(Role::Controller(Box::new(self.controller_args(theirs)))),
             Ok(((ours, _), Some(pid))) => {
                 self.controller =

@@ -20,9 +20,11 @@ use super::ledger::Ledger;
 use super::protocol::{Descriptor, Descriptors, Held, RunEnd, RunId, Slot, StopPlan};
 use super::state::Keeper;
 use super::tree::Tree;
-use crate::sys::limits::OomWatch;
+use crate::sys::Pid;
+use crate::sys::cgroup::limits::OomWatch;
+use crate::sys::files::memfd;
+use crate::sys::process::own;
 use crate::sys::spawn::{Launch, SpawnError};
-use crate::sys::{Pid, memfd, own};
 
 /// This variable names the descriptor that holds the record.
 pub const VARIABLE: &str = "DACAPO_HANDOVER";

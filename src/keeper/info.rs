@@ -5,8 +5,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::sys::procfs::Identity;
-use crate::sys::{descriptors, own};
+use crate::sys::descriptors;
+use crate::sys::process::own;
+use crate::sys::process::procfs::Identity;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct KeeperInfo {

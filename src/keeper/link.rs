@@ -7,8 +7,9 @@ use std::time::Duration;
 use rustix::event::epoll::{self, EventData, EventFlags};
 
 use super::protocol::{Report, Request};
+use crate::sys::Pid;
 use crate::sys::channel::Channel;
-use crate::sys::{Pid, signal};
+use crate::sys::process::signal;
 
 /// Most reports need no answer, so each silence of this length after one is followed by a report that does.
 const PING_AFTER: Duration = Duration::from_secs(2);

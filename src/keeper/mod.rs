@@ -7,6 +7,7 @@ mod child;
 mod controllers;
 mod event_loop;
 mod fence;
+mod fork;
 pub mod handover;
 mod info;
 pub mod ledger;

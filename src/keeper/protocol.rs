@@ -12,8 +12,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::sys::Pid;
-use crate::sys::limits::OomWatch;
-use crate::sys::own::WaitStatus;
+use crate::sys::cgroup::limits::OomWatch;
+use crate::sys::process::own::WaitStatus;
 use crate::sys::spawn::{Program, SpawnError};
 
 /// Where there is no cgroup, a run's descendants are recognised by this variable.

@@ -13,9 +13,10 @@ use super::ledger::Ledger;
 use super::protocol::{Descriptor, Descriptors, Progress, Report, RunEnd, RunId, Slot, Spawn, StopPlan, Stream};
 use super::tags::Tags;
 use super::tree::{self, MainProcess, ProcScan, Tree};
-use crate::sys::own::WaitStatus;
+use crate::sys::process::own::WaitStatus;
+use crate::sys::process::{procfs, signal};
 use crate::sys::spawn::{self, DescriptorTable, Launch, SpawnError, SpawnStep};
-use crate::sys::{Pid, clock, descriptors, procfs, signal};
+use crate::sys::{Pid, clock, descriptors};
 
 const MOST_REAPED_ORPHANS: usize = 256;
 /// With this many runs, the descriptors that are kept for them go above [`HIGH_DESCRIPTORS`], out of a new child's way.

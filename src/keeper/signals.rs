@@ -6,9 +6,10 @@ use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGTSTP,
 
 use super::protocol::Report;
 use super::state::Keeper;
-use crate::sys::own::{self, WaitStatus};
-use crate::sys::signal::Received;
-use crate::sys::{Pid, clock, terminal};
+use crate::sys::process::own::{self, WaitStatus};
+use crate::sys::process::signal::Received;
+use crate::sys::stdio::terminal;
+use crate::sys::{Pid, clock};
 
 const MOST_UNHANDLED_OF_A_KIND: usize = 16;
 const FEW_CHILDREN: usize = 256;

@@ -12,10 +12,12 @@ use super::link::Link;
 use super::protocol::{AfterExit, Held};
 use super::runs::Runs;
 use super::systemd::Systemd;
-use crate::sys::procfs::{self, Identity};
-use crate::sys::signal::Signals;
-use crate::sys::terminal::Terminal;
-use crate::sys::{clock, lock, own};
+use crate::sys::clock;
+use crate::sys::files::lock;
+use crate::sys::process::own;
+use crate::sys::process::procfs::{self, Identity};
+use crate::sys::process::signal::Signals;
+use crate::sys::stdio::terminal::Terminal;
 
 /// These name descriptors in the poller. A child's pipe is named by its pid, which is never this large.
 pub(super) const SIGNALS_TOKEN: u64 = u64::MAX;

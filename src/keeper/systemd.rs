@@ -6,7 +6,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::time::Duration;
 
-use crate::sys::{clock, own};
+use crate::sys::clock;
+use crate::sys::process::own;
 
 /// This leaves time for a tree to die after its grace period, and for the last commit.
 const STOP_MARGIN: Duration = Duration::from_secs(30);

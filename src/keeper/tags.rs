@@ -9,8 +9,10 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
+use super::fork::fork;
 use super::protocol::RUN_ID_VARIABLE;
-use crate::sys::{Pid, own, procfs, signal};
+use crate::sys::Pid;
+use crate::sys::process::{own, procfs, signal};
 
 /// Each orphan gets this long, once in its life.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -51,7 +53,7 @@ fn read(pid: Pid) -> Option<String> {
 /// Returns the tags in order, as far as the first that hangs.
 fn read_in_child(pids: &[Pid]) -> io::Result<Vec<Option<String>>> {
     let (reader, mut writer) = io::pipe()?;
-    let Some(child) = own::fork()? else {
+    let Some(child) = fork()? else {
         for pid in pids {
             // A variable cannot hold a NUL.
             let _ = writer.write_all(format!("{}\0", read(*pid).unwrap_or_default()).as_bytes());

@@ -11,8 +11,9 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::tags::Tags;
-use crate::sys::procfs::{self, ChildrenByParent, Stat};
-use crate::sys::{Pid, cgroup, clock, own, signal};
+use crate::sys::process::procfs::{self, ChildrenByParent, Stat};
+use crate::sys::process::{own, signal};
+use crate::sys::{Pid, cgroup, clock};
 
 /// Asking after more pids than this, one by one, costs more than listing our children.
 const MOST_PIDS_TO_ASK_AFTER: Pid = 4096;

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::paths::{self, INDEX_FOLDER};
 use crate::safe_path::Place;
 use crate::spec::LogFormat;
-use crate::sys::folder::OwnFolder;
+use crate::sys::files::folder::OwnFolder;
 
 /// An index is a path and a few numbers.
 const LARGEST: u64 = 64 << 10;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::safe_path::Place;
 use crate::spec::LogSpec;
-use crate::sys::folder::{OwnFolder, STATE_DIR_MODE};
+use crate::sys::files::folder::{OwnFolder, STATE_DIR_MODE};
 
 pub const LOG_FOLDER: &str = "logs";
 pub const INDEX_FOLDER: &str = "log-index";

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::policy::{Anchor, Exit, NodeRecord, PodRecord, Record, Saved};
 use crate::spec::Name;
-use crate::sys::procfs::Identity;
+use crate::sys::process::procfs::Identity;
 use crate::sys::runtime_paths::RuntimePaths;
 
 #[derive(Clone, Debug, Default, PartialEq)]

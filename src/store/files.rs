@@ -11,7 +11,7 @@ use rustix::fs::{Mode, OFlags, openat};
 use super::batch::{Batch, Stored};
 use super::database::{self, Database, Error};
 use crate::policy::Exit;
-use crate::sys::folder::OwnFolder;
+use crate::sys::files::folder::OwnFolder;
 
 pub const FILE: &str = "state.db";
 const WAL_FILES: [&str; 2] = ["state.db-wal", "state.db-shm"];

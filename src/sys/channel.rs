@@ -155,7 +155,7 @@ impl Frames {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sys::memfd;
+    use crate::sys::files::memfd;
 
     #[test]
     fn descriptors_stay_with_their_messages_through_a_full_socket() {

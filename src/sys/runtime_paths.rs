@@ -9,8 +9,8 @@ use rustix::fs::{Access, access};
 use serde::{Deserialize, Serialize};
 
 use super::cgroup;
-use super::delegation::{self, Obstacle};
-use super::folder::OwnFolder;
+use super::cgroup::delegation::{self, Obstacle};
+use super::files::folder::OwnFolder;
 
 /// The folder in the state directory that has what containers write has a name that begins so.
 pub const CONTAINERS_PREFIX: &str = "containers-";
@@ -47,7 +47,7 @@ impl RuntimePaths {
         let v1 = |controller: &str| {
             Some((controller.to_owned(), cgroup::own(Some(controller))?.join(format!("dacapo-{token}"))))
         };
-        self.v1_cgroups = super::limits::CONTROLLERS.into_iter().filter_map(v1).collect();
+        self.v1_cgroups = super::cgroup::limits::CONTROLLERS.into_iter().filter_map(v1).collect();
         let own = delegation::given().ok_or(Obstacle::NoV2Tree)?;
         let path = own.join(format!("dacapo-{token}"));
         // Starting a child in another cgroup takes the right to write here, in the common ancestor.

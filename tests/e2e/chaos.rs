@@ -6,7 +6,7 @@ use std::fs;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use dacapo::sys::{procfs, signal};
+use dacapo::sys::process::{procfs, signal};
 use fastrand::Rng;
 use rustix::process::{Resource, getrlimit};
 

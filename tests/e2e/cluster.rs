@@ -278,7 +278,7 @@ fn https_proxy_and_no_proxy_are_honoured_and_loopback_is_reached_directly() {
     // The API server needs addresses and a name that are not loopback's, so this has namespaces with no link out.
     let in_namespaces = || {
         nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWNET).unwrap();
-        dacapo::sys::mount::go_private().unwrap();
+        dacapo::sys::files::mount::go_private().unwrap();
         let lab = Lab::new();
         lab.write("hosts", "127.0.0.1 localhost\n192.0.2.1 api.cluster.test\n");
         lab.sh("ip link set lo up; ip address add 192.0.2.1/32 dev lo; mount --bind hosts /etc/hosts");

@@ -142,7 +142,7 @@ fn a_container_outlives_a_controller_and_an_upgrade_and_nothing_outlives_the_dae
     let (pid, controller) = (lab.pid("a"), lab.controller());
     kill(controller, libc::SIGSTOP);
     first.end(libc::SIGKILL);
-    dacapo::sys::signal::kill(controller, libc::SIGKILL);
+    dacapo::sys::process::signal::kill(controller, libc::SIGKILL);
     assert!(is_alive(pid) && !leftovers(&lab, first.pid()).is_empty());
     let mut second = lab.daemon();
     assert!(!is_alive(pid));

@@ -10,7 +10,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
-use dacapo::sys::{procfs, signal};
+use dacapo::sys::process::{procfs, signal};
 use serde_json::Value;
 
 pub const DACAPO: &str = env!("CARGO_BIN_EXE_dacapo");

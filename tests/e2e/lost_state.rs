@@ -78,7 +78,7 @@ fn a_state_that_has_lost_commits_is_refused_or_owned_up_to() {
         kill(controller, libc::SIGSTOP);
         daemon.end(libc::SIGKILL);
         // The kernel ends it by itself if its process group has been orphaned.
-        dacapo::sys::signal::kill(controller, libc::SIGKILL);
+        dacapo::sys::process::signal::kill(controller, libc::SIGKILL);
         await_until(|| is_alive(controller), |is_alive| !is_alive);
         lab.sh(&format!("cp -r state whole; {damage}"));
         match expected {

@@ -78,8 +78,9 @@ fn without_state_the_loss_of_the_controller_ends_the_run() {
     let lab = Lab::new();
     let mut wrapper = lab.spawn(&mut lab.command("run -- sh -c 'echo $$ >>pids; exec sleep 1000'"));
     let workload: i32 = lab.await_lines("pids", 1)[0].parse().unwrap();
-    let controller =
-        dacapo::sys::procfs::all().into_iter().find(|stat| stat.parent == wrapper.pid() && stat.pid != workload);
+    let controller = dacapo::sys::process::procfs::all()
+        .into_iter()
+        .find(|stat| stat.parent == wrapper.pid() && stat.pid != workload);
     kill(controller.unwrap().pid, libc::SIGKILL);
     assert_eq!(wrapper.wait(), 1);
     assert!(!is_alive(workload));

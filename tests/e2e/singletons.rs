@@ -66,7 +66,7 @@ fn copies_never_overlap_while_the_holder_is_cut_off_killed_or_frozen() {
             "stopped" => drop(lab.ok("start one --no-wait")),
             _ => {
                 wires[before].cut(false);
-                [keeper, controller].into_iter().for_each(|pid| _ = dacapo::sys::signal::kill(pid, SIGCONT));
+                [keeper, controller].into_iter().for_each(|pid| _ = dacapo::sys::process::signal::kill(pid, SIGCONT));
                 assert_eq!(lab.await_state("one", "Pending")["last_exit"]["reason"], "Fenced", "{fault}");
             }
         }

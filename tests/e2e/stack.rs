@@ -2,7 +2,7 @@
 
 use std::net::TcpListener;
 
-use dacapo::sys::procfs;
+use dacapo::sys::process::procfs;
 
 use crate::lab::*;
 

@@ -91,7 +91,7 @@ pub fn layers(bytes: &[u8]) {
 pub fn unpack(bytes: &[u8]) -> std::io::Result<()> {
     let jail = tempfile::tempdir().unwrap();
     let work = || {
-        dacapo::sys::mount::go_private().unwrap();
+        dacapo::sys::files::mount::go_private().unwrap();
         rustix::mount::mount("tmpfs", jail.path(), "tmpfs", rustix::mount::MountFlags::NODEV, c"size=8m").unwrap();
         std::os::unix::fs::chroot(jail.path()).unwrap();
         std::env::set_current_dir("/").unwrap();

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use crate::control::TopRow;
-use crate::sys::{Pid, procfs};
+use crate::sys::Pid;
+use crate::sys::process::procfs;
 
 /// What a run's whole tree of processes uses.
 #[derive(Clone, Copy, Default)]

@@ -37,7 +37,7 @@ pub async fn watch(api: Api, node: String, table: Arc<PodTable>) {
             WatchEvent::ListFinished => {
                 let keys = listed.take().unwrap_or_default();
                 table.keep_only(|key| keys.contains(key));
-                crate::sys::memory::trim();
+                crate::sys::process::memory::trim();
             }
             WatchEvent::Failed(error) => {
                 let warning = Some(error.to_string());

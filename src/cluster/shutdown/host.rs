@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::sys::mount::{self, Mount};
-use crate::sys::procfs::{self, Stat};
-use crate::sys::{Pid, own};
+use crate::sys::Pid;
+use crate::sys::files::mount::{self, Mount};
+use crate::sys::process::own;
+use crate::sys::process::procfs::{self, Stat};
 
 const KUBELETS: [&str; 4] = ["kubelet", "k3s-server", "k3s-agent", "kubelite"];
 

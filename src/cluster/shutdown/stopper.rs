@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use super::host::{self, Host, Leftover};
 use crate::sys::describe;
-use crate::sys::mount::{Mount, Unmount};
-use crate::sys::procfs::Stat;
-use crate::sys::signal;
+use crate::sys::files::mount::{Mount, Unmount};
+use crate::sys::process::procfs::Stat;
+use crate::sys::process::signal;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 

@@ -90,7 +90,7 @@ impl View<'_> {
         let daemon = control::Daemon {
             version: crate::VERSION.to_owned(),
             keeper_pid: self.keeper.identity.pid,
-            controller_pid: crate::sys::own::pid(),
+            controller_pid: crate::sys::process::own::pid(),
             upgrade_error: self.keeper.upgrade_error.clone(),
             config_fallback: self.setup.is_fallback,
         };

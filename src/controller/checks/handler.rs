@@ -12,7 +12,7 @@ use crate::policy::ProbeResult::{self, Failed, Inconclusive, Passed};
 use crate::probe::{self, Host};
 use crate::spec::duration::show;
 use crate::spec::{Handler, Signal, Text};
-use crate::sys::own::WaitStatus;
+use crate::sys::process::own::WaitStatus;
 use crate::sys::spawn::{SpawnError, SpawnStep};
 
 /// A server may give up on a client that stalls for this long, so a failure then proves nothing.

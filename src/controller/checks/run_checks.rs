@@ -2,12 +2,11 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::io;
-use std::os::fd::OwnedFd;
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
 
+use tokio::net::UnixDatagram;
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
@@ -66,9 +65,8 @@ impl Checks {
         }
     }
 
-    pub fn add_notify_socket(&mut self, name: &Name, socket: OwnedFd) -> io::Result<()> {
-        self.notify_sockets.insert(name.clone(), Rc::new(NotifySocket::new(socket)?));
-        Ok(())
+    pub fn add_notify_socket(&mut self, name: &Name, socket: UnixDatagram) {
+        self.notify_sockets.insert(name.clone(), Rc::new(NotifySocket::new(socket)));
     }
 
     pub fn remove_notify_socket(&mut self, name: &Name) {

@@ -1,8 +1,6 @@
 //! The socket on which a run speaks sd_notify.
 
 use std::cell::Cell;
-use std::io;
-use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use rustix::net::RecvFlags;
@@ -29,12 +27,8 @@ pub struct NotifySocket {
 }
 
 impl NotifySocket {
-    pub fn new(socket: OwnedFd) -> io::Result<Self> {
-        Ok(Self {
-            socket: UnixDatagram::from_std(socket.into())?,
-            watchdog_fed: Notify::new(),
-            is_storing: Cell::new(false),
-        })
+    pub fn new(socket: UnixDatagram) -> Self {
+        Self { socket, watchdog_fed: Notify::new(), is_storing: Cell::new(false) }
     }
 
     pub async fn listen(&self, report: impl Fn(CheckResult), events: &EventSender) {

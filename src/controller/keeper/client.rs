@@ -12,8 +12,9 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::{oneshot, watch};
 
 use crate::keeper::protocol::{Descriptor, Descriptors, Held, Request, RunEnd, RunId, Spawn, StopPlan, Stream};
+use crate::sys::descriptors;
+use crate::sys::files::memfd;
 use crate::sys::spawn::Program;
-use crate::sys::{descriptors, memfd};
 
 const MOST_OUTPUT: usize = 4096;
 /// The rest is thrown away a pipeful at a time, with a pause before each, so that a flood costs the controller little.

@@ -7,10 +7,11 @@ use std::path::PathBuf;
 use super::error::StartError;
 use crate::keeper::protocol::Slot;
 use crate::spec::Resources;
-use crate::sys::limits::{self, Limit, OomWatch};
+use crate::sys::cgroup::delegation;
+use crate::sys::cgroup::limits::{self, Limit, OomWatch};
 use crate::sys::runtime_paths::RuntimePaths;
 use crate::sys::spawn::Program;
-use crate::sys::{Pid, cgroup, delegation};
+use crate::sys::{Pid, cgroup};
 
 pub struct Cgroups {
     /// This v2 cgroup holds one for each process and helper.

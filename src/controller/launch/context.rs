@@ -15,7 +15,7 @@ use crate::keeper::protocol::{RUN_ID_VARIABLE, RunId, Slot};
 use crate::policy::Outcome;
 use crate::spec::words::Word;
 use crate::spec::{RunSettings, Signal, split_replica};
-use crate::sys::limits::OomWatch;
+use crate::sys::cgroup::limits::OomWatch;
 use crate::sys::runtime_paths::RuntimePaths;
 use crate::sys::spawn::Program;
 

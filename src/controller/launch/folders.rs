@@ -19,9 +19,9 @@ use crate::controller::keeper::KeeperClient;
 use crate::controller::thread::JobQueue;
 use crate::keeper::protocol::Held;
 use crate::sys::clock::monotonic;
-use crate::sys::folder::OwnFolder;
+use crate::sys::files::folder::OwnFolder;
+use crate::sys::files::{acl, lock};
 use crate::sys::runtime_paths::{RuntimePaths, SCRATCH_MODE};
-use crate::sys::{acl, lock};
 
 /// Nobody but the runtime, which is root, has to reach what containers use.
 const PRIVATE: u32 = 0o700;

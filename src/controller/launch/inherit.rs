@@ -17,7 +17,8 @@ use crate::keeper::protocol::{self, Descriptor, Descriptors};
 use crate::logs::line::Stream;
 use crate::logs::relay::{Relays, own_stream};
 use crate::spec::Name;
-use crate::sys::{descriptors, pty};
+use crate::sys::descriptors;
+use crate::sys::stdio::pty;
 
 /// A process's runs share their pipes, so their output stays in order, and a reader that is slow holds up a loop too.
 #[derive(Default)]

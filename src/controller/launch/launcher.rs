@@ -1,10 +1,10 @@
 //! Carrying out the core's starts and stops, and clearing up after each run.
 
 use std::collections::BTreeMap;
-use std::os::fd::OwnedFd;
 use std::rc::Rc;
 use std::time::Duration;
 
+use tokio::net::UnixDatagram;
 use tokio::task::JoinSet;
 
 use super::context::{Context, PreparedRun, RunExtras};
@@ -48,7 +48,7 @@ pub struct LeaseGrant {
 
 /// What other parts need of a run that has gone to the keeper.
 pub struct Launched {
-    pub notify_socket: Option<OwnedFd>,
+    pub notify_socket: Option<UnixDatagram>,
     /// This is its image's STOPSIGNAL.
     pub stop_signal: Option<Signal>,
 }
@@ -118,7 +118,7 @@ impl Launcher {
             let scratch = context.folders.scratch().map_err(cannot)?;
             let (path, socket) = scratch.bind_socket(name, lookups.owner()).map_err(cannot)?;
             descriptors.insert(Descriptor::NotifySocket, socket.try_clone().map_err(cannot)?);
-            notify_socket = Some(socket);
+            notify_socket = Some(UnixDatagram::from_std(socket.into()).map_err(cannot)?);
             extras.notify_socket = Some(path);
             extras.variables.extend(spec.watchdog.map(|watchdog| ("WATCHDOG_USEC", watchdog.as_micros().to_string())));
         }

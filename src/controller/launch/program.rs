@@ -11,7 +11,7 @@ use super::error::{LARGEST_PROGRAM, StartError};
 use crate::controller::fallback;
 use crate::keeper::handover;
 use crate::spec::{DEFAULT_PATH, Limit, Rlimit, RunSettings, program_paths};
-use crate::sys::scope;
+use crate::sys::cgroup::scope;
 use crate::sys::spawn::Program;
 use crate::sys::user::Account;
 

@@ -18,7 +18,7 @@ use crate::controller::thread::{JobQueue, NotDone};
 use crate::host_check::{self, CheckLevel, Checked};
 use crate::keeper::protocol::Request;
 use crate::policy::ReloadPlan;
-use crate::sys::memory;
+use crate::sys::process::memory;
 
 /// Reading the config may hang on a mount, a directory server or a name server.
 const READ_PATIENCE: Duration = Duration::from_secs(20);

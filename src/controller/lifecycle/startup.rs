@@ -12,8 +12,8 @@ use crate::host_check;
 use crate::keeper::ControllerArgs;
 use crate::spec::Spec;
 use crate::store::{self, Stored};
-use crate::sys::folder::OwnFolder;
-use crate::sys::procfs::{self, Identity};
+use crate::sys::files::folder::OwnFolder;
+use crate::sys::process::procfs::{self, Identity};
 use crate::sys::{describe, descriptors};
 
 pub struct Startup {

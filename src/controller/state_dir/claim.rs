@@ -5,9 +5,10 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use crate::sys::folder::{OwnFolder, STATE_DIR_MODE};
-use crate::sys::lock::{self, DAEMON_LOCK, Holder};
-use crate::sys::{describe, signal};
+use crate::sys::describe;
+use crate::sys::files::folder::{OwnFolder, STATE_DIR_MODE};
+use crate::sys::files::lock::{self, DAEMON_LOCK, Holder};
+use crate::sys::process::signal;
 
 pub(super) const CONTROLLER_LOCK: &str = "controller.lock";
 /// The controller of a keeper that was killed gets this long to finish.

@@ -13,8 +13,9 @@ use crate::control::{SOCKET, server};
 use crate::controller::fallback;
 use crate::controller::setup::Setup;
 use crate::spec::Spec;
-use crate::sys::folder::OwnFolder;
-use crate::sys::{describe, user};
+use crate::sys::describe;
+use crate::sys::files::folder::OwnFolder;
+use crate::sys::user;
 
 /// This file has the address that HTTP is served on.
 const ADDRESS_FILE: &str = "listen";

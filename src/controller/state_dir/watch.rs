@@ -15,8 +15,8 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use super::claim::{self, CONTROLLER_LOCK, ClaimError};
 use crate::control::{SOCKET, server};
 use crate::sys::Pid;
-use crate::sys::folder::DRAFT_SUFFIX;
-use crate::sys::lock::{self, DAEMON_LOCK, Holder};
+use crate::sys::files::folder::DRAFT_SUFFIX;
+use crate::sys::files::lock::{self, DAEMON_LOCK, Holder};
 
 /// Nothing is made again until the deleting has paused for this long, or `rm -r` would fail.
 const QUIET: Duration = Duration::from_millis(200);

@@ -11,7 +11,7 @@ use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{WaitId, WaitIdOptions, WaitOptions};
 use serde::{Deserialize, Serialize};
 
-use super::Pid;
+use crate::sys::Pid;
 
 pub fn pid() -> Pid {
     std::process::id() as Pid
@@ -21,19 +21,22 @@ pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
-/// Returns the child's pid in the parent, and `None` in the child, which may do anything. It refuses to fork a process
-/// that has other threads, since the child would inherit their locks with nobody to release them.
-pub fn fork() -> io::Result<Option<Pid>> {
+/// Returns the child's pid in the parent, and `None` in the child, which may do anything.
+///
+/// # Safety
+/// This process must have no other thread, or the child would inherit its locks with nobody to release them. That is
+/// checked where the kernel lets us ask, but a sandbox may not.
+pub unsafe fn fork() -> io::Result<Option<Pid>> {
     if has_other_threads() {
         return Err(io::Error::other("this process has more than one thread"));
     }
-    // SAFETY: the only thread is here, so none can have been started since that was checked.
+    // SAFETY: the caller vouches that this is the only thread.
     unsafe { fork_unchecked() }
 }
 
 /// # Safety
 /// If this process has other threads, the child may only make system calls until it executes or exits.
-pub(super) unsafe fn fork_unchecked() -> io::Result<Option<Pid>> {
+pub(in crate::sys) unsafe fn fork_unchecked() -> io::Result<Option<Pid>> {
     // SAFETY: the caller vouches for it.
     match unsafe { nix::unistd::fork() }? {
         nix::unistd::ForkResult::Parent { child } => Ok(Some(child.as_raw())),

@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Pid, clock};
+use crate::sys::{Pid, clock};
 
 /// A process, told apart from any other that has had or will have its pid.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,6 +3,8 @@
 //! Everything is prepared before the child exists. The child makes only system calls, and reports a failure
 //! as a step and an errno over a pipe that a successful `exec` closes.
 
+mod clone;
+
 use std::ffi::{CString, c_char};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
@@ -14,7 +16,7 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use serde::{Deserialize, Serialize};
 
 use super::Pid;
-use super::clone::clone3;
+use clone::clone3;
 
 /// The child sends this in place of a step once it has a table of descriptors of its own.
 const UNSHARED: u8 = u8::MAX;
@@ -162,10 +164,10 @@ fn open_cgroup(path: &PathBuf) -> io::Result<OwnedFd> {
 unsafe fn fork(plan: &mut ExecPlan) -> io::Result<Option<Pid>> {
     plan.shares_descriptors = false;
     if let Some(cgroup) = &plan.program.cgroup {
-        plan.program.limited_by.push(super::cgroup::procs_file(cgroup)?);
+        plan.program.limited_by.push(crate::sys::cgroup::procs_file(cgroup)?);
     }
     // SAFETY: the caller vouches for what the child does.
-    unsafe { super::own::fork_unchecked() }
+    unsafe { super::process::own::fork_unchecked() }
 }
 
 impl Launch {

@@ -1,5 +1,9 @@
 //! Finding our own cgroup, and emptying those that we made below it.
 
+pub(crate) mod delegation;
+pub(crate) mod limits;
+pub(crate) mod scope;
+
 use std::ffi::CString;
 use std::fs;
 use std::io::{self, Read};
@@ -8,7 +12,8 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{major, minor, stat};
 
-use super::{Pid, signal};
+use crate::sys::Pid;
+use crate::sys::process::signal;
 
 /// The directory of our own cgroup: in the v1 tree of the given controller, or else in the v2 tree.
 pub fn own(v1_controller: Option<&str>) -> Option<PathBuf> {

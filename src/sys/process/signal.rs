@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use nix::sys::signal::SigSet;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
-use super::Pid;
+use crate::sys::Pid;
 
 /// Returns whether there was such a process.
 pub fn kill(pid: Pid, signal: i32) -> bool {

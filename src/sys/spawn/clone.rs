@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
-use super::Pid;
+use crate::sys::Pid;
 
 const CLONE_INTO_CGROUP: u64 = 1 << 33;
 

@@ -5,7 +5,8 @@ use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
-use super::{describe, own};
+use crate::sys::describe;
+use crate::sys::process::own;
 
 /// Holds the pid of a daemon that has been given its scope, so that it asks only once.
 pub const VARIABLE: &str = "DACAPO_SCOPE";

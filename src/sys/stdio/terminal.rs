@@ -18,7 +18,7 @@ impl Terminal {
     /// Puts right what a command that was killed may have left: a foreground group that is gone, and raw mode.
     pub fn reclaim(&self, restore_settings: bool) {
         let Ok(foreground) = tcgetpgrp(stdin()) else { return };
-        let abandoned = !super::signal::kill_group(foreground.as_raw_pid(), 0);
+        let abandoned = !crate::sys::process::signal::kill_group(foreground.as_raw_pid(), 0);
         if abandoned {
             let _ = tcsetpgrp(stdin(), getpgrp());
         }

@@ -8,7 +8,8 @@ use std::{fs, io};
 
 use rustix::fs::{Access, access};
 
-use super::{Pid, cgroup, describe, own, procfs};
+use crate::sys::process::{own, procfs};
+use crate::sys::{Pid, cgroup, describe};
 
 const LEAF: &str = "dacapo-daemon";
 const SUBTREE_CONTROL: &str = "cgroup.subtree_control";

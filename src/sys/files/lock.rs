@@ -10,8 +10,8 @@ use rustix::fs::{FlockOperation, OFlags, fcntl_lock, flock, stat};
 use rustix::io::Errno;
 use rustix::process::{Flock, FlockType, fcntl_getlk};
 
-use super::Pid;
 use super::folder::{OwnFolder, is_same_file, is_trusted};
+use crate::sys::Pid;
 
 /// The keeper holds a lock on this file in the state directory.
 pub const DAEMON_LOCK: &str = "lock";

@@ -1,0 +1,7 @@
+//! Files, folders and mounts.
+
+pub(crate) mod acl;
+pub(crate) mod folder;
+pub(crate) mod lock;
+pub(crate) mod memfd;
+pub mod mount;

@@ -1,0 +1,6 @@
+//! Our own process, and others that are running.
+
+pub(crate) mod memory;
+pub(crate) mod own;
+pub mod procfs;
+pub mod signal;
