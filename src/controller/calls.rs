@@ -42,7 +42,7 @@ pub enum Call {
         spec: Box<Spec>,
         input: Input,
         rolling: bool,
-        /// This is set if the config listens somewhere new.
+        /// The socket is there if the config listens somewhere new.
         http_socket: Option<OwnedFd>,
         reply: Reply<Result<ReloadPlan, Failure>>,
     },

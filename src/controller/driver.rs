@@ -9,8 +9,8 @@ use super::clock::Clocks;
 use super::journal::{Journal, Released, WriteResult};
 use crate::keeper::protocol::{Progress, RunEnd, RunState};
 use crate::policy::{
-    Anchor, Change, Core, Effect, Event, MainPid, Mode, Now, Operation, OperationError, OperationId, Operations,
-    Reason, Resume, RunUpdate, Termination, Time,
+    Anchor, Change, Core, Effect, Event, LostKeeper, MainPid, Mode, Now, Operation, OperationError, OperationId,
+    Operations, Reason, Resume, RunUpdate, Termination, Time,
 };
 use crate::spec::{Name, Signal, Spec};
 use crate::store::{Batch, KeeperRecord, Stored};
@@ -35,7 +35,7 @@ pub struct Remembered {
     /// If this names another keeper, none of that one's runs may be alive any more.
     pub stored: Stored,
     pub keeper: KeeperRecord,
-    /// These are all the runs of processes that the keeper remembers, oldest first.
+    /// All the runs of processes that the keeper remembers, oldest first.
     pub runs: Vec<RunReport>,
 }
 
@@ -52,14 +52,15 @@ impl<W> Driver<W> {
     pub fn resume(clocks: Clocks, from: Remembered, explain: impl Fn(&Name, SpawnError) -> String) -> Self {
         let Remembered { spec, mode, seed, stored, keeper, runs } = from;
         let last_seen = stored.clock.as_ref().map(|clock| clock.seen.time).unwrap_or_default();
-        let new_keeper = stored.keeper.filter(|last| last.identity != keeper.identity).map(|last| {
+        let lost_keeper = stored.keeper.filter(|last| last.identity != keeper.identity).map(|last| {
             let reason = if last.identity.boot == keeper.identity.boot { Reason::KeeperLost } else { Reason::NodeLost };
-            (reason, last_seen)
+            LostKeeper { reason, last_seen }
         });
         let anchor = Anchor::resume(stored.clock, &keeper.identity.boot, clocks.monotonic, clocks.wall);
         let now = Now { time: anchor.time(clocks.monotonic), wall: clocks.wall };
-        let news = runs.iter().map(|report| report.to_event(&anchor, &explain)).collect();
-        let (core, effects) = Core::resume(now, Resume { spec, mode, seed, saved: stored.saved, new_keeper, news });
+        let run_events = runs.iter().map(|report| report.to_event(&anchor, &explain)).collect();
+        let (core, effects) =
+            Core::resume(now, Resume { spec, mode, seed, saved: stored.saved, lost_keeper, run_events });
 
         let (operations, journal) = (Operations::default(), Journal::new(now.time));
         let mut driver = Self { core, operations, journal, anchor, keeper, changes: Vec::new() };

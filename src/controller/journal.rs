@@ -34,14 +34,14 @@ pub enum Released<W> {
     Act(Action),
     /// The ends of the runs up to this one are on disk, and the keeper may forget them.
     Acknowledge(Name, u64),
-    /// They are not on disk, so the keeper must remember them. It has no more need of their pipes.
+    /// The runs' ends are not on disk, so the keeper must remember them. It has no more need of their pipes.
     ClosePipes(Name, u64),
     Forget(Name),
     Waiter(W),
 }
 
 pub struct Journal<W> {
-    /// This is the next commit. Its records are copied from the core when it is taken.
+    /// The next commit's records are copied from the core when it is taken.
     batch: Batch,
     changed: BTreeSet<Name>,
     /// Each of these three has the latest run of each process whose end is in the next commit, the one that is under
@@ -49,7 +49,7 @@ pub struct Journal<W> {
     ended: BTreeMap<Name, u64>,
     ended_in_writing: BTreeMap<Name, u64>,
     ended_unsaved: BTreeMap<Name, u64>,
-    /// These have ended since the keeper was last told to close any pipes.
+    /// The runs that have ended since the keeper was last told to close any pipes.
     with_pipes: BTreeMap<Name, u64>,
     held: Vec<Released<W>>,
     due: Option<Time>,

@@ -86,7 +86,7 @@ const CLIENT_PATIENCE: Duration = Duration::from_millis(200);
 
 struct Controller {
     driver: Driver<oneshot::Sender<()>>,
-    /// The store has released these, and they wait for their turn.
+    /// The actions that the store has released, which wait for their turn.
     actions: VecDeque<Action>,
     setup: Setup,
     notices: Vec<String>,
@@ -286,7 +286,7 @@ impl Controller {
         if state.has_ended() {
             return self.clear_up(&name, run);
         }
-        // It has left the config, and its record has been lost with the state file.
+        // The process has left the config, and its record has been lost with the state file.
         if self.driver.core().process(&name).is_none() {
             let StopSpec { signal, grace, .. } = ProcessSpec::default().stop;
             let (id, deadline) = (RunId::of_process(&name, run), self.driver.monotonic(self.now().time + grace));
@@ -302,7 +302,7 @@ impl Controller {
         self.follow(name, run, Launched { notify_socket, stop_signal });
     }
 
-    /// This is the event loop.
+    /// Runs the event loop until the controller has a reason to exit.
     async fn serve(&mut self) -> ExitReason {
         let mut turn_began = Instant::now();
         loop {
@@ -648,7 +648,7 @@ impl Controller {
         i32::from(reason == ExitReason::KeeperLost)
     }
 
-    /// This is the event loop of a controller that is exiting. It hears nothing from the keeper, and acts on nothing.
+    /// Runs the event loop of a controller that is exiting, which hears nothing from the keeper, and acts on nothing.
     async fn store_and_answer_until(&mut self, done: impl Future) {
         let mut done = pin!(done);
         loop {

@@ -19,7 +19,7 @@ use crate::sys::runtime_paths::RuntimePaths;
 pub struct Setup {
     pub state_dir: Option<PathBuf>,
     pub until_done: bool,
-    /// This is the last accepted config.
+    /// The last accepted config.
     pub input: Input,
     pub last_reload_ok: bool,
     /// The daemon's config did not load when it started, and no reload has been accepted since.

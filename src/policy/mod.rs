@@ -12,7 +12,7 @@ mod process;
 mod views;
 
 pub use model::*;
-pub use node::{Core, HookEvent, HookQueues, Mode, Pod, ReloadPlan, Resume};
+pub use node::{Core, HookEvent, HookQueues, LostKeeper, Mode, Pod, ReloadPlan, Resume};
 pub use operations::{Operation, OperationError, OperationId, Operations, RolloutCause};
 pub use process::{Check, LeaseIntent, Process, PullStep};
 pub use views::{Explanation, Status, node_pods, simulate};

@@ -41,10 +41,10 @@ impl Bench {
 
     /// The keeper dies, and a new daemon starts at once.
     pub fn lose_keeper(&mut self) {
-        let new_keeper = Some((Reason::KeeperLost, self.now.time));
+        let lost_keeper = Some(LostKeeper { reason: Reason::KeeperLost, last_seen: self.now.time });
         *self = Self::from(
             self.now,
-            Resume { saved: self.core.saved(), new_keeper, ..Resume::fresh(self.core.spec().clone(), Mode::Daemon) },
+            Resume { saved: self.core.saved(), lost_keeper, ..Resume::fresh(self.core.spec().clone(), Mode::Daemon) },
         );
     }
 

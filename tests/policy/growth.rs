@@ -85,6 +85,7 @@ fn live_and_shut_down(bench: &mut Bench) {
 const READY: &str = "defaults.ready_after = 0\n";
 
 #[test]
+#[ignore = "it is part of the benchmark"]
 fn replicas_after_replicas() {
     let toml = |size| {
         format!("{READY}process.db.replicas = {size}\nprocess.web = {{ replicas = {size}, after.db = 'ready' }}")
@@ -93,6 +94,7 @@ fn replicas_after_replicas() {
 }
 
 #[test]
+#[ignore = "it is part of the benchmark"]
 fn replicas_that_wait_for_crashing_replicas() {
     let toml =
         |size| format!("process.db.replicas = {size}\nprocess.web = {{ replicas = {size}, after.db = 'ready' }}");
@@ -109,6 +111,7 @@ fn replicas_that_wait_for_crashing_replicas() {
 
 /// The bench reports each start by recursion, so these come up by their age.
 #[test]
+#[ignore = "it is part of the benchmark"]
 fn a_chain() {
     let link = |index| format!("process.p{}.after.p{index} = 'ready'\n", index + 1);
     assert_linear(
@@ -131,6 +134,40 @@ fn a_chain() {
 }
 
 #[test]
+#[ignore = "it is part of the benchmark"]
+fn replicas_that_stop_behind_an_idle_chain() {
+    let link = |index| format!("process.p{}.after.p{index} = 'ready'\n", index + 1);
+    assert_linear(
+        |size| format!("process.p0.replicas = {size}\n{}process.tail.after.p{size} = 'ready'", each(size, link)),
+        |bench| {
+            bench.pass(5000.0);
+            let heads: Vec<Name> = names(bench).into_iter().filter(|name| name.starts_with("p0")).collect();
+            bench.command(Command::Stop, &format!("tail {}", heads.join(" ")));
+            look_at_all(bench);
+            exit_on(bench, "stop ", 0);
+            assert_eq!(bench.state("p0:0"), "Stopped/Requested");
+        },
+    );
+}
+
+#[test]
+#[ignore = "it is part of the benchmark"]
+fn many_commands_that_wait_at_once() {
+    assert_linear(
+        |size| format!("process.a.replicas = {size}"),
+        |bench| {
+            for name in names(bench) {
+                bench.begin(Operation::Command { command: Command::Restart, wait: true }, &name);
+            }
+            exit_on(bench, "stop ", 0);
+            bench.pass(5.0);
+            assert_eq!(bench.take_results(), "ok".repeat(names(bench).len()));
+        },
+    );
+}
+
+#[test]
+#[ignore = "it is part of the benchmark"]
 fn one_after_many() {
     let pair = |index| format!("process.p{index}.restart = 'Never'\nprocess.last.after.p{index} = 'succeeded'\n");
     assert_linear(
@@ -151,11 +188,13 @@ fn pod(size: usize, list: &str, rest: &str) -> String {
 }
 
 #[test]
+#[ignore = "it is part of the benchmark"]
 fn a_pod_of_many_members() {
     assert_linear(|size| pod(size, "main", "sidecars = ['m']"), live_and_shut_down);
 }
 
 #[test]
+#[ignore = "it is part of the benchmark"]
 fn a_pod_of_many_init_steps() {
     assert_linear(
         |size| pod(size, "init", "main = 'm'"),
@@ -170,6 +209,7 @@ fn a_pod_of_many_init_steps() {
 }
 
 #[test]
+#[ignore = "it is part of the benchmark"]
 fn a_job_of_many_replicas() {
     let toml = |size| {
         format!(
@@ -189,6 +229,7 @@ fn a_job_of_many_replicas() {
 }
 
 #[test]
+#[ignore = "it is part of the benchmark"]
 fn schedules_that_are_due_together() {
     assert_linear(
         |size| each(size, |index| format!("process.p{index}.schedule.cron = '@every 1m'\n")),
@@ -201,6 +242,7 @@ fn schedules_that_are_due_together() {
 }
 
 #[test]
+#[ignore = "it is part of the benchmark"]
 fn suspects_on_trial() {
     assert_linear(
         |size| format!("process.a.replicas = {size}"),

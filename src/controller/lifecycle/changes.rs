@@ -76,7 +76,7 @@ impl Lifecycle {
     pub async fn reload_for_hangup(&self) {
         let _turn = self.one_at_a_time.lock().await;
         self.keeper.send(Request::SignalHandled(libc::SIGHUP));
-        // It logs its own result.
+        // The reload logs its own result.
         let _ = self.reload_in_turn(ReloadMode::AtOnce).await;
     }
 

@@ -10,13 +10,13 @@ pub const RUN_LENGTH_BUCKETS: [f64; 5] = [0.1, 1.0, 10.0, 600.0, 3600.0];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Counter {
-    /// This counts the starts after the first, by the outcome of the run before.
+    /// The starts after the first, by the outcome of the run before.
     Restarts(Outcome),
     Exits(Reason),
     FlapTrips,
     Paced,
     DroppedBytes,
-    /// This counts the runs whose length fell in one of the [`RUN_LENGTH_BUCKETS`].
+    /// The runs whose length fell in one of the [`RUN_LENGTH_BUCKETS`].
     RunsInBucket(u8),
     RunMicros,
 }

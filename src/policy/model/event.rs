@@ -179,7 +179,7 @@ words! {
         Ready = "ready",
         Stopping = "stopping",
         Exited = "exited",
-        /// This stands for any other change of state.
+        /// The state has changed in any other way.
         Changed = "changed",
         Removed = "removed",
     }
@@ -201,7 +201,7 @@ pub enum LeaseStatus {
 pub enum PullError {
     #[error("{0} is not here, and pull = \"Never\"")]
     Forbidden(String),
-    /// This is what `dacapo image pull` said.
+    /// The text is what `dacapo image pull` said.
     #[error("{0}")]
     Failed(String),
 }

@@ -138,8 +138,8 @@ pub enum Gate {
     Removals,
     Trial,
     Budget,
-    /// It waits for another process, by `after` or as an earlier step of its pod. A `stuck` one needs an operator.
-    /// Of several it names one, and is not stored again each time that changes.
+    /// The process waits for another process, by `after` or as an earlier step of its pod. A `stuck` one needs an operator.
+    /// The gate names one of several, and is not stored again each time that changes.
     Behind {
         other: Name,
         condition: Condition,
@@ -201,7 +201,7 @@ pub struct Run {
     pub seen: Time,
     /// The fingerprint of what the run was started with.
     pub fingerprint: u64,
-    /// These are kept here so that a run whose name has left the config still stops as it was told to.
+    /// The settings are kept here so that a run whose name has left the config still stops as it was told to.
     pub stop: StopSettings,
     pub ending: Option<Ending>,
     /// The run's tree has outlived SIGKILL.

@@ -10,25 +10,25 @@ use crate::spec::{PodSpec, Role};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Mark {
     Live,
-    /// It has a run that nobody has asked to end.
+    /// The member has a run that nobody has asked to end.
     GoesOn,
     Pending,
-    /// It is a step that those after it still wait for.
+    /// The member is a step that those after it still wait for.
     Unpassed,
-    /// It is a step that has passed, and its record does not say so yet.
+    /// The member is a step that has passed, and its record does not say so yet.
     JustPassed,
-    /// It is a step that has failed before it passed.
+    /// The member is a step that has failed before it passed.
     BlocksLaunch,
     WantsRelaunch,
-    /// It wants a relaunch, once its wait is over.
+    /// The member wants a relaunch, once its wait is over.
     BacksOff,
-    /// A rule has failed it, and so the whole job.
+    /// A rule has failed the member, and so the whole job.
     RuledOut,
-    /// The end of its pod would have to stop it, or make it final.
+    /// The end of the pod would have to stop the member, or make it final.
     Unsettled,
     UnfinishedMain,
     FailedMain,
-    /// It is a main process that a slot would start.
+    /// The member is a main process that a slot would start.
     LaunchableMain,
 }
 

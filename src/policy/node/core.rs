@@ -94,7 +94,11 @@ impl Core {
             Event::Reload { spec, rolling } => {
                 self.reload(spec, if rolling { Outdated::Spare } else { Outdated::Restart })
             }
-            Event::Roll(names) => names.iter().for_each(|name| self.update(name, Process::roll)),
+            Event::Roll(names) => {
+                for name in &names {
+                    self.update(name, Process::roll);
+                }
+            }
             Event::Checked { name, run, result } => {
                 let process = self.processes.get_mut(&name).filter(|process| process.record.runs == run);
                 if process.is_some_and(|process| process.record_check(&result, self.now.time)) {

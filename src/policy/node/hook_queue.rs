@@ -36,7 +36,7 @@ struct Queue {
     skipped: u64,
     /// A whole burst is allowed again from this time.
     burst_full_at: Time,
-    /// This is set while the hook is among those that wait.
+    /// The field is set while the hook is among those that wait.
     due: Option<Time>,
     /// Its burst is spent, so its next run is for the latest event alone.
     is_limited: bool,
@@ -48,7 +48,7 @@ pub struct HookEvent {
     #[serde(flatten)]
     pub change: Change,
     pub hook: HookKind,
-    /// This counts the events before this one that the hook was not run for.
+    /// The number of events before this one that the hook was not run for.
     pub skipped: u64,
 }
 

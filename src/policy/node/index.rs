@@ -35,7 +35,7 @@ struct Entry<'a> {
     is_live: bool,
     is_retiring: bool,
     is_active: bool,
-    /// This is set if the process has strikes and is backing off.
+    /// The process's strikes, if it has any and is backing off.
     strikes: Option<u32>,
     queue: Option<Queue<'a>>,
 }

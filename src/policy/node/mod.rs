@@ -26,4 +26,4 @@ pub use self::core::{Core, Mode};
 pub use hook_queue::{HookEvent, HookQueues};
 pub use pod::Pod;
 pub use reload::ReloadPlan;
-pub use resume::Resume;
+pub use resume::{LostKeeper, Resume};

@@ -65,7 +65,7 @@ impl Core {
             self.node.budget_full_at = self.now.time;
         }
         let last_spec = std::mem::replace(&mut self.spec, spec.clone());
-        // These fit neither spec until every process and pod has its new settings.
+        // The relations fit neither spec until every process and pod has its new settings.
         self.relations = Relations::default();
         for name in
             self.names_where(|process| process.record.removed.is_none() && !spec.processes.contains_key(&process.name))

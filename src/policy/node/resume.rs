@@ -20,23 +20,29 @@ pub struct Resume {
     /// The seed for the jitter of back-offs.
     pub seed: u64,
     pub saved: Saved,
-    /// This is set if the keeper is not the one that `saved` knew: how its runs were lost, and when it was last seen.
-    /// None of them may be alive any more.
-    pub new_keeper: Option<(Reason, Time)>,
+    /// The keeper that `saved` knew, if the present one is another. None of its runs may be alive any more.
+    pub lost_keeper: Option<LostKeeper>,
     /// An [`Event::Run`] for every run that the keeper remembers, oldest first.
-    pub news: Vec<Event>,
+    pub run_events: Vec<Event>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct LostKeeper {
+    /// The reason that its runs end with.
+    pub reason: Reason,
+    pub last_seen: Time,
 }
 
 impl Resume {
     /// A first start, with nothing remembered.
     pub fn fresh(spec: Arc<Spec>, mode: Mode) -> Self {
-        Self { spec, mode, seed: 0, saved: Saved::default(), new_keeper: None, news: Vec::new() }
+        Self { spec, mode, seed: 0, saved: Saved::default(), lost_keeper: None, run_events: Vec::new() }
     }
 }
 
 impl Core {
     pub fn resume(now: Now, from: Resume) -> (Core, Vec<Effect>) {
-        let Resume { spec, mode, seed, saved, new_keeper, news } = from;
+        let Resume { spec, mode, seed, saved, lost_keeper, run_events } = from;
         let now = Now { time: now.time.min(Time::LAST), ..now };
         let mut core = Core {
             spec: spec.clone(),
@@ -63,10 +69,10 @@ impl Core {
         for (name, record) in saved.pods {
             core.pods.insert(name.clone(), Pod::new(spec.pods.get(&name).cloned().unwrap_or_default(), record));
         }
-        if let Some((reason, last_seen)) = new_keeper {
+        if let Some(LostKeeper { reason, last_seen }) = lost_keeper {
             core.begin_daemon(reason, last_seen);
         }
-        core.catch_up(news);
+        core.catch_up(run_events);
         core.reload(spec, Outdated::AsBefore);
         if let Some(why) = core.node.shutdown.or_else(|| core.finished_essential()) {
             core.shut_down(why);

@@ -3,6 +3,7 @@
 //! The order is a graph whose nodes are targets. A node is *clear* if no run is ending in it or after it. A follower that
 //! was found clear is not looked at again until a run ends there, and one that was not tells its watchers when it is.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 
@@ -36,6 +37,8 @@ struct Node {
     /// The follower that this node waits for.
     watched: Option<usize>,
     watchers: Vec<usize>,
+    /// The node after this one in which a run was last found ending, so that the way there is not walked again.
+    last_awaited: Cell<Option<usize>>,
 }
 
 impl StopOrder {
@@ -87,8 +90,14 @@ impl StopOrder {
     /// One of the processes that a queued stop waits for.
     pub fn awaited_by(&self, name: &Name) -> Option<&Name> {
         let own = &self.nodes[self.number_of(name)?];
-        let watched = std::iter::successors(Some(own), |node| Some(&self.nodes[node.watched?]));
-        watched.skip(1).find_map(|node| node.ending.first())
+        let way = || std::iter::successors(Some(own), |node| Some(&self.nodes[node.watched?]));
+        let is_ending = |number: &usize| !self.nodes[*number].ending.is_empty();
+        let awaited_by = |node: &Node| node.watched.filter(is_ending).or(node.last_awaited.get().filter(is_ending));
+        let (walked, awaited) = way().enumerate().find_map(|(walked, node)| Some((walked, awaited_by(node)?)))?;
+        for node in way().take(walked) {
+            node.last_awaited.set(Some(awaited));
+        }
+        self.nodes[awaited].ending.first()
     }
 
     /// Goes through a node's followers until one is not clear. It does not recurse, since a chain may be long.

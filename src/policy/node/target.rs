@@ -7,7 +7,7 @@ use crate::spec::{Condition, Name, ProcessSpec, Role, Spec, instances, split_rep
 pub(super) enum Target {
     Process(Name),
     Replicas(Name),
-    /// These are the main processes of all the replicas of a pod.
+    /// The main processes of all the replicas of a pod.
     Mains(Name),
 }
 

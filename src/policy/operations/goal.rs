@@ -98,6 +98,10 @@ impl Goals {
         true
     }
 
+    pub fn awaited(&self) -> impl Iterator<Item = &Name> {
+        self.open.keys()
+    }
+
     /// Gives up on a goal that is still open.
     pub fn miss(&mut self, name: &Name, obstacle: Obstacle) {
         if self.open.remove(name).is_some() {

@@ -1,6 +1,6 @@
 //! Operators' commands, each followed from when it is given until it has a result.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::num::NonZeroUsize;
 
@@ -14,6 +14,11 @@ use crate::spec::Name;
 #[derive(Debug, Default)]
 pub struct Operations {
     under_way: BTreeMap<OperationId, Progress>,
+    /// The commands and waits that have a goal for each process, so that a change is not shown to them all.
+    watchers: BTreeMap<Name, BTreeSet<OperationId>>,
+    rollouts: BTreeSet<OperationId>,
+    /// The operations that may have come to a result.
+    changed: BTreeSet<OperationId>,
     last_id: u64,
     results: Vec<(OperationId, Result<(), OperationError>)>,
 }
@@ -38,7 +43,7 @@ pub enum Operation {
 
 #[derive(Debug)]
 enum Progress {
-    Command { command: Command, goals: Goals, has_changed: bool },
+    Command { command: Command, goals: Goals },
     Rollout(Rollout),
     Wait { state: Option<State>, goals: Goals },
 }
@@ -96,7 +101,7 @@ impl Operations {
                         goals.add(process, goal, now);
                     }
                 }
-                Progress::Command { command, goals, has_changed: true }
+                Progress::Command { command, goals }
             }
             Operation::Rollout { cause, at_a_time } => Progress::Rollout(Rollout::new(core, cause, names, at_a_time)),
             Operation::Wait(state) => {
@@ -112,6 +117,11 @@ impl Operations {
         };
         self.last_id += 1;
         let id = OperationId(self.last_id);
+        for name in progress.awaited() {
+            self.watchers.entry(name.clone()).or_default().insert(id);
+        }
+        self.rollouts.extend(matches!(progress, Progress::Rollout(_)).then_some(id));
+        self.changed.insert(id);
         self.under_way.insert(id, progress);
         effects.extend(self.advance(core, now));
         Ok((id, effects))
@@ -120,7 +130,15 @@ impl Operations {
     /// Drops an operation that nobody waits for any more. What it has done stays done, and a rollout takes no further
     /// step.
     pub fn abandon(&mut self, id: OperationId) {
-        self.under_way.remove(&id);
+        self.rollouts.remove(&id);
+        let Some(progress) = self.under_way.remove(&id) else { return };
+        for name in progress.awaited() {
+            let watchers = self.watchers.entry(name.clone()).or_default();
+            watchers.remove(&id);
+            if watchers.is_empty() {
+                self.watchers.remove(name);
+            }
+        }
     }
 
     pub fn take_results(&mut self) -> Vec<(OperationId, Result<(), OperationError>)> {
@@ -130,13 +148,18 @@ impl Operations {
     fn observe(&mut self, effects: &[Effect]) {
         for effect in effects {
             let Effect::Announce(change) = effect else { continue };
-            for progress in self.under_way.values_mut() {
-                match progress {
-                    Progress::Command { goals, has_changed, .. } => *has_changed |= goals.observe(change),
-                    Progress::Rollout(rollout) => rollout.observe(change),
-                    Progress::Wait { goals, .. } => {
-                        goals.observe(change);
+            let watchers = self.watchers.remove(&change.process).unwrap_or_default();
+            for id in watchers.into_iter().chain(self.rollouts.iter().copied()) {
+                match self.under_way.get_mut(&id) {
+                    Some(Progress::Command { goals, .. } | Progress::Wait { goals, .. }) => {
+                        if goals.observe(change) {
+                            self.changed.insert(id);
+                        } else {
+                            self.watchers.entry(change.process.clone()).or_default().insert(id);
+                        }
                     }
+                    Some(Progress::Rollout(rollout)) => rollout.observe(change),
+                    None => {}
                 }
             }
         }
@@ -145,20 +168,30 @@ impl Operations {
     /// Takes every step that a rollout can take now, and then ends the operations that have a result.
     fn advance(&mut self, core: &mut Core, now: Now) -> Vec<Effect> {
         let mut effects = Vec::new();
-        while let Some(step) = self.under_way.values_mut().find_map(|progress| progress.advance(core, now)) {
+        while let Some(step) = self.rollouts.iter().find_map(|id| self.under_way.get_mut(id)?.advance(core, now)) {
             self.observe(&step);
             effects.extend(step);
         }
-        self.under_way.retain(|id, progress| {
-            let Some(result) = progress.result(core) else { return true };
-            self.results.push((*id, result));
-            false
-        });
+        self.changed.extend(&self.rollouts);
+        for id in std::mem::take(&mut self.changed) {
+            if let Some(result) = self.under_way.get_mut(&id).and_then(|progress| progress.result(core)) {
+                self.results.push((id, result));
+                self.abandon(id);
+            }
+        }
         effects
     }
 }
 
 impl Progress {
+    fn awaited(&self) -> impl Iterator<Item = &Name> {
+        let goals = match self {
+            Progress::Command { goals, .. } | Progress::Wait { goals, .. } => Some(goals),
+            Progress::Rollout(_) => None,
+        };
+        goals.into_iter().flat_map(Goals::awaited)
+    }
+
     fn advance(&mut self, core: &mut Core, now: Now) -> Option<Vec<Effect>> {
         match self {
             Progress::Rollout(rollout) => rollout.advance(core, now),
@@ -172,8 +205,8 @@ impl Progress {
             missed => Err(OperationError::Failed { command, missed: missed.to_vec(), untouched }),
         };
         match self {
-            Progress::Command { command, goals, has_changed } => {
-                (std::mem::take(has_changed) && goals.are_settled(core)).then(|| conclude(*command, &goals.missed, 0))
+            Progress::Command { command, goals } => {
+                goals.are_settled(core).then(|| conclude(*command, &goals.missed, 0))
             }
             Progress::Rollout(rollout) => {
                 rollout.is_over().then(|| conclude(Command::Restart, rollout.missed(), rollout.untouched()))
