@@ -11,6 +11,10 @@ use crate::policy::{Core, Process, State};
 use crate::spec::words::nearest;
 use crate::spec::{Name, split_replica};
 
+/// A glob may have to be tried on every name, so a command has at most this many. Those such as `web*` do not count.
+const MAX_GLOBS: usize = 256;
+const WILDCARDS: [char; 3] = ['*', '?', '['];
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Targets {
     /// An empty list means every process.
@@ -22,12 +26,13 @@ impl Targets {
     /// Returns the processes in the order of their names and indices. A pattern that matches nothing is an
     /// error; a state is not.
     pub fn resolve(&self, core: &Core) -> Result<Vec<Name>, Failure> {
+        self.check_glob_count()?;
         let mut found: BTreeSet<&Name> = BTreeSet::new();
-        let (directory, mut seen) = (LazyCell::new(|| Directory::of(core)), BTreeSet::new());
+        let (indexes, mut seen) = (LazyCell::new(|| Indexes::of(core)), BTreeSet::new());
         for pattern in self.patterns.iter().filter(|pattern| seen.insert(*pattern)) {
             let matches = match core.process(pattern).filter(|process| process.is_listed()) {
                 Some(process) => vec![&process.name],
-                None => directory.matching(pattern)?,
+                None => indexes.matching(pattern)?,
             };
             if matches.is_empty() {
                 return Err(no_such(pattern, core));
@@ -42,34 +47,48 @@ impl Targets {
         names.sort_by(|left, right| split_replica(left).cmp(&split_replica(right)));
         Ok(names)
     }
+
+    fn check_glob_count(&self) -> Result<(), Failure> {
+        let is_counted = |pattern: &&String| {
+            !pattern.starts_with('@') && pattern.strip_suffix('*').unwrap_or(pattern).contains(WILDCARDS)
+        };
+        let count = self.patterns.iter().filter(is_counted).collect::<BTreeSet<_>>().len();
+        if count > MAX_GLOBS {
+            return Err(Failure::usage(format!(
+                "cannot match {count} globs: the limit is {MAX_GLOBS} in one command\n\
+                 help: names, @TAG and globs such as 'web*', whose only wildcard is a final *, have no limit"
+            )));
+        }
+        Ok(())
+    }
 }
 
-type Listing<'a> = BTreeMap<&'a str, Vec<&'a Name>>;
+type Index<'a> = BTreeMap<&'a str, Vec<&'a Name>>;
 
 /// The processes under each word that selects them, so that many patterns do not each search them all.
 #[derive(Default)]
-struct Directory<'a> {
-    by_name: Listing<'a>,
-    by_pod: Listing<'a>,
-    by_tag: Listing<'a>,
+struct Indexes<'a> {
+    by_name: Index<'a>,
+    by_pod: Index<'a>,
+    by_tag: Index<'a>,
 }
 
-impl<'a> Directory<'a> {
+impl<'a> Indexes<'a> {
     fn of(core: &'a Core) -> Self {
-        let mut directory = Self::default();
+        let mut indexes = Self::default();
         let spellings = |name: &'a str| std::iter::once(name).chain(Some(base_name(name)).filter(|base| *base != name));
         for Process { name, spec, .. } in core.processes() {
             for word in spellings(name) {
-                directory.by_name.entry(word).or_default().push(name);
+                indexes.by_name.entry(word).or_default().push(name);
             }
             for word in spec.pod.iter().flat_map(|member| spellings(&member.pod)) {
-                directory.by_pod.entry(word).or_default().push(name);
+                indexes.by_pod.entry(word).or_default().push(name);
             }
             for tag in &spec.tags {
-                directory.by_tag.entry(tag).or_default().push(name);
+                indexes.by_tag.entry(tag).or_default().push(name);
             }
         }
-        directory
+        indexes
     }
 
     fn matching(&self, pattern: &str) -> Result<Vec<&'a Name>, Failure> {
@@ -78,10 +97,10 @@ impl<'a> Directory<'a> {
         }
         let glob = glob::Pattern::new(pattern)
             .map_err(|error| Failure::usage(format!("cannot read the pattern {pattern:?}: {}", error.msg)))?;
-        let search = |listing: &Listing<'a>| match pattern.split_once(['*', '?', '[']) {
-            None => listing.get(pattern).cloned().unwrap_or_default(),
+        let search = |index: &Index<'a>| match pattern.split_once(WILDCARDS) {
+            None => index.get(pattern).cloned().unwrap_or_default(),
             Some((prefix, _)) => {
-                let from_prefix = listing.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+                let from_prefix = index.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
                 let candidates = from_prefix.take_while(|(word, _)| word.starts_with(prefix));
                 candidates.filter(|(word, _)| glob.matches(word)).flat_map(|(_, names)| names).copied().collect()
             }

@@ -1,6 +1,7 @@
 //! The settings of a process that runs as a container.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -65,7 +66,8 @@ pub enum Volume {
 pub struct VolumeFile {
     /// The file's path in the volume, which is relative and has no `..`.
     pub path: PathBuf,
-    pub content: Vec<u8>,
+    /// All the mounts and replicas that have the file share its content.
+    pub content: Arc<[u8]>,
     pub mode: u32,
 }
 

@@ -5,6 +5,7 @@ mod cluster;
 mod container;
 mod daemon;
 pub mod duration;
+mod fingerprint;
 mod name;
 mod order;
 mod pod;

@@ -2,16 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
-use std::fmt::Write;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize, Serializer};
-use sha2::{Digest, Sha256};
 
 use super::check::{Hook, HookKind, Probe, ProbeKind};
 use super::cluster::Singleton;
-use super::container::{Container, Pull, Volume};
+use super::container::{Container, Pull, Volume, VolumeFile};
 use super::duration::{optional_seconds, seconds};
 use super::name::Name;
 use super::order::Condition;
@@ -147,53 +146,28 @@ pub struct Exec {
 /// Writes the settings with no secret and with nothing in the files of volumes, so that they can be shown.
 fn without_secrets<S: Serializer>(exec: &Exec, serializer: S) -> Result<S::Ok, S::Error> {
     let mut exec = exec.clone();
-    exec.command.iter_mut().chain(exec.env.values_mut()).for_each(Text::forget_secret);
+    for text in exec.command.iter_mut().chain(exec.env.values_mut()) {
+        text.forget_secret();
+    }
     if let Some(container) = &mut exec.container {
-        container.args.iter_mut().for_each(Text::forget_secret);
-        for mount in &mut container.mounts {
-            mount.sub_path.iter_mut().for_each(Text::forget_secret);
-            if let Volume::Files { files, .. } = &mut mount.source {
-                files.iter_mut().for_each(|file| file.content.clear());
-            }
+        let sub_paths = container.mounts.iter_mut().filter_map(|mount| mount.sub_path.as_mut());
+        for text in container.args.iter_mut().chain(sub_paths) {
+            text.forget_secret();
         }
+    }
+    for file in exec.volume_files_mut() {
+        file.content = Arc::default();
     }
     exec.serialize(serializer)
 }
 
 impl Exec {
-    /// Returns a digest that is stored, to tell later whether what the process runs has changed. Settings that are
-    /// unset are left out, so that a release which adds one does not restart everything when it takes over.
-    pub fn fingerprint(&self) -> u64 {
-        use serde_json::Value;
-        fn digest(value: &Value, path: &mut String, hash: &mut Sha256) {
-            // A volume has an item for each of its bytes, so the path is one buffer that is cut back after each.
-            let length = path.len();
-            let mut below = |step: std::fmt::Arguments<'_>, item| {
-                let _ = path.write_fmt(step);
-                digest(item, path, hash);
-                path.truncate(length);
-            };
-            match value {
-                Value::Null | Value::Bool(false) => {}
-                Value::Array(items) => {
-                    for (index, item) in items.iter().enumerate() {
-                        below(format_args!(".{index}"), item);
-                    }
-                }
-                Value::Object(fields) => {
-                    for (key, item) in BTreeMap::from_iter(fields) {
-                        below(format_args!(".{key:?}"), item);
-                    }
-                }
-                Value::Bool(true) | Value::Number(_) | Value::String(_) => {
-                    let _ = writeln!(path, "={value}");
-                    hash.update(&*path);
-                }
-            }
-        }
-        let mut hash = Sha256::new();
-        digest(&serde_json::to_value(self).unwrap_or_default(), &mut String::new(), &mut hash);
-        hash.finalize().iter().take(8).fold(0, |number, byte| number << 8 | u64::from(*byte))
+    pub(super) fn volume_files_mut(&mut self) -> impl Iterator<Item = &mut VolumeFile> {
+        let mounts = self.container.iter_mut().flat_map(|container| &mut container.mounts);
+        mounts.flat_map(|mount| match &mut mount.source {
+            Volume::Files { files, .. } => files.as_mut_slice(),
+            Volume::Host(_) | Volume::Typed { .. } | Volume::Shared { .. } => &mut [],
+        })
     }
 }
 

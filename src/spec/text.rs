@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize, Serializer};
 
@@ -9,12 +10,14 @@ const PLACEHOLDER: &str = "(secret)";
 
 /// A word of a command, or the value of a variable. `Display`, `Debug` and `Serialize` give `(secret)` for each part
 /// that came from a Secret, and only [`Text::expose`] gives the part itself.
+///
+/// Copies share their bytes, because replicas and defaults make many.
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(from = "String")]
 pub struct Text {
-    shown: String,
-    /// This is the true text, where it is not the one that is shown.
-    hidden: Option<String>,
+    shown: Arc<String>,
+    /// The true text, where it is not the one that is shown.
+    hidden: Option<Arc<String>>,
 }
 
 impl Text {
@@ -22,7 +25,7 @@ impl Text {
         if value.is_empty() {
             return Self::default();
         }
-        Self { shown: PLACEHOLDER.to_owned(), hidden: Some(value.to_owned()) }
+        Self { shown: PLACEHOLDER.to_owned().into(), hidden: Some(value.to_owned().into()) }
     }
 
     pub fn shown(&self) -> &str {
@@ -31,7 +34,7 @@ impl Text {
 
     /// Returns the true text, which is for a workload or a digest, and never for a message.
     pub fn expose(&self) -> &str {
-        self.hidden.as_deref().unwrap_or(&self.shown)
+        self.hidden.as_ref().unwrap_or(&self.shown)
     }
 
     pub fn has_secret(&self) -> bool {
@@ -44,27 +47,38 @@ impl Text {
 
     /// Returns how many bytes of text this holds.
     pub fn size(&self) -> usize {
-        self.shown.len() + self.hidden.as_ref().map_or(0, String::len)
+        self.shown.len() + self.hidden.as_ref().map_or(0, |hidden| hidden.len())
     }
 
     pub fn push_str(&mut self, plain: &str) {
-        self.shown.push_str(plain);
+        Arc::make_mut(&mut self.shown).push_str(plain);
         if let Some(hidden) = &mut self.hidden {
-            hidden.push_str(plain);
+            Arc::make_mut(hidden).push_str(plain);
         }
     }
 
     pub fn push(&mut self, other: &Self) {
         if self.hidden.is_some() || other.hidden.is_some() {
-            self.hidden.get_or_insert_with(|| self.shown.clone()).push_str(other.expose());
+            Arc::make_mut(self.hidden.get_or_insert_with(|| self.shown.clone())).push_str(other.expose());
         }
-        self.shown.push_str(&other.shown);
+        Arc::make_mut(&mut self.shown).push_str(&other.shown);
     }
 
     /// Makes the same change to the true text and to the one that is shown.
     pub fn edit(&mut self, change: impl Fn(&str) -> String) {
-        self.shown = change(&self.shown);
-        self.hidden = self.hidden.as_deref().map(change);
+        for text in std::iter::once(&mut self.shown).chain(&mut self.hidden) {
+            let changed = change(text);
+            if changed != **text {
+                *text = changed.into();
+            }
+        }
+    }
+
+    /// Gives back the spare room of a text that has grown.
+    pub fn shrink_to_fit(&mut self) {
+        for text in std::iter::once(&mut self.shown).chain(&mut self.hidden) {
+            Arc::make_mut(text).shrink_to_fit();
+        }
     }
 
     pub(super) fn forget_secret(&mut self) {
@@ -74,7 +88,7 @@ impl Text {
 
 impl From<String> for Text {
     fn from(shown: String) -> Self {
-        Self { shown, hidden: None }
+        Self { shown: shown.into(), hidden: None }
     }
 }
 

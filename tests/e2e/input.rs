@@ -88,7 +88,7 @@ fn errors_that_are_never_shown_cost_nothing() {
     refuses("a.toml", &format!("[defaults]\ncommand = 'true'\nafter = 'p1x'\n{processes}"), "stopped after 200 errors");
     refuses("a.toml", &"= =\n".repeat(40_000), "stopped after 200 errors");
     refuses("a.toml", &"= =\n".repeat(2 << 20), "error");
-    refuses("a.toml", &"a.a.a.a.a.a.a.a=1\n".repeat(100_000), TOO_MUCH);
+    refuses("a.toml", &each(100_000, |n| format!("a{n}.a.a.a.a.a.a.a=1\n")), TOO_MUCH);
 }
 
 #[test]
@@ -109,6 +109,51 @@ fn big_configs_load() {
         "a.toml",
         "process.a.command = 'true'\npod.p = { main = 'a', replicas = 9999, schedule.cron = '0 0 29 2 *' }",
     );
+}
+
+fn config_map(bytes: usize) -> String {
+    format!("{{kind: ConfigMap, metadata: {{name: c}}, data: {{A: {}}}}}", "x".repeat(bytes))
+}
+
+fn pods(count: usize, spec: &str) -> String {
+    each(count, |n| format!("\n---\n{{kind: Pod, metadata: {{name: p{n}}}, spec: {{{spec}}}}}"))
+}
+
+#[test]
+fn the_256_mib_of_volume_files_that_the_first_release_took_still_load() {
+    let spec = "volumes: [{name: v, configMap: {name: c}}], \
+                containers: [{name: c, image: i, volumeMounts: [{name: v, mountPath: /v}]}]";
+    loads("a.yaml", &(config_map(1 << 20) + &deployment(256, spec)));
+    loads("a.yaml", &(config_map((256 << 20) / 10_000) + &deployment(10_000, spec)));
+    loads("a.yaml", &(config_map(1 << 20) + &pods(256, spec)));
+}
+
+#[test]
+fn the_256_mib_of_commands_and_variables_that_the_first_release_took_still_load() {
+    let processes = each(10_000, |n| format!("[process.p{n}]\n"));
+    loads("a.toml", &format!("[defaults]\nshell = '{}'\n{processes}", "x".repeat(26_700)));
+    let replicas = "[process.a]\nreplicas = 10000\n";
+    loads("a.toml", &format!("{replicas}command = 'true{}'", " x".repeat(1070)));
+    loads("a.toml", &format!("{replicas}command = 'true'\n{}", each(500, |n| format!("env.V{n} = 'x'\n"))));
+    let container = "name: c, image: i, envFrom: [{configMapRef: {name: c}}]";
+    loads("a.yaml", &(config_map(1 << 20) + &pods(255, &format!("containers: [{{{container}}}]"))));
+    loads("a.yaml", &(config_map(1 << 20) + &pods(127, &format!("containers: [{{{container}, args: [$(A)]}}]"))));
+}
+
+#[test]
+fn a_full_file_of_dotted_keys_loads() {
+    let env = each(40, |n| format!("env.NAME_{n} = 'x'\n"));
+    loads("a.toml", &each(10_000, |n| format!("[process.p{n}]\ncommand = 'true'\n{env}")));
+}
+
+#[test]
+fn a_command_has_a_limit_on_the_globs_that_search_every_name() {
+    let lab = Lab::with("process.a = { command = 'true', replicas = 300, autostart = false }");
+    let _daemon = lab.daemon_by(&mut lab.command("daemon --config dacapo.toml"));
+    let status = |count, glob: fn(usize) -> String| format!("status{}", each(count, glob));
+    assert_has(&lab.ok(&status(256, |n| format!(" '*:{n}'"))), &["a:0", "a:255"]);
+    assert_has(&lab.fails(&status(257, |n| format!(" '*:{n}'")), 2), &["257 globs", "the limit is 256"]);
+    assert_has(&lab.ok(&status(300, |n| format!(" 'a:{n}*'"))), &["a:299"]);
 }
 
 #[test]

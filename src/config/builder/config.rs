@@ -64,7 +64,10 @@ impl ConfigBuilder {
                 process.error(report, "replicas", "the config has more than the limit of 10,000 processes", None);
                 break;
             }
-            if report.charge(count * process.spec_size(), process.place("replicas")).is_none() {
+            if count == 0 {
+                continue;
+            }
+            if report.charge(count * process.instance_size(), process.place("replicas")).is_none() {
                 break;
             }
             for (name, instance) in process.instances() {

@@ -1,18 +1,18 @@
-//! Roughly how much memory one copy of a process's settings takes.
+//! Roughly how much memory one copy of a process's settings takes, and what each of its instances costs.
 //!
 //! [`Exec`] and [`Container`] are taken apart field by field, so a new one does not compile until it is counted.
 
 use std::path::PathBuf;
 
 use super::process::ProcessBuilder;
-use crate::config::syntax::budget::STRING;
+use crate::config::syntax::budget::{LIMIT, STRING};
 use crate::spec::{Container, Exec, Handler, Mount, ProcessSpec, Rule, Text, Volume};
 
 /// The settings of a fixed size, and the first node of each of the usual maps, come to about this.
 const FIXED: usize = 2048;
 
-/// A fingerprint takes each byte of a volume's files as a JSON number.
-const VOLUME_BYTE: usize = 4;
+/// A text with `{replica}` in it takes this much in each replica, besides its bytes.
+const EXPANDED_TEXT: usize = 80;
 
 impl ProcessBuilder {
     pub fn size(&self) -> usize {
@@ -28,7 +28,39 @@ impl ProcessBuilder {
             + strings(self.lease.iter().chain(cron))
     }
 
-    /// Returns the size of each replica.
+    /// Returns the price of the process, or of each of its replicas. Texts and the files of volumes are shared, but each
+    /// instance hashes them for its fingerprint, and hands them to its runs.
+    pub fn instance_size(&self) -> usize {
+        let ProcessSpec { exec, probes, hooks, .. } = &self.spec;
+        let mut texts: Vec<&Text> = exec.command.iter().chain(exec.env.values()).collect();
+        for handler in probes.values().map(|probe| &probe.handler).chain(hooks.values().map(|hook| &hook.handler)) {
+            if let Handler::Exec { exec } = handler {
+                texts.extend(exec);
+            }
+        }
+        let mut file_bytes = 0;
+        if let Some(container) = &exec.container {
+            texts.extend(&container.args);
+            for mount in &container.mounts {
+                texts.extend(&mount.sub_path);
+                if let Volume::Files { files, .. } = &mount.source {
+                    file_bytes += files.iter().map(|file| file.content.len()).sum::<usize>();
+                }
+            }
+        }
+        // A file's bytes are the slowest to hash. At a price of 2, the 256 MiB that release 0.1.0 took would not fit.
+        let mut size = self.spec_size() + file_bytes + file_bytes / 2;
+        let length = |text: &Text| text.shown().len().max(text.expose().len());
+        size += texts.iter().map(|text| length(text)).sum::<usize>();
+        // The texts are searched only if the budget could hold them, since the search takes time too.
+        if self.replicas.is_some() && size <= LIMIT {
+            let expanded = texts.iter().filter(|text| text.expose().contains("{replica"));
+            size += expanded.map(|text| EXPANDED_TEXT + text.size() - length(text)).sum::<usize>();
+        }
+        size
+    }
+
+    /// Returns the size of a copy of the spec, without the bytes that copies share.
     pub fn spec_size(&self) -> usize {
         let ProcessSpec { success_codes, rules, tags, log, probes, hooks, after, .. } = &self.spec;
         let rule = |rule: &Rule| {
@@ -96,7 +128,7 @@ pub fn volume(volume: &Volume) -> usize {
         Volume::Host(path) | Volume::Typed { path, .. } => paths([path]),
         Volume::Shared { name, .. } => strings([name]),
         Volume::Files { files, .. } => {
-            files.iter().map(|file| paths([&file.path]) + STRING + VOLUME_BYTE * file.content.len()).sum()
+            files.iter().map(|file| paths([&file.path]) + size_of_val(&file.content)).sum()
         }
     }
 }
@@ -116,7 +148,7 @@ fn strings<'a>(all: impl IntoIterator<Item = &'a String>) -> usize {
 }
 
 fn texts<'a>(all: impl IntoIterator<Item = &'a Text>) -> usize {
-    all.into_iter().map(|text| STRING + text.size()).sum()
+    all.into_iter().count() * size_of::<Text>()
 }
 
 fn paths<'a>(all: impl IntoIterator<Item = &'a PathBuf>) -> usize {

@@ -1,34 +1,57 @@
 //! ConfigMaps and Secrets.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::object::{DATA_KINDS, Object};
+use crate::config::syntax::budget::STRING;
 use crate::config::syntax::manifest_field::ManifestField;
+use crate::spec::Text;
 
-pub type Values<'a> = BTreeMap<&'a str, Vec<u8>>;
+pub type Values<'a> = BTreeMap<&'a str, DataValue>;
 
-/// The objects of one kind and name, by namespace, each with its position among all the objects.
-type Namesakes<'a> = BTreeMap<Option<&'a str>, (usize, Values<'a>)>;
+/// One value of a ConfigMap or a Secret, which all the volumes and variables that use it share.
+pub struct DataValue {
+    pub bytes: Arc<[u8]>,
+    /// The value as a variable has it, unless it is not text.
+    pub text: Option<Text>,
+}
+
+impl DataValue {
+    fn new(kind: &str, bytes: &[u8]) -> Self {
+        let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+        Self { bytes: bytes.into(), text: text.map(|text| if kind == "Secret" { Text::secret(text) } else { text.into() }) }
+    }
+}
+
+/// The objects of one kind and name, by namespace.
+type ByNamespace<'a> = BTreeMap<Option<&'a str>, DataObject<'a>>;
+
+struct DataObject<'a> {
+    /// The object's position among all the objects.
+    position: usize,
+    values: Values<'a>,
+}
 
 /// The ConfigMaps and Secrets of all the manifests, each with its decoded values.
 pub struct DataObjects<'a> {
     /// The key is a kind and a name.
-    objects: BTreeMap<(&'a str, &'a str), Namesakes<'a>>,
+    objects: BTreeMap<(&'a str, &'a str), ByNamespace<'a>>,
 }
 
 impl<'a> DataObjects<'a> {
     pub fn new(objects: &'a [Object<'a>]) -> Self {
-        let mut all: BTreeMap<_, Namesakes<'_>> = BTreeMap::new();
+        let mut all: BTreeMap<_, ByNamespace<'_>> = BTreeMap::new();
         for (position, object) in objects.iter().enumerate().filter(|(_, object)| DATA_KINDS.contains(&object.kind)) {
             // Each of an object's two maps has a node of its own.
             const MAPS: usize = 1024;
             if object.root.value().charge(MAPS).is_none() {
                 break;
             }
-            let namesakes = all.entry((object.kind, object.name)).or_default();
-            if namesakes.insert(object.namespace, (position, values(object))).is_some() {
+            let by_namespace = all.entry((object.kind, object.name)).or_default();
+            if by_namespace.insert(object.namespace, DataObject { position, values: values(object) }).is_some() {
                 object.root.fail::<()>("it is defined twice");
             }
         }
@@ -45,19 +68,19 @@ impl<'a> DataObjects<'a> {
         user: &Object<'s>,
     ) -> Option<&'s Values<'s>> {
         let name = reference.require(key)?.text()?;
-        let objects: &BTreeMap<_, Namesakes<'s>> = &self.objects;
-        let found = objects.get(&(kind, name)).and_then(|namesakes| {
+        let objects: &BTreeMap<_, ByNamespace<'s>> = &self.objects;
+        let found = objects.get(&(kind, name)).and_then(|by_namespace| {
             // An object with no namespace is in whichever it is applied to.
-            namesakes.get(&user.namespace).or_else(|| match user.namespace {
-                Some(_) => namesakes.get(&None),
+            by_namespace.get(&user.namespace).or_else(|| match user.namespace {
+                Some(_) => by_namespace.get(&None),
                 None => {
-                    reference.value().charge(namesakes.len())?;
-                    namesakes.values().max_by_key(|(position, _)| position)
+                    reference.value().charge(by_namespace.len())?;
+                    by_namespace.values().max_by_key(|object| object.position)
                 }
             })
         });
         match found {
-            Some((_, values)) => Some(values),
+            Some(object) => Some(&object.values),
             None if reference.flag("optional") == Some(true) => None,
             None => reference.value().fail(
                 format_args!("there is no {kind} {name:?}"),
@@ -83,6 +106,11 @@ fn values<'a>(object: &Object<'a>) -> Values<'a> {
             None
         })
     };
-    let decoded = entries(encoded).into_iter().filter_map(|(key, value)| Some((key, decode(value)?)));
-    decoded.chain(entries(plain).into_iter().filter_map(|(key, value)| Some((key, value.text()?.into())))).collect()
+    let keep = |bytes: &[u8]| {
+        // Reading the value has paid for one of its two forms.
+        object.root.value().charge(2 * STRING + bytes.len())?;
+        Some(DataValue::new(object.kind, bytes))
+    };
+    let decoded = entries(encoded).into_iter().filter_map(|(key, value)| Some((key, keep(&decode(value)?)?)));
+    decoded.chain(entries(plain).into_iter().filter_map(|(key, value)| Some((key, keep(value.text()?.as_bytes())?)))).collect()
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::data::DataValue;
 use super::template::Template;
 use crate::config::syntax::budget;
 use crate::config::syntax::manifest_field::ManifestField;
@@ -26,8 +27,8 @@ impl Env {
                 let Some(reference) = source.get(key).map(|it| it.with_fields("name optional")) else { continue };
                 let prefix = source.text_at("prefix").unwrap_or_default();
                 let values = template.context.data.find(kind, &reference, "name", template.owner.object);
-                for (name, bytes) in values.into_iter().flatten().take_while(|_| !container.report.has_stopped()) {
-                    let (name, value) = (format!("{prefix}{name}"), decode(kind, bytes, &reference));
+                for (name, value) in values.into_iter().flatten().take_while(|_| !container.report.has_stopped()) {
+                    let (name, value) = (format!("{prefix}{name}"), as_text(value, &reference));
                     env.set(&reference, &name, value);
                 }
             }
@@ -69,13 +70,8 @@ impl Env {
     }
 }
 
-fn decode(kind: &str, bytes: &[u8], at: &ManifestField<'_>) -> Option<Text> {
-    at.value().charge(bytes.len())?;
-    let text = str::from_utf8(bytes)
-        .ok()
-        .filter(|text| !text.contains('\0'))
-        .or_else(|| at.fail("a value in it is not text"))?;
-    Some(if kind == "Secret" { Text::secret(text) } else { text.into() })
+fn as_text(value: &DataValue, at: &ManifestField<'_>) -> Option<Text> {
+    value.text.clone().or_else(|| at.fail("a value in it is not text"))
 }
 
 fn value_from(from: ManifestField<'_>, container: &ManifestField<'_>, template: &Template<'_>) -> Option<Text> {
@@ -101,27 +97,31 @@ fn value_from(from: ManifestField<'_>, container: &ManifestField<'_>, template: 
     let reference = reference.clone().with_fields("name key optional");
     let key = reference.require("key")?.text()?;
     match template.context.data.find(kind, &reference, "name", template.owner.object)?.get(key) {
-        Some(bytes) => decode(kind, bytes, &reference),
+        Some(value) => as_text(value, &reference),
         None if reference.flag("optional") == Some(true) => None,
         None => reference.fail(format_args!("that {kind} has no key {key:?}")),
     }
 }
 
 pub fn expand_field(field: &ManifestField<'_>, variables: &BTreeMap<String, Text>) -> Option<Text> {
-    expand_variables(field.text()?, variables, |bytes| field.value().charge(bytes))
+    let text = field.text()?;
+    field.value().charge(budget::LOOKUP * text.matches('$').count())?;
+    let mut expanded = expand_variables(text, variables, |bytes| field.report.require_room(bytes, Some(&field.node.at)))?;
+    expanded.shrink_to_fit();
+    field.value().charge(expanded.size())?;
+    Some(expanded)
 }
 
 /// Expands `$(NAME)` in one pass. `$$` is `$`, and a name that is not known stays as it is.
 fn expand_variables(
     text: &str,
     variables: &BTreeMap<String, Text>,
-    charge: impl Fn(usize) -> Option<()>,
+    require_room: impl Fn(usize) -> Option<()>,
 ) -> Option<Text> {
     let (mut expanded, mut rest) = (Text::default(), text);
     // Without this, each `$(` that is never closed would search all the rest.
     let unclosed = text.len() - text.rfind(')').unwrap_or_default();
     while let Some((before, after)) = rest.split_once('$') {
-        charge(budget::LOOKUP)?;
         expanded.push_str(before);
         rest = match after
             .strip_prefix('(')
@@ -132,7 +132,7 @@ fn expand_variables(
                 match variables.get(name) {
                     Some(value) => {
                         // A string that grows has room for twice its text, and one with a secret is kept twice.
-                        charge(4 * value.size())?;
+                        require_room(4 * (expanded.size() + value.size()))?;
                         expanded.push(value);
                     }
                     None => expanded.push_str(&format!("$({name})")),

@@ -75,9 +75,9 @@ fn files(kind: &str, reference: &ManifestField<'_>, name_key: &str, template: &T
         None => Vec::new(),
         Some(values) if items.is_empty() => values
             .iter()
-            .take_while(|(key, content)| reference.value().charge(2 * STRING + key.len() + content.len()).is_some())
-            .filter_map(|(key, content)| {
-                Some(VolumeFile { path: relative(reference, key)?, content: content.clone(), mode })
+            .take_while(|(key, _)| reference.value().charge(2 * STRING + key.len()).is_some())
+            .filter_map(|(key, value)| {
+                Some(VolumeFile { path: relative(reference, key)?, content: value.bytes.clone(), mode })
             })
             .collect(),
         Some(values) => {
@@ -87,7 +87,7 @@ fn files(kind: &str, reference: &ManifestField<'_>, name_key: &str, template: &T
                     None if reference.flag("optional") != Some(true) => {
                         item.fail(format_args!("that {kind} has no such key"))
                     }
-                    content => content.filter(|content| item.value().charge(content.len()).is_some()).cloned(),
+                    value => value.map(|value| value.bytes.clone()),
                 };
                 Some(VolumeFile {
                     path: relative(&item, item.require("path")?.text()?)?,

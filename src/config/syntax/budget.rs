@@ -5,7 +5,7 @@
 
 use std::cell::Cell;
 
-const LIMIT: usize = 512 << 20;
+pub const LIMIT: usize = 512 << 20;
 pub const EXCEEDED: &str = "cannot load the config: it expands to more than the limit of 512 MiB";
 pub const HELP: &str = "replicas, defaults, includes, aliases and variables count each time that they are used";
 

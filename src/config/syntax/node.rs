@@ -1,10 +1,11 @@
 //! A parsed document, in which every value knows where it was written.
 
+use std::collections::BTreeMap;
+
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 use toml_parser::lexer::TokenKind;
 
-use super::budget;
 use super::report::{Place, Report};
 
 pub const MAX_DEPTH: usize = 64;
@@ -75,24 +76,52 @@ impl Node {
     }
 }
 
-/// The parser cannot be stopped, so it is paid for beforehand. This returns how many tokens the source has.
+/// Pays for parsing beforehand, because the parser cannot be stopped. Returns how many tokens the source has.
 fn charge_for_parsing(report: &Report, source: usize) -> Option<usize> {
     // The parser's tables are B-trees, whose smallest node has room for eleven entries.
     const TABLE: usize = 1024;
     const LIST: usize = 256;
-    let (mut tokens, mut passing) = (0, 0);
-    for token in toml_parser::Source::new(&report.sources[source].text).lex() {
-        tokens += 1;
-        passing += match token.kind() {
-            TokenKind::Dot | TokenKind::LeftCurlyBracket => TABLE,
-            TokenKind::LeftSquareBracket => LIST,
-            TokenKind::Equals => LIST / 2,
-            _ => 0,
-        };
-    }
+    const KEY_OR_VALUE: usize = 96;
+    const PUNCTUATION: usize = 48;
+    let text = &report.sources[source].text;
     let at = Place { source, span: 0..0 };
-    report.charge(tokens * budget::STRING, Some(&at))?;
-    report.require_room(passing, Some(&at))?;
+    let (mut tokens, mut kept, mut temporary) = (0, 0, 0);
+    // A table is known by the number of the token that made it. Dotted keys that begin alike, with no bracket between
+    // them, share their tables.
+    let mut dotted_tables = BTreeMap::new();
+    let (mut outer_table, mut table, mut key_start) = (0, 0, 0);
+    for token in toml_parser::Source::new(text).lex() {
+        tokens += 1;
+        let (kind, span) = (token.kind(), token.span());
+        match kind {
+            TokenKind::Dot => {
+                table = *dotted_tables.entry((table, &text[key_start..span.start()])).or_insert(tokens);
+                if table == tokens {
+                    temporary += TABLE;
+                    report.require_room(temporary, Some(&at))?;
+                }
+                key_start = span.end();
+            }
+            TokenKind::LeftCurlyBracket
+            | TokenKind::RightCurlyBracket
+            | TokenKind::LeftSquareBracket
+            | TokenKind::RightSquareBracket => {
+                dotted_tables.clear();
+                (outer_table, table, key_start) = (tokens, tokens, span.end());
+            }
+            TokenKind::Equals | TokenKind::Comma | TokenKind::Newline => (table, key_start) = (outer_table, span.end()),
+            _ => {}
+        }
+        match kind {
+            TokenKind::LeftCurlyBracket => (kept, temporary) = (kept + KEY_OR_VALUE, temporary + TABLE),
+            TokenKind::LeftSquareBracket => (kept, temporary) = (kept + KEY_OR_VALUE, temporary + LIST),
+            TokenKind::Equals => temporary += PUNCTUATION + LIST / 2,
+            _ if kind == TokenKind::Atom || kind.encoding().is_some() => kept += KEY_OR_VALUE,
+            _ => temporary += PUNCTUATION,
+        }
+    }
+    report.charge(kept, Some(&at))?;
+    report.require_room(temporary, Some(&at))?;
     Some(tokens)
 }
 
