@@ -1,11 +1,11 @@
-//! Keeping users' text from acting on a terminal, or passing for a line of ours. Each sink calls one of these.
+//! Keeping users' text from acting on a terminal, or passing for a line of ours. Each output calls a function here.
 
 /// The lines that follow the first in our own messages begin with one of these.
 const CONTINUATIONS: [&str; 7] = ["help: ", "note: ", "error: ", "warning: ", "cannot ", "and ", "the rolling "];
-/// Those of a report on a config have one of these after any line number.
+/// The lines of a report on a config have one of these after any line number.
 const GUTTERS: [&str; 5] = ["|", "--> ", "::: ", "= ", "..."];
 
-/// Besides controls, these are the marks that change the direction of text, and Unicode's own line ends.
+/// Whether `c` is a control, a mark that changes the direction of text, or one of Unicode's own line ends.
 pub fn is_active(c: char) -> bool {
     c.is_control()
         || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
@@ -19,18 +19,18 @@ fn escape_but(text: &str, kept: &[char]) -> String {
     safe
 }
 
-/// This is for text that has to stay on one line.
+/// Escapes text that has to stay on one line.
 pub fn line(text: &str) -> String {
     escape_but(text, &['\t'])
 }
 
-/// This is for text whose newlines are all meant, such as a process's output.
+/// Escapes text whose newlines are all meant, such as a process's output.
 pub fn lines(text: &str) -> String {
     escape_but(text, &['\n', '\t'])
 }
 
-/// This is for a message of ours that may quote others. It keeps a newline only before a line of the kind that we
-/// continue with, and puts `indent` after it. The result does not end in a newline.
+/// Escapes a message of ours that may quote others. A newline is kept only before a line of the kind that we
+/// continue with, and `indent` follows it. The result does not end in a newline.
 pub fn message(text: &str, indent: &str) -> String {
     let is_continuation = |next: &str| {
         let after_number = next.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit());
@@ -47,7 +47,7 @@ pub fn message(text: &str, indent: &str) -> String {
     safe
 }
 
-/// This is for encoded JSON, whose meaning it keeps. The encoder has dealt only with the controls below a space.
+/// Escapes encoded JSON, and keeps its meaning. The encoder has dealt only with the controls below a space.
 pub fn json(encoded: &str) -> String {
     let mut safe = String::with_capacity(encoded.len());
     for c in encoded.chars() {

@@ -121,7 +121,7 @@ fn start_keeper(DaemonOptions { mut input, state_dir, until_done }: DaemonOption
 
 struct StartingSpec {
     spec: Spec,
-    /// The spec is the last one that was accepted, because the config does not load.
+    /// Whether the spec is the last one that was accepted, because the config does not load.
     is_fallback: bool,
 }
 

@@ -3,9 +3,11 @@
 use super::args::{Cli, Command, Import};
 use super::daemon::DaemonOptions;
 use super::error::Error;
+use super::inspect::EventsExtent;
+use super::operate::ReloadMode;
 use super::screen::Format;
 use super::{check, daemon, generate, image, inspect, install, logs, node, operate, screen, simulate, state_dir, top};
-use crate::config::{Input, Origin, Setting};
+use crate::config::{DaemonPid, Input, Origin, Setting};
 use crate::control::client::Client;
 use crate::control::{Failure, Request, Targets};
 use crate::policy;
@@ -24,7 +26,8 @@ pub fn run(Cli { state_dir, command }: Cli) -> Result<i32, Error> {
             return daemon::supervise(DaemonOptions { input, state_dir, until_done: false });
         }
         Command::Daemon { config, listen, until_done } => {
-            let input = Input { daemon_flags: listen_flag(listen), ..Input::files(config.path, own::pid() == 1) };
+            let pid = if own::pid() == 1 { DaemonPid::One } else { DaemonPid::Other };
+            let input = Input { daemon_flags: listen_flag(listen), ..Input::files(config.path, pid) };
             let state_dir = Some(state_dir::for_daemon(state_dir)?);
             return daemon::supervise(DaemonOptions { input, state_dir, until_done });
         }
@@ -35,7 +38,10 @@ pub fn run(Cli { state_dir, command }: Cli) -> Result<i32, Error> {
         }
         Command::History { name, json } => inspect::history(&client(), named(name), json.format())?,
         Command::Explain { name } => inspect::explain(&client(), named(name))?,
-        Command::Events { follow, json } => inspect::events(&client(), follow, json.format())?,
+        Command::Events { follow, json } => {
+            let extent = if follow { EventsExtent::Follow } else { EventsExtent::Recent };
+            inspect::events(&client(), extent, json.format())?
+        }
         Command::Logs(args) => logs::logs(&client(), &args)?,
         Command::Start { selection, no_wait } => {
             let command = policy::Command::Start;
@@ -59,7 +65,10 @@ pub fn run(Cli { state_dir, command }: Cli) -> Result<i32, Error> {
         }
         Command::Signal { words, state } => operate::signal(&client(), words, state)?,
         Command::Wait { names, goal, timeout } => operate::wait(client(), names, goal, timeout)?,
-        Command::Reload { dry_run, rolling } => operate::reload(&client(), dry_run, rolling)?,
+        Command::Reload { dry_run, rolling } => {
+            let mode = if dry_run { ReloadMode::DryRun } else { ReloadMode::Apply };
+            operate::reload(&client(), mode, rolling)?
+        }
         Command::Upgrade => operate::upgrade(&client())?,
         Command::Shutdown => client().stream(&Request::Shutdown, |()| Ok(()))?,
         Command::Image(command) => image::image(command, &state_dir::for_daemon(state_dir)?)?,

@@ -8,7 +8,7 @@ use clap::CommandFactory;
 use super::args::Cli;
 use super::error::Error;
 use super::screen;
-use crate::config::{Input, Origin, Source, supervisord};
+use crate::config::{Input, Origin, ReportStyle, Source, supervisord};
 use crate::control::Failure;
 
 pub fn import(file: &Path) -> Result<(), Error> {
@@ -21,8 +21,7 @@ pub fn import(file: &Path) -> Result<(), Error> {
     let origin = Origin::Files { path: source.path.clone(), sources: vec![source], is_pid_one: false };
     let loaded = Input::new(origin).replay();
     if loaded.spec.is_none() {
-        let has_colour = false;
-        let report = loaded.report.render(has_colour);
+        let report = loaded.report.render(ReportStyle::Plain);
         return Err(Failure::usage(format!("what was printed needs mending:\n\n{report}")).into());
     }
     Ok(())

@@ -130,7 +130,15 @@ pub fn last_output(client: &Client, location: Location, lines: usize) -> io::Res
     Ok(String::from_utf8_lossy(&output).into_owned())
 }
 
-pub fn events(client: &Client, follow: bool, format: Format) -> Result<(), Error> {
+/// Whether `events` ends after the recent events, or waits for new ones.
+#[derive(Clone, Copy, PartialEq)]
+pub enum EventsExtent {
+    Recent,
+    Follow,
+}
+
+pub fn events(client: &Client, extent: EventsExtent, format: Format) -> Result<(), Error> {
+    let follow = extent == EventsExtent::Follow;
     let print = |change: Change| {
         if format == Format::Json {
             return print_json_line(&change);

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::error::Error;
 use super::screen;
-use crate::config::Input;
+use crate::config::{DaemonPid, Input};
 use crate::host_check::{self, CheckLevel, Checked};
 use crate::spec::Spec;
 
@@ -16,6 +16,5 @@ pub fn load(input: &mut Input, level: CheckLevel) -> Result<Spec, Error> {
 }
 
 pub fn load_file(path: PathBuf, level: CheckLevel) -> Result<Spec, Error> {
-    let is_pid_one = false;
-    load(&mut Input::files(path, is_pid_one), level)
+    load(&mut Input::files(path, DaemonPid::Other), level)
 }

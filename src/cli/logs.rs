@@ -57,10 +57,14 @@ pub fn logs(client: &Client, args: &args::Logs) -> Result<(), Error> {
         loop {
             out.flush()?;
             wait_unless_unread()?;
-            readers.iter_mut().try_for_each(|reader| reader.follow(&mut out))?;
+            for reader in &mut readers {
+                reader.follow(&mut out)?;
+            }
         }
     }
-    readers.iter_mut().try_for_each(|reader| reader.finish(&mut out))?;
+    for reader in &mut readers {
+        reader.finish(&mut out)?;
+    }
     Ok(out.flush()?)
 }
 

@@ -24,7 +24,7 @@ use crate::spec::{Kubernetes, is_object_name};
 use crate::sys::describe;
 use crate::sys::process::procfs::Identity;
 
-/// With `--stop-pods` and no `--timeout`, all but the grace may take this long.
+/// With `--stop-pods` and no `--timeout`, everything but the grace period may take this long.
 const TIMEOUT_BEYOND_GRACE: Duration = Duration::from_secs(60);
 
 impl From<api::Error> for Error {
@@ -158,7 +158,7 @@ async fn explain(api: &Api, name: &str) -> Result<String, api::Error> {
         || "Nobody has said that it is off.".to_owned(),
         |Declaration { by, at }| format!("The {by} said that it is off, at {at}."),
     );
-    let next = what_happens_next(&snapshot, has_lapsed);
+    let next = what_happens_next(&snapshot, if has_lapsed { LeaseAge::Lapsed } else { LeaseAge::Fresh });
     let line_if_stuck = |pod: &Pod| {
         let is_stuck = pod.is_deleted || pod.owners.iter().any(|owner| owner.kind == StatefulSet::KIND);
         is_stuck.then(|| format!("  {}{}\n", pod.key(), if pod.is_deleted { " (Terminating)" } else { "" }))
@@ -176,7 +176,14 @@ async fn explain(api: &Api, name: &str) -> Result<String, api::Error> {
     ))
 }
 
-fn what_happens_next(snapshot: &NodeSnapshot, has_lapsed: bool) -> String {
+#[derive(PartialEq)]
+enum LeaseAge {
+    Fresh,
+    Lapsed,
+}
+
+fn what_happens_next(snapshot: &NodeSnapshot, lease: LeaseAge) -> String {
+    let has_lapsed = lease == LeaseAge::Lapsed;
     let name = snapshot.node.name();
     if snapshot.node.is_tainted() {
         return "It has the out-of-service taint, so its pods are being deleted and their volumes freed.".to_owned();

@@ -54,7 +54,14 @@ pub fn wait(mut client: Client, names: Vec<String>, goal: Goal, timeout: Option<
     Ok(())
 }
 
-pub fn reload(client: &Client, dry_run: bool, rolling: Option<NonZeroUsize>) -> Result<(), Error> {
+#[derive(Clone, Copy, PartialEq)]
+pub enum ReloadMode {
+    Apply,
+    DryRun,
+}
+
+pub fn reload(client: &Client, mode: ReloadMode, rolling: Option<NonZeroUsize>) -> Result<(), Error> {
+    let dry_run = mode == ReloadMode::DryRun;
     Ok(client.stream(&Request::Reload { dry_run, rolling }, |plan: ReloadPlan| {
         let mut out = io::stdout().lock();
         if plan == ReloadPlan::default() {
@@ -62,9 +69,12 @@ pub fn reload(client: &Client, dry_run: bool, rolling: Option<NonZeroUsize>) -> 
         }
         let steps = [("stop", plan.stop), ("start", plan.start), ("restart", plan.restart), ("update", plan.update)];
         let would = if dry_run { "would " } else { "" };
-        steps
-            .iter()
-            .try_for_each(|(verb, names)| names.iter().try_for_each(|name| writeln!(out, "{would}{verb} {name}")))
+        for (verb, names) in steps {
+            for name in names {
+                writeln!(out, "{would}{verb} {name}")?;
+            }
+        }
+        Ok(())
     })?)
 }
 

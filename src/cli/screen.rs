@@ -5,7 +5,7 @@ use std::io::{self, IsTerminal, Write};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use crate::config::Report;
+use crate::config::{Report, ReportStyle};
 use crate::escape;
 use crate::policy::{Outcome, State};
 use crate::spec::duration::show;
@@ -51,7 +51,7 @@ pub fn has_colour(stream: &impl IsTerminal) -> bool {
         && std::env::var("TERM").as_deref() != Ok("dumb")
 }
 
-/// This pads the columns itself, because for a thousand rows a table library is slower than all the rest of `status`.
+/// The columns are padded here, because for a thousand rows a table library is slower than all the rest of `status`.
 pub fn print_table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> io::Result<()> {
     let titles = header.iter().map(|title| (*title).to_owned()).collect();
     let safe = |cell: String| {
@@ -81,17 +81,20 @@ pub fn print_table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>)
     io::stdout().write_all(text.as_bytes())
 }
 
-/// Nobody is left to tell if this fails.
+/// A failed write is ignored, because nobody is left to tell.
 pub fn print_to_stderr(priority: Priority, lines: &str) {
     let _ = io::stderr().write_all(journald::with_priority(priority, lines).as_bytes());
 }
 
 pub fn print_report(report: &Report) {
     let priority = if report.has_errors() { Priority::Error } else { Priority::Warning };
-    let plain = report.render(false);
+    let plain = report.render(ReportStyle::Plain);
     let safe = escape::lines(&plain);
     // Our colours could not be told from the controls in what a report quotes, so such a report has none.
-    print_to_stderr(priority, &if safe == plain && has_colour(&io::stderr()) { report.render(true) } else { safe });
+    print_to_stderr(
+        priority,
+        &if safe == plain && has_colour(&io::stderr()) { report.render(ReportStyle::Coloured) } else { safe },
+    );
 }
 
 pub fn print_json(value: &impl Serialize) -> io::Result<()> {

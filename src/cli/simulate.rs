@@ -91,10 +91,11 @@ fn draw(rows: &[Row], script: &[Scripted], span: Duration) -> String {
     let mut line = [' '; WIDTH];
     let mut put = |from, to, mark| {
         let rank = |mark| " .=+x".find(mark);
-        line[column(from)..=column(to)]
-            .iter_mut()
-            .filter(|there| rank(**there) < rank(mark))
-            .for_each(|there| *there = mark);
+        for there in &mut line[column(from)..=column(to)] {
+            if rank(*there) < rank(mark) {
+                *there = mark;
+            }
+        }
     };
     for (row, run) in rows.iter().zip(script) {
         let exit = row.start + run.length;

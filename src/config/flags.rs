@@ -51,12 +51,7 @@ impl Setting {
 }
 
 /// Builds the one process of `dacapo run`.
-pub fn main_process(
-    command: &[String],
-    settings: &[Setting],
-    has_state_dir: bool,
-    report: &mut Report,
-) -> ProcessBuilder {
+pub fn main_process(command: &[String], settings: &[Setting], report: &mut Report) -> ProcessBuilder {
     let mut process = ProcessBuilder { name: MAIN.to_owned(), ..ProcessBuilder::default() };
     process.spec.exec.command = command.iter().map(|word| word.as_str().into()).collect();
     process.spec.essential = true;
@@ -88,7 +83,12 @@ pub fn main_process(
             Some("for more, use `dacapo daemon`"),
         );
     }
-    if process.spec.log.to.has_file() && process.spec.log.path.is_none() && !has_state_dir {
+    process
+}
+
+/// Refuses a log file that has no path of its own, for a daemon with no state directory to put it in.
+pub fn require_log_path(process: &ProcessBuilder, report: &Report) {
+    if process.spec.log.to.has_file() && process.spec.log.path.is_none() {
         process.error(
             report,
             "log.to",
@@ -96,7 +96,6 @@ pub fn main_process(
             Some("add --state-dir DIR, or --set log.path=FILE"),
         );
     }
-    process
 }
 
 pub fn set_on_daemon(settings: &[Setting], config: &mut ConfigBuilder, report: &mut Report) {

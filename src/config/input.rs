@@ -20,7 +20,8 @@ pub struct Input {
     pub origin: Origin,
     /// Flags that override `[daemon]`.
     pub daemon_flags: Vec<Setting>,
-    /// [`Input::read`] fills this in. A setup from 0.1.0 has none, and is replayed with the facts of the moment.
+    /// The facts of the machine, which [`Input::read`] fills in. A setup from 0.1.0 has none, and is replayed with the
+    /// facts of the moment.
     #[serde(default)]
     pub machine: Option<Machine>,
 }
@@ -39,6 +40,13 @@ pub enum Origin {
         settings: Vec<Setting>,
         has_state_dir: bool,
     },
+}
+
+/// Whether the daemon is PID 1, where the default of `log.to` differs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum DaemonPid {
+    One,
+    Other,
 }
 
 /// The result of loading a config. It has a spec unless the report has errors.
@@ -66,9 +74,9 @@ impl Input {
         Self { origin, daemon_flags: Vec::new(), machine: None }
     }
 
-    pub fn files(path: PathBuf, is_pid_one: bool) -> Self {
+    pub fn files(path: PathBuf, pid: DaemonPid) -> Self {
         let path = crate::working_dir::absolute(&path).unwrap_or(path);
-        Self::new(Origin::Files { path, sources: Vec::new(), is_pid_one })
+        Self::new(Origin::Files { path, sources: Vec::new(), is_pid_one: pid == DaemonPid::One })
     }
 
     /// Reads the files afresh. Nothing but their text is checked.
@@ -81,7 +89,7 @@ impl Input {
         self.parse_saved().finish()
     }
 
-    /// This is [`Input::read`], for a caller that has checks of its own to add.
+    /// Does the work of [`Input::read`], for a caller that has checks of its own to add.
     pub(crate) fn parse_files(&mut self) -> Parsed {
         let machine = Machine::after(self.machine.as_ref());
         self.machine = Some(machine.clone());
@@ -94,7 +102,7 @@ impl Input {
         self.build(&documents, report)
     }
 
-    /// This is [`Input::replay`], for a caller that has checks of its own to add.
+    /// Does the work of [`Input::replay`], for a caller that has checks of its own to add.
     pub(crate) fn parse_saved(&self) -> Parsed {
         let mut report = Report::new(self.machine.clone().unwrap_or_else(Machine::now));
         if let Origin::Files { sources, .. } = &self.origin {
@@ -114,7 +122,10 @@ impl Input {
         tables::read(documents, &mut defaults, &mut config, &report);
         manifest::read(documents, &defaults, &mut config, &report);
         if let Origin::Command { command, settings, has_state_dir } = &self.origin {
-            let main = flags::main_process(command, settings, *has_state_dir, &mut report);
+            let main = flags::main_process(command, settings, &mut report);
+            if !has_state_dir {
+                flags::require_log_path(&main, &report);
+            }
             config.kubernetes = main.lease.is_some().then(Kubernetes::default);
             config.add_process(main, &report);
         }

@@ -15,13 +15,13 @@ use crate::{safe_path, working_dir};
 #[serde(default)]
 pub struct Machine {
     pub host_name: String,
-    /// This is `$NODE_NAME`, if it is a name that a Kubernetes node can have.
+    /// The value of `$NODE_NAME`, if it is a name that a Kubernetes node can have.
     pub node_name: Option<String>,
     pub cpu_count: usize,
     pub memory_bytes: u64,
     /// The IANA name of the host's time zone.
     pub zone_name: Option<String>,
-    /// This is `/etc/localtime` in base64, if the zone has no name because that file is a copy.
+    /// The content of `/etc/localtime` in base64, if the zone has no name because that file is a copy.
     pub zone_file: Option<String>,
     /// The working directory, if the daemon was started in it through a link.
     pub linked_directory: Option<PathBuf>,

@@ -17,7 +17,7 @@ use crate::sys::files::lock;
 use crate::sys::stdio::journald::{self, Priority};
 use crate::sys::{self};
 
-/// This is long enough for the keeper to replace a controller that hangs.
+/// A command waits long enough for the keeper to replace a controller that hangs.
 const QUERY_TIMEOUT: Duration = Duration::from_secs(45);
 const SOCKET_PATIENCE: Duration = Duration::from_secs(5);
 /// After this long with no reply, a command makes sure that the daemon still answers at all.
@@ -113,7 +113,7 @@ impl Client {
                 _ => return Err(error.into()),
             }
             if !lock::has_daemon(&self.state_dir) {
-                // It may have changed its lock between our looks.
+                // The daemon may have changed its lock between our looks.
                 return self.connect_once().map_err(|_| Error::NoDaemon(self.state_dir.clone()));
             }
             if Instant::now() > give_up {

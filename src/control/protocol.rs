@@ -66,9 +66,9 @@ pub struct Daemon {
     pub version: String,
     pub keeper_pid: i32,
     pub controller_pid: i32,
-    /// This says why the last upgrade left the old binary running.
+    /// The reason why the last upgrade left the old binary running.
     pub upgrade_error: Option<String>,
-    /// The daemon runs on the last config that it accepted, because its own did not load when it started.
+    /// Whether the daemon runs on the last config that it accepted, because its own did not load when it started.
     #[serde(default)]
     pub config_fallback: bool,
 }
@@ -77,7 +77,7 @@ pub struct Daemon {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct TopRow {
     pub status: Status,
-    /// These are the restarts after clean exits, after crashes, and after anything else.
+    /// The counts of restarts after clean exits, after crashes, and after anything else.
     pub restarts: [u64; 3],
     /// Each character is the mark of the outcome of a recent run.
     pub recent: String,

@@ -21,7 +21,7 @@ const LARGEST_REQUEST: u64 = 2 << 20;
 /// A client has this long to send its request, or to take a reply.
 const CLIENT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Only the holder of the state directory's lock may call this, because it replaces any socket that is there.
+/// Replaces any socket that is there, so the caller must hold the state directory's lock.
 pub fn listen(state_dir: &OwnFolder) -> io::Result<OwnedFd> {
     let socket = rustix::net::socket_with(
         AddressFamily::UNIX,
@@ -100,7 +100,7 @@ impl Replies {
         let _ = self.send(&result.map_or_else(Reply::<()>::Failed, |()| Reply::Done)).await;
     }
 
-    /// Says why the connection is about to be closed. It does not wait for a client that is not reading.
+    /// Says why the connection is about to be closed, without waiting for a client that is not reading.
     pub fn refuse(&self, failure: Failure) {
         let line = serde_json::to_string(&Reply::<()>::Failed(failure)).unwrap_or_default() + "\n";
         let _ = rustix::net::send(self, line.as_bytes(), SendFlags::DONTWAIT | SendFlags::NOSIGNAL);

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 
 use hyper::body::{Body, Bytes, Frame, SizeHint};
 
-/// A connection has a copy of no more than this, so that it keeps no page alive once that is withdrawn.
+/// A connection has a copy of at most this many bytes, so that it keeps no withdrawn page alive.
 const CHUNK: usize = 32 << 10;
 
 #[derive(Clone)]
@@ -17,7 +17,7 @@ pub struct Page {
     sent: usize,
 }
 
-/// This follows a page without keeping it.
+/// A handle follows a page without keeping it.
 pub struct PageHandle(Weak<RefCell<String>>);
 
 #[derive(Debug, thiserror::Error)]

@@ -12,7 +12,7 @@ pub struct Sample {
     pub(super) name: Name,
     pub(super) state: State,
     pub(super) ready: bool,
-    /// This is `None` for a process that has no probes.
+    /// A process that has no probes has `None` here.
     pub(super) probe_inconclusive: Option<bool>,
     pub(super) backoff: f64,
     pub(super) last_code: Option<i32>,

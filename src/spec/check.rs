@@ -46,10 +46,22 @@ impl Handler {
     pub fn edit(&mut self, change: impl Fn(&str) -> String) {
         let set = |text: &mut String| *text = change(text);
         match self {
-            Handler::Exec { exec } => exec.iter_mut().for_each(|word| word.edit(&change)),
-            Handler::Http { http, headers } => headers.values_mut().chain([http]).for_each(set),
+            Handler::Exec { exec } => {
+                for word in exec {
+                    word.edit(&change);
+                }
+            }
+            Handler::Http { http, headers } => {
+                set(http);
+                for value in headers.values_mut() {
+                    set(value);
+                }
+            }
             Handler::Tcp { tcp } => set(tcp),
-            Handler::Grpc { grpc, service } => [grpc, service].into_iter().for_each(set),
+            Handler::Grpc { grpc, service } => {
+                set(grpc);
+                set(service);
+            }
             Handler::Sleep { .. } => {}
         }
     }
@@ -74,13 +86,13 @@ pub struct Cadence {
     pub timeout: Duration,
     pub failures: u32,
     pub successes: u32,
-    /// This replaces `stop.grace` when the probe ends the run.
+    /// The grace period that replaces `stop.grace` when the probe ends the run.
     #[serde(serialize_with = "optional_seconds")]
     pub grace: Option<Duration>,
 }
 
 impl Default for Cadence {
-    /// These are the kubelet's values.
+    /// The defaults are the kubelet's values.
     fn default() -> Self {
         let (period, timeout) = (Duration::from_secs(10), Duration::from_secs(1));
         Self { delay: Duration::ZERO, period, timeout, failures: 3, successes: 1, grace: None }

@@ -11,7 +11,7 @@ use super::words::words;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Kubernetes {
-    /// If this is unset, the daemon uses its pod's service account.
+    /// Without a kubeconfig, the daemon uses its pod's service account.
     pub kubeconfig: Option<PathBuf>,
     pub node: Option<String>,
     /// The namespace of the Leases. If it is unset, it is the kubeconfig's, or the pod's.
@@ -93,7 +93,7 @@ pub struct Strategy {
     pub not_owner_kinds: Vec<String>,
     pub restarts: Option<u32>,
     pub older_than_seconds: Option<u32>,
-    /// Phases, and the reasons of pods and containers.
+    /// The phases of pods, and the reasons of pods and containers.
     pub states: Vec<String>,
     pub exit_codes: Vec<i32>,
     pub conditions: Vec<ConditionFilter>,
@@ -121,7 +121,7 @@ pub struct Evictor {
     pub min_replicas: u32,
     #[serde(serialize_with = "optional_seconds")]
     pub min_age: Option<Duration>,
-    /// If this is set, a pod is evicted only if it fits another node that this selects.
+    /// With this selector, a pod is evicted only if it fits another node that is selected.
     pub node_fit: Option<Selector>,
     pub honours_no_eviction: bool,
 }
@@ -219,7 +219,7 @@ impl Selector {
     }
 }
 
-/// Whether the API would take it as an object's name, and so whether it is safe in a URL.
+/// Whether the API would take the text as an object's name, and so whether it is safe in a URL.
 pub fn is_object_name(name: &str) -> bool {
     let is_label = |label: &str| {
         !label.is_empty()

@@ -13,8 +13,8 @@ use super::words::words;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Container {
-    /// Exactly one of these two is set. An image is a registry's reference; or `oci:`, `oci-archive:` or
-    /// `docker-archive:`, an absolute path, and perhaps `:TAG`.
+    /// Exactly one of `image` and `rootfs` is set. An image is a registry's reference; or `oci:`,
+    /// `oci-archive:` or `docker-archive:`, an absolute path, and perhaps `:TAG`.
     pub image: Option<String>,
     pub rootfs: Option<PathBuf>,
     /// These arguments replace the image's CMD.
@@ -32,7 +32,7 @@ pub struct Container {
     pub hostname: Option<String>,
 }
 
-/// Changes to [`DEFAULT_CAPABILITIES`]. Each is one of [`CAPABILITIES`], or `ALL`.
+/// Changes to `DEFAULT_CAPABILITIES`. Each is one of `CAPABILITIES`, or `ALL`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Capabilities {
     pub add: Vec<String>,
@@ -84,7 +84,7 @@ words! {
 }
 
 /// Linux's capabilities, in the order of their numbers.
-pub const CAPABILITIES: [&str; 41] = [
+const CAPABILITIES: [&str; 41] = [
     "CHOWN",
     "DAC_OVERRIDE",
     "DAC_READ_SEARCH",
@@ -129,7 +129,7 @@ pub const CAPABILITIES: [&str; 41] = [
 ];
 
 /// The capabilities that Docker and containerd give.
-pub const DEFAULT_CAPABILITIES: [&str; 14] = [
+const DEFAULT_CAPABILITIES: [&str; 14] = [
     "AUDIT_WRITE",
     "CHOWN",
     "DAC_OVERRIDE",

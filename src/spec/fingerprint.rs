@@ -64,7 +64,8 @@ impl Hasher {
 
     /// Adds the lines that an array of numbers would give. Formatting each would take several times as long as hashing it.
     fn add_bytes(&mut self, bytes: &[u8]) {
-        static ENDINGS: LazyLock<Vec<String>> = LazyLock::new(|| (0..=u8::MAX).map(|byte| format!("={byte}\n")).collect());
+        static ENDINGS: LazyLock<Vec<String>> =
+            LazyLock::new(|| (0..=u8::MAX).map(|byte| format!("={byte}\n")).collect());
         let mut lines = String::new();
         for (tens, chunk) in bytes.chunks(10).enumerate() {
             let start = if tens == 0 { format!("{}.", self.path) } else { format!("{}.{tens}", self.path) };
@@ -88,17 +89,24 @@ mod tests {
     fn lines(value: &Value, path: &str) -> String {
         match value {
             Value::Null | Value::Bool(false) => String::new(),
-            Value::Array(items) => items.iter().enumerate().map(|(n, item)| lines(item, &format!("{path}.{n}"))).collect(),
-            Value::Object(fields) => {
-                BTreeMap::from_iter(fields).into_iter().map(|(key, item)| lines(item, &format!("{path}.{key:?}"))).collect()
+            Value::Array(items) => {
+                items.iter().enumerate().map(|(n, item)| lines(item, &format!("{path}.{n}"))).collect()
             }
+            Value::Object(fields) => BTreeMap::from_iter(fields)
+                .into_iter()
+                .map(|(key, item)| lines(item, &format!("{path}.{key:?}")))
+                .collect(),
             Value::Bool(true) | Value::Number(_) | Value::String(_) => format!("{path}={value}\n"),
         }
     }
 
     #[test]
     fn the_files_of_volumes_are_hashed_as_arrays_of_numbers() {
-        let file = |size: &usize| VolumeFile { path: "content".into(), content: (0..=255).cycle().take(*size).collect(), mode: 0o644 };
+        let file = |size: &usize| VolumeFile {
+            path: "content".into(),
+            content: (0..=255).cycle().take(*size).collect(),
+            mode: 0o644,
+        };
         let mount = |source| Mount { source, sub_path: None, target: "/v".into(), read_only: true };
         let files = |sizes: &[usize]| mount(Volume::Files { files: sizes.iter().map(file).collect(), group: Some(7) });
         let mounts = vec![files(&[1, 0, 10, 11]), mount(Volume::Host("/h".into())), files(&[]), files(&[1234, 9])];

@@ -17,7 +17,7 @@ pub struct Order {
     depths: BTreeMap<Name, usize>,
 }
 
-/// No process's name begins with this.
+/// No process's name begins with this prefix.
 const GROUP_MARK: char = '@';
 
 fn is_group(name: &str) -> bool {
@@ -58,7 +58,7 @@ impl Order {
             if !seen.insert(next.clone()) {
                 let cycle = walk.into_iter().skip_while(|name| *name != next);
                 let mut cycle: Vec<Name> = cycle.filter(|name| !is_group(name)).collect();
-                // It begins at the first name, wherever the walk came into it.
+                // The cycle begins at its first name, wherever the walk came into it.
                 let first = (0..cycle.len()).min_by_key(|index| &cycle[*index]).unwrap_or_default();
                 cycle.rotate_left(first);
                 cycle.extend(cycle.first().cloned());

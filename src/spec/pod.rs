@@ -1,4 +1,4 @@
-//! Processes that are launched together. One with a schedule of its own is a pod by itself.
+//! Processes that are launched together. A process with a schedule of its own is a pod by itself.
 
 use std::time::Duration;
 
@@ -16,12 +16,12 @@ pub struct PodSpec {
     pub main: Vec<Name>,
     pub schedule: Option<Schedule>,
     pub backoff_limit: Option<u32>,
-    /// If this is set, the pod's replicas are one job: this many run at a time, and they share its limits.
+    /// How many replicas run at a time. If it is set, the replicas are one job, and share its limits.
     pub parallelism: Option<u32>,
     /// The time limit of a whole job, including its retries.
     #[serde(serialize_with = "optional_seconds")]
     pub timeout: Option<Duration>,
-    /// One of its members is a container.
+    /// Whether one of the pod's members is a container.
     #[serde(skip)]
     pub has_container: bool,
 }

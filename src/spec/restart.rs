@@ -38,7 +38,7 @@ pub struct Backoff {
 }
 
 impl Default for Backoff {
-    /// These are the kubelet's values.
+    /// The defaults are the kubelet's values.
     fn default() -> Self {
         Self {
             first: Duration::ZERO,

@@ -49,7 +49,7 @@ impl RunSettings {
             nice,
             rlimits,
             resources,
-            // The rest decide where and whether it runs, or have been read already.
+            // The other fields decide where and whether the process runs, or have been read already.
             env_file: _,
             singleton: _,
             container: _,

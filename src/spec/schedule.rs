@@ -12,7 +12,7 @@ use serde::{Serialize, Serializer};
 use super::duration::{self, DurationError, optional_seconds};
 use super::words::words;
 
-/// This is twice what it takes to list every value of every field.
+/// The longest expression is twice what it takes to list every value of every field.
 const LONGEST: usize = 1000;
 
 /// Dates fall on the same weekdays again after this many years.
@@ -125,7 +125,7 @@ fn ending_on_saturday(weekdays: &str) -> String {
 }
 
 impl Schedule {
-    /// This is the name of a host's zone that has no IANA name.
+    /// The name of a host's zone that has no IANA name.
     pub const UNNAMED_ZONE: &str = "local";
 
     /// The first slot that is later than `time`.

@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::symlink;
 
-use dacapo::config::Input;
+use dacapo::config::{DaemonPid, Input};
 
 use crate::lab::{Lab, Ran, assert_has, run};
 
@@ -175,7 +175,7 @@ fn a_secret_is_shown_nowhere() {
     lab.write("a.yaml", spec("$(PW)"));
     let json = lab.ok("check --config a.yaml --json");
     assert!(!json.contains("sesame") && json.matches("a:(secret)@b").count() == 6, "{json}");
-    let mut input = Input::files(lab.path("a.yaml"), false);
+    let mut input = Input::files(lab.path("a.yaml"), DaemonPid::Other);
     let loaded = input.read();
     let debug = format!("{input:?} {:?} {:?}", loaded.spec, loaded.report);
     assert!(!debug.contains("sesame") && !debug.contains("115, 101, 115"), "{debug}");
@@ -217,7 +217,7 @@ fn a_replay_has_the_facts_of_the_reading_and_a_reload_has_fresh_ones() {
     let env = "env: [{name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}]";
     lab.write("a.yaml", deployment(1, &format!("containers: [{{name: c, image: i, {env}}}]")));
     let node = |loaded: dacapo::config::Loaded| loaded.spec.unwrap().processes["d.c:0"].exec.env["NODE"].to_string();
-    let mut input = Input::files(lab.path("a.yaml"), false);
+    let mut input = Input::files(lab.path("a.yaml"), DaemonPid::Other);
     let now = node(input.read());
     input.machine.as_mut().unwrap().host_name = "before".to_owned();
     let mut input: Input = serde_json::from_slice(&serde_json::to_vec(&input).unwrap()).unwrap();

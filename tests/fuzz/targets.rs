@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dacapo::config::{Input, Origin, Source, env_file, supervisord};
+use dacapo::config::{Input, Origin, ReportStyle, Source, env_file, supervisord};
 use dacapo::control::Request;
 use dacapo::keeper::protocol;
 use dacapo::logs::line::{CriLine, Cut, Splitter, cri_tag};
@@ -18,7 +18,7 @@ fn assert_is_text(report: &str) {
 fn load(path: &str, text: &str) {
     let source = Source { path: path.into(), text: text.to_owned() };
     let loaded = Input::new(Origin::Files { path: path.into(), sources: vec![source], is_pid_one: false }).replay();
-    let report = loaded.report.render(false);
+    let report = loaded.report.render(ReportStyle::Plain);
     assert_is_text(&report);
     match loaded.spec {
         Some(spec) => assert!(serde_json::to_vec(&spec).is_ok()),
@@ -43,7 +43,7 @@ pub fn supervisord(bytes: &[u8]) {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, bytes).unwrap();
     let (imported, report) = supervisord::import(file.path());
-    assert_is_text(&report.render(false));
+    assert_is_text(&report.render(ReportStyle::Plain));
     match imported {
         Some(text) => load("/imported.toml", &text),
         None => assert!(report.has_errors()),

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use dacapo::config::{Input, Origin, Source};
+use dacapo::config::{Input, Origin, ReportStyle, Source};
 use dacapo::policy::*;
 use dacapo::spec::{Name, Spec};
 
@@ -11,7 +11,7 @@ pub fn spec(toml: &str) -> Arc<Spec> {
     let source = Source { path: "/test.toml".into(), text: format!("defaults.command = 'x'\n{toml}") };
     let origin = Origin::Files { path: source.path.clone(), sources: vec![source], is_pid_one: false };
     let loaded = Input::new(origin).replay();
-    Arc::new(loaded.spec.unwrap_or_else(|| panic!("{toml}\n{}", loaded.report.render(false))))
+    Arc::new(loaded.spec.unwrap_or_else(|| panic!("{toml}\n{}", loaded.report.render(ReportStyle::Plain))))
 }
 
 pub fn seconds(seconds: f64) -> Duration {

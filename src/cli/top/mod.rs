@@ -33,7 +33,7 @@ pub fn top(client: Client) -> Result<(), Error> {
     let (snapshot_sender, snapshots) = mpsc::channel();
     let poller = std::thread::Builder::new().spawn(move || poller::run(client, &actions, &snapshot_sender))?;
 
-    // This also has a panic put the terminal right.
+    // `try_init` also sets a panic hook that restores the terminal.
     let mut terminal = ratatui::try_init()?;
     let result = interact(&mut terminal, &snapshots, &action_sender, &is_told_to_end);
     ratatui::try_restore()?;

@@ -13,11 +13,16 @@ const PAGE: isize = 15;
 pub struct Top {
     pub snapshot: Snapshot,
     pub selected: usize,
-    /// This is the index of the first row that is shown.
+    /// The index of the first row that is shown.
     pub offset: usize,
     pub hides_log: bool,
     /// This command is carried out if the next key is `y`.
-    pub unconfirmed: Option<(Command, Name)>,
+    pub unconfirmed: Option<Unconfirmed>,
+}
+
+pub struct Unconfirmed {
+    pub command: Command,
+    pub name: Name,
 }
 
 impl Top {
@@ -35,7 +40,7 @@ impl Top {
     }
 
     pub fn press(&mut self, key: KeyCode) -> Option<Action> {
-        if let Some((command, name)) = self.unconfirmed.take() {
+        if let Some(Unconfirmed { command, name }) = self.unconfirmed.take() {
             return (key == KeyCode::Char('y')).then_some(Action::Operate(command, name));
         }
         let name = self.current()?.status.name.clone();
@@ -48,8 +53,8 @@ impl Top {
             KeyCode::End | KeyCode::Char('G') => self.move_selection(isize::MAX),
             KeyCode::Char('l') => self.hides_log = !self.hides_log,
             KeyCode::Char('s') => return Some(Action::Operate(Command::Start, name)),
-            KeyCode::Char('x') => self.unconfirmed = Some((Command::Stop, name)),
-            KeyCode::Char('r') => self.unconfirmed = Some((Command::Restart, name)),
+            KeyCode::Char('x') => self.unconfirmed = Some(Unconfirmed { command: Command::Stop, name }),
+            KeyCode::Char('r') => self.unconfirmed = Some(Unconfirmed { command: Command::Restart, name }),
             _ => {}
         }
         Some(Action::Select(self.current()?.status.name.clone()))

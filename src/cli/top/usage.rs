@@ -14,7 +14,7 @@ pub struct Usage {
     ticks: u64,
 }
 
-/// `elapsed` is in ticks, since `before`.
+/// `elapsed` is the number of clock ticks since `before` was measured.
 pub fn measure(rows: &[TopRow], before: &BTreeMap<Pid, Usage>, elapsed: u64) -> BTreeMap<Pid, Usage> {
     let mut usage: BTreeMap<Pid, Usage> =
         rows.iter().filter_map(|row| Some((row.status.pid?, Usage::default()))).collect();

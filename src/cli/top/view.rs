@@ -1,4 +1,4 @@
-//! Drawing `top`. It fits 80 columns.
+//! Drawing `top`, which fits 80 columns.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders, Cell, Paragraph, Row, Table};
 
 use super::poller::LogTail;
-use super::state::Top;
+use super::state::{Top, Unconfirmed};
 use crate::cli::screen::{Tone, between, has_colour, or_dash};
 use crate::control::TopRow;
 use crate::escape;
@@ -41,7 +41,7 @@ pub fn draw(top: &mut Top, frame: &mut Frame<'_>) {
     draw_table(top, frame, table);
     draw_log(top, frame, log);
     let footer = match (&top.unconfirmed, &top.snapshot.notice) {
-        (Some((command, name)), _) => format!("{command} {name}? y/n").bold(),
+        (Some(Unconfirmed { command, name }), _) => format!("{command} {name}? y/n").bold(),
         (None, Some(notice)) => escape::line(notice.lines().next().unwrap_or_default()).bold(),
         (None, None) => KEYS.into(),
     };

@@ -48,7 +48,7 @@ impl ConfigBuilder {
         }
     }
 
-    /// Makes the spec, with each replica expanded. It is whole only if the report has no errors.
+    /// Makes the spec, with each replica expanded. The spec is whole only if the report has no errors.
     pub fn build(&self, order: Order, report: &Report) -> Spec {
         let mut spec = Spec {
             daemon: self.daemon.clone(),

@@ -9,7 +9,7 @@ use crate::config::syntax::budget::STRING;
 use crate::config::syntax::report::Report;
 use crate::spec::{Condition, Member, Name, Order, Restart, Role};
 
-/// This is the price of one pair in the order, which keeps it in a list and in two sets.
+/// The price of one pair in the order, which keeps it in a list and in two sets.
 const PAIR: usize = 3 * STRING;
 
 impl ConfigBuilder {
@@ -96,7 +96,7 @@ impl ConfigBuilder {
             let group = Order::group(&pod.name);
             pairs.extend(pod.main.iter().map(|main| (main.as_str().into(), group.clone())));
             groups.insert(&*pod.name, (group, pod.main.iter().find(never_ends)));
-            let steps = || pod.steps.iter().map(|(name, _)| Name::from(name.as_str()));
+            let steps = || pod.steps.iter().map(|step| Name::from(step.name.as_str()));
             pairs.extend(steps().zip(steps().skip(1)));
             pairs.extend(pod.main.iter().filter_map(|main| Some((steps().next_back()?, main.as_str().into()))));
         }

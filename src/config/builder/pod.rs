@@ -16,12 +16,12 @@ pub struct PodBuilder {
     pub name: String,
     /// Where the pod was declared. The pod that is made for a scheduled process has no place.
     pub at: Option<Place>,
-    /// The names of init steps and sidecars, in the order in which they start.
-    pub steps: Vec<(String, Role)>,
+    /// The init steps and sidecars, in the order in which they start.
+    pub steps: Vec<Step>,
     pub main: Vec<String>,
     pub replicas: Option<u32>,
     pub schedule: ScheduleBuilder,
-    /// If it is given, a member that its policy leaves `Failed` has the pod retried as a whole.
+    /// If this limit is given, a member that its policy leaves `Failed` has the pod retried as a whole.
     pub backoff_limit: Option<u32>,
     pub relaunch_after: Option<u32>,
     pub timeout: Option<Duration>,
@@ -29,13 +29,19 @@ pub struct PodBuilder {
     pub given: GivenKeys,
 }
 
+#[derive(Clone)]
+pub struct Step {
+    pub name: String,
+    pub role: Role,
+}
+
 impl PodBuilder {
     /// A name that is both an init step and a sidecar is a sidecar that starts at that place among the steps.
     pub fn place_sidecars(&mut self) {
-        let sidecars = self.steps.iter().filter(|(_, role)| *role == Role::Sidecar);
-        let (mut unplaced, mut placed): (BTreeSet<_>, _) =
-            (sidecars.map(|(name, _)| name.clone()).collect(), BTreeSet::new());
-        self.steps.retain_mut(|(name, role)| {
+        let sidecars = self.steps.iter().filter(|step| step.role == Role::Sidecar);
+        let mut unplaced: BTreeSet<_> = sidecars.map(|step| step.name.clone()).collect();
+        let mut placed = BTreeSet::new();
+        self.steps.retain_mut(|Step { name, role }| {
             if *role == Role::Sidecar {
                 return !placed.remove(name);
             }
@@ -48,7 +54,7 @@ impl PodBuilder {
     }
 
     pub fn members(&self) -> impl Iterator<Item = (&str, Role)> {
-        let steps = self.steps.iter().map(|(name, role)| (name.as_str(), *role));
+        let steps = self.steps.iter().map(|step| (step.name.as_str(), step.role));
         steps.chain(self.main.iter().map(|name| (name.as_str(), Role::Main)))
     }
 
@@ -92,10 +98,10 @@ impl PodBuilder {
         let schedule = self.schedule.finish(local_zone);
         let is_implied = self.at.is_none();
         let backoff_limit = self.backoff_limit.or((schedule.is_some() && !is_implied).then_some(SLOT_RETRIES));
-        let has_container = self.steps.iter().map(|(name, _)| name).chain(&self.main).any(|name| is_container(name));
+        let has_container = self.members().any(|(name, _)| is_container(name));
         let instance = |suffix: String| {
             let named = |name: &String| Name::from(format!("{name}{suffix}"));
-            let steps = self.steps.iter().map(|(name, _)| named(name)).collect();
+            let steps = self.steps.iter().map(|step| named(&step.name)).collect();
             let main = self.main.iter().map(named).collect();
             (
                 named(&self.name),

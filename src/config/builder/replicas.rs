@@ -19,8 +19,12 @@ fn replica(template: &ProcessSpec, index: u32) -> ProcessSpec {
     let probes = spec.probes.values_mut().map(|probe| &mut probe.handler);
     let hooks = spec.hooks.values_mut().map(|hook| &mut hook.handler);
     let expand = |text: &str| expand_replica(text, index);
-    probes.chain(hooks).for_each(|handler| handler.edit(expand));
-    spec.exec.command.iter_mut().chain(spec.exec.env.values_mut()).for_each(|text| text.edit(expand));
+    for handler in probes.chain(hooks) {
+        handler.edit(expand);
+    }
+    for text in spec.exec.command.iter_mut().chain(spec.exec.env.values_mut()) {
+        text.edit(expand);
+    }
     if let Some(singleton) = &mut spec.exec.singleton {
         singleton.lease = expand(&singleton.lease);
     }
@@ -36,7 +40,9 @@ fn replica(template: &ProcessSpec, index: u32) -> ProcessSpec {
 
 fn expand_container(container: &mut Container, index: u32) {
     let expand = |text: &str| expand_replica(text, index);
-    container.args.iter_mut().for_each(|text| text.edit(expand));
+    for text in &mut container.args {
+        text.edit(expand);
+    }
     container.hostname = container.hostname.as_deref().map(expand);
     for mount in &mut container.mounts {
         match &mut mount.source {

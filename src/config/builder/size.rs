@@ -8,7 +8,7 @@ use super::process::ProcessBuilder;
 use crate::config::syntax::budget::{LIMIT, STRING};
 use crate::spec::{Container, Exec, Handler, Mount, ProcessSpec, Rule, Text, Volume};
 
-/// The settings of a fixed size, and the first node of each of the usual maps, come to about this.
+/// The settings of a fixed size, and the first node of each of the usual maps, come to about this many bytes.
 const FIXED: usize = 2048;
 
 /// A text with `{replica}` in it takes this much in each replica, besides its bytes.
@@ -127,9 +127,7 @@ pub fn volume(volume: &Volume) -> usize {
     match volume {
         Volume::Host(path) | Volume::Typed { path, .. } => paths([path]),
         Volume::Shared { name, .. } => strings([name]),
-        Volume::Files { files, .. } => {
-            files.iter().map(|file| paths([&file.path]) + size_of_val(&file.content)).sum()
-        }
+        Volume::Files { files, .. } => files.iter().map(|file| paths([&file.path]) + size_of_val(&file.content)).sum(),
     }
 }
 

@@ -3,7 +3,7 @@
 mod selector;
 
 use super::syntax::field::Field;
-use super::syntax::manifest_field::{IgnoredFields, KnownFields, ManifestField};
+use super::syntax::manifest_field::{IgnoredField, IgnoredFields, KnownFields, ManifestField};
 use super::syntax::yaml;
 use crate::spec::words::{Word, nearest};
 use crate::spec::{ConditionFilter, EvictionPolicy, Evictor, Protection, Selector, Strategy, StrategyName};
@@ -51,8 +51,8 @@ pub fn read(field: &Field<'_>) -> Option<EvictionPolicy> {
     if strategies.is_empty() && !report.has_errors() {
         report.warning(Some(&field.node.at), "the eviction policy enables no strategy that dacapo has", None);
     }
-    for (what, place) in ignored.borrow().iter() {
-        report.warning(Some(place), format!("the eviction policy: {what} is ignored"), None);
+    for IgnoredField { what, first_seen } in ignored.borrow().iter() {
+        report.warning(Some(first_seen), format!("the eviction policy: {what} is ignored"), None);
     }
     Some(EvictionPolicy {
         nodes: text_selector(&root),

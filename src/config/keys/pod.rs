@@ -1,7 +1,7 @@
 //! The keys of `[pod.NAME]`.
 
 use super::schedule;
-use crate::config::builder::pod::PodBuilder;
+use crate::config::builder::pod::{PodBuilder, Step};
 use crate::config::builder::process::MAX_PROCESSES;
 use crate::config::syntax::field::Field;
 use crate::config::syntax::shape::{count, list, scalar, string, word};
@@ -10,9 +10,9 @@ use crate::spec::{Overlap, Role};
 
 pub const POD_KEYS: &[Key<PodBuilder>] = keys! { |pod, field|
     /// These processes run first, one at a time, each until it succeeds.
-    "init": list(string()) => pod.steps.splice(..0, names(field)?.into_iter().map(|name| (name, Role::Init))),
+    "init": list(string()) => pod.steps.splice(..0, names(field)?.into_iter().map(|name| Step { name, role: Role::Init })),
     /// These processes start after the init steps, always restart, and stop last.
-    "sidecars": list(string()) => pod.steps.extend(names(field)?.into_iter().map(|name| (name, Role::Sidecar))),
+    "sidecars": list(string()) => pod.steps.extend(names(field)?.into_iter().map(|name| Step { name, role: Role::Sidecar })),
     /// These processes start last, together. When all are finished, the pod is over.
     "main": list(string()) => pod.main = names(field)?,
     /// How many copies of the pod run, as `NAME:0`, `NAME:1` and so on.
@@ -21,7 +21,7 @@ pub const POD_KEYS: &[Key<PodBuilder>] = keys! { |pod, field|
     "backoff_limit": count() => pod.backoff_limit = Some(field.count()?),
     /// At this many crashes of one member, the whole pod is stopped and launched afresh.
     "relaunch_after": count() => pod.relaunch_after = Some(field.integer(1..=u32::MAX)?),
-    /// This makes the replicas one job, of which this many run at a time.
+    /// How many replicas run at a time. With this key, the replicas are one job.
     "parallelism": count() => pod.parallelism = Some(field.integer(1..=u32::MAX)?),
     /// The time limit of the whole job, including its retries.
     "timeout": scalar() => pod.timeout = Some(field.positive_duration()?),

@@ -2,7 +2,7 @@
 
 use super::env::Env;
 use super::rules::restart_rule;
-use super::template::Template;
+use super::template::{Port, Template};
 use super::{checks, security, volumes};
 use crate::config::builder::process::ProcessBuilder;
 use crate::config::keys::container::image;
@@ -132,13 +132,16 @@ fn declare_ports(container: &ManifestField<'_>, name: &str, template: &Template<
             port.unsupported::<()>(" to map a port, because the network is the host's");
         }
         let protocol = port.text_at("protocol").unwrap_or("TCP").to_uppercase();
-        match (template.context.ports.borrow_mut().insert((protocol, number), name.to_owned()), template.replicas) {
+        match (
+            template.context.ports.borrow_mut().insert(Port { protocol, number }, name.to_owned()),
+            template.replicas,
+        ) {
             (_, Some(replicas @ 2..)) => port
                 .warn(format_args!("all {replicas} replicas declare the port {number}, and the network is the host's")),
             (Some(other), _) if other != name => {
                 port.warn(format_args!("{other} declares the port {number} too, and the network is the host's"))
             }
-            _ => {}
+            (Some(_) | None, _) => {}
         }
     }
 }

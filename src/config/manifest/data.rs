@@ -22,7 +22,10 @@ pub struct DataValue {
 impl DataValue {
     fn new(kind: &str, bytes: &[u8]) -> Self {
         let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-        Self { bytes: bytes.into(), text: text.map(|text| if kind == "Secret" { Text::secret(text) } else { text.into() }) }
+        Self {
+            bytes: bytes.into(),
+            text: text.map(|text| if kind == "Secret" { Text::secret(text) } else { text.into() }),
+        }
     }
 }
 
@@ -37,8 +40,13 @@ struct DataObject<'a> {
 
 /// The ConfigMaps and Secrets of all the manifests, each with its decoded values.
 pub struct DataObjects<'a> {
-    /// The key is a kind and a name.
-    objects: BTreeMap<(&'a str, &'a str), ByNamespace<'a>>,
+    objects: BTreeMap<ObjectName<'a>, ByNamespace<'a>>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct ObjectName<'a> {
+    kind: &'a str,
+    name: &'a str,
 }
 
 impl<'a> DataObjects<'a> {
@@ -50,7 +58,7 @@ impl<'a> DataObjects<'a> {
             if object.root.value().charge(MAPS).is_none() {
                 break;
             }
-            let by_namespace = all.entry((object.kind, object.name)).or_default();
+            let by_namespace = all.entry(ObjectName { kind: object.kind, name: object.name }).or_default();
             if by_namespace.insert(object.namespace, DataObject { position, values: values(object) }).is_some() {
                 object.root.fail::<()>("it is defined twice");
             }
@@ -69,7 +77,7 @@ impl<'a> DataObjects<'a> {
     ) -> Option<&'s Values<'s>> {
         let name = reference.require(key)?.text()?;
         let objects: &BTreeMap<_, ByNamespace<'s>> = &self.objects;
-        let found = objects.get(&(kind, name)).and_then(|by_namespace| {
+        let found = objects.get(&ObjectName { kind, name }).and_then(|by_namespace| {
             // An object with no namespace is in whichever it is applied to.
             by_namespace.get(&user.namespace).or_else(|| match user.namespace {
                 Some(_) => by_namespace.get(&None),
@@ -112,5 +120,7 @@ fn values<'a>(object: &Object<'a>) -> Values<'a> {
         Some(DataValue::new(object.kind, bytes))
     };
     let decoded = entries(encoded).into_iter().filter_map(|(key, value)| Some((key, keep(&decode(value)?)?)));
-    decoded.chain(entries(plain).into_iter().filter_map(|(key, value)| Some((key, keep(value.text()?.as_bytes())?)))).collect()
+    decoded
+        .chain(entries(plain).into_iter().filter_map(|(key, value)| Some((key, keep(value.text()?.as_bytes())?))))
+        .collect()
 }

@@ -14,7 +14,7 @@ pub struct Env {
     bytes: usize,
 }
 
-/// The kernel takes no more than this for one program.
+/// The kernel takes no more bytes of variables than this for one program.
 const MAX_BYTES: usize = 8 << 20;
 
 impl Env {
@@ -106,7 +106,8 @@ fn value_from(from: ManifestField<'_>, container: &ManifestField<'_>, template: 
 pub fn expand_field(field: &ManifestField<'_>, variables: &BTreeMap<String, Text>) -> Option<Text> {
     let text = field.text()?;
     field.value().charge(budget::LOOKUP * text.matches('$').count())?;
-    let mut expanded = expand_variables(text, variables, |bytes| field.report.require_room(bytes, Some(&field.node.at)))?;
+    let mut expanded =
+        expand_variables(text, variables, |bytes| field.report.require_room(bytes, Some(&field.node.at)))?;
     expanded.shrink_to_fit();
     field.value().charge(expanded.size())?;
     Some(expanded)
@@ -119,7 +120,7 @@ fn expand_variables(
     require_room: impl Fn(usize) -> Option<()>,
 ) -> Option<Text> {
     let (mut expanded, mut rest) = (Text::default(), text);
-    // Without this, each `$(` that is never closed would search all the rest.
+    // Without this bound, each `$(` that is never closed would search all the rest.
     let unclosed = text.len() - text.rfind(')').unwrap_or_default();
     while let Some((before, after)) = rest.split_once('$') {
         expanded.push_str(before);
@@ -186,7 +187,7 @@ fn resource_field_ref(
     let amount = match (given(resource).or_else(|| given(&resource.replace("requests.", "limits."))), resource) {
         (Some(amount), _) => amount,
         (None, "requests.cpu" | "requests.memory" | "requests.ephemeral-storage") => 0.0,
-        // With no limit it may have all of the node.
+        // With no limit, the container may have all of the node.
         (None, "limits.cpu") => own.report.machine.cpu_count as f64,
         (None, "limits.memory") => own.report.machine.memory_bytes as f64,
         (None, _) => return reference.fail(format_args!("it has no {resource}")),

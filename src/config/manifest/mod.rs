@@ -48,10 +48,10 @@ pub fn read(files: &[Node], defaults: &ProcessBuilder, config: &mut ConfigBuilde
     }
 
     let ignored = ignored.borrow();
-    if let Some((_, first)) = ignored.first() {
-        let all: Vec<&str> = ignored.iter().map(|(what, _)| what.as_str()).collect();
+    if let Some(first) = ignored.first() {
+        let all: Vec<&str> = ignored.iter().map(|field| field.what.as_str()).collect();
         report.warning(
-            Some(first),
+            Some(&first.first_seen),
             format!("these mean nothing on one host, and are ignored: {}", all.join(", ")),
             None,
         );

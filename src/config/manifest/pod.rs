@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::template::{Context, Owner, Template};
 use super::{container, volumes};
 use crate::config::builder::config::ConfigBuilder;
-use crate::config::builder::pod::PodBuilder;
+use crate::config::builder::pod::{PodBuilder, Step};
 use crate::config::syntax::manifest_field::{KnownFields, ManifestField};
 use crate::spec::{Restart, Role};
 
@@ -69,7 +69,7 @@ pub fn read<'a>(
         if !config.processes.contains_key(&process.name) {
             match role {
                 Role::Main => pod.main.push(process.name.clone()),
-                Role::Init | Role::Sidecar => pod.steps.push((process.name.clone(), role)),
+                Role::Init | Role::Sidecar => pod.steps.push(Step { name: process.name.clone(), role }),
             }
         }
         config.add_process(process, spec.report);

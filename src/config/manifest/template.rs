@@ -48,8 +48,14 @@ pub struct Template<'a> {
 pub struct Context<'a> {
     pub defaults: &'a ProcessBuilder,
     pub data: DataObjects<'a>,
-    /// The process that has declared each protocol and port.
-    pub ports: RefCell<BTreeMap<(String, u32), String>>,
+    /// The process that has declared each port.
+    pub ports: RefCell<BTreeMap<Port, String>>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Port {
+    pub protocol: String,
+    pub number: u32,
 }
 
 impl Template<'_> {

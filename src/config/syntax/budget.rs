@@ -9,9 +9,9 @@ pub const LIMIT: usize = 512 << 20;
 pub const EXCEEDED: &str = "cannot load the config: it expands to more than the limit of 512 MiB";
 pub const HELP: &str = "replicas, defaults, includes, aliases and variables count each time that they are used";
 
-/// This is what a string in a list or a table takes, besides its bytes.
+/// The memory that a string in a list or a table takes, besides its bytes.
 pub const STRING: usize = 64;
-/// This is the price of looking at one value.
+/// The price of looking at one value.
 pub const LOOKUP: usize = 16;
 pub const SYSTEM_CALL: usize = 512;
 /// A file's text is kept in the report, the input and the setup.

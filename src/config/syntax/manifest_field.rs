@@ -11,8 +11,13 @@ use super::node::{Node, Value};
 use super::report::{Place, Report, suggest};
 use crate::spec::words::same_word;
 
-/// The fields that mean nothing on one host, each with where it was first seen.
-pub type IgnoredFields = RefCell<Vec<(String, Place)>>;
+pub type IgnoredFields = RefCell<Vec<IgnoredField>>;
+
+/// A field that means nothing on one host.
+pub struct IgnoredField {
+    pub what: String,
+    pub first_seen: Place,
+}
 
 #[derive(Clone)]
 pub struct ManifestField<'a> {
@@ -69,8 +74,8 @@ impl<'a> ManifestField<'a> {
 
     pub fn ignore(&self, what: &str) {
         let mut ignored = self.ignored.borrow_mut();
-        if ignored.len() < 100 && !ignored.iter().any(|(earlier, _)| earlier == what) {
-            ignored.push((what.to_owned(), self.node.at.clone()));
+        if ignored.len() < 100 && !ignored.iter().any(|earlier| earlier.what == what) {
+            ignored.push(IgnoredField { what: what.to_owned(), first_seen: self.node.at.clone() });
         }
     }
 

@@ -49,6 +49,13 @@ struct Problem {
     help: Option<String>,
 }
 
+/// Whether a rendered report has a terminal's colours.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ReportStyle {
+    Plain,
+    Coloured,
+}
+
 /// The errors and warnings about a config, with the sources that they point into and what reading them has cost.
 #[derive(Debug, Default)]
 pub struct Report {
@@ -75,7 +82,8 @@ impl Report {
         }
         self.error_count.update(|count| count + 1);
         if self.error_count.get() > MAX_SHOWN {
-            return self.has_stopped.set(true);
+            self.has_stopped.set(true);
+            return;
         }
         self.add(Problem { is_error: true, place: place.cloned(), message: message.into(), help });
     }
@@ -95,7 +103,9 @@ impl Report {
         let (message, help) = (printable::message(&problem.message), problem.help.as_deref().map(printable::message));
         let (problem, mut problems) = (Problem { message, help, ..problem }, self.problems.borrow_mut());
         let is_new = !problems.contains(&problem);
-        problems.extend(is_new.then_some(problem));
+        if is_new {
+            problems.push(problem);
+        }
         is_new
     }
 
@@ -108,7 +118,7 @@ impl Report {
         self.has_stopped.get()
     }
 
-    /// Takes from the budget for what is written at `place`. It returns `None` if reading must stop.
+    /// Takes from the budget for what is written at `place`. Returns `None` if reading must stop.
     #[must_use]
     pub(crate) fn charge(&self, amount: usize, place: Option<&Place>) -> Option<()> {
         self.require_room(amount, place)?;
@@ -116,7 +126,8 @@ impl Report {
         Some(())
     }
 
-    /// This is [`Report::charge`], for memory that is given back before anything else is charged.
+    /// Checks the budget as [`Report::charge`] does, but spends nothing, for memory that is given back before
+    /// anything else is charged.
     #[must_use]
     pub(crate) fn require_room(&self, amount: usize, place: Option<&Place>) -> Option<()> {
         if !self.has_stopped() && !self.budget.has(amount) {
@@ -126,7 +137,7 @@ impl Report {
         (!self.has_stopped()).then_some(())
     }
 
-    /// This is [`suggest`], for when the config decides how many words are compared. It gives up once that is costly.
+    /// Calls [`suggest`] where the config decides how many words are compared, and gives up once that is costly.
     pub(crate) fn suggest<'a>(&self, typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<String> {
         const OVERHEAD: usize = 8;
         let is_affordable = || self.compared.get() < MAX_COMPARED && !self.has_stopped();
@@ -163,7 +174,7 @@ impl Report {
     }
 
     /// Renders the warnings and then the errors, each in the order of the files. With none, the text is empty.
-    pub fn render(&self, colour: bool) -> String {
+    pub fn render(&self, style: ReportStyle) -> String {
         let mut problems = self.problems.borrow().clone();
         problems.sort_by_key(|problem| {
             (!problem.is_error, problem.place.as_ref().map(|place| (place.source, place.span.start)))
@@ -171,7 +182,10 @@ impl Report {
         let hidden = problems.split_off(problems.len().min(MAX_SHOWN)).len()
             + self.warning_count.get().saturating_sub(MAX_SHOWN);
         problems.sort_by_key(|problem| problem.is_error);
-        let renderer = if colour { Renderer::styled() } else { Renderer::plain() };
+        let renderer = match style {
+            ReportStyle::Plain => Renderer::plain(),
+            ReportStyle::Coloured => Renderer::styled(),
+        };
         let mut blocks: Vec<String> =
             problems.iter().map(|problem| renderer.render(&[self.group(problem)]) + "\n").collect();
         if self.error_count.get() > MAX_SHOWN {

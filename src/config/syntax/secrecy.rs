@@ -1,6 +1,6 @@
 //! Finding the parts of a file that no message may quote.
 //!
-//! This goes by the text, and errs toward silence, because it matters most for a file that does not parse.
+//! The search goes by the text, and errs toward silence, because it matters most for a file that does not parse.
 
 use std::ops::Range;
 

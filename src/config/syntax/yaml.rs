@@ -8,14 +8,19 @@ use super::budget;
 use super::node::{Entry, MAX_DEPTH, Node, Value, too_deep_message};
 use super::report::{Place, Report};
 
-/// This is what a node takes, besides its text.
+/// The memory that a node takes, besides its text.
 const NODE: usize = size_of::<Node>() + budget::STRING;
 
 struct Reader<'a> {
     events: Box<dyn Iterator<Item = Result<(Event<'a>, Span), granit_parser::ScanError>> + 'a>,
     source: usize,
-    anchors: BTreeMap<usize, (Node, Size)>,
+    anchors: BTreeMap<usize, Anchor>,
     report: &'a Report,
+}
+
+struct Anchor {
+    node: Node,
+    size: Size,
 }
 
 /// Roughly how much memory a node takes, and how deeply it nests.
@@ -50,7 +55,8 @@ pub fn documents(report: &Report, source: usize) -> Vec<Node> {
     let mut documents = Vec::new();
     loop {
         match reader.node(0) {
-            Ok(Some(node)) => documents.extend(Some(node).filter(|node| !is_null(node))),
+            Ok(Some(node)) if is_null(&node) => {}
+            Ok(Some(node)) => documents.push(node),
             Ok(None) => return documents,
             Err(YamlError { at, message }) => {
                 report.error(Some(&at), message, syntax_help(text, at.span.start));
@@ -86,8 +92,16 @@ fn measure(node: &Node) -> Size {
     };
     match &node.value {
         Value::Text(text) | Value::Bare(text) => size.bytes += text.len(),
-        Value::List(items) => items.iter().for_each(|item| add("", item)),
-        Value::Table(entries) => entries.iter().for_each(|entry| add(&entry.key, &entry.node)),
+        Value::List(items) => {
+            for item in items {
+                add("", item);
+            }
+        }
+        Value::Table(entries) => {
+            for entry in entries {
+                add(&entry.key, &entry.node);
+            }
+        }
     }
     size
 }
@@ -120,7 +134,7 @@ impl Reader<'_> {
                 }
                 Event::MappingStart { anchor_id, .. } => break (Value::Table(self.entries(depth + 1)?), anchor_id, at),
                 Event::Alias { anchor_id, .. } => {
-                    let Some((node, size)) = self.anchors.get(&anchor_id) else {
+                    let Some(Anchor { node, size }) = self.anchors.get(&anchor_id) else {
                         return Err(YamlError::syntax(at, "an alias is inside its own anchor"));
                     };
                     if depth + size.depth > MAX_DEPTH {
@@ -137,7 +151,7 @@ impl Reader<'_> {
         if anchor != 0 {
             let size = measure(&node);
             self.charge(size.bytes, &node.at)?;
-            self.anchors.insert(anchor, (node.clone(), size));
+            self.anchors.insert(anchor, Anchor { node: node.clone(), size });
         }
         Ok(Some(node))
     }

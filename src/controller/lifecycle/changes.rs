@@ -112,7 +112,7 @@ impl Lifecycle {
         let mut input = self.caller.query(Query::Setup).await.input;
         let read = move || {
             let Checked { spec, report, .. } = host_check::read(&mut input, CheckLevel::Reload);
-            (spec.map(Box::new), report.render(false), input)
+            (spec.map(Box::new), report.render(crate::config::ReportStyle::Plain), input)
         };
         let (spec, mut problems, input) =
             self.reading.run(READ_PATIENCE, read).await.map_err(cannot("read the config"))?;

@@ -48,7 +48,9 @@ impl Startup {
     pub fn prepare(args: &ControllerArgs) -> Result<Self, StartupError> {
         let setup = Setup::from_held(&args.held).map_err(StartupError::Setup)?;
         let loaded = setup.input.replay();
-        let spec = Arc::new(loaded.spec.ok_or_else(|| StartupError::Config(loaded.report.render(false)))?);
+        let spec = Arc::new(
+            loaded.spec.ok_or_else(|| StartupError::Config(loaded.report.render(crate::config::ReportStyle::Plain)))?,
+        );
         own_log::configure(&spec.daemon);
         descriptors::make_room(4 * spec.processes.len() + 64);
         if let Some(warning) = host_check::descriptor_warning(&spec) {

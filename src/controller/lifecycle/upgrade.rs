@@ -77,7 +77,7 @@ pub fn check(request: &[u8]) -> Result<&'static str, CheckError> {
     Handover::parse(handover.as_bytes())?;
     // It goes on with the accepted config, and will need the files as they are now at its next reload or start.
     for Loaded { spec, report, .. } in [setup.input.replay(), setup.input.read()] {
-        spec.ok_or_else(|| CheckError::Config(report.render(false)))?;
+        spec.ok_or_else(|| CheckError::Config(report.render(crate::config::ReportStyle::Plain)))?;
     }
     if let Some(dir) = setup.state_dir {
         store::load(&dir, false)?;

@@ -26,7 +26,7 @@ impl Section {
     }
 }
 
-/// This is the price of a section with its first options, and `OPTION` is that of each option.
+/// `SECTION` is the price of a section with its first options, and `OPTION` is that of each option.
 const SECTION: usize = 1024;
 const OPTION: usize = 4 * budget::STRING;
 
@@ -97,7 +97,7 @@ fn add_file(path: &Path, named_at: Option<&Place>, sections: &mut Sections, repo
     let (source, here) = (report.sources.len(), path.parent().unwrap_or(path).to_string_lossy().replace('%', "%%"));
     report.sources.push(Source { path: path.to_owned(), text: text.clone() });
 
-    // These are the section that is open, and the indentation and the key of the option that is.
+    // A line belongs to the section that is open, and continues the open option if it is indented further.
     let (mut open, mut last, mut start) = (None, None::<(usize, String)>, 0);
     for line in text.split('\n') {
         let at = Place { source, span: start..start + line.len() };

@@ -31,15 +31,21 @@ backoff.initial = \"1s\"   # as after supervisord's failed starts
 ";
 const SUPERVISORD_OPTIONS: &str = "environment directory user umask nodaemon";
 
+/// Programs are ordered by their group's priority, and then by their own.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Priority {
+    group: i64,
+    own: i64,
+}
+
 struct Program {
-    /// The priority of the program's group, and then its own.
-    priority: (i64, i64),
+    priority: Priority,
     autostart: bool,
     tags: Vec<String>,
     tables: Vec<program::Table>,
 }
 
-/// Converts the file and those that it includes. It returns TOML unless the report has errors.
+/// Converts the file and those that it includes. Returns TOML unless the report has errors.
 pub fn import(path: &Path) -> (Option<String>, Report) {
     let (mut report, path) = (Report::default(), std::path::absolute(path).unwrap_or_else(|_| path.to_owned()));
     let variables = machine::variables().map(|(name, value)| (format!("ENV_{name}"), value));
@@ -122,7 +128,7 @@ fn read_program(reader: Reader<'_>, group: Option<&Reader<'_>>, import: &mut Imp
     let priority = |reader: &Reader<'_>| reader.read("priority", "999", values::number);
     let tables = program::tables(&reader, &reader.name(), group_name, import)?;
     Some(Program {
-        priority: (priority(group.unwrap_or(&reader))?, priority(&reader)?),
+        priority: Priority { group: priority(group.unwrap_or(&reader))?, own: priority(&reader)? },
         autostart: reader.read("autostart", "true", values::boolean)?,
         tags: group.map(Reader::name).into_iter().chain((tables.len() > 1).then(|| reader.name())).collect(),
         tables,
@@ -138,7 +144,9 @@ fn in_order(mut programs: Vec<Program>, report: &Report) -> Option<String> {
             peers.iter().flat_map(|program| program.tables.iter().map(move |table| (program, table)))
         {
             toml += &format!("\n[process.{}]\n{lines}", key(name));
-            toml.extend((!program.tags.is_empty()).then(|| line("tags", program.tags.clone(), "address them as @TAG")));
+            if !program.tags.is_empty() {
+                toml += &line("tags", program.tags.clone(), "address them as @TAG");
+            }
             for other in &earlier {
                 let line = line(&format!("after.{other}"), "started", "priority");
                 report.charge(4 * (budget::STRING + line.len()), None)?;
@@ -155,9 +163,10 @@ fn in_order(mut programs: Vec<Program>, report: &Report) -> Option<String> {
             }
         }
         let started = peers.iter().filter(|program| program.autostart).flat_map(|program| &program.tables);
-        earlier = Some(started.map(|table| key(&table.name)).collect::<Vec<_>>())
-            .filter(|names| !names.is_empty())
-            .unwrap_or(earlier);
+        let names: Vec<_> = started.map(|table| key(&table.name)).collect();
+        if !names.is_empty() {
+            earlier = names;
+        }
     }
     Some(toml)
 }

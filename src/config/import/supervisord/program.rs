@@ -153,12 +153,9 @@ impl Instance {
         let paths = [&mut replica.stdout, &mut replica.stderr]
             .into_iter()
             .filter_map(|output| if let Output::File(path) = output { Some(path) } else { None });
-        replica
-            .command
-            .iter_mut()
-            .chain(replica.env.values_mut())
-            .chain(paths)
-            .for_each(|text| *text = expand_replica(text, index));
+        for text in replica.command.iter_mut().chain(replica.env.values_mut()).chain(paths) {
+            *text = expand_replica(text, index);
+        }
         replica
     }
 
