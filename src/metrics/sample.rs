@@ -12,7 +12,7 @@ pub struct Sample {
     pub(super) name: Name,
     pub(super) state: State,
     pub(super) ready: bool,
-    /// A process that has no probes has `None` here.
+    /// Whether a probe was inconclusive, or `None` for a process that has no probes.
     pub(super) probe_inconclusive: Option<bool>,
     pub(super) backoff: f64,
     pub(super) last_code: Option<i32>,

@@ -46,6 +46,7 @@ fn what_replicas_and_defaults_multiply_is_refused() {
         format!("tags = [{names}]"),
         format!("env_file = [{names}]"),
         format!("user = '{long}'"),
+        format!("hooks.on_crash = 'true{}'", " {replica}".repeat(1000)),
         format!("hooks.on_crash = [{names}]"),
         format!("probe.liveness = {{ http = 'http://a/', headers.a = '{long}' }}"),
         format!("rules = [{}]", "{ action = 'fail' },".repeat(2000)),

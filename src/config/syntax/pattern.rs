@@ -41,7 +41,10 @@ pub fn find(
             } else if step.contains(['*', '?', '[']) {
                 next.extend(walk.list(&path, &step)?);
             } else {
-                next.extend(Some(path.join(&*step)).filter(|path| path.symlink_metadata().is_ok()));
+                let named = path.join(&*step);
+                if named.symlink_metadata().is_ok() {
+                    next.push(named);
+                }
             }
         }
         paths = next;

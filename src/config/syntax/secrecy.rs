@@ -13,7 +13,9 @@ pub fn secret_documents(text: &str) -> Vec<Range<usize>> {
         let document = &text[start..end];
         // A marker in a value that is badly indented leaves the rest of the value as a document with no kind.
         follows_secret = may_be_secret(document) || (follows_secret && !document.contains("kind"));
-        found.extend(follows_secret.then_some(start..end));
+        if follows_secret {
+            found.push(start..end);
+        }
         start = end;
     }
     found

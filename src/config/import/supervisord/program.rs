@@ -239,7 +239,9 @@ fn policy(reader: &Reader<'_>) -> Option<String> {
     let (startsecs, retries): (u32, u32) =
         (reader.read("startsecs", "1", values::number)?, reader.read("startretries", "3", values::number)?);
     lines += &line("restart", restart, "autorestart");
-    lines.extend((codes != [0]).then(|| line("success_codes", codes.clone(), "exitcodes")));
+    if codes != [0] {
+        lines += &line("success_codes", codes.clone(), "exitcodes");
+    }
     lines += &line("ready_after", startsecs, "startsecs");
     if startsecs > 0 {
         let codes = Value::from(codes);
@@ -263,7 +265,9 @@ fn policy(reader: &Reader<'_>) -> Option<String> {
     }
 
     let signal = reader.read("stopsignal", "TERM", |text| Ok(Signal::parse(text)?))?;
-    lines.extend((signal != Signal::TERM).then(|| line("stop.signal", signal.to_string(), "")));
+    if signal != Signal::TERM {
+        lines += &line("stop.signal", signal.to_string(), "");
+    }
     lines += &line("stop.grace", reader.read("stopwaitsecs", "10", values::number::<u32>)?, "stopwaitsecs");
     if reader.read("stopasgroup", "false", values::boolean)? {
         lines += &line("stop.target", "group", "stopasgroup");
