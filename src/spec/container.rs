@@ -1,6 +1,7 @@
 //! The settings of a process that runs as a container.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -12,8 +13,8 @@ use super::words::words;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Container {
-    /// Exactly one of these two is set. An image is a registry's reference; or `oci:`, `oci-archive:` or
-    /// `docker-archive:`, an absolute path, and perhaps `:TAG`.
+    /// Exactly one of `image` and `rootfs` is set. An image is a registry's reference; or `oci:`,
+    /// `oci-archive:` or `docker-archive:`, an absolute path, and perhaps `:TAG`.
     pub image: Option<String>,
     pub rootfs: Option<PathBuf>,
     /// These arguments replace the image's CMD.
@@ -31,7 +32,7 @@ pub struct Container {
     pub hostname: Option<String>,
 }
 
-/// Changes to [`DEFAULT_CAPABILITIES`]. Each is one of [`CAPABILITIES`], or `ALL`.
+/// Changes to `DEFAULT_CAPABILITIES`. Each is one of `CAPABILITIES`, or `ALL`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Capabilities {
     pub add: Vec<String>,
@@ -65,7 +66,8 @@ pub enum Volume {
 pub struct VolumeFile {
     /// The file's path in the volume, which is relative and has no `..`.
     pub path: PathBuf,
-    pub content: Vec<u8>,
+    /// All the mounts and replicas that have the file share its content.
+    pub content: Arc<[u8]>,
     pub mode: u32,
 }
 
@@ -82,7 +84,7 @@ words! {
 }
 
 /// Linux's capabilities, in the order of their numbers.
-pub const CAPABILITIES: [&str; 41] = [
+const CAPABILITIES: [&str; 41] = [
     "CHOWN",
     "DAC_OVERRIDE",
     "DAC_READ_SEARCH",
@@ -127,7 +129,7 @@ pub const CAPABILITIES: [&str; 41] = [
 ];
 
 /// The capabilities that Docker and containerd give.
-pub const DEFAULT_CAPABILITIES: [&str; 14] = [
+const DEFAULT_CAPABILITIES: [&str; 14] = [
     "AUDIT_WRITE",
     "CHOWN",
     "DAC_OVERRIDE",

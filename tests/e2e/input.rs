@@ -2,7 +2,7 @@
 
 use std::os::unix::fs::symlink;
 
-use dacapo::config::Input;
+use dacapo::config::{DaemonPid, Input};
 
 use crate::lab::{Lab, Ran, assert_has, run};
 
@@ -46,6 +46,7 @@ fn what_replicas_and_defaults_multiply_is_refused() {
         format!("tags = [{names}]"),
         format!("env_file = [{names}]"),
         format!("user = '{long}'"),
+        format!("hooks.on_crash = 'true{}'", " {replica}".repeat(1000)),
         format!("hooks.on_crash = [{names}]"),
         format!("probe.liveness = {{ http = 'http://a/', headers.a = '{long}' }}"),
         format!("rules = [{}]", "{ action = 'fail' },".repeat(2000)),
@@ -88,7 +89,7 @@ fn errors_that_are_never_shown_cost_nothing() {
     refuses("a.toml", &format!("[defaults]\ncommand = 'true'\nafter = 'p1x'\n{processes}"), "stopped after 200 errors");
     refuses("a.toml", &"= =\n".repeat(40_000), "stopped after 200 errors");
     refuses("a.toml", &"= =\n".repeat(2 << 20), "error");
-    refuses("a.toml", &"a.a.a.a.a.a.a.a=1\n".repeat(100_000), TOO_MUCH);
+    refuses("a.toml", &each(100_000, |n| format!("a{n}.a.a.a.a.a.a.a=1\n")), TOO_MUCH);
 }
 
 #[test]
@@ -111,6 +112,51 @@ fn big_configs_load() {
     );
 }
 
+fn config_map(bytes: usize) -> String {
+    format!("{{kind: ConfigMap, metadata: {{name: c}}, data: {{A: {}}}}}", "x".repeat(bytes))
+}
+
+fn pods(count: usize, spec: &str) -> String {
+    each(count, |n| format!("\n---\n{{kind: Pod, metadata: {{name: p{n}}}, spec: {{{spec}}}}}"))
+}
+
+#[test]
+fn the_256_mib_of_volume_files_that_the_first_release_took_still_load() {
+    let spec = "volumes: [{name: v, configMap: {name: c}}], \
+                containers: [{name: c, image: i, volumeMounts: [{name: v, mountPath: /v}]}]";
+    loads("a.yaml", &(config_map(1 << 20) + &deployment(256, spec)));
+    loads("a.yaml", &(config_map((256 << 20) / 10_000) + &deployment(10_000, spec)));
+    loads("a.yaml", &(config_map(1 << 20) + &pods(256, spec)));
+}
+
+#[test]
+fn the_256_mib_of_commands_and_variables_that_the_first_release_took_still_load() {
+    let processes = each(10_000, |n| format!("[process.p{n}]\n"));
+    loads("a.toml", &format!("[defaults]\nshell = '{}'\n{processes}", "x".repeat(26_700)));
+    let replicas = "[process.a]\nreplicas = 10000\n";
+    loads("a.toml", &format!("{replicas}command = 'true{}'", " x".repeat(1070)));
+    loads("a.toml", &format!("{replicas}command = 'true'\n{}", each(500, |n| format!("env.V{n} = 'x'\n"))));
+    let container = "name: c, image: i, envFrom: [{configMapRef: {name: c}}]";
+    loads("a.yaml", &(config_map(1 << 20) + &pods(255, &format!("containers: [{{{container}}}]"))));
+    loads("a.yaml", &(config_map(1 << 20) + &pods(127, &format!("containers: [{{{container}, args: [$(A)]}}]"))));
+}
+
+#[test]
+fn a_full_file_of_dotted_keys_loads() {
+    let env = each(40, |n| format!("env.NAME_{n} = 'x'\n"));
+    loads("a.toml", &each(10_000, |n| format!("[process.p{n}]\ncommand = 'true'\n{env}")));
+}
+
+#[test]
+fn a_command_has_a_limit_on_the_globs_that_search_every_name() {
+    let lab = Lab::with("process.a = { command = 'true', replicas = 300, autostart = false }");
+    let _daemon = lab.daemon_by(&mut lab.command("daemon --config dacapo.toml"));
+    let status = |count, glob: fn(usize) -> String| format!("status{}", each(count, glob));
+    assert_has(&lab.ok(&status(256, |n| format!(" '*:{n}'"))), &["a:0", "a:255"]);
+    assert_has(&lab.fails(&status(257, |n| format!(" '*:{n}'")), 2), &["257 globs", "the limit is 256"]);
+    assert_has(&lab.ok(&status(300, |n| format!(" 'a:{n}*'"))), &["a:299"]);
+}
+
 #[test]
 fn a_secret_is_shown_nowhere() {
     let lab = Lab::new();
@@ -130,7 +176,7 @@ fn a_secret_is_shown_nowhere() {
     lab.write("a.yaml", spec("$(PW)"));
     let json = lab.ok("check --config a.yaml --json");
     assert!(!json.contains("sesame") && json.matches("a:(secret)@b").count() == 6, "{json}");
-    let mut input = Input::files(lab.path("a.yaml"), false);
+    let mut input = Input::files(lab.path("a.yaml"), DaemonPid::Other);
     let loaded = input.read();
     let debug = format!("{input:?} {:?} {:?}", loaded.spec, loaded.report);
     assert!(!debug.contains("sesame") && !debug.contains("115, 101, 115"), "{debug}");
@@ -172,7 +218,7 @@ fn a_replay_has_the_facts_of_the_reading_and_a_reload_has_fresh_ones() {
     let env = "env: [{name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}]";
     lab.write("a.yaml", deployment(1, &format!("containers: [{{name: c, image: i, {env}}}]")));
     let node = |loaded: dacapo::config::Loaded| loaded.spec.unwrap().processes["d.c:0"].exec.env["NODE"].to_string();
-    let mut input = Input::files(lab.path("a.yaml"), false);
+    let mut input = Input::files(lab.path("a.yaml"), DaemonPid::Other);
     let now = node(input.read());
     input.machine.as_mut().unwrap().host_name = "before".to_owned();
     let mut input: Input = serde_json::from_slice(&serde_json::to_vec(&input).unwrap()).unwrap();

@@ -48,7 +48,7 @@ impl ConfigBuilder {
         }
     }
 
-    /// Makes the spec, with each replica expanded. It is whole only if the report has no errors.
+    /// Makes the spec, with each replica expanded. The spec is whole only if the report has no errors.
     pub fn build(&self, order: Order, report: &Report) -> Spec {
         let mut spec = Spec {
             daemon: self.daemon.clone(),
@@ -64,7 +64,10 @@ impl ConfigBuilder {
                 process.error(report, "replicas", "the config has more than the limit of 10,000 processes", None);
                 break;
             }
-            if report.charge(count * process.spec_size(), process.place("replicas")).is_none() {
+            if count == 0 {
+                continue;
+            }
+            if report.charge(count * process.instance_size(), process.place("replicas")).is_none() {
                 break;
             }
             for (name, instance) in process.instances() {

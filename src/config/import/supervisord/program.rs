@@ -153,12 +153,9 @@ impl Instance {
         let paths = [&mut replica.stdout, &mut replica.stderr]
             .into_iter()
             .filter_map(|output| if let Output::File(path) = output { Some(path) } else { None });
-        replica
-            .command
-            .iter_mut()
-            .chain(replica.env.values_mut())
-            .chain(paths)
-            .for_each(|text| *text = expand_replica(text, index));
+        for text in replica.command.iter_mut().chain(replica.env.values_mut()).chain(paths) {
+            *text = expand_replica(text, index);
+        }
         replica
     }
 
@@ -242,7 +239,9 @@ fn policy(reader: &Reader<'_>) -> Option<String> {
     let (startsecs, retries): (u32, u32) =
         (reader.read("startsecs", "1", values::number)?, reader.read("startretries", "3", values::number)?);
     lines += &line("restart", restart, "autorestart");
-    lines.extend((codes != [0]).then(|| line("success_codes", codes.clone(), "exitcodes")));
+    if codes != [0] {
+        lines += &line("success_codes", codes.clone(), "exitcodes");
+    }
     lines += &line("ready_after", startsecs, "startsecs");
     if startsecs > 0 {
         let codes = Value::from(codes);
@@ -266,7 +265,9 @@ fn policy(reader: &Reader<'_>) -> Option<String> {
     }
 
     let signal = reader.read("stopsignal", "TERM", |text| Ok(Signal::parse(text)?))?;
-    lines.extend((signal != Signal::TERM).then(|| line("stop.signal", signal.to_string(), "")));
+    if signal != Signal::TERM {
+        lines += &line("stop.signal", signal.to_string(), "");
+    }
     lines += &line("stop.grace", reader.read("stopwaitsecs", "10", values::number::<u32>)?, "stopwaitsecs");
     if reader.read("stopasgroup", "false", values::boolean)? {
         lines += &line("stop.target", "group", "stopasgroup");
