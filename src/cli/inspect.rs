@@ -10,7 +10,7 @@ use super::screen::{Format, between, or_dash, print_json, print_json_line, print
 use crate::control::client::{self, Client};
 use crate::control::{HistoryEntry, Overview, Request, Targets};
 use crate::escape;
-use crate::logs::reader::{Location, Reader};
+use crate::logs::reader::{Location, Reader, Runs};
 use crate::policy::{Change, ChangeKind, Exit, Explanation, Status};
 use crate::spec::duration::show;
 
@@ -119,8 +119,7 @@ fn render_explanation(
 }
 
 pub fn last_output(client: &Client, location: Location, lines: usize) -> io::Result<String> {
-    let only_previous_run = false;
-    let mut reader = Reader::open(location, &client.state_dir, only_previous_run)?;
+    let mut reader = Reader::open(location, &client.state_dir, Runs::All)?;
     let mut output = Vec::new();
     // A workload can make one line as long as it likes.
     reader.keep_last_bytes(1 << 20);

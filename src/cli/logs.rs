@@ -7,7 +7,7 @@ use super::args;
 use super::error::Error;
 use crate::control::client::{self, Client};
 use crate::control::{Failure, Request, Targets};
-use crate::logs::reader::{Location, Reader};
+use crate::logs::reader::{Location, Reader, Runs};
 use crate::spec::LogFormat;
 use crate::sys::{describe, descriptors};
 
@@ -38,7 +38,8 @@ pub fn logs(client: &Client, args: &args::Logs) -> Result<(), Error> {
     for location in locations {
         let Location { name, path, .. } = location.clone();
         let open = || {
-            let mut reader = Reader::open(location, &client.state_dir, args.previous)?;
+            let mut reader =
+                Reader::open(location, &client.state_dir, if args.previous { Runs::Previous } else { Runs::All })?;
             if let Some(lines) = args.tail {
                 reader.keep_tail(lines)?;
             }

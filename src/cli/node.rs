@@ -13,7 +13,9 @@ use super::error::Error;
 use super::load::load_file;
 use super::screen::{Format, between, or_dash, print_json, print_table};
 use crate::cluster::api::{self, Access, Api};
-use crate::cluster::failover::{Declaration, DeclareError, FailoverStep, NodeSnapshot, Source, declare_off};
+use crate::cluster::failover::{
+    Declaration, DeclareError, FailoverStep, KubeletLease, NodeSnapshot, Source, declare_off,
+};
 use crate::cluster::pods::{self, Pod};
 use crate::cluster::shutdown::{self, Stopper, await_no_pods};
 use crate::control::client::Client;
@@ -130,7 +132,9 @@ fn is_powering_off() -> Result<bool, Failure> {
 async fn confirm_down(api: &Api, name: &str) -> Result<String, DeclareError> {
     let snapshot = declare_off(api, name, None, Source::Operator).await?;
     let node = &snapshot.node;
-    let outcome = match node.step(snapshot.renewed(), snapshot.seems_lapsed() && !node.is_ready()) {
+    let outcome = match node
+        .step(KubeletLease { renewed: snapshot.renewed(), has_lapsed: snapshot.seems_lapsed() && !node.is_ready() })
+    {
         FailoverStep::Taint => match snapshot.patch(api, node.taint(Timestamp::now())).await {
             Err(error) if error.is_conflict() => "an agent will put it out of service",
             result => result.map(|()| "it is now out of service")?,
@@ -181,7 +185,7 @@ fn what_happens_next(snapshot: &NodeSnapshot, has_lapsed: bool) -> String {
     if snapshot.node.is_tainted() {
         return "It has the out-of-service taint, so its pods are being deleted and their volumes freed.".to_owned();
     }
-    match snapshot.node.step(snapshot.renewed(), has_lapsed) {
+    match snapshot.node.step(KubeletLease { renewed: snapshot.renewed(), has_lapsed }) {
         FailoverStep::Wait => {
             "Agents with failover = true will put it out of service once its Lease has lapsed.".to_owned()
         }

@@ -13,7 +13,7 @@ use super::pods::pod_table::PodTable;
 use super::{failover, pods};
 use crate::spec::Kubernetes;
 
-/// The client looks names up and refreshes credentials on the runtime's blocking threads, where either can hang.
+/// The client looks names up on the runtime's blocking threads, where that can hang.
 const MOST_BLOCKING_THREADS: usize = 4;
 
 /// Makes a runtime for requests to a cluster.
@@ -38,6 +38,7 @@ impl Agent {
         std::thread::Builder::new().name("cluster".to_owned()).spawn(move || {
             let tasks = spawn_tasks(api, settings, table);
             let _ = tasks.block_on(&runtime, stopped);
+            // The tasks hold connections, which have to be closed while the runtime is there.
             drop(tasks);
             runtime.shutdown_background();
         })?;

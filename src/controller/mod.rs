@@ -177,7 +177,7 @@ impl Controller {
             Launcher::new(context, if info.wrapper { Stream::Inherit } else { Stream::Null }, shares_terminal);
 
         let mut inherited = Vec::new();
-        for (id, state, mut kept) in runs {
+        for crate::keeper::KnownRun { id, state, mut kept } in runs {
             match id.slot {
                 Slot::Process(name) => inherited.push((RunReport { name, run: id.run, state }, kept)),
                 Slot::Helper { .. } => link.inherit_helper(id, &state, kept.remove(&Descriptor::StdoutReader)),

@@ -9,7 +9,7 @@ use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::prelude::*;
 
 use crate::escape;
-use crate::logs::stdio::STDERR;
+use crate::logs::stdio::{STDERR, WhenFull};
 use crate::spec::{DaemonSpec, LogLevel, OwnLogFormat};
 use crate::sys::stdio::journald::{self, Priority};
 
@@ -89,7 +89,7 @@ impl io::Write for Entry {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         let entry = String::from_utf8_lossy(line);
         let safe = if self.is_json { escape::json(&entry) } else { escape::message(&entry, INDENT) + "\n" };
-        STDERR.offer(journald::with_priority(self.priority, &safe).as_bytes(), false);
+        STDERR.offer(journald::with_priority(self.priority, &safe).as_bytes(), WhenFull::Drop);
         Ok(line.len())
     }
 

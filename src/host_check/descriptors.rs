@@ -1,12 +1,17 @@
 //! Checking that a config fits in the daemon's descriptors.
 
+use std::io;
+
+use crate::safe_path::FileId;
 use crate::spec::{LogTo, ProcessSpec, Spec};
 use crate::sys::descriptors;
 
 /// The daemon needs about this many with no process at all.
 const OWN: u64 = 32;
+/// A stream that is relayed takes both ends of its pipe, and the relay's own copy of the read end.
+const FOR_RELAYED_STREAM: u64 = 3;
 
-/// This is a warning and no error, since the processes may never all run at once.
+/// A config that does not fit gets a warning and no error, since the processes may never all run at once.
 pub fn descriptor_warning(spec: &Spec) -> Option<String> {
     let (limit, needed) = (descriptors::limit(), OWN + spec.processes.values().map(|it| needed_by(it)).sum::<u64>());
     (needed > limit.saturating_sub(descriptors::reserve(limit))).then(|| {
@@ -20,9 +25,18 @@ pub fn descriptor_warning(spec: &Spec) -> Option<String> {
 
 fn needed_by(process: &ProcessSpec) -> u64 {
     let for_output = match process.log.to {
+        // Users are not looked up here, so any is taken to be unable to open the daemon's streams.
+        LogTo::Inherit if process.exec.user.is_some() || process.exec.group.is_some() => {
+            FOR_RELAYED_STREAM * own_streams()
+        }
         LogTo::Inherit | LogTo::None => 0,
         LogTo::Stdout => 2,
         LogTo::File | LogTo::Both => 3,
     };
     for_output + u64::from(process.speaks_sd_notify())
+}
+
+/// Where stdout and stderr are one file, one pipe stands in for both.
+fn own_streams() -> u64 {
+    if FileId::of(io::stdout()) == FileId::of(io::stderr()) { 1 } else { 2 }
 }

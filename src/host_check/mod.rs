@@ -18,7 +18,7 @@ pub use level::CheckLevel;
 pub struct Checked {
     pub spec: Option<Spec>,
     pub report: Report,
-    /// If this is set, the spec has limits that can be enforced only from this scope.
+    /// If there is a scope, the spec has limits that can be enforced only from this scope.
     pub scope: Option<Scope>,
 }
 

@@ -70,7 +70,7 @@ pub fn check_resources(config: &ConfigBuilder, level: CheckLevel, report: &Repor
     scope
 }
 
-/// Checks that the daemon can use one cgroup controller. If it can only from a scope, this sets `scope`.
+/// Checks that the daemon can use one cgroup controller. If it can only from a scope, `scope` is set.
 fn check_controller(
     controller: &'static str,
     level: CheckLevel,

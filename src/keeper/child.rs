@@ -115,7 +115,7 @@ impl Child {
         self.due = Some(now);
     }
 
-    /// Sends SIGKILL to all that is left of it. Returns whether anything was.
+    /// Sends SIGKILL to all that is left of the run. Returns whether anything was.
     pub fn kill(&mut self, scan: &ProcScan<'_>) -> bool {
         self.tree.kill(if self.has_ended() { MainProcess::Reaped } else { MainProcess::NotReaped }, scan)
     }
@@ -159,7 +159,7 @@ impl Child {
         Some(Progress::Ended { at, end })
     }
 
-    /// This spares a loop with no cgroup a search of all our children at each exit.
+    /// This test spares a loop with no cgroup a search of all our children at each exit.
     fn is_brief_and_has_left_nothing(&self, scan: &ProcScan<'_>) -> bool {
         self.tree.cgroup.is_none()
             && self.tree.killed.is_empty()

@@ -33,16 +33,23 @@ pub struct ControllerArgs {
     pub channel: Channel,
     pub info: KeeperInfo,
     pub held: BTreeMap<Held, OwnedFd>,
-    /// These come oldest first within each slot, each with the descriptors that were kept for it.
-    pub runs: Vec<(RunId, RunState, Descriptors)>,
+    /// The runs come oldest first within each slot.
+    pub runs: Vec<KnownRun>,
     pub shares_terminal: bool,
     /// Each singleton that runs is killed at this reading of `CLOCK_BOOTTIME`, unless that is put off.
-    pub fences: Vec<(Arc<str>, Duration)>,
+    pub fences: BTreeMap<Arc<str>, Duration>,
+}
+
+/// A run that the keeper remembers, with the descriptors that were kept for it.
+pub struct KnownRun {
+    pub id: RunId,
+    pub state: RunState,
+    pub kept: Descriptors,
 }
 
 /// What [`Keeper::run`] has made of this process.
 pub enum Role {
-    /// What was held is closed when this is dropped, which tells a `shutdown` command that the daemon is gone.
+    /// What was held is closed when this value is dropped, which tells a `shutdown` command that the daemon is gone.
     Finished {
         status: i32,
         held: BTreeMap<Held, OwnedFd>,
@@ -52,7 +59,7 @@ pub enum Role {
 
 impl Keeper {
     pub(super) fn controller_ended(&mut self, status: WaitStatus) {
-        // What it asked for before it died still stands.
+        // What the controller asked for before it died still stands.
         while self.read_requests() {}
         let ControllerState::Running { link, failures } = &self.controller else { return };
         let now = clock::monotonic();
@@ -61,7 +68,7 @@ impl Keeper {
             return;
         }
         let failures = if link.was_ready { 0 } else { failures + 1 };
-        // One that keeps dying soon after it is ready must not have us spin.
+        // A controller that keeps dying soon after it is ready must not have us spin.
         let earliest = link.started + 5 * FIRST_RETRY;
         self.info.controller_restarts += 1;
         match status {
@@ -118,7 +125,7 @@ impl Keeper {
                 self.controller =
                     ControllerState::Running { link: Link::new(pid, ours, now, self.poller.as_fd()), failures };
                 self.runs.others.insert(pid);
-                // It knows all that the reports so far would tell it.
+                // The new controller knows all that the reports so far would tell it.
                 self.runs.reports = self.unhandled_signals.iter().copied().map(Report::Signal).collect();
             }
             Err(error) => {
@@ -147,7 +154,7 @@ impl Keeper {
     fn controller_args(&mut self, channel: Channel) -> ControllerArgs {
         let runs = self.runs.ledger.runs().map(|(id, state)| {
             let kept = self.runs.kept.remove(&id).unwrap_or_default();
-            (id, state, kept)
+            KnownRun { id, state, kept }
         });
         ControllerArgs {
             channel,

@@ -30,7 +30,7 @@ impl Keeper {
                 [self.send_reports(now), self.runs.deadline(), self.reap_all_at, self.systemd.feed_watchdog(now)];
             self.runs.close_empty_pipes();
             let timeout = deadlines.into_iter().flatten().min().and_then(|due| due.saturating_sub(now).try_into().ok());
-            // It fails only when interrupted, as it is by a debugger or after a suspend.
+            // The wait fails only when interrupted, as it is by a debugger or after a suspend.
             let _ = epoll::wait(&self.poller, rustix::buffer::spare_capacity(&mut events), timeout.as_ref());
             for event in events.drain(..) {
                 match event.data.u64() {

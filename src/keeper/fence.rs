@@ -14,7 +14,7 @@ impl Keeper {
         }
     }
 
-    /// Kills those whose time has come, and sets the alarm for the next.
+    /// Kills the singletons whose time has come, and sets the alarm for the next.
     pub(super) fn enforce_fences(&mut self) {
         let now = clock::boottime();
         let fences = self

@@ -40,10 +40,24 @@ pub struct Handover {
     held: BTreeMap<Held, RawFd>,
     ledger: Ledger,
     children: BTreeMap<Slot, ChildRecord>,
-    launches: BTreeMap<Pid, (RawFd, Option<SpawnError>)>,
-    kept: Vec<(RunId, Vec<RawFd>)>,
+    launches: BTreeMap<Pid, LaunchRecord>,
+    kept: Vec<KeptRecord>,
     others: BTreeSet<Pid>,
 }
+
+// The next three are tuple structs because the record has each as an array.
+
+/// The pipe on which a child reports its `exec`, and any failure that has been read from it.
+#[derive(Debug, Serialize, Deserialize)]
+struct LaunchRecord(RawFd, Option<SpawnError>);
+
+/// A run, and the descriptors that are kept for it.
+#[derive(Debug, Serialize, Deserialize)]
+struct KeptRecord(RunId, Vec<RawFd>);
+
+/// How a main process ended, and when.
+#[derive(Debug, Serialize, Deserialize)]
+struct EndRecord(RunEnd, Duration);
 
 /// A [`Child`] in the form that the record has.
 #[derive(Debug, Serialize, Deserialize)]
@@ -56,7 +70,7 @@ struct ChildRecord {
     deadline: Option<Duration>,
     killed: Option<Duration>,
     unkillable: bool,
-    ended: Option<(RunEnd, Duration)>,
+    ended: Option<EndRecord>,
     due: Option<Duration>,
     oom: Option<OomWatch>,
     pid_file: Option<PathBuf>,
@@ -68,7 +82,7 @@ impl From<Child> for ChildRecord {
         let (pid_file, ended) = match state {
             ChildState::Runtime { pid_file } => (Some(pid_file), None),
             ChildState::Running => (None, None),
-            ChildState::Ended { end, at } => (None, Some((end, at))),
+            ChildState::Ended { end, at } => (None, Some(EndRecord(end, at))),
         };
         let killed = match stop {
             StopState::NotBegun | StopState::Signalled => None,
@@ -97,7 +111,7 @@ impl From<ChildRecord> for Child {
     fn from(record: ChildRecord) -> Self {
         let ChildRecord { run, tree, born, stop: stop_plan, deadline, due, oom, fence, .. } = record;
         let state = match (record.ended, record.pid_file) {
-            (Some((end, at)), _) => ChildState::Ended { end, at },
+            (Some(EndRecord(end, at)), _) => ChildState::Ended { end, at },
             (None, Some(pid_file)) => ChildState::Runtime { pid_file },
             (None, None) => ChildState::Running,
         };
@@ -133,20 +147,20 @@ impl Handover {
 }
 
 impl Keeper {
-    /// The keeper that the binary before us left, if this process is the result of an upgrade.
+    /// Returns the keeper that the binary before us left, if this process is the result of an upgrade.
     pub fn take_over() -> io::Result<Option<Self>> {
         let Ok(fd) = std::env::var(VARIABLE) else { return Ok(None) };
         let record = own::adopt(fd.parse().map_err(io::Error::other)?)?;
         let Handover { info, held, ledger, children, mut launches, kept, others, .. } =
             Handover::parse(&memfd::read(record.as_fd())?)?;
         let held = held.into_iter().map(|(key, fd)| Ok((key, own::adopt(fd)?))).collect::<io::Result<_>>()?;
-        let kept = kept.into_iter().map(|(id, fds)| Ok((id, adopt_kept(fds)?)));
+        let kept = kept.into_iter().map(|KeptRecord(id, fds)| Ok((id, adopt_kept(fds)?)));
         let kept = kept.collect::<io::Result<_>>()?;
         let mut adopted = Vec::new();
         for (slot, child) in children {
             let launch = launches
                 .remove(&child.tree.main)
-                .map(|(fd, failure)| own::adopt(fd).map(|fd| Launch::resume(fd, failure)));
+                .map(|LaunchRecord(fd, failure)| own::adopt(fd).map(|fd| Launch::resume(fd, failure)));
             adopted.push((slot, child, launch.transpose()?));
         }
 
@@ -171,12 +185,12 @@ impl Keeper {
             launches: runs
                 .launches
                 .iter()
-                .map(|(pid, launch)| (*pid, (launch.as_fd().as_raw_fd(), launch.failure())))
+                .map(|(pid, launch)| (*pid, LaunchRecord(launch.as_fd().as_raw_fd(), launch.failure())))
                 .collect(),
             kept: runs
                 .kept
                 .iter()
-                .map(|(id, fds)| (id.clone(), fds.values().map(AsRawFd::as_raw_fd).collect()))
+                .map(|(id, fds)| KeptRecord(id.clone(), fds.values().map(AsRawFd::as_raw_fd).collect()))
                 .collect(),
             others: runs.others.clone(),
         })?)?;

@@ -14,15 +14,15 @@ pub struct KeeperInfo {
     pub identity: Identity,
     /// An upgrade executes this path.
     pub installed: PathBuf,
-    /// This is the soft limit that the daemon was started with, and `None` is unlimited.
+    /// The daemon was started with this soft limit, and `None` is unlimited.
     pub descriptor_limit: Option<u64>,
-    /// This is `dacapo run`, whose command gets our signals and our terminal.
+    /// The daemon is `dacapo run`, whose command gets our signals and our terminal.
     pub wrapper: bool,
-    /// This is false if there is no state that another controller could go on from.
+    /// A controller is not replaced if there is no state that another controller could go on from.
     pub replaces_controller: bool,
     pub controller_restarts: u64,
     pub shutting_down: bool,
-    /// This says why the last upgrade left the old binary running.
+    /// The last upgrade left the old binary running for this reason.
     pub upgrade_error: Option<String>,
 }
 
@@ -34,7 +34,7 @@ pub enum KeeperMode {
 }
 
 impl KeeperInfo {
-    /// This also raises our own limit on descriptors.
+    /// Making the info also raises our own limit on descriptors.
     pub(super) fn new(identity: Identity, mode: KeeperMode) -> io::Result<Self> {
         Ok(Self {
             identity,

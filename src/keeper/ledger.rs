@@ -7,49 +7,69 @@ use serde::{Deserialize, Serialize};
 
 use super::protocol::{Progress, RunId, RunState, Slot};
 
-/// For each slot it has the runs that are not acknowledged, oldest first, and always the latest.
+/// For each slot the ledger has the runs that are not acknowledged, oldest first, and always the latest.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Ledger(BTreeMap<Slot, VecDeque<(u64, RunState)>>);
+pub struct Ledger(BTreeMap<Slot, VecDeque<Entry>>);
+
+/// One run of a slot. The hand-over record has it as an array of its fields.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "(u64, RunState)", into = "(u64, RunState)")]
+struct Entry {
+    run: u64,
+    state: RunState,
+}
+
+impl From<(u64, RunState)> for Entry {
+    fn from((run, state): (u64, RunState)) -> Self {
+        Self { run, state }
+    }
+}
+
+impl From<Entry> for (u64, RunState) {
+    fn from(Entry { run, state }: Entry) -> Self {
+        (run, state)
+    }
+}
 
 impl Ledger {
     /// Enters a new run. Returns false if it has been here before, or if its slot is busy: then it must not be executed.
     pub fn begin(&mut self, id: &RunId, now: Duration) -> bool {
         let runs = self.0.entry(id.slot.clone()).or_insert_with(|| VecDeque::with_capacity(1));
-        let is_next = runs.back().is_none_or(|(latest, state)| *latest < id.run && state.has_ended());
+        let is_next = runs.back().is_none_or(|latest| latest.run < id.run && latest.state.has_ended());
         if is_next {
-            runs.push_back((id.run, RunState { started: now, progress: Progress::Spawning }));
+            runs.push_back(Entry { run: id.run, state: RunState { started: now, progress: Progress::Spawning } });
         }
         is_next
     }
 
     /// Notes what has become of a slot's latest run.
     pub fn advance(&mut self, slot: &Slot, progress: Progress) -> Option<RunState> {
-        let (_, state) = self.0.get_mut(slot)?.back_mut()?;
+        let Entry { state, .. } = self.0.get_mut(slot)?.back_mut()?;
         state.progress = progress;
         Some(state.clone())
     }
 
     pub fn latest(&self, slot: Slot) -> Option<(RunId, RunState)> {
-        let (run, state) = self.0.get(&slot)?.back()?.clone();
+        let Entry { run, state } = self.0.get(&slot)?.back()?.clone();
         Some((RunId { slot, run }, state))
     }
 
     pub fn acknowledge(&mut self, id: &RunId) {
         let Some(runs) = self.0.get_mut(&id.slot) else { return };
-        while runs.len() > 1 && runs.front().is_some_and(|(run, _)| *run <= id.run) {
+        while runs.len() > 1 && runs.front().is_some_and(|oldest| oldest.run <= id.run) {
             runs.pop_front();
         }
     }
 
     pub fn forget(&mut self, slot: &Slot) {
-        if self.0.get(slot).is_some_and(|runs| runs.iter().all(|(_, state)| state.has_ended())) {
+        if self.0.get(slot).is_some_and(|runs| runs.iter().all(|entry| entry.state.has_ended())) {
             self.0.remove(slot);
         }
     }
 
     pub fn runs(&self) -> impl Iterator<Item = (RunId, RunState)> {
         self.0.iter().flat_map(|(slot, runs)| {
-            runs.iter().map(|(run, state)| (RunId { slot: slot.clone(), run: *run }, state.clone()))
+            runs.iter().map(|Entry { run, state }| (RunId { slot: slot.clone(), run: *run }, state.clone()))
         })
     }
 }

@@ -21,10 +21,10 @@ pub const TOKEN: u64 = u64::MAX - 1;
 pub struct Link {
     pub pid: Pid,
     pub started: Duration,
-    /// It has said that it is ready, at least once.
+    /// The controller has said that it is ready, at least once.
     pub was_ready: bool,
     channel: Channel,
-    /// The latest ping that nothing has followed was sent then; or else the oldest such report.
+    /// The latest unanswered ping was sent at this time, or, if there is none, the oldest unanswered report was.
     unanswered: Option<Duration>,
     pings: u32,
 }
@@ -53,7 +53,7 @@ impl Link {
                 return true;
             }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-            // It is exiting. If it is not, it runs out of time.
+            // The controller is exiting. If it is not, it runs out of time.
             Err(_) => {
                 let _ = epoll::delete(poller, &self.channel);
                 self.unanswered.get_or_insert_with(crate::sys::clock::monotonic);

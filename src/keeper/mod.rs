@@ -20,6 +20,6 @@ mod systemd;
 mod tags;
 mod tree;
 
-pub(crate) use controllers::{ControllerArgs, Role};
+pub(crate) use controllers::{ControllerArgs, KnownRun, Role};
 pub use info::{KeeperInfo, KeeperMode};
 pub(crate) use state::Keeper;

@@ -25,7 +25,7 @@ pub struct RunId {
     pub run: u64,
 }
 
-/// What a run is of. A slot has one run at a time, and its run numbers only rise.
+/// The process or helper that a run belongs to. A slot has one run at a time, and its run numbers only rise.
 ///
 /// In the hand-over record and in `DACAPO_RUN_ID` it is text: a helper's has a `/`, which no process's name has.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -119,7 +119,7 @@ pub enum Held {
     Lock,
     Control,
     Http,
-    /// This one is only kept open, and nobody asks for it again.
+    /// The descriptor is only kept open, and nobody asks for it again.
     Other(String),
 }
 
@@ -144,7 +144,7 @@ impl From<String> for Held {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// The list names the descriptors that come with it, in their order.
+    /// The list names the descriptors that come with the request, in their order.
     Spawn(Box<Spawn>, Vec<Descriptor>),
     /// Send the signal, once, and SIGKILL to the whole tree at the deadline.
     Stop {
@@ -171,13 +171,13 @@ pub enum Request {
     SignalHandled(i32),
     /// The slot's run numbers may start again.
     Forget(Slot),
-    /// Keep the descriptor that comes with this for later controllers. With none, drop the one that is kept.
+    /// Keep the descriptor that comes with this request for later controllers. With none, drop the one that is kept.
     Hold(Held),
     /// The controller has started, or has finished a reload.
     Ready,
     Reloading,
     Stopping,
-    /// A shutdown may last until then.
+    /// A shutdown may last until this time.
     ExtendShutdown(Duration),
     /// Once the controller has exited, do this in place of starting another.
     AfterExit(AfterExit),
@@ -206,12 +206,12 @@ pub struct Spawn {
     pub program: Program,
     pub stdio: [Stream; 3],
     pub last_resort: StopPlan,
-    /// It is killed this long after the keeper has started it, if it is still there.
+    /// The run is killed this long after the keeper has started it, if it is still there.
     pub time_limit: Option<Duration>,
     pub oom: Option<OomWatch>,
     /// The program only starts another, and leaves its pid in this file. That one is then the main process.
     pub pid_file: Option<PathBuf>,
-    /// It is killed at this reading of `CLOCK_BOOTTIME`, which counts suspends, unless that is put off.
+    /// The run is killed at this reading of `CLOCK_BOOTTIME`, which counts suspends, unless that is put off.
     pub fence: Option<Duration>,
 }
 
@@ -236,7 +236,7 @@ pub enum Report {
     Run(RunId, RunState),
     /// The daemon has been told to end.
     Shutdown,
-    /// It has been sent some other signal.
+    /// The daemon has been sent some other signal.
     Signal(i32),
     /// This process belongs to no run that can be named.
     Orphan {
@@ -261,7 +261,7 @@ pub enum Progress {
         born: u64,
     },
     Unkillable,
-    /// The main process ended then, and by now its whole tree is dead.
+    /// The main process ended at that time, and by now its whole tree is dead.
     Ended {
         at: Duration,
         end: RunEnd,
@@ -273,8 +273,8 @@ pub enum RunEnd {
     Code(i32),
     Signal(i32),
     NotStarted(SpawnError),
-    /// The kernel had killed in its cgroup for want of memory.
+    /// The kernel had killed a process in the run's cgroup for want of memory.
     OutOfMemory(WaitStatus),
-    /// Its fence came, before it started or while it ran.
+    /// The run's fence came, before it started or while it ran.
     Fenced,
 }

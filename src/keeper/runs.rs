@@ -29,16 +29,16 @@ pub struct Runs {
     pub children: BTreeMap<Slot, Child>,
     /// These children have not reached their `exec`.
     pub launches: BTreeMap<Pid, Launch>,
-    /// These are kept for a run until its end is stored, in case another controller needs them.
+    /// These descriptors are kept for a run until its end is stored, in case another controller needs them.
     pub kept: BTreeMap<RunId, Descriptors>,
     /// These children are not ours to end: the controller, and any that we had before we were the keeper.
     pub others: BTreeSet<Pid>,
-    /// These have yet to be sent to the controller.
+    /// These reports have yet to be sent to the controller.
     pub reports: Vec<Report>,
     slots_by_pid: BTreeMap<Pid, Slot>,
-    timers: BTreeSet<(Duration, Slot)>,
+    timers: BTreeSet<Timer>,
     reported_orphans: BTreeSet<Pid>,
-    /// These are the last few children that were reaped and not known, since a container may end before its runtime.
+    /// The last few unknown children that were reaped are remembered, since a container may end before its runtime.
     reaped_orphans: VecDeque<ReapedOrphan>,
     just_ended: Vec<RunId>,
     null: Option<File>,
@@ -51,6 +51,13 @@ struct ReapedOrphan {
     pid: Pid,
     status: WaitStatus,
     ticks: u64,
+}
+
+/// The time at which a slot's child is next checked. The earliest sorts first.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Timer {
+    due: Duration,
+    slot: Slot,
 }
 
 impl Runs {
@@ -133,7 +140,7 @@ impl Runs {
         if !child.has_ended() {
             self.slots_by_pid.insert(pid, slot.clone());
         }
-        self.timers.extend(child.due.map(|due| (due, slot.clone())));
+        self.timers.extend(child.due.map(|due| Timer { due, slot: slot.clone() }));
         self.children.insert(slot, child);
     }
 
@@ -191,7 +198,7 @@ impl Runs {
         let &Child { run, born, .. } = self.children.get(slot)?;
         let reaped = self.reaped_orphans.iter().find(|orphan| orphan.pid == pid && orphan.ticks >= born);
         let ended = reaped.map(|orphan| orphan.status);
-        // It may not be our child yet: crun leaves a helper between us for a moment.
+        // The container's process may not be our child yet: crun leaves a helper between us for a moment.
         if ended.is_none() && !signal::kill(pid, 0) {
             return None;
         }
@@ -235,7 +242,7 @@ impl Runs {
     fn change(&mut self, slot: &Slot, change: impl FnOnce(&mut Child, &ProcScan<'_>)) {
         let Some(child) = self.children.get_mut(slot) else { return };
         if let Some(due) = child.due {
-            self.timers.remove(&(due, slot.clone()));
+            self.timers.remove(&Timer { due, slot: slot.clone() });
         }
         change(
             child,
@@ -243,7 +250,7 @@ impl Runs {
                 self.slots_by_pid.contains_key(&pid) || self.others.contains(&pid)
             }),
         );
-        self.timers.extend(child.due.map(|due| (due, slot.clone())));
+        self.timers.extend(child.due.map(|due| Timer { due, slot: slot.clone() }));
     }
 
     pub fn acknowledge(&mut self, id: &RunId) {
@@ -260,24 +267,27 @@ impl Runs {
 
     pub fn close_pipes(&mut self, id: &RunId) {
         let first = RunId { slot: id.slot.clone(), run: 0 };
-        self.kept.extract_if(&first..=id, |_, _| true).for_each(drop);
+        let closing: Vec<RunId> = self.kept.range(&first..=id).map(|(id, _)| id.clone()).collect();
+        for id in closing {
+            self.kept.remove(&id);
+        }
     }
 
     pub fn deadline(&self) -> Option<Duration> {
-        self.timers.first().map(|(due, _)| *due)
+        self.timers.first().map(|timer| timer.due)
     }
 
     pub fn check_due(&mut self, now: Duration) {
         let is_known = |pid| self.slots_by_pid.contains_key(&pid) || self.others.contains(&pid);
         let scan = ProcScan::new(self.has_proc, &self.tags, &is_known);
         let mut updates = Vec::new();
-        while self.timers.first().is_some_and(|(due, _)| *due <= now) {
-            let Some((_, slot)) = self.timers.pop_first() else { break };
+        while self.timers.first().is_some_and(|timer| timer.due <= now) {
+            let Some(Timer { slot, .. }) = self.timers.pop_first() else { break };
             let Some(child) = self.children.get_mut(&slot) else { continue };
             updates.extend(
                 child.check(now, &scan).map(|progress| (RunId { slot: slot.clone(), run: child.run }, progress)),
             );
-            self.timers.extend(child.due.map(|due| (due, slot)));
+            self.timers.extend(child.due.map(|due| Timer { due, slot }));
         }
         let untraced = tree::untraced(scan.into_orphans(), self.children.values().map(|child| &child.tree));
         // A container is an orphan from when its runtime exits until that is reaped.

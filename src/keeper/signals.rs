@@ -9,6 +9,7 @@ use super::state::Keeper;
 use crate::sys::process::own::{self, WaitStatus};
 use crate::sys::process::signal::Received;
 use crate::sys::stdio::terminal;
+use crate::sys::stdio::terminal::Restore;
 use crate::sys::{Pid, clock};
 
 const MOST_UNHANDLED_OF_A_KIND: usize = 16;
@@ -45,7 +46,7 @@ impl Keeper {
         }
     }
 
-    /// It is kept until a controller has acted on it, since this one may be about to exit.
+    /// A signal is kept until a controller has acted on it, since the present one may be about to exit.
     fn pass_on(&mut self, signal: i32) {
         // The sender may know that a command is running before we do, and the controller must hear of that first.
         for pid in Vec::from_iter(self.runs.launches.keys().copied()) {
@@ -77,7 +78,8 @@ impl Keeper {
             None if is_controller => self.runs.reports.push(Report::Ping),
             Some(status) => {
                 if let Some(terminal) = &self.terminal {
-                    terminal.reclaim(matches!(status, WaitStatus::Signal(_)) && self.runs.is_main(pid));
+                    let was_main_killed = matches!(status, WaitStatus::Signal(_)) && self.runs.is_main(pid);
+                    terminal.reclaim(if was_main_killed { Restore::IfAbandonedOrOurs } else { Restore::IfAbandoned });
                 }
             }
             None => {}

@@ -19,24 +19,24 @@ use crate::sys::process::procfs::{self, Identity};
 use crate::sys::process::signal::Signals;
 use crate::sys::stdio::terminal::Terminal;
 
-/// These name descriptors in the poller. A child's pipe is named by its pid, which is never this large.
+/// These tokens name descriptors in the poller. A child's pipe is named by its pid, which is never this large.
 pub(super) const SIGNALS_TOKEN: u64 = u64::MAX;
 pub(super) const FENCE_TOKEN: u64 = u64::MAX - 2;
 
 pub struct Keeper {
     pub(super) info: KeeperInfo,
-    /// These outlive a controller: listening sockets, the accepted config and locks.
+    /// These descriptors outlive a controller: listening sockets, the accepted config and locks.
     pub(super) held: BTreeMap<Held, OwnedFd>,
     pub(super) runs: Runs,
     pub(super) controller: ControllerState,
     pub(super) after_exit: Option<AfterExit>,
-    /// No controller has acted on these yet.
+    /// No controller has acted on these signals yet.
     pub(super) unhandled_signals: Vec<i32>,
     pub(super) reap_all_at: Option<Duration>,
     pub(super) terminal: Option<Terminal>,
     pub(super) systemd: Systemd,
     pub(super) signals: Signals,
-    /// This is set to the earliest fence.
+    /// The alarm is set to the earliest fence.
     pub(super) fence_alarm: OwnedFd,
     pub(super) poller: OwnedFd,
 }

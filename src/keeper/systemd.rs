@@ -9,14 +9,19 @@ use std::time::Duration;
 use crate::sys::clock;
 use crate::sys::process::own;
 
-/// This leaves time for a tree to die after its grace period, and for the last commit.
+/// The margin leaves time for a tree to die after its grace period, and for the last commit.
 const STOP_MARGIN: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub struct Systemd {
-    socket: Option<(UnixDatagram, SocketAddr)>,
+    socket: Option<NotifySocket>,
     watchdog: Option<Watchdog>,
     extended_to: Duration,
+}
+
+struct NotifySocket {
+    socket: UnixDatagram,
+    address: SocketAddr,
 }
 
 #[derive(Clone, Copy)]
@@ -39,7 +44,7 @@ impl Systemd {
     }
 
     pub fn notify(&self, message: &str) {
-        if let Some((socket, address)) = &self.socket {
+        if let Some(NotifySocket { socket, address }) = &self.socket {
             // There is nobody to tell if systemd cannot be told.
             let _ = socket.send_to_addr(message.as_bytes(), address);
         }
@@ -68,7 +73,7 @@ impl Systemd {
     }
 }
 
-fn connect() -> Option<(UnixDatagram, SocketAddr)> {
+fn connect() -> Option<NotifySocket> {
     let path = env::var_os("NOTIFY_SOCKET")?;
     let address = match path.as_bytes().strip_prefix(b"@") {
         Some(name) => SocketAddr::from_abstract_name(name),
@@ -76,5 +81,5 @@ fn connect() -> Option<(UnixDatagram, SocketAddr)> {
     };
     let socket = UnixDatagram::unbound().ok()?;
     socket.set_nonblocking(true).ok()?;
-    Some((socket, address.ok()?))
+    Some(NotifySocket { socket, address: address.ok()? })
 }

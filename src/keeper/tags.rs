@@ -30,7 +30,7 @@ impl Tags {
         self.0.get_mut().remove(&pid);
     }
 
-    /// Reads the tag of each that is not known yet.
+    /// Reads the tag of each orphan that is not known yet.
     pub fn learn(&self, pids: &[Pid]) {
         let mut known = self.0.borrow_mut();
         let unknown: Vec<Pid> = pids.iter().copied().filter(|pid| !known.contains_key(pid)).collect();
@@ -60,6 +60,7 @@ fn read_in_child(pids: &[Pid]) -> io::Result<Vec<Option<String>>> {
         }
         signal_hook::low_level::exit(0)
     };
+    // The pipe ends only once our own copy of this end is closed too.
     drop(writer);
     let (bytes, has_ended) = read_until_silence(reader);
     if has_ended {
@@ -71,7 +72,7 @@ fn read_in_child(pids: &[Pid]) -> io::Result<Vec<Option<String>>> {
     Ok(text.split_terminator('\0').map(|tag| (!tag.is_empty()).then(|| tag.to_owned())).collect())
 }
 
-/// Also returns whether it came to the end.
+/// Returns what was read, and whether the pipe came to its end.
 fn read_until_silence(mut reader: PipeReader) -> (Vec<u8>, bool) {
     let (mut bytes, mut buffer, patience) = (Vec::new(), [0; 4096], Timespec::try_from(PATIENCE).ok());
     while poll(&mut [PollFd::new(&reader, PollFlags::IN)], patience.as_ref()) != Ok(0) {

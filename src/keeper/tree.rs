@@ -21,13 +21,33 @@ const MOST_PIDS_TO_ASK_AFTER: Pid = 4096;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Tree {
     pub main: Pid,
-    /// This says that `main` leads a session and a process group of its own.
+    /// The main process leads a session and a process group of its own.
     pub leads: bool,
     pub cgroup: Option<PathBuf>,
     pub tag: String,
-    /// These were sent SIGKILL, each at that tick. They are remembered because their parents' deaths may make them untraceable.
+    /// Killed processes are remembered because their parents' deaths may make them untraceable.
     #[serde(rename = "doomed")]
-    pub killed: Vec<(Pid, u64)>,
+    pub killed: Vec<Killed>,
+}
+
+/// A process that was sent SIGKILL. The hand-over record has it as an array of its fields.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "(Pid, u64)", into = "(Pid, u64)")]
+pub struct Killed {
+    pid: Pid,
+    at_tick: u64,
+}
+
+impl From<(Pid, u64)> for Killed {
+    fn from((pid, at_tick): (Pid, u64)) -> Self {
+        Self { pid, at_tick }
+    }
+}
+
+impl From<Killed> for (Pid, u64) {
+    fn from(Killed { pid, at_tick }: Killed) -> Self {
+        (pid, at_tick)
+    }
 }
 
 /// A main process's pid may be signalled only until it has been reaped.
@@ -51,7 +71,7 @@ impl Tree {
             return cgroup::members(cgroup);
         }
         let traced = scan.orphans().iter().filter(|orphan| self.claims(orphan)).map(|orphan| orphan.stat.pid);
-        let killed = self.killed.iter().filter_map(|(pid, born)| procfs::still_alive(*pid, *born)).map(|stat| stat.pid);
+        let killed = self.killed.iter().filter_map(|it| procfs::still_alive(it.pid, it.at_tick)).map(|stat| stat.pid);
         let roots: Vec<Pid> = traced.chain(killed).chain(self.main_pid(main)).collect();
         if roots.is_empty() { roots } else { scan.everything().with_descendants(roots) }
     }
@@ -62,7 +82,7 @@ impl Tree {
 
     /// A process may fork between being found and being killed, and then only its session tells of the child.
     fn sessions(&self) -> impl Iterator<Item = Pid> {
-        self.killed.iter().map(|(pid, _)| *pid).chain(self.leads.then_some(self.main))
+        self.killed.iter().map(|killed| killed.pid).chain(self.leads.then_some(self.main))
     }
 
     /// Signals the process group; or the whole tree, for a run that shares our own group. Signal 0 only asks.
@@ -81,13 +101,13 @@ impl Tree {
             if populated {
                 cgroup::kill(cgroup);
             }
-            // It may not have joined the cgroup yet.
+            // The main process may not have joined the cgroup yet.
             return self.signal_main(libc::SIGKILL, main) || populated;
         }
         let (members, now) = (self.members(main, scan), clock::ticks());
         let killed: Vec<Pid> = members.into_iter().filter(|pid| signal::kill(*pid, libc::SIGKILL)).collect();
-        self.killed.retain(|(pid, _)| !killed.contains(pid));
-        self.killed.extend(killed.iter().map(|pid| (*pid, now)));
+        self.killed.retain(|earlier| !killed.contains(&earlier.pid));
+        self.killed.extend(killed.iter().map(|pid| Killed { pid: *pid, at_tick: now }));
         // With no `/proc`, the group is all that can be found. If it could not be searched, more may be left.
         let has_failed = scan.has_failed.get();
         let has_group = self.leads && (!scan.has_proc || has_failed) && signal::kill_group(self.main, libc::SIGKILL);
@@ -95,7 +115,7 @@ impl Tree {
     }
 }
 
-/// The orphans that none of these trees claims, and that will not turn out to be one's.
+/// Returns the orphans that none of these trees claims, and that will not turn out to be one's.
 pub fn untraced<'a>(mut orphans: Vec<Orphan>, trees: impl Iterator<Item = &'a Tree> + Clone) -> Vec<Orphan> {
     orphans.retain(|orphan| !orphan.unsettled);
     if !orphans.is_empty() {
@@ -120,7 +140,7 @@ pub struct ProcScan<'a> {
 pub struct Orphan {
     pub stat: Stat,
     tag: Option<String>,
-    /// It is in the middle of an `exec`, or has just died and may have left children: look again.
+    /// The orphan is in the middle of an `exec`, or has just died and may have left children, so it needs another look.
     pub unsettled: bool,
 }
 
@@ -141,7 +161,7 @@ impl<'a> ProcScan<'a> {
             self.search(|| {
                 let mut pids = if self.has_proc { procfs::own_children() } else { Vec::new() };
                 pids.retain(|pid| !(self.is_known_child)(*pid));
-                // They are looked at before and after, since an `exec` or an exit hides the environment.
+                // Each orphan is looked at before and after its tag is read, since an `exec` or an exit hides the environment.
                 let is_unsettled = |stat: &Stat| stat.dead || stat.in_flux;
                 let before: Vec<Option<Stat>> = pids.iter().map(|pid| procfs::stat(*pid)).collect();
                 self.tags.learn(&pids);
@@ -182,7 +202,7 @@ impl<'a> ProcScan<'a> {
         found
     }
 
-    /// The orphans, if anyone has asked for them.
+    /// Returns the orphans, if anyone has asked for them.
     pub fn into_orphans(self) -> Vec<Orphan> {
         self.orphans.into_inner().unwrap_or_default()
     }

@@ -1,6 +1,6 @@
 //! Writing one process's series of log files.
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File};
 use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -11,7 +11,8 @@ use rustix::fs::{AtFlags, OFlags, renameat, statat, unlinkat};
 
 use super::index::{Index, file_in_series};
 use super::paths::{self, LOG_FOLDER};
-use crate::safe_path::Place;
+use super::quote;
+use crate::safe_path::{FileId, Place};
 use crate::spec::{LogSpec, Name, is_device};
 use crate::sys::{self, descriptors};
 
@@ -30,10 +31,12 @@ pub struct LogFile {
 
 struct OpenFile {
     file: File,
-    identity: (u64, u64),
+    identity: FileId,
     size: u64,
     /// A device, a pipe or a link is not rotated.
     rotates: bool,
+    /// Another user's link has led to the daemon's stderr, where a bare line could pass for one of the daemon's.
+    needs_quoting: bool,
 }
 
 impl LogFile {
@@ -67,45 +70,55 @@ impl LogFile {
     /// Writes `lines`, and leaves in it what was not written.
     fn append(&mut self, run: u64, lines: &mut &[u8]) -> io::Result<()> {
         while !lines.is_empty() {
-            let mut open = match self.take_if_in_place() {
+            let open = match self.take_if_in_place() {
                 Some(open) => open,
                 None => self.open_file()?,
             };
-            let room = if open.rotates { self.max_size.saturating_sub(open.size) } else { u64::MAX };
-            let fitting = match lines.get(..room as usize).filter(|head| head.len() < lines.len()) {
-                None => lines.len(),
-                Some(head) => match memchr::memrchr(b'\n', head) {
-                    Some(newline) => newline + 1,
-                    // One line is larger than a whole file may be.
-                    None if open.size == 0 => memchr::memchr(b'\n', lines).map_or(lines.len(), |newline| newline + 1),
-                    None => {
-                        self.rotate(open)?;
-                        continue;
-                    }
-                },
-            };
-            if self.index.mark(run, self.index.rotated + open.size) {
-                self.save_index();
+            if open.needs_quoting {
+                return quote::write(&mut self.open.insert(open).file, &self.name, lines);
             }
-            if let Err(error) = open.file.write_all(&lines[..fitting]) {
-                // A full disk must not leave half a line for the next one to be joined to.
-                if open.rotates {
-                    let _ = open.file.set_len(open.size);
-                }
-                return Err(error);
-            }
-            open.size += fitting as u64;
-            *lines = &lines[fitting..];
-            self.open = Some(open);
+            self.append_to(open, run, lines)?;
         }
         Ok(())
     }
 
-    /// This is done before each write, because whoever has moved the file may read and delete it at once.
+    /// Writes as many of `lines` as one file has room for, or else rotates it.
+    fn append_to(&mut self, mut open: OpenFile, run: u64, lines: &mut &[u8]) -> io::Result<()> {
+        let room = if open.rotates { self.max_size.saturating_sub(open.size) } else { u64::MAX };
+        let fitting = match lines.get(..room as usize).filter(|head| head.len() < lines.len()) {
+            None => lines.len(),
+            Some(head) => match memchr::memrchr(b'\n', head) {
+                Some(newline) => newline + 1,
+                // One line is larger than a whole file may be.
+                None if open.size == 0 => memchr::memchr(b'\n', lines).map_or(lines.len(), |newline| newline + 1),
+                None => return self.rotate(open),
+            },
+        };
+        if self.index.mark(run, self.index.rotated + open.size) {
+            self.save_index();
+        }
+        if let Err(error) = open.file.write_all(&lines[..fitting]) {
+            // A full disk must not leave half a line for the next one to be joined to.
+            if open.rotates {
+                let _ = open.file.set_len(open.size);
+            }
+            return Err(error);
+        }
+        open.size += fitting as u64;
+        // `logrotate` may have compressed and deleted the file since it was found in place. Its copy may then lack these
+        // lines, and to repeat them is better than to lose them.
+        if !open.is_deleted_from(&self.index.path) {
+            *lines = &lines[fitting..];
+        }
+        self.open = Some(open);
+        Ok(())
+    }
+
+    /// The path is looked at before each write, because whoever has moved the file may read and delete it at once.
     fn take_if_in_place(&mut self) -> Option<OpenFile> {
         let mut open = self.open.take()?;
         match fs::metadata(&self.index.path) {
-            Ok(found) if identity(&found) == open.identity => {
+            Ok(found) if FileId::from(&found) == open.identity => {
                 if open.rotates && found.len() < open.size {
                     self.begin_next_file(open.size);
                 }
@@ -132,11 +145,14 @@ impl LogFile {
         if let Some(last) = self.index.marks.last().filter(|last| last.start > self.index.rotated + found.len()) {
             self.index.rotated = last.start;
         }
-        Ok(OpenFile { file, identity: identity(&found), size: found.len(), rotates })
+        let identity = FileId::from(&found);
+        let needs_quoting = place.is_steered() && FileId::of(io::stderr()) == Some(identity);
+        Ok(OpenFile { file, identity, size: found.len(), rotates, needs_quoting })
     }
 
     /// Only names in the file's own folder are changed, and no link among them is followed.
     fn rotate(&mut self, OpenFile { file, size, identity, .. }: OpenFile) -> io::Result<()> {
+        // Descriptors may be short, so each is closed before the next is needed.
         drop(file);
         let place = Place::find(&self.index.path)?;
         place.check_may_create()?;
@@ -144,7 +160,7 @@ impl LogFile {
         let file = |age| file_in_series(Path::new(name), age);
         let look = |age| statat(folder, file(age), AtFlags::SYMLINK_NOFOLLOW);
         // Another process that shares the log may have rotated it just now.
-        if !place.ends_in_link() && look(0).is_ok_and(|found| (found.st_dev, found.st_ino) == identity) {
+        if !place.ends_in_link() && look(0).is_ok_and(|found| FileId::from(&found) == identity) {
             let existing = (1..).find(|age| look(*age).is_err()).unwrap_or(1);
             for age in (0..existing).rev() {
                 if age + 1 >= self.max_files {
@@ -192,6 +208,13 @@ impl LogFile {
 }
 
 impl OpenFile {
+    /// The path is asked too, because some file systems count no links.
+    fn is_deleted_from(&self, path: &Path) -> bool {
+        self.rotates
+            && self.file.metadata().is_ok_and(|found| found.nlink() == 0)
+            && !fs::metadata(path).is_ok_and(|found| FileId::from(&found) == self.identity)
+    }
+
     /// The wait is counted from the move, so files that were moved together share it.
     fn await_successor(&self, path: &Path) {
         let Some(moved) = self.file.metadata().ok().filter(|found| found.nlink() > 0) else { return };
@@ -202,6 +225,25 @@ impl OpenFile {
     }
 }
 
-pub fn identity(file: &Metadata) -> (u64, u64) {
-    (file.dev(), file.ino())
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn lines_are_written_again_only_if_their_file_was_deleted_after_it_was_found_in_place() {
+        for (is_deleted, expected) in [(true, "line\n"), (false, "")] {
+            let dir = tempfile::tempdir().unwrap();
+            let (path, moved) = (dir.path().join("log"), dir.path().join("log.1"));
+            let mut log = LogFile::new("a".into(), &LogSpec::default(), path.clone(), None);
+            let open = log.open_file().unwrap();
+            fs::rename(&path, &moved).unwrap();
+            if is_deleted {
+                fs::remove_file(&moved).unwrap();
+            }
+            let mut lines = &b"line\n"[..];
+            log.append_to(open, 1, &mut lines).unwrap();
+            assert_eq!(log.write(1, lines), 0);
+            assert_eq!(fs::read_to_string(&path).unwrap_or_default(), expected);
+        }
+    }
 }

@@ -21,12 +21,12 @@ const LARGEST: u64 = 64 << 10;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Index {
-    /// The file that is being written. Older ones have `.1`, `.2` and so on added.
+    /// This file is being written. Older ones have `.1`, `.2` and so on added.
     pub path: PathBuf,
     pub format: LogFormat,
-    /// The position of that file's first byte.
+    /// That file's first byte has this position.
     pub rotated: u64,
-    /// The last two runs that wrote anything, and where each began.
+    /// The last two runs that wrote anything each have a mark.
     pub marks: Vec<Mark>,
 }
 
@@ -73,7 +73,7 @@ impl Index {
         is_new
     }
 
-    /// The positions that an ended run wrote. In a fast loop its mark may be gone, and then a later run stands in.
+    /// Returns the positions that an ended run wrote. In a fast loop its mark may be gone, and then a later run stands in.
     pub fn span_of(&self, run: u64) -> Range<u64> {
         match self.marks[..] {
             [.., last] if last.run == run => last.start..u64::MAX,

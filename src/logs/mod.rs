@@ -8,6 +8,7 @@ mod file;
 mod index;
 pub mod line;
 mod paths;
+mod quote;
 mod rate;
 pub(crate) mod reader;
 pub(crate) mod relay;
@@ -36,7 +37,7 @@ use thread::{LogCommand, LogThread};
 pub(crate) struct Logs {
     state_dir: Option<Arc<Path>>,
     threads: BTreeMap<Route, LogThread>,
-    /// The thread that has each process's pipes. A run stays in the thread where it began.
+    /// Each process's pipes are with the thread of this route. A run stays in the thread where it began.
     routes: BTreeMap<Name, Route>,
     router: Router,
     pub relays: Relays,
@@ -86,7 +87,9 @@ impl Logs {
 
     /// Lets go of the files that have been moved or deleted, and makes new ones.
     pub fn reopen(&self) {
-        self.threads.values().for_each(|thread| thread.send(LogCommand::Reopen));
+        for thread in self.threads.values() {
+            thread.send(LogCommand::Reopen);
+        }
     }
 
     pub fn forget(&mut self, name: &Name) {

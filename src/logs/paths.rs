@@ -23,5 +23,6 @@ pub fn path(spec: &LogSpec, state_dir: Option<&Path>, name: &str) -> Option<Path
 /// Where nobody else may write in the state directory, the operator may have given the folder to a log shipper.
 pub fn make_folder(state_dir: &Path, name: &str) -> io::Result<()> {
     OwnFolder::open_or_make(state_dir, STATE_DIR_MODE)?.check_entry(name)?;
-    Place::find(&state_dir.join(name))?.make_folder(0o700).map(drop)
+    Place::find(&state_dir.join(name))?.make_folder(0o700)?;
+    Ok(())
 }

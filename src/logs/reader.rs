@@ -10,11 +10,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::file::identity;
 use super::index::{Index, file_in_series};
 use super::line::{CriLine, LONGEST, Stream};
 use super::paths::INDEX_FOLDER;
-use crate::safe_path::Place;
+use crate::safe_path::{FileId, Place};
 use crate::spec::{LogFormat, Name};
 use crate::sys::descriptors;
 
@@ -30,7 +29,7 @@ pub struct Location {
     /// The path may be relative to the state directory, which a client can have mounted somewhere else.
     pub path: PathBuf,
     pub format: LogFormat,
-    /// The latest run that has ended.
+    /// This run is the latest that has ended.
     pub last_run: Option<u64>,
 }
 
@@ -42,13 +41,27 @@ impl Location {
     }
 }
 
+/// Which runs' output is read.
+#[derive(Clone, Copy)]
+pub enum Runs {
+    All,
+    /// Only the latest run that has ended is read.
+    Previous,
+}
+
+/// The part of a file that is yet to be read.
+struct Unread {
+    file: File,
+    range: Range<u64>,
+}
+
 pub struct Reader {
     location: Location,
-    /// What is yet to be read, oldest first.
-    files: VecDeque<(File, Range<u64>)>,
-    /// The last file that was read, which may have grown since.
+    /// The oldest file comes first.
+    files: VecDeque<Unread>,
+    /// The cursor is in the last file that was read, which may have grown since.
     current: Option<Cursor>,
-    /// The user whose daemon has named the file, if we are root and that user is not.
+    /// This user's daemon has named the file. The user is noted only if we are root and that user is not.
     named_by: Option<u32>,
     stdout_line: UnfinishedLine,
     stderr_line: UnfinishedLine,
@@ -58,7 +71,7 @@ pub struct Reader {
 }
 
 struct Cursor {
-    identity: (u64, u64),
+    identity: FileId,
     position: u64,
     /// Holding the file lets its end be read after it has been deleted. Without it, it is found again in the series.
     file: Option<File>,
@@ -66,15 +79,14 @@ struct Cursor {
 
 #[derive(Default)]
 struct UnfinishedLine {
-    /// The part of the line that has not been printed yet.
+    /// This part of the line has not been printed yet.
     held: Vec<u8>,
     /// The line has its prefix already.
     begun: bool,
 }
 
 impl Reader {
-    /// Opens a log. With `previous`, only the output of the latest run that has ended is read.
-    pub fn open(mut location: Location, state_dir: &Path, previous: bool) -> io::Result<Self> {
+    pub fn open(mut location: Location, state_dir: &Path, runs: Runs) -> io::Result<Self> {
         location.path = state_dir.join(location.path);
         let mut index = Index::load(state_dir, &location.name);
         let named_by = other_user_of(state_dir);
@@ -94,7 +106,11 @@ impl Reader {
             let length = file.metadata()?.len();
             start -= if age == 0 { 0 } else { i128::from(length) };
             let within = |position: u64| (i128::from(position) - start).clamp(0, i128::from(length)) as u64;
-            files.push_front((file, if previous { within(last_run.start)..within(last_run.end) } else { 0..length }));
+            let range = match runs {
+                Runs::All => 0..length,
+                Runs::Previous => within(last_run.start)..within(last_run.end),
+            };
+            files.push_front(Unread { file, range });
         }
         Ok(Self {
             location,
@@ -110,7 +126,7 @@ impl Reader {
 
     /// Skips all but the last `bytes` bytes.
     pub fn keep_last_bytes(&mut self, mut bytes: u64) {
-        for (_, range) in self.files.iter_mut().rev() {
+        for Unread { range, .. } in self.files.iter_mut().rev() {
             range.start = range.start.max(range.end.saturating_sub(bytes));
             bytes -= range.end.saturating_sub(range.start);
         }
@@ -120,7 +136,7 @@ impl Reader {
     pub fn keep_tail(&mut self, lines: usize) -> io::Result<()> {
         let (mut needed, mut at_very_end) = (lines.saturating_add(1), true);
 
-        for (file, range) in self.files.iter_mut().rev() {
+        for Unread { file, range } in self.files.iter_mut().rev() {
             if needed == 0 {
                 range.start = range.end;
             }
@@ -148,7 +164,7 @@ impl Reader {
 
     /// Prints what there is.
     pub fn print(&mut self, out: &mut impl Write) -> io::Result<()> {
-        while let Some((file, range)) = self.files.pop_front() {
+        while let Some(Unread { file, range }) = self.files.pop_front() {
             let mut position = range.start;
             each_record(&file, range, |record| {
                 // The rest of a CRI line is still being written.
@@ -164,7 +180,7 @@ impl Reader {
             // Half of the descriptors are left for opening a series, however many logs are being read.
             let has_room = (file.as_raw_fd() as u64) < descriptors::limit() / 2;
             self.current =
-                Some(Cursor { identity: identity(&file.metadata()?), position, file: has_room.then_some(file) });
+                Some(Cursor { identity: FileId::from(&file.metadata()?), position, file: has_room.then_some(file) });
         }
         Ok(())
     }
@@ -172,20 +188,20 @@ impl Reader {
     /// Prints what has been written since the last call, through any rotations.
     pub fn follow(&mut self, out: &mut impl Write) -> io::Result<()> {
         if let Some((cursor, found)) = self.current.as_ref().zip(fs::metadata(&self.location.path).ok())
-            && (cursor.identity, cursor.position) == (identity(&found), found.len())
+            && (cursor.identity, cursor.position) == (FileId::from(&found), found.len())
         {
             return Ok(());
         }
         let mut newer = open_series(&self.location.path, self.named_by)?;
         if let Some(Cursor { identity: known, position, file }) = self.current.take() {
-            let age = newer.iter().position(|other| other.metadata().is_ok_and(|it| identity(&it) == known));
+            let age = newer.iter().position(|other| other.metadata().is_ok_and(|it| FileId::from(&it) == known));
             let found_again = age.and_then(|age| newer.drain(age..).next());
             if let Some(file) = file.or(found_again) {
                 let start = if file.metadata()?.len() < position { 0 } else { position };
-                self.files.push_back((file, start..u64::MAX));
+                self.files.push_back(Unread { file, range: start..u64::MAX });
             }
         }
-        self.files.extend(newer.into_iter().rev().map(|file| (file, 0..u64::MAX)));
+        self.files.extend(newer.into_iter().rev().map(|file| Unread { file, range: 0..u64::MAX }));
         self.print(out)
     }
 
@@ -250,10 +266,9 @@ fn open_series(path: &Path, named_by: Option<u32>) -> io::Result<Vec<File>> {
         while let Some(file) = open(files.len() as u32)? {
             files.push(file);
         }
-        let inode = |age: usize| fs::metadata(file_in_series(path, age as u32)).ok().map(|found| found.ino());
-        let unmoved =
-            files.iter().enumerate().all(|(age, file)| file.metadata().ok().map(|found| found.ino()) == inode(age));
-        if unmoved && inode(files.len() + 1).is_none() && inode(files.len()).is_none() {
+        let at_age = |age: usize| fs::metadata(file_in_series(path, age as u32)).ok().as_ref().map(FileId::from);
+        let unmoved = files.iter().enumerate().all(|(age, file)| FileId::of(file) == at_age(age));
+        if unmoved && at_age(files.len() + 1).is_none() && at_age(files.len()).is_none() {
             break;
         }
         std::thread::sleep(std::time::Duration::from_millis(2));
@@ -276,7 +291,7 @@ fn each_record(mut file: &File, range: Range<u64>, mut visit: impl FnMut(&[u8]) 
     Ok(())
 }
 
-/// The offsets just after each whole line in `range`, from `from` on.
+/// Returns the offsets just after each whole line in `range`, from `from` on.
 fn line_ends(file: &File, range: Range<u64>, from: u64, format: LogFormat) -> io::Result<Vec<u64>> {
     let cri = format == LogFormat::Cri;
     // Unless it is the start of the range, `from` may be inside a record.

@@ -106,7 +106,9 @@ impl Relays {
         let relays: Vec<Arc<Relay>> = self.all().cloned().collect();
         async move {
             await_briefly(|| relays.iter().all(|relay| relay.is_empty())).await;
-            relays.iter().for_each(|relay| relay.lock().has_finished = true);
+            for relay in &relays {
+                relay.lock().has_finished = true;
+            }
             await_briefly(|| relays.iter().all(|relay| !relay.lock().is_copying)).await;
         }
     }

@@ -7,7 +7,7 @@ use super::file::LogFile;
 use super::line::{Cut, Splitter, Stream, cri_prefix, cri_tag};
 use super::paths;
 use super::rate::RateLimiter;
-use super::stdio::STDOUT;
+use super::stdio::{STDOUT, WhenFull};
 use crate::spec::{LogFormat, LogSpec, Name};
 
 pub struct Sink {
@@ -24,7 +24,7 @@ pub struct Output<'a> {
     pub run: u64,
     pub stream: Stream,
     pub bytes: &'a [u8],
-    /// This is set if nothing more will be read, so that an unfinished line must be written too.
+    /// There is a cut if nothing more will be read, so that an unfinished line must be written too.
     pub then: Option<Cut>,
 }
 
@@ -100,8 +100,7 @@ impl Sink {
             let unwritten = self.file().map_or(buffer.len(), |file| file.write(output.run, buffer));
             dropped = (total * unwritten).div_ceil(buffer.len());
         }
-        let wait_for_reader = true;
-        if !shown.is_empty() && !STDOUT.offer(&shown, wait_for_reader) {
+        if !shown.is_empty() && !STDOUT.offer(&shown, WhenFull::Wait) {
             dropped = total;
         }
         (dropped + refused) as u64

@@ -14,7 +14,7 @@ pub static STDERR: StdioWriter = StdioWriter::new(rustix::stdio::stderr());
 const CAPACITY: usize = 512 << 10;
 /// A reader that has taken nothing for this long is not waited for.
 const STUCK_AFTER: Duration = Duration::from_secs(1);
-/// The most that a pipe takes whole, so that lines stay whole when stdout and stderr are one pipe.
+/// A pipe takes this much whole, so that lines stay whole when stdout and stderr are one pipe.
 pub(super) const PIECE: usize = 4096;
 
 pub struct StdioWriter {
@@ -23,10 +23,18 @@ pub struct StdioWriter {
     changed: Condvar,
 }
 
+/// What becomes of lines for which the queue has no room.
+#[derive(Clone, Copy, PartialEq)]
+pub enum WhenFull {
+    /// A reader that is merely slow is waited for.
+    Wait,
+    Drop,
+}
+
 struct Queue {
     bytes: Vec<u8>,
     has_thread: bool,
-    /// When the write that is under way began.
+    /// The write that is under way began at this time.
     writing_since: Option<Instant>,
     /// The last write failed.
     broken: bool,
@@ -38,10 +46,10 @@ impl StdioWriter {
         Self { fd, queue: Mutex::new(queue), changed: Condvar::new() }
     }
 
-    /// Queues whole lines, and returns false if they are lost. With `wait`, a reader that is merely slow is waited for.
-    pub fn offer(&'static self, lines: &[u8], wait: bool) -> bool {
+    /// Queues whole lines, and returns false if they are lost.
+    pub fn offer(&'static self, lines: &[u8], when_full: WhenFull) -> bool {
         let is_full = |queue: &Queue| !queue.bytes.is_empty() && queue.bytes.len() + lines.len() > CAPACITY;
-        let mut queue = self.wait_while(|queue| wait && is_full(queue));
+        let mut queue = self.wait_while(|queue| when_full == WhenFull::Wait && is_full(queue));
         queue.has_thread =
             queue.has_thread || thread::Builder::new().name("stdio".to_owned()).spawn(|| self.write_forever()).is_ok();
         if is_full(&queue) {
@@ -123,7 +131,7 @@ impl StdioWriter {
     }
 }
 
-/// As many whole lines as a pipe takes in one piece, or else a part of one.
+/// Returns as many whole lines as a pipe takes in one piece, or else a part of one.
 pub(super) fn first_piece(bytes: &[u8]) -> &[u8] {
     let piece = &bytes[..bytes.len().min(PIECE)];
     memchr::memrchr(b'\n', piece).map_or(piece, |newline| &piece[..=newline])

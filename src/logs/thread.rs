@@ -17,7 +17,7 @@ use super::line::{Cut, Splitter, Stream};
 use super::sink::{Output, Sink};
 use crate::spec::{LogSpec, Name};
 
-/// In epoll this stands for the waker. A pipe goes by its descriptor.
+/// In epoll this token stands for the waker. A pipe goes by its descriptor.
 const WAKE_TOKEN: u64 = u64::MAX;
 const READ_SIZE: usize = 64 << 10;
 /// This many reads empty the largest pipe, and are few enough that a stray writer cannot keep the thread there.
@@ -66,7 +66,7 @@ struct Inbox(Arc<Mutex<Waiting>>);
 #[derive(Default)]
 struct Waiting {
     commands: VecDeque<LogCommand>,
-    /// When the write that is under way began.
+    /// The write that is under way began at this time.
     writing_since: Option<Instant>,
 }
 
@@ -156,7 +156,7 @@ struct PipeReader {
     drops: Arc<Drops>,
     processes: BTreeMap<Name, Box<Process>>,
     pipes: BTreeMap<RawFd, Pipe>,
-    /// The processes whose dropped output has yet to be reported.
+    /// These processes have dropped output that has yet to be reported.
     throttled: BTreeSet<Name>,
     input: Vec<u8>,
     output: Vec<u8>,
@@ -200,7 +200,9 @@ impl PipeReader {
                     }
                     LogCommand::Reopen => {
                         self.inbox.lock().writing_since = Some(Instant::now());
-                        self.processes.values_mut().for_each(|process| process.sink.reopen());
+                        for process in self.processes.values_mut() {
+                            process.sink.reopen();
+                        }
                         self.inbox.lock().writing_since = None;
                     }
                     LogCommand::Sync(done) => {

@@ -33,12 +33,12 @@ pub struct Batch {
     pub clock: Anchor,
     pub keeper: KeeperRecord,
     pub node: NodeRecord,
-    /// These are deleted before the rest is written.
+    /// These processes are deleted before the rest is written.
     pub forgotten: BTreeSet<Name>,
     pub records: BTreeMap<Name, Record>,
-    /// `None` deletes.
+    /// A pod with `None` is deleted.
     pub pods: BTreeMap<Name, Option<PodRecord>>,
-    /// This is what has been counted of the cluster's pods. `None` deletes.
+    /// The map has what has been counted of the cluster's pods. A key with `None` is deleted.
     pub cluster: BTreeMap<Name, Option<serde_json::Value>>,
     pub exits: BTreeMap<Name, VecDeque<Exit>>,
     /// History keeps this many runs of each process.

@@ -60,21 +60,34 @@ struct Format {
     oldest_release: String,
 }
 
-/// Reads the state and the number of its commits, and never changes the file. `thorough` also checks the pages that are
-/// not read.
-pub fn load(path: &Path, thorough: bool) -> Result<(Stored, u64), Error> {
-    // SQLite would take it for a new database, and delete its WAL.
+/// How much of the file is checked when it is loaded.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Verify {
+    PagesRead,
+    AllPages,
+}
+
+/// What is done when somebody else has locked the file.
+#[derive(Clone, Copy, PartialEq)]
+pub enum WhenBusy {
+    Wait,
+    Fail,
+}
+
+/// Reads the state and the number of its commits, and never changes the file.
+pub fn load(path: &Path, verify: Verify) -> Result<(Stored, u64), Error> {
+    // SQLite would take an empty file for a new database, and delete its WAL.
     if path.metadata()?.len() == 0 {
         return Err(Error::Corrupt("it is empty".to_owned()));
     }
     let read = |file: &str, setup| {
         let db = Connection::open_with_flags(file, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI)?;
         db.execute_batch(setup)?;
-        Ok((read_all(&db, thorough)?, meta(&db, "commits")?.unwrap_or(0)))
+        Ok((read_all(&db, verify)?, meta(&db, "commits")?.unwrap_or(0)))
     };
     let uri = format!("file:{}", path.to_string_lossy().replace('%', "%25").replace('?', "%3f").replace('#', "%23"));
     read(&uri, "PRAGMA cache_size = -128; BEGIN").or_else(|error| match error {
-        // WAL mode wants to write an index beside the file even to read. On a full disk, keep that in memory.
+        // WAL mode wants to write an index beside the file even to read. On a full disk, that is kept in memory.
         Error::Unavailable(_) => {
             read(&format!("{uri}?vfs=unix-none"), "PRAGMA locking_mode = EXCLUSIVE").map_err(|_| error)
         }
@@ -82,7 +95,7 @@ pub fn load(path: &Path, thorough: bool) -> Result<(Stored, u64), Error> {
     })
 }
 
-fn read_all(db: &Connection, thorough: bool) -> Result<Stored, Error> {
+fn read_all(db: &Connection, verify: Verify) -> Result<Stored, Error> {
     let schema: i64 = db.query_row("PRAGMA user_version", [], |row| row.get(0))?;
     if schema <= 0 {
         let has_tables: bool = db.query_row("SELECT count(*) > 0 FROM sqlite_schema", [], |row| row.get(0))?;
@@ -95,7 +108,7 @@ fn read_all(db: &Connection, thorough: bool) -> Result<Stored, Error> {
             format => return Err(Error::TooNew { schema, oldest_release: format.map(|format| format.oldest_release) }),
         }
     }
-    if thorough {
+    if verify == Verify::AllPages {
         let verdict: String = db.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
         if verdict != "ok" {
             return Err(Error::Corrupt(verdict.replace('\n', " ")));
@@ -129,7 +142,7 @@ fn meta<T: DeserializeOwned>(db: &Connection, key: &str) -> Result<Option<T>, Er
     Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)
 }
 
-/// The values whose keys are `KIND/NAME`, by name.
+/// Returns the values whose keys are `KIND/NAME`, by name.
 fn meta_below<T: DeserializeOwned>(db: &Connection, kind: &str) -> Result<BTreeMap<Name, T>, Error> {
     let mut query = db.prepare("SELECT substr(key, length(?1) + 2), value FROM meta WHERE key GLOB ?1 || '/*'")?;
     let rows = query.query_map([kind], |row| <(String, String)>::try_from(row))?;
@@ -157,10 +170,10 @@ impl Database {
         migrate(&mut db)
     }
 
-    /// Opens and migrates a file that [`load`] has accepted. `patient` is whether to wait for another's lock.
-    pub fn open(path: &Path, patient: bool) -> Result<Self, Error> {
+    /// Opens and migrates a file that [`load`] has accepted.
+    pub fn open(path: &Path, when_busy: WhenBusy) -> Result<Self, Error> {
         let mut db = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
-        db.busy_timeout(if patient { BUSY_TIMEOUT } else { Duration::ZERO })?;
+        db.busy_timeout(if when_busy == WhenBusy::Wait { BUSY_TIMEOUT } else { Duration::ZERO })?;
         db.execute_batch(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -256;
              PRAGMA wal_autocheckpoint = 128; PRAGMA journal_size_limit = 1048576; PRAGMA temp_store = MEMORY",

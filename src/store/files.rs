@@ -1,5 +1,6 @@
 //! The state's files in their folder: trusting them, putting them in place, and telling when commits have been lost.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
@@ -9,13 +10,13 @@ use std::path::Path;
 use rustix::fs::{Mode, OFlags, openat};
 
 use super::batch::{Batch, Stored};
-use super::database::{self, Database, Error};
+use super::database::{self, Database, Error, Verify, WhenBusy};
 use crate::policy::Exit;
 use crate::sys::files::folder::OwnFolder;
 
 pub const FILE: &str = "state.db";
 const WAL_FILES: [&str; 2] = ["state.db-wal", "state.db-shm"];
-/// We make none, but SQLite would play back one that it found.
+/// We make no journal, but SQLite would play back one that it found.
 const JOURNAL: &str = "state.db-journal";
 /// SQLite passes over a damaged end of its WAL in silence, so the number of commits is kept outside it too. It is not
 /// synced, and so may be behind, which does no harm.
@@ -29,13 +30,13 @@ const FOUND: &str = "state.db-found";
 pub struct Files {
     database: Database,
     folder: OwnFolder,
-    /// Each of these is an `O_PATH` descriptor, since closing any other kind would drop SQLite's locks.
-    in_use: Vec<(&'static str, OwnedFd)>,
+    /// Each file is held by an `O_PATH` descriptor, since closing any other kind would drop SQLite's locks.
+    in_use: BTreeMap<&'static str, OwnedFd>,
     commits: Option<File>,
 }
 
 /// Reads the state, and never changes it.
-pub fn load(state_dir: &Path, thorough: bool) -> Result<Stored, Error> {
+pub fn load(state_dir: &Path, verify: Verify) -> Result<Stored, Error> {
     let folder = match open_folder(state_dir) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Stored::default()),
         result => result?,
@@ -44,7 +45,7 @@ pub fn load(state_dir: &Path, thorough: bool) -> Result<Stored, Error> {
     if folder.stat(FILE).is_err() {
         return Ok(Stored { lost_commits: counted.unwrap_or(0), ..Stored::default() });
     }
-    let (stored, commits) = database::load(&state_dir.join(FILE), thorough)?;
+    let (stored, commits) = database::load(&state_dir.join(FILE), verify)?;
     let lost_commits = counted.map_or(0, |counted: u64| counted.saturating_sub(commits));
     if lost_commits > 0 && stored.keeper.is_none() {
         return Err(Error::Corrupt("its WAL is damaged or missing, and had all of its commits".to_owned()));
@@ -66,22 +67,22 @@ fn open_folder(state_dir: &Path) -> io::Result<OwnFolder> {
 }
 
 impl Files {
-    /// Opens a state that [`load`] has accepted, or makes one. `patient` is whether to wait for another's lock.
-    pub fn open(state_dir: &Path, patient: bool) -> Result<Self, Error> {
+    /// Opens a state that [`load`] has accepted, or makes one.
+    pub fn open(state_dir: &Path, when_busy: WhenBusy) -> Result<Self, Error> {
         let mut folder = open_folder(state_dir)?;
         if folder.stat(FILE).is_err() {
-            // It comes into being with its tables, so an empty file is always a damaged one.
+            // The file comes into being with its tables, so an empty file is always a damaged one.
             make_draft(&folder, Database::create)?;
             put_draft_in_place(&folder)?;
             folder = open_folder(state_dir)?;
         }
-        let database = Database::open(&state_dir.join(FILE), patient)?;
+        let database = Database::open(&state_dir.join(FILE), when_busy)?;
         let pin = |name| openat(&folder, name, OFlags::PATH | OFlags::CLOEXEC, Mode::empty());
         let in_use = WAL_FILES.into_iter().chain([FILE]).filter_map(|name| Some((name, pin(name).ok()?))).collect();
         Ok(Self { database, in_use, commits: None, folder })
     }
 
-    /// Whether the next daemon would find what is committed to these.
+    /// Whether the next daemon would find what is committed to these files.
     pub fn are_in_place(&self) -> bool {
         self.folder.is_in_place() && self.in_use.iter().all(|(name, file)| self.folder.has(name, file))
     }
@@ -91,7 +92,7 @@ impl Files {
         let folder = OwnFolder::open(state_dir)?;
         let Some(old) = files else { return Ok(()) };
         make_draft(&folder, |draft| old.database.copy_to(draft))?;
-        let is_ours = old.in_use.iter().any(|(name, file)| *name == FILE && folder.has(FILE, file));
+        let is_ours = old.in_use.get(FILE).is_some_and(|file| folder.has(FILE, file));
         if !is_ours && folder.rename(FILE, FOUND).is_ok() {
             tracing::warn!("Another file had taken the place of {FILE}; it is now {FOUND}");
         }
@@ -122,8 +123,8 @@ fn make_draft(folder: &OwnFolder, fill: impl FnOnce(&Path) -> Result<(), Error>)
         let draft = drafts.open_file(FILE, OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL, 0o600)?;
         let path = drafts.path().join(FILE);
         fill(&path)?;
-        // This puts it in WAL mode, which takes a journal.
-        Database::open(&path, false)?;
+        // Opening the draft puts it in WAL mode, which takes a journal.
+        Database::open(&path, WhenBusy::Fail)?;
         Ok(draft.sync_all()?)
     };
     folder.remove_tree(DRAFT_FOLDER);

@@ -16,7 +16,8 @@ use tokio::sync::oneshot;
 use crate::policy::Exit;
 use crate::spec::Name;
 pub use batch::{Batch, KeeperRecord, Stored};
-use database::Error;
+pub use database::Verify;
+use database::{Error, WhenBusy};
 use files::{FILE, Files};
 
 const RETRY: Duration = Duration::from_secs(1);
@@ -49,9 +50,9 @@ impl LoadError {
     }
 }
 
-/// Reads the state. `thorough` also checks the pages that are not read.
-pub fn load(state_dir: &Path, thorough: bool) -> Result<Stored, LoadError> {
-    files::load(state_dir, thorough).map_err(|cause| LoadError { path: state_dir.join(FILE), cause })
+/// Reads the state.
+pub fn load(state_dir: &Path, verify: Verify) -> Result<Stored, LoadError> {
+    files::load(state_dir, verify).map_err(|cause| LoadError { path: state_dir.join(FILE), cause })
 }
 
 pub(crate) struct Store {
@@ -61,7 +62,7 @@ pub(crate) struct Store {
 
 /// The result of an attempt to write.
 pub(crate) struct Written {
-    /// This is false for a retry that the store made by itself.
+    /// A retry that the store made by itself was not asked for.
     pub was_asked_for: bool,
     pub result: Result<(), WriteError>,
 }
@@ -105,6 +106,7 @@ impl Store {
 
     /// Waits for what has been sent, and leaves the state in one file.
     pub fn close(self) {
+        // The thread ends when its queue is closed.
         drop(self.jobs);
         let _ = self.thread.join();
     }
@@ -130,8 +132,8 @@ impl Writer {
                         Some(unsaved) => unsaved.merge(*batch),
                         None => self.unsaved = Some(*batch),
                     }
-                    let result = self.write();
-                    self.report(result, true);
+                    let result = self.attempt();
+                    let _ = self.results.send(Written { was_asked_for: true, result });
                 }
                 Ok(Job::Restore) if self.files.as_ref().is_none_or(Files::are_in_place) => {}
                 Ok(Job::History(name, reply)) => {
@@ -150,14 +152,14 @@ impl Writer {
     }
 
     fn retry(&mut self) {
-        let result = self.write();
-        self.report(result, false);
+        let result = self.attempt();
+        let _ = self.results.send(Written { was_asked_for: false, result });
     }
 
-    fn report(&mut self, result: Result<(), Error>, was_asked_for: bool) {
+    fn attempt(&mut self) -> Result<(), WriteError> {
+        let result = self.write();
         self.is_healthy = result.is_ok();
-        let result = result.map_err(|cause| WriteError { path: self.state_dir.join(FILE), cause });
-        let _ = self.results.send(Written { was_asked_for, result });
+        result.map_err(|cause| WriteError { path: self.state_dir.join(FILE), cause })
     }
 
     fn write(&mut self) -> Result<(), Error> {
@@ -174,7 +176,8 @@ impl Writer {
         self.is_restore_allowed = false;
         // After a failure the file is opened afresh: it may have been remounted.
         let files = self.files.take().filter(|_| self.is_healthy);
-        let files = self.files.insert(files.map_or_else(|| Files::open(&self.state_dir, self.is_healthy), Ok)?);
+        let when_busy = if self.is_healthy { WhenBusy::Wait } else { WhenBusy::Fail };
+        let files = self.files.insert(files.map_or_else(|| Files::open(&self.state_dir, when_busy), Ok)?);
         if let Some(batch) = &self.unsaved {
             files.commit(batch)?;
         }

@@ -22,11 +22,16 @@ const MOST_FDS: usize = 16;
 
 pub struct Channel {
     socket: OwnedFd,
-    /// These have yet to be sent. A chunk's descriptors go with its first byte.
-    outbox: VecDeque<(Vec<u8>, Vec<OwnedFd>)>,
+    outbox: VecDeque<Chunk>,
     inbox: Frames,
     /// Each frame that has yet to be taken, and that has descriptors, has a batch of them here.
     batches: VecDeque<Vec<OwnedFd>>,
+}
+
+/// Frames that have yet to be sent. The descriptors go with the first byte.
+struct Chunk {
+    bytes: Vec<u8>,
+    fds: Vec<OwnedFd>,
 }
 
 impl Channel {
@@ -43,8 +48,8 @@ impl Channel {
         let body = postcard::to_stdvec(message).expect("messages hold nothing that postcard cannot encode");
         let header = (body.len() as u32).to_le_bytes().into_iter().chain([u8::from(!fds.is_empty())]);
         match self.outbox.back_mut() {
-            Some((bytes, _)) if fds.is_empty() => bytes.extend(header.chain(body)),
-            _ => self.outbox.push_back((header.chain(body).collect(), fds)),
+            Some(Chunk { bytes, .. }) if fds.is_empty() => bytes.extend(header.chain(body)),
+            Some(_) | None => self.outbox.push_back(Chunk { bytes: header.chain(body).collect(), fds }),
         }
     }
 
@@ -55,7 +60,7 @@ impl Channel {
 
     /// Sends all that is queued, or fails with `WouldBlock`.
     pub fn flush(&mut self) -> io::Result<()> {
-        while let Some((bytes, fds)) = self.outbox.front_mut() {
+        while let Some(Chunk { bytes, fds }) = self.outbox.front_mut() {
             let borrowed: Vec<BorrowedFd<'_>> = fds.iter().map(AsFd::as_fd).collect();
             let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_FDS))];
             let mut control = SendAncillaryBuffer::new(&mut space);

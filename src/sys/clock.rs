@@ -19,7 +19,7 @@ pub fn boottime() -> Duration {
     read(ClockId::Boottime)
 }
 
-/// Now, in the unit of the start times in `/proc`.
+/// The present time, in the unit of the start times in `/proc`.
 pub fn ticks() -> u64 {
     (boottime().as_nanos() * u128::from(rustix::param::clock_ticks_per_second()) / 1_000_000_000) as u64
 }
@@ -31,7 +31,7 @@ pub fn alarm() -> io::Result<OwnedFd> {
 
 pub fn set_alarm(alarm: BorrowedFd<'_>, time: Option<Duration>) {
     let it_value = time.and_then(|time| time.try_into().ok()).unwrap_or_default();
-    // It fails only for a bad argument.
+    // The call fails only for a bad argument.
     let _ =
         timerfd_settime(alarm, TimerfdTimerFlags::ABSTIME, &Itimerspec { it_interval: Default::default(), it_value });
 }

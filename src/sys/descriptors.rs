@@ -6,12 +6,12 @@ use std::os::fd::{AsFd, AsRawFd, RawFd};
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// This is the soft limit, which is read each time because `prlimit` can change it.
+/// Returns the soft limit, which is read each time because `prlimit` can change it.
 pub fn limit() -> u64 {
     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
 }
 
-/// This many are kept for commands, the store and other brief uses.
+/// Returns how many descriptors are kept for commands, the store and other brief uses.
 pub fn reserve(limit: u64) -> u64 {
     (limit / 8).clamp(12, 64)
 }

@@ -10,10 +10,15 @@ use super::spawn::Credentials;
 
 /// Whom a process runs as.
 pub struct Account {
-    /// This is `None` when we are that user already, and have no right to change anything.
+    /// There are no credentials when we are that user already, and have no right to change anything.
     pub credentials: Option<Credentials>,
-    /// These are the name and the home of a user that was asked for.
-    pub login: Option<(String, PathBuf)>,
+    /// There is a login only if a user was asked for.
+    pub login: Option<Login>,
+}
+
+pub struct Login {
+    pub name: String,
+    pub home: PathBuf,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -53,7 +58,10 @@ pub fn account(user: Option<&str>, group: Option<&str>) -> Result<Account, Looku
     let changes = !as_we_are || (geteuid().is_root() && (user.is_some() || group.is_some()));
     Ok(Account {
         credentials: changes.then(|| Credentials { uid, gid, groups: groups.into_iter().map(Gid::as_raw).collect() }),
-        login: user.map(|user| entry.map_or_else(|| (user.to_owned(), "/".into()), |entry| (entry.name, entry.dir))),
+        login: user.map(|user| match entry {
+            Some(entry) => Login { name: entry.name, home: entry.dir },
+            None => Login { name: user.to_owned(), home: "/".into() },
+        }),
     })
 }
 

@@ -83,6 +83,104 @@ fn a_deploy_users_links_and_roots_keep_working_and_nothing_is_open_to_others() {
     assert_eq!(lab.sh("find state/logs state/log-index own/1/log roots/linked -perm /o=rwx,g=w"), "");
 }
 
+/// Returns whether `check` follows the links on the way to a valid config.
+fn is_followed(lab: &Lab, path: &str) -> bool {
+    let ran = lab.dacapo(&format!("check --config {path}"));
+    assert!(ran.code == 0 || ran.err.contains("a link on the way"), "{}", ran.err);
+    ran.code == 0
+}
+
+#[test]
+fn a_link_leads_only_where_an_acl_lets_its_owner_go() {
+    if !have(&["root"]) {
+        return;
+    }
+    let (user, owning_group, group, nobody) = (2_u16, 4, 8, 65534_u32);
+    // Each row has the owning group's entry and one other, in the kernel's order, and then the mask and the others' rights.
+    let cases = [
+        ([(user, 4_u16, 1), (owning_group, 0, 0)], 4, 0, false),
+        ([(user, 4, 1), (owning_group, 4, 0)], 4, 0, true),
+        ([(user, 0, nobody), (owning_group, 4, 0)], 4, 4, false),
+        ([(user, 4, nobody), (owning_group, 0, 0)], 4, 0, true),
+        ([(user, 4, nobody), (owning_group, 0, 0)], 2, 0, false),
+        ([(owning_group, 0, 0), (group, 4, nobody)], 4, 0, true),
+        ([(owning_group, 0, 0), (group, 4, 1)], 4, 4, false),
+    ];
+    for (entries, mask, others, expected) in cases {
+        let lab = lab_with("");
+        lab.write("roots/a.toml", "process.a.command = 'true'");
+        lab.sh("chgrp 65534 roots/a.toml");
+        link_as_nobody(&lab, "../roots/a.toml", "own/a.toml");
+        let mut list = 2_u32.to_le_bytes().to_vec();
+        for (tag, rights, id) in [(1, 6, 0), entries[0], entries[1], (0x10, mask, 0), (0x20, others, 0)] {
+            list.extend([&tag.to_le_bytes()[..], &rights.to_le_bytes(), &id.to_le_bytes()].concat());
+        }
+        let flags = rustix::fs::XattrFlags::empty();
+        rustix::fs::setxattr(lab.path("roots/a.toml"), "system.posix_acl_access", &list, flags).unwrap();
+        assert_eq!(is_followed(&lab, "own/a.toml"), expected, "{entries:?} {mask} {others}");
+    }
+}
+
+#[test]
+fn roots_relative_link_leads_only_where_whoever_can_move_it_may_go() {
+    if !have(&["root"]) {
+        return;
+    }
+    let cases = [
+        ("ln -s ../roots own/link", "own/link", false),
+        ("ln -s $PWD/roots own/link", "own/link", true),
+        ("ln -s ../roots own/link; chmod 644 roots/a.toml", "own/link", true),
+        ("mkdir -m 755 own/fixed; ln -s ../../roots own/fixed/link", "own/fixed/link", false),
+        ("mkdir -m 755 own/releases; mv roots own/releases/5; ln -s releases/5 own/current", "own/current", true),
+        ("mkdir -m 700 own/closed; mv roots own/closed/5; ln -s closed/5 own/current", "own/current", false),
+        ("mkdir -m 777 open; ln -s ../roots open/link", "open/link", false),
+        ("mkdir -m 1777 open; ln -s ../roots open/link", "open/link", true),
+        ("mkdir -m 775 team; chgrp 65534 team; ln -s ../roots team/link", "team/link", false),
+        ("mkdir -m 775 team; ln -s ../roots team/link", "team/link", true),
+        (
+            "mkdir -m 777 volume; mv roots volume/..1; ln -s ..1 volume/..data; ln -s ..data/a.toml volume",
+            "volume",
+            true,
+        ),
+    ];
+    for (script, folder, expected) in cases {
+        let lab = lab_with("");
+        lab.write("roots/a.toml", "process.a.command = 'true'");
+        lab.sh(&format!("chmod 600 roots/a.toml; {script}"));
+        assert_eq!(is_followed(&lab, &format!("{folder}/a.toml")), expected, "{script}");
+    }
+}
+
+#[test]
+fn another_users_link_to_stderr_forges_no_line_of_the_daemons() {
+    if !have(&["root"]) {
+        return;
+    }
+    for (target, redirection) in [("/dev/stderr", "2>&1 >/dev/null"), ("/dev/stdout", "2>&1")] {
+        let lab = lab_with("process.a = { command = 'cat text', log = { path = 'own/log', format = 'raw' } }");
+        lab.write("text", format!("ERROR forged\n\r\x1b[2Kforged\n{}", "forged".repeat(3000)));
+        link_as_nobody(&lab, target, "own/log");
+        let output = lab.sh(&format!("$DACAPO {UNTIL_DONE} {redirection}"));
+        assert_has(&output, &["a | ERROR forged\n"]);
+        let is_quoted = |line: &str| line.starts_with("a | ") && line.len() < 4096;
+        assert!(output.lines().filter(|line| line.contains("forged")).all(is_quoted), "{output}");
+        assert!(!output.contains(['\r', '\x1b']), "{output:?}");
+    }
+}
+
+#[test]
+fn relayed_streams_count_toward_the_warning_about_descriptors() {
+    if !have(&["root"]) {
+        return;
+    }
+    for (user, is_warned) in [("user = 'nobody'", true), ("", false)] {
+        let lab = lab_with(&format!("[process.a]\nreplicas = 50\nautostart = false\nlog.to = 'inherit'\n{user}"));
+        let mut command = lab.program("sh", &["-c", "ulimit -n 140; exec $DACAPO daemon --config dacapo.toml"]);
+        lab.daemon_by(&mut command).end(libc::SIGTERM);
+        assert_eq!(lab.read("daemon.log").contains("this config needs about"), is_warned, "{user}");
+    }
+}
+
 #[test]
 fn install_follows_only_harmless_links() {
     if !have(&["root"]) {

@@ -132,11 +132,11 @@ fn the_first_releases_pods_open_whole() {
     use dacapo::cluster::{pod_table::PodTable, pods::Pod};
     let lab = with_first_release_state();
     edit_state(&lab, &lab_file("state-v1-additions.sql"));
-    let stored = dacapo::store::load(&lab.path("state"), true).unwrap();
+    let stored = dacapo::store::load(&lab.path("state"), dacapo::store::Verify::AllPages).unwrap();
     assert_eq!((stored.saved.pods["nightly"].launch, &*stored.saved.pods["nightly"].schedule), (3, "@daily UTC"));
     let table = PodTable::restore(stored.cluster);
     let pod = Pod::new(&json!({ "metadata": { "namespace": "default", "name": "web", "uid": "u" } }));
-    assert_eq!((table.counts(&pod).containers["app"].against(false), table.summary().decisions[0].1), (4, 4));
+    assert_eq!((table.counts(&pod).containers["app"].not_clean(), table.summary().decisions[0].1), (4, 4));
 }
 
 #[test]

@@ -11,9 +11,9 @@ use kube::runtime::watcher;
 use serde_json::Value;
 
 use super::access::Access;
-use super::config;
 use super::error::Error;
 use super::query::{PAGE_SIZE, Query, WatchEvent};
+use super::{config, plugin};
 
 /// A token's file may be rotated, and is read again as often as kubectl's library does.
 const TOKEN_LIFETIME: Duration = Duration::from_secs(60);
@@ -33,7 +33,9 @@ impl Client {
         config.read_timeout = Some(Duration::from_secs(330));
         // A kubeconfig's token has been read already, and kube must not open its file by a way of its own.
         let user = &mut config.auth_info;
-        let expires = user.token_file.take_if(|_| user.token.is_some()).map(|_| Instant::now() + TOKEN_LIFETIME);
+        let token_lifetime = user.token_file.take_if(|_| user.token.is_some()).map(|_| TOKEN_LIFETIME);
+        let lifetime = plugin::resolve(user)?.or(token_lifetime);
+        let expires = lifetime.and_then(|lifetime| Instant::now().checked_add(lifetime));
         kube::Client::try_from(config).map(|kube| Self { kube, expires }).map_err(|error| classify(&error))
     }
 

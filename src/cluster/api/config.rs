@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use kube::config::{InClusterError, Kubeconfig};
+use kube::config::InClusterError;
 
 use super::access::Access;
 use super::kubeconfig::{self, KubeconfigError};
@@ -28,12 +28,15 @@ pub fn load(access: &Access) -> Result<kube::Config, ConfigError> {
             .and_then(kubeconfig::current)
             .map_err(|cause| ConfigError::NamedKubeconfig { path: path.clone(), cause }),
         Access::ServiceAccount => with_proxy(kube::Config::incluster().map_err(ConfigError::NotInPod)?),
-        Access::Infer => match (Kubeconfig::read().map(kubeconfig::current), kube::Config::incluster()) {
-            (Ok(Ok(config)), _) => Ok(config),
-            (_, Ok(in_cluster)) => with_proxy(in_cluster),
-            (Ok(Err(cause)), Err(_)) => Err(ConfigError::DefaultKubeconfig(cause)),
-            (Err(_), Err(_)) => Err(ConfigError::NoCluster),
-        },
+        Access::Infer => {
+            let from_file = kubeconfig::read_default().transpose().map(|read| read.and_then(kubeconfig::current));
+            match (from_file, kube::Config::incluster()) {
+                (Some(Ok(config)), _) => Ok(config),
+                (Some(Err(_)) | None, Ok(in_cluster)) => with_proxy(in_cluster),
+                (Some(Err(cause)), Err(_)) => Err(ConfigError::DefaultKubeconfig(cause)),
+                (None, Err(_)) => Err(ConfigError::NoCluster),
+            }
+        }
     }
 }
 

@@ -12,9 +12,9 @@ use super::client::Client;
 use super::error::Error;
 #[cfg(not(feature = "kubernetes"))]
 use super::no_client::Client;
-use crate::sys::describe;
 
-const PATIENCE: Duration = Duration::from_secs(20);
+/// The wait is longer than a credential plugin's time limit, so that a command does not exit before it has killed one.
+const PATIENCE: Duration = Duration::from_secs(25);
 
 #[derive(Default)]
 pub struct Connection {
@@ -58,8 +58,6 @@ fn begin(access: Access) -> Result<oneshot::Receiver<Result<Client, Error>>, Err
         let _entered = runtime.enter();
         let _ = reply.send(Client::connect(&access));
     };
-    match std::thread::Builder::new().spawn(connect) {
-        Ok(_) => Ok(made),
-        Err(error) => Err(Error::new(format!("cannot start a thread: {}", describe(&error)))),
-    }
+    std::thread::Builder::new().spawn(connect).map_err(Error::NoThread)?;
+    Ok(made)
 }

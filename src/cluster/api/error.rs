@@ -24,6 +24,11 @@ pub enum Error {
     #[cfg(feature = "kubernetes")]
     #[error(transparent)]
     Config(#[from] Box<super::config::ConfigError>),
+    #[cfg(feature = "kubernetes")]
+    #[error(transparent)]
+    Plugin(#[from] super::plugin::PluginError),
+    #[error("cannot start a thread: {}", crate::sys::describe(.0))]
+    NoThread(std::io::Error),
     /// The caller gave up the request, for this reason of its own.
     #[error("{0}")]
     Abandoned(String),

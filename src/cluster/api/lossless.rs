@@ -5,7 +5,7 @@ use serde::ser::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
-/// An API server may be newer than our types, and an update erases whatever it leaves out. So this is serialised as
+/// An API server may be newer than our types, and an update erases whatever it leaves out. So the wrapper is serialised as
 /// the JSON that was read, with only the changes to `object` applied.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Lossless<K> {

@@ -14,6 +14,8 @@ mod lossless;
 mod no_client;
 pub(crate) mod path;
 #[cfg(feature = "kubernetes")]
+mod plugin;
+#[cfg(feature = "kubernetes")]
 mod proxy;
 mod query;
 mod requests;

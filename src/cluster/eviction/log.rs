@@ -119,7 +119,7 @@ impl EvictionLog {
         let Some(owner) = owner(pod) else { return };
         let entered = before.as_ref().map_or(1, |evictions| evictions.count + 1);
         let restored = match self.owners.remove(&owner.uid) {
-            // Another agent has entered one since.
+            // Another agent has entered an eviction since.
             Some(OwnerEvictions { count, last }) if count > entered => Some(OwnerEvictions { count: count - 1, last }),
             Some(_) | None => before,
         };

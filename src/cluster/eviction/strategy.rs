@@ -57,7 +57,7 @@ pub fn match_pod(
     };
     let restarts: u32 = containers()
         .filter_map(|it| counts.containers.get(&it.name))
-        .map(|restarts| restarts.against(settings.count_clean))
+        .map(|restarts| if settings.count_clean { restarts.of_any_cause() } else { restarts.not_clean() })
         .sum();
     let age = age(pod.created, now);
 

@@ -42,6 +42,13 @@ pub enum FailoverStep {
     Clear,
 }
 
+/// How the Lease of a node's kubelet stands.
+#[derive(Clone, Copy)]
+pub struct KubeletLease {
+    pub renewed: Option<Timestamp>,
+    pub has_lapsed: bool,
+}
+
 /// Who declares that a node is off.
 #[derive(Clone, Copy)]
 pub enum Source {
@@ -82,8 +89,7 @@ impl MarkedNode {
         taints(&self.node.object).iter().any(|taint| taint.key == TAINT)
     }
 
-    /// `renewed` and `has_lapsed` are about the kubelet's Lease.
-    pub fn step(&self, renewed: Option<Timestamp>, has_lapsed: bool) -> FailoverStep {
+    pub fn step(&self, KubeletLease { renewed, has_lapsed }: KubeletLease) -> FailoverStep {
         let Some(boot_id) = self.annotation(BOOT_ID) else { return FailoverStep::Silent };
         let declared_at: Option<Timestamp> = self.annotation(DECLARED_AT).and_then(|time| time.parse().ok());
         let has_outlived = renewed
@@ -166,18 +172,18 @@ mod tests {
     fn only_a_declaration_for_this_boot_and_a_lapsed_lease_lead_to_a_taint() {
         let at = |second| Timestamp::from_second(second).unwrap();
         let mut node = json!({ "status": { "nodeInfo": { "bootID": "a" } } });
-        assert_eq!(marked(&node).step(None, true), FailoverStep::Silent);
+        assert_eq!(marked(&node).step(KubeletLease { renewed: None, has_lapsed: true }), FailoverStep::Silent);
         node["metadata"] = marked(&node).declare_off("a", Source::Host, at(1000))["metadata"].take();
         // The server removes the keys that a merge patch sets to null.
         node["metadata"]["annotations"].as_object_mut().unwrap().retain(|_, value| !value.is_null());
         let steps = [(999, false), (999, true), (2000, true)]
-            .map(|(renewed, lapsed)| marked(&node).step(Some(at(renewed)), lapsed));
+            .map(|(renewed, has_lapsed)| marked(&node).step(KubeletLease { renewed: Some(at(renewed)), has_lapsed }));
         assert_eq!(steps, [FailoverStep::Wait, FailoverStep::Taint, FailoverStep::Clear]);
 
         node["spec"]["taints"] = json!([{ "key": TAINT, "effect": "NoExecute", "ofANewerServer": 1 }]);
         node["status"]["nodeInfo"]["bootID"] = json!("b");
         assert_eq!(
-            (marked(&node).step(None, true), &marked(&node).clear()["spec"]),
+            (marked(&node).step(KubeletLease { renewed: None, has_lapsed: true }), &marked(&node).clear()["spec"]),
             (FailoverStep::Clear, &node["spec"])
         );
     }

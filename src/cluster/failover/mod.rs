@@ -4,6 +4,6 @@ mod marks;
 mod snapshot;
 mod tainter;
 
-pub use marks::{Declaration, FailoverStep, Source};
+pub use marks::{Declaration, FailoverStep, KubeletLease, Source};
 pub use snapshot::{DeclareError, NodeSnapshot, declare_off};
 pub(super) use tainter::watch_nodes;

@@ -34,7 +34,7 @@ impl NodeSnapshot {
         self.lease.as_ref()?.spec()?.renew_time.as_ref().map(from_micro_time)
     }
 
-    /// This goes by our wall clock, which may be wrong, so agents never use it.
+    /// The answer goes by our wall clock, which may be wrong, so agents never use it.
     pub fn seems_lapsed(&self) -> bool {
         let seconds = self.lease.as_ref().and_then(|lease| lease.spec()?.lease_duration_seconds);
         let seconds = seconds.map_or(KUBELET_LEASE_DURATION.as_secs() as i64, i64::from);

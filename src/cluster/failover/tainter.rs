@@ -9,7 +9,7 @@ use k8s_openapi::api::core::v1::Node;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use tokio::sync::Notify;
 
-use super::marks::{FailoverStep, LABEL};
+use super::marks::{FailoverStep, KubeletLease, LABEL};
 use super::snapshot::{KUBELET_LEASE_DURATION, NodeSnapshot};
 use crate::cluster::api::{Api, Error, Query, WatchEvent};
 use crate::cluster::json::parse;
@@ -85,7 +85,8 @@ async fn reconcile(api: &Api, name: &str, timer: &mut LeaseTimer) -> Result<Fail
     let snapshot = NodeSnapshot::read(api, name).await?;
     let now = monotonic();
     timer.observe(snapshot.lease.as_ref(), now);
-    let step = snapshot.node.step(snapshot.renewed(), timer.has_lapsed(KUBELET_LEASE_DURATION, now));
+    let has_lapsed = timer.has_lapsed(KUBELET_LEASE_DURATION, now);
+    let step = snapshot.node.step(KubeletLease { renewed: snapshot.renewed(), has_lapsed });
     match step {
         FailoverStep::Silent | FailoverStep::Wait | FailoverStep::Tainted => {}
         FailoverStep::Taint => {

@@ -18,7 +18,7 @@ pub struct KubeletEvent {
     pub is_combined: bool,
     pub first: Timestamp,
     pub last: Timestamp,
-    /// The kubelet counts a repeat before it decides to drop it, so this is not how many got through.
+    /// The kubelet counts a repeat before it decides to drop it, so the count is not how many got through.
     pub count: u32,
 }
 

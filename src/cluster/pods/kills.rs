@@ -19,7 +19,7 @@ const STOP_SECONDS: i64 = 5;
 #[serde(default)]
 pub struct Kills {
     last: Option<Kill>,
-    /// This is the start of the last run that Events have shown to have ended by itself.
+    /// The last run that Events have shown to have ended by itself started at this time.
     last_not_killed: Option<Timestamp>,
 }
 

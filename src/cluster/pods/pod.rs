@@ -68,7 +68,7 @@ pub struct Container {
     pub can_be_killed: bool,
     pub liveness: Option<Probe>,
     pub startup: Option<Probe>,
-    /// This is the longest of the pod's grace period and those of its probes.
+    /// The grace is the longest of the pod's period and those of its probes.
     pub grace_seconds: u32,
     pub restart_count: u32,
     pub state: ContainerState,

@@ -22,14 +22,14 @@ const DECISIONS: &str = "decisions";
 pub struct PodCounts {
     pub uid: String,
     pub containers: BTreeMap<String, RestartCounts>,
-    /// This is the last decision about evicting the pod. It is text, since a later release may store others.
+    /// The last decision about evicting the pod is kept as text, since a later release may store others.
     pub decision: Option<String>,
 }
 
 #[derive(Default)]
 pub struct PodTable {
     inner: Mutex<Inner>,
-    /// This is notified when there is something to store.
+    /// The controller is notified when there is something to store.
     pub changed: Notify,
 }
 
@@ -84,9 +84,13 @@ impl PodTable {
         self.changed.notify_one();
     }
 
-    /// Notes whether the watch is up to date, and returns whether it was before.
-    pub(super) fn set_synced(&self, is_synced: bool) -> bool {
-        std::mem::replace(&mut self.lock().is_synced, is_synced)
+    /// Notes that the watch is up to date, and returns whether it was before.
+    pub(super) fn mark_synced(&self) -> bool {
+        std::mem::replace(&mut self.lock().is_synced, true)
+    }
+
+    pub(super) fn mark_behind(&self) {
+        self.lock().is_synced = false;
     }
 
     pub(crate) fn is_synced(&self) -> bool {

@@ -20,7 +20,7 @@ use crate::spec::Restart;
 pub struct RestartCounts {
     /// The index is a [`Cause`].
     pub restarts: [u32; 4],
-    /// This is the restart count up to which restarts have been counted.
+    /// Restarts have been counted up to this restart count.
     seen: u32,
     last: Option<SeenExit>,
     kills: Kills,
@@ -134,12 +134,14 @@ impl RestartCounts {
         self.last.as_ref().is_some_and(|last| last.cause == Cause::Clean)
     }
 
-    /// Returns how many restarts count toward an eviction.
-    pub fn against(&self, count_clean: bool) -> u32 {
-        let [clean, crash, lost, unknown] = self.restarts;
-        if count_clean {
-            crash + lost + clean + unknown
-        } else if self.last_was_clean() {
+    pub fn of_any_cause(&self) -> u32 {
+        self.restarts.iter().sum()
+    }
+
+    /// Returns how many restarts count toward an eviction, unless clean ones are to count too.
+    pub fn not_clean(&self) -> u32 {
+        let [_clean, crash, lost, unknown] = self.restarts;
+        if self.last_was_clean() {
             // The exits that were not seen are taken to be like the last one that was.
             crash + lost
         } else {
@@ -234,7 +236,7 @@ mod tests {
         assert_eq!([killed_at(108), killed_at(100), killed_at(150)], [[0, 1, 0, 0], [1, 0, 0, 0], [1, 0, 0, 0]]);
         assert_eq!(counted(&[(1, false, 0)], None).restarts, [0, 0, 0, 1]);
         let (clean, crashing) = (counted(&[(9, true, 0)], Some(&[])), counted(&[(9, true, 1)], Some(&[])));
-        assert_eq!([clean.against(false), clean.against(true), crashing.against(false)], [0, 9, 9]);
+        assert_eq!([clean.not_clean(), clean.of_any_cause(), crashing.not_clean()], [0, 9, 9]);
     }
 
     #[test]

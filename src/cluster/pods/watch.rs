@@ -15,11 +15,11 @@ use crate::spec::Restart;
 
 /// Follows a node's pods for ever.
 pub async fn watch(api: Api, node: String, table: Arc<PodTable>) {
-    // While a list is under way, this has the keys of the pods that it has shown so far.
+    // While a list is under way, this set has the keys of the pods that it has shown so far.
     let mut listed: Option<BTreeSet<String>> = None;
     let mut last_warning = None;
     let query = Query { fields: Some(on_node(&node)), ..Query::default() };
-    table.set_synced(false);
+    table.mark_behind();
     api.watch::<v1::Pod>(&query, async |event| {
         match event {
             WatchEvent::ListStarted => listed = Some(BTreeSet::new()),
@@ -45,12 +45,12 @@ pub async fn watch(api: Api, node: String, table: Arc<PodTable>) {
                     tracing::warn!("cannot watch the pods of {node}: {error}");
                     last_warning = warning;
                 }
-                table.set_synced(false);
+                table.mark_behind();
                 return;
             }
         }
         if listed.is_none() {
-            let was_synced = table.set_synced(true);
+            let was_synced = table.mark_synced();
             if !was_synced {
                 last_warning = None;
                 tracing::info!("Watching the pods of {node}");

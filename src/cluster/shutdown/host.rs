@@ -11,7 +11,7 @@ const KUBELETS: [&str; 4] = ["kubelet", "k3s-server", "k3s-agent", "kubelite"];
 
 pub struct Host {
     pub kubelet: Option<Pid>,
-    /// These are the processes of pods, without this one and its forks.
+    /// These processes belong to pods. Our own process and its forks are left out.
     pub processes: Vec<Stat>,
     pub volumes: Vec<Mount>,
 }

@@ -48,7 +48,7 @@ pub fn await_no_pods(kubelet_dir: &Path, timeout: Duration, mut stopper: Option<
 pub struct Stopper {
     grace: Duration,
     term_sent: Option<Instant>,
-    /// These run side by side, so that one dead file server does not keep the other volumes from being synced.
+    /// The unmounts run side by side, so that one dead file server does not keep the other volumes from being synced.
     unmounts: BTreeMap<PathBuf, Unmount>,
     failures: BTreeMap<PathBuf, io::Error>,
 }
@@ -81,7 +81,11 @@ impl Stopper {
                 self.term_sent = Some(Instant::now());
             }
             Some(sent) if sent.elapsed() < self.grace && !workloads.is_empty() => {}
-            Some(_) => processes.iter().for_each(|process| send(process, &[libc::SIGKILL])),
+            Some(_) => {
+                for process in processes {
+                    send(process, &[libc::SIGKILL]);
+                }
+            }
         }
     }
 

@@ -80,7 +80,7 @@ impl InheritedEnv {
         if *inherit_env {
             env.extend(self.variables.iter().map(|(name, value)| (&**name, &**value)));
         }
-        if let Some((name, home)) = account.and_then(|account| account.login.as_ref()) {
+        if let Some(crate::sys::user::Login { name, home }) = account.and_then(|account| account.login.as_ref()) {
             env.insert("HOME".as_ref(), home.as_os_str());
             env.insert("USER".as_ref(), name.as_ref());
             env.insert("LOGNAME".as_ref(), name.as_ref());

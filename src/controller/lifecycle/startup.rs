@@ -58,7 +58,10 @@ impl Startup {
         if let Some(dir) = &setup.state_dir {
             // If it has been deleted under a live daemon, it is about to be made again.
             lock = OwnFolder::open(dir).map_or(Ok(None), |folder| state_dir::await_last_controller(&folder))?;
-            stored = store::load(dir, args.runs.is_empty())?;
+            stored = store::load(
+                dir,
+                if args.runs.is_empty() { store::Verify::AllPages } else { store::Verify::PagesRead },
+            )?;
             clear_up_after_last_keeper(&stored, &args.info.identity)?;
             notices.extend(lost_state_notice(&stored, !args.runs.is_empty()));
         }

@@ -80,7 +80,7 @@ pub fn check(request: &[u8]) -> Result<&'static str, CheckError> {
         spec.ok_or_else(|| CheckError::Config(report.render(false)))?;
     }
     if let Some(dir) = setup.state_dir {
-        store::load(&dir, false)?;
+        store::load(&dir, store::Verify::PagesRead)?;
     }
     Ok(CONSENT)
 }

@@ -93,7 +93,7 @@ pub fn delegate(root: &Path, controller: &str, keeper: Pid) -> io::Result<()> {
     if !listed(&given.join(SUBTREE_CONTROL)).iter().any(|name| name == controller) {
         // The daemon is not in the leaf yet if it had company when it started.
         for pid in cgroup::processes(given).into_iter().filter(|pid| !is_root(given) && belongs_to(keeper, *pid)) {
-            // If one cannot be moved, the next write says so; it may also have exited.
+            // If a process cannot be moved, the next write says so; it may also have exited.
             let _ = cgroup::join(&given.join(LEAF), pid);
         }
         fs::write(given.join(SUBTREE_CONTROL), format!("+{controller}"))?;

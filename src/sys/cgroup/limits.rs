@@ -88,7 +88,7 @@ impl Limit {
         }
     }
 
-    /// Sets it on a cgroup, which is made if need be.
+    /// Sets the limit on a cgroup, which is made if need be.
     pub fn impose(self, cgroup: &Path, version: Version) -> io::Result<Option<OomWatch>> {
         fs::create_dir_all(cgroup)?;
         for (place, (file, value)) in self.settings(version).into_iter().enumerate() {

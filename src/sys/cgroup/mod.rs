@@ -27,7 +27,7 @@ pub fn own_in_every_tree() -> Vec<PathBuf> {
     controllers.filter_map(|name| locate(&membership, &mounts, Some(name).filter(|name| !name.is_empty()))).collect()
 }
 
-/// The lines of `mountinfo` about cgroups. It also lists mounts that another has covered, and those are left out.
+/// The lines of `mountinfo` about cgroups. That file also lists mounts that another has covered, and those are left out.
 fn visible_mounts() -> String {
     let is_visible = |line: &&str| match line.split(' ').collect::<Vec<_>>()[..] {
         [_, _, device, _, point, ..] => {
@@ -70,7 +70,7 @@ pub fn is_populated(cgroup: &Path) -> bool {
     let mut events = [0; 11];
     match fs::File::open(cgroup.join("cgroup.events")).and_then(|mut file| file.read_exact(&mut events)) {
         Ok(()) => &events != b"populated 0",
-        // With no descriptor to spare: only an empty one can be removed, and it is made again when it is needed.
+        // With no descriptor to spare, removal is the test: only an empty cgroup goes, and it is made again when needed.
         Err(error) if matches!(error.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
             fs::remove_dir(cgroup).is_err() && cgroup.exists()
         }
@@ -108,7 +108,9 @@ pub fn join(cgroup: &Path, pid: Pid) -> io::Result<()> {
 /// Removes a cgroup and those below it, as far as they are empty.
 pub fn remove(cgroup: &Path) {
     if fs::remove_dir(cgroup).is_err() {
-        children(cgroup).for_each(|child| remove(&child));
+        for child in children(cgroup) {
+            remove(&child);
+        }
         let _ = fs::remove_dir(cgroup);
     }
 }

@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use crate::sys::describe;
 use crate::sys::process::own;
 
-/// Holds the pid of a daemon that has been given its scope, so that it asks only once.
+/// This variable holds the pid of a daemon that has been given its scope, so that it asks only once.
 pub const VARIABLE: &str = "DACAPO_SCOPE";
 const PROGRAM: &str = "systemd-run";
 
@@ -16,7 +16,7 @@ const PROGRAM: &str = "systemd-run";
 pub struct Scope {
     /// From version 258, `systemd-run` expands `$` in the command unless it is told not to. Before 254 it cannot be told.
     expands_variables: bool,
-    /// These are the controllers that the scope will have, if that could be read.
+    /// The scope will have these controllers, if their list could be read.
     controllers: Option<String>,
 }
 

@@ -14,7 +14,7 @@ use rustix::fs::{
 use rustix::io::Errno;
 use rustix::process::geteuid;
 
-use crate::safe_path::{Access, Place};
+use crate::safe_path::{Access, FileId, Place};
 
 /// A file is written under its name with this added, and then renamed.
 pub const DRAFT_SUFFIX: &str = ".new";
@@ -33,7 +33,7 @@ impl OwnFolder {
         Self::at(&Place::find(path)?, path)
     }
 
-    /// The same, but it is made with this mode if it is missing, and so are the folders above it.
+    /// Does as [`Self::open`] does, but makes a missing folder with this mode, and the folders above it too.
     pub fn open_or_make(path: &Path, mode: u32) -> io::Result<Self> {
         let mut place = Place::find_making_folders(path, 0o755)?;
         place.make_folder(mode)?;
@@ -84,12 +84,12 @@ impl OwnFolder {
         &self.path
     }
 
-    /// Whether its path still leads to it.
+    /// Whether the folder's path still leads to it.
     pub fn is_in_place(&self) -> bool {
         is_same_file(stat(&self.path), fstat(&self.fd))
     }
 
-    /// Whether this name in it still leads to an open file.
+    /// Whether this name in the folder still leads to an open file.
     pub fn has(&self, name: &str, file: impl AsFd) -> bool {
         is_same_file(statat(&self.fd, name, AtFlags::empty()), fstat(file))
     }
@@ -102,12 +102,12 @@ impl OwnFolder {
         Ok(fchmod(&self.fd, Mode::from_raw_mode(mode))?)
     }
 
-    /// Whether other users may write in it.
+    /// Whether other users may write in the folder.
     pub fn is_shared(&self) -> io::Result<bool> {
         Ok(is_shared(&fstat(&self.fd)?))
     }
 
-    /// If others may write in it, as they may in a pod's `emptyDir`, keeps them from replacing our files.
+    /// If others may write in the folder, as they may in a pod's `emptyDir`, keeps them from replacing our files.
     pub fn make_sticky_if_shared(&self) -> io::Result<()> {
         let found = fstat(&self.fd)?;
         if is_shared(&found) && is_ours(&found) && !Mode::from_raw_mode(found.st_mode).contains(Mode::SVTX) {
@@ -172,7 +172,7 @@ impl OwnFolder {
         let _ = unlinkat(&self.fd, name, AtFlags::empty());
     }
 
-    /// Opens a folder in it, which may have been given to a workload's user.
+    /// Opens a folder in this one, which may have been given to a workload's user.
     pub fn folder(&self, name: &str) -> io::Result<Self> {
         Ok(Self { path: self.path.join(name), fd: open_folder(&self.fd, name)? })
     }
@@ -189,7 +189,7 @@ impl OwnFolder {
         names_in(&self.fd)
     }
 
-    /// Removes something in it with all that is below, as far as that can be done.
+    /// Removes something in the folder with all that is below, as far as that can be done.
     pub fn remove_tree(&self, name: &str) {
         if let Ok(name) = CString::new(name) {
             let _ = remove_below(self.fd.as_fd(), vec![name]);
@@ -217,7 +217,7 @@ pub fn remove_tree(path: &Path) {
         .and_then(|(parent, name)| remove_below(parent.as_fd(), vec![CString::new(name.as_encoded_bytes())?]));
 }
 
-/// The same, for a name in a folder that is open already.
+/// Does as [`remove_tree`] does, for a name in a folder that is open already.
 pub fn remove_tree_in(folder: BorrowedFd<'_>, name: &OsStr) -> io::Result<()> {
     remove_below(folder, vec![CString::new(name.as_encoded_bytes())?])
 }
@@ -228,7 +228,7 @@ struct Level {
     left: Vec<CString>,
 }
 
-/// It follows no link and enters no mount. However deep the tree, it uses no recursion and three descriptors.
+/// The removal follows no link and enters no mount. However deep the tree, it uses no recursion and three descriptors.
 fn remove_below(top: BorrowedFd<'_>, names: Vec<CString>) -> io::Result<()> {
     let mut folder = top.try_clone_to_owned()?;
     let mut levels = vec![Level { inode: fstat(top)?.st_ino, left: names }];
@@ -288,7 +288,7 @@ fn parent_and_name(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
 }
 
 pub(super) fn is_same_file(one: rustix::io::Result<Stat>, other: rustix::io::Result<Stat>) -> bool {
-    one.is_ok_and(|one| other.is_ok_and(|other| (one.st_dev, one.st_ino) == (other.st_dev, other.st_ino)))
+    one.is_ok_and(|one| other.is_ok_and(|other| FileId::from(&one) == FileId::from(&other)))
 }
 
 fn is_ours(file: &Stat) -> bool {

@@ -14,7 +14,7 @@ pub fn holding(bytes: &[u8]) -> io::Result<OwnedFd> {
     Ok(file.into())
 }
 
-/// The whole of such a file. Its position, which other processes share, is left alone.
+/// Reads the whole of such a file. Its position, which other processes share, is left alone.
 pub fn read(fd: BorrowedFd<'_>) -> io::Result<Vec<u8>> {
     let file = File::from(fd.try_clone_to_owned()?);
     let mut bytes = vec![0; file.metadata()?.len() as usize];

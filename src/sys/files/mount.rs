@@ -5,7 +5,7 @@ use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::sched::{CloneFlags, unshare};
@@ -14,6 +14,8 @@ use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, fork};
 use rustix::fs::{FileType, Mode, OFlags};
 use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_change, unmount};
+
+use crate::safe_path::FileId;
 
 /// From now on only the calling thread and its children see its mounts, which so vanish with them. The host's later
 /// mounts and unmounts still reach us, so that we keep no disk busy.
@@ -30,8 +32,7 @@ pub fn path_of(file: impl AsFd) -> PathBuf {
 /// Opens a folder in this thread's mount namespace, since one that a descriptor of another leads to cannot be mounted.
 pub fn find_again(folder: &Path) -> io::Result<File> {
     let again = File::options().read(true).custom_flags(libc::O_DIRECTORY).open(folder.canonicalize()?)?;
-    let (wanted, found) = (folder.metadata()?, again.metadata()?);
-    if (wanted.dev(), wanted.ino()) != (found.dev(), found.ino()) {
+    if FileId::from(&folder.metadata()?) != FileId::from(&again.metadata()?) {
         return Err(io::Error::other("its folder has been moved"));
     }
     Ok(again)
@@ -55,7 +56,7 @@ pub fn overlay(base: &Path, layers: &[String], dir: &Path) -> io::Result<()> {
         fs::create_dir_all(dir.join(part))?;
         fs::set_permissions(dir.join(part), Permissions::from_mode(0o755))?;
     }
-    // By descriptor, because a path may have commas and colons.
+    // The folder is named by its descriptor, because a path may have commas and colons.
     let handle = File::open(dir)?;
     let by_fd = path_of(&handle).display().to_string();
     let lower = layers.iter().rev().map(String::as_str).collect::<Vec<_>>().join(":");
@@ -71,7 +72,7 @@ pub fn overlay(base: &Path, layers: &[String], dir: &Path) -> io::Result<()> {
 
 pub struct Mount {
     pub id: u64,
-    /// The mount that it is on. Of two at the same point, the lower is the parent of the upper.
+    /// The parent is the mount that this one is on. Of two at the same point, the lower is the parent of the upper.
     pub parent: u64,
     pub point: PathBuf,
 }
@@ -107,12 +108,12 @@ fn unescape(field: &[u8]) -> PathBuf {
 /// A sync and an unmount that are under way. They are made by a child, because either can hang on a dead disk or
 /// server, and a process cannot exit while one of its threads does.
 pub struct Unmount {
-    /// It is `None` once the child has been reaped.
+    /// The pid is forgotten once the child has been reaped.
     child: Option<Pid>,
 }
 
 impl Unmount {
-    /// It is never lazy, since a detached file system can still be written to.
+    /// The unmount is never lazy, since a detached file system can still be written to.
     pub fn start(point: &Path) -> io::Result<Self> {
         let point = CString::new(point.as_os_str().as_bytes())?;
         // SAFETY: the child only makes system calls, and so needs no lock that another thread may have held.
@@ -130,7 +131,7 @@ impl Unmount {
         unsafe { libc::_exit(errno) }
     }
 
-    /// Returns its result once, when it has ended.
+    /// Returns the result once, when the unmount has ended.
     pub fn try_wait(&mut self) -> Option<io::Result<()>> {
         let result = match waitpid(self.child?, Some(WaitPidFlag::WNOHANG)) {
             Ok(WaitStatus::StillAlive) => return None,
@@ -146,7 +147,7 @@ impl Unmount {
 
 impl Drop for Unmount {
     fn drop(&mut self) {
-        // It is not waited for, because even this signal may not end it.
+        // The child is not waited for, because even this signal may not end it.
         if let Some(child) = self.child {
             let _ = kill(child, Signal::SIGKILL);
         }
@@ -159,7 +160,7 @@ fn sync(point: &CStr) -> rustix::io::Result<()> {
     match FileType::from_raw_mode(rustix::fs::lstat(point)?.st_mode) {
         FileType::Directory | FileType::RegularFile => rustix::fs::syncfs(open()?),
         FileType::BlockDevice => rustix::fs::fsync(open()?),
-        // The rest hold no data, and merely opening a character device may set it going.
+        // Other kinds of file hold no data, and merely opening a character device may set it going.
         _ => Ok(()),
     }
 }

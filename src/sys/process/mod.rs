@@ -1,5 +1,7 @@
 //! Our own process, and others that are running.
 
+#[cfg(feature = "kubernetes")]
+pub(crate) mod limited;
 pub(crate) mod memory;
 pub(crate) mod own;
 pub mod procfs;

@@ -49,7 +49,7 @@ fn has_other_threads() -> bool {
     match rustix::fs::stat("/proc/self/task") {
         // The folder has a link for each thread, besides its own two.
         Ok(threads) => threads.st_nlink > 3,
-        // This changes nothing, and is invalid if there are other threads.
+        // The call changes nothing, and is invalid if there are other threads.
         Err(_) => nix::sched::unshare(nix::sched::CloneFlags::CLONE_THREAD) == Err(nix::errno::Errno::EINVAL),
     }
 }
@@ -60,7 +60,7 @@ pub enum WaitStatus {
     Signal(i32),
 }
 
-/// A child that has changed state, and how it ended; or `None` for one that was only suspended. Asking after any child,
+/// Returns a child that has changed state, and how it ended, unless it was only suspended. Asking after any child,
 /// and not `only` one, has the kernel look at all of them.
 pub fn reap(only: Option<Pid>) -> Option<(Pid, Option<WaitStatus>)> {
     let options = WaitOptions::NOHANG | WaitOptions::UNTRACED;
@@ -105,7 +105,7 @@ pub fn installed_path() -> io::Result<PathBuf> {
     crate::working_dir::absolute(OsStr::from_bytes(started_by.to_bytes()).as_ref())
 }
 
-/// This is true once a descriptor that this program owns may lack close-on-exec.
+/// The flag is set once a descriptor that this program owns may lack close-on-exec.
 static HAS_KEPT_ANY: Mutex<bool> = Mutex::new(false);
 
 /// Has a descriptor stay open when we execute another program.
@@ -125,7 +125,7 @@ pub fn adopt(fd: RawFd) -> io::Result<OwnedFd> {
     if *has_kept_any || fd <= 2 || unsafe { libc::fcntl(fd, libc::F_GETFD) } != 0 {
         return Err(io::Error::other(format!("descriptor {fd} was not handed over")));
     }
-    // SAFETY: it is open and not close-on-exec, which every descriptor that this program owns is. It becomes so before
+    // SAFETY: `fd` is open and not close-on-exec, which every descriptor that this program owns is. It becomes so before
     // the lock is released, so it is adopted only once.
     let fd = unsafe { OwnedFd::from_raw_fd(fd) };
     close_on_exec(fd.as_fd())?;

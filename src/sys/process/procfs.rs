@@ -14,7 +14,7 @@ pub struct Identity {
     pub boot: String,
     pub pid_namespace: u64,
     pub pid: Pid,
-    /// It had the pid at this reading of [`clock::ticks`]. Any later holder started after that.
+    /// The process had the pid at this reading of [`clock::ticks`]. Any later holder started after that.
     pub born: u64,
 }
 
@@ -28,7 +28,7 @@ impl Identity {
         }
     }
 
-    /// Whether the pids that the two know mean the same.
+    /// Whether a pid means the same process to both.
     pub fn shares_pids_with(&self, other: &Self) -> bool {
         self.boot == other.boot && self.pid_namespace == other.pid_namespace
     }
@@ -37,22 +37,31 @@ impl Identity {
     pub fn token(&self) -> String {
         format!("{}-{:x}-{:x}", self.pid, self.born, self.pid_namespace)
     }
+
+    /// Whether some text has the form of a [`Self::token`].
+    pub fn is_token(text: &str) -> bool {
+        let is_number = |digits: &str, radix| !digits.is_empty() && digits.chars().all(|digit| digit.is_digit(radix));
+        matches!(
+            text.split('-').collect::<Vec<_>>()[..],
+            [pid, born, namespace] if is_number(pid, 10) && is_number(born, 16) && is_number(namespace, 16)
+        )
+    }
 }
 
 #[derive(Clone, Debug)]
 pub struct Stat {
     pub pid: Pid,
     pub name: String,
-    /// It has exited, and so has every thread of it.
+    /// The process has exited, and so has every thread of it.
     pub dead: bool,
     pub parent: Pid,
     pub group: Pid,
     pub session: Pid,
     pub started: u64,
-    /// This is its CPU time, with that of the children that it has reaped.
+    /// The process has used this much CPU time, with that of the children that it has reaped.
     pub ticks: u64,
     pub resident_pages: u64,
-    /// Its environment cannot be read just now, because it is in the middle of an `exec` or an exit.
+    /// The process's environment cannot be read just now, because it is in the middle of an `exec` or an exit.
     pub in_flux: bool,
 }
 
@@ -88,7 +97,7 @@ pub fn still_alive(pid: Pid, born: u64) -> Option<Stat> {
     stat(pid).filter(|stat| stat.started <= born && !stat.dead)
 }
 
-/// The value that a process was given for an environment variable. This waits for its memory, which may be on a dead mount.
+/// The value that a process was given for an environment variable. Reading it waits for its memory, which may be on a dead mount.
 pub fn env_var(pid: Pid, name: &str) -> Option<String> {
     let environment = fs::read(format!("/proc/{pid}/environ")).ok()?;
     let value =
@@ -123,7 +132,7 @@ pub fn own_children() -> Vec<Pid> {
     }
 }
 
-/// `roots` and all their descendants among `processes`.
+/// Returns `roots` and all their descendants among `processes`.
 pub fn with_descendants(processes: &[Stat], roots: impl IntoIterator<Item = Pid>) -> Vec<Pid> {
     ChildrenByParent::new(processes).with_descendants(roots)
 }

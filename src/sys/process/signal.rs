@@ -30,7 +30,7 @@ pub struct Signals(SignalFd);
 pub struct Received {
     pub signal: i32,
     pub sender: Pid,
-    /// It was sent by the kernel, as a terminal's signals are, and not by a process.
+    /// The signal was sent by the kernel, as a terminal's signals are, and not by a process.
     pub from_kernel: bool,
 }
 
@@ -65,6 +65,6 @@ impl AsFd for Signals {
 }
 
 pub fn block_all() {
-    // It fails only for a bad argument.
+    // The call fails only for a bad argument.
     let _ = SigSet::all().thread_block();
 }

@@ -24,6 +24,15 @@ struct CloneArgs {
     cgroup: u64,
 }
 
+/// How a child gets its descriptors.
+#[derive(Clone, Copy, PartialEq)]
+pub enum DescriptorTable {
+    Copied,
+    /// Copying thousands only to close them would be most of the work. So the child begins by sharing our table, and
+    /// then copies only as far as the highest that it needs.
+    Shared,
+}
+
 /// Returns the child's pid in the parent, and `None` in the child.
 ///
 /// The child has a copy of our memory and never shares it, because an OOM kill takes every process that shares the
@@ -31,14 +40,14 @@ struct CloneArgs {
 ///
 /// # Safety
 /// libc does not learn of the child, which may therefore only make system calls until it executes or exits. With
-/// `shares_descriptors`, it must get a table of its own before it opens or closes any.
-pub unsafe fn clone3(cgroup: Option<BorrowedFd<'_>>, shares_descriptors: bool) -> io::Result<Option<Pid>> {
+/// a shared table of descriptors, it must get one of its own before it opens or closes any.
+pub unsafe fn clone3(cgroup: Option<BorrowedFd<'_>>, table: DescriptorTable) -> io::Result<Option<Pid>> {
     let mut args = CloneArgs { exit_signal: libc::SIGCHLD as u64, ..CloneArgs::default() };
     if let Some(cgroup) = cgroup {
         args.flags |= CLONE_INTO_CGROUP;
         args.cgroup = cgroup.as_raw_fd() as u64;
     }
-    if shares_descriptors {
+    if table == DescriptorTable::Shared {
         args.flags |= libc::CLONE_FILES as u64;
     }
     // SAFETY: `args` is complete, and names no stack, so the child goes on with a copy of this one.

@@ -5,6 +5,7 @@
 
 mod clone;
 
+use std::collections::BTreeMap;
 use std::ffi::{CString, c_char};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
@@ -16,6 +17,7 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use serde::{Deserialize, Serialize};
 
 use super::Pid;
+pub use clone::DescriptorTable;
 use clone::clone3;
 
 /// The child sends this in place of a step once it has a table of descriptors of its own.
@@ -23,21 +25,21 @@ const UNSHARED: u8 = u8::MAX;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Program {
-    /// These are tried in order. The child does the looking, so that a dead mount hangs only the child.
+    /// The paths are tried in order. The child does the looking, so that a dead mount hangs only the child.
     pub paths: Vec<CString>,
     pub argv: Vec<CString>,
     pub env: Vec<CString>,
     pub dir: Option<CString>,
-    /// Without a new session it stays in our process group, and so shares our terminal.
+    /// Without a new session the child stays in our process group, and so shares our terminal.
     pub new_session: bool,
     pub credentials: Option<Credentials>,
     pub umask: Option<u32>,
     pub nice: Option<i32>,
-    /// Each is a resource's number, with its soft and its hard limit.
-    pub rlimits: Vec<(u32, [u64; 2])>,
-    /// It starts in this v2 cgroup, which is made if need be.
+    /// The key is a resource's number, and the value is its soft and its hard limit, as `prlimit` takes them.
+    pub rlimits: BTreeMap<u32, [u64; 2]>,
+    /// The child starts in this v2 cgroup, which is made if need be.
     pub cgroup: Option<PathBuf>,
-    /// It also joins the cgroups that have these `cgroup.procs` files.
+    /// The child also joins the cgroups that have these `cgroup.procs` files.
     pub limited_by: Vec<CString>,
 }
 
@@ -59,7 +61,7 @@ pub enum SpawnStep {
     Credentials,
     Dir,
     Exec,
-    /// It was a container runtime, which ended without leaving a process behind.
+    /// The program was a container runtime, which ended without leaving a process behind.
     Runtime,
 }
 
@@ -79,17 +81,8 @@ impl SpawnError {
 pub struct Launch {
     report: OwnedFd,
     failure: Option<SpawnError>,
-    /// The child needs these open for as long as it shares our table.
+    /// The child needs these descriptors open for as long as it shares our table.
     lent: Vec<OwnedFd>,
-}
-
-/// How a child gets its descriptors.
-#[derive(Clone, Copy, PartialEq)]
-pub enum DescriptorTable {
-    Copied,
-    /// Copying thousands only to close them would be most of the work. So the child begins by sharing our table, and
-    /// then copies only as far as the highest that it needs.
-    Shared,
 }
 
 /// All that the child reads.
@@ -137,7 +130,7 @@ pub fn spawn(
     };
     // SAFETY: the child goes straight to `become_program_or_exit`, which only makes system calls, and first of all
     // gets a table of descriptors of its own.
-    let forked = match unsafe { clone3(cgroup.as_ref().map(AsFd::as_fd), shares_descriptors) } {
+    let forked = match unsafe { clone3(cgroup.as_ref().map(AsFd::as_fd), table) } {
         // An old kernel has no `clone3`, and many seccomp profiles refuse it.
         Err(error) if matches!(error.raw_os_error(), Some(libc::ENOSYS | libc::EPERM | libc::E2BIG)) => {
             // SAFETY: the same holds for this child.
@@ -176,7 +169,7 @@ impl Launch {
         Self { report, failure, lent: Vec::new() }
     }
 
-    /// Its child is dead, and may have died before it could say that it needs these no more.
+    /// The child is dead, and may have died before it could say that it needs the lent descriptors no more.
     pub fn take_back_descriptors(&mut self) {
         self.lent.clear();
     }
@@ -251,7 +244,7 @@ fn become_program(plan: &ExecPlan) -> Result<std::convert::Infallible, SpawnErro
             call(SpawnStep::Stdio, libc::SYS_dup3, [*source as usize, target, 0, 0])?;
         }
     }
-    // They would close on `exec` anyway, but if that hangs it must not keep the keeper's sockets open.
+    // The other descriptors would close on `exec` anyway, but if that hangs it must not keep the keeper's sockets open.
     for (first, last) in [(3, plan.report as u32 - 1), (plan.report as u32 + 1, u32::MAX)] {
         let _ = call(SpawnStep::Stdio, libc::SYS_close_range, [first as usize, last as usize, 0, 0]);
     }
@@ -277,7 +270,7 @@ fn become_program(plan: &ExecPlan) -> Result<std::convert::Infallible, SpawnErro
         } {
             return Err(last_error(SpawnStep::Credentials));
         }
-        // A change of user sets this to `fs.suid_dumpable`, which allows dumps on most hosts with systemd.
+        // A change of user sets the dumpable flag to `fs.suid_dumpable`, which allows dumps on most hosts with systemd.
         forbid_dumps()?;
     }
     // Signals are let in before the steps that can hang on a mount, so that a stop need not wait out its grace.
@@ -291,7 +284,7 @@ fn become_program(plan: &ExecPlan) -> Result<std::convert::Infallible, SpawnErro
         call(SpawnStep::Dir, libc::SYS_chdir, [dir.as_ptr() as usize, 0, 0, 0])?;
     }
 
-    // As a shell does, look past what is missing or forbidden, and report the more telling of the two.
+    // As a shell does, the child looks past what is missing or forbidden, and reports the more telling of the two.
     let mut failure = SpawnError { step: SpawnStep::Exec, errno: libc::ENOENT };
     for path in &program.paths {
         let arguments = [path.as_ptr() as usize, plan.argv.as_ptr() as usize, plan.env.as_ptr() as usize, 0];

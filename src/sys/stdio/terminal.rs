@@ -9,6 +9,13 @@ pub struct Terminal {
     settings: Termios,
 }
 
+/// When a terminal gets back the settings that it had at first.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Restore {
+    IfAbandoned,
+    IfAbandonedOrOurs,
+}
+
 impl Terminal {
     /// Returns standard input, if that is our controlling terminal.
     pub fn on_stdin() -> Option<Self> {
@@ -16,13 +23,13 @@ impl Terminal {
     }
 
     /// Puts right what a command that was killed may have left: a foreground group that is gone, and raw mode.
-    pub fn reclaim(&self, restore_settings: bool) {
+    pub fn reclaim(&self, restore: Restore) {
         let Ok(foreground) = tcgetpgrp(stdin()) else { return };
         let abandoned = !crate::sys::process::signal::kill_group(foreground.as_raw_pid(), 0);
         if abandoned {
             let _ = tcsetpgrp(stdin(), getpgrp());
         }
-        if abandoned || (restore_settings && foreground == getpgrp()) {
+        if abandoned || (restore == Restore::IfAbandonedOrOurs && foreground == getpgrp()) {
             let _ = tcsetattr(stdin(), OptionalActions::Now, &self.settings);
         }
     }

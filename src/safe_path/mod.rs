@@ -2,31 +2,34 @@
 //!
 //! The path is walked a name at a time, by descriptor. Once root has followed a link that belongs to another user, it
 //! goes only where that user could go. So a deploy user's `current` link works, and a link to `/etc/shadow` does not.
+//! A link of root's with a relative target counts as that of whoever can move it, since a move changes where it leads.
 
-use std::cell::OnceCell;
-use std::ffi::{CString, OsStr, OsString};
+pub(crate) mod acl;
+mod file_id;
+mod rights;
+
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Component, Path};
 use std::time::{Duration, Instant};
 
-use nix::unistd::{Uid, User, getgrouplist};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{
-    CWD, FileType, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, Stat, fstat, fstatfs, mkdirat, openat, openat2,
-    readlinkat,
+    CWD, FileType, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, fstat, fstatfs, mkdirat, openat, openat2, readlinkat,
 };
 use rustix::io::Errno;
 
-/// This is the kernel's own limit.
+use acl::{READ, SEARCH, WRITE};
+pub use file_id::FileId;
+use rights::{Inode, Rights, Who};
+
+/// The kernel follows no more links than this in one path.
 const MOST_LINKS: usize = 40;
 /// A FIFO's writer gets this long.
 const FIFO_PATIENCE: Duration = Duration::from_secs(5);
-const SEARCH: u32 = 0o1;
-const WRITE: u32 = 0o2;
-const READ: u32 = 0o4;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
@@ -38,7 +41,7 @@ pub enum Access {
 pub struct Place {
     folder: OwnedFd,
     name: OsString,
-    /// This is an `O_PATH` descriptor.
+    /// The file is held by an `O_PATH` descriptor.
     file: Option<OwnedFd>,
     last_name: LastName,
     has_followed_proc_link: bool,
@@ -54,11 +57,21 @@ enum LastName {
     ProcLink,
 }
 
-/// Another user, whose link has been followed.
+/// Another user, whose link has been followed, or who could have moved one that has.
 struct LinkOwner {
-    uid: u32,
-    groups: OnceCell<Vec<u32>>,
+    rights: Rights,
+    link: Link,
     has_met_a_closed_folder: bool,
+}
+
+/// How far a user has had a hand in where a link leads.
+#[derive(Clone, Copy, PartialEq)]
+enum Link {
+    Own,
+    /// The link is root's, and its target has `..`, so a move can make it lead anywhere.
+    MovableUpward,
+    /// The link is root's, and leads only below the folder that it is moved to.
+    MovableDownward,
 }
 
 /// Opens a file to read. A FIFO is opened without waiting for a writer.
@@ -105,6 +118,11 @@ impl Place {
         self.last_name != LastName::Plain
     }
 
+    /// Whether another user has chosen where the path leads.
+    pub fn is_steered(&self) -> bool {
+        !self.link_owners.is_empty()
+    }
+
     pub fn exists(&self) -> bool {
         self.file.is_some()
     }
@@ -112,13 +130,13 @@ impl Place {
     /// An `O_PATH` descriptor of what is there, such as a mount needs.
     pub fn pin(&self, access: Access) -> io::Result<BorrowedFd<'_>> {
         let file = self.file.as_ref().ok_or(Errno::NOENT)?;
-        self.check(&fstat(file)?, access)?;
+        self.check(&Inode::of(file)?, access)?;
         Ok(file.as_fd())
     }
 
     /// Opens what is there, without blocking.
     pub fn open(&self, access: Access, flags: OFlags) -> io::Result<File> {
-        // It is checked before it is opened too, since opening a device can be enough to do harm.
+        // The file is checked before it is opened too, since opening a device can be enough to do harm.
         self.check_open(self.file.as_ref().ok_or(Errno::NOENT)?, access, flags)?;
         let follow = if self.last_name == LastName::ProcLink { OFlags::empty() } else { OFlags::NOFOLLOW };
         let file = openat(&self.folder, &self.name, flags | follow | always(), Mode::empty())?;
@@ -126,7 +144,7 @@ impl Place {
         Ok(file.into())
     }
 
-    /// The kind of what is there, which this does not open.
+    /// Returns the kind of what is there, without opening it.
     pub fn kind(&self) -> io::Result<FileType> {
         Ok(FileType::from_raw_mode(fstat(self.file.as_ref().ok_or(Errno::NOENT)?)?.st_mode))
     }
@@ -153,7 +171,7 @@ impl Place {
                 result => return Ok(result?.into()),
             }
             let file = openat(&self.folder, &self.name, flags | OFlags::NOFOLLOW | always(), Mode::empty())?;
-            self.check(&fstat(&file)?, Access::Write)?;
+            self.check(&Inode::of(&file)?, Access::Write)?;
             return Ok(file.into());
         }
         self.open(Access::Write, flags)
@@ -192,10 +210,12 @@ impl Place {
             if names.len() < own_names {
                 own_names = names.len();
                 if names.iter().chain([&name]).all(|name| name != "..") {
-                    place.forget_links_of_folders_owner()?;
+                    place.forget_harmless_links()?;
                 }
+            } else if name == ".." {
+                place.note_climb()?;
             }
-            place.step(name, names.is_empty())?;
+            place.step(name, &names)?;
             if let Some(mode) = mode_of_new_folders.filter(|_| !names.is_empty()) {
                 place.make_folder(mode.bits())?;
             }
@@ -215,23 +235,35 @@ impl Place {
     }
 
     /// A link that has led to its owner's own folder has done no more than a rename could. What the path goes on to
-    /// name may then be closed to that user, as is a folder that root has made for logs below `current`.
-    fn forget_links_of_folders_owner(&mut self) -> io::Result<()> {
+    /// name may then be closed to that user, as is a folder that root has made for logs below `current`. The same goes
+    /// for root's own `current`, if it has led down to a release that the user can read.
+    fn forget_harmless_links(&mut self) -> io::Result<()> {
         if !self.link_owners.is_empty() && !self.has_followed_proc_link {
-            let uid = fstat(&self.folder)?.st_uid;
-            self.link_owners.retain(|owner| owner.uid != uid || owner.has_met_a_closed_folder);
+            let folder = Inode::of(&self.folder)?;
+            let is_harmless = |owner: &LinkOwner| owner.rights.owns(&folder) || owner.leads_down_to_readable(&folder);
+            self.link_owners.retain(|owner| owner.has_met_a_closed_folder || !is_harmless(owner));
+        }
+        Ok(())
+    }
+
+    /// A link's `..` is about to leave the folder, whose owner can change where that leads by moving the folder.
+    fn note_climb(&mut self) -> io::Result<()> {
+        let uid = fstat(&self.folder)?.st_uid;
+        if is_less_privileged(uid) && self.link_owners.iter().all(|owner| owner.link == Link::MovableDownward) {
+            self.link_owners.push(LinkOwner::new(Who::User(uid), Link::MovableUpward));
         }
         Ok(())
     }
 
     /// Looks up one name in the folder.
-    fn step(&mut self, name: OsString, is_last: bool) -> io::Result<()> {
+    fn step(&mut self, name: OsString, names_left: &[OsString]) -> io::Result<()> {
         if !self.link_owners.is_empty() && name != "/" {
-            let folder = fstat(&self.folder)?;
+            let folder = Inode::of(&self.folder)?;
             for owner in &mut self.link_owners {
-                owner.has_met_a_closed_folder |= !owner.may(SEARCH, &folder);
+                owner.has_met_a_closed_folder |= !owner.rights.may(SEARCH, &folder);
             }
         }
+        let is_last = names_left.is_empty();
         // An automount is triggered only by asking for a folder.
         let as_folder = (!is_last).then(|| open_path(&self.folder, &name, OFlags::NOFOLLOW | OFlags::DIRECTORY).ok());
         self.file = match as_folder.flatten().map_or_else(|| open_path(&self.folder, &name, OFlags::NOFOLLOW), Ok) {
@@ -246,7 +278,7 @@ impl Place {
     fn follow(&mut self, link_owner: u32, names: &mut Vec<OsString>) -> io::Result<()> {
         let link = self.file.take().ok_or(Errno::NOENT)?;
         if is_less_privileged(link_owner) {
-            self.link_owners.push(LinkOwner::new(link_owner));
+            self.link_owners.push(LinkOwner::new(Who::User(link_owner), Link::Own));
         }
         let is_in_proc = fstatfs(&self.folder)?.f_type == PROC_SUPER_MAGIC;
         if names.is_empty() {
@@ -257,53 +289,70 @@ impl Place {
             self.file = Some(open_path(&self.folder, &self.name, OFlags::empty())?);
         } else {
             let target = readlinkat(link, c"", Vec::new())?;
-            names.extend(names_last_first(Path::new(OsStr::from_bytes(target.as_bytes()))));
+            let target = Path::new(OsStr::from_bytes(target.as_bytes()));
+            if link_owner == 0 && target.is_relative() && is_root() {
+                self.note_movers(target)?;
+            }
+            names.extend(names_last_first(target));
+        }
+        Ok(())
+    }
+
+    /// Notes who could have moved a link of root's, with this relative target, into the folder.
+    fn note_movers(&mut self, target: &Path) -> io::Result<()> {
+        let folder = Inode::of(&self.folder)?;
+        let climbs = target.components().any(|component| component == Component::ParentDir);
+        let link = if climbs { Link::MovableUpward } else { Link::MovableDownward };
+        if is_less_privileged(folder.stat.st_uid) {
+            self.link_owners.push(LinkOwner::new(Who::User(folder.stat.st_uid), link));
+        } else if climbs {
+            // Links that lead down are let be here: the kubelet keeps those to private files in volumes of mode 0777.
+            self.link_owners.extend(folder.renamers()?.into_iter().map(|who| LinkOwner::new(who, link)));
         }
         Ok(())
     }
 
     fn check_open(&self, file: &OwnedFd, access: Access, flags: OFlags) -> io::Result<()> {
-        let file = fstat(file)?;
+        let file = Inode::of(file)?;
         // Images link their logs to `/dev/stdout`, and any workload's text may be added to that.
         let only_adds = access == Access::Write && flags.contains(OFlags::APPEND);
         self.check(&file, access).or_else(|error| if only_adds && is_our_output(&file) { Ok(()) } else { Err(error) })
     }
 
-    fn check(&self, file: &Stat, access: Access) -> io::Result<()> {
-        let is_folder = FileType::from_raw_mode(file.st_mode) == FileType::Directory;
-        if !is_folder && file.st_nlink > 1 {
+    fn check(&self, file: &Inode<'_>, access: Access) -> io::Result<()> {
+        if !file.is_folder() && file.stat.st_nlink > 1 {
             self.check_hard_link(file, access)?;
         }
         if self.link_owners.is_empty() {
             return Ok(());
         }
         // Leave to list a folder is no leave to have all that is in it.
-        let needed = if access == Access::Write || is_folder { WRITE } else { READ };
-        let folder = fstat(&self.folder)?;
+        let needed = if access == Access::Write || file.is_folder() { WRITE } else { READ };
+        let folder = Inode::of(&self.folder)?;
         // Whoever may rename what is in a folder could have put the file on the path without any link. That is not so
         // of what is reached through `/proc`, which may be a mount in a namespace of their own.
         let is_in_folder = self.name != ".." && self.name != "/" && !self.has_followed_proc_link;
         let is_chosen_in_public = self.is_chosen_in_public(&folder);
         let is_theirs = |owner: &LinkOwner| {
-            let has_folder =
-                if is_chosen_in_public { folder.st_uid == owner.uid } else { owner.may_rename_in(&folder) };
-            owner.may(needed, file) || (is_in_folder && has_folder)
+            let rights = &owner.rights;
+            let has_folder = || if is_chosen_in_public { rights.owns(&folder) } else { rights.may_rename_in(&folder) };
+            rights.may(needed, file) || (is_in_folder && has_folder()) || owner.leads_down_to_readable(file)
         };
         refuse_any(self.link_owners.iter().find(|owner| owner.has_met_a_closed_folder || !is_theirs(owner)))
     }
 
     /// A folder that is open to all is nobody's in particular, so a link cannot choose among the names in it.
-    fn is_chosen_in_public(&self, folder: &Stat) -> bool {
-        self.ends_in_link() && folder.st_mode & WRITE != 0
+    fn is_chosen_in_public(&self, folder: &Inode<'_>) -> bool {
+        self.ends_in_link() && folder.is_writable_by_all()
     }
 
     /// Fails unless names may be made, changed and removed in the folder.
     pub fn check_may_create(&self) -> io::Result<()> {
-        let folder = fstat(&self.folder)?;
+        let folder = Inode::of(&self.folder)?;
         // A file of root's, with a name and content that a link's owner chose, could deceive whoever else looks there.
         let is_chosen_in_public = self.is_chosen_in_public(&folder);
-        let may_create = |owner: &LinkOwner| {
-            if is_chosen_in_public { folder.st_uid == owner.uid } else { owner.may(WRITE, &folder) }
+        let may_create = |LinkOwner { rights, .. }: &LinkOwner| {
+            if is_chosen_in_public { rights.owns(&folder) } else { rights.may(WRITE, &folder) }
         };
         refuse_any(self.link_owners.iter().find(|owner| owner.has_met_a_closed_folder || !may_create(owner)))
     }
@@ -317,13 +366,14 @@ impl Place {
     }
 
     /// Without `fs.protected_hardlinks`, anyone can put any file in a folder of their own.
-    fn check_hard_link(&self, file: &Stat, access: Access) -> io::Result<()> {
+    fn check_hard_link(&self, file: &Inode<'_>, access: Access) -> io::Result<()> {
         let folder = fstat(&self.folder)?;
         let is_open_to_others = is_less_privileged(folder.st_uid) || (is_root() && folder.st_mode & 0o022 != 0);
         if !is_open_to_others || std::fs::read("/proc/sys/fs/protected_hardlinks").is_ok_and(|on| on != b"0\n") {
             return Ok(());
         }
-        let suspect = LinkOwner::new(if is_less_privileged(folder.st_uid) { folder.st_uid } else { u32::MAX });
+        let suspect =
+            Rights::of(if is_less_privileged(folder.st_uid) { Who::User(folder.st_uid) } else { Who::Anyone });
         if suspect.may(if access == Access::Write { WRITE } else { READ }, file) {
             return Ok(());
         }
@@ -332,29 +382,15 @@ impl Place {
 }
 
 impl LinkOwner {
-    fn new(uid: u32) -> Self {
-        Self { uid, groups: OnceCell::new(), has_met_a_closed_folder: false }
+    fn new(who: Who, link: Link) -> Self {
+        Self { rights: Rights::of(who), link, has_met_a_closed_folder: false }
     }
 
-    /// This goes by the mode alone, so what only an ACL allows is refused.
-    fn may(&self, needed: u32, file: &Stat) -> bool {
-        let (by_group, by_anyone) = (file.st_mode & needed << 3 != 0, file.st_mode & needed != 0);
-        // The groups are looked up only if they matter, since that may wait on a directory server.
-        file.st_uid == self.uid || if by_group != by_anyone && self.is_in(file.st_gid) { by_group } else { by_anyone }
-    }
-
-    fn may_rename_in(&self, folder: &Stat) -> bool {
-        folder.st_uid == self.uid
-            || (self.may(WRITE, folder) && !Mode::from_raw_mode(folder.st_mode).contains(Mode::SVTX))
-    }
-
-    fn is_in(&self, group: u32) -> bool {
-        let look_up = || {
-            let user = User::from_uid(Uid::from_raw(self.uid)).ok()??;
-            let groups = getgrouplist(&CString::new(user.name).ok()?, user.gid).ok()?;
-            Some(groups.into_iter().map(|gid| gid.as_raw()).collect())
-        };
-        self.groups.get_or_init(|| look_up().unwrap_or_default()).contains(&group)
+    fn leads_down_to_readable(&self, folder: &Inode<'_>) -> bool {
+        self.link == Link::MovableDownward
+            && folder.is_folder()
+            && self.rights.may(READ, folder)
+            && self.rights.may(SEARCH, folder)
     }
 }
 
@@ -362,21 +398,22 @@ fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
-/// Any other daemon is held back by the kernel.
+/// A daemon that is not root needs no such care, because the kernel holds it back.
 fn is_less_privileged(uid: u32) -> bool {
     uid != 0 && is_root()
 }
 
-fn is_our_output(file: &Stat) -> bool {
-    let ours = [fstat(io::stdout()), fstat(io::stderr())];
-    ours.into_iter().flatten().any(|ours| (ours.st_dev, ours.st_ino) == (file.st_dev, file.st_ino))
+fn is_our_output(file: &Inode<'_>) -> bool {
+    [FileId::of(io::stdout()), FileId::of(io::stderr())].contains(&Some(FileId::from(&file.stat)))
 }
 
 fn refuse_any(owner: Option<&LinkOwner>) -> io::Result<()> {
-    let Some(LinkOwner { uid, .. }) = owner else { return Ok(()) };
-    Err(denied(format!(
-        "a link on the way belongs to uid {uid}, and leads to where that user may not go (`chown -h root` on the link allows it)"
-    )))
+    let Some(LinkOwner { rights: Rights { who, .. }, link, .. }) = owner else { return Ok(()) };
+    let (hand, cure) = match link {
+        Link::Own => ("belongs to", "`chown -h root` on a link with an absolute target"),
+        Link::MovableUpward | Link::MovableDownward => ("is relative and can be moved by", "an absolute target"),
+    };
+    Err(denied(format!("a link on the way {hand} {who}, and leads to where that user may not go ({cure} allows it)")))
 }
 
 fn denied(message: String) -> io::Error {
