@@ -207,7 +207,7 @@ pub enum Command {
     #[command(name = crate::controller::upgrade::CHECK_COMMAND, hide = true)]
     CheckUpgrade,
     #[command(name = crate::container::shim::COMMAND, hide = true)]
-    EnterContainer { bundle: PathBuf, pid_file: PathBuf, command: Vec<String> },
+    EnterContainer { bundle: PathBuf, pid_file: PathBuf, task: crate::container::shim::Task },
 }
 
 #[derive(Subcommand)]

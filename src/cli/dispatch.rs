@@ -63,8 +63,8 @@ pub fn run(Cli { state_dir, command }: Cli) -> Result<i32, Error> {
         Command::Upgrade => operate::upgrade(&client())?,
         Command::Shutdown => client().stream(&Request::Shutdown, |()| Ok(()))?,
         Command::Image(command) => image::image(command, &state_dir::for_daemon(state_dir)?)?,
-        Command::EnterContainer { bundle, pid_file, command } => {
-            return Err(Failure::new(crate::container::shim::enter(&bundle, &pid_file, &command)).into());
+        Command::EnterContainer { bundle, pid_file, task } => {
+            return Err(Failure::new(crate::container::shim::enter(&bundle, &pid_file, task)).into());
         }
         Command::Node(args) => node::node(args, &client())?,
         Command::Install { destination } => install::install(destination)?,

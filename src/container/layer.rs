@@ -25,6 +25,8 @@ const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..opq";
 /// A layer may make this many files and folders.
 const MOST_PATHS: usize = 5_000_000;
+/// Each call on an overlay costs more the deeper its path is, and links can nest folders far beyond a path's length.
+const DEEPEST_FOLDER: usize = 512;
 /// Before a file of this size is written, the disk is asked whether it has the room.
 const LARGE_FILE: u64 = 64 << 20;
 /// After an entry has been refused, this much more is read in the hope of reaching the end, where damage shows.
@@ -99,7 +101,7 @@ fn unpack(tar: &mut impl Read) -> io::Result<()> {
         let path: PathBuf = Path::new("/").join(entry.path()?).components().collect();
         let parent = path.parent().unwrap_or(&path);
         let result = match path.file_name().and_then(|name| name.as_bytes().strip_prefix(WHITEOUT)) {
-            Some(OPAQUE) => fs::create_dir_all(parent).and_then(|()| remove_older(parent, &made)),
+            Some(OPAQUE) => make_folders(parent).and_then(|()| remove_older(parent, &made)),
             Some(b"" | b"." | b"..") => Err(io::Error::other("it is a whiteout of no file")),
             Some(name) => match parent.join(OsStr::from_bytes(name)) {
                 hidden if made.contains(&hidden) => Ok(()),
@@ -107,11 +109,27 @@ fn unpack(tar: &mut impl Read) -> io::Result<()> {
             },
             None => {
                 made.add(&path)?;
-                fs::create_dir_all(parent).and_then(|()| make(&mut entry, &path))
+                make_folders(parent).and_then(|()| make(&mut entry, &path))
             }
         };
         result.map_err(|error| io::Error::other(format!("{path:?}: {}", describe(&error))))?;
         io::copy(&mut entry, &mut io::sink())?;
+    }
+    Ok(())
+}
+
+/// Makes a folder and those above it, unless it lies too deep: by its path, or where the links in that path lead.
+fn make_folders(path: &Path) -> io::Result<()> {
+    check_depth(path)?;
+    fs::create_dir_all(path)?;
+    // The kernel knows the true path of the working directory, which this thread has to itself.
+    std::env::set_current_dir(path)?;
+    check_depth(OsStr::from_bytes(rustix::process::getcwd(Vec::new())?.as_bytes()).as_ref())
+}
+
+fn check_depth(folder: &Path) -> io::Result<()> {
+    if folder.components().skip(1).count() > DEEPEST_FOLDER {
+        return Err(io::Error::other(format!("its folders are nested more than {DEEPEST_FOLDER} deep")));
     }
     Ok(())
 }

@@ -11,6 +11,7 @@ mod digest;
 #[cfg(feature = "containers")]
 pub mod environment;
 mod error;
+mod failure;
 #[cfg(feature = "containers")]
 mod headers;
 pub mod images;
@@ -28,5 +29,6 @@ pub mod shim;
 mod source;
 mod volumes;
 
-pub use plan::{ContainerPlan, NOTIFY_SOCKET, POD_DIR, SharedVolumes};
-pub use runtime::{is_installed, last_error};
+pub use failure::{LoggedError, RuntimeMessage, last_error};
+pub use plan::{ContainerPlan, Layers, NOTIFY_SOCKET, POD_DIR, SharedVolumes};
+pub use runtime::is_installed;

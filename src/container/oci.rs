@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::account::Account;
 use super::error::ShimError;
 use super::plan::ContainerPlan;
+use super::runtime::CgroupManager;
 use super::volumes::Bind;
 use crate::spec::{DEFAULT_PATH, Resources, RunSettings};
 use crate::sys::cgroup::limits::{CPU_PERIOD_MICROS, quota};
@@ -18,7 +19,7 @@ pub fn config(
     root: &Path,
     account: &Account,
     binds: &[Bind],
-    has_cgroups: bool,
+    cgroup_manager: CgroupManager,
 ) -> Result<Value, ShimError> {
     let RunSettings {
         command,
@@ -35,6 +36,7 @@ pub fn config(
         // The shim is started with this, and the container inherits it.
         nice: _,
     } = &plan.settings;
+    let has_cgroups = cgroup_manager == CgroupManager::Enabled;
     let we_have =
         |number: usize| capability_is_in_bounding_set(CapabilitySet::from_bits_retain(1 << number)) == Ok(true);
     let granted = plan.container.capabilities.granted(we_have);
@@ -62,7 +64,7 @@ pub fn config(
             "rlimits": rlimits.collect::<Vec<_>>(),
             "noNewPrivileges": plan.container.no_new_privileges,
         },
-        "mounts": mounts(binds, has_cgroups),
+        "mounts": mounts(binds, cgroup_manager),
         "linux": {
             "namespaces": namespaces.map(|kind| json!({ "type": kind })).collect::<Vec<_>>(),
             "maskedPaths": [
@@ -102,7 +104,8 @@ fn environment(configured: &BTreeMap<String, String>, plan: &ContainerPlan, acco
     env.into_iter().map(|(name, value)| format!("{name}={value}")).collect()
 }
 
-fn mounts(binds: &[Bind], has_cgroups: bool) -> Vec<Value> {
+fn mounts(binds: &[Bind], cgroup_manager: CgroupManager) -> Vec<Value> {
+    let has_cgroups = cgroup_manager == CgroupManager::Enabled;
     let usual = [
         ("/proc", "proc", "nosuid,noexec,nodev"),
         ("/dev", "tmpfs", "nosuid,strictatime,mode=755,size=65536k"),

@@ -22,8 +22,7 @@ pub struct ContainerPlan {
     pub runtime: Vec<String>,
     pub container: Container,
     pub image: Settings,
-    /// The folder that has the layers, and their names, lowest first.
-    pub layers: (PathBuf, Vec<String>),
+    pub layers: Layers,
     /// The folder on disk for what the container writes.
     pub disk: PathBuf,
     #[serde(flatten)]
@@ -35,6 +34,34 @@ pub struct ContainerPlan {
     pub notify_socket: Option<PathBuf>,
     pub pod_dir: Option<PathBuf>,
     pub shared: SharedVolumes,
+}
+
+/// The layers of a container's root. In a plan they are a pair, in this order.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(from = "(PathBuf, Vec<String>)", into = "(PathBuf, Vec<String>)")]
+pub struct Layers {
+    pub folder: PathBuf,
+    /// The lowest layer comes first.
+    pub names: Vec<String>,
+}
+
+impl From<(PathBuf, Vec<String>)> for Layers {
+    fn from((folder, names): (PathBuf, Vec<String>)) -> Self {
+        Self { folder, names }
+    }
+}
+
+impl From<Layers> for (PathBuf, Vec<String>) {
+    fn from(Layers { folder, names }: Layers) -> Self {
+        (folder, names)
+    }
+}
+
+impl Layers {
+    /// Lists the layers in a run's folder on disk, so that a prune keeps them.
+    pub fn mark_in_use(&self, disk: &Path) -> io::Result<()> {
+        write_private(disk, IN_USE_FILE, self.names.join("\n").as_bytes())
+    }
 }
 
 /// The folders for the volumes that a pod's containers share. In a plan they are a pair, in this order.
@@ -59,15 +86,27 @@ impl From<SharedVolumes> for [PathBuf; 2] {
 
 impl ContainerPlan {
     pub fn write(&self, bundle: &Path) -> io::Result<()> {
-        let (_, layer_names) = &self.layers;
-        let create = |folder, name| {
-            OwnFolder::open(folder)?.open_file(name, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC, 0o600)
-        };
-        create(&self.disk, IN_USE_FILE)?.write_all(layer_names.join("\n").as_bytes())?;
-        create(bundle, PLAN_FILE)?.write_all(&serde_json::to_vec(self)?)
+        write_private(bundle, PLAN_FILE, &serde_json::to_vec(self)?)
     }
 
     pub fn read(bundle: &Path) -> io::Result<Self> {
         Ok(serde_json::from_slice(&OwnFolder::open(bundle)?.read(PLAN_FILE)?)?)
+    }
+}
+
+fn write_private(folder: &Path, name: &str, content: &[u8]) -> io::Result<()> {
+    OwnFolder::open(folder)?.open_file(name, OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC, 0o600)?.write_all(content)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn layers_keep_the_form_that_every_release_reads() {
+        let stored = serde_json::json!(["/layers", ["low", "high"]]);
+        let layers: Layers = serde_json::from_value(stored.clone()).unwrap();
+        assert_eq!((layers.folder.to_str(), &*layers.names[0]), (Some("/layers"), "low"));
+        assert_eq!(serde_json::to_value(layers).unwrap(), stored);
     }
 }

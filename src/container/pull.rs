@@ -36,12 +36,8 @@ struct RootFs {
     diff_ids: Vec<String>,
 }
 
-/// Pulls the image of a normalised name, without the layers that are there already. The error is for the command line.
-pub fn pull(images: &Images, name: &str, insecure_registries: &[String]) -> Result<Image, String> {
-    try_pull(images, name, insecure_registries).map_err(|error| error.to_string())
-}
-
-fn try_pull(images: &Images, name: &str, insecure_registries: &[String]) -> Result<Image, ImageError> {
+/// Pulls the image of a normalised name, without the layers that are there already.
+pub fn pull(images: &Images, name: &str, insecure_registries: &[String]) -> Result<Image, ImageError> {
     if !rustix::process::geteuid().is_root() {
         return Err(ImageError::NotRoot);
     }

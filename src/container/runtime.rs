@@ -1,4 +1,4 @@
-//! The OCI runtime: finding it, calling it, and reading why it failed.
+//! The OCI runtime: finding it and calling it.
 
 use std::convert::Infallible;
 use std::fs;
@@ -6,28 +6,27 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use serde::{Deserialize, Serialize};
-
 use super::error::{Cannot, ShimError};
+use super::failure::LOG_FILE;
 use super::plan::ContainerPlan;
 use crate::spec::{DEFAULT_PATH, program_paths};
 
 pub const CONFIG_FILE: &str = "config.json";
-const LOG_FILE: &str = "runtime.log";
 /// Where the v2 tree is on a host that also has v1 ones.
 const HYBRID_V2_TREE: &str = "/sys/fs/cgroup/unified";
 
 pub struct Runtime {
     command: Command,
     is_crun: bool,
-    /// crun refuses a host that has both versions of cgroups, so there it is told to make none.
-    pub has_cgroups: bool,
+    pub cgroup_manager: CgroupManager,
 }
 
-#[derive(Serialize, Deserialize)]
-struct LogLine {
-    level: String,
-    msg: String,
+/// Whether the runtime makes the container's cgroups.
+#[derive(Clone, Copy, PartialEq)]
+pub enum CgroupManager {
+    Enabled,
+    /// crun refuses a host that has both versions of cgroups, so there it is told to make none.
+    Disabled,
 }
 
 fn find(configured: &[String]) -> Option<PathBuf> {
@@ -50,12 +49,14 @@ impl Runtime {
         let mut command = Command::new(&path);
         command.args(plan.runtime.iter().skip(1)).arg("--root").arg(bundle.join("state"));
         let is_crun = path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("crun"));
-        let has_cgroups = !(is_crun && plan.v2_cgroup.is_none() && Path::new(HYBRID_V2_TREE).exists());
-        if !has_cgroups {
+        let cgroup_manager = if is_crun && plan.v2_cgroup.is_none() && Path::new(HYBRID_V2_TREE).exists() {
             let _ = rustix::mount::unmount(HYBRID_V2_TREE, rustix::mount::UnmountFlags::DETACH);
             command.arg("--cgroup-manager=disabled");
-        }
-        Ok(Self { command, is_crun, has_cgroups })
+            CgroupManager::Disabled
+        } else {
+            CgroupManager::Enabled
+        };
+        Ok(Self { command, is_crun, cgroup_manager })
     }
 
     pub fn run(mut self, bundle: &Path, pid_file: &Path) -> Result<Infallible, ShimError> {
@@ -85,16 +86,4 @@ impl Runtime {
         let error = self.command.args(["--detach", "--pid-file"]).arg(pid_file).arg("dacapo").exec();
         Err(error).cannot(format_args!("execute {}", self.command.get_program().display())).map_err(ShimError::System)
     }
-}
-
-/// Puts an error of the shim's where [`last_error`] finds it.
-pub fn log_error(bundle: &Path, message: &str) {
-    let line = LogLine { level: "error".to_owned(), msg: message.to_owned() };
-    let _ = fs::write(bundle.join(LOG_FILE), serde_json::to_vec(&line).unwrap_or_default());
-}
-
-pub fn last_error(bundle: &Path) -> Option<String> {
-    let log = fs::read_to_string(bundle.join(LOG_FILE)).ok()?;
-    let mut lines = log.lines().rev().filter_map(|line| serde_json::from_str::<LogLine>(line).ok());
-    lines.find(|line| line.level == "error" || line.level == "fatal").map(|line| line.msg)
 }

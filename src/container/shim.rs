@@ -11,42 +11,67 @@ use std::path::Path;
 
 use super::error::{Cannot, ShimError};
 use super::plan::ContainerPlan;
-use super::runtime::{self, Runtime};
-use super::{account, oci, volumes};
+use super::runtime::{self, CgroupManager, Runtime};
+use super::{account, failure, oci, volumes};
 use crate::safe_path::{Access, Place};
 use crate::sys::cgroup;
 use crate::sys::cgroup::limits::{Limit, Version};
 use crate::sys::files::folder::OwnFolder;
-use crate::sys::files::mount;
+use crate::sys::files::{memfd, mount};
 use crate::sys::process::own;
 
 /// The hidden command that runs [`enter`].
 pub const COMMAND: &str = "enter-container";
 
-/// Starts the bundle's container; or, if there is a `command`, that inside it. Returns only why it could not.
-pub fn enter(bundle: &Path, pid_file: &Path, command: &[String]) -> String {
+/// What the shim is to do.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Task {
+    /// The shim starts the bundle's container.
+    Run,
+    /// The shim runs a command in that container. The command is a JSON list on its stdin, because any user can read
+    /// the arguments of a program.
+    Exec,
+}
+
+impl Task {
+    pub fn as_argument(self) -> &'static str {
+        match self {
+            Task::Run => "run",
+            Task::Exec => "exec",
+        }
+    }
+}
+
+/// Becomes the runtime. Returns only why it could not.
+pub fn enter(bundle: &Path, pid_file: &Path, task: Task) -> String {
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
-    let Err(error) = attempt(bundle, pid_file, command);
+    let Err(error) = attempt(bundle, pid_file, task);
     let cause = error.to_string();
-    if command.is_empty() {
-        runtime::log_error(bundle, &cause);
+    if task == Task::Run {
+        failure::log_error(bundle, &cause);
     }
     cause
 }
 
-fn attempt(bundle: &Path, pid_file: &Path, command: &[String]) -> Result<Infallible, ShimError> {
+/// The command inherits stdin, and has to find it empty.
+fn take_command() -> io::Result<Vec<String>> {
+    let command = serde_json::from_slice(&memfd::read(io::stdin().as_fd())?)?;
+    rustix::fs::ftruncate(io::stdin(), 0)?;
+    Ok(command)
+}
+
+fn attempt(bundle: &Path, pid_file: &Path, task: Task) -> Result<Infallible, ShimError> {
     let plan = ContainerPlan::read(bundle).cannot("read the container's plan")?;
     mount::go_private().cannot("make a mount namespace, which takes root")?;
     let runtime = Runtime::new(&plan, bundle)?;
-    if !command.is_empty() {
-        return runtime.exec(bundle, pid_file, command);
+    if task == Task::Exec {
+        return runtime.exec(bundle, pid_file, &take_command().cannot("read the command")?);
     }
 
     let root = bundle.join("root");
-    let (layer_folder, _) = &plan.layers;
     mount_root(&plan, &root).cannot(format_args!(
         "mount an overlay of {} in {}",
-        layer_folder.display(),
+        plan.layers.folder.display(),
         plan.disk.display()
     ))?;
     if fs::create_dir(root.join("tmp")).is_ok() {
@@ -54,33 +79,39 @@ fn attempt(bundle: &Path, pid_file: &Path, command: &[String]) -> Result<Infalli
     }
     let account = account::resolve(&plan, &root)?;
     let binds = volumes::prepare(&plan, bundle, &account)?;
-    let config = oci::config(&plan, &root, &account, &binds, runtime.has_cgroups)?;
+    let config = oci::config(&plan, &root, &account, &binds, runtime.cgroup_manager)?;
     fs::write(bundle.join(runtime::CONFIG_FILE), config.to_string()).cannot("write its config.json")?;
 
     if let Some(cgroup) = &plan.v2_cgroup {
         // A v2 cgroup that shares out controllers may hold no process.
         cgroup::join(&cgroup.with_file_name("runtime"), own::pid()).cannot("make its cgroup")?;
     }
-    let crate::spec::Resources { memory, cpu, pids } = plan.settings.resources;
+    if runtime.cgroup_manager == CgroupManager::Disabled {
+        impose_limits(&plan)?;
+    }
+    runtime.run(bundle, pid_file)
+}
 
-    for limit in Limit::each(memory, cpu, pids).filter(|_| !runtime.has_cgroups) {
+/// Puts this process, and so the container, in a v1 cgroup for each limit.
+fn impose_limits(plan: &ContainerPlan) -> Result<(), ShimError> {
+    let crate::spec::Resources { memory, cpu, pids } = plan.settings.resources;
+    for limit in Limit::each(memory, cpu, pids) {
         let cgroup = cgroup::own(Some(limit.controller())).ok_or(ShimError::NoCgroup)?.join(&plan.cgroup);
         limit
             .impose(&cgroup, Version::V1)
             .and_then(|_| cgroup::join(&cgroup, own::pid()))
             .cannot(format_args!("enforce resources.{}", limit.controller()))?;
     }
-    runtime.run(bundle, pid_file)
+    Ok(())
 }
 
 /// The runtime is given a path in the bundle, which nobody else can change between our checks and its mounts.
 fn mount_root(plan: &ContainerPlan, point: &Path) -> io::Result<()> {
-    let (layer_folder, layer_names) = &plan.layers;
     let layers = match plan.container.image {
-        Some(_) => OwnFolder::open(layer_folder)?.as_fd().try_clone_to_owned()?,
-        None => Place::find(layer_folder)?.pin(Access::Read)?.try_clone_to_owned()?,
+        Some(_) => OwnFolder::open(&plan.layers.folder)?.as_fd().try_clone_to_owned()?,
+        None => Place::find(&plan.layers.folder)?.pin(Access::Read)?.try_clone_to_owned()?,
     };
     let disk = OwnFolder::open(&plan.disk)?;
-    mount::overlay(&mount::path_of(&layers), layer_names, &mount::path_of(&disk))?;
+    mount::overlay(&mount::path_of(&layers), &plan.layers.names, &mount::path_of(&disk))?;
     mount::bind(disk.folder("root")?, point)
 }

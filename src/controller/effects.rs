@@ -30,7 +30,7 @@ impl Controller {
         let (core, now) = (self.driver.core(), self.now().time);
         match action {
             Action::Start(start) => {
-                if let Some(prepared) = self.launcher.prepare(start) {
+                if let Some(prepared) = self.launcher.prepare(start, core) {
                     self.launch(prepared);
                 }
             }
@@ -76,7 +76,7 @@ impl Controller {
     }
 
     fn end_unspawned(&mut self, name: Name, run: u64, end: Termination) {
-        self.launcher.release_pipes(&name);
+        self.launcher.abandon(&name, self.driver.core().process(&name));
         self.driver.end_unspawned(self.now(), name, run, end);
         self.announce();
     }

@@ -6,12 +6,11 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 
 use super::keeper::HelperOutput;
-use super::launch::Helpers;
+use super::launch::{Helpers, StartError};
 use super::sender::EventSender;
-use crate::container::images;
 use crate::keeper::protocol::RunEnd;
 use crate::policy::{Core, Event, PullError, PullStep};
-use crate::spec::Name;
+use crate::spec::{Name, Pull};
 
 /// A pull that stalls fails long before this.
 const LONGEST_PULL: Duration = Duration::from_secs(6 * 3600);
@@ -21,39 +20,63 @@ pub struct ImagePulls {
     events: EventSender,
     /// These processes wait for each image that is being pulled.
     waiting: BTreeMap<String, BTreeSet<Name>>,
+    looks: JoinSet<(Wanted, Result<bool, StartError>)>,
     pulls: JoinSet<(String, Result<(), PullError>)>,
+}
+
+/// An image that a process needs, and how it may be had.
+struct Wanted {
+    name: Name,
+    image: String,
+    policy: Pull,
+    insecure_registries: Vec<String>,
 }
 
 impl ImagePulls {
     pub fn new(helpers: Helpers, events: EventSender) -> Self {
-        Self { helpers, events, waiting: BTreeMap::new(), pulls: JoinSet::new() }
+        Self { helpers, events, waiting: BTreeMap::new(), looks: JoinSet::new(), pulls: JoinSet::new() }
     }
 
     /// The core gets an [`Event::Pulled`] for the process, sooner or later.
     pub fn get(&mut self, name: Name, core: &Core) {
         let Some(spec) = core.process(&name).map(|process| &process.spec) else { return };
         let Some(image) = spec.image().map(str::to_owned) else { return };
-        let is_here = images::find(self.helpers.image_store(), &image).is_some();
-        match PullStep::new(spec.pull, is_here) {
+        let insecure_registries = core.spec().daemon.insecure_registries.clone();
+        let (wanted, helpers) = (Wanted { name, image, policy: spec.pull, insecure_registries }, self.helpers.clone());
+        self.looks.spawn_local(async move {
+            let is_here = helpers.has_image(wanted.image.clone()).await;
+            (wanted, is_here)
+        });
+    }
+
+    /// Waits for a look in the store or a pull to end, and acts on it. Returns `None` at once if none is under way.
+    pub async fn report_next(&mut self) -> Option<()> {
+        tokio::select! {
+            Some(Ok((wanted, is_here))) = self.looks.join_next() => match is_here {
+                Ok(is_here) => self.take_step(PullStep::new(wanted.policy, is_here), wanted),
+                Err(error) => self.report(wanted.name, &wanted.image, Err(PullError::Failed(error.to_string()))),
+            },
+            Some(Ok((image, result))) = self.pulls.join_next() => {
+                for name in self.waiting.remove(&image).unwrap_or_default() {
+                    self.report(name, &image, result.clone());
+                }
+            }
+            else => return None,
+        }
+        Some(())
+    }
+
+    fn take_step(&mut self, step: PullStep, Wanted { name, image, insecure_registries, .. }: Wanted) {
+        match step {
             PullStep::UseWhatIsHere => self.report(name, &image, Ok(())),
             PullStep::Refuse => self.report(name, &image, Err(PullError::Forbidden(image.clone()))),
             PullStep::Pull => {
                 if !self.waiting.contains_key(&image) {
-                    let insecure = core.spec().daemon.insecure_registries.clone();
-                    self.pulls.spawn_local(pull(self.helpers.clone(), image.clone(), insecure));
+                    self.pulls.spawn_local(pull(self.helpers.clone(), image.clone(), insecure_registries));
                 }
                 self.waiting.entry(image).or_default().insert(name);
             }
         }
-    }
-
-    /// Waits for a pull to end, and reports it. Returns `None` at once if none is under way.
-    pub async fn report_next(&mut self) -> Option<()> {
-        let (image, result) = self.pulls.join_next().await?.ok()?;
-        for name in self.waiting.remove(&image).unwrap_or_default() {
-            self.report(name, &image, result.clone());
-        }
-        Some(())
     }
 
     fn report(&self, name: Name, image: &str, result: Result<(), PullError>) {

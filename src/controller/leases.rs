@@ -19,7 +19,7 @@ use super::keeper::KeeperClient;
 use super::launch::{Helpers, LeaseGrant};
 use super::sender::EventSender;
 use super::survivors;
-use crate::cluster::api::Error;
+use crate::cluster::api;
 use crate::cluster::lease::{Lease, LeaseApi, LeaseCandidate, LeaseStep};
 use crate::keeper::protocol::{Request, Slot};
 use crate::policy::{Core, Event, LeaseIntent, LeaseStatus};
@@ -70,7 +70,17 @@ pub enum Progress {
         sent: Duration,
     },
     Released,
-    Failed(Error),
+    Failed(AttemptError),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum AttemptError {
+    #[error(transparent)]
+    Api(#[from] api::Error),
+    #[error("there is no [kubernetes] table")]
+    NoCluster,
+    #[error("the API server, or the keeper, does not answer")]
+    NoAnswer,
 }
 
 impl Leases {
@@ -182,7 +192,7 @@ impl Leases {
                 Some(LeaseStatus::Held(claim.singleton.lease.clone()))
             }
             Progress::Released => None,
-            Progress::Failed(error) if error.is_conflict() => None,
+            Progress::Failed(AttemptError::Api(error)) if error.is_conflict() => None,
             Progress::Failed(error) => {
                 self.events.warn(&name, format!("cannot see to its Lease: {error}"));
                 claim.fence.is_none().then(|| LeaseStatus::Unreachable(error.to_string()))
@@ -203,12 +213,12 @@ impl Leases {
         });
     }
 
-    fn ask(&mut self, name: Name, request: impl AsyncFnOnce(LeaseApi) -> Result<Progress, Error> + 'static) {
+    fn ask(&mut self, name: Name, request: impl AsyncFnOnce(LeaseApi) -> Result<Progress, api::Error> + 'static) {
         let Some(deadline) = self.claims.get(&name).map(|claim| claim.attempt_ends) else { return };
-        let api = self.api.clone().ok_or_else(|| Error::new("there is no [kubernetes] table"));
+        let api = self.api.clone().ok_or(AttemptError::NoCluster);
         self.tasks.spawn_local(async move {
-            let answer = timeout_at(deadline, async { request(api?).await }).await;
-            let answer = answer.unwrap_or_else(|_| Err(Error::new("the API server, or the keeper, does not answer")));
+            let answer = timeout_at(deadline, async { Ok(request(api?).await?) }).await;
+            let answer = answer.unwrap_or(Err(AttemptError::NoAnswer));
             (name, answer.unwrap_or_else(Progress::Failed))
         });
     }

@@ -66,7 +66,7 @@ use driver::{Driver, Remembered, RunReport};
 use images::ImagePulls;
 use journal::WriteResult;
 use keeper::{KeeperClient, KeeperLink};
-use launch::{Context, Helpers, Launched, Launcher};
+use launch::{Context, Helpers, Launched, Launcher, Scripts};
 use leases::Leases;
 pub(crate) use lifecycle::upgrade;
 use lifecycle::{ExitReason, Lifecycle, PendingExit, Startup};
@@ -103,6 +103,7 @@ struct Controller {
     storage: Storage,
     state_dir: StateDirWatch,
     launcher: Launcher,
+    scripts: Scripts,
     checks: Checks,
     hooks: EventHooks,
     images: ImagePulls,
@@ -173,8 +174,9 @@ impl Controller {
         let context = Rc::new(Context::new(&info, &setup.paths, state_dir, keeper.clone(), events.clone()));
         let locks = Locks { keeper_pid: info.identity.pid, keeper: held.remove(&Held::Lock), controller: lock };
         let helpers = Helpers::new(context.clone());
-        let launcher =
-            Launcher::new(context, if info.wrapper { Stream::Inherit } else { Stream::Null }, shares_terminal);
+        let stdin = if info.wrapper { Stream::Inherit } else { Stream::Null };
+        let session = if shares_terminal { launch::Session::Ours } else { launch::Session::New };
+        let launcher = Launcher::new(context.clone(), stdin, session);
 
         let mut inherited = Vec::new();
         for (id, state, mut kept) in runs {
@@ -211,6 +213,7 @@ impl Controller {
             caller,
             recent_events: RecentEvents::default(),
             launcher,
+            scripts: Scripts::new(context),
             cluster,
             storage,
             link,
@@ -313,13 +316,14 @@ impl Controller {
             }
             let deadline = self.do_what_is_due();
             let is_idle = self.hooks.is_idle() && self.leases.is_idle() && self.actions.is_empty();
-            let deadline = match self.exit.and_then(|exit| exit.due(self.now().time, is_idle)) {
-                Some(ExitReason::Shutdown(_)) if self.logs.relays.are_awaited() => {
-                    Some(self.now().time + relay::LOOK_INTERVAL)
-                }
-                Some(reason) => return reason,
-                None => deadline,
-            };
+            let deadline =
+                match self.exit.filter(|exit| is_idle || exit.is_overdue(self.now().time)).map(PendingExit::reason) {
+                    Some(ExitReason::Shutdown(_)) if self.logs.relays.are_awaited() => {
+                        Some(self.now().time + relay::LOOK_INTERVAL)
+                    }
+                    Some(reason) => return reason,
+                    None => deadline,
+                };
             let timer = self.sleep_until(deadline);
             tokio::select! {
                 reports = self.link.next() => {
@@ -333,6 +337,7 @@ impl Controller {
                 Some(message) = self.messages.recv() => self.receive(message),
                 Some(call) = self.calls.recv() => self.answer(call),
                 Some(prepared) = self.launcher.next_prepared() => self.launch(prepared),
+                Some((report, cause)) = self.scripts.next_examined() => self.hear_of_run(report, cause),
                 Some((name, hook)) = self.hooks.next_finished() => self.hooks.finished(name, hook, self.now().time),
                 Some(name) = self.logs.relays.next_unread() => {
                     self.signal(&name, Signal(libc::SIGPIPE));
@@ -433,17 +438,16 @@ impl Controller {
     }
 
     fn store_trouble(&self) -> Option<String> {
-        self.state_dir.trouble().or_else(|| self.storage.trouble(self.driver.is_stalled(self.now())))
+        let stall = || self.driver.is_stalled(self.now()).then(|| storage::STALLED.to_owned());
+        self.state_dir.trouble().or_else(|| self.storage.trouble()).or_else(stall)
     }
 
     fn hear(&mut self, report: Report) {
         match report {
             Report::Run(RunId { slot: Slot::Process(name), run }, state) => {
-                let (spec, has_ended) = (self.driver.core().spec().clone(), state.has_ended());
-                let report = RunReport { name: name.clone(), run, state };
-                self.driver.hear_of_run(self.now(), report, |name, error| self.launcher.explain(&spec, name, error));
-                self.announce();
-                if has_ended { self.clear_up(&name, run) } else { self.launcher.run_goes_on(&name, run) }
+                if let Some(report) = self.scripts.examine(RunReport { name, run, state }, self.driver.core().spec()) {
+                    self.hear_of_run(report, None);
+                }
             }
             Report::Shutdown => self.apply(Event::Shutdown),
             Report::Signal(signal) if self.info.wrapper => {
@@ -464,6 +468,16 @@ impl Controller {
             // The link has dealt with these.
             Report::Run(RunId { slot: Slot::Helper { .. }, .. }, _) | Report::Ping | Report::Pong => {}
         }
+    }
+
+    /// `cause` is the message for a failure to start, where more is known than the keeper has said.
+    fn hear_of_run(&mut self, report: RunReport, cause: Option<String>) {
+        let (spec, has_ended) = (self.driver.core().spec().clone(), report.state.has_ended());
+        let (name, run) = (report.name.clone(), report.run);
+        let explain = |name: &Name, error| cause.clone().unwrap_or_else(|| self.launcher.explain(&spec, name, error));
+        self.driver.hear_of_run(self.now(), report, explain);
+        self.announce();
+        if has_ended { self.clear_up(&name, run) } else { self.launcher.run_goes_on(&name, run) }
     }
 
     /// Has each part clear up after a run whose end the core has heard of.

@@ -11,6 +11,9 @@ use crate::policy::Exit;
 use crate::spec::Name;
 use crate::store::{Batch, Store, WriteError, Written};
 
+/// The trouble that is reported while a commit does not end.
+pub const STALLED: &str = "the state's disk does not answer";
+
 pub struct Storage {
     /// `dacapo run` has none unless it is given a state directory.
     store: Option<Store>,
@@ -59,10 +62,9 @@ impl Storage {
         })
     }
 
-    /// Says why counts are only in memory, if they are.
-    pub fn trouble(&self, is_stalled: bool) -> Option<String> {
-        let stall = is_stalled.then(|| "the state's disk does not answer".to_owned());
-        self.error.as_ref().map(WriteError::to_string).or(stall)
+    /// Says why the last write failed, if it did.
+    pub fn trouble(&self) -> Option<String> {
+        self.error.as_ref().map(WriteError::to_string)
     }
 
     pub fn history(&self, name: Name) -> Option<oneshot::Receiver<Vec<Exit>>> {

@@ -146,6 +146,25 @@ fn a_layer_can_remove_a_tree_of_any_depth() {
 }
 
 #[test]
+fn a_layer_that_is_nested_too_deep_is_refused() {
+    if !have_containers() {
+        return;
+    }
+    let mut direct = tar::Builder::new(Vec::new());
+    direct.append_data(&mut header(tar::EntryType::Directory, 0), "d/".repeat(600), std::io::empty()).unwrap();
+    // No path here is deep, but each begins with a link to the end of the one before.
+    let mut linked = tar::Builder::new(Vec::new());
+    for step in 0..30 {
+        let path = format!("{step}{}", "/d".repeat(300));
+        linked.append_data(&mut header(tar::EntryType::Directory, 0), &path, std::io::empty()).unwrap();
+        linked.append_link(&mut header(tar::EntryType::Symlink, 0), (step + 1).to_string(), &path).unwrap();
+    }
+    for layer in [direct, linked] {
+        assert_has(&pull_with_layer(&Lab::new(), layer.into_inner().unwrap()).err, &["nested more than 512 deep"]);
+    }
+}
+
+#[test]
 fn a_registry_whose_manifest_has_no_end_is_refused() {
     if !have(&["root"]) {
         return;

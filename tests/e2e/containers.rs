@@ -199,3 +199,94 @@ fn a_probe_has_its_containers_user_directory_and_confinement_and_a_pod_shares_it
         assert_has(&lab.ok("explain a"), &["1234 /etc one two CapBnd: 0000000000000000"]);
     }
 }
+
+/// Writes a runtime that fails for want of descriptors while the file `short` is there.
+fn wrap_runtime(lab: &Lab, runtime: &str) {
+    let dir = lab.path("");
+    let script = format!("#!/bin/sh\ncd {}\ntest ! -e short || ulimit -n 4\nexec {runtime} \"$@\"\n", dir.display());
+    lab.write(&format!("{runtime}-wrapped"), script);
+    lab.sh(&format!("chmod +x {runtime}-wrapped"));
+    lab.configure(&format!("daemon.runtime = '{}{runtime}-wrapped'\n{}", dir.display(), lab.read("dacapo.toml")));
+}
+
+#[test]
+fn a_probe_is_inconclusive_if_the_runtime_fails_and_fails_if_its_command_does() {
+    if !have_containers() || !have(&["crun"]) {
+        return;
+    }
+    for runtime in ["runc", "crun"] {
+        let probed = |name: &str, command: &str| {
+            let probe = format!("{{ exec = '{command}', period = '200ms', timeout = '30s', failures = 1 }}");
+            format!("process.{name} = {{ command = 'sleep 1000', restart = 'Never', probe.liveness = {probe} }}\n")
+        };
+        let failing = [
+            ("searched", "nowhere"),
+            ("absent", "/nowhere"),
+            ("plain", "/etc/passwd"),
+            ("folder", "/etc"),
+            ("false", "false"),
+        ];
+        let lab = lab_with(&(failing.map(|(name, command)| probed(name, command)).concat() + &probed("well", "true")));
+        wrap_runtime(&lab, runtime);
+        let _daemon = lab.daemon();
+        for (name, _) in failing {
+            assert_eq!(lab.await_state(name, "Failed")["last_exit"]["reason"], "ProbeFailed", "{runtime} {name}");
+        }
+        let pid = lab.pid("well");
+        let await_probe = |words: &str| await_until(|| lab.ok("explain well"), |said| said.contains(words));
+        lab.write("short", "");
+        await_probe("inconclusive");
+        lab.sh("rm short");
+        await_probe("passed");
+        lab.sh(&format!("rm {runtime}-wrapped"));
+        assert_has(&await_probe("cannot find the container runtime"), &["inconclusive"]);
+        assert_eq!(lab.pid("well"), pid);
+    }
+}
+
+#[test]
+fn no_probe_hook_or_runtime_shows_a_secret() {
+    if !have_containers() {
+        return;
+    }
+    let lab = Lab::new();
+    build_image(&lab);
+    let env = "env: [{name: PW, valueFrom: {secretKeyRef: {name: s, key: pw}}}]";
+    let probe = |script| {
+        format!(
+            "livenessProbe: {{exec: {{command: [sh, -c, '{script}; exit 1']}}, failureThreshold: 1, timeoutSeconds: 30}}"
+        )
+    };
+    let sleep = "command: [sleep, '1000']";
+    let pods = [
+        ("variable", format!("{sleep}, {env}, {}", probe("echo $PW")), "exit code 1 (the output is hidden"),
+        (
+            "file",
+            format!("{sleep}, volumeMounts: [{{name: v, mountPath: /s}}], {}", probe("cat /s/pw")),
+            "output is hidden",
+        ),
+        (
+            "hook",
+            format!("{sleep}, {env}, lifecycle: {{postStart: {{exec: {{command: [sh, -c, 'echo $PW; exit 1']}}}}}}"),
+            "output is hidden",
+        ),
+        ("program", format!("command: ['$(PW)'], {env}"), "cannot execute the command: not found in PATH"),
+        ("none", format!("{sleep}, {}", probe("cat /dev/stdin; echo shown")), "exit code 1: shown"),
+    ];
+    let mut manifest = "{apiVersion: v1, kind: Secret, metadata: {name: s}, stringData: {pw: hunter2}}\n".to_owned();
+    for (name, settings, _) in &pods {
+        manifest += &format!(
+            "---\n{{apiVersion: v1, kind: Pod, metadata: {{name: {name}}}, spec: {{restartPolicy: Never, \
+             terminationGracePeriodSeconds: 1, volumes: [{{name: v, secret: {{secretName: s}}}}], \
+             containers: [{{name: c, image: 'oci:layout:base', {settings}}}]}}}}\n"
+        );
+    }
+    lab.write("pods.yaml", manifest);
+    let _daemon = lab.daemon_by(&mut lab.command("daemon --config pods.yaml"));
+    for (name, _, message) in pods {
+        assert_has(text(&lab.await_state(name, "Failed")["last_exit"]["message"]), &[message]);
+    }
+    for shown in [lab.ok("status --json"), lab.ok("history '*'"), lab.read("daemon.log"), lab.ok("explain '*'")] {
+        assert!(!shown.contains("hunter2"), "{shown}");
+    }
+}

@@ -152,3 +152,24 @@ fn exits_that_share_one_sigchld_are_all_reaped_among_many_children() {
     kill(daemon.pid(), libc::SIGCONT);
     await_until(|| lab.ok("status").matches("Failed").count(), |failed| *failed == 3);
 }
+
+#[test]
+fn the_daemon_works_with_no_proc_mounted() {
+    if !have(&["root", "unshare"]) {
+        return;
+    }
+    let lab = Lab::with(
+        "process.a = { shell = 'test -e /proc/self || echo none >seen; exec sleep 1000', probe.readiness.exec = 'true' }",
+    );
+    let script = "while test -e /proc/self; do umount --lazy /proc; done; exec $DACAPO daemon --config dacapo.toml";
+    let mut daemon =
+        lab.daemon_by(&mut lab.program("unshare", &["--mount", "--propagation=private", "sh", "-ec", script]));
+    lab.ok("wait a --for ready --timeout 60");
+    assert_eq!(lab.await_lines("seen", 1), ["none"]);
+    let first = lab.pid("a");
+    lab.ok("restart a");
+    let second = lab.pid("a");
+    assert!(!is_alive(first) && is_alive(second));
+    assert_eq!(daemon.end(libc::SIGTERM), 0);
+    assert!(!is_alive(second));
+}

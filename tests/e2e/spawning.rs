@@ -93,3 +93,22 @@ fn a_stop_before_the_exec_dumps_no_core_of_the_keeper() {
         assert_eq!(lab.sh("find . -name 'core*' -o -name executed"), "");
     }
 }
+
+#[test]
+fn a_script_with_crlf_line_ends_is_named_as_the_cause() {
+    let lab = Lab::with(
+        r#"defaults.restart = "Never"
+        [process]
+        relative = { command = "./script", dir = "bin" }
+        searched = { command = "script", env_file = "env" }
+        missing = { command = "./absent" }"#,
+    );
+    lab.write("bin/script", "#!/bin/sh\r\ntrue\r\n");
+    lab.sh("chmod +x bin/script; echo PATH=$PWD/bin >env");
+    let _daemon = lab.daemon();
+    for (name, cause) in [("relative", "ends in CRLF"), ("searched", "ends in CRLF"), ("missing", "the interpreter")] {
+        let exit = lab.await_state(name, "Failed")["last_exit"].take();
+        assert_eq!(exit["reason"], "StartError");
+        assert_has(text(&exit["message"]), &[cause]);
+    }
+}

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::stopwatch::Stopwatch;
+use crate::container::RuntimeMessage;
 use crate::controller::keeper::HelperOutput;
 use crate::controller::launch::{Helpers, Purpose, RunInfo, StartError, explain_spawn_error};
 use crate::keeper::protocol::RunEnd;
@@ -11,7 +12,7 @@ use crate::policy::Answer;
 use crate::policy::ProbeResult::{self, Failed, Inconclusive, Passed};
 use crate::probe::{self, Host};
 use crate::spec::duration::show;
-use crate::spec::{Handler, Signal, Text};
+use crate::spec::{Exec, Handler, Signal, Text};
 use crate::sys::process::own::WaitStatus;
 use crate::sys::spawn::{SpawnError, SpawnStep};
 
@@ -113,7 +114,7 @@ impl Attempt<'_> {
             return Ok(Inconclusive(HELD_UP.to_owned()));
         }
         let how = match end {
-            _ if timed_out => too_slow(self.timeout),
+            RunEnd::Signal(_) if timed_out => too_slow(self.timeout),
             RunEnd::Code(code) | RunEnd::OutOfMemory(WaitStatus::Code(code)) => format!("exit code {code}"),
             RunEnd::Signal(signal) | RunEnd::OutOfMemory(WaitStatus::Signal(signal)) => {
                 format!("killed by {}", Signal(signal))
@@ -121,17 +122,36 @@ impl Attempt<'_> {
             RunEnd::Fenced => "fenced".to_owned(),
             RunEnd::NotStarted(error) => explain_spawn_error(error, &exec),
         };
-        // Commands often repeat their arguments when they fail.
-        let text = if command.iter().any(Text::has_secret) { "" } else { &text };
-        let excerpt = text[..text.floor_char_boundary(EXCERPT)].lines().collect::<Vec<_>>().join(" / ");
-        let said = if excerpt.is_empty() { how } else { format!("{how}: {excerpt}") };
+        let said = if text.is_empty() {
+            how
+        } else if !self.run.has_secrets && !command.iter().any(Text::has_secret) {
+            format!("{how}: {}", text[..text.floor_char_boundary(EXCERPT)].lines().collect::<Vec<_>>().join(" / "))
+        } else if matches!(end, RunEnd::NotStarted(_)) {
+            RuntimeMessage(&text).summary()
+        } else {
+            format!("{how} (the output is hidden, since it may have a Secret)")
+        };
         Ok(match end {
             RunEnd::Code(0) => Passed(said),
-            RunEnd::NotStarted(error) if is_own_trouble(error) => Inconclusive(said),
+            RunEnd::NotStarted(error) if self.is_own_trouble(error, &exec, &text) => Inconclusive(said),
             RunEnd::Code(_) | RunEnd::Signal(_) | RunEnd::OutOfMemory(_) | RunEnd::Fenced | RunEnd::NotStarted(_) => {
                 Failed(said)
             }
         })
+    }
+
+    /// A missing program or directory is the workload's own affair. `output` has what a container runtime has said.
+    fn is_own_trouble(&self, SpawnError { step, errno }: SpawnError, exec: &Exec, output: &str) -> bool {
+        match step {
+            SpawnStep::Fork | SpawnStep::Cgroup | SpawnStep::Session | SpawnStep::Stdio => true,
+            // For a container, these steps start the shim and not the command.
+            SpawnStep::Rlimit | SpawnStep::Nice | SpawnStep::Credentials | SpawnStep::Dir | SpawnStep::Exec => {
+                exec.container.is_some() || probe::is_shortage(errno)
+            }
+            // A runtime that has ended without a word may have started the command, and a hook must not run twice.
+            SpawnStep::Runtime if output.is_empty() => matches!(self.purpose, Purpose::Probe),
+            SpawnStep::Runtime => !RuntimeMessage(output).blames_container(),
+        }
     }
 }
 
@@ -139,19 +159,6 @@ async fn resolve(host: Host, helpers: &Helpers) -> Result<Vec<SocketAddr>, Start
     match host {
         Host::Addresses(addresses) => Ok(addresses),
         Host::Name(name) => helpers.resolve(name).await,
-    }
-}
-
-/// A missing program or directory, or a container that cannot be entered, is the workload's own affair.
-fn is_own_trouble(SpawnError { step, errno }: SpawnError) -> bool {
-    match step {
-        SpawnStep::Fork | SpawnStep::Cgroup | SpawnStep::Session | SpawnStep::Stdio => true,
-        SpawnStep::Rlimit
-        | SpawnStep::Nice
-        | SpawnStep::Credentials
-        | SpawnStep::Dir
-        | SpawnStep::Exec
-        | SpawnStep::Runtime => probe::is_shortage(errno),
     }
 }
 

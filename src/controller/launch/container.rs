@@ -1,40 +1,76 @@
 //! Preparing a run in a container: its folders, and the plan that the shim follows.
 
+use std::io;
+use std::path::PathBuf;
+
 use super::cgroups::CgroupKind;
 use super::context::{Context, PreparedRun, RunExtras};
 use super::error::StartError;
 use super::pod::PodLaunch;
+use super::secrets;
 use crate::container::images::{self, Settings};
-use crate::container::{self, ContainerPlan, SharedVolumes};
+use crate::container::{self, ContainerPlan, Layers, LoggedError, RuntimeMessage, SharedVolumes, shim};
 use crate::keeper::protocol::RunId;
 use crate::policy::{Core, Start};
-use crate::spec::{Container, RunSettings, Signal};
+use crate::spec::{Container, Exec, Name, RunSettings, Signal};
 use crate::sys::spawn::Program;
+
+/// What a container's run has on the state directory's disk.
+pub struct OnDisk {
+    image: Settings,
+    layers: Layers,
+    folder: PathBuf,
+    volumes: PathBuf,
+}
+
+/// Finds the image and makes the run's folders on disk, off the controller's thread.
+pub async fn prepare_disk(
+    context: &Context,
+    name: Name,
+    container: &Container,
+    pod: Option<PodLaunch>,
+) -> Result<OnDisk, StartError> {
+    let (store, disk) = (context.folders.image_store().to_owned(), context.folders.containers()?.disk.clone());
+    let (image, rootfs) = (container.image.clone(), container.rootfs.clone());
+    let job = move || {
+        let (image, layers) = match image {
+            Some(name) => {
+                let image = images::find(&store, &name).ok_or(StartError::ImageRemoved(name))?;
+                (image.settings, Layers { folder: images::layer_folder(&store), names: image.layers })
+            }
+            None => (Settings::default(), Layers { folder: rootfs.unwrap_or_default(), names: vec![".".to_owned()] }),
+        };
+        let folder = disk.make_fresh(&name, None).map_err(cannot)?;
+        layers.mark_in_use(&folder).map_err(cannot)?;
+        let volumes = match pod {
+            Some(launch) => launch.volumes(&disk).map_err(cannot)?,
+            None => folder.join("volumes"),
+        };
+        Ok(OnDisk { image, layers, folder, volumes })
+    };
+    context.folders.on_disk(job).await?
+}
+
+fn cannot(error: io::Error) -> StartError {
+    StartError::CannotMake("container's folders", error)
+}
 
 pub fn prepare(
     context: &Context,
     core: &Core,
     Start { name, run, spec, .. }: &Start,
     container: &Container,
+    OnDisk { image, layers, folder: disk, volumes }: OnDisk,
     mut settings: RunSettings,
     extras: RunExtras,
 ) -> Result<PreparedRun, StartError> {
-    let store = context.folders.image_store();
-    let (image, layers) = match &container.image {
-        Some(name) => {
-            let image = images::find(store, name).ok_or_else(|| StartError::ImageRemoved(name.clone()))?;
-            (image.settings, (images::layer_folder(store), image.layers))
-        }
-        None => (Settings::default(), (container.rootfs.clone().unwrap_or_default(), vec![".".to_owned()])),
-    };
-    let cannot = |error| StartError::CannotMake("container's folders", error);
     let folders = context.folders.containers()?;
-    let disk = folders.disk.make_fresh(name, None).map_err(cannot)?;
     let bundle = folders.memory.make_fresh(name, None).map_err(cannot)?;
-    let shared = match PodLaunch::of(spec, core) {
-        Some(launch) => launch.volumes(&context.folders)?,
-        None => SharedVolumes { disk: disk.join("volumes"), memory: bundle.join("volumes") },
+    let memory = match PodLaunch::of(spec, core) {
+        Some(launch) => launch.volumes(&folders.memory).map_err(cannot)?,
+        None => bundle.join("volumes"),
     };
+    let shared = SharedVolumes { disk: volumes, memory };
     let cgroup = context.cgroups.prepare_container(name, &context.token);
 
     let RunExtras { mut variables, pod_dir, notify_socket } = extras;
@@ -58,7 +94,7 @@ pub fn prepare(
         shared,
     };
     plan.write(&bundle).map_err(cannot)?;
-    let (shim, pid_file) = context.shim(name, &RunId::of_process(name, *run), &[])?;
+    let (shim, pid_file) = context.shim(name, &RunId::of_process(name, *run), shim::Task::Run)?;
     Ok(PreparedRun {
         program: Program {
             cgroup: context.cgroups.path(CgroupKind::Container, name),
@@ -77,8 +113,12 @@ pub fn stop_signal(context: &Context, name: &str) -> Option<Signal> {
 }
 
 /// What the runtime said when it failed to start a process's container.
-pub fn last_error(context: &Context, name: &str) -> Option<String> {
-    container::last_error(&context.folders.containers().ok()?.memory.existing(name)?)
+pub fn last_error(context: &Context, name: &str, exec: &Exec) -> Option<String> {
+    Some(match container::last_error(&context.folders.containers().ok()?.memory.existing(name)?)? {
+        LoggedError::Shim(text) if secrets::are_in_sub_paths(exec) => RuntimeMessage(&text).summary(),
+        LoggedError::Runtime(text) if secrets::are_in_settings(exec) => RuntimeMessage(&text).summary(),
+        LoggedError::Shim(text) | LoggedError::Runtime(text) => text,
+    })
 }
 
 /// Clears away what a container has left, if the process was one. Its mounts have ended with it.
@@ -86,8 +126,7 @@ pub fn clear(context: &Context, name: &str) {
     if let Ok(folders) = context.folders.containers()
         && folders.memory.existing(name).is_some()
     {
-        folders.disk.discard(name);
-        folders.memory.discard(name);
+        context.folders.discard_for_containers(name);
         context.cgroups.remove_container(name);
     }
 }

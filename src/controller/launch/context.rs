@@ -88,16 +88,16 @@ impl Context {
         self.as_daemon(command, &vec![(RUN_ID_VARIABLE, id.tag(&self.token))])
     }
 
-    /// The shim, and the file in which it leaves a pid. With no `command` it starts the container itself.
-    pub(super) fn shim(&self, name: &str, id: &RunId, command: &[String]) -> Result<(Program, PathBuf), StartError> {
+    /// The shim, and the file in which it leaves a pid.
+    pub(super) fn shim(&self, name: &str, id: &RunId, task: shim::Task) -> Result<(Program, PathBuf), StartError> {
         let missing = || StartError::CannotMake("container's folders", std::io::ErrorKind::NotFound.into());
         let bundle = self.folders.containers()?.memory.existing(name).ok_or_else(missing)?;
         let pid_file = match &id.slot {
             Slot::Process(_) => bundle.join("main.pid"),
             Slot::Helper { purpose, .. } => bundle.join(format!("{purpose}.pid")),
         };
-        let arguments = [Path::new(shim::COMMAND), &bundle, &pid_file, Path::new("--")];
+        let arguments = [Path::new(shim::COMMAND), &bundle, &pid_file, Path::new(task.as_argument())];
         let arguments = arguments.map(|word| word.to_string_lossy().into_owned());
-        Ok((self.own_binary(&[&arguments, command].concat(), id)?, pid_file))
+        Ok((self.own_binary(&arguments, id)?, pid_file))
     }
 }

@@ -1,17 +1,21 @@
 //! The daemon's temporary folders. Everything that is made or removed in them goes through here, by descriptor.
+//!
+//! The folder in the state directory is used only through a queue, since its disk may hang. The others are on the path
+//! of every start, so they are used on the controller's thread, for a fixed number of calls: no tree is walked there.
 
-use std::cell::RefCell;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, RandomState};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::fchown;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Duration;
 
 use rustix::fs::{AtFlags, Gid, Mode, Uid, chownat, fchmod, fstat, unlinkat};
 use rustix::io::Errno;
 use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::task::spawn_local;
 
 use super::error::StartError;
 use super::lookups::Owner;
@@ -27,6 +31,7 @@ use crate::sys::runtime_paths::{RuntimePaths, SCRATCH_MODE};
 const PRIVATE: u32 = 0o700;
 /// What cannot be deleted in the background within this long is deleted when the daemon ends.
 const DELETE_PATIENCE: Duration = Duration::from_secs(3600);
+const DISK_PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Folders {
     /// This has each run's `TMPDIR`, the pods' directories and the sockets for sd_notify.
@@ -34,11 +39,13 @@ pub struct Folders {
     containers: Option<ContainerFolders>,
     /// This stands for the state directory in `dacapo image`.
     image_store: PathBuf,
+    /// Jobs run in the order in which they were queued, so a run's folder is removed before the next one's is made.
+    disk_jobs: JobQueue,
 }
 
 pub struct ContainerFolders {
-    /// This has what containers write.
-    pub disk: Folder,
+    /// The folder for what containers write, which only a job in [`Folders::on_disk`] may use.
+    pub disk: Arc<Folder>,
     /// This has their bundles, and so their secrets.
     pub memory: Folder,
 }
@@ -47,9 +54,23 @@ pub struct ContainerFolders {
 pub struct Folder {
     path: PathBuf,
     mode: u32,
-    open: RefCell<Option<Arc<OwnFolder>>>,
-    deletions: JobQueue,
+    used_on: UsedOn,
+    open: Mutex<Option<Arc<OwnFolder>>>,
+    deletions: UnboundedSender<Deletion>,
+    /// These entries could not be renamed, so their names cannot be used until their deletions have ended.
+    being_deleted: Mutex<Vec<Weak<str>>>,
     keeper: KeeperClient,
+}
+
+#[derive(Clone, Copy)]
+enum UsedOn {
+    ControllerThread,
+    JobQueue,
+}
+
+struct Deletion {
+    root: Arc<OwnFolder>,
+    name: Arc<str>,
 }
 
 /// Who may reach a folder that a pod's members share.
@@ -63,14 +84,18 @@ pub enum Audience {
 
 impl Folders {
     pub fn new(paths: &RuntimePaths, state_dir: Option<&Path>, keeper: &KeeperClient) -> Self {
-        let folder = |path: &Option<PathBuf>, mode| path.clone().map(|path| Folder::new(path, mode, keeper.clone()));
-        let containers = folder(&paths.containers.disk, PRIVATE).zip(folder(&paths.containers.memory, PRIVATE));
+        let folder = |path: &Option<PathBuf>, mode, used_on| {
+            path.clone().map(|path| Folder::new(path, mode, used_on, keeper.clone()))
+        };
+        let disk = folder(&paths.containers.disk, PRIVATE, UsedOn::JobQueue).map(Arc::new);
+        let containers = disk.zip(folder(&paths.containers.memory, PRIVATE, UsedOn::ControllerThread));
         // With no state directory, images last as long as the daemon.
         let image_store = state_dir.map(Path::to_owned).or_else(|| Some(paths.scratch.as_ref()?.join(".state")));
         Self {
-            scratch: folder(&paths.scratch, SCRATCH_MODE),
+            scratch: folder(&paths.scratch, SCRATCH_MODE, UsedOn::ControllerThread),
             containers: containers.map(|(disk, memory)| ContainerFolders { disk, memory }),
             image_store: image_store.unwrap_or_default(),
+            disk_jobs: JobQueue::default(),
         }
     }
 
@@ -86,14 +111,27 @@ impl Folders {
         &self.image_store
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &Folder> {
-        self.scratch.iter().chain(self.containers.iter().flat_map(|folders| [&folders.disk, &folders.memory]))
+    /// Runs a job that uses the image store or the containers' folder on disk.
+    pub async fn on_disk<T: Send + 'static>(&self, job: impl FnOnce() -> T + Send + 'static) -> Result<T, StartError> {
+        let done = self.disk_jobs.run(DISK_PATIENCE, job).await;
+        done.map_err(|cause| StartError::NoAnswer("the image store".to_owned(), cause))
+    }
+
+    /// Discards an entry from both of the containers' folders.
+    pub fn discard_for_containers(&self, name: &str) {
+        let Some(ContainerFolders { disk, memory }) = &self.containers else { return };
+        memory.discard(name);
+        let (jobs, disk, name) = (self.disk_jobs.clone(), disk.clone(), name.to_owned());
+        spawn_local(async move { jobs.run(DELETE_PATIENCE, move || disk.discard(&name)).await });
     }
 }
 
 impl Folder {
-    fn new(path: PathBuf, mode: u32, keeper: KeeperClient) -> Self {
-        let folder = Self { path, mode, open: RefCell::default(), deletions: JobQueue::default(), keeper };
+    fn new(path: PathBuf, mode: u32, used_on: UsedOn, keeper: KeeperClient) -> Self {
+        let (deletions, asked_for) = unbounded_channel();
+        spawn_local(delete_in_turn(asked_for));
+        let (open, being_deleted) = Default::default();
+        let folder = Self { path, mode, used_on, open, deletions, being_deleted, keeper };
         // An earlier release may have left it more open.
         if let Ok(found) = OwnFolder::open_temporary(&folder.path).and_then(|it| it.set_mode(mode).map(|()| it)) {
             folder.hold(found);
@@ -103,18 +141,20 @@ impl Folder {
 
     /// The path of something that has been made in it, if that is still there.
     pub fn existing(&self, name: &str) -> Option<PathBuf> {
-        let root = self.open.borrow().clone()?;
+        let root = locked(&self.open).clone()?;
         (root.stat(name).is_ok() && root.is_in_place()).then(|| self.path.join(name))
     }
 
     /// Makes an empty folder of mode 0700. One that the last run left so is used again, which is far cheaper.
     pub fn make_fresh(&self, name: &str, owner: Option<Owner>) -> io::Result<PathBuf> {
         let root = self.ensure_root()?;
+        self.check_is_free(name)?;
         match root.folder(name).and_then(|found| is_fresh(&found, owner)) {
             Ok(true) => return Ok(self.path.join(name)),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Ok(false) | Err(_) => self.discard(name),
         }
+        self.check_is_free(name)?;
         let folder = root.make_folder(name, 0o700)?;
         if let Some(Owner { uid, gid }) = owner {
             fchown(&folder, Some(uid), Some(gid))?;
@@ -126,6 +166,7 @@ impl Folder {
     /// anyone who reaches it may write in it, because those who share it may be different users.
     pub fn shared(&self, parent: &str, prefix: &str, audience: Audience) -> io::Result<PathBuf> {
         let root = self.ensure_root()?;
+        self.check_is_free(parent)?;
         let find = |parent: OwnFolder| {
             let name =
                 parent.names().ok()?.flat_map(|name| name.into_string()).find(|name| name.starts_with(prefix))?;
@@ -154,6 +195,7 @@ impl Folder {
 
     fn make_shared(&self, root: &OwnFolder, parent: &str, prefix: &str) -> io::Result<(OwnFolder, String)> {
         self.discard(parent);
+        self.check_is_free(parent)?;
         let name = format!("{prefix}{:016x}", RandomState::new().hash_one(parent));
         let parent = root.make_folder(parent, PRIVATE)?;
         parent.make_folder(&name, 0o777)?;
@@ -178,21 +220,36 @@ impl Folder {
 
     /// Takes a folder away at once, and deletes what is in it in the background.
     pub fn discard(&self, name: &str) {
-        let Some(root) = self.open.borrow().clone() else { return };
+        let Some(root) = locked(&self.open).clone() else { return };
         if let Ok(()) | Err(Errno::NOENT) = unlinkat(&root, name, AtFlags::REMOVEDIR) {
             return;
         }
         let trash = format!(".trash-{}", monotonic().as_nanos());
-        if root.rename(name, &trash).is_err() {
-            // A full disk may have no room for the new name, and this is how to make some.
-            return root.remove_tree(name);
+        // A full disk may have no room for the new name, and deleting is how to make some.
+        let name: Arc<str> = match (root.rename(name, &trash), self.used_on) {
+            (Ok(()), _) => trash.into(),
+            (Err(_), UsedOn::JobQueue) => return root.remove_tree(name),
+            (Err(_), UsedOn::ControllerThread) => {
+                let name = name.into();
+                locked(&self.being_deleted).push(Arc::downgrade(&name));
+                name
+            }
+        };
+        // The task that deletes lives for as long as this folder does.
+        let _ = self.deletions.send(Deletion { root, name });
+    }
+
+    fn check_is_free(&self, name: &str) -> io::Result<()> {
+        let mut being_deleted = locked(&self.being_deleted);
+        being_deleted.retain(|entry| entry.strong_count() > 0);
+        if being_deleted.iter().filter_map(Weak::upgrade).any(|entry| &*entry == name) {
+            return Err(io::Error::other("the last one is still being deleted"));
         }
-        let deletions = self.deletions.clone();
-        tokio::task::spawn_local(async move { deletions.run(DELETE_PATIENCE, move || root.remove_tree(&trash)).await });
+        Ok(())
     }
 
     fn ensure_root(&self) -> io::Result<Arc<OwnFolder>> {
-        let open = self.open.borrow().clone();
+        let open = locked(&self.open).clone();
         match open.filter(|root| root.is_in_place()) {
             Some(root) => Ok(root),
             None => Ok(self.hold(OwnFolder::make_temporary(&self.path, self.mode)?)),
@@ -204,8 +261,19 @@ impl Folder {
         if let Ok(lock) = lock::against_cleaners(&root) {
             self.keeper.hold(Held::Other(format!("lock on {}", self.path.display())), Some(lock));
         }
-        self.open.borrow_mut().insert(Arc::new(root)).clone()
+        locked(&self.open).insert(Arc::new(root)).clone()
     }
+}
+
+async fn delete_in_turn(mut deletions: UnboundedReceiver<Deletion>) {
+    let queue = JobQueue::default();
+    while let Some(Deletion { root, name }) = deletions.recv().await {
+        let _ = queue.run(DELETE_PATIENCE, move || root.remove_tree(&name)).await;
+    }
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn is_fresh(folder: &OwnFolder, owner: Option<Owner>) -> io::Result<bool> {

@@ -12,6 +12,8 @@ use super::error::StartError;
 use super::lookups::Lookups;
 use super::pod::PodLaunch;
 use super::program::{Variables, c_string};
+use super::secrets;
+use crate::container::{images, shim};
 use crate::controller::keeper::{HelperCommand, HelperOutput};
 use crate::keeper::protocol::{RunId, Slot};
 use crate::policy::{Core, Outcome, Process};
@@ -32,6 +34,8 @@ pub struct RunInfo {
     pub name: Name,
     pub run: u64,
     pub spec: Arc<ProcessSpec>,
+    /// A command beside the run could print a Secret.
+    pub has_secrets: bool,
     last_outcome: Option<Outcome>,
     pid: Option<Pid>,
     pod: Option<PodLaunch>,
@@ -54,6 +58,7 @@ impl RunInfo {
             name: process.name.clone(),
             run: process.record.runs,
             spec: process.spec.clone(),
+            has_secrets: secrets::are_in_reach(&process.spec.exec, core.spec()),
             last_outcome: process.last_outcome(),
             pid: process.run().and_then(|run| run.main).map(|main| main.pid),
             pod: PodLaunch::of(&process.spec, core),
@@ -81,6 +86,12 @@ impl Helpers {
     /// This stands for the state directory in `dacapo image`.
     pub fn image_store(&self) -> &Path {
         self.0.folders.image_store()
+    }
+
+    /// Returns whether an image has been pulled.
+    pub async fn has_image(&self, name: String) -> Result<bool, StartError> {
+        let store = self.image_store().to_owned();
+        self.0.folders.on_disk(move || images::find(&store, &name).is_some()).await
     }
 
     /// Every v2 cgroup that a run of this process may be in.
@@ -115,13 +126,15 @@ impl Helpers {
             Purpose::LifecycleHook => RunId { slot, run: run.run },
             Purpose::Probe | Purpose::EventHook(_) => new_id(slot),
         };
-        let (program, pid_file) = if exec.container.is_some() {
-            let (shim, pid_file) = self.0.shim(&run.name, &id, &Text::expose_all(&exec.command))?;
-            (shim, Some(pid_file))
+        let (program, stdin, pid_file) = if exec.container.is_some() {
+            let (shim, pid_file) = self.0.shim(&run.name, &id, shim::Task::Exec)?;
+            let command = serde_json::to_vec(&Text::expose_all(&exec.command)).map_err(std::io::Error::from)?;
+            (shim, command, Some(pid_file))
         } else {
-            (self.on_host(run, &id, exec, &purpose).await?, None)
+            let program = self.on_host(run, &id, exec, &purpose).await?;
+            let stdin = if let Purpose::EventHook(event) = purpose { event } else { Vec::new() };
+            (program, stdin, None)
         };
-        let stdin = if let Purpose::EventHook(event) = purpose { event } else { Vec::new() };
         Ok(self.0.keeper.run_helper(HelperCommand { id, program, stdin, timeout, pid_file }).await?)
     }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use tokio::net::UnixDatagram;
 use tokio::task::JoinSet;
 
+use super::container::OnDisk;
 use super::context::{Context, PreparedRun, RunExtras};
 use super::error::{StartError, explain_spawn_error};
 use super::inherit::{Session, StandIns};
@@ -24,10 +25,11 @@ use crate::sys::spawn::{SpawnError, SpawnStep};
 pub struct Launcher {
     context: Rc<Context>,
     stdin: Stream,
-    shares_terminal: bool,
+    /// Runs on the host are in this session.
+    session: Session,
     pipes: Pipes,
     stand_ins: StandIns,
-    /// These runs' users and env files are being looked up, by the tasks in `lookups`.
+    /// These runs' users, env files and images are being looked up, by the tasks in `lookups`.
     preparing: BTreeMap<Name, u64>,
     lookups: JoinSet<PreparedStart>,
 }
@@ -35,7 +37,14 @@ pub struct Launcher {
 /// A start for which nothing is left to look up.
 pub struct PreparedStart {
     pub start: Start,
-    lookups: Result<Lookups, StartError>,
+    found: Result<Found, StartError>,
+}
+
+#[derive(Default)]
+struct Found {
+    lookups: Lookups,
+    /// A container has this, and a run on the host does not.
+    on_disk: Option<OnDisk>,
 }
 
 /// What a singleton's run gets from its Lease.
@@ -54,11 +63,11 @@ pub struct Launched {
 }
 
 impl Launcher {
-    pub fn new(context: Rc<Context>, stdin: Stream, shares_terminal: bool) -> Self {
+    pub fn new(context: Rc<Context>, stdin: Stream, session: Session) -> Self {
         Self {
             context,
             stdin,
-            shares_terminal,
+            session,
             pipes: Pipes::default(),
             stand_ins: StandIns::default(),
             preparing: BTreeMap::new(),
@@ -67,15 +76,13 @@ impl Launcher {
     }
 
     /// Returns the start if it can be launched at once. Otherwise it comes from [`Self::next_prepared`].
-    pub fn prepare(&mut self, start: Start) -> Option<PreparedStart> {
-        if !Lookups::are_needed(&start.spec.exec) {
-            return Some(PreparedStart { start, lookups: Ok(Lookups::default()) });
+    pub fn prepare(&mut self, start: Start, core: &Core) -> Option<PreparedStart> {
+        if start.spec.exec.container.is_none() && !Lookups::are_needed(&start.spec.exec) {
+            return Some(PreparedStart { start, found: Ok(Found::default()) });
         }
         self.preparing.insert(start.name.clone(), start.run);
-        let context = self.context.clone();
-        self.lookups.spawn_local(async move {
-            PreparedStart { lookups: Lookups::make(&start.spec.exec, &context.lookups).await, start }
-        });
+        let (context, pod) = (self.context.clone(), PodLaunch::of(&start.spec, core));
+        self.lookups.spawn_local(async move { PreparedStart { found: look_up(&context, &start, pod).await, start } });
         None
     }
 
@@ -95,12 +102,12 @@ impl Launcher {
 
     pub fn launch(
         &mut self,
-        PreparedStart { start, lookups }: PreparedStart,
+        PreparedStart { start, found }: PreparedStart,
         core: &Core,
         lease: LeaseGrant,
         logs: &mut Logs,
     ) -> Result<Launched, StartError> {
-        let (context, lookups) = (&*self.context, lookups?);
+        let (context, Found { lookups, on_disk }) = (&*self.context, found?);
         let Start { name, run, spec, last_outcome, .. } = &start;
         let id = RunId::of_process(name, *run);
         let lease = spec.exec.singleton.as_ref().map(|_| lease);
@@ -124,11 +131,13 @@ impl Launcher {
         }
 
         let settings = RunSettings::new(&spec.exec, &lookups.from_env_files);
-        let PreparedRun { mut program, oom, pid_file, stop_signal } = match &spec.exec.container {
-            Some(container) => container::prepare(context, core, &start, container, settings, extras)?,
+        let PreparedRun { mut program, oom, pid_file, stop_signal } = match spec.exec.container.as_ref().zip(on_disk) {
+            Some((container, on_disk)) => {
+                container::prepare(context, core, &start, container, on_disk, settings, extras)?
+            }
             None => host::prepare(context, name, &settings, &lookups, extras)?,
         };
-        program.new_session = !self.shares_terminal || spec.exec.container.is_some();
+        program.new_session = self.session == Session::New || spec.exec.container.is_some();
 
         let [stdout, stderr] = match spec.log.to {
             LogTo::Inherit => {
@@ -186,7 +195,15 @@ impl Launcher {
         }
     }
 
-    pub fn release_pipes(&mut self, name: &Name) {
+    /// Clears up after a run that has not reached the keeper. The core must not have started the next one yet.
+    pub fn abandon(&mut self, name: &Name, process: Option<&Process>) {
+        self.release_pipes(name);
+        if process.is_some_and(|process| process.spec.exec.container.is_some()) {
+            self.context.folders.discard_for_containers(name);
+        }
+    }
+
+    fn release_pipes(&mut self, name: &Name) {
         self.pipes.release_before(name, u64::MAX);
     }
 
@@ -209,9 +226,17 @@ impl Launcher {
     }
 
     pub fn explain(&self, spec: &Spec, name: &str, error: SpawnError) -> String {
-        let from_runtime = (error.step == SpawnStep::Runtime).then(|| container::last_error(&self.context, name));
-        from_runtime
-            .flatten()
-            .unwrap_or_else(|| explain_spawn_error(error, &spec.processes.get(name).cloned().unwrap_or_default().exec))
+        let exec = &spec.processes.get(name).cloned().unwrap_or_default().exec;
+        let from_runtime = (error.step == SpawnStep::Runtime).then(|| container::last_error(&self.context, name, exec));
+        from_runtime.flatten().unwrap_or_else(|| explain_spawn_error(error, exec))
     }
+}
+
+async fn look_up(context: &Context, start: &Start, pod: Option<PodLaunch>) -> Result<Found, StartError> {
+    // The job on disk is queued before anything is awaited, so that it stays ahead of any removal that follows.
+    let on_disk = match &start.spec.exec.container {
+        Some(container) => Some(container::prepare_disk(context, start.name.clone(), container, pod).await?),
+        None => None,
+    };
+    Ok(Found { lookups: Lookups::make(&start.spec.exec, &context.lookups).await?, on_disk })
 }

@@ -13,8 +13,12 @@ mod lookups;
 mod pipes;
 mod pod;
 mod program;
+mod script;
+mod secrets;
 
 pub use context::Context;
 pub use error::{StartError, explain_spawn_error};
 pub use helpers::{Helpers, Purpose, RunInfo};
+pub use inherit::Session;
 pub use launcher::{Launched, Launcher, LeaseGrant, PreparedStart};
+pub use script::Scripts;

@@ -8,7 +8,6 @@ use std::path::PathBuf;
 use super::error::StartError;
 use super::folders::{Audience, Folder, Folders};
 use super::lookups::Owner;
-use crate::container::SharedVolumes;
 use crate::policy::Core;
 use crate::spec::{Name, ProcessSpec};
 
@@ -44,18 +43,18 @@ impl PodLaunch {
         }
     }
 
-    pub fn volumes(&self, folders: &Folders) -> Result<SharedVolumes, StartError> {
-        let containers = folders.containers()?;
-        let cannot = |error| StartError::CannotMake("container's folders", error);
-        let make = |folder| self.folder_in(folder, Audience::Members(None)).map_err(cannot);
-        Ok(SharedVolumes { disk: make(&containers.disk)?, memory: make(&containers.memory)? })
+    /// The folder for the pod's volumes, in one of the containers' two folders.
+    pub fn volumes(&self, folder: &Folder) -> io::Result<PathBuf> {
+        self.folder_in(folder, Audience::Members(None))
     }
 
     /// Gives up all that the pod's latest launch owns.
     pub fn end(pod: &str, folders: &Folders) {
-        for folder in folders.all() {
-            folder.discard(&parent_of_launches(pod));
+        let parent = parent_of_launches(pod);
+        if let Ok(scratch) = folders.scratch() {
+            scratch.discard(&parent);
         }
+        folders.discard_for_containers(&parent);
     }
 
     fn folder_in(&self, folder: &Folder, audience: Audience) -> io::Result<PathBuf> {

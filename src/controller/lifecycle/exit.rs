@@ -31,9 +31,13 @@ impl PendingExit {
         Self { reason, deadline }
     }
 
-    /// `is_idle` says that no hook or Lease is left to wait for.
-    pub fn due(self, now: Time, is_idle: bool) -> Option<ExitReason> {
-        (is_idle || now >= self.deadline).then_some(self.reason)
+    /// Whether hooks and Leases have been waited for long enough.
+    pub fn is_overdue(self, now: Time) -> bool {
+        now >= self.deadline
+    }
+
+    pub fn reason(self) -> ExitReason {
+        self.reason
     }
 
     pub fn deadline(self) -> Time {
