@@ -55,7 +55,9 @@ pub fn image(command: ImageCommand, state_dir: &Path) -> Result<(), Error> {
                 result => result?,
             };
             let (gone, layers) = images.prune(|name| wanted.iter().any(|it| it == name)).map_err(cannot)?;
-            gone.iter().try_for_each(|image| writeln!(io::stdout(), "removed {}", image.name))?;
+            for image in gone {
+                writeln!(io::stdout(), "removed {}", image.name)?;
+            }
             writeln!(io::stdout(), "removed {layers} layer{}", if layers == 1 { "" } else { "s" })?;
         }
     }

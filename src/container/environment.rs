@@ -9,7 +9,8 @@ use std::{env, io};
 use crate::sys::files::memfd;
 use crate::sys::process::own;
 
-/// This trusts nobody: its key was thrown away, and its name constraints allow only `.invalid` and 0.0.0.0.
+/// This authority vouches for nobody. Its key was thrown away, and its name constraints allow only `.invalid` and
+/// 0.0.0.0.
 const PLACEHOLDER_CA: &[u8] = include_bytes!("placeholder-ca.pem");
 
 /// Returns if no variable is missing. Otherwise this program starts over with them, under the same pid.

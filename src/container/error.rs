@@ -25,7 +25,7 @@ pub enum ShimError {
     NoCgroup,
 }
 
-/// An error of the system's, with what was being done. Pulls have these too.
+/// An error of the system's, with what was being done. Pulls have such errors too.
 #[derive(Debug, thiserror::Error)]
 #[error("cannot {action}: {}", describe(.source))]
 pub struct SystemError {

@@ -28,7 +28,7 @@ pub(super) const IN_USE_FILE: &str = "layers";
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Image {
     pub name: String,
-    /// The digest of its config.
+    /// The digest of the image's config.
     pub id: String,
     /// The total size of the layers, as they were downloaded.
     pub size: u64,
@@ -156,7 +156,9 @@ impl Images {
     pub fn prune(&self, wanted: impl Fn(&str) -> bool) -> io::Result<(Vec<Image>, usize)> {
         let _lock = self.lock_exclusive()?;
         let (kept, gone): (Vec<_>, Vec<_>) = self.list()?.into_iter().partition(|image| wanted(&image.name));
-        gone.iter().try_for_each(|image| fs::remove_file(self.file(&image.name)))?;
+        for image in &gone {
+            fs::remove_file(self.file(&image.name))?;
+        }
 
         let mut needed: BTreeSet<String> = kept.into_iter().flat_map(|image| image.layers).collect();
         let name_of = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
@@ -165,8 +167,9 @@ impl Images {
         // In a state directory that is shared, another user can make something of such a name.
         for daemon in daemons.filter_map(|path| OwnFolder::open_temporary(path).ok()) {
             let runs = paths_in(&path_of(&daemon))?;
-            let lists = runs.into_iter().filter_map(|run| fs::read_to_string(run.join(IN_USE_FILE)).ok());
-            lists.for_each(|list| needed.extend(list.lines().map(str::to_owned)));
+            for list in runs.into_iter().filter_map(|run| fs::read_to_string(run.join(IN_USE_FILE)).ok()) {
+                needed.extend(list.lines().map(str::to_owned));
+            }
         }
         let mut layers = paths_in(&self.layers())?;
         layers.retain(|layer| !needed.contains(&name_of(layer)));

@@ -1,6 +1,6 @@
 //! Unpacking one layer.
 //!
-//! It is applied to an overlay of those below it, by a thread whose root is that overlay. So links mean what they
+//! A layer is applied to an overlay of those below it, by a thread whose root is that overlay. So links mean what they
 //! will mean in the container, none leads outside, and the kernel writes the whiteouts in its own form.
 
 use std::collections::HashSet;
@@ -158,7 +158,7 @@ fn remove_older(dir: &Path, made: &Made) -> io::Result<()> {
 fn remove_folder(path: &Path) -> io::Result<()> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(rustix::io::Errno::INVAL)?;
     remove_tree_in(File::open(parent)?.as_fd(), name)?;
-    // If anything has been left, this gives the reason.
+    // If anything has been left, the error of this call gives the reason.
     fs::remove_dir(path).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 

@@ -28,12 +28,12 @@ pub fn config(
         umask,
         rlimits,
         resources: limits,
-        // These two have been looked up in the image, as `account`.
+        // The user and the group have been looked up in the image, as `account`.
         user: _,
         group: _,
-        // What it inherits is in `env` already.
+        // What the container inherits is in `env` already.
         inherit_env: _,
-        // The shim is started with this, and the container inherits it.
+        // The shim is started with this niceness, and the container inherits it.
         nice: _,
     } = &plan.settings;
     let has_cgroups = cgroup_manager == CgroupManager::Enabled;

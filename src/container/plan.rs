@@ -29,7 +29,7 @@ pub struct ContainerPlan {
     pub settings: RunSettings,
     /// The container's cgroup, relative to the daemon's own.
     pub cgroup: PathBuf,
-    /// That cgroup in the v2 tree, if it is the only tree.
+    /// The container's cgroup in the v2 tree, if that is the only tree.
     pub v2_cgroup: Option<PathBuf>,
     pub notify_socket: Option<PathBuf>,
     pub pod_dir: Option<PathBuf>,

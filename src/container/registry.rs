@@ -63,7 +63,7 @@ impl Registry {
             Err(CredentialRetrievalError::CredentialDecodingError) => {
                 Err(ImageError::InvalidLogin { server: server.to_owned() })
             }
-            // The registry says whether it wants any.
+            // The registry says whether it wants a login.
             Err(_) => Ok(RegistryAuth::Anonymous),
         }
     }
@@ -189,7 +189,7 @@ impl Source for Registry {
 /// This process has nothing else to do, so its writes may block.
 struct Download<W> {
     to: W,
-    /// This is what is left of the size that the manifest gives.
+    /// What is left of the size that the manifest gives.
     left: u64,
 }
 

@@ -39,7 +39,7 @@ pub struct Document {
 
 #[derive(Deserialize)]
 pub struct Blob {
-    /// This is the blob's digest, or its path in the output of `docker save`.
+    /// The blob's digest, or its path in the output of `docker save`.
     pub digest: String,
     pub size: u64,
 }

@@ -143,8 +143,11 @@ fn open_sub_path(volume: OwnedFd, sub_path: &Path) -> io::Result<OwnedFd> {
 fn create_as(path: &Path, kind: FileKind) -> io::Result<()> {
     if kind == FileKind::Directory {
         Place::find_making_folders(path, 0o755)?.make_folder(0o755)?;
-    } else if let Some(place) = Some(Place::find(path)?).filter(|place| !place.exists()) {
-        place.open_or_create(OFlags::WRONLY, 0o644)?;
+    } else {
+        let place = Place::find(path)?;
+        if !place.exists() {
+            place.open_or_create(OFlags::WRONLY, 0o644)?;
+        }
     }
     Ok(())
 }

@@ -11,7 +11,7 @@ use crate::policy::{Action, Check, CheckResult, Event, Reason, Termination};
 use crate::spec::{Name, StopTarget};
 
 impl Controller {
-    /// The store has caught up with all that came before this.
+    /// Acts on what the journal has released, now that all that came before it is stored.
     pub(super) fn release(&mut self, released: Released<oneshot::Sender<()>>) {
         match released {
             Released::Act(action) => self.actions.push_back(action),

@@ -12,7 +12,7 @@ use crate::spec::Spec;
 use crate::sys::describe;
 use crate::sys::files::folder::OwnFolder;
 
-/// This is not a flag, because an older release could not be rolled back to with it among the arguments.
+/// The setting is not a flag, because an older release could not be rolled back to with it among the arguments.
 pub const VARIABLE: &str = "DACAPO_FALLBACK";
 const FILE: &str = "accepted-config.json";
 

@@ -19,7 +19,7 @@ impl BindError {
     }
 }
 
-/// This may wait for a name server.
+/// Binds the address, which may mean a wait for a name server.
 pub fn bind_http(address: &str) -> Result<OwnedFd, BindError> {
     let listener = TcpListener::bind(address).and_then(|listener| listener.set_nonblocking(true).map(|()| listener));
     listener.map(OwnedFd::from).map_err(|cause| BindError { address: address.to_owned(), cause })

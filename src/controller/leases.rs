@@ -36,11 +36,11 @@ pub struct Leases {
     claims: BTreeMap<Name, Claim>,
     /// Each claim has exactly one task here.
     tasks: JoinSet<(Name, Progress)>,
-    /// This counts suspends, as the runtime's timers do not. It is made with the first claim.
+    /// The alarm, which is made with the first claim, counts suspends. The runtime's timers do not.
     alarm: Option<pipe::Receiver>,
 }
 
-/// There is one for as long as a process's Lease is wanted, or has yet to be released.
+/// A claim exists for as long as a process's Lease is wanted, or has yet to be released.
 struct Claim {
     singleton: Singleton,
     candidate: LeaseCandidate,
@@ -228,7 +228,7 @@ impl Leases {
         if claim.is_last_attempt {
             let event = self.set_status(&name, LeaseStatus::Unknown, core);
             self.claims.remove(&name);
-            // It may have been started again meanwhile, or have another Lease now.
+            // The process may have been started again meanwhile, or have another Lease now.
             if core.wants_lease(&name) {
                 self.sync(name, None, core);
             }
@@ -271,7 +271,7 @@ async fn reach(fence: Option<Duration>, alarm: Option<&pipe::Receiver>) -> Optio
             Some(alarm) => {
                 clock::set_alarm(alarm.as_fd(), Some(fence));
                 alarm.ready(Interest::READABLE).await.ok()?;
-                // This only clears the readiness; the clock says whether the time has come.
+                // The read only clears the readiness; the clock says whether the time has come.
                 let _ = alarm.try_read(&mut [0; 8]);
             }
             None => tokio::time::sleep(fence.saturating_sub(boottime())).await,

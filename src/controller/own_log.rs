@@ -20,26 +20,30 @@ static LEVEL: AtomicU8 = AtomicU8::new(LogLevel::Info as u8);
 static IS_JSON: AtomicBool = AtomicBool::new(false);
 
 pub fn install() {
-    let only_if_json = |json: bool| {
+    let only_in = |format: OwnLogFormat| {
         dynamic_filter_fn(move |event, _| {
-            IS_JSON.load(Relaxed) == json && is_ours(event.target()) && is_wanted(event.level())
+            current_format() == format && is_ours(event.target()) && is_wanted(event.level())
         })
     };
-    let layer = |is_json| tracing_subscriber::fmt::layer().with_writer(Stderr { is_json }).with_target(false);
+    let layer = |format| tracing_subscriber::fmt::layer().with_writer(Stderr { format }).with_target(false);
     // The journal stamps each line itself.
     let text = if journald::is_stderr() {
-        layer(false).without_time().with_level(false).boxed()
+        layer(OwnLogFormat::Text).without_time().with_level(false).boxed()
     } else {
-        layer(false).boxed()
+        layer(OwnLogFormat::Text).boxed()
     };
-    let json = layer(true).json().flatten_event(true);
-    let both = text.with_filter(only_if_json(false)).and_then(json.with_filter(only_if_json(true)));
+    let json = layer(OwnLogFormat::Json).json().flatten_event(true);
+    let both = text.with_filter(only_in(OwnLogFormat::Text)).and_then(json.with_filter(only_in(OwnLogFormat::Json)));
     let _ = tracing_subscriber::registry().with(both).try_init();
 }
 
 pub fn configure(daemon: &DaemonSpec) {
     LEVEL.store(daemon.log_level as u8, Relaxed);
     IS_JSON.store(daemon.log_format == OwnLogFormat::Json, Relaxed);
+}
+
+fn current_format() -> OwnLogFormat {
+    if IS_JSON.load(Relaxed) { OwnLogFormat::Json } else { OwnLogFormat::Text }
 }
 
 /// Libraries log each failed request, and headers with it. What matters of that reaches us as an error.
@@ -58,14 +62,14 @@ fn is_wanted(level: &Level) -> bool {
 }
 
 struct Stderr {
-    is_json: bool,
+    format: OwnLogFormat,
 }
 
 impl MakeWriter<'_> for Stderr {
     type Writer = Entry;
 
     fn make_writer(&self) -> Entry {
-        Entry { priority: Priority::Info, is_json: self.is_json }
+        Entry { priority: Priority::Info, format: self.format }
     }
 
     fn make_writer_for(&self, event: &Metadata<'_>) -> Entry {
@@ -75,20 +79,23 @@ impl MakeWriter<'_> for Stderr {
             Level::INFO => Priority::Info,
             _ => Priority::Debug,
         };
-        Entry { priority, is_json: self.is_json }
+        Entry { priority, format: self.format }
     }
 }
 
-/// It is given a whole entry in one write.
+/// A writer that is given a whole entry in one write.
 struct Entry {
     priority: Priority,
-    is_json: bool,
+    format: OwnLogFormat,
 }
 
 impl io::Write for Entry {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         let entry = String::from_utf8_lossy(line);
-        let safe = if self.is_json { escape::json(&entry) } else { escape::message(&entry, INDENT) + "\n" };
+        let safe = match self.format {
+            OwnLogFormat::Json => escape::json(&entry),
+            OwnLogFormat::Text => escape::message(&entry, INDENT) + "\n",
+        };
         STDERR.offer(journald::with_priority(self.priority, &safe).as_bytes(), false);
         Ok(line.len())
     }

@@ -12,9 +12,9 @@ pub struct EventSender(UnboundedSender<Message>);
 #[derive(Debug)]
 pub enum Message {
     Event(Event),
-    /// This is to be logged about a process, unless it has been lately.
+    /// A warning about a process is logged, unless the same one has been lately.
     Warning(Name, String),
-    /// This is answered once all that came before it is stored.
+    /// The sender is answered once all that came before it is stored.
     AwaitCommit(oneshot::Sender<()>),
 }
 

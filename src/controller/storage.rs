@@ -15,10 +15,10 @@ use crate::store::{Batch, Store, WriteError, Written};
 pub const STALLED: &str = "the state's disk does not answer";
 
 pub struct Storage {
-    /// `dacapo run` has none unless it is given a state directory.
+    /// `dacapo run` has no store unless it is given a state directory.
     store: Option<Store>,
     results: UnboundedReceiver<Written>,
-    /// This keeps the channel open when there is no store.
+    /// This sender keeps the channel open when there is no store.
     _sender: UnboundedSender<Written>,
     error: Option<WriteError>,
 }

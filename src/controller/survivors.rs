@@ -35,7 +35,7 @@ pub fn end<'a>(
         return Ok(());
     }
     let main = |record: &Record| if let Phase::Live(run) = &record.phase { run.main } else { None };
-    // In another pid namespace their numbers are strangers' here.
+    // Pids from another pid namespace belong to strangers in this one.
     let same_pids = dead.identity.shares_pids_with(us);
     let mut known: Vec<MainPid> = records.filter_map(main).filter(|_| same_pids).collect();
     let tag = format!("{}/", dead.identity.token());
@@ -63,7 +63,7 @@ pub fn end<'a>(
 /// Kills one run without the keeper's help, and does not wait for it. `tag` begins its `DACAPO_RUN_ID`.
 pub fn kill_run(main: Option<MainPid>, cgroups: &[PathBuf], tag: &str) {
     let (mut known, mut leaders) = (Vec::from_iter(main), BTreeSet::new());
-    // It is repeated for what was forked meanwhile. `cgroup.kill` would spoil the cgroup for the next run.
+    // The kill is repeated for what was forked meanwhile. `cgroup.kill` would spoil the cgroup for the next run.
     for _ in 0..10 {
         let members = cgroups.iter().flat_map(|cgroup| cgroup::members(cgroup));
         let killed = members.filter(|pid| signal::kill(*pid, libc::SIGKILL)).count();

@@ -34,7 +34,7 @@ use crate::sys::runtime_paths::RuntimePaths;
 
 struct Rig {
     core: Core,
-    /// This is the first start that the core has asked for, if it has.
+    /// The first start that the core has asked for, if there is one.
     start: Option<Start>,
     context: Rc<Context>,
     events: EventSender,
@@ -221,6 +221,10 @@ fn the_control_server_answers_a_client_from_what_the_loop_replies() {
         let (images, ()) = tokio::join!(ask, async {
             let Some(Call::Query(Query::Spec(to))) = calls.recv().await else { panic!("the spec was not asked for") };
             reply(to, rig.core.spec().clone());
+            let Some(Call::Query(Query::StoreTrouble(to))) = calls.recv().await else {
+                panic!("the store was skipped")
+            };
+            reply(to, None);
         });
         assert_eq!(images, ["oci:/wanted"]);
         server.all_answered().await;

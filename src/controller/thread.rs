@@ -57,6 +57,7 @@ impl JobQueue {
         let (reply, answer) = oneshot::channel();
         let work = move || {
             let result = job();
+            // The turn is given back first, so that whoever gets the answer finds the queue free.
             drop(turn);
             // Whoever asked may have given up.
             let _ = reply.send(result);
@@ -76,7 +77,7 @@ impl JobQueues {
     }
 }
 
-/// This is for work that is long and cannot hang. If the machine has no thread to give, the job is done here: late is
+/// Does work that is long and cannot hang. If the machine has no thread to give, the job is done here: late is
 /// better than never.
 pub async fn off_thread<T: Send + 'static, F: FnOnce() -> T + Send + 'static>(job: F) -> T {
     let (give, take) = std::sync::mpsc::channel::<F>();

@@ -23,7 +23,7 @@ impl ConnectError {
     /// Of the errors for one host's addresses, the one with the lowest rank is reported.
     fn rank(&self) -> u8 {
         match self.source.raw_os_error() {
-            // This must not hide a refusal over IPv4.
+            // A lack of IPv6 must not hide a refusal over IPv4.
             Some(_) if self.is_for_want_of_ipv6() => 2,
             // The server may be listening on the address that could not be tried.
             Some(errno) if is_shortage(errno) => 0,

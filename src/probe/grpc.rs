@@ -14,7 +14,7 @@ use super::metered::Allowance;
 use crate::policy::ProbeResult::{self, Failed, Passed};
 
 const LARGEST_REPLY: usize = 10 << 10;
-/// This covers every frame, including those that are no part of the reply.
+/// This limit covers every frame, including those that are no part of the reply.
 const MOST_BYTES: usize = 32 << 10;
 
 pub async fn grpc(address: &str, service: &str, resolved: &[SocketAddr]) -> ProbeResult {

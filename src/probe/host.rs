@@ -5,9 +5,9 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use url::Url;
 
 pub enum Host {
-    /// Their ports mean nothing, since a redirect may name another.
+    /// The ports of these addresses mean nothing, since a redirect may name another.
     Addresses(Vec<SocketAddr>),
-    /// This has to be looked up, which can hang.
+    /// A name has to be looked up, which can hang.
     Name(String),
 }
 

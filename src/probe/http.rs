@@ -22,7 +22,7 @@ use crate::policy::ProbeResult::{self, Failed, Passed};
 const MOST_REQUESTS: usize = 10;
 /// As on the kubelet, a body has to arrive up to its end or to this length.
 const MOST_BODY: usize = 10 << 10;
-/// This covers all that one connection brings: TLS, headers, and the body with its framing.
+/// This limit covers all that one connection brings: TLS, headers, and the body with its framing.
 const MOST_BYTES: usize = 256 << 10;
 const MOST_INFORMATIONAL_RESPONSES: usize = 16;
 /// How much of a failure's body is shown.
@@ -81,22 +81,31 @@ async fn exchange(
         let (head, body) = sender.send_request(request).await?.into_parts();
         let is_redirect = head.status.is_redirection() && head.headers.contains_key(LOCATION);
         let is_chunked = head.headers.contains_key(TRANSFER_ENCODING);
-        let ends_at_close = !is_chunked && body.size_hint().exact().is_none();
-        let beginning = if is_redirect { Vec::new() } else { read_body(body, ends_at_close).await? };
+        let framing =
+            if is_chunked || body.size_hint().exact().is_some() { Framing::Marked } else { Framing::UntilClose };
+        let beginning = if is_redirect { Vec::new() } else { read_body(body, framing).await? };
         Ok((head, String::from_utf8_lossy(&beginning).split_whitespace().collect::<Vec<_>>().join(" ")))
     };
     while_connected(connection, request_and_reply).await
 }
 
+/// How the end of a body is known.
+#[derive(Clone, Copy, PartialEq)]
+enum Framing {
+    /// The body has a length, or comes in chunks.
+    Marked,
+    UntilClose,
+}
+
 /// Returns the body's beginning.
-async fn read_body(mut body: Incoming, ends_at_close: bool) -> Result<Vec<u8>, Error> {
+async fn read_body(mut body: Incoming, framing: Framing) -> Result<Vec<u8>, Error> {
     // Many servers close without TLS's close_notify, which the kubelet takes for the end.
     let is_bare_close = |error: &hyper::Error| io_cause(error).is_some_and(|it| it.kind() == ErrorKind::UnexpectedEof);
     let (mut beginning, mut length) = (Vec::new(), 0);
     while length < MOST_BODY {
         let bytes = match body.frame().await {
             Some(Ok(frame)) => frame.into_data().unwrap_or_default(),
-            Some(Err(error)) if ends_at_close && is_bare_close(&error) => break,
+            Some(Err(error)) if framing == Framing::UntilClose && is_bare_close(&error) => break,
             Some(Err(error)) => return Err(error.into()),
             None => break,
         };

@@ -18,7 +18,7 @@ const MOST_IN_RESERVE: usize = 1;
 /// A newcomer has this long to send its request before others can push it out.
 const GRACE: Duration = Duration::from_millis(50);
 
-/// This tells a connection that it has to make way. Nothing more is accepted until it has.
+/// The notice to a connection that it has to make way. Nothing more is accepted until it has.
 pub struct Eviction(oneshot::Receiver<()>);
 
 struct Connection {
@@ -60,7 +60,7 @@ pub async fn accept_forever<S: AsFd, F: Future<Output = ()> + 'static>(
             Ok(_) => most.min((descriptors::limit() / SHARE) as usize).saturating_sub(1),
             Err(_) => connections.len().saturating_sub(1),
         };
-        // One makes way for each that comes, which is enough to keep their number from growing.
+        // One connection makes way for each that comes, which is enough to keep their number from growing.
         let oldest = if connections.len() > most_others { connections.pop_front() } else { None };
         match accepted {
             Ok(stream) => {

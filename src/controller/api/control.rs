@@ -25,7 +25,7 @@ const STANDING_TIME: Duration = Duration::from_secs(1);
 #[derive(Default)]
 pub struct ControlServer {
     task: Option<JoinHandle<()>>,
-    /// This has a receiver for each request that is being answered.
+    /// This channel has a receiver for each request that is being answered.
     answering: watch::Sender<()>,
     seats: Rc<Seats>,
     waiting: BTreeMap<OperationId, Reply<Result<(), OperationError>>>,
@@ -93,11 +93,11 @@ async fn greet(
     let answering = answering.subscribe();
     let is_watcher = matches!(request, Request::Wait { .. } | Request::Events { follow: true });
     let seat = if is_watcher { seats.for_watcher(&replies) } else { seats.for_command(&replies) };
-    // These would be left half done if they had to make way.
+    // These requests would be left half done if they had to make way.
     let must_finish =
         matches!(request, Request::Reload { .. } | Request::Upgrade | Request::Operate { rolling: Some(_), .. });
     if seat.is_some() || matches!(request, Request::Shutdown) {
-        // It is a task of its own, so that it never has to make way.
+        // The answer has a task of its own, so that it never has to make way.
         spawn_local(async move {
             let _held = (seat, answering);
             session.answer(&request, hangup, &mut replies).await;

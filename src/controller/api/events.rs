@@ -8,13 +8,13 @@ use tokio::sync::broadcast;
 use crate::policy::Change;
 
 const REMEMBERED: usize = 1000;
-/// A follower that falls further behind than this misses some.
+/// A follower that falls further behind than this misses some changes.
 const BACKLOG: usize = 8192;
 
 #[derive(Default)]
 pub struct RecentEvents {
     recent: VecDeque<Rc<Change>>,
-    /// This is there only while someone follows.
+    /// The channel exists only while someone follows.
     live: Option<broadcast::Sender<Rc<Change>>>,
 }
 

@@ -47,6 +47,8 @@ async fn render_forever(mut requests: mpsc::Receiver<Reply<Page>>, caller: Calle
             oldest.withdraw();
         }
         pages.push_back(page.handle());
-        waiting.drain(..).for_each(|client| reply(client, page.clone()));
+        for client in waiting.drain(..) {
+            reply(client, page.clone());
+        }
     }
 }

@@ -18,7 +18,7 @@ pub struct Seats {
     commands: Rc<()>,
 }
 
-/// Dropping it frees the seat.
+/// A seat is freed when it is dropped.
 pub struct Seat {
     _counted: Rc<()>,
 }

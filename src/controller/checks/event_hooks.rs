@@ -41,7 +41,7 @@ impl EventHooks {
         self.queues.deadline()
     }
 
-    /// The caller passes what this returns to [`Self::finished`].
+    /// Waits for a hook to end. The caller passes the result to [`Self::finished`].
     pub async fn next_finished(&mut self) -> Option<(Name, HookKind)> {
         self.running.join_next().await?.ok()
     }

@@ -26,7 +26,7 @@ const EXCERPT: usize = 500;
 
 pub struct Attempt<'a> {
     pub run: &'a RunInfo,
-    /// This is the kind of probe or hook, such as `liveness`.
+    /// The kind of probe or hook, such as `liveness`.
     pub label: &'a str,
     pub handler: &'a Handler,
     pub purpose: Purpose,
@@ -42,7 +42,7 @@ impl Attempt<'_> {
         }
     }
 
-    /// This is for an event hook. If it could not be tried it has failed, and is not tried again.
+    /// Runs an event hook. A hook that could not be tried has failed, and is not tried again.
     pub async fn make_hook(self, helpers: &Helpers) -> Answer {
         match self.make(helpers).await {
             Passed(said) => Ok(said),
@@ -50,7 +50,7 @@ impl Attempt<'_> {
         }
     }
 
-    /// This is for `post_start` and `pre_stop`. Each is put off for as long as dacapo is in trouble.
+    /// Runs `post_start` or `pre_stop`, which is put off for as long as dacapo is in trouble.
     pub async fn make_hook_patiently(self, helpers: &Helpers, warn: impl Fn(String)) -> Answer {
         let (mut label, mut refusals, mut pause) = (self.label.to_owned(), 0, FIRST_RETRY);
         loop {

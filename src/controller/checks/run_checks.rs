@@ -35,13 +35,13 @@ pub struct Checks {
     notify_sockets: BTreeMap<Name, Rc<NotifySocket>>,
 }
 
-/// Dropping it ends the task, and kills any command that it is running.
+/// A running check. When it is dropped, the task ends and any command that it is running is killed.
 struct Task {
     run: RunInfo,
     handle: JoinHandle<()>,
 }
 
-/// All that one task has.
+/// The state of one check's task.
 struct Checker {
     run: RunInfo,
     started: Instant,
@@ -223,7 +223,7 @@ impl Checker {
         queued.await
     }
 
-    /// One that dacapo lacks the means to run is put off, for as long as the core wants it.
+    /// A hook that dacapo lacks the means to run is put off, for as long as the core wants it.
     async fn run_hook(&self, kind: HookKind) -> Answer {
         let Some(hook) = self.run.spec.hooks.get(&kind) else { return Ok(String::new()) };
         let (handler, purpose) = (&hook.handler, Purpose::LifecycleHook);

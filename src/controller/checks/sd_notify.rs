@@ -22,7 +22,7 @@ const BACKLOG_PATIENCE: Duration = Duration::from_secs(1);
 pub struct NotifySocket {
     socket: UnixDatagram,
     watchdog_fed: Notify,
-    /// Nothing is read meanwhile, and a slow disk is not the run's fault.
+    /// Nothing is read while `READY=1` is being stored, and a slow disk is not the run's fault.
     is_storing: Cell<bool>,
 }
 
@@ -70,7 +70,7 @@ impl NotifySocket {
     pub async fn watchdog_missed(&self, limit: Duration) {
         let is_fed_within =
             async |limit| Stopwatch::default().timeout(limit, self.watchdog_fed.notified()).await.is_some();
-        // If we were the ones who stalled, its messages are waiting in the socket.
+        // If the controller has stalled, the run's messages are waiting in the socket.
         let has_unread = || rustix::io::ioctl_fionread(&self.socket).is_ok_and(|bytes| bytes > 0);
         while is_fed_within(limit).await
             || (has_unread() && is_fed_within(BACKLOG_PATIENCE).await)

@@ -17,7 +17,7 @@ use crate::sys::files::memfd;
 use crate::sys::spawn::Program;
 
 const MOST_OUTPUT: usize = 4096;
-/// The rest is thrown away a pipeful at a time, with a pause before each, so that a flood costs the controller little.
+/// Further output is thrown away a pipeful at a time, with a pause before each, so that a flood costs little.
 const PIPEFUL: usize = 64 << 10;
 const PAUSE_IN_FLOOD: Duration = Duration::from_millis(1);
 /// A helper that is killed is normally gone well within this time.
@@ -43,17 +43,17 @@ pub struct HelperOutput {
     pub timed_out: bool,
     /// The keeper was late with its timeout, so it was held up, and the helper may have been too.
     pub is_late: bool,
-    /// This is the beginning of its stdout and stderr.
+    /// The beginning of the helper's stdout and stderr.
     pub text: String,
 }
 
-/// This comes to hold how a helper ended, and after how long.
+/// A channel that comes to hold how a helper ended, and after how long.
 pub type HelperEnd = watch::Receiver<Option<(RunEnd, Duration)>>;
 
 pub enum Queued {
     Request(Request, Vec<OwnedFd>),
     Ping(oneshot::Sender<()>),
-    /// This asks for the end of any other helper in the same slot.
+    /// The reply has the end of any other helper in the same slot.
     Predecessor(RunId, oneshot::Sender<Option<HelperEnd>>),
     /// The reply has the pipe to read: `output`, or the first one's if the id has been run before.
     Helper {
@@ -130,7 +130,7 @@ impl KeeperClient {
             }
         };
         guard.id = None;
-        // The runtime may not have noticed yet that there is more.
+        // The runtime may not have noticed yet that there is more output.
         let more = output.and_then(|output| rustix::io::read(&output, &mut buffer[..MOST_OUTPUT - text.len()]).ok());
         text.extend(&buffer[..more.unwrap_or(0)]);
         let timed_out = end == RunEnd::Signal(libc::SIGKILL) && length + Duration::from_millis(100) >= timeout;
@@ -141,7 +141,7 @@ impl KeeperClient {
     /// Returns once a keeper that is answering has had the time to start a helper, time it out and report its end.
     async fn overdue(&self, timeout: Duration) {
         tokio::time::sleep(timeout).await;
-        // The first answer shows that it has been started, and the later ones that its end is not just waiting to be read.
+        // The first answer shows that the helper has started, and the later ones that no end is waiting to be read.
         for wait in [timeout, KILL_PATIENCE] {
             self.ping().await;
             tokio::time::sleep(wait).await;

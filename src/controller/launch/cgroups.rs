@@ -34,9 +34,9 @@ pub enum CgroupKind {
 
 /// Where the runtime is to put a container.
 pub struct ContainerCgroup {
-    /// This is relative to the daemon's own cgroup.
+    /// The path is relative to the daemon's own cgroup.
     pub relative: PathBuf,
-    /// This is set if the v2 tree is the only one.
+    /// The full path is set if the v2 tree is the only one.
     pub v2: Option<PathBuf>,
     pub oom: Option<OomWatch>,
 }

@@ -26,7 +26,7 @@ pub struct Context {
     pub(super) folders: Folders,
     pub(super) cgroups: Cgroups,
     pub(super) lookups: JobQueues,
-    /// This names the keeper in cgroups and in `DACAPO_RUN_ID`.
+    /// The token names the keeper in cgroups and in `DACAPO_RUN_ID`.
     pub(super) token: String,
 }
 
@@ -42,7 +42,7 @@ pub struct PreparedRun {
     pub program: Program,
     pub oom: Option<OomWatch>,
     pub pid_file: Option<PathBuf>,
-    /// This is its image's STOPSIGNAL.
+    /// The STOPSIGNAL of the run's image.
     pub stop_signal: Option<Signal>,
 }
 

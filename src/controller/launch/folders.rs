@@ -34,10 +34,10 @@ const DELETE_PATIENCE: Duration = Duration::from_secs(3600);
 const DISK_PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Folders {
-    /// This has each run's `TMPDIR`, the pods' directories and the sockets for sd_notify.
+    /// The scratch folder has each run's `TMPDIR`, the pods' directories and the sockets for sd_notify.
     scratch: Option<Folder>,
     containers: Option<ContainerFolders>,
-    /// This stands for the state directory in `dacapo image`.
+    /// The folder that `dacapo image` is given as its state directory.
     image_store: PathBuf,
     /// Jobs run in the order in which they were queued, so a run's folder is removed before the next one's is made.
     disk_jobs: JobQueue,
@@ -46,11 +46,11 @@ pub struct Folders {
 pub struct ContainerFolders {
     /// The folder for what containers write, which only a job in [`Folders::on_disk`] may use.
     pub disk: Arc<Folder>,
-    /// This has their bundles, and so their secrets.
+    /// The folder for containers' bundles, and so for their secrets.
     pub memory: Folder,
 }
 
-/// It is made when it is needed, and again if a cleaner has removed it.
+/// A temporary folder, which is made when it is needed, and again if a cleaner has removed it.
 pub struct Folder {
     path: PathBuf,
     mode: u32,
@@ -76,9 +76,9 @@ struct Deletion {
 /// Who may reach a folder that a pod's members share.
 #[derive(Clone, Copy)]
 pub enum Audience {
-    /// Its name is a secret that only the members have.
+    /// The folder's name is a secret that only the members have.
     WhoeverKnowsItsName,
-    /// Any user can read its name in a container's `mountinfo`. Each member that is not root is let in by its uid.
+    /// Any user can read the name in a container's `mountinfo`, so each member that is not root is let in by its uid.
     Members(Option<Owner>),
 }
 
@@ -132,14 +132,14 @@ impl Folder {
         spawn_local(delete_in_turn(asked_for));
         let (open, being_deleted) = Default::default();
         let folder = Self { path, mode, used_on, open, deletions, being_deleted, keeper };
-        // An earlier release may have left it more open.
+        // An earlier release may have left the folder more open.
         if let Ok(found) = OwnFolder::open_temporary(&folder.path).and_then(|it| it.set_mode(mode).map(|()| it)) {
             folder.hold(found);
         }
         folder
     }
 
-    /// The path of something that has been made in it, if that is still there.
+    /// The path of an entry of this folder, if the entry is still there.
     pub fn existing(&self, name: &str) -> Option<PathBuf> {
         let root = locked(&self.open).clone()?;
         (root.stat(name).is_ok() && root.is_in_place()).then(|| self.path.join(name))
@@ -184,7 +184,7 @@ impl Folder {
         let is_closed = fstat(&parent)?.st_mode & 0o001 == 0;
         match audience {
             Audience::WhoeverKnowsItsName if is_closed => parent.set_mode(SCRATCH_MODE)?,
-            // On a file system with no ACLs, only its name can guard it.
+            // On a file system with no ACLs, only the folder's name can guard it.
             Audience::Members(Some(Owner { uid, .. })) if is_closed => {
                 acl::let_pass(parent.as_fd(), uid).or_else(|_| parent.set_mode(SCRATCH_MODE))?;
             }

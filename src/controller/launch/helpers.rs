@@ -44,11 +44,11 @@ pub struct RunInfo {
 /// Why a command runs beside a process, which decides how often and where.
 #[derive(Clone)]
 pub enum Purpose {
-    /// It runs each time that it is asked for, inside the run's container if that has one.
+    /// A probe runs each time that it is asked for, inside the run's container if that has one.
     Probe,
-    /// It runs once for each run, however many controllers ask, and in the same place as a probe.
+    /// A lifecycle hook runs once for each run, however many controllers ask, and in the same place as a probe.
     LifecycleHook,
-    /// It stands outside any run, and reads this on its stdin.
+    /// An event hook stands outside any run, and reads these bytes on its stdin.
     EventHook(Vec<u8>),
 }
 
@@ -65,7 +65,7 @@ impl RunInfo {
         }
     }
 
-    /// The settings of a command that runs beside it.
+    /// The settings of a command that runs beside this run.
     pub fn exec_for(&self, command: &[Text], purpose: &Purpose) -> Exec {
         let exec = Exec { command: command.to_vec(), ..self.spec.exec.clone() };
         match (purpose, &exec.container) {
@@ -83,7 +83,7 @@ impl Helpers {
         Self(context)
     }
 
-    /// This stands for the state directory in `dacapo image`.
+    /// The folder that `dacapo image` is given as its state directory.
     pub fn image_store(&self) -> &Path {
         self.0.folders.image_store()
     }

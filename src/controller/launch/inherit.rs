@@ -87,7 +87,7 @@ impl StandIns {
             let (reader, writer) = terminal.map_or_else(|| pipe_with(PipeFlags::CLOEXEC), Ok)?;
             descriptors::check_outside_reserve(&writer)?;
             rustix::fs::fcntl_setfl(&reader, OFlags::NONBLOCK)?;
-            // Plain writes work even if this is refused.
+            // Plain writes work even if the change of owner is refused.
             let _ = std::os::unix::fs::fchown(&writer, Some(owner.uid), Some(owner.gid));
             relays.add(name, stream, reader.try_clone()?)?;
             self.0.insert(key.clone(), StandIn { uid: owner.uid, reader, writer });
@@ -115,7 +115,7 @@ fn may_open(stream: BorrowedFd<'_>, Owner { uid, gid }: Owner) -> bool {
     FileType::from_raw_mode(found.st_mode) != FileType::Socket && (uid == 0 || found.st_mode & bit != 0)
 }
 
-/// Such a stream is inherited, so that writing to it fails as it should.
+/// A stream with no reader is inherited, so that writing to it fails as it should.
 fn has_no_reader(stream: BorrowedFd<'_>) -> bool {
     matches!(poll(&mut [PollFd::new(&stream, PollFlags::empty())], Some(&Timespec::default())), Ok(1..))
 }

@@ -50,7 +50,7 @@ struct Found {
 /// What a singleton's run gets from its Lease.
 #[derive(Clone, Copy, Default)]
 pub struct LeaseGrant {
-    /// It may run until then, by `CLOCK_BOOTTIME`.
+    /// The process may run until then, by `CLOCK_BOOTTIME`.
     pub fence: Duration,
     pub token: u64,
 }
@@ -58,7 +58,7 @@ pub struct LeaseGrant {
 /// What other parts need of a run that has gone to the keeper.
 pub struct Launched {
     pub notify_socket: Option<UnixDatagram>,
-    /// This is its image's STOPSIGNAL.
+    /// The STOPSIGNAL of the run's image.
     pub stop_signal: Option<Signal>,
 }
 

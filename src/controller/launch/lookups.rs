@@ -1,4 +1,4 @@
-//! What has to be looked up for a start. That can hang, on a dead mount or directory server.
+//! What has to be looked up for a start. A look-up can hang, on a dead mount or directory server.
 
 use std::time::Duration;
 

@@ -20,7 +20,7 @@ const MOST_HELD: usize = 32;
 #[derive(Default)]
 pub struct Pipes {
     spare: Option<OutputPipes>,
-    /// These are the write ends of the runs in clean loops. With them open, an exit does not wake the thread that reads
+    /// The write ends of runs in clean loops are held. With them open, an exit does not wake the thread that reads
     /// the logs just when the keeper needs the processor.
     held: BTreeMap<(Name, u64), [OwnedFd; 2]>,
 }

@@ -1,4 +1,4 @@
-//! What one launch of a pod owns. It is made for the first member that needs it, and ends with the launch.
+//! What one launch of a pod owns. Each thing is made for the first member that needs it, and ends with the launch.
 //!
 //! All of it is found again by the pod's name and the launch's number, so a new controller has nothing to recover.
 
@@ -37,7 +37,7 @@ impl PodLaunch {
         let audience = if self.has_container { Audience::Members(member) } else { Audience::WhoeverKnowsItsName };
         match folders.scratch().and_then(|scratch| self.folder_in(scratch, audience)) {
             Ok(directory) => Ok(Some(directory)),
-            // Alone in its pod, it has nobody to share with, and a full disk must not keep it down.
+            // A process that is alone in its pod has nobody to share with, and a full disk must not keep it down.
             Err(_) if self.has_one_member => Ok(None),
             Err(error) => Err(StartError::CannotMake("pod's directory", error)),
         }

@@ -70,10 +70,10 @@ impl InheritedEnv {
             umask,
             nice,
             rlimits,
-            // These two have been looked up, as `account`.
+            // The user and the group have been looked up, as `account`.
             user: _,
             group: _,
-            // Limits are set on the cgroup that the caller gives it.
+            // Limits are set on the cgroup that the caller gives the program.
             resources: _,
         } = settings;
         let mut env: BTreeMap<&OsStr, &OsStr> = BTreeMap::from([("PATH".as_ref(), DEFAULT_PATH.as_ref())]);

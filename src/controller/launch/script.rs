@@ -1,4 +1,4 @@
-//! Finding out whether a program that was not found is a script with CRLF line ends. The kernel gives one error for both.
+//! Telling a missing program from a script with CRLF line ends. The kernel gives one error for both.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;

@@ -21,9 +21,9 @@ pub struct Startup {
     pub spec: Arc<Spec>,
     pub stored: Stored,
     pub storage: Storage,
-    /// It must be held for as long as the store is written.
+    /// The lock must be held for as long as the store is written.
     pub lock: Option<OwnedFd>,
-    /// `status` repeats these for as long as this controller lives.
+    /// `status` repeats these notices for as long as this controller lives.
     pub notices: Vec<String>,
 }
 
@@ -31,7 +31,7 @@ pub struct Startup {
 pub enum StartupError {
     #[error("cannot read the daemon's setup: {0}")]
     Setup(io::Error),
-    /// This is the report on a config that an earlier controller accepted.
+    /// The text is the report on a config that an earlier controller accepted.
     #[error("{0}")]
     Config(String),
     #[error(transparent)]
@@ -56,11 +56,11 @@ impl Startup {
         }
         let (mut lock, mut stored, mut notices) = (None, Stored::default(), Vec::new());
         if let Some(dir) = &setup.state_dir {
-            // If it has been deleted under a live daemon, it is about to be made again.
+            // If the directory has been deleted under a live daemon, it is about to be made again.
             lock = OwnFolder::open(dir).map_or(Ok(None), |folder| state_dir::await_last_controller(&folder))?;
             stored = store::load(dir, args.runs.is_empty())?;
             clear_up_after_last_keeper(&stored, &args.info.identity)?;
-            notices.extend(lost_state_notice(&stored, !args.runs.is_empty()));
+            notices.extend(lost_state_notice(&stored, args));
         }
         for notice in notices.iter().chain(&setup.fallback_notice()) {
             tracing::error!("{notice}");
@@ -70,9 +70,9 @@ impl Startup {
     }
 }
 
-fn lost_state_notice(stored: &Stored, has_runs: bool) -> Option<String> {
+fn lost_state_notice(stored: &Stored, args: &ControllerArgs) -> Option<String> {
     let cause = match (&stored.keeper, stored.lost_commits) {
-        (None, 0) if !has_runs => return None,
+        (None, 0) if args.runs.is_empty() => return None,
         (Some(_), 0) => return None,
         (None, _) => "the state file was missing when this controller started".to_owned(),
         (Some(_), lost) => format!("the state file lacks its last {lost} commits: it was damaged, or is a back-up"),
@@ -83,7 +83,7 @@ fn lost_state_notice(stored: &Stored, has_runs: bool) -> Option<String> {
 /// If the state is another keeper's, ends its runs and removes all that it left.
 fn clear_up_after_last_keeper(stored: &Stored, us: &Identity) -> Result<(), survivors::Unkillable> {
     let Some(last) = stored.keeper.as_ref().filter(|last| last.identity != *us) else { return Ok(()) };
-    // It lives on only if this state directory is a copy of its own, and then its workloads are not ours to end.
+    // The last keeper lives on only if this state directory is a copy of its own. Its workloads are then not ours.
     let is_alive = last.identity.shares_pids_with(us)
         && procfs::still_alive(last.identity.pid, last.identity.born).is_some_and(|stat| stat.pid != us.pid);
     if !is_alive {

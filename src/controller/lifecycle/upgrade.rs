@@ -34,7 +34,7 @@ pub enum CheckError {
     Setup(#[from] serde_json::Error),
     #[error("cannot read the hand-over record: {0}")]
     Handover(#[from] io::Error),
-    /// This is the report on it.
+    /// The text is the report on the config.
     #[error("cannot load the config:\n\n{0}")]
     Config(String),
     #[error(transparent)]
@@ -71,11 +71,11 @@ impl From<Refusal> for Failure {
     }
 }
 
-/// This is the new binary's side: can it read the record, the config and the state? Returns what it is to print.
+/// Checks, as the new binary, that the record, the config and the state can be read. Returns what is to be printed.
 pub fn check(request: &[u8]) -> Result<&'static str, CheckError> {
     let UpgradeCheck { handover, mut setup } = serde_json::from_slice(request)?;
     Handover::parse(handover.as_bytes())?;
-    // It goes on with the accepted config, and will need the files as they are now at its next reload or start.
+    // The new binary goes on with the accepted config, and will need the files as they are at its next reload or start.
     for Loaded { spec, report, .. } in [setup.input.replay(), setup.input.read()] {
         spec.ok_or_else(|| CheckError::Config(report.render(false)))?;
     }
@@ -85,7 +85,7 @@ pub fn check(request: &[u8]) -> Result<&'static str, CheckError> {
     Ok(CONSENT)
 }
 
-/// This is the running daemon's side.
+/// Has the running daemon ask the new binary whether it can take over.
 pub(super) async fn ask_binary(helpers: &Helpers, binary: &str, setup: Setup) -> Result<(), Refusal> {
     let request = serde_json::to_vec(&UpgradeCheck { handover: Handover::SPECIMEN.to_owned(), setup });
     let request = request.map_err(|error| StartError::Io(error.into()))?;

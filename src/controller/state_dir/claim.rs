@@ -44,7 +44,7 @@ pub(super) fn open(path: &Path) -> io::Result<OwnFolder> {
     Ok(folder)
 }
 
-/// This is for a new daemon. Returns the directory, and the lock that its keeper must hold.
+/// Takes the directory for a new daemon. Returns the directory, and the lock that its keeper must hold.
 pub fn claim(path: &Path) -> Result<(OwnFolder, OwnedFd), ClaimError> {
     let unusable = |error| ClaimError::Unusable(path.to_owned(), error);
     let taken = |holder| ClaimError::Taken(path.to_owned(), holder);

@@ -36,7 +36,7 @@ impl Published {
         Some(Self { state_dir: setup.state_dir.clone()?, input: setup.input.clone(), spec: spec.clone(), address })
     }
 
-    /// Changes only what differs, and returns any warnings. It may hang on the disk or on a directory server.
+    /// Changes only what differs, and returns any warnings. The call may hang on the disk or on a directory server.
     pub fn write(&self) -> Vec<String> {
         let shown = self.state_dir.display();
         let folder = match OwnFolder::open(&self.state_dir) {
@@ -67,7 +67,7 @@ impl Published {
         server::admit(state_dir, group)?;
         for folder in log_folders {
             let folder = match folder {
-                // The operator has given it to another user, who decides who may read it.
+                // The operator has given the folder to another user, who decides who may read it.
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied && group.is_none() => continue,
                 result => result?,
             };

@@ -26,29 +26,29 @@ const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
 pub struct StateDirWatch {
     news: UnboundedReceiver<Result<Swept, ClaimError>>,
-    /// This keeps the channel open when there is no state directory.
+    /// This sender keeps the channel open when there is no state directory.
     _sender: UnboundedSender<Result<Swept, ClaimError>>,
     error: Option<String>,
 }
 
-/// Something has left the state directory, which is ours again. These are what had to be made anew.
+/// Something has left the state directory, which is ours again. The fields have what had to be made anew.
 pub struct Swept {
     /// The keeper has yet to take this lock.
     pub lock: Option<OwnedFd>,
     pub control_socket: Option<OwnedFd>,
-    /// The next look is taken when this is dropped.
+    /// The next look is taken when this sender is dropped.
     pub done: mpsc::Sender<()>,
 }
 
 /// The locks as a controller has them at its start.
 pub struct Locks {
     pub keeper_pid: Pid,
-    /// This is a copy of the descriptor that the keeper has locked.
+    /// A copy of the descriptor that the keeper has locked.
     pub keeper: Option<OwnedFd>,
     pub controller: Option<OwnedFd>,
 }
 
-/// It has a thread of its own, since the directory's disk may hang.
+/// The watcher has a thread of its own, since the directory's disk may hang.
 struct Watcher {
     path: PathBuf,
     locks: Locks,
@@ -111,12 +111,15 @@ impl Watcher {
     fn take_again(&mut self, done: mpsc::Sender<()>) -> Result<Swept, ClaimError> {
         let unusable = |error| ClaimError::Unusable(self.path.clone(), error);
         let folder = claim::open(&self.path).map_err(unusable)?;
-        let lock = match folder.open_file(DAEMON_LOCK, OFlags::RDONLY, 0).ok().and_then(lock::holder) {
-            // A network file system may not say truly who has a lock.
-            _ if self.locks.keeper.as_ref().is_some_and(|held| folder.has(DAEMON_LOCK, held)) => None,
-            Some(Holder(Some(pid))) if pid == self.locks.keeper_pid => None,
-            Some(other) => return Err(ClaimError::Taken(self.path.clone(), other)),
-            None => Some(lock::open(&folder, DAEMON_LOCK).map_err(unusable)?),
+        // A network file system may not say truly who has a lock.
+        let lock = if self.locks.keeper.as_ref().is_some_and(|held| folder.has(DAEMON_LOCK, held)) {
+            None
+        } else {
+            match folder.open_file(DAEMON_LOCK, OFlags::RDONLY, 0).ok().and_then(lock::holder) {
+                Some(Holder(Some(pid))) if pid == self.locks.keeper_pid => None,
+                Some(other) => return Err(ClaimError::Taken(self.path.clone(), other)),
+                None => Some(lock::open(&folder, DAEMON_LOCK).map_err(unusable)?),
+            }
         };
         if !self.locks.controller.as_ref().is_some_and(|held| folder.has(CONTROLLER_LOCK, held)) {
             self.locks.controller =
@@ -127,7 +130,7 @@ impl Watcher {
         Ok(Swept { lock, control_socket, done })
     }
 
-    /// Returns whether it will be told of a deletion, and of a change to any folder or link on the way.
+    /// Returns whether inotify will tell of a deletion, and of a change to any folder or link on the way.
     fn watch(&self) -> bool {
         let Some(inotify) = &self.inotify else { return false };
         let gone = WatchFlags::DELETE_SELF | WatchFlags::MOVE_SELF;
@@ -150,7 +153,7 @@ impl Watcher {
     }
 }
 
-/// Returns whether any was more than our own putting of a draft in place.
+/// Returns whether any change was more than our own putting of a draft in place.
 fn take_changes(inotify: &OwnedFd) -> bool {
     let mut buffer = [MaybeUninit::uninit(); 4096];
     let (mut changes, mut any_matters) = (inotify::Reader::new(inotify, &mut buffer), false);
