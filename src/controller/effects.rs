@@ -11,7 +11,7 @@ use crate::policy::{Action, Check, CheckResult, Event, Reason, Termination};
 use crate::spec::{Name, StopTarget};
 
 impl Controller {
-    /// The store has caught up with all that came before this.
+    /// Acts on what the journal has released, now that all that came before it is stored.
     pub(super) fn release(&mut self, released: Released<oneshot::Sender<()>>) {
         match released {
             Released::Act(action) => self.actions.push_back(action),
@@ -30,7 +30,7 @@ impl Controller {
         let (core, now) = (self.driver.core(), self.now().time);
         match action {
             Action::Start(start) => {
-                if let Some(prepared) = self.launcher.prepare(start) {
+                if let Some(prepared) = self.launcher.prepare(start, core) {
                     self.launch(prepared);
                 }
             }
@@ -76,7 +76,7 @@ impl Controller {
     }
 
     fn end_unspawned(&mut self, name: Name, run: u64, end: Termination) {
-        self.launcher.release_pipes(&name);
+        self.launcher.abandon(&name, self.driver.core().process(&name));
         self.driver.end_unspawned(self.now(), name, run, end);
         self.announce();
     }

@@ -19,7 +19,7 @@ use super::keeper::KeeperClient;
 use super::launch::{Helpers, LeaseGrant};
 use super::sender::EventSender;
 use super::survivors;
-use crate::cluster::api::Error;
+use crate::cluster::api;
 use crate::cluster::lease::{Lease, LeaseApi, LeaseCandidate, LeaseStep};
 use crate::keeper::protocol::{Request, Slot};
 use crate::policy::{Core, Event, LeaseIntent, LeaseStatus};
@@ -36,11 +36,11 @@ pub struct Leases {
     claims: BTreeMap<Name, Claim>,
     /// Each claim has exactly one task here.
     tasks: JoinSet<(Name, Progress)>,
-    /// This counts suspends, as the runtime's timers do not. It is made with the first claim.
+    /// The alarm, which is made with the first claim, counts suspends. The runtime's timers do not.
     alarm: Option<pipe::Receiver>,
 }
 
-/// There is one for as long as a process's Lease is wanted, or has yet to be released.
+/// A claim exists for as long as a process's Lease is wanted, or has yet to be released.
 struct Claim {
     singleton: Singleton,
     candidate: LeaseCandidate,
@@ -70,7 +70,17 @@ pub enum Progress {
         sent: Duration,
     },
     Released,
-    Failed(Error),
+    Failed(AttemptError),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum AttemptError {
+    #[error(transparent)]
+    Api(#[from] api::Error),
+    #[error("there is no [kubernetes] table")]
+    NoCluster,
+    #[error("the API server, or the keeper, does not answer")]
+    NoAnswer,
 }
 
 impl Leases {
@@ -182,7 +192,7 @@ impl Leases {
                 Some(LeaseStatus::Held(claim.singleton.lease.clone()))
             }
             Progress::Released => None,
-            Progress::Failed(error) if error.is_conflict() => None,
+            Progress::Failed(AttemptError::Api(error)) if error.is_conflict() => None,
             Progress::Failed(error) => {
                 self.events.warn(&name, format!("cannot see to its Lease: {error}"));
                 claim.fence.is_none().then(|| LeaseStatus::Unreachable(error.to_string()))
@@ -203,12 +213,12 @@ impl Leases {
         });
     }
 
-    fn ask(&mut self, name: Name, request: impl AsyncFnOnce(LeaseApi) -> Result<Progress, Error> + 'static) {
+    fn ask(&mut self, name: Name, request: impl AsyncFnOnce(LeaseApi) -> Result<Progress, api::Error> + 'static) {
         let Some(deadline) = self.claims.get(&name).map(|claim| claim.attempt_ends) else { return };
-        let api = self.api.clone().ok_or_else(|| Error::new("there is no [kubernetes] table"));
+        let api = self.api.clone().ok_or(AttemptError::NoCluster);
         self.tasks.spawn_local(async move {
-            let answer = timeout_at(deadline, async { request(api?).await }).await;
-            let answer = answer.unwrap_or_else(|_| Err(Error::new("the API server, or the keeper, does not answer")));
+            let answer = timeout_at(deadline, async { Ok(request(api?).await?) }).await;
+            let answer = answer.unwrap_or(Err(AttemptError::NoAnswer));
             (name, answer.unwrap_or_else(Progress::Failed))
         });
     }
@@ -218,7 +228,7 @@ impl Leases {
         if claim.is_last_attempt {
             let event = self.set_status(&name, LeaseStatus::Unknown, core);
             self.claims.remove(&name);
-            // It may have been started again meanwhile, or have another Lease now.
+            // The process may have been started again meanwhile, or have another Lease now.
             if core.wants_lease(&name) {
                 self.sync(name, None, core);
             }
@@ -261,7 +271,7 @@ async fn reach(fence: Option<Duration>, alarm: Option<&pipe::Receiver>) -> Optio
             Some(alarm) => {
                 clock::set_alarm(alarm.as_fd(), Some(fence));
                 alarm.ready(Interest::READABLE).await.ok()?;
-                // This only clears the readiness; the clock says whether the time has come.
+                // The read only clears the readiness; the clock says whether the time has come.
                 let _ = alarm.try_read(&mut [0; 8]);
             }
             None => tokio::time::sleep(fence.saturating_sub(boottime())).await,

@@ -11,11 +11,14 @@ use crate::policy::Exit;
 use crate::spec::Name;
 use crate::store::{Batch, Store, WriteError, Written};
 
+/// The trouble that is reported while a commit does not end.
+pub const STALLED: &str = "the state's disk does not answer";
+
 pub struct Storage {
-    /// `dacapo run` has none unless it is given a state directory.
+    /// `dacapo run` has no store unless it is given a state directory.
     store: Option<Store>,
     results: UnboundedReceiver<Written>,
-    /// This keeps the channel open when there is no store.
+    /// This sender keeps the channel open when there is no store.
     _sender: UnboundedSender<Written>,
     error: Option<WriteError>,
 }
@@ -59,10 +62,9 @@ impl Storage {
         })
     }
 
-    /// Says why counts are only in memory, if they are.
-    pub fn trouble(&self, is_stalled: bool) -> Option<String> {
-        let stall = is_stalled.then(|| "the state's disk does not answer".to_owned());
-        self.error.as_ref().map(WriteError::to_string).or(stall)
+    /// Says why the last write failed, if it did.
+    pub fn trouble(&self) -> Option<String> {
+        self.error.as_ref().map(WriteError::to_string)
     }
 
     pub fn history(&self, name: Name) -> Option<oneshot::Receiver<Vec<Exit>>> {

@@ -1,4 +1,4 @@
-//! What one launch of a pod owns. It is made for the first member that needs it, and ends with the launch.
+//! What one launch of a pod owns. Each thing is made for the first member that needs it, and ends with the launch.
 //!
 //! All of it is found again by the pod's name and the launch's number, so a new controller has nothing to recover.
 
@@ -8,7 +8,6 @@ use std::path::PathBuf;
 use super::error::StartError;
 use super::folders::{Audience, Folder, Folders};
 use super::lookups::Owner;
-use crate::container::SharedVolumes;
 use crate::policy::Core;
 use crate::spec::{Name, ProcessSpec};
 
@@ -38,24 +37,24 @@ impl PodLaunch {
         let audience = if self.has_container { Audience::Members(member) } else { Audience::WhoeverKnowsItsName };
         match folders.scratch().and_then(|scratch| self.folder_in(scratch, audience)) {
             Ok(directory) => Ok(Some(directory)),
-            // Alone in its pod, it has nobody to share with, and a full disk must not keep it down.
+            // A process that is alone in its pod has nobody to share with, and a full disk must not keep it down.
             Err(_) if self.has_one_member => Ok(None),
             Err(error) => Err(StartError::CannotMake("pod's directory", error)),
         }
     }
 
-    pub fn volumes(&self, folders: &Folders) -> Result<SharedVolumes, StartError> {
-        let containers = folders.containers()?;
-        let cannot = |error| StartError::CannotMake("container's folders", error);
-        let make = |folder| self.folder_in(folder, Audience::Members(None)).map_err(cannot);
-        Ok(SharedVolumes { disk: make(&containers.disk)?, memory: make(&containers.memory)? })
+    /// The folder for the pod's volumes, in one of the containers' two folders.
+    pub fn volumes(&self, folder: &Folder) -> io::Result<PathBuf> {
+        self.folder_in(folder, Audience::Members(None))
     }
 
     /// Gives up all that the pod's latest launch owns.
     pub fn end(pod: &str, folders: &Folders) {
-        for folder in folders.all() {
-            folder.discard(&parent_of_launches(pod));
+        let parent = parent_of_launches(pod);
+        if let Ok(scratch) = folders.scratch() {
+            scratch.discard(&parent);
         }
+        folders.discard_for_containers(&parent);
     }
 
     fn folder_in(&self, folder: &Folder, audience: Audience) -> io::Result<PathBuf> {
