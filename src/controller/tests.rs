@@ -269,6 +269,6 @@ fn storage_reports_a_commit_that_fails_and_the_retry_that_stores_it() {
         while storage.next_written().await != Some(WriteResult::Retried) {}
         assert_eq!(storage.trouble(), None);
         storage.close();
-        assert!(store::load(dir.path(), false).unwrap().keeper.is_some());
+        assert!(store::load(dir.path(), store::Verify::PagesRead).unwrap().keeper.is_some());
     });
 }

@@ -29,17 +29,9 @@ pub enum Error {
     Plugin(#[from] super::plugin::PluginError),
     #[error("cannot start a thread: {}", crate::sys::describe(.0))]
     NoThread(std::io::Error),
-    /// The caller gave up the request, for this reason of its own.
-    #[error("{0}")]
-    Abandoned(String),
 }
 
 impl Error {
-    /// Makes an [`Error::Abandoned`].
-    pub fn new(reason: impl Into<String>) -> Self {
-        Self::Abandoned(reason.into())
-    }
-
     /// Returns the HTTP status, if the server answered with one.
     pub fn code(&self) -> Option<u16> {
         if let Self::Status { code, .. } = self { Some(*code) } else { None }
