@@ -112,8 +112,16 @@ pub enum Command {
         selection: Selection,
         #[command(flatten)]
         no_wait: NoWaitFlag,
+        #[command(flatten)]
+        until_done: UntilDoneFlag,
     },
-    /// Stop processes, and keep them stopped until `start`
+    /// Undo a stop, without running a job now
+    #[command(after_help = "Example:\n  dacapo resume backup")]
+    Resume {
+        #[command(flatten)]
+        selection: Selection,
+    },
+    /// Stop processes, and keep them stopped until `start` or `resume`
     #[command(after_help = "Example:\n  dacapo stop @batch")]
     Stop {
         #[command(flatten)]
@@ -128,6 +136,8 @@ pub enum Command {
         selection: Selection,
         #[command(flatten)]
         no_wait: NoWaitFlag,
+        #[command(flatten)]
+        until_done: UntilDoneFlag,
         /// Take N at a time, each until it is ready, and halt at the first crash
         #[arg(long, value_name = "N", num_args = 0..=1, require_equals = true, default_missing_value = "1", conflicts_with = "no-wait")]
         rolling: Option<NonZeroUsize>,
@@ -165,15 +175,8 @@ pub enum Command {
         timeout: Option<Duration>,
     },
     /// Read the config again, and touch only what has changed
-    #[command(after_help = "Example:\n  dacapo reload --dry-run")]
-    Reload {
-        /// Only list what would start, stop and restart
-        #[arg(long)]
-        dry_run: bool,
-        /// Restart those that have changed N at a time, each until it is ready, and halt at the first crash
-        #[arg(long, value_name = "N", num_args = 0..=1, require_equals = true, default_missing_value = "1")]
-        rolling: Option<NonZeroUsize>,
-    },
+    #[command(after_help = "Example:\n  dacapo reload --rolling --rollback")]
+    Reload(ReloadArgs),
     /// Have the daemon become the binary that is installed now, restarting no workload
     #[command(after_help = "Example:\n  install dacapo /usr/bin/dacapo && dacapo upgrade")]
     Upgrade,
@@ -313,6 +316,29 @@ impl JsonFlag {
     pub fn format(&self) -> Format {
         if self.on { Format::Json } else { Format::Text }
     }
+}
+
+#[derive(Args)]
+pub struct UntilDoneFlag {
+    /// Wait until each new run has ended, and fail unless it exited clean
+    #[arg(id = "until-done", long, conflicts_with = "no-wait")]
+    pub on: bool,
+}
+
+#[derive(Args)]
+pub struct ReloadArgs {
+    /// Only list what would start, stop and restart
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Wait until all that it starts is ready or has succeeded, and fail otherwise
+    #[arg(long)]
+    pub wait: bool,
+    /// Restart those that have changed N at a time, each until it is ready, and halt at the first crash
+    #[arg(long, value_name = "N", num_args = 0..=1, require_equals = true, default_missing_value = "1")]
+    pub rolling: Option<NonZeroUsize>,
+    /// If the rollout halts, put the last good config back in force
+    #[arg(long, requires = "rolling")]
+    pub rollback: bool,
 }
 
 #[derive(Args)]

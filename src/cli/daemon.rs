@@ -12,7 +12,7 @@ use crate::control::{Failure, server};
 use crate::controller;
 use crate::controller::fallback;
 use crate::controller::http_socket::{BindError, bind_http};
-use crate::controller::setup::Setup;
+use crate::controller::setup::{Reloads, Setup};
 use crate::controller::state_dir::{self, ClaimError};
 use crate::host_check::{self, CheckLevel};
 use crate::keeper::protocol::Held;
@@ -107,7 +107,15 @@ fn start_keeper(DaemonOptions { mut input, state_dir, until_done }: DaemonOption
         Origin::Command { has_state_dir, .. } => KeeperMode::Run { has_state_dir },
         Origin::Files { .. } => KeeperMode::Daemon,
     };
-    let setup = Setup { state_dir, until_done, input, last_reload_ok: !is_fallback, is_fallback, paths };
+    let setup = Setup {
+        state_dir,
+        until_done,
+        input,
+        last_reload_ok: !is_fallback,
+        is_fallback,
+        paths,
+        reloads: Reloads::default(),
+    };
     let keeper = setup.to_fd().and_then(|fd| {
         held.insert(Held::Setup, fd);
         Keeper::new(identity, mode, held)

@@ -1,22 +1,22 @@
 //! The one match from a command line to the code that carries it out.
 
-use super::args::{Cli, Command, Import};
+use super::args::{Cli, Command, Import, NoWaitFlag};
 use super::daemon::DaemonOptions;
 use super::error::Error;
 use super::inspect::EventsExtent;
-use super::operate::ReloadMode;
 use super::screen::Format;
 use super::{check, daemon, generate, image, inspect, install, logs, node, operate, screen, simulate, state_dir, top};
 use crate::config::{DaemonPid, Input, Origin, Setting};
 use crate::control::client::Client;
 use crate::control::{Failure, Request, Targets};
-use crate::policy;
+use crate::policy::{self, Until};
 use crate::sys::process::own;
 
 /// Returns the exit status.
 pub fn run(Cli { state_dir, command }: Cli) -> Result<i32, Error> {
     let client = || Client { state_dir: state_dir::for_client(state_dir.clone()), deadline: None };
     let named = |name| Targets { patterns: vec![name], state: None };
+    let until = |no_wait: NoWaitFlag| if no_wait.on { Until::Given } else { Until::InEffect };
     let listen_flag =
         |address: Option<String>| Vec::from_iter(address.map(|address| Setting::new("--listen", "listen", &address)));
     match command {
@@ -43,32 +43,26 @@ pub fn run(Cli { state_dir, command }: Cli) -> Result<i32, Error> {
             inspect::events(&client(), extent, json.format())?
         }
         Command::Logs(args) => logs::logs(&client(), &args)?,
-        Command::Start { selection, no_wait } => {
-            let command = policy::Command::Start;
-            let request = Request::Operate { command, targets: selection.into(), wait: !no_wait.on, rolling: None };
-            operate::command(&client(), &request)?
+        Command::Start { selection, no_wait, until_done } => {
+            let until = if until_done.on { Until::Done } else { until(no_wait) };
+            operate::command(&client(), policy::Command::Start, selection.into(), until, None)?
         }
         Command::Stop { selection, no_wait } => {
-            let command = policy::Command::Stop;
-            let request = Request::Operate { command, targets: selection.into(), wait: !no_wait.on, rolling: None };
-            operate::command(&client(), &request)?
+            operate::command(&client(), policy::Command::Stop, selection.into(), until(no_wait), None)?
         }
-        Command::Restart { selection, no_wait, rolling } => {
-            let command = policy::Command::Restart;
-            let request = Request::Operate { command, targets: selection.into(), wait: !no_wait.on, rolling };
-            operate::command(&client(), &request)?
+        Command::Restart { selection, no_wait, until_done, rolling } => {
+            let until = if until_done.on { Until::Done } else { until(no_wait) };
+            operate::command(&client(), policy::Command::Restart, selection.into(), until, rolling)?
         }
         Command::Reset { selection } => {
-            let command = policy::Command::Reset;
-            let request = Request::Operate { command, targets: selection.into(), wait: true, rolling: None };
-            operate::command(&client(), &request)?
+            operate::command(&client(), policy::Command::Reset, selection.into(), Until::InEffect, None)?
+        }
+        Command::Resume { selection } => {
+            operate::command(&client(), policy::Command::Resume, selection.into(), Until::InEffect, None)?
         }
         Command::Signal { words, state } => operate::signal(&client(), words, state)?,
         Command::Wait { names, goal, timeout } => operate::wait(client(), names, goal, timeout)?,
-        Command::Reload { dry_run, rolling } => {
-            let mode = if dry_run { ReloadMode::DryRun } else { ReloadMode::Apply };
-            operate::reload(&client(), mode, rolling)?
-        }
+        Command::Reload(args) => operate::reload(&client(), args)?,
         Command::Upgrade => operate::upgrade(&client())?,
         Command::Shutdown => client().stream(&Request::Shutdown, |()| Ok(()))?,
         Command::Image(command) => image::image(command, &state_dir::for_daemon(state_dir)?)?,

@@ -11,7 +11,7 @@ use crate::control::client::{self, Client};
 use crate::control::{HistoryEntry, Overview, Request, Targets};
 use crate::escape;
 use crate::logs::reader::{Location, Reader, Runs};
-use crate::policy::{Change, ChangeKind, Exit, Explanation, Status};
+use crate::policy::{Change, ChangeKind, Exit, Explanation, Outdated, Status};
 use crate::spec::duration::show;
 
 const OUTPUT_LINES: usize = 10;
@@ -21,10 +21,29 @@ pub fn status(client: &Client, targets: Targets, format: Format) -> Result<(), E
     for overview in client.query::<Overview>(&Request::Status { targets })? {
         match format {
             Format::Json => print_json(&overview)?,
-            Format::Text => print_statuses(&overview.processes)?,
+            Format::Text => print_overview(&overview)?,
         }
     }
     Ok(())
+}
+
+fn print_overview(Overview { daemon, processes, rollouts }: &Overview) -> io::Result<()> {
+    print_statuses(processes)?;
+    let rollouts = rollouts.iter().map(|it| format!("rollout {} ({}): {}", it.id, it.cause, it.message));
+    for note in rollouts.chain(daemon.config_rolled_back.clone()) {
+        writeln!(io::stdout(), "{}", escape::line(&note))?;
+    }
+    Ok(())
+}
+
+/// Says what has changed since the live run started, if anything has.
+fn outdated(status: &Status) -> Option<String> {
+    let words = status.outdated.iter().map(|cause| match cause {
+        Outdated::Command => "command",
+        Outdated::InitStep => "init step",
+        Outdated::EnvFile => "env file",
+    });
+    (!status.outdated.is_empty()).then(|| format!("outdated: {} changed", Vec::from_iter(words).join(" and ")))
 }
 
 pub fn print_statuses(processes: &[Status]) -> io::Result<()> {
@@ -33,8 +52,10 @@ pub fn print_statuses(processes: &[Status]) -> io::Result<()> {
         vec![
             status.name.to_string(),
             status.state.to_string(),
-            or_dash(status.reason.as_ref())
-                + &status.lease_holder.as_ref().map_or_else(String::new, |holder| format!(" (held by {holder})")),
+            match (&status.reason, outdated(status)) {
+                (Some(reason), Some(outdated)) => format!("{reason} ({outdated})"),
+                (reason, outdated) => or_dash(reason.clone().or(outdated)),
+            } + &status.lease_holder.as_ref().map_or_else(String::new, |holder| format!(" (held by {holder})")),
             or_dash(status.pid),
             if status.ready { "yes" } else { "no" }.to_owned(),
             status.restarts.to_string(),
@@ -90,7 +111,7 @@ pub fn explain(client: &Client, targets: Targets) -> Result<(), Error> {
     let texts: Vec<String> = explanations
         .into_iter()
         .map(|(explanation, log)| {
-            render_explanation(&explanation, log.and_then(|log| last_output(client, log, OUTPUT_LINES).ok()))
+            render_explanation(&explanation, log.and_then(|log| indented_output(client, log, Runs::All)))
         })
         .collect();
     Ok(write!(io::stdout(), "{}", escape::lines(&texts.join("\n")))?)
@@ -101,16 +122,16 @@ fn render_explanation(
     output: Option<String>,
 ) -> String {
     let reason = status.reason.as_ref().map_or_else(String::new, |reason| format!(" ({reason})"));
-    let mut text = format!("{} is {}{reason}\n\n", status.name, status.state);
+    let outdated = outdated(status).map_or_else(String::new, |outdated| format!(", and {outdated}"));
+    let mut text = format!("{} is {}{reason}{outdated}\n\n", status.name, status.state);
     let notes = notes.iter().map(|(label, note)| (label.as_str(), note));
     for (label, paragraph) in
         [("Why", why), ("Settings", settings), ("Next", next), ("Runs", totals)].into_iter().chain(notes)
     {
         text += &format!("{label:<10}{}\n", escape::line(paragraph));
     }
-    if let Some(output) = output.filter(|output| !output.is_empty()) {
-        text += "\nLast output:\n";
-        text.extend(output.lines().map(|line| format!("  {}\n", &line[..line.floor_char_boundary(OUTPUT_WIDTH)])));
+    if let Some(output) = output {
+        text += &format!("\nLast output:\n{output}");
     }
     text += "\nYou can:\n";
     let width = commands.iter().map(|(command, _)| command.len()).max().unwrap_or_default();
@@ -118,8 +139,14 @@ fn render_explanation(
     text
 }
 
-pub fn last_output(client: &Client, location: Location, lines: usize) -> io::Result<String> {
-    let mut reader = Reader::open(location, &client.state_dir, Runs::All)?;
+/// Returns the last few lines of a log, or `None` if it has none or cannot be read.
+pub fn indented_output(client: &Client, location: Location, runs: Runs) -> Option<String> {
+    let output = last_output(client, location, runs, OUTPUT_LINES).ok().filter(|output| !output.is_empty())?;
+    Some(output.lines().map(|line| format!("  {}\n", &line[..line.floor_char_boundary(OUTPUT_WIDTH)])).collect())
+}
+
+pub fn last_output(client: &Client, location: Location, runs: Runs, lines: usize) -> io::Result<String> {
+    let mut reader = Reader::open(location, &client.state_dir, runs)?;
     let mut output = Vec::new();
     // A workload can make one line as long as it likes.
     reader.keep_last_bytes(1 << 20);

@@ -4,27 +4,69 @@ use std::io::{self, Write};
 use std::num::NonZeroUsize;
 use std::time::{Duration, Instant};
 
-use super::args::Goal;
+use serde::de::DeserializeOwned;
+
+use super::args::{Goal, ReloadArgs};
 use super::error::Error;
-use super::inspect::print_statuses;
+use super::inspect::{indented_output, print_statuses};
 use crate::control::client::{self, Client};
-use crate::control::{Failure, Overview, Request, Targets};
-use crate::policy::{ReloadPlan, State, Status};
+use crate::control::{Failure, Overview, Progress, Request, Targets};
+use crate::escape;
+use crate::logs::reader::Runs;
+use crate::policy::{Command, OnHalt, ReloadPlan, State, Status, Until};
 use crate::spec::{Name, Signal, duration};
 
-/// Sends a [`Request::Operate`], and prints the status of each process that it concerned.
-pub fn command(client: &Client, request: &Request) -> Result<(), Error> {
+/// Gives a command, and prints the status of each process that it concerned.
+pub fn command(
+    client: &Client,
+    command: Command,
+    targets: Targets,
+    until: Until,
+    rolling: Option<NonZeroUsize>,
+) -> Result<(), Error> {
+    let request = match until {
+        Until::Done => Request::OperateUntilDone { command, targets, rolling },
+        Until::Given | Until::InEffect => {
+            Request::Operate { command, targets, wait: until == Until::InEffect, rolling, progress: true }
+        }
+    };
     let mut statuses: Vec<Status> = Vec::new();
-    let result = client.stream(request, |status| {
-        statuses.push(status);
+    let result = follow(client, &request, |status| statuses.push(status));
+    let printed = if !statuses.is_empty() {
+        print_statuses(&statuses)
+    } else if result.is_ok() && rolling.is_none() {
+        writeln!(io::stdout(), "no process matches")
+    } else {
         Ok(())
+    };
+    result?;
+    Ok(printed?)
+}
+
+/// Prints each step, and adds the output of a run that has failed to the error.
+///
+/// A closed stdout does not end it, because the exit status must be that of the deploy.
+fn follow<T: DeserializeOwned>(client: &Client, request: &Request, mut each: impl FnMut(T)) -> Result<(), Error> {
+    let mut failed_run = None;
+    let each = |item| {
+        each(item);
+        Ok(())
+    };
+    let result = client.follow(request, each, |progress| match progress {
+        Progress::Step(text) => {
+            let _ = writeln!(io::stdout(), "{}", escape::line(&text));
+        }
+        Progress::FailedRun(location) => failed_run = Some(location),
+        Progress::Rollout(_) => {}
     });
-    if !statuses.is_empty() {
-        print_statuses(&statuses)?;
-    } else if result.is_ok() {
-        writeln!(io::stdout(), "no process matches")?;
+    match (result, failed_run) {
+        (Err(client::Error::Refused(failure)), Some(location)) => {
+            let heading = format!("\nThe last output of {}:\n", location.name);
+            let output = indented_output(client, location, Runs::Previous).map(|lines| heading + &lines);
+            Err(Failure::new(format!("{failure}{}", output.unwrap_or_default().trim_end())).into())
+        }
+        (result, _) => Ok(result?),
     }
-    Ok(result?)
 }
 
 pub fn signal(client: &Client, mut words: Vec<String>, state: Option<State>) -> Result<(), Error> {
@@ -54,28 +96,30 @@ pub fn wait(mut client: Client, names: Vec<String>, goal: Goal, timeout: Option<
     Ok(())
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum ReloadMode {
-    Apply,
-    DryRun,
+pub fn reload(client: &Client, ReloadArgs { dry_run, wait, rolling, rollback }: ReloadArgs) -> Result<(), Error> {
+    let request = if !dry_run && (wait || rollback) {
+        Request::ReloadAndWait { rolling, on_halt: if rollback { OnHalt::RollBack } else { OnHalt::Stay } }
+    } else {
+        Request::Reload { dry_run, rolling, progress: true }
+    };
+    let mut printed = Ok(());
+    follow(client, &request, |plan| printed = print_plan(plan, if dry_run { "would " } else { "" }))?;
+    Ok(printed?)
 }
 
-pub fn reload(client: &Client, mode: ReloadMode, rolling: Option<NonZeroUsize>) -> Result<(), Error> {
-    let dry_run = mode == ReloadMode::DryRun;
-    Ok(client.stream(&Request::Reload { dry_run, rolling }, |plan: ReloadPlan| {
-        let mut out = io::stdout().lock();
-        if plan == ReloadPlan::default() {
-            return writeln!(out, "no process changes");
+fn print_plan(plan: ReloadPlan, prefix: &str) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    if plan == ReloadPlan::default() {
+        return writeln!(out, "no process changes");
+    }
+    for (verb, names) in
+        [("stop", plan.stop), ("start", plan.start), ("restart", plan.restart), ("update", plan.update)]
+    {
+        for name in names {
+            writeln!(out, "{prefix}{verb} {name}")?;
         }
-        let steps = [("stop", plan.stop), ("start", plan.start), ("restart", plan.restart), ("update", plan.update)];
-        let would = if dry_run { "would " } else { "" };
-        for (verb, names) in steps {
-            for name in names {
-                writeln!(out, "{would}{verb} {name}")?;
-            }
-        }
-        Ok(())
-    })?)
+    }
+    Ok(())
 }
 
 pub fn upgrade(client: &Client) -> Result<(), Error> {

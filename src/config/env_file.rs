@@ -1,5 +1,8 @@
 //! Env files: `NAME=value` lines, with `export`, quotes and comments, and with no `$` expansion.
 
+use sha2::{Digest, Sha256};
+
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::syntax::report::line_number;
@@ -41,6 +44,13 @@ enum LineError {
 pub fn read(path: &Path) -> Result<Vec<(String, String)>, EnvFileError> {
     let text = text::read(path).map_err(|cause| EnvFileError::Unreadable { path: path.to_owned(), cause })?;
     parse(&text).map_err(|cause| EnvFileError::Malformed { path: path.to_owned(), cause })
+}
+
+/// Returns a digest of the variables that are in force, to tell later whether the files have changed them.
+pub fn digest(variables: &[(String, String)]) -> u64 {
+    let in_force: BTreeMap<_, _> = variables.iter().map(|(name, value)| (name, value)).collect();
+    let digest = Sha256::digest(serde_json::to_vec(&in_force).unwrap_or_default());
+    digest.first_chunk().map_or(0, |bytes| u64::from_be_bytes(*bytes))
 }
 
 /// Returns each variable's name and value, in the order of the file.

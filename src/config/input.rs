@@ -84,6 +84,14 @@ impl Input {
         self.parse_files().finish()
     }
 
+    /// Whether the two were read from the same files, with the same text in each.
+    pub fn has_same_text(&self, other: &Self) -> bool {
+        match (&self.origin, &other.origin) {
+            (Origin::Files { sources, .. }, Origin::Files { sources: others, .. }) => sources == others,
+            (Origin::Command { .. }, _) | (_, Origin::Command { .. }) => false,
+        }
+    }
+
     /// Makes the spec again from what was read before.
     pub fn replay(&self) -> Loaded {
         self.parse_saved().finish()

@@ -10,7 +10,7 @@ use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use serde::de::DeserializeOwned;
 
 use super::failure::Failure;
-use super::protocol::{Reply, Request};
+use super::protocol::{Progress, Reply, Request};
 use super::socket::with_socket_path;
 use crate::escape;
 use crate::sys::files::lock;
@@ -92,11 +92,25 @@ impl Client {
         request: &Request,
         each: impl FnMut(T) -> io::Result<()>,
     ) -> Result<(), Error> {
-        self.exchange(request, each, |warning| {
-            let lines =
-                journald::with_priority(Priority::Warning, &format!("{}\n", escape::message(warning.trim_end(), "")));
-            let _ = io::stderr().write_all(lines.as_bytes());
-        })
+        self.exchange(request, each, print_warning)
+    }
+
+    /// Does the same as [`Self::stream`], and passes on its progress. A rollout is followed from controller to controller.
+    pub fn follow<T: DeserializeOwned>(
+        &self,
+        request: &Request,
+        mut each: impl FnMut(T) -> io::Result<()>,
+        mut progress: impl FnMut(Progress),
+    ) -> Result<(), Error> {
+        let mut request = request.clone();
+        loop {
+            let mut rollout = if let Request::Follow { rollout } = request { Some(rollout) } else { None };
+            let note = |news| if let Progress::Rollout(id) = news { rollout = Some(id) } else { progress(news) };
+            match (self.converse(&request, &mut each, print_warning, note), rollout) {
+                (Err(Error::Interrupted), Some(rollout)) => request = Request::Follow { rollout },
+                (result, _) => return result,
+            }
+        }
     }
 
     /// A daemon that has no socket is starting, or is making again what somebody has deleted, so it is waited for.
@@ -164,8 +178,18 @@ impl Client {
     pub fn exchange<T: DeserializeOwned>(
         &self,
         request: &Request,
+        each: impl FnMut(T) -> io::Result<()>,
+        warn: impl FnMut(String),
+    ) -> Result<(), Error> {
+        self.converse(request, each, warn, drop)
+    }
+
+    fn converse<T: DeserializeOwned>(
+        &self,
+        request: &Request,
         mut each: impl FnMut(T) -> io::Result<()>,
         mut warn: impl FnMut(String),
+        mut progress: impl FnMut(Progress),
     ) -> Result<(), Error> {
         let mut socket = self.connect()?;
         let mut line = serde_json::to_vec(request).map_err(io::Error::from)?;
@@ -185,6 +209,7 @@ impl Client {
             }
             match serde_json::from_slice(&line).map_err(io::Error::from)? {
                 Reply::Item(item) => each(item).map_err(Error::Output)?,
+                Reply::Progress(news) => progress(news),
                 Reply::Warning(warning) => warn(warning),
                 Reply::Failed(failure) => return Err(failure.into()),
                 Reply::Done if matches!(request, Request::Shutdown) => {
@@ -196,4 +221,9 @@ impl Client {
             }
         }
     }
+}
+
+fn print_warning(warning: String) {
+    let lines = journald::with_priority(Priority::Warning, &format!("{}\n", escape::message(warning.trim_end(), "")));
+    let _ = io::stderr().write_all(lines.as_bytes());
 }

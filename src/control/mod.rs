@@ -8,6 +8,6 @@ mod socket;
 mod targets;
 
 pub(crate) use failure::Failure;
-pub use protocol::{Daemon, HistoryEntry, Overview, Request, TopRow};
+pub use protocol::{Daemon, HistoryEntry, Overview, Progress, Request, TopRow};
 pub(crate) use socket::SOCKET;
-pub(crate) use targets::Targets;
+pub(crate) use targets::{Selection, Targets};

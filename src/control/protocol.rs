@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::failure::Failure;
 use super::targets::Targets;
-use crate::policy::{Command, Exit, State, Status};
+use crate::logs::reader::Location;
+use crate::policy::{Command, Exit, OnHalt, RolloutId, RolloutStatus, State, Status};
 use crate::spec::{Name, Signal};
 
 /// What a command asks of the daemon. The daemon answers with the items that each comment names.
@@ -33,23 +34,66 @@ pub enum Request {
     /// The answer is each change of state.
     Events { follow: bool },
     /// The answer is the status of each process, once the command has done its work there.
-    Operate { command: Command, targets: Targets, wait: bool, rolling: Option<NonZeroUsize> },
+    Operate {
+        command: Command,
+        targets: Targets,
+        wait: bool,
+        rolling: Option<NonZeroUsize>,
+        #[serde(default)]
+        progress: bool,
+    },
+    /// The same, for `--until-done`. An older daemon would ignore a field, and it refuses a request that it does not know.
+    OperateUntilDone { command: Command, targets: Targets, rolling: Option<NonZeroUsize> },
+    /// The answer has no items, and ends as the rollout does.
+    Follow { rollout: RolloutId },
     /// The answer is the name of each process that was sent the signal.
     Signal { targets: Targets, signal: Signal },
     /// The answer has no items. The goal is a state, or readiness if there is none.
     Wait { targets: Targets, state: Option<State> },
     /// The answer is one plan.
-    Reload { dry_run: bool, rolling: Option<NonZeroUsize> },
+    Reload {
+        dry_run: bool,
+        rolling: Option<NonZeroUsize>,
+        #[serde(default)]
+        progress: bool,
+    },
+    /// The same, for `--wait` and `--rollback`.
+    ReloadAndWait { rolling: Option<NonZeroUsize>, on_halt: OnHalt },
     /// The answer has no items. When it is done, the next request goes to the new controller.
     Upgrade,
     /// The answer has no items. The connection closes when the daemon has exited.
     Shutdown,
 }
 
+impl Request {
+    /// Whether the client can read a [`Reply::Progress`], which release 0.1.0 cannot.
+    pub fn wants_progress(&self) -> bool {
+        matches!(
+            self,
+            Request::Operate { progress: true, .. }
+                | Request::Reload { progress: true, .. }
+                | Request::OperateUntilDone { .. }
+                | Request::ReloadAndWait { .. }
+                | Request::Follow { .. }
+        )
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Progress {
+    /// The request has become this rollout, which a client that loses its controller can follow.
+    Rollout(RolloutId),
+    Step(String),
+    /// The request is about to fail because of a run, which is the location's `last_run`.
+    FailedRun(Location),
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reply<T> {
     Item(T),
+    Progress(Progress),
     Warning(String),
     Failed(Failure),
     Done,
@@ -59,6 +103,9 @@ pub enum Reply<T> {
 pub struct Overview {
     pub daemon: Daemon,
     pub processes: Vec<Status>,
+    /// The rollouts that are under way, or have halted.
+    #[serde(default)]
+    pub rollouts: Vec<RolloutStatus>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -71,6 +118,9 @@ pub struct Daemon {
     /// Whether the daemon runs on the last config that it accepted, because its own did not load when it started.
     #[serde(default)]
     pub config_fallback: bool,
+    /// Why the config on disk is not in force, from a rollback until the next reload.
+    #[serde(default)]
+    pub config_rolled_back: Option<String>,
 }
 
 /// A row of `dacapo top`.

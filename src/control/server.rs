@@ -13,7 +13,7 @@ use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::time::timeout;
 
 use super::failure::Failure;
-use super::protocol::{Reply, Request};
+use super::protocol::{Progress, Reply, Request};
 use super::socket::{SOCKET, with_socket_path};
 use crate::sys::files::folder::OwnFolder;
 
@@ -46,7 +46,7 @@ pub fn admit(state_dir: &OwnFolder, group: Option<u32>) -> io::Result<()> {
 
 pub fn split(stream: UnixStream) -> (OwnedReadHalf, Replies) {
     let (reader, writer) = stream.into_split();
-    (reader, Replies { writer })
+    (reader, Replies { writer, wants_progress: false })
 }
 
 /// Reads a connection's request.
@@ -79,6 +79,7 @@ impl Hangup {
 /// The writing half of a connection.
 pub struct Replies {
     writer: OwnedWriteHalf,
+    pub wants_progress: bool,
 }
 
 impl AsFd for Replies {
@@ -90,6 +91,10 @@ impl AsFd for Replies {
 impl Replies {
     pub async fn item(&mut self, item: &impl Serialize) -> Result<(), Failure> {
         self.send(&Reply::Item(item)).await
+    }
+
+    pub async fn progress(&mut self, progress: Progress) -> Result<(), Failure> {
+        if self.wants_progress { self.send(&Reply::<()>::Progress(progress)).await } else { Ok(()) }
     }
 
     pub async fn warn(&mut self, warning: String) -> Result<(), Failure> {

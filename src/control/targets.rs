@@ -7,7 +7,7 @@ use std::ops::Bound;
 use serde::{Deserialize, Serialize};
 
 use super::failure::Failure;
-use crate::policy::{Core, Process, State};
+use crate::policy::{Command, Core, Idle, Operation, Process, State};
 use crate::spec::words::nearest;
 use crate::spec::{Name, split_replica};
 
@@ -22,30 +22,89 @@ pub struct Targets {
     pub state: Option<State>,
 }
 
+/// The processes that an operation is about.
+#[derive(Default)]
+pub struct Selection {
+    pub names: Vec<Name>,
+    passed_over: BTreeMap<Idle, Vec<Name>>,
+}
+
+impl Selection {
+    /// Returns what to tell the operator of those that were passed over.
+    pub fn note(&self) -> Option<String> {
+        let line = |(why, names): (&Idle, &Vec<Name>)| {
+            let why = match why {
+                Idle::BetweenSlots => "scheduled, and not running now",
+                Idle::NeverStarted => "never started",
+            };
+            format!("note: passing over {} ({why})\n", names.join(", "))
+        };
+        Some(self.passed_over.iter().map(line).collect::<String>()).filter(|lines| !lines.is_empty())
+    }
+}
+
 impl Targets {
     /// Returns the processes in the order of their names and indices. A pattern that matches nothing is an
     /// error; a state is not.
     pub fn resolve(&self, core: &Core) -> Result<Vec<Name>, Failure> {
+        let mut found = BTreeSet::new();
+        self.for_each_pattern(core, |_, matches| found.extend(matches.into_iter().map(|process| &process.name)))?;
+        Ok(in_order(found))
+    }
+
+    /// Does the same as [`Self::resolve`], and leaves out what the operation is not meant for. A pattern that has
+    /// nothing else keeps those.
+    pub fn select(&self, core: &Core, operation: Operation) -> Result<Selection, Failure> {
+        let command = match operation {
+            Operation::Follow(_) => return Ok(Selection::default()),
+            Operation::Command { command, .. } => Some(command),
+            Operation::RollingRestart { .. } => Some(Command::Restart),
+            Operation::Wait(_) => None,
+        };
+        let (mut found, mut idle) = (BTreeSet::new(), BTreeMap::new());
+        self.for_each_pattern(core, |pattern, mut matches| {
+            // A replica that has left the config may still be draining.
+            let is_configured = |process: &&Process| process.record.removed.is_none();
+            if command != Some(Command::Stop) && matches.iter().any(is_configured) {
+                matches.retain(is_configured);
+            }
+            let is_wide = pattern.starts_with('@') || pattern.contains(WILDCARDS);
+            if is_wide && command == Some(Command::Restart) && matches.iter().any(|it| core.idleness(it).is_none()) {
+                idle.extend(matches.iter().filter_map(|process| Some((&process.name, core.idleness(process)?))));
+                matches.retain(|process| core.idleness(process).is_none());
+            }
+            found.extend(matches.into_iter().map(|process| &process.name));
+        })?;
+        let mut passed_over: BTreeMap<Idle, Vec<Name>> = BTreeMap::new();
+        for (name, why) in idle.into_iter().filter(|(name, _)| !found.contains(name)) {
+            passed_over.entry(why).or_default().push(name.clone());
+        }
+        Ok(Selection { names: in_order(found), passed_over })
+    }
+
+    /// With no pattern, there is one call with an empty one, which matches every process.
+    fn for_each_pattern<'a>(
+        &self,
+        core: &'a Core,
+        mut each: impl FnMut(&str, Vec<&'a Process>),
+    ) -> Result<(), Failure> {
         self.check_glob_count()?;
-        let mut found: BTreeSet<&Name> = BTreeSet::new();
+        let in_state = |process: &&Process| self.state.is_none_or(|state| process.state() == state);
         let (indexes, mut seen) = (LazyCell::new(|| Indexes::of(core)), BTreeSet::new());
         for pattern in self.patterns.iter().filter(|pattern| seen.insert(*pattern)) {
-            let matches = match core.process(pattern).filter(|process| process.is_listed()) {
+            let matches = match core.process(pattern).filter(|process| process.record.removed.is_none()) {
                 Some(process) => vec![&process.name],
                 None => indexes.matching(pattern)?,
             };
             if matches.is_empty() {
                 return Err(no_such(pattern, core));
             }
-            found.extend(matches);
+            each(pattern, matches.into_iter().filter_map(|name| core.process(name)).filter(in_state).collect());
         }
         if self.patterns.is_empty() {
-            found.extend(core.processes().map(|process| &process.name));
+            each("", core.processes().filter(in_state).collect());
         }
-        let in_state = |name: &&Name| self.state.is_none() || core.process(name).map(Process::state) == self.state;
-        let mut names: Vec<Name> = found.into_iter().filter(in_state).cloned().collect();
-        names.sort_by(|left, right| split_replica(left).cmp(&split_replica(right)));
-        Ok(names)
+        Ok(())
     }
 
     fn check_glob_count(&self) -> Result<(), Failure> {
@@ -61,6 +120,12 @@ impl Targets {
         }
         Ok(())
     }
+}
+
+fn in_order(names: BTreeSet<&Name>) -> Vec<Name> {
+    let mut names: Vec<Name> = names.into_iter().cloned().collect();
+    names.sort_by(|left, right| split_replica(left).cmp(&split_replica(right)));
+    names
 }
 
 type Index<'a> = BTreeMap<&'a str, Vec<&'a Name>>;

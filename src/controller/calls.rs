@@ -1,6 +1,7 @@
 //! What the control and HTTP interfaces ask of the event loop. Each call carries the channel for its reply.
 
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -10,11 +11,13 @@ use tokio::sync::{broadcast, oneshot};
 use super::setup::Setup;
 use super::state_dir::Published;
 use crate::config::Input;
-use crate::control::{Failure, Overview, Targets, TopRow};
+use crate::control::{Failure, Overview, Selection, Targets, TopRow};
 use crate::logs::reader::Location;
 use crate::metrics::Snapshot;
 use crate::policy::node_pods::PodSummary;
-use crate::policy::{Change, Exit, Explanation, Operation, OperationError, OperationId, ReloadPlan, Status};
+use crate::policy::{
+    Change, Exit, Explanation, Operation, OperationError, OperationId, ReloadMode, ReloadPlan, RolloutId, Status,
+};
 use crate::spec::{Name, Signal, Spec};
 
 pub type Reply<T> = oneshot::Sender<T>;
@@ -26,7 +29,7 @@ pub enum Call {
     Query(Query),
     Begin {
         operation: Operation,
-        names: Selection,
+        targets: Targets,
         reply: Reply<Result<Begun, Failure>>,
     },
     /// The client has gone.
@@ -38,27 +41,30 @@ pub enum Call {
         reply: Reply<Result<Vec<(Name, bool)>, Failure>>,
     },
     /// A config that has loaded is to be put in force.
-    Configure {
-        spec: Box<Spec>,
-        input: Input,
-        rolling: bool,
-        /// The socket is there if the config listens somewhere new.
-        http_socket: Option<OwnedFd>,
-        reply: Reply<Result<ReloadPlan, Failure>>,
-    },
+    Configure(Box<NewConfig>, Reply<Result<Configured, Failure>>),
     ReloadRefused,
     /// The new binary has agreed to take over.
     Upgrade(Reply<Result<(), Failure>>),
 }
 
-pub enum Selection {
-    Targets(Targets),
-    Names(Vec<Name>),
+pub struct NewConfig {
+    pub spec: Spec,
+    pub input: Input,
+    pub mode: ReloadMode,
+    /// The socket is there if the config listens somewhere new.
+    pub http_socket: Option<OwnedFd>,
+}
+
+pub struct Configured {
+    pub plan: ReloadPlan,
+    pub rollout: Option<RolloutId>,
 }
 
 pub struct Begun {
     pub id: OperationId,
-    pub names: Vec<Name>,
+    pub selection: Selection,
+    /// The rollout that the operation follows.
+    pub rollout: Option<RolloutId>,
     pub result: oneshot::Receiver<Result<(), OperationError>>,
 }
 
@@ -70,6 +76,11 @@ pub enum Query {
     Statuses(Vec<Name>, Reply<Vec<Status>>),
     Explanations(Targets, Reply<Result<Vec<ExplanationWithLog>, Failure>>),
     LogLocations(Targets, Reply<Result<Vec<Location>, Failure>>),
+    /// The reply is the log of a process, which need not be in the config any more.
+    LogLocation(Name, Reply<Option<Location>>),
+    /// The reply has those of these processes whose runs have read env files.
+    EnvFileUsers(Vec<Name>, Reply<Vec<EnvFileUser>>),
+    AwaitsRollback(Reply<bool>),
     TopRows(Reply<Vec<TopRow>>),
     History(Name, Reply<Option<oneshot::Receiver<Vec<Exit>>>>),
     Events {
@@ -87,6 +98,13 @@ pub enum Query {
     Metrics(Reply<Snapshot>),
     /// The reply names an essential process that is not ready.
     Unready(Reply<Option<Name>>),
+}
+
+pub struct EnvFileUser {
+    pub name: Name,
+    pub paths: Vec<PathBuf>,
+    /// The digest of the variables that its run has from them.
+    pub digest: u64,
 }
 
 pub type ExplanationWithLog = (Explanation, Option<Location>);

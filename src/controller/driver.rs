@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::clock::Clocks;
-use super::journal::{Journal, Released, WriteResult};
+use super::journal::{Announced, Journal, Released, WriteResult};
 use crate::keeper::protocol::{Progress, RunEnd, RunState};
 use crate::policy::{
-    Anchor, Change, Core, Effect, Event, LostKeeper, MainPid, Mode, Now, Operation, OperationError, OperationId,
-    Operations, Reason, Resume, RunUpdate, Termination, Time,
+    Anchor, Core, Effect, Event, LostKeeper, MainPid, Mode, Now, Operation, OperationError, OperationId, Operations,
+    Reason, Reload, Resume, RunUpdate, Termination, Time,
 };
 use crate::spec::{Name, Signal, Spec};
 use crate::store::{Batch, KeeperRecord, Stored};
@@ -24,12 +24,14 @@ pub struct Driver<W> {
     journal: Journal<W>,
     anchor: Anchor,
     keeper: KeeperRecord,
-    changes: Vec<Change>,
+    announced: Announced,
 }
 
 /// What a controller starts from.
 pub struct Remembered {
     pub spec: Arc<Spec>,
+    /// The reload that put `spec` in force, if one did.
+    pub reload: Option<Reload>,
     pub mode: Mode,
     pub seed: u64,
     /// If this names another keeper, none of that one's runs may be alive any more.
@@ -50,7 +52,7 @@ pub struct RunReport {
 impl<W> Driver<W> {
     /// `explain` puts a process's failure to start into words.
     pub fn resume(clocks: Clocks, from: Remembered, explain: impl Fn(&Name, SpawnError) -> String) -> Self {
-        let Remembered { spec, mode, seed, stored, keeper, runs } = from;
+        let Remembered { spec, reload, mode, seed, stored, keeper, runs } = from;
         let last_seen = stored.clock.as_ref().map(|clock| clock.seen.time).unwrap_or_default();
         let lost_keeper = stored.keeper.filter(|last| last.identity != keeper.identity).map(|last| {
             let reason = if last.identity.boot == keeper.identity.boot { Reason::KeeperLost } else { Reason::NodeLost };
@@ -60,10 +62,10 @@ impl<W> Driver<W> {
         let now = Now { time: anchor.time(clocks.monotonic), wall: clocks.wall };
         let run_events = runs.iter().map(|report| report.to_event(&anchor, &explain)).collect();
         let (core, effects) =
-            Core::resume(now, Resume { spec, mode, seed, saved: stored.saved, lost_keeper, run_events });
+            Core::resume(now, Resume { spec, mode, seed, saved: stored.saved, reload, lost_keeper, run_events });
 
         let (operations, journal) = (Operations::default(), Journal::new(now.time));
-        let mut driver = Self { core, operations, journal, anchor, keeper, changes: Vec::new() };
+        let mut driver = Self { core, operations, journal, anchor, keeper, announced: Announced::default() };
         driver.absorb(effects, now);
         for report in runs {
             driver.acknowledge_if_ended(report, now);
@@ -117,9 +119,9 @@ impl<W> Driver<W> {
         self.operations.take_results()
     }
 
-    /// The changes that the core has announced since this was last called.
-    pub fn take_changes(&mut self) -> Vec<Change> {
-        std::mem::take(&mut self.changes)
+    /// What the core has announced since this was last called.
+    pub fn take_announced(&mut self) -> Announced {
+        std::mem::take(&mut self.announced)
     }
 
     /// Tells the core the time, if its deadline has come.
@@ -169,7 +171,7 @@ impl<W> Driver<W> {
     }
 
     fn absorb(&mut self, effects: Vec<Effect>, now: Now) {
-        self.changes.extend(self.journal.absorb(effects, &self.core, now.time));
+        self.journal.absorb(effects, &self.core, now.time, &mut self.announced);
     }
 
     fn acknowledge_if_ended(&mut self, RunReport { name, run, state }: RunReport, now: Now) {

@@ -1,6 +1,7 @@
 //! The one match from what the core has decided to the part that carries it out.
 
 use tokio::sync::oneshot;
+use tokio::task::spawn_local;
 
 use super::Controller;
 use super::journal::Released;
@@ -53,6 +54,9 @@ impl Controller {
             Action::Pull(name) => self.images.get(name, core),
             Action::SyncLease(name) => self.leases.sync(name, None, core),
             Action::EndLaunch(pod) => self.launcher.end_launch(&pod),
+            Action::RollBack => {
+                spawn_local(self.lifecycle.clone().roll_back());
+            }
             Action::Exit(status) => self.exit = Some(PendingExit::new(ExitReason::Shutdown(status), now)),
         }
     }
@@ -66,12 +70,17 @@ impl Controller {
     }
 
     /// Passes on what is known of a run that this controller or an earlier one has launched.
-    pub(super) fn follow(&mut self, name: Name, run: u64, Launched { notify_socket, stop_signal }: Launched) {
+    pub(super) fn follow(
+        &mut self,
+        name: Name,
+        run: u64,
+        Launched { notify_socket, stop_signal, env_files }: Launched,
+    ) {
         if let Some(socket) = notify_socket {
             self.checks.add_notify_socket(&name, socket);
         }
-        if let Some(signal) = stop_signal {
-            self.apply(Event::Checked { name, run, result: CheckResult::StopSignal(signal) });
+        for result in stop_signal.map(CheckResult::StopSignal).into_iter().chain(env_files.map(CheckResult::EnvFiles)) {
+            self.apply(Event::Checked { name: name.clone(), run, result });
         }
     }
 

@@ -5,7 +5,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use crate::policy::{Action, Change, Core, Effect, Outcome, Time};
+use crate::policy::{Action, Change, Core, Effect, Outcome, RolloutStep, Time};
 use crate::spec::Name;
 use crate::store::Batch;
 
@@ -38,6 +38,13 @@ pub enum Released<W> {
     ClosePipes(Name, u64),
     Forget(Name),
     Waiter(W),
+}
+
+/// What the core has announced, which waits for nothing.
+#[derive(Default)]
+pub struct Announced {
+    pub changes: Vec<Change>,
+    pub steps: Vec<RolloutStep>,
 }
 
 pub struct Journal<W> {
@@ -75,10 +82,9 @@ impl<W> Journal<W> {
         }
     }
 
-    /// Takes in the effects of one event. Returns those that are only announcements.
-    pub fn absorb(&mut self, effects: Vec<Effect>, core: &Core, now: Time) -> Vec<Change> {
+    /// Takes in the effects of one event. Those that are only announcements are added to `announced`.
+    pub fn absorb(&mut self, effects: Vec<Effect>, core: &Core, now: Time, announced: &mut Announced) {
         self.batch.history = core.spec().daemon.history;
-        let mut changes = Vec::new();
         for effect in effects {
             match effect {
                 Effect::Store(name) => {
@@ -92,6 +98,7 @@ impl<W> Journal<W> {
                     self.write_by(now + SOON);
                     self.batch.pods.insert(name.clone(), core.pod(&name).map(|pod| pod.record.clone()));
                 }
+                Effect::StoreNode => self.write_by(now + SOON),
                 Effect::Archive(name, exit) => self.batch.archive(name, exit),
                 Effect::Forget(name) => {
                     self.batch.forget(name.clone());
@@ -106,10 +113,10 @@ impl<W> Journal<W> {
                     self.released.push(Released::Act(Action::Start(start)))
                 }
                 Effect::Act(action) => self.hold(Released::Act(action), now),
-                Effect::Announce(change) => changes.push(change),
+                Effect::Announce(change) => announced.changes.push(change),
+                Effect::AnnounceStep(step) => announced.steps.push(step),
             }
         }
-        changes
     }
 
     /// The core has been told of this run's end, so the keeper may forget it after the next commit.

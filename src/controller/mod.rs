@@ -45,26 +45,25 @@ use tokio::sync::oneshot;
 use tokio::task::{LocalSet, spawn_local};
 use tokio::time::timeout;
 
-use crate::config::Input;
-use crate::control::Failure;
+use crate::control::{Failure, Targets};
 use crate::keeper::protocol::{AfterExit, Descriptor, Descriptors, Held, Report, Request, RunId, Slot, Stream};
 use crate::keeper::{ControllerArgs, KeeperInfo};
 use crate::logs::stdio::{STDERR, STDOUT};
 use crate::logs::{Logs, relay};
-use crate::policy::{Action, Event, Now, Operation, ReloadPlan, Time};
-use crate::spec::{Name, ProcessSpec, Signal, Spec, StopSpec};
+use crate::policy::{Action, Event, Now, Operation, Time};
+use crate::spec::{Name, ProcessSpec, Signal, StopSpec};
 use crate::store::KeeperRecord;
 use crate::sys::describe;
 use crate::sys::process::memory;
 use api::{ControlServer, HttpServer, RecentEvents, Session, View};
-use calls::{Begun, Call, Caller, Selection, reply};
+use calls::{Begun, Call, Caller, Configured, NewConfig, reply};
 use checks::{Checks, EventHooks};
 use clock::Clocks;
 use cluster::ClusterAgent;
 use daemon_log::DaemonLog;
 use driver::{Driver, Remembered, RunReport};
 use images::ImagePulls;
-use journal::WriteResult;
+use journal::{Announced, WriteResult};
 use keeper::{KeeperClient, KeeperLink};
 use launch::{Context, Helpers, Launched, Launcher, Scripts};
 use leases::Leases;
@@ -188,6 +187,7 @@ impl Controller {
         let cluster = ClusterAgent::new(std::mem::take(&mut stored.cluster));
         let remembered = Remembered {
             spec: spec.clone(),
+            reload: setup.reloads.last,
             mode: setup.mode(),
             seed: RandomState::new().hash_one(0),
             stored,
@@ -248,8 +248,13 @@ impl Controller {
     }
 
     fn serve_control(&mut self, socket: OwnedFd) -> io::Result<()> {
-        let session =
-            Session::new(self.caller.clone(), self.keeper.clone(), self.events.clone(), self.lifecycle.clone());
+        let session = Session::new(
+            self.caller.clone(),
+            self.keeper.clone(),
+            self.events.clone(),
+            self.lifecycle.clone(),
+            self.control.steps(),
+        );
         self.control.serve(socket, session)
     }
 
@@ -302,7 +307,7 @@ impl Controller {
             self.daemon_log.warn_once(&name, format!("cannot read its notify socket: {}", describe(&error)));
             None
         });
-        self.follow(name, run, Launched { notify_socket, stop_signal });
+        self.follow(name, run, Launched { notify_socket, stop_signal, env_files: None });
     }
 
     /// Runs the event loop until the controller has a reason to exit.
@@ -410,11 +415,16 @@ impl Controller {
             self.has_announced_shutdown = true;
             self.keeper.send(Request::Stopping);
         }
-        for change in self.driver.take_changes() {
+        let Announced { changes, steps } = self.driver.take_announced();
+        for change in changes {
             if let Some(process) = self.driver.core().process(&change.process) {
                 self.daemon_log.tell(&change, process, self.now().time);
             }
             self.recent_events.publish(change);
+        }
+        for step in steps {
+            tracing::info!(rollout = step.id.0, "{}", step.text);
+            self.control.publish(step);
         }
         for (id, result) in self.driver.take_results() {
             self.control.conclude(id, result);
@@ -527,8 +537,8 @@ impl Controller {
                 };
                 view.answer(query);
             }
-            Call::Begin { operation, names, reply } => {
-                if let Err(Ok(Begun { id, .. })) = reply.send(self.begin(operation, names)) {
+            Call::Begin { operation, targets, reply } => {
+                if let Err(Ok(Begun { id, .. })) = reply.send(self.begin(operation, &targets)) {
                     self.answer(Call::Abandon(id));
                 }
             }
@@ -540,9 +550,9 @@ impl Controller {
                 let send = |name: Name| (name.clone(), self.signal(&name, signal));
                 reply(to, targets.resolve(self.driver.core()).map(|names| names.into_iter().map(send).collect()));
             }
-            Call::Configure { spec, input, rolling, http_socket, reply: to } => {
+            Call::Configure(config, to) => {
                 self.logs.reopen();
-                reply(to, self.configure(*spec, input, rolling, http_socket))
+                reply(to, self.configure(*config))
             }
             Call::ReloadRefused => {
                 self.logs.reopen();
@@ -555,15 +565,17 @@ impl Controller {
         }
     }
 
-    fn begin(&mut self, operation: Operation, names: Selection) -> Result<Begun, Failure> {
-        let names = match names {
-            Selection::Targets(targets) => targets.resolve(self.driver.core())?,
-            Selection::Names(names) => names,
-        };
-        let id = self.driver.begin(self.now(), operation, &names).map_err(|error| Failure::new(error.to_string()))?;
+    fn begin(&mut self, operation: Operation, targets: &Targets) -> Result<Begun, Failure> {
+        let selection = targets.select(self.driver.core(), operation)?;
+        let id = self
+            .driver
+            .begin(self.now(), operation, &selection.names)
+            .map_err(|error| Failure::new(error.to_string()))?;
+        let rollout =
+            matches!(operation, Operation::RollingRestart { .. }).then_some(self.driver.core().node().last_rollout);
         let result = self.control.await_result(id);
         self.announce();
-        Ok(Begun { id, names, result })
+        Ok(Begun { id, selection, rollout, result })
     }
 
     /// Returns whether the process has a run to signal.
@@ -575,25 +587,20 @@ impl Controller {
     }
 
     /// Gives each part its share of a new config. If this fails, nothing has changed.
-    fn configure(
-        &mut self,
-        spec: Spec,
-        input: Input,
-        rolling: bool,
-        http_socket: Option<OwnedFd>,
-    ) -> Result<ReloadPlan, Failure> {
+    fn configure(&mut self, NewConfig { spec, input, mode, http_socket }: NewConfig) -> Result<Configured, Failure> {
         if self.driver.core().node().shutdown.is_some() {
             return Err(Failure::new("cannot reload: the daemon is shutting down"));
         }
         let (before, plan) = (self.driver.core().spec().clone(), self.driver.core().plan(&spec));
-        let setup = Setup { input, last_reload_ok: true, is_fallback: false, ..self.setup.clone() };
+        let (setup, reload) = self.setup.reloaded(input, mode, self.driver.core());
         let cannot = |error: io::Error| Failure::new(format!("cannot reload: {}", describe(&error)));
         let for_keeper = setup.to_fd().map_err(cannot)?;
         if spec.daemon.listen != before.daemon.listen {
             self.http.serve(http_socket).map_err(cannot)?;
         }
-        // The keeper has this before anything is done for the new config, so that the next controller carries on with it.
+        // The keeper has this before anything is done or stored for the new config, so that the next controller carries on with it.
         self.keeper.hold(Held::Setup, Some(for_keeper));
+        self.link.flush();
         self.setup = setup;
         own_log::configure(&spec.daemon);
         if spec.kubernetes != before.kubernetes {
@@ -604,8 +611,9 @@ impl Controller {
                 self.logs.reconfigure(name, &process.log);
             }
         }
-        self.apply(Event::Reload { spec: Arc::new(spec), rolling });
-        Ok(plan)
+        let last_rollout = self.driver.core().node().last_rollout;
+        self.apply(Event::Reload { spec: Arc::new(spec), reload });
+        Ok(Configured { plan, rollout: Some(self.driver.core().node().last_rollout).filter(|id| *id != last_rollout) })
     }
 
     fn begin_upgrade(&mut self) -> Result<(), upgrade::Refusal> {

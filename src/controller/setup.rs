@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{Input, Origin};
 use crate::keeper::protocol::Held;
-use crate::policy::Mode;
+use crate::policy::{Core, Mode, Reload, ReloadMode};
 use crate::sys::files::memfd;
 use crate::sys::runtime_paths::RuntimePaths;
 
@@ -27,6 +27,27 @@ pub struct Setup {
     pub is_fallback: bool,
     #[serde(rename = "footprint")]
     pub paths: RuntimePaths,
+    #[serde(default)]
+    pub reloads: Reloads,
+}
+
+/// What reloads leave for later controllers.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reloads {
+    /// The reload that put the setup's config in force.
+    pub last: Option<Reload>,
+    /// The config that a rollback goes back to.
+    pub last_good: Option<Input>,
+    pub rolled_back: Option<RolledBack>,
+}
+
+/// The setup's config is in force because another has been rolled back.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RolledBack {
+    pub rejected: Input,
+    /// Why its rollout halted.
+    pub cause: String,
 }
 
 impl Setup {
@@ -49,6 +70,36 @@ impl Setup {
                  help: mend what `dacapo check --config {path}` finds, and run `dacapo reload`"
             )
         })
+    }
+
+    /// What an operator must know from a rollback until the next reload.
+    pub fn rollback_notice(&self) -> Option<String> {
+        let Origin::Files { path, .. } = &self.input.origin else { return None };
+        let RolledBack { cause, .. } = self.reloads.rolled_back.as_ref()?;
+        Some(format!(
+            "the config on disk, {}, differs from the one in force: it was rolled back ({cause})",
+            path.display()
+        ))
+    }
+
+    /// Returns the setup for a reload of this config, which the core has not had yet, and that reload.
+    pub fn reloaded(&self, input: Input, mode: ReloadMode, core: &Core) -> (Self, Reload) {
+        let reload = Reload { number: core.node().last_reload + 1, mode };
+        let still_good = self.reloads.last_good.clone().filter(|_| core.has_unfinished_reload());
+        let (last_good, rolled_back) = match mode {
+            ReloadMode::Hangup if input.has_same_text(&self.input) => (still_good, None),
+            ReloadMode::AtOnce | ReloadMode::Hangup => (None, None),
+            ReloadMode::Wait | ReloadMode::Rolling { .. } => (still_good.or_else(|| Some(self.input.clone())), None),
+            ReloadMode::Rollback => {
+                let halt = core.rollout_awaiting_rollback().map(|(_, halt)| halt);
+                let cause = halt.map_or_else(String::new, |halt| format!("{}: {}", halt.process, halt.obstacle));
+                (None, Some(RolledBack { rejected: self.input.clone(), cause }))
+            }
+        };
+        let (last_reload_ok, is_fallback) = (rolled_back.is_none(), false);
+        let reloads = Reloads { last: Some(reload), last_good, rolled_back };
+        let (state_dir, paths) = (self.state_dir.clone(), self.paths.clone());
+        (Self { state_dir, until_done: self.until_done, input, last_reload_ok, is_fallback, paths, reloads }, reload)
     }
 
     pub fn mode(&self) -> Mode {

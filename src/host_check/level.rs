@@ -11,6 +11,6 @@ pub enum CheckLevel {
     Run,
     /// A daemon is reloading its config.
     Reload,
-    /// Only `check` looks at workloads' paths, because one dead mount would hang a daemon.
+    /// Workloads' paths are looked at too. A daemon does not depend on that, because one dead mount would hang it.
     Check,
 }

@@ -32,6 +32,22 @@ pub fn replay(input: &Input, level: CheckLevel) -> Checked {
     check(input.parse_saved(), level)
 }
 
+/// Reports all that `check` would of a config that a daemon has read for a reload. A dead mount makes it hang.
+pub fn report_for_reload(input: &Input) -> Report {
+    let parsed = input.parse_saved();
+    check_workloads_paths(&parsed);
+    check(parsed, CheckLevel::Reload).report
+}
+
+fn check_workloads_paths(Parsed { config, report, .. }: &Parsed) {
+    cluster::check_kubeconfig(config, report);
+    let mut env_files = paths::EnvFiles::new();
+    for process in config.processes.values() {
+        paths::check_paths(process, &mut env_files, report);
+    }
+    paths::check_runtime(config, report);
+}
+
 fn check(parsed: Parsed, level: CheckLevel) -> Checked {
     let Parsed { config, report, .. } = &parsed;
     cluster::check_node_name(config, level, report);
@@ -40,12 +56,7 @@ fn check(parsed: Parsed, level: CheckLevel) -> Checked {
     }
     let scope = resources::check_resources(config, level, report);
     if level == CheckLevel::Check {
-        cluster::check_kubeconfig(config, report);
-        let mut env_files = paths::EnvFiles::new();
-        for process in config.processes.values() {
-            paths::check_paths(process, &mut env_files, report);
-        }
-        paths::check_runtime(config, report);
+        check_workloads_paths(&parsed);
     }
     let Loaded { spec, report } = parsed.finish();
     Checked { spec, report, scope }

@@ -13,6 +13,6 @@ mod views;
 
 pub use model::*;
 pub use node::{Core, HookEvent, HookQueues, LostKeeper, Mode, Pod, ReloadPlan, Resume};
-pub use operations::{Operation, OperationError, OperationId, Operations, RolloutCause};
-pub use process::{Check, LeaseIntent, Process, PullStep};
-pub use views::{Explanation, Status, node_pods, simulate};
+pub use operations::{Operation, OperationError, OperationId, Operations, Until};
+pub use process::{Check, Idle, LeaseIntent, Process, PullStep};
+pub use views::{Explanation, Outdated, RolloutStatus, Status, node_pods, simulate};

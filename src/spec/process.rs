@@ -43,6 +43,7 @@ pub struct ProcessSpec {
     pub ready_after: Duration,
     pub tags: Vec<String>,
     pub stop: StopSpec,
+    pub rollout: RolloutSpec,
     pub log: LogSpec,
     #[serde(serialize_with = "optional_seconds")]
     pub startup_timeout: Option<Duration>,
@@ -82,6 +83,7 @@ impl Default for ProcessSpec {
             ready_after: Duration::from_secs(1),
             tags: Vec::new(),
             stop: StopSpec::default(),
+            rollout: RolloutSpec::default(),
             log: LogSpec::default(),
             startup_timeout: None,
             timeout: None,
@@ -203,6 +205,22 @@ pub struct Resources {
 pub struct Limit {
     pub soft: Option<u64>,
     pub hard: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct RolloutSpec {
+    /// How long a new run must stay ready before the next is touched.
+    #[serde(serialize_with = "seconds")]
+    pub pause: Duration,
+    /// How long a step may take.
+    #[serde(serialize_with = "seconds")]
+    pub timeout: Duration,
+}
+
+impl Default for RolloutSpec {
+    fn default() -> Self {
+        Self { pause: Duration::ZERO, timeout: Duration::from_secs(600) }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]

@@ -25,6 +25,8 @@ pub struct Bench {
     /// Each start and stop so far, such as `start web`.
     pub actions: Vec<String>,
     pub exit_status: Option<i32>,
+    /// Each step of a rollout so far, as its client is told it.
+    pub steps: Vec<String>,
 }
 
 impl Bench {
@@ -34,7 +36,14 @@ impl Bench {
 
     pub fn from(now: Now, resume: Resume) -> Self {
         let (core, effects) = Core::resume(now, resume);
-        let mut bench = Self { core, operations: Operations::default(), now, actions: Vec::new(), exit_status: None };
+        let mut bench = Self {
+            core,
+            operations: Operations::default(),
+            now,
+            actions: Vec::new(),
+            exit_status: None,
+            steps: Vec::new(),
+        };
         bench.carry_out(effects);
         bench
     }
@@ -76,12 +85,15 @@ impl Bench {
                 }
                 Effect::Act(Action::Stop { name, .. }) => self.actions.push(format!("stop {name}")),
                 Effect::Act(Action::Pull(name)) => self.actions.push(format!("pull {name}")),
+                Effect::Act(Action::RollBack) => self.actions.push("roll back".to_owned()),
+                Effect::AnnounceStep(step) => self.steps.push(step.text),
                 Effect::Act(Action::Exit(status)) => self.exit_status = Some(status),
                 Effect::Act(
                     Action::SyncChecks(_) | Action::SyncLease(_) | Action::RunHook(..) | Action::EndLaunch(_),
                 ) => {}
                 Effect::Store(_)
                 | Effect::StorePod(_)
+                | Effect::StoreNode
                 | Effect::Archive(..)
                 | Effect::Forget(_)
                 | Effect::Announce(_) => {}
@@ -120,7 +132,11 @@ impl Bench {
     }
 
     pub fn reload(&mut self, toml: &str) {
-        self.send(Event::Reload { spec: spec(toml), rolling: false });
+        self.reload_as(spec(toml), ReloadMode::AtOnce);
+    }
+
+    pub fn reload_as(&mut self, spec: Arc<Spec>, mode: ReloadMode) {
+        self.send(Event::Reload { spec, reload: Reload { number: self.core.node().last_reload + 1, mode } });
     }
 
     pub fn process(&self, name: &str) -> &Process {

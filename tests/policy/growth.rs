@@ -60,7 +60,8 @@ fn begin_for_all(bench: &mut Bench, operation: Operation) {
 }
 
 fn lose_controller(bench: &mut Bench) {
-    let resume = Resume { saved: bench.core.saved(), ..Resume::fresh(bench.core.spec().clone(), Mode::Daemon) };
+    let reload = Some(Reload { number: bench.core.node().last_reload, mode: ReloadMode::AtOnce });
+    let resume = Resume { saved: bench.core.saved(), reload, ..Resume::fresh(bench.core.spec().clone(), Mode::Daemon) };
     *bench = Bench::from(bench.now, resume);
 }
 
@@ -70,9 +71,8 @@ fn live_and_shut_down(bench: &mut Bench) {
     begin_for_all(bench, Operation::Wait(None));
     let spec = bench.core.spec().clone();
     assert_eq!(bench.core.plan(&spec), ReloadPlan::default());
-    bench.send(Event::Reload { spec, rolling: false });
-    let cause = RolloutCause::Command(Command::Restart);
-    begin_for_all(bench, Operation::Rollout { cause, at_a_time: NonZeroUsize::MIN });
+    bench.reload_as(spec, ReloadMode::AtOnce);
+    begin_for_all(bench, Operation::RollingRestart { at_a_time: NonZeroUsize::MIN, until: Until::InEffect });
     exit_on(bench, "stop ", 0);
     assert_eq!(bench.take_results(), "okok");
     bench.send(Event::Shutdown);
@@ -126,7 +126,7 @@ fn a_chain() {
                 bench.command(Command::Restart, &name);
                 bench.exit(&name, 0);
             }
-            begin_for_all(bench, Operation::Command { command: Command::Stop, wait: true });
+            begin_for_all(bench, Operation::Command { command: Command::Stop, until: Until::InEffect });
             exit_on(bench, "stop ", 0);
             assert_eq!(bench.take_results(), "ok");
         },
@@ -157,7 +157,7 @@ fn many_commands_that_wait_at_once() {
         |size| format!("process.a.replicas = {size}"),
         |bench| {
             for name in names(bench) {
-                bench.begin(Operation::Command { command: Command::Restart, wait: true }, &name);
+                bench.begin(Operation::Command { command: Command::Restart, until: Until::InEffect }, &name);
             }
             exit_on(bench, "stop ", 0);
             bench.pass(5.0);

@@ -63,7 +63,7 @@ enum Request {
     Spawn(RunId),
     Acknowledge(RunId),
     Stop(RunId),
-    HoldConfig(Arc<Spec>),
+    HoldConfig(Arc<Spec>, Reload),
 }
 
 struct Controller {
@@ -73,6 +73,7 @@ struct Controller {
     /// The store keeps a batch that it could not write, and tries again.
     unsaved: Option<Batch>,
     stop_is_pending: bool,
+    owes_rollback: bool,
 }
 
 /// What really happened to one process.
@@ -89,6 +90,9 @@ struct Simulation {
     configs: Vec<Arc<Spec>>,
     /// This is the config that the keeper holds for the next controller.
     held_config: Arc<Spec>,
+    held_reload: Option<Reload>,
+    /// A rollback goes back to this config.
+    last_good: Arc<Spec>,
     sabotage: Sabotage,
     clocks: Clocks,
     keeper: KeeperRecord,
@@ -105,6 +109,7 @@ struct Simulation {
     /// An operator was told that `looper` is stopped.
     looper_is_stopped: bool,
     keeper_lives: bool,
+    socket_has_room: bool,
 }
 
 fn name_of(id: &RunId) -> &str {
@@ -137,6 +142,7 @@ impl Simulation {
         let runs = self.ledger.runs().map(|(id, state)| RunReport { name: name_of(&id).into(), run: id.run, state });
         let remembered = Remembered {
             spec: self.held_config.clone(),
+            reload: self.held_reload,
             mode: Mode::Daemon,
             seed: 0,
             stored: self.disk.clone(),
@@ -144,7 +150,8 @@ impl Simulation {
             runs: runs.collect(),
         };
         let driver = Driver::resume(self.clocks, remembered, no_words);
-        self.controller = Some(Controller { driver, writing: None, unsaved: None, stop_is_pending: false });
+        self.controller =
+            Some(Controller { driver, writing: None, unsaved: None, stop_is_pending: false, owes_rollback: false });
     }
 
     fn controller_hears(&mut self) {
@@ -175,23 +182,40 @@ impl Simulation {
                 }
                 Released::Act(Action::SyncChecks(_) | Action::EndLaunch(_)) | Released::ClosePipes(..) => {}
                 Released::Acknowledge(name, run) => requests.push(Request::Acknowledge(RunId::of_process(&name, run))),
+                Released::Act(Action::RollBack) => controller.owes_rollback = true,
                 Released::Waiter(()) => controller.stop_is_pending = false,
                 other => unreachable!("{other:?}"),
             }
         }
+        let rolls_back = std::mem::take(&mut controller.owes_rollback)
+            && controller.driver.core().rollout_awaiting_rollback().is_some();
         self.to_keeper.extend(requests);
+        if rolls_back {
+            self.reload_as(self.last_good.clone(), ReloadMode::Rollback);
+        }
     }
 
     fn reload(&mut self) {
-        let (spec, rolling) = (self.configs[self.rng.usize(..self.configs.len())].clone(), self.rng.bool());
-        let Some((controller, now)) = self.controller() else { return };
-        let outdated = controller.driver.core().plan(&spec).restart;
-        controller.driver.apply(now, Event::Reload { spec: spec.clone(), rolling });
-        if rolling {
-            let rollout = Operation::Rollout { cause: RolloutCause::Reload, at_a_time: NonZeroUsize::MIN };
-            controller.driver.begin(now, rollout, &outdated).unwrap();
+        let rolling = |on_halt| ReloadMode::Rolling { at_a_time: NonZeroUsize::MIN, on_halt };
+        let modes = [
+            ReloadMode::AtOnce,
+            ReloadMode::Hangup,
+            ReloadMode::Wait,
+            rolling(OnHalt::Stay),
+            rolling(OnHalt::RollBack),
+        ];
+        let (spec, mode) = (self.rng.choice(&self.configs).unwrap().clone(), self.rng.choice(modes).unwrap());
+        self.reload_as(spec, mode);
+    }
+
+    fn reload_as(&mut self, spec: Arc<Spec>, mode: ReloadMode) {
+        if let Some(core) = self.core().filter(|core| !core.has_unfinished_reload()) {
+            self.last_good = core.spec().clone();
         }
-        self.to_keeper.push_back(Request::HoldConfig(spec));
+        let Some((controller, now)) = self.controller() else { return };
+        let reload = Reload { number: controller.driver.core().node().last_reload + 1, mode };
+        controller.driver.apply(now, Event::Reload { spec: spec.clone(), reload });
+        self.to_keeper.push_back(Request::HoldConfig(spec, reload));
     }
 
     fn disk_writes(&mut self, succeeds: bool) {
@@ -224,7 +248,7 @@ impl Simulation {
             Some(Request::Stop(id)) => {
                 self.signalled.insert(id);
             }
-            Some(Request::HoldConfig(spec)) => self.held_config = spec,
+            Some(Request::HoldConfig(spec, reload)) => (self.held_config, self.held_reload) = (spec, Some(reload)),
             Some(Request::Spawn(refused)) => {
                 let (id, state) = self.ledger.latest(refused.slot).unwrap();
                 self.to_controller.push_back(RunReport { name: name_of(&id).into(), run: id.run, state });
@@ -242,7 +266,9 @@ impl Simulation {
         ensure(!(self.looper_is_stopped && name == "looper"), || "a stopped process started".to_owned())?;
         truth.starts += 1;
         // A refusal in the pod would change how often it is launched, which is checked exactly.
-        if !matches!(name, "setup" | "side") && self.rng.u8(..10) == 0 {
+        let is_broken = self.held_config.processes.get(name).is_some_and(|it| it.tags == ["broken"]);
+        let is_web = name.starts_with("web");
+        if is_broken || (!is_web && !matches!(name, "setup" | "side") && self.rng.u8(..10) == 0) {
             let end = RunEnd::NotStarted(SpawnError { step: SpawnStep::Fork, errno: libc::EAGAIN });
             self.report(&id, Progress::Ended { at: self.clocks.monotonic, end });
             return Ok(());
@@ -272,7 +298,9 @@ impl Simulation {
     }
 
     fn workload_exits(&mut self) {
-        let can_end = |id: &&RunId| !matches!(name_of(id), "sick" | "side") || self.signalled.contains(id);
+        let can_end = |id: &&RunId| {
+            !(matches!(name_of(id), "sick" | "side") || name_of(id).starts_with("web")) || self.signalled.contains(id)
+        };
         let Some(id) = self.rng.choice(Vec::from_iter(self.live.iter().filter(can_end))).cloned() else { return };
         self.live.remove(&id);
         let code = match name_of(&id) {
@@ -295,8 +323,10 @@ impl Simulation {
             self.disk_writes(true);
         }
         self.controller = None;
-        // The keeper reads what had reached the socket.
-        self.to_keeper.truncate(self.rng.usize(..=self.to_keeper.len()));
+        // The keeper reads what had reached the socket. A config is sent at once, unless the socket is full.
+        let config = self.to_keeper.iter().rposition(|it| matches!(it, Request::HoldConfig(..)));
+        let sent = config.filter(|_| self.socket_has_room).map_or(0, |place| place + 1);
+        self.to_keeper.truncate(self.rng.usize(sent..=self.to_keeper.len()));
         while !self.to_keeper.is_empty() {
             self.keeper_hears()?;
         }
@@ -441,8 +471,15 @@ fn configs(common: &str) -> Vec<Arc<Spec>> {
 fn simulate(seed: u64, configs: &[Arc<Spec>], sabotage: Sabotage) -> Verdict {
     let (rng, held_config) = (Rng::with_seed(seed), configs[0].clone());
     let keeper_lives = seed.is_multiple_of(2);
-    let mut simulation =
-        Simulation { rng, configs: configs.to_vec(), held_config, sabotage, keeper_lives, ..Simulation::default() };
+    let mut simulation = Simulation {
+        rng,
+        configs: configs.to_vec(),
+        last_good: configs[0].clone(),
+        held_config,
+        sabotage,
+        keeper_lives,
+        ..Simulation::default()
+    };
     let stop_at = simulation.rng.usize(100..600);
     for step in 0..300 {
         match simulation.rng.u8(..100) {
@@ -467,6 +504,46 @@ fn simulate(seed: u64, configs: &[Arc<Spec>], sabotage: Sabotage) -> Verdict {
         }
     }
     Err("it never settled".to_owned())
+}
+
+/// Deploys follow and overtake each other while controllers die. One of the releases cannot start.
+fn simulate_deploys(seed: u64, releases: &[Arc<Spec>]) -> Verdict {
+    let (rng, held_config) = (Rng::with_seed(seed), releases[0].clone());
+    let mut simulation =
+        Simulation { rng, held_config, keeper_lives: true, socket_has_room: true, ..Simulation::default() };
+    let serving = |simulation: &Simulation| simulation.live.difference(&simulation.signalled).count();
+    let is_settled = |simulation: &Simulation| {
+        let is_done = |core: &Core| core.rollout_statuses().is_empty() && core.processes().all(Process::is_ready);
+        serving(simulation) == 3 && simulation.to_keeper.is_empty() && simulation.core().is_some_and(is_done)
+    };
+    while !is_settled(&simulation) {
+        simulation.step()?;
+    }
+    for step in 0..20_000 {
+        match simulation.rng.u8(..100) {
+            _ if step > 600 && is_settled(&simulation) => return Ok(()),
+            _ if step > 600 => simulation.step()?,
+            0..3 => simulation.kill_controller()?,
+            3 => {
+                let release = simulation.rng.choice(releases).unwrap().clone();
+                let mode = ReloadMode::Rolling { at_a_time: NonZeroUsize::MIN, on_halt: OnHalt::RollBack };
+                simulation.reload_as(release, mode);
+            }
+            _ => simulation.step()?,
+        }
+        ensure(serving(&simulation) >= 2, || "two replicas were down at once".to_owned())?;
+    }
+    Err("a deploy neither finished nor was rolled back".to_owned())
+}
+
+#[test]
+fn no_crash_makes_a_rollout_take_down_two_replicas_or_leave_a_broken_release() {
+    let releases = ["command = 'one'", "command = 'two'", "command = 'three', tags = ['broken']"]
+        .map(|release| spec(&format!("defaults.quarantine.strikes = 0\nprocess.web = {{ replicas = 3, {release} }}")));
+    let seeds = std::env::var("SEED").map_or(0..SEEDS / 10, |seed| seed.parse().map(|seed| seed..seed + 1).unwrap());
+    for seed in seeds {
+        simulate_deploys(seed, &releases).unwrap_or_else(|broken| panic!("SEED={seed}: {broken}"));
+    }
 }
 
 #[test]

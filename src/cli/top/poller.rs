@@ -10,6 +10,7 @@ use super::usage::{Usage, measure};
 use crate::cli::inspect::last_output;
 use crate::control::client::Client;
 use crate::control::{Request, Targets, TopRow};
+use crate::logs::reader::Runs;
 use crate::policy::Command;
 use crate::spec::Name;
 use crate::sys::{Pid, clock};
@@ -68,7 +69,7 @@ pub fn run(mut client: Client, actions: &Receiver<Action>, snapshots: &Sender<Sn
         let shown = rows.iter().find(|row| Some(&row.status.name) == selected.as_ref()).or(rows.first());
         let log = shown.map(|row| {
             let location = ask(&mut client, &Request::Logs { targets: only(&row.status.name) }, &mut None);
-            let output = location.and_then(|location| last_output(&client, location, LOG_LINES).ok());
+            let output = location.and_then(|location| last_output(&client, location, Runs::All, LOG_LINES).ok());
             let text = output.unwrap_or_else(|| "(its output does not go to a file)".to_owned());
             LogTail { process: row.status.name.clone(), text }
         });
@@ -93,7 +94,13 @@ pub fn run(mut client: Client, actions: &Receiver<Action>, snapshots: &Sender<Sn
                     notice = Some(Notice::new(format!("asked to {command} {name}")));
                     ask::<IgnoredAny>(
                         &mut client,
-                        &Request::Operate { command, targets: only(&name), wait: false, rolling: None },
+                        &Request::Operate {
+                            command,
+                            targets: only(&name),
+                            wait: false,
+                            rolling: None,
+                            progress: false,
+                        },
                         &mut notice,
                     );
                 }

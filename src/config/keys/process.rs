@@ -122,7 +122,7 @@ pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
     "startup_timeout": scalar() => process.spec.startup_timeout = Some(field.positive_duration()?),
     /// A run that lasts this long is a `Timeout` crash.
     "timeout": scalar() => process.spec.timeout = Some(field.positive_duration()?),
-    /// A run that lasts this long is restarted, which is no crash.
+    /// A run that lasts this long is restarted, which is no crash. Replicas go one at a time.
     "max_lifetime": scalar() => process.spec.max_lifetime = Some(field.positive_duration()?),
     /// This probe runs until it passes, and the other two wait for it. If it fails, the run is stopped.
     "probe.startup": definition("probe") => read_probe(process, ProbeKind::Startup, field)?,
@@ -191,6 +191,10 @@ pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
     "singleton.lease": scalar() => process.lease = Some(field.object_name()?),
     /// How long the other daemons wait for a silent holder of the Lease.
     "singleton.duration": scalar() => process.lease_duration = Some(lease_duration(field)?),
+    /// In a rollout, a new run must stay ready for this long before the next is touched.
+    "rollout.pause": scalar() => process.spec.rollout.pause = field.duration()?,
+    /// A rollout halts if a step takes longer than this.
+    "rollout.timeout": scalar() => process.spec.rollout.timeout = field.positive_duration()?,
     /// The time from the stop signal until SIGKILL.
     "stop.grace": scalar() => process.spec.stop.grace = field.duration()?,
     /// Whether the stop signal goes to the main process, or to its process group.

@@ -12,11 +12,12 @@ use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::sleep;
 
 use super::accept::{Eviction, accept_forever};
+use super::operations::Steps;
 use super::requests::Session;
 use super::seats::{Seats, no_room};
 use crate::control::{Request, server};
 use crate::controller::calls::{Reply, reply};
-use crate::policy::{OperationError, OperationId};
+use crate::policy::{OperationError, OperationId, RolloutStep};
 
 const MOST_SILENT_CLIENTS: usize = 256;
 /// A command that has no seat gets at least this long before it has to make way.
@@ -29,6 +30,7 @@ pub struct ControlServer {
     answering: watch::Sender<()>,
     seats: Rc<Seats>,
     waiting: BTreeMap<OperationId, Reply<Result<(), OperationError>>>,
+    steps: Steps,
 }
 
 impl ControlServer {
@@ -54,6 +56,14 @@ impl ControlServer {
     pub fn all_answered(&self) -> impl Future<Output = ()> + use<> {
         let answering = self.answering.clone();
         async move { answering.closed().await }
+    }
+
+    pub fn steps(&self) -> Steps {
+        self.steps.clone()
+    }
+
+    pub fn publish(&self, step: RolloutStep) {
+        self.steps.publish(step);
     }
 
     pub fn await_result(&mut self, id: OperationId) -> oneshot::Receiver<Result<(), OperationError>> {
@@ -91,11 +101,18 @@ async fn greet(
         Err(failure) => return replies.refuse(failure),
     };
     let answering = answering.subscribe();
-    let is_watcher = matches!(request, Request::Wait { .. } | Request::Events { follow: true });
+    let is_watcher =
+        matches!(request, Request::Wait { .. } | Request::Events { follow: true } | Request::Follow { .. });
     let seat = if is_watcher { seats.for_watcher(&replies) } else { seats.for_command(&replies) };
     // These requests would be left half done if they had to make way.
-    let must_finish =
-        matches!(request, Request::Reload { .. } | Request::Upgrade | Request::Operate { rolling: Some(_), .. });
+    let must_finish = matches!(
+        request,
+        Request::Reload { .. }
+            | Request::ReloadAndWait { .. }
+            | Request::Upgrade
+            | Request::Operate { rolling: Some(_), .. }
+            | Request::OperateUntilDone { rolling: Some(_), .. }
+    );
     if seat.is_some() || matches!(request, Request::Shutdown) {
         // The answer has a task of its own, so that it never has to make way.
         spawn_local(async move {

@@ -2,8 +2,10 @@
 
 mod accept;
 mod control;
+mod env_files;
 mod events;
 mod http;
+mod operations;
 mod queries;
 mod requests;
 mod scrapes;

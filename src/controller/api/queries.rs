@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::events::RecentEvents;
 use crate::control::{self, Failure, Overview, Targets, TopRow};
-use crate::controller::calls::{EventStream, Query, reply};
+use crate::controller::calls::{EnvFileUser, EventStream, Query, reply};
 use crate::controller::cluster::ClusterAgent;
 use crate::controller::setup::Setup;
 use crate::controller::state_dir::Published;
@@ -58,6 +58,11 @@ impl View<'_> {
                 reply(to, explanations.map(|all| all.into_iter().map(with_log).collect()));
             }
             Query::LogLocations(targets, to) => reply(to, self.each(&targets, |name| self.log_location(name))),
+            Query::LogLocation(name, to) => reply(to, self.log_location(&name)),
+            Query::EnvFileUsers(names, to) => {
+                reply(to, names.into_iter().filter_map(|name| self.env_file_user(name)).collect())
+            }
+            Query::AwaitsRollback(to) => reply(to, core.rollout_awaiting_rollback().is_some()),
             Query::TopRows(to) => {
                 let statuses =
                     self.overview(&Targets::default()).map(|overview| overview.processes).unwrap_or_default();
@@ -93,8 +98,16 @@ impl View<'_> {
             controller_pid: crate::sys::process::own::pid(),
             upgrade_error: self.keeper.upgrade_error.clone(),
             config_fallback: self.setup.is_fallback,
+            config_rolled_back: self.setup.rollback_notice(),
         };
-        Ok(Overview { daemon, processes: self.core.statuses(&targets.resolve(self.core)?, self.now) })
+        let processes = self.core.statuses(&targets.resolve(self.core)?, self.now);
+        Ok(Overview { daemon, processes, rollouts: self.core.rollout_statuses() })
+    }
+
+    fn env_file_user(&self, name: Name) -> Option<EnvFileUser> {
+        // The config may name other files than those that an outdated run has read.
+        let process = self.core.process(&name).filter(|it| it.record.removed.is_none() && !it.has_outdated_run())?;
+        Some(EnvFileUser { name, paths: process.spec.exec.env_file.clone(), digest: process.run()?.env_files? })
     }
 
     fn probe_notice(&self) -> Option<String> {

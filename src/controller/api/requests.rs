@@ -1,21 +1,25 @@
 //! Answering one request on the control socket. Each command that needs the daemon has its arm here.
 
 use std::collections::BTreeSet;
+use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use serde::Serialize;
 use tokio::sync::broadcast::error::RecvError;
 
+use super::env_files::EnvFiles;
+use super::operations::{Follower, Outcome, Steps};
 use crate::control::server::{Hangup, Replies};
-use crate::control::{Failure, HistoryEntry, Request, Targets};
-use crate::controller::calls::{Begun, Call, Caller, EventStream, Query, Selection};
+use crate::control::{Failure, HistoryEntry, Progress, Request, Targets};
+use crate::controller::calls::{Call, Caller, Configured, EventStream, Query};
 use crate::controller::keeper::KeeperClient;
-use crate::controller::lifecycle::{Lifecycle, ReloadMode};
+use crate::controller::lifecycle::Lifecycle;
 use crate::controller::sender::EventSender;
 use crate::controller::thread::await_all;
 use crate::keeper::protocol::Held;
-use crate::policy::{Event, Operation, OperationId, RolloutCause};
-use crate::spec::{Name, Signal, split_replica};
+use crate::logs::reader::Location;
+use crate::policy::{Command, Event, OnHalt, Operation, OperationError, ReloadMode, ReloadPlan, RolloutId, Until};
+use crate::spec::Signal;
 
 /// An answer waits this long at most for output to reach its files.
 const LOG_PATIENCE: Duration = Duration::from_millis(1500);
@@ -27,16 +31,26 @@ pub struct Session {
     keeper: KeeperClient,
     events: EventSender,
     lifecycle: Lifecycle,
+    steps: Steps,
+    env_files: EnvFiles,
 }
 
 impl Session {
-    pub fn new(caller: Caller, keeper: KeeperClient, events: EventSender, lifecycle: Lifecycle) -> Self {
-        Self { caller, keeper, events, lifecycle }
+    pub fn new(caller: Caller, keeper: KeeperClient, events: EventSender, lifecycle: Lifecycle, steps: Steps) -> Self {
+        Self { caller, keeper, events, lifecycle, steps, env_files: EnvFiles::default() }
     }
 
     pub(super) async fn answer(&self, request: &Request, hangup: Hangup, replies: &mut Replies) {
         // What only waits is dropped when its client goes. Anything else is seen through.
-        let only_waits = matches!(request, Request::Wait { .. } | Request::Events { .. } | Request::Operate { .. });
+        let only_waits = matches!(
+            request,
+            Request::Wait { .. }
+                | Request::Events { .. }
+                | Request::Operate { .. }
+                | Request::OperateUntilDone { .. }
+                | Request::Follow { .. }
+        );
+        replies.wants_progress = request.wants_progress();
         let result = tokio::select! {
             biased;
             result = self.carry_out(request.clone(), replies) => result,
@@ -59,7 +73,8 @@ impl Session {
         let caller = &self.caller;
         match request {
             Request::Status { targets } => {
-                let (overview, warnings) = caller.query(|reply| Query::Overview(targets, reply)).await?;
+                let (mut overview, mut warnings) = caller.query(|reply| Query::Overview(targets, reply)).await?;
+                warnings.extend(self.env_files.mark(caller, overview.processes.iter_mut().collect()).await);
                 self.sync_logs().await;
                 replies.item(&overview).await?;
                 for warning in warnings {
@@ -68,7 +83,11 @@ impl Session {
             }
             Request::History { targets } => self.history(targets, replies).await?,
             Request::Explain { targets } => {
-                let explanations = caller.query(|reply| Query::Explanations(targets, reply)).await?;
+                let mut explanations = caller.query(|reply| Query::Explanations(targets, reply)).await?;
+                let statuses = explanations.iter_mut().map(|(explanation, _)| &mut explanation.status).collect();
+                if let Some(warning) = self.env_files.mark(caller, statuses).await {
+                    replies.warn(format!("warning: {warning}")).await?;
+                }
                 self.sync_logs().await;
                 send_each(explanations, replies).await?;
             }
@@ -87,41 +106,30 @@ impl Session {
             }
             Request::Top => replies.item(&caller.query(Query::TopRows).await).await?,
             Request::Events { follow } => self.events(follow, replies).await?,
-            Request::Operate { command, targets, wait, rolling } => {
-                let operation = match rolling {
-                    Some(at_a_time) => Operation::Rollout { cause: RolloutCause::Command(command), at_a_time },
-                    None => Operation::Command { command, wait },
-                };
-                let (names, result) = self.operate(operation, Selection::Targets(targets)).await?;
-                self.events.committed().await;
-                self.sync_logs().await;
-                send_each(caller.query(|reply| Query::Statuses(names, reply)).await, replies).await?;
-                result?;
+            Request::Operate { command, targets, wait, rolling, .. } => {
+                let until = if wait { Until::InEffect } else { Until::Given };
+                self.operate(command, targets, until, rolling, replies).await?;
             }
+            Request::OperateUntilDone { command, targets, rolling } => {
+                self.operate(command, targets, Until::Done, rolling, replies).await?
+            }
+            Request::Follow { rollout } => self.follow(self.follower(), rollout, replies).await?,
             Request::Signal { targets, signal } => self.signal(targets, signal, replies).await?,
             Request::Wait { targets, state } => {
-                let (_, result) = self.operate(Operation::Wait(state), Selection::Targets(targets)).await?;
-                result?;
-                self.sync_logs().await;
+                let Outcome { result, .. } = self.follower().run(Operation::Wait(state), targets, replies).await?;
+                self.conclude(result, replies).await?;
             }
-            Request::Reload { dry_run, rolling } => {
-                let mode = match (dry_run, rolling) {
-                    (true, _) => ReloadMode::DryRun,
-                    (false, Some(_)) => ReloadMode::Rolling,
-                    (false, None) => ReloadMode::AtOnce,
-                };
-                let (plan, warnings) = self.lifecycle.reload(mode).await?;
-                if !warnings.is_empty() {
-                    replies.warn(warnings).await?;
-                }
-                replies.item(&plan).await?;
-                if let Some(at_a_time) = rolling.filter(|_| !dry_run) {
-                    let mut outdated = plan.restart;
-                    outdated.sort_by(|left, right| split_replica(left).cmp(&split_replica(right)));
-                    let rollout = Operation::Rollout { cause: RolloutCause::Reload, at_a_time };
-                    let (_, result) = self.operate(rollout, Selection::Names(outdated)).await?;
-                    result?;
-                }
+            Request::Reload { dry_run: true, .. } => {
+                let (plan, warnings) = self.lifecycle.dry_run().await?;
+                send_plan(&plan, warnings, replies).await?;
+            }
+            Request::Reload { dry_run: false, rolling, .. } => {
+                let rolling = rolling.map(|at_a_time| ReloadMode::Rolling { at_a_time, on_halt: OnHalt::Stay });
+                self.reload(rolling.unwrap_or(ReloadMode::AtOnce), replies).await?;
+            }
+            Request::ReloadAndWait { rolling, on_halt } => {
+                let rolling = rolling.map(|at_a_time| ReloadMode::Rolling { at_a_time, on_halt });
+                self.reload(rolling.unwrap_or(ReloadMode::Wait), replies).await?;
             }
             Request::Upgrade => self.lifecycle.upgrade().await?,
             Request::Shutdown => self.events.send(Event::Shutdown),
@@ -134,19 +142,54 @@ impl Session {
         }
     }
 
-    /// Fails if the operation could not be begun. Otherwise it returns the processes that it was about, and its result.
+    fn follower(&self) -> Follower<'_> {
+        Follower::new(&self.caller, &self.events, &self.steps)
+    }
+
     async fn operate(
         &self,
-        operation: Operation,
-        names: Selection,
-    ) -> Result<(Vec<Name>, Result<(), Failure>), Failure> {
-        let Begun { id, names, result } = self.caller.call(|reply| Call::Begin { operation, names, reply }).await?;
-        let _abandon = AbandonOnDrop { caller: &self.caller, id };
-        let result = match result.await {
-            Ok(result) => result.map_err(|error| Failure::new(error.to_string())),
-            Err(_) => Err(Failure::new("the controller has ended before the command had a result")),
+        command: Command,
+        targets: Targets,
+        until: Until,
+        rolling: Option<NonZeroUsize>,
+        replies: &mut Replies,
+    ) -> Result<(), Failure> {
+        let operation = match rolling {
+            Some(at_a_time) => Operation::RollingRestart { at_a_time, until },
+            None => Operation::Command { command, until },
         };
-        Ok((names, result))
+        let Outcome { selection, result } = self.follower().run(operation, targets, replies).await?;
+        self.events.committed().await;
+        send_each(self.caller.query(|reply| Query::Statuses(selection.names, reply)).await, replies).await?;
+        self.conclude(result, replies).await
+    }
+
+    async fn reload(&self, mode: ReloadMode, replies: &mut Replies) -> Result<(), Failure> {
+        let follower = self.follower();
+        let (Configured { plan, rollout }, warnings) = self.lifecycle.reload(mode).await?;
+        send_plan(&plan, warnings, replies).await?;
+        match rollout {
+            Some(rollout) => self.follow(follower, rollout, replies).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn follow(&self, follower: Follower<'_>, rollout: RolloutId, replies: &mut Replies) -> Result<(), Failure> {
+        let Outcome { result, .. } = follower.run(Operation::Follow(rollout), Targets::default(), replies).await?;
+        self.events.committed().await;
+        self.conclude(result, replies).await
+    }
+
+    /// Tells the client where the output of a run that has failed is.
+    async fn conclude(&self, result: Result<(), OperationError>, replies: &mut Replies) -> Result<(), Failure> {
+        self.sync_logs().await;
+        let Err(error) = result else { return Ok(()) };
+        if let Some((name, run)) = error.failed_run()
+            && let Some(location) = self.caller.query(|reply| Query::LogLocation(name.clone(), reply)).await
+        {
+            replies.progress(Progress::FailedRun(Location { last_run: Some(run), ..location })).await?;
+        }
+        Err(Failure::new(error.to_string()))
     }
 
     /// Whoever is told of an exit must be able to read all that was written before it.
@@ -213,21 +256,16 @@ impl Session {
     }
 }
 
+async fn send_plan(plan: &ReloadPlan, warnings: String, replies: &mut Replies) -> Result<(), Failure> {
+    if !warnings.is_empty() {
+        replies.warn(warnings).await?;
+    }
+    replies.item(plan).await
+}
+
 async fn send_each(items: impl IntoIterator<Item: Serialize>, replies: &mut Replies) -> Result<(), Failure> {
     for item in items {
         replies.item(&item).await?;
     }
     Ok(())
-}
-
-/// Abandoning an operation that is over does no harm.
-struct AbandonOnDrop<'a> {
-    caller: &'a Caller,
-    id: OperationId,
-}
-
-impl Drop for AbandonOnDrop<'_> {
-    fn drop(&mut self) {
-        self.caller.send(Call::Abandon(self.id));
-    }
 }

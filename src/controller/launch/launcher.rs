@@ -15,6 +15,7 @@ use super::lookups::Lookups;
 use super::pipes::Pipes;
 use super::pod::PodLaunch;
 use super::{container, host};
+use crate::config::env_file;
 use crate::keeper::protocol::{Descriptor, Descriptors, RunId, Slot, Spawn, StopPlan, Stream};
 use crate::logs::Logs;
 use crate::policy::{Core, Outcome, Process, Start};
@@ -60,6 +61,8 @@ pub struct Launched {
     pub notify_socket: Option<UnixDatagram>,
     /// The STOPSIGNAL of the run's image.
     pub stop_signal: Option<Signal>,
+    /// The digest of the variables that the run has from env files, if it has just read any.
+    pub env_files: Option<u64>,
 }
 
 impl Launcher {
@@ -170,7 +173,8 @@ impl Launcher {
             fence: lease.map(|lease| lease.fence),
         };
         context.keeper.spawn(spawn, descriptors);
-        Ok(Launched { notify_socket, stop_signal })
+        let env_files = (!spec.exec.env_file.is_empty()).then(|| env_file::digest(&lookups.from_env_files));
+        Ok(Launched { notify_socket, stop_signal, env_files })
     }
 
     /// The keeper has told of a run that goes on, so now is a good moment to get ready for the next.

@@ -5,6 +5,6 @@ mod exit;
 mod startup;
 pub mod upgrade;
 
-pub use changes::{Lifecycle, ReloadMode};
+pub use changes::Lifecycle;
 pub use exit::{ExitReason, PendingExit};
 pub use startup::Startup;

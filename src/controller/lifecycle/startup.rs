@@ -67,7 +67,7 @@ impl Startup {
             clear_up_after_last_keeper(&stored, &args.info.identity)?;
             notices.extend(lost_state_notice(&stored, args));
         }
-        for notice in notices.iter().chain(&setup.fallback_notice()) {
+        for notice in notices.iter().chain(&setup.fallback_notice()).chain(&setup.rollback_notice()) {
             tracing::error!("{notice}");
         }
         let storage = Storage::start(setup.state_dir.as_deref()).map_err(StartupError::Thread)?;

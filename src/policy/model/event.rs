@@ -1,5 +1,6 @@
 //! What goes into the core, and what comes out.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -7,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::exit::{Exit, Outcome, Termination};
 use super::record::MainPid;
+use super::rollout::{Reload, RolloutStep};
 use super::state::State;
 use super::time::Time;
 use crate::spec::words::words;
@@ -27,12 +29,19 @@ pub enum Event {
         command: Command,
         names: Vec<Name>,
     },
-    /// A rolling reload leaves the runs that it outdates alone, until [`Event::Roll`] comes to them.
+    /// The rollout that this begins is the node's `last_rollout`.
+    RollingRestart {
+        names: Vec<Name>,
+        at_a_time: NonZeroUsize,
+        until_done: bool,
+    },
+    /// A rollout that this begins is the node's `last_rollout`.
     Reload {
         spec: Arc<Spec>,
-        rolling: bool,
+        reload: Reload,
     },
-    Roll(Vec<Name>),
+    /// An [`Action::RollBack`] could not be carried out, for this cause.
+    RollbackFailed(String),
     /// A probe, a hook or an sd_notify message has a result.
     Checked {
         name: Name,
@@ -96,10 +105,12 @@ pub enum CheckResult {
     WatchdogMissed,
     /// The run's image has this STOPSIGNAL.
     StopSignal(Signal),
+    /// The variables that the run has from its env files have this digest.
+    EnvFiles(u64),
 }
 
 words! {
-    pub enum Command { Start = "start", Stop = "stop", Restart = "restart", Reset = "reset" }
+    pub enum Command { Start = "start", Stop = "stop", Restart = "restart", Reset = "reset", Resume = "resume" }
 }
 
 #[derive(Clone, Debug)]
@@ -108,12 +119,15 @@ pub enum Effect {
     Store(Name),
     /// This pod's record has changed, or is gone.
     StorePod(Name),
+    /// The node's record has changed.
+    StoreNode,
     /// Add to this process's history.
     Archive(Name, Exit),
     /// Delete all that is stored under this name.
     Forget(Name),
     Act(Action),
     Announce(Change),
+    AnnounceStep(RolloutStep),
 }
 
 /// Something for the controller to do. It waits until all that came before it is on disk, unless it says otherwise.
@@ -138,6 +152,8 @@ pub enum Action {
     RunHook(HookKind, Box<Change>),
     /// This pod's launch is over, and so its directory is to go.
     EndLaunch(Name),
+    /// Reload the last good config, in the mode of a rollback.
+    RollBack,
     /// Nothing runs any more: end the daemon with this status.
     Exit(i32),
 }
@@ -167,7 +183,7 @@ pub struct Change {
     /// Nothing more will happen to the process without an operator.
     #[serde(skip)]
     pub is_stuck: bool,
-    /// The process waits for something that has no end in sight, which a command should not sit through.
+    /// The process is final or waits for something with no end in sight, which a command should not sit through.
     #[serde(skip)]
     pub is_open_ended: bool,
 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::spec::duration::show;
 use crate::spec::words::words;
 use crate::spec::{ProcessSpec, RuleAction, Signal};
 
@@ -143,6 +144,23 @@ impl Exit {
             (Some(signal), _) => format!("{} ({}, {signal})", self.outcome, self.reason),
             (None, Some(code)) => format!("{} ({}, code {code})", self.outcome, self.reason),
             (None, None) => format!("{} ({})", self.outcome, self.reason),
+        }
+    }
+
+    /// Describes the exit in a sentence, such as "Run 3 crashed with code 1 after 2s (Error)."
+    pub fn sentence(&self) -> String {
+        let how = match (self.signal, self.code) {
+            (Some(signal), _) => format!(" by {signal}"),
+            (None, Some(code)) => format!(" with code {code}"),
+            (None, None) => String::new(),
+        };
+        let (run, reason, length) = (self.run, self.reason, show(self.length()));
+        let detail = self.message.as_ref().map_or_else(String::new, |message| format!(": {message}"));
+        match self.outcome {
+            Outcome::Clean => format!("Run {run} exited clean{how} after {length}."),
+            Outcome::Crash => format!("Run {run} crashed{how} after {length} ({reason}){detail}."),
+            Outcome::Stopped => format!("Run {run} was stopped after {length} ({reason})."),
+            Outcome::Lost => format!("Run {run} was lost when the keeper or the machine died ({reason})."),
         }
     }
 }

@@ -4,6 +4,7 @@ mod counters;
 mod event;
 mod exit;
 mod record;
+mod rollout;
 mod state;
 mod time;
 
@@ -11,5 +12,6 @@ pub use counters::{Counter, Counters, RUN_LENGTH_BUCKETS};
 pub use event::*;
 pub use exit::{Exit, Outcome, Reason, Termination};
 pub use record::*;
+pub use rollout::*;
 pub use state::{State, StateReason};
 pub use time::{Anchor, Now, Time};

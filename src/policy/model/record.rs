@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::counters::Counters;
 use super::exit::{Exit, Reason};
+use super::rollout::{InRollout, RolloutId, RolloutRecord};
 use super::time::Time;
 use crate::spec::{Condition, Name, Signal, StopTarget};
 
@@ -28,6 +29,11 @@ pub struct NodeRecord {
     pub budget_full_at: Time,
     pub trial: Option<Trial>,
     pub shutdown: Option<Shutdown>,
+    /// The number of the latest reload that the records have had.
+    pub last_reload: u64,
+    pub last_rollout: RolloutId,
+    /// The rollouts that are under way or halted, and the last few others, whose clients may come back for the result.
+    pub rollouts: BTreeMap<RolloutId, RolloutRecord>,
 }
 
 /// The group of quarantine suspects that is on trial. It is stored as an array of its fields, in this order.
@@ -78,6 +84,23 @@ pub struct Record {
     /// The outcomes of the last few runs, oldest first, each as the character that `Outcome::mark` gives.
     #[serde(default)]
     pub recent: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<Box<InRollout>>,
+    /// The live run is to be stopped once the image for the next is here.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pending_restart: Option<PendingRestart>,
+    /// This run has reached `max_lifetime`, and the other replicas wait until a later one is ready.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub renews_run: Option<u64>,
+    /// How the process had finished before a reload made it run again. A rollback puts that back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub finished_before_reload: Option<Finished>,
+    /// The process is final because a rollback has put that back, and not by its last exit.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_rolled_back: bool,
+    /// How the process had finished before an operator stopped it. `resume` puts that back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub finished_before_stop: Option<Finished>,
     /// The counters are stored as rows of their own.
     #[serde(skip)]
     pub counters: Counters,
@@ -115,6 +138,30 @@ impl Phase {
     pub fn pending(cause: Cause, since: Time) -> Self {
         Phase::Pending { cause, since, gate: Gate::Open }
     }
+
+    pub fn finished(&self) -> Option<Finished> {
+        if let Phase::Done { succeeded, by } = *self { Some(Finished { succeeded, by }) } else { None }
+    }
+}
+
+/// A [`Phase::Done`] that is kept for later.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Finished {
+    pub succeeded: bool,
+    pub by: Decider,
+}
+
+impl From<Finished> for Phase {
+    fn from(Finished { succeeded, by }: Finished) -> Self {
+        Phase::Done { succeeded, by }
+    }
+}
+
+/// A restart that waits for an image, with the reason for its stop and the cause of its start.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PendingRestart {
+    pub reason: Reason,
+    pub cause: Cause,
 }
 
 /// Why a process wants to start, which decides the gates that it must pass.
@@ -230,6 +277,12 @@ pub struct Run {
     /// When QUIT was last forwarded to the run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub quit_at: Option<Time>,
+    /// The run has reached `max_lifetime`, and waits for its turn among the replicas.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_expired: bool,
+    /// The digest of the variables that the run has from its env files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub env_files: Option<u64>,
 }
 
 /// How a run is to be stopped. It is stored as an array of its fields, in this order.
@@ -349,6 +402,9 @@ pub struct InLaunch {
     pub crashes: u32,
     /// The member's last exit calls for the whole pod to be launched again.
     pub wants_relaunch: bool,
+    /// The pod is to be launched afresh once the images of all its members are here.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pending_relaunch: Option<PendingRestart>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -365,6 +421,10 @@ pub struct PodRecord {
     pub settled_to: Timestamp,
     /// The last slot that was too late to start.
     pub missed: Option<Timestamp>,
+    /// The fingerprints of the init steps at the latest launch. Release 0.1.0 does not store them.
+    pub init_steps: Option<Vec<u64>>,
+    /// A rolling reload has changed the init steps to these, and has not come to this pod yet.
+    pub spared: Option<Vec<u64>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

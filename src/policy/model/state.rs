@@ -51,6 +51,7 @@ pub enum StateReason {
     DeadlineExceeded,
     PodSucceeded,
     PodFailed,
+    RolledBack,
 }
 
 impl fmt::Display for StateReason {
@@ -84,6 +85,7 @@ impl fmt::Display for StateReason {
             StateReason::DeadlineExceeded => "DeadlineExceeded",
             StateReason::PodSucceeded => "PodSucceeded",
             StateReason::PodFailed => "PodFailed",
+            StateReason::RolledBack => "RolledBack",
         })
     }
 }

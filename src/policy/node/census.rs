@@ -15,6 +15,11 @@ pub(super) enum Mark {
     Pending,
     /// The member is a step that those after it still wait for.
     Unpassed,
+    /// The member is such a step, and an init step, which not even an operator can go round.
+    UnpassedInit,
+    PendingMain,
+    AwaitsRelaunch,
+    AwaitsNextImage,
     /// The member is a step that has passed, and its record does not say so yet.
     JustPassed,
     /// The member is a step that has failed before it passed.
@@ -52,6 +57,10 @@ impl Census {
             (Mark::GoesOn, member.run().is_some_and(|run| run.ending.is_none())),
             (Mark::Pending, matches!(record.phase, Phase::Pending { .. })),
             (Mark::Unpassed, is_unpassed),
+            (Mark::UnpassedInit, is_unpassed && member.role() == Some(Role::Init)),
+            (Mark::PendingMain, is_main && matches!(record.phase, Phase::Pending { .. })),
+            (Mark::AwaitsRelaunch, record.in_launch.pending_relaunch.is_some()),
+            (Mark::AwaitsNextImage, member.awaits_next_image()),
             (Mark::JustPassed, is_unpassed && member.has_passed()),
             (Mark::BlocksLaunch, is_unpassed && state == State::Failed),
             (Mark::WantsRelaunch, wants_relaunch && !state.is_final()),

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::core::Core;
 use super::target::Target;
-use crate::policy::model::{Cause, Command, Stage, State};
+use crate::policy::model::{Cause, Command, PendingRestart, Phase, Reason, Stage, State};
+use crate::policy::process::{Idle, Process};
 use crate::spec::{Name, Role};
 
 impl Core {
@@ -38,15 +39,41 @@ impl Core {
             Some((name.clone(), if keeps_order { Cause::Launch } else { Cause::Operator }))
         };
         let most_strikes = self.most_strikes_backing_off();
+        let pulls_first = |pod: &&Name| command == Command::Restart && self.must_pull_before_relaunch(pod);
+        let pulling: BTreeSet<Name> = relaunched.iter().filter(pulls_first).cloned().collect();
         for (name, cause) in names.iter().filter_map(with_cause).collect::<Vec<_>>() {
-            self.update(&name, |process, context| process.apply_command(command, cause, context));
+            self.update(&name, |process, context| {
+                if process.pod_name().is_some_and(|pod| pulling.contains(pod)) {
+                    process.record.in_launch.pending_relaunch =
+                        Some(PendingRestart { reason: Reason::Requested, cause });
+                    process.forget_failed_pulls();
+                } else {
+                    process.apply_command(command, cause, context);
+                }
+            });
         }
-        for pod in &relaunched {
+        for pod in relaunched.difference(&pulling) {
             self.begin_job(pod);
         }
         if self.most_strikes_backing_off() != most_strikes {
             self.wake_untried();
         }
+    }
+
+    /// Why a restart by tag or glob passes over a process, if it does.
+    pub fn idleness(&self, process: &Process) -> Option<Idle> {
+        let is_resting = self.pod_of(process).is_some_and(|pod| pod.record.stage == Stage::Resting);
+        if process.spec.is_scheduled() && is_resting {
+            Some(Idle::BetweenSlots)
+        } else {
+            let is_stopped = matches!(process.record.phase, Phase::Dormant | Phase::Stopped);
+            (is_stopped && process.record.runs == 0).then_some(Idle::NeverStarted)
+        }
+    }
+
+    /// Whether others wait for the process to succeed, so that a command waits for that too.
+    pub(crate) fn is_awaited_job(&self, process: &Process) -> bool {
+        process.role() == Some(Role::Init) || self.relations.dependencies.must_succeed(&process.name)
     }
 
     /// Whether a command to some of a pod's members means a new launch of all of it.
@@ -55,7 +82,7 @@ impl Core {
         let (is_up, is_whole) = (pod.record.stage == Stage::Up, pod.spec.members().all(|name| named.contains(name)));
         let mut members = self.members(&pod.spec);
         match command {
-            Command::Stop => false,
+            Command::Stop | Command::Resume => false,
             Command::Restart => !is_up || is_whole,
             Command::Start => {
                 !is_up || (is_whole && members.all(|process| process.run().is_none_or(|run| run.ending.is_some())))

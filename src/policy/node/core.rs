@@ -10,7 +10,7 @@ use crate::policy::model::{
     Action, AfterStop, Cause, Counter, Effect, Event, Exit, Gate, LeaseStatus, NodeRecord, Now, Phase, Reason, Saved,
     Shutdown, Time,
 };
-use crate::policy::process::{Context, Outdated, Process};
+use crate::policy::process::{Context, Process};
 use crate::spec::{Name, Spec};
 
 /// The state of one node. Call [`Core::handle`], carry out the effects in order, and send [`Event::Tick`] at
@@ -90,15 +90,15 @@ impl Core {
                     self.shut_down(Shutdown::Requested);
                 }
             }
-            Event::Operator { command, names } => self.apply_command(command, &names),
-            Event::Reload { spec, rolling } => {
-                self.reload(spec, if rolling { Outdated::Spare } else { Outdated::Restart })
+            Event::Operator { command, names } => {
+                self.supersede_by_command(command, &names);
+                self.apply_command(command, &names);
             }
-            Event::Roll(names) => {
-                for name in &names {
-                    self.update(name, Process::roll);
-                }
+            Event::RollingRestart { names, at_a_time, until_done } => {
+                self.restart_rolling(&names, at_a_time, until_done)
             }
+            Event::Reload { spec, reload } => self.reload(spec, Some(reload)),
+            Event::RollbackFailed(cause) => self.fail_rollback(cause),
             Event::Checked { name, run, result } => {
                 let process = self.processes.get_mut(&name).filter(|process| process.record.runs == run);
                 if process.is_some_and(|process| process.record_check(&result, self.now.time)) {
@@ -106,7 +106,8 @@ impl Core {
                 }
             }
             Event::Pulled { name, image, result } => {
-                self.update(&name, |process, context| process.pulled(&image, result, context.now.time))
+                self.update(&name, |process, context| process.pulled(&image, result, context.now.time));
+                self.wake_pod_of(&name);
             }
             Event::Lease { name, status } => {
                 self.update(&name, |process, context| process.set_lease_status(status, context))
@@ -152,7 +153,9 @@ impl Core {
         let step_before = as_step(process);
         self.effects.push(Effect::Store(name.clone()));
         self.index.remove(process);
-        change(process, &mut Context { now: self.now, seed: self.seed, effects: &mut self.effects });
+        let context = &mut Context { now: self.now, seed: self.seed, effects: &mut self.effects };
+        change(process, context);
+        process.settle(context);
         self.index.add(process);
         self.relations.note(process, &mut self.pods, &mut self.index.woken);
         if as_step(process) != step_before {
@@ -204,6 +207,7 @@ impl Core {
 
     pub(super) fn shut_down(&mut self, why: Shutdown) {
         self.node.shutdown.get_or_insert(why);
+        self.interrupt_rollouts();
         for name in self.names_where(|process| process.run().is_some()) {
             self.update(&name, |process, context| {
                 process.stop(Reason::Shutdown, AfterStop::Start(Cause::Launch), context)

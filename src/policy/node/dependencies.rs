@@ -98,6 +98,10 @@ impl Dependencies {
         Some(Gate::Behind { other, condition: *condition, is_step: false, stuck: prospect == Prospect::Stuck })
     }
 
+    pub fn must_succeed(&self, name: &Name) -> bool {
+        self.serves.get(name).into_iter().flatten().any(|&need| self.needs[need].condition == Condition::Succeeded)
+    }
+
     pub fn begin_waiting(&mut self, name: &Name) {
         if self.waiting.contains_key(name) {
             return;

@@ -35,7 +35,7 @@ impl Core {
             } else if let Some((_, name)) = self.index.throttled.first().filter(|_| self.next_token() <= self.now.time)
             {
                 self.try_start(&name.clone(), Token::Available);
-            } else {
+            } else if !self.advance_a_rollout() && !self.renew_a_replica() {
                 return;
             }
         }
@@ -90,10 +90,11 @@ impl Core {
             Stage::Resting if pod.spec.schedule.is_some() => Some(Gate::Schedule),
             Stage::Relaunching { fresh: true } if pod.spec.parallelism.is_some() => Some(Gate::Turn),
             Stage::Resting | Stage::Relaunching { .. } | Stage::Finishing { .. } => Some(Gate::Relaunch),
-            Stage::Up if cause == Cause::Operator => None,
+            Stage::Up if pod.is_outdated && process.role() == Some(Role::Init) => Some(Gate::Relaunch),
             // A member waits for the nearest step, so that one which passes wakes only those that come next.
             Stage::Up => {
-                let place = pod.census.last_before(Mark::Unpassed, self.relations.place(&process.name)?)?;
+                let awaited = if cause == Cause::Operator { Mark::UnpassedInit } else { Mark::Unpassed };
+                let place = pod.census.last_before(awaited, self.relations.place(&process.name)?)?;
                 self.gate_behind_step(pod.spec.steps.get(place)?)
             }
         }

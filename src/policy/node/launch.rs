@@ -29,6 +29,7 @@ impl Core {
     pub(super) fn update_pod(&mut self, name: &Name, change: impl FnOnce(&mut PodRecord)) {
         let Some(pod) = self.pods.get_mut(name) else { return };
         change(&mut pod.record);
+        pod.is_outdated &= pod.record.stage == Stage::Up;
         pod.next_slot = pod.spec.schedule.as_ref().and_then(|schedule| schedule.after(pod.record.settled_to));
         self.relations.note_pod(name, pod);
         self.effects.push(Effect::StorePod(name.clone()));
@@ -42,6 +43,7 @@ impl Core {
 
     /// Moves a pod to its next stage, if it is time to. A change of stage wakes the pod again.
     pub(super) fn reconcile_pod(&mut self, name: &Name) {
+        self.carry_out_pending_relaunch(name);
         let Some(pod) = self.pods.get(name) else { return };
         // A job that has woken its replicas has forgotten them, and this one may yet go on.
         self.relations.note_pod(name, pod);
@@ -162,7 +164,12 @@ impl Core {
 
     fn launch(&mut self, name: &Name, launch: Launch) {
         let (Some(spec), now) = (self.pod(name).map(|pod| pod.spec.clone()), self.now.time) else { return };
-        self.update_pod(name, |record| (record.stage, record.launch) = (Stage::Up, record.launch + 1));
+        // A new daemon's launch comes before its processes have their fingerprints, so its reload fills these in.
+        let init_steps = (launch != Launch::Resumed).then(|| self.init_fingerprints(&spec));
+        self.update_pod(name, |record| {
+            (record.stage, record.launch) = (Stage::Up, record.launch + 1);
+            (record.init_steps, record.spared) = (init_steps, None);
+        });
         self.effects.push(Effect::Act(Action::EndLaunch(name.clone())));
         for member in spec.members() {
             self.update(member, |member, _| member.join_launch(launch, now));
@@ -197,7 +204,9 @@ impl Core {
             self.pods.entry(name.clone()).or_insert_with(|| Pod::new(settings.clone(), record)).spec = settings.clone();
             let schedule =
                 settings.schedule.as_ref().map(|schedule| format!("{} {}", schedule.cron.text, schedule.zone_name()));
+            let init_steps = self.init_fingerprints(settings);
             self.update_pod(name, |record| {
+                record.init_steps.get_or_insert(init_steps);
                 // A new schedule has missed nothing.
                 if Some(&record.schedule) != schedule.as_ref() {
                     (record.schedule, record.settled_to) =

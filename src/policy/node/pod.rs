@@ -14,13 +14,15 @@ pub struct Pod {
     pub record: PodRecord,
     /// The first slot after those that are settled.
     pub next_slot: Option<Timestamp>,
+    /// The pod is up, and its init steps have changed since it was launched.
+    pub is_outdated: bool,
     pub(super) wake: Option<Time>,
     pub(super) census: Census,
 }
 
 impl Pod {
     pub(super) fn new(spec: Arc<PodSpec>, record: PodRecord) -> Self {
-        Self { spec, record, next_slot: None, wake: None, census: Census::default() }
+        Self { spec, record, next_slot: None, is_outdated: false, wake: None, census: Census::default() }
     }
 
     pub(super) fn members_with(&self, mark: Mark) -> Vec<Name> {

@@ -1,6 +1,8 @@
 //! Making a core from what the store and the keeper remember.
 
+use std::cmp::Ordering;
 use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,9 +11,9 @@ use super::index::Index;
 use super::pod::Pod;
 use super::relations::Relations;
 use crate::policy::model::{
-    Action, Cause, Effect, Event, NodeRecord, Now, Phase, Reason, Saved, Shutdown, Termination, Time,
+    Action, Cause, Effect, Event, Now, OnHalt, Phase, Reason, Reload, ReloadMode, Saved, Shutdown, Termination, Time,
 };
-use crate::policy::process::{Outdated, Process};
+use crate::policy::process::Process;
 use crate::spec::Spec;
 
 pub struct Resume {
@@ -20,6 +22,8 @@ pub struct Resume {
     /// The seed for the jitter of back-offs.
     pub seed: u64,
     pub saved: Saved,
+    /// The reload that put `spec` in force. The last controller may have died before `saved` had it.
+    pub reload: Option<Reload>,
     /// The keeper that `saved` knew, if the present one is another. None of its runs may be alive any more.
     pub lost_keeper: Option<LostKeeper>,
     /// An [`Event::Run`] for every run that the keeper remembers, oldest first.
@@ -36,13 +40,13 @@ pub struct LostKeeper {
 impl Resume {
     /// A first start, with nothing remembered.
     pub fn fresh(spec: Arc<Spec>, mode: Mode) -> Self {
-        Self { spec, mode, seed: 0, saved: Saved::default(), lost_keeper: None, run_events: Vec::new() }
+        Self { spec, mode, seed: 0, saved: Saved::default(), reload: None, lost_keeper: None, run_events: Vec::new() }
     }
 }
 
 impl Core {
     pub fn resume(now: Now, from: Resume) -> (Core, Vec<Effect>) {
-        let Resume { spec, mode, seed, saved, lost_keeper, run_events } = from;
+        let Resume { spec, mode, seed, saved, reload, lost_keeper, run_events } = from;
         let now = Now { time: now.time.min(Time::LAST), ..now };
         let mut core = Core {
             spec: spec.clone(),
@@ -73,7 +77,8 @@ impl Core {
             core.begin_daemon(reason, last_seen);
         }
         core.catch_up(run_events);
-        core.reload(spec, Outdated::AsBefore);
+        core.reload(spec, core.missed_reload(reload));
+        core.resume_rollouts();
         if let Some(why) = core.node.shutdown.or_else(|| core.finished_essential()) {
             core.shut_down(why);
         }
@@ -81,8 +86,23 @@ impl Core {
         (core, effects)
     }
 
+    /// The reload that the records need, if the last controller died between telling the keeper and the store of one.
+    fn missed_reload(&self, held: Option<Reload>) -> Option<Reload> {
+        let number = held.map_or(0, |reload| reload.number);
+        match number.cmp(&self.node.last_reload) {
+            Ordering::Equal => None,
+            Ordering::Greater => held,
+            // The records are of a config that the keeper never got, and going back from it must not stop all at once.
+            Ordering::Less => Some(Reload {
+                number,
+                mode: ReloadMode::Rolling { at_a_time: NonZeroUsize::MIN, on_halt: OnHalt::Stay },
+            }),
+        }
+    }
+
     fn begin_daemon(&mut self, reason: Reason, last_seen: Time) {
         let culprit = self.culprit(last_seen);
+        self.interrupt_rollouts();
         self.resume_pods();
         for name in self.names_where(|_| true) {
             self.update(&name, |process, context| {
@@ -105,7 +125,7 @@ impl Core {
                 }
             });
         }
-        self.node = NodeRecord { budget_full_at: self.node.budget_full_at, ..NodeRecord::default() };
+        (self.node.trial, self.node.shutdown, self.node.last_reload) = (None, None, 0);
         self.plan_trials();
     }
 

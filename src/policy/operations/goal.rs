@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::policy::model::{Change, ChangeKind, Command, Exit, Now, Outcome, State};
+use crate::policy::model::{Change, ChangeKind, Command, Now, Obstacle, Outcome, State};
 use crate::policy::node::Core;
 use crate::policy::process::Process;
 use crate::spec::Name;
@@ -11,34 +11,23 @@ use crate::spec::Name;
 pub(super) enum Goal {
     /// A run later than this one is ready, or has exited clean.
     UpAfter(u64),
-    /// This run is over.
+    /// A run later than this one has exited clean.
+    DoneAfter(u64),
+    /// The run with this number is over.
     Ended(u64),
     State(State),
     Ready,
 }
 
-/// Why a process will not reach its goal.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum Obstacle {
-    #[error("{}", .0.sentence())]
-    Crashed(Box<Exit>),
-    #[error("it has left the config")]
-    Removed,
-    #[error("it is {state} ({reason})")]
-    Stuck { state: State, reason: String },
-    #[error(r#"it has restart = "Always""#)]
-    AlwaysRestarts,
-}
-
 impl Goal {
-    /// What a command that is about to be given has to wait for.
-    pub fn of(command: Command, process: &Process) -> Option<Self> {
-        let runs = process.record.runs;
+    /// What a command that is about to be given has to wait for. A job has to be done, and anything else up.
+    pub fn of(command: Command, process: &Process, is_job: bool) -> Option<Self> {
+        let (runs, after) = (process.record.runs, if is_job { Goal::DoneAfter } else { Goal::UpAfter });
         match command {
-            Command::Start if process.run().is_some_and(|run| run.ending.is_none()) => Some(Goal::UpAfter(runs - 1)),
-            Command::Start | Command::Restart => Some(Goal::UpAfter(runs)),
+            Command::Start => Some(after(runs - u64::from(process.goes_on()))),
+            Command::Restart => Some(after(runs)),
             Command::Stop => process.run().map(|_| Goal::Ended(runs)),
-            Command::Reset => None,
+            Command::Reset | Command::Resume => None,
         }
     }
 
@@ -46,13 +35,13 @@ impl Goal {
     fn judge(self, change: &Change) -> Option<Result<(), Obstacle>> {
         let exit_after = |run: u64| change.last_exit.as_ref().filter(|exit| exit.run > run);
         let is_reached = match self {
-            Goal::UpAfter(run) => match exit_after(run) {
+            Goal::UpAfter(run) | Goal::DoneAfter(run) => match exit_after(run) {
                 Some(exit) if exit.outcome == Outcome::Clean || change.state == State::Succeeded => true,
                 Some(exit) if exit.outcome != Outcome::Stopped => {
                     return Some(Err(Obstacle::Crashed(Box::new(exit.clone()))));
                 }
                 // A run that was stopped has been overtaken by a later command, whose result this one shares.
-                Some(_) | None => change.ready && change.run > run,
+                Some(_) | None => matches!(self, Goal::UpAfter(_)) && change.ready && change.run > run,
             },
             Goal::Ended(run) => run == 0 || exit_after(run - 1).is_some(),
             Goal::State(state) => change.state == state,
@@ -65,8 +54,8 @@ impl Goal {
             return Some(Err(Obstacle::Removed));
         }
         // A scheduled job has another slot coming, but the run that was asked for is not.
-        let has_failed = change.state.is_final() || change.is_open_ended;
-        let is_stuck = change.is_stuck || (matches!(self, Goal::UpAfter(_)) && has_failed);
+        let awaits_a_run = matches!(self, Goal::UpAfter(_) | Goal::DoneAfter(_));
+        let is_stuck = change.is_stuck || (awaits_a_run && change.is_open_ended);
         is_stuck
             .then(|| Err(Obstacle::Stuck { state: change.state, reason: change.reason.clone().unwrap_or_default() }))
     }

@@ -1,8 +1,8 @@
 //! Following operators' commands and rollouts until they have a result.
 
+mod error;
 mod goal;
 mod operation;
-mod rollout;
 
-pub use operation::{Operation, OperationError, OperationId, Operations};
-pub use rollout::RolloutCause;
+pub use error::OperationError;
+pub use operation::{Operation, OperationId, Operations, Until};

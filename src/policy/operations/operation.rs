@@ -1,14 +1,14 @@
 //! Operators' commands, each followed from when it is given until it has a result.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::num::NonZeroUsize;
 
-use super::goal::{Goal, Goals, Obstacle};
-use super::rollout::{Rollout, RolloutCause};
-use crate::policy::model::{Command, Effect, Event, Now, State};
+use super::error::OperationError;
+use super::goal::{Goal, Goals};
+use crate::policy::model::{Command, Effect, Event, Now, Obstacle, RolloutId, RolloutStage, State};
 use crate::policy::node::Core;
-use crate::spec::Name;
+use crate::policy::process::Process;
+use crate::spec::{Name, Role};
 
 /// Every event goes to the core through this, so that no operation misses a change. It is not stored.
 #[derive(Debug, Default)]
@@ -16,7 +16,8 @@ pub struct Operations {
     under_way: BTreeMap<OperationId, Progress>,
     /// The commands and waits that have a goal for each process, so that a change is not shown to them all.
     watchers: BTreeMap<Name, BTreeSet<OperationId>>,
-    rollouts: BTreeSet<OperationId>,
+    /// The operations that follow a rollout, whose result the core has.
+    followers: BTreeSet<OperationId>,
     /// The operations that may have come to a result.
     changed: BTreeSet<OperationId>,
     last_id: u64,
@@ -28,47 +29,43 @@ pub struct OperationId(u64);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Operation {
-    /// Without `wait`, the command has succeeded once it has been given.
     Command {
         command: Command,
-        wait: bool,
+        until: Until,
     },
-    Rollout {
-        cause: RolloutCause,
+    /// The operation waits for a rollout, which goes on whether or not anybody does.
+    Follow(RolloutId),
+    /// The operation begins a rollout, and follows it.
+    RollingRestart {
         at_a_time: NonZeroUsize,
+        until: Until,
     },
     /// The operation waits for this state, or for readiness if there is none.
     Wait(Option<State>),
 }
 
+/// When a command has succeeded.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Until {
+    Given,
+    /// The command has had its effect: each new run is ready, or has exited clean if others wait for that.
+    InEffect,
+    /// Each new run has exited clean.
+    Done,
+}
+
 #[derive(Debug)]
 enum Progress {
     Command { command: Command, goals: Goals },
-    Rollout(Rollout),
+    Follow(RolloutId),
     Wait { state: Option<State>, goals: Goals },
-}
-
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum OperationError {
-    ShuttingDown(Command),
-    /// `untouched` counts the processes that a rollout has not come to.
-    Failed {
-        command: Command,
-        missed: Vec<(Name, Obstacle)>,
-        untouched: usize,
-    },
-    WillNotBecome {
-        name: Name,
-        state: Option<State>,
-        obstacle: Obstacle,
-    },
 }
 
 impl Operations {
     pub fn handle(&mut self, core: &mut Core, now: Now, event: Event) -> Vec<Effect> {
-        let mut effects = core.handle(now, event);
+        let effects = core.handle(now, event);
         self.observe(&effects);
-        effects.extend(self.advance(core, now));
+        self.collect_results(core);
         effects
     }
 
@@ -80,30 +77,22 @@ impl Operations {
         operation: Operation,
         names: &[Name],
     ) -> Result<(OperationId, Vec<Effect>), OperationError> {
-        if let Operation::Command { command, .. } | Operation::Rollout { cause: RolloutCause::Command(command), .. } =
-            operation
-            && command != Command::Stop
-            && core.node().shutdown.is_some()
-        {
-            return Err(OperationError::ShuttingDown(command));
-        }
         let mut effects = Vec::new();
         let progress = match operation {
-            Operation::Command { command, wait } => {
-                let awaited = if wait { names } else { &[] };
-                let wanted: Vec<(&Name, Goal)> =
-                    awaited.iter().filter_map(|name| Some((name, Goal::of(command, core.process(name)?)?))).collect();
+            Operation::Command { command, until } => {
+                check_command(core, command, names)?;
+                let wanted = goals_before(core, command, until, names);
                 effects = self.handle(core, now, Event::Operator { command, names: names.to_vec() });
-                let mut goals = Goals::default();
-                for (name, goal) in wanted {
-                    // An init step that is done is left so by a start of its pod.
-                    if let Some(process) = core.process(name).filter(|process| process.state() != State::Succeeded) {
-                        goals.add(process, goal, now);
-                    }
-                }
-                Progress::Command { command, goals }
+                Progress::Command { command, goals: goals_after(core, command, wanted, now) }
             }
-            Operation::Rollout { cause, at_a_time } => Progress::Rollout(Rollout::new(core, cause, names, at_a_time)),
+            Operation::RollingRestart { at_a_time, until } => {
+                check_command(core, Command::Restart, names)?;
+                let event =
+                    Event::RollingRestart { names: names.to_vec(), at_a_time, until_done: until == Until::Done };
+                effects = self.handle(core, now, event);
+                Progress::Follow(core.node().last_rollout)
+            }
+            Operation::Follow(rollout) => Progress::Follow(rollout),
             Operation::Wait(state) => {
                 let mut goals = Goals::default();
                 for process in names.iter().filter_map(|name| core.process(name)) {
@@ -120,17 +109,18 @@ impl Operations {
         for name in progress.awaited() {
             self.watchers.entry(name.clone()).or_default().insert(id);
         }
-        self.rollouts.extend(matches!(progress, Progress::Rollout(_)).then_some(id));
+        if let Progress::Follow(_) = progress {
+            self.followers.insert(id);
+        }
         self.changed.insert(id);
         self.under_way.insert(id, progress);
-        effects.extend(self.advance(core, now));
+        self.collect_results(core);
         Ok((id, effects))
     }
 
-    /// Drops an operation that nobody waits for any more. What it has done stays done, and a rollout takes no further
-    /// step.
+    /// Drops an operation that nobody waits for any more. What it has done stays done.
     pub fn abandon(&mut self, id: OperationId) {
-        self.rollouts.remove(&id);
+        self.followers.remove(&id);
         let Some(progress) = self.under_way.remove(&id) else { return };
         for name in progress.awaited() {
             let watchers = self.watchers.entry(name.clone()).or_default();
@@ -148,95 +138,102 @@ impl Operations {
     fn observe(&mut self, effects: &[Effect]) {
         for effect in effects {
             let Effect::Announce(change) = effect else { continue };
-            let watchers = self.watchers.remove(&change.process).unwrap_or_default();
-            for id in watchers.into_iter().chain(self.rollouts.iter().copied()) {
-                match self.under_way.get_mut(&id) {
-                    Some(Progress::Command { goals, .. } | Progress::Wait { goals, .. }) => {
-                        if goals.observe(change) {
-                            self.changed.insert(id);
-                        } else {
-                            self.watchers.entry(change.process.clone()).or_default().insert(id);
-                        }
-                    }
-                    Some(Progress::Rollout(rollout)) => rollout.observe(change),
-                    None => {}
+            for id in self.watchers.remove(&change.process).unwrap_or_default() {
+                let Some(Progress::Command { goals, .. } | Progress::Wait { goals, .. }) = self.under_way.get_mut(&id)
+                else {
+                    continue;
+                };
+                if goals.observe(change) {
+                    self.changed.insert(id);
+                } else {
+                    self.watchers.entry(change.process.clone()).or_default().insert(id);
                 }
             }
         }
     }
 
-    /// Takes every step that a rollout can take now, and then ends the operations that have a result.
-    fn advance(&mut self, core: &mut Core, now: Now) -> Vec<Effect> {
-        let mut effects = Vec::new();
-        while let Some(step) = self.rollouts.iter().find_map(|id| self.under_way.get_mut(id)?.advance(core, now)) {
-            self.observe(&step);
-            effects.extend(step);
-        }
-        self.changed.extend(&self.rollouts);
+    fn collect_results(&mut self, core: &Core) {
+        self.changed.extend(&self.followers);
         for id in std::mem::take(&mut self.changed) {
             if let Some(result) = self.under_way.get_mut(&id).and_then(|progress| progress.result(core)) {
                 self.results.push((id, result));
                 self.abandon(id);
             }
         }
-        effects
     }
+}
+
+fn check_command(core: &Core, command: Command, names: &[Name]) -> Result<(), OperationError> {
+    if command != Command::Stop && core.node().shutdown.is_some() {
+        return Err(OperationError::ShuttingDown(command));
+    }
+    let is_stopping_job =
+        |name: &&Name| core.process(name).is_some_and(|it| it.spec.is_scheduled() && it.is_being_stopped());
+    match names.iter().find(is_stopping_job) {
+        Some(name) if command == Command::Resume => Err(OperationError::StillStopping(name.clone())),
+        Some(_) | None => Ok(()),
+    }
+}
+
+/// The goals of a command that is about to be given.
+fn goals_before(core: &Core, command: Command, until: Until, names: &[Name]) -> BTreeMap<Name, Goal> {
+    let awaited = names.iter().filter(|_| until != Until::Given).filter_map(|name| core.process(name));
+    let with_goal = |process: &Process| {
+        let is_job = until == Until::Done || core.is_awaited_job(process);
+        Some((process.name.clone(), Goal::of(command, process, is_job)?))
+    };
+    awaited.filter_map(with_goal).collect()
+}
+
+/// The goals that are left once the command has been given.
+fn goals_after(core: &Core, command: Command, mut wanted: BTreeMap<Name, Goal>, now: Now) -> Goals {
+    // A member cannot start before its pod's init steps have succeeded, so a crash of one of those is its result.
+    let members = wanted.keys().filter(|_| command != Command::Stop).filter_map(|name| core.process(name));
+    let pods: BTreeSet<&Name> =
+        members.filter(|member| member.role() == Some(Role::Main)).filter_map(Process::pod_name).collect();
+    for step in pods.into_iter().flat_map(|pod| core.unpassed_init_steps(pod)) {
+        if let Some(goal) = core.process(&step).map(|step| Goal::DoneAfter(step.last_ended_run())) {
+            wanted.entry(step).or_insert(goal);
+        }
+    }
+    let mut goals = Goals::default();
+    for (name, goal) in wanted {
+        // An init step that is done is left so by a start of its pod.
+        let will_run = |process: &&Process| process.state() != State::Succeeded || process.has_pending_restart();
+        if let Some(process) = core.process(&name).filter(will_run) {
+            goals.add(process, goal, now);
+        }
+    }
+    goals
 }
 
 impl Progress {
     fn awaited(&self) -> impl Iterator<Item = &Name> {
         let goals = match self {
             Progress::Command { goals, .. } | Progress::Wait { goals, .. } => Some(goals),
-            Progress::Rollout(_) => None,
+            Progress::Follow(_) => None,
         };
         goals.into_iter().flat_map(Goals::awaited)
     }
 
-    fn advance(&mut self, core: &mut Core, now: Now) -> Option<Vec<Effect>> {
-        match self {
-            Progress::Rollout(rollout) => rollout.advance(core, now),
-            Progress::Command { .. } | Progress::Wait { .. } => None,
-        }
-    }
-
     fn result(&mut self, core: &Core) -> Option<Result<(), OperationError>> {
-        let conclude = |command, missed: &[_], untouched| match missed {
-            [] => Ok(()),
-            missed => Err(OperationError::Failed { command, missed: missed.to_vec(), untouched }),
-        };
         match self {
-            Progress::Command { command, goals } => {
-                goals.are_settled(core).then(|| conclude(*command, &goals.missed, 0))
-            }
-            Progress::Rollout(rollout) => {
-                rollout.is_over().then(|| conclude(Command::Restart, rollout.missed(), rollout.untouched()))
-            }
+            Progress::Command { command, goals } => goals.are_settled(core).then(|| match &goals.missed[..] {
+                [] => Ok(()),
+                missed => Err(OperationError::Failed { command: *command, missed: missed.to_vec() }),
+            }),
+            Progress::Follow(id) => match core.node().rollouts.get(id) {
+                None => Some(Err(OperationError::UnknownRollout(*id))),
+                Some(rollout) if rollout.superseded.is_none() && !rollout.stage.is_over() => None,
+                Some(rollout) if rollout.superseded.is_none() && rollout.stage == RolloutStage::Finished => {
+                    Some(Ok(()))
+                }
+                Some(rollout) => Some(Err(OperationError::Rollout(Box::new(rollout.clone())))),
+            },
             Progress::Wait { state, goals } => match goals.missed.first().cloned() {
                 Some((name, obstacle)) => Some(Err(OperationError::WillNotBecome { name, state: *state, obstacle })),
                 None => goals.are_settled(core).then_some(Ok(())),
             },
-        }
-    }
-}
-
-impl fmt::Display for OperationError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            OperationError::ShuttingDown(command) => write!(f, "cannot {command}: the daemon is shutting down"),
-            OperationError::Failed { command, missed, untouched } => {
-                let describe = |(name, obstacle): &(Name, Obstacle)| {
-                    format!("cannot {command} {name}: {obstacle}\nhelp: see `dacapo explain {name}`")
-                };
-                let mut lines: Vec<String> = missed.iter().map(describe).collect();
-                if *untouched > 0 {
-                    lines.push(format!("the rolling restart has halted, and left {untouched} as they were"));
-                }
-                f.write_str(&lines.join("\n"))
-            }
-            OperationError::WillNotBecome { name, state, obstacle } => {
-                let goal = state.map_or_else(|| "ready".to_owned(), |state| state.to_string());
-                write!(f, "{name} will not become {goal} by itself: {obstacle}")
-            }
         }
     }
 }

@@ -1,22 +1,38 @@
 //! What operators' commands do to a process. They win over every wait and limit.
 
 use super::machine::{Context, Process};
-use super::transient::PullState;
-use crate::policy::model::{AfterStop, Cause, Command, LimitCounts, Phase, Reason};
+use crate::policy::model::{AfterStop, Cause, Command, LimitCounts, Phase, Reason, Time};
+
+/// Why a restart by tag or glob passes over a process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Idle {
+    BetweenSlots,
+    NeverStarted,
+}
 
 impl Process {
     pub(crate) fn apply_command(&mut self, command: Command, cause: Cause, context: &mut Context<'_>) {
-        if command != Command::Stop {
-            self.record.tally = LimitCounts::default();
-            self.pulls = PullState::default();
+        match command {
+            Command::Start | Command::Restart | Command::Reset => {
+                self.record.tally = LimitCounts::default();
+                self.forget_failed_pulls();
+            }
+            Command::Stop => {
+                self.record.in_launch.wants_relaunch = false;
+                self.cancel_pending_restart();
+                if self.record.phase != Phase::Stopped {
+                    self.record.finished_before_stop = self.record.phase.finished();
+                }
+            }
+            Command::Resume => {}
         }
-        self.record.in_launch.wants_relaunch &= command != Command::Stop;
         match command {
             Command::Stop if self.run().is_some() => self.stop(Reason::Requested, AfterStop::StayStopped, context),
             Command::Stop => self.record.phase = Phase::Stopped,
-            Command::Start if self.run().is_some_and(|run| run.ending.is_none()) => {}
+            Command::Resume => self.resume(context.now.time),
+            Command::Start if self.goes_on() => {}
             Command::Start | Command::Restart if self.run().is_some() => {
-                self.stop(Reason::Requested, AfterStop::Start(cause), context)
+                self.restart(Reason::Requested, cause, context)
             }
             Command::Start | Command::Restart => self.record.phase = Phase::pending(cause, context.now.time),
             Command::Reset => match self.record.phase {
@@ -30,5 +46,24 @@ impl Process {
                 }
             },
         }
+    }
+
+    /// Undoes a stop. A job that had finished stays so, and a scheduled one waits for its next slot.
+    fn resume(&mut self, now: Time) {
+        if let Some(ending) = self.run_mut().and_then(|run| run.ending.as_mut()) {
+            if ending.then == AfterStop::StayStopped {
+                ending.then = AfterStop::Start(Cause::Launch);
+            }
+        } else if self.record.phase == Phase::Stopped {
+            self.record.phase = match self.record.finished_before_stop.take() {
+                Some(finished) => finished.into(),
+                None if self.record.runs == 0 && !self.spec.autostart => Phase::Dormant,
+                None => Phase::pending(Cause::Launch, now),
+            };
+        }
+    }
+
+    pub(crate) fn is_being_stopped(&self) -> bool {
+        self.ending().is_some_and(|ending| ending.then == AfterStop::StayStopped)
     }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::machine::{Context, Process};
 use super::transient::Streak;
-use crate::policy::model::{AfterStop, Cause, CheckResult, ProbeResult, Reason, Run, StopStep, Time};
+use crate::policy::model::{CheckResult, ProbeResult, Reason, Run, StopStep, Time};
 use crate::spec::duration::show;
 use crate::spec::{HookKind, ProbeKind};
 
@@ -56,6 +56,7 @@ impl Process {
             CheckResult::WatchdogMissed => self.checks().contains(&Check::Watchdog),
             CheckResult::Ready => run.awaits.notify,
             CheckResult::StopSignal(_) => self.spec.stop.defers_to_image,
+            CheckResult::EnvFiles(_) => true,
             CheckResult::Status(status) => {
                 self.check_history.status = Some(status.clone());
                 false
@@ -155,6 +156,7 @@ impl Process {
             CheckResult::Ready => run.awaits.notify = false,
             CheckResult::Status(_) => {}
             CheckResult::StopSignal(signal) => run.stop.signal = signal,
+            CheckResult::EnvFiles(digest) => run.env_files = Some(digest),
             CheckResult::WatchdogMissed => {
                 let message = format!("it missed its watchdog of {}", show(run.watchdog.unwrap_or_default()));
                 self.stop_as_crash(Reason::ProbeFailed, message, None, context);
@@ -168,7 +170,8 @@ impl Process {
         let spec = &self.spec;
         let ready_after = Some(spec.ready_after).filter(|_| run.is_up() && !run.ready && self.is_ready_by_age(run));
         let startup_timeout = self.startup_limit(run);
-        [ready_after, startup_timeout, spec.timeout, spec.max_lifetime].map(|age| age.filter(|_| run.ending.is_none()))
+        let max_lifetime = spec.max_lifetime.filter(|_| !run.is_expired);
+        [ready_after, startup_timeout, spec.timeout, max_lifetime].map(|age| age.filter(|_| run.ending.is_none()))
     }
 
     fn is_ready_by_age(&self, run: &Run) -> bool {
@@ -186,6 +189,7 @@ impl Process {
             run.ready |= run.notifies || age >= spec.ready_after;
         }
         run.was_ready |= run.ready;
+        run.is_expired = spec.max_lifetime.is_some_and(|lifetime| age >= lifetime);
 
         let passed = |limit: Option<Duration>| limit.filter(|limit| age >= *limit).map(show);
         let is_overdue = self.run().and_then(|run| self.startup_limit(run)).is_some_and(|limit| age >= limit);
@@ -201,8 +205,6 @@ impl Process {
             );
         } else if let Some(limit) = passed(spec.timeout) {
             self.stop_as_crash(Reason::Timeout, format!("it ran for longer than {limit}"), None, context);
-        } else if passed(spec.max_lifetime).is_some() {
-            self.stop(Reason::LifetimeReached, AfterStop::Start(Cause::Launch), context);
         }
     }
 }

@@ -49,6 +49,15 @@ impl Process {
         context.effects.push(Effect::Act(Action::Pull(self.name.clone())));
     }
 
+    /// Pulls while the last run goes on. That time is not the next run's, so `startup_timeout` does not count it.
+    pub(super) fn pull_next_image(&mut self, context: &mut Context<'_>) {
+        let is_due = !self.pulls.is_under_way && self.pulls.retry.is_none_or(|retry| retry <= context.now.time);
+        if is_due && self.awaits_next_image() && !self.awaits_image() {
+            (self.pulls.is_under_way, self.pulls.retry) = (true, None);
+            context.effects.push(Effect::Act(Action::Pull(self.name.clone())));
+        }
+    }
+
     pub(crate) fn pulled(&mut self, image: &str, result: Result<(), PullError>, now: Time) {
         if self.spec.image() != Some(image) || !std::mem::take(&mut self.pulls.is_under_way) {
             return;
@@ -64,6 +73,11 @@ impl Process {
             }
         }
         self.recheck_image_gate();
+    }
+
+    /// Has the next pull tried at once.
+    pub(crate) fn forget_failed_pulls(&mut self) {
+        self.pulls = PullState { is_present: self.pulls.is_present, ..PullState::default() };
     }
 
     fn recheck_image_gate(&mut self) {

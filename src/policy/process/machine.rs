@@ -27,6 +27,8 @@ pub struct Process {
     pub lease: LeaseStatus,
     /// The process has been started since the core was made.
     launched: bool,
+    /// The process is a replica that has left the config, which still has other replicas of it.
+    pub(crate) is_surplus: bool,
 }
 
 /// What a change to a process is given, and where its effects go.
@@ -50,6 +52,12 @@ impl Process {
             troubled: false,
             in_launch: InLaunch::default(),
             recent: String::new(),
+            rollout: None,
+            pending_restart: None,
+            renews_run: None,
+            finished_before_reload: None,
+            is_rolled_back: false,
+            finished_before_stop: None,
             counters: Counters::default(),
         };
         Self::restored(name, spec, record)
@@ -64,6 +72,7 @@ impl Process {
             pulls: PullState::default(),
             lease: LeaseStatus::Unknown,
             launched: false,
+            is_surplus: false,
         }
     }
 
@@ -79,8 +88,21 @@ impl Process {
         self.record.last_exit.as_ref().map(|exit| exit.outcome)
     }
 
-    /// When [`Self::tick`] next has something to do.
+    /// When [`Self::tick`] or [`Self::settle`] next has something to do.
     pub(crate) fn deadline(&self) -> Option<Time> {
+        let pull = self.pulls.retry.filter(|_| self.awaits_next_image());
+        [self.phase_deadline(), self.rollout_deadline(), pull].into_iter().flatten().min()
+    }
+
+    /// Carries on with whatever a change to the process, or the time, has made possible.
+    pub(crate) fn settle(&mut self, context: &mut Context<'_>) {
+        self.pull_next_image(context);
+        self.carry_out_pending_restart(context);
+        self.end_renewal();
+        self.follow_rollout(context);
+    }
+
+    fn phase_deadline(&self) -> Option<Time> {
         match (&self.record.phase, self.record.removed) {
             (Phase::Live(run), _) => {
                 let hook_ends =
@@ -163,7 +185,7 @@ impl Process {
         if let Some(exit) = &record.last_exit {
             record.counters.add(Counter::Restarts(exit.outcome), 1);
         }
-        record.runs = number;
+        (record.runs, record.is_rolled_back) = (number, false);
         record.started_at = Some(now.wall_at(started));
         let (spec, stop) = (&self.spec, self.spec.stop);
         self.check_history = CheckHistory::default();
@@ -189,6 +211,8 @@ impl Process {
             inconclusive_since: None,
             inconclusive_for: Duration::ZERO,
             quit_at: None,
+            is_expired: false,
+            env_files: None,
         });
     }
 

@@ -3,7 +3,7 @@
 use super::machine::Process;
 use super::verdict::{EndedRun, policy_restarts};
 use crate::policy::model::{Cause, Decider, InLaunch, Outcome, Phase, State, Time};
-use crate::spec::{Role, RuleAction};
+use crate::spec::{Name, Role, RuleAction};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Launch {
@@ -18,6 +18,10 @@ pub(crate) enum Launch {
 impl Process {
     pub(crate) fn role(&self) -> Option<Role> {
         self.spec.pod.as_ref().map(|member| member.role)
+    }
+
+    pub(crate) fn pod_name(&self) -> Option<&Name> {
+        self.spec.pod.as_ref().map(|member| &member.pod)
     }
 
     /// Counts an exit for the pod. An exit that calls for a relaunch restarts the process under any policy.

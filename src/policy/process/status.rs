@@ -28,11 +28,21 @@ impl Process {
     }
 
     pub fn state(&self) -> State {
-        let (state, _) = self.state_and_reason();
+        let (state, _) = self.state_of_phase();
         state
     }
 
     pub fn state_and_reason(&self) -> (State, Option<StateReason>) {
+        match self.state_of_phase() {
+            (state @ (State::Running | State::Succeeded | State::Failed), _) if self.awaits_next_image() => {
+                let has_failed = self.pulls.error.is_some();
+                (state, Some(if has_failed { StateReason::ImagePullBackOff } else { StateReason::PullingImage }))
+            }
+            of_phase => of_phase,
+        }
+    }
+
+    fn state_of_phase(&self) -> (State, Option<StateReason>) {
         let last =
             self.record.last_exit.as_ref().map_or(StateReason::NoLastExit, |exit| StateReason::Exit(exit.reason));
         let (state, reason) = match &self.record.phase {
@@ -73,6 +83,7 @@ impl Process {
             Phase::Dormant => (State::Stopped, StateReason::AutostartOff),
             Phase::Done { succeeded, by } => {
                 let reason = match by {
+                    _ if self.record.is_rolled_back => StateReason::RolledBack,
                     Decider::Policy => last,
                     Decider::Rule => StateReason::Exit(Reason::Rule),
                     Decider::MaxRestarts => StateReason::RestartLimit,
@@ -143,7 +154,7 @@ impl Process {
             return None;
         } else {
             match after.state {
-                State::Running if after.ready => ChangeKind::Ready,
+                State::Running if after.ready && !before.ready => ChangeKind::Ready,
                 state if state == before.state => ChangeKind::Changed,
                 State::Starting => ChangeKind::Starting,
                 State::Running => ChangeKind::Started,
@@ -174,8 +185,9 @@ impl Process {
             last_exit: self.record.last_exit.clone(),
             run: self.record.runs,
             ready: self.is_ready(),
-            is_stuck: self.is_stuck(),
-            is_open_ended: matches!(reason, Some(StateReason::ImagePullBackOff | StateReason::Standby)),
+            is_stuck: self.is_stuck() && !self.has_pending_restart(),
+            is_open_ended: (state.is_final() && !self.has_pending_restart())
+                || matches!(reason, Some(StateReason::ImagePullBackOff | StateReason::Standby)),
         }
     }
 

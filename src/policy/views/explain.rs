@@ -46,6 +46,7 @@ struct Suggestion {
 const START: Suggestion = Suggestion { verb: "start", effect: "start it now, with its counts cleared" };
 const STOP: Suggestion = Suggestion { verb: "stop", effect: "keep it stopped" };
 const RESTART: Suggestion = Suggestion { verb: "restart", effect: "end this run and start another" };
+const RESUME: Suggestion = Suggestion { verb: "resume", effect: "undo the stop, and run no job now" };
 const RESET: Suggestion = Suggestion { verb: "reset", effect: "clear its counts and start it now" };
 const LOGS: Suggestion = Suggestion { verb: "logs -f", effect: "follow its output" };
 const PREVIOUS: Suggestion = Suggestion { verb: "logs --previous", effect: "read the output of the last run" };
@@ -75,13 +76,19 @@ impl Core {
             Phase::Live(run) => process.describe_run(run, self.awaited_dependant(process), now),
             Phase::Waiting { wait, length, .. } => process.describe_wait(*wait, &show(*length), &when),
             Phase::Held => process.describe_flap(r#"flap.action = "hold""#, ONLY_BY_HAND.to_owned()),
+            Phase::Done { .. } if process.record.is_rolled_back => Description {
+                why: format!("{} A rollback has put back how it had finished before that.", process.last_run()),
+                settings: "none; a rollback runs no finished job again".to_owned(),
+                next: ONLY_BY_HAND.to_owned(),
+                commands: &[PREVIOUS, START],
+            },
             Phase::Done { by, .. } => self.describe_final(process, *by, &when),
             Phase::Quarantined => process.describe_quarantine(&when),
             Phase::Stopped => Description {
                 why: "An operator stopped it.".to_owned(),
                 settings: "none; a stop outranks the policy, and outlasts the daemon".to_owned(),
                 next: ONLY_BY_HAND.to_owned(),
-                commands: &[START],
+                commands: &[START, RESUME],
             },
             Phase::Dormant => Description {
                 why: "Nobody has started it.".to_owned(),
@@ -163,7 +170,7 @@ impl Core {
             }
             Gate::Relaunch => (
                 format!("{} Its pod is being stopped, to be launched afresh.", process.last_run()).trim().into(),
-                "relaunch_after, a restart-pod rule or schedule.overlap".into(),
+                "relaunch_after, a restart-pod rule, schedule.overlap or a changed init step".into(),
                 "The init steps run again once every member has ended, and any back-off is over.".into(),
             ),
             Gate::Turn => (
@@ -409,8 +416,23 @@ impl Core {
             notes.push(("Probe", format!("The {kind} probe is inconclusive, and counts for nothing: {cause}")));
         }
         notes.extend(process.check_history.status.clone().map(|status| ("Status", status)));
-        if process.run().is_some_and(|run| run.spared.is_some() && run.ending.is_none()) {
-            notes.push(("Config", "This run has the old settings: a rolling reload has not come to it.".to_owned()));
+        if process.has_outdated_run() {
+            notes.push(("Config", "This run has the old settings: a reload has not restarted it yet.".to_owned()));
+        }
+        notes.extend(self.describe_rollout(process).map(|text| ("Rollout", text)));
+        if let Some(image) = process.spec.image().filter(|_| process.awaits_next_image()) {
+            let how = process
+                .pulls
+                .error
+                .as_ref()
+                .map_or_else(|| "is being pulled".to_owned(), |cause| format!("cannot be pulled: {cause}"));
+            notes.push(("Image", format!("Nothing is stopped until {image} is here, and it {how}")));
+        }
+        if let Some(other) = self.renewal_awaited_by(process) {
+            notes.push((
+                "Lifetime",
+                format!("This run has reached max_lifetime, and is restarted when {other} is back."),
+            ));
         }
         if let Some((member, pod)) = process.spec.pod.as_ref().zip(self.pod_of(process)) {
             if member.pod != process.name {
@@ -497,24 +519,5 @@ impl Process {
         let [clean, crash, stopped, lost] =
             [Outcome::Clean, Outcome::Crash, Outcome::Stopped, Outcome::Lost].map(count);
         format!("{} started: {clean} clean, {crash} crashed, {stopped} stopped, {lost} lost", self.record.runs)
-    }
-}
-
-impl Exit {
-    /// Describes the exit in a sentence, such as "Run 3 crashed with code 1 after 2s (Error)."
-    pub fn sentence(&self) -> String {
-        let how = match (self.signal, self.code) {
-            (Some(signal), _) => format!(" by {signal}"),
-            (None, Some(code)) => format!(" with code {code}"),
-            (None, None) => String::new(),
-        };
-        let (run, reason, length) = (self.run, self.reason, show(self.length()));
-        let detail = self.message.as_ref().map_or_else(String::new, |message| format!(": {message}"));
-        match self.outcome {
-            Outcome::Clean => format!("Run {run} exited clean{how} after {length}."),
-            Outcome::Crash => format!("Run {run} crashed{how} after {length} ({reason}){detail}."),
-            Outcome::Stopped => format!("Run {run} was stopped after {length} ({reason})."),
-            Outcome::Lost => format!("Run {run} was lost when the keeper or the machine died ({reason})."),
-        }
     }
 }

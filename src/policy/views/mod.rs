@@ -2,8 +2,10 @@
 
 mod explain;
 pub mod node_pods;
+mod rollouts;
 pub mod simulate;
 mod status;
 
 pub use explain::Explanation;
-pub use status::Status;
+pub use rollouts::RolloutStatus;
+pub use status::{Outdated, Status};

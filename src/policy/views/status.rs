@@ -7,6 +7,7 @@ use crate::policy::model::{Exit, Gate, Now, Phase, Stage, State, Time};
 use crate::policy::node::Core;
 use crate::policy::process::Process;
 use crate::spec::Name;
+use crate::spec::words::words;
 
 /// A process in `dacapo status`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -27,6 +28,13 @@ pub struct Status {
     /// Who holds the Lease, if the process is a standby.
     #[serde(default)]
     pub lease_holder: Option<String>,
+    /// What has changed since the live run started. The core knows nothing of files, so its caller adds those.
+    #[serde(default)]
+    pub outdated: Vec<Outdated>,
+}
+
+words! {
+    pub enum Outdated { Command = "command", InitStep = "init_step", EnvFile = "env_file" }
 }
 
 impl Core {
@@ -49,11 +57,18 @@ impl Core {
                     .or_else(|| self.next_slot(process)),
                 last_exit: record.last_exit.clone(),
                 started_at: record.started_at,
+                outdated: self.outdated(process),
                 lease_holder: process.lease_holder().map(str::to_owned),
                 pod: process.spec.pod.as_ref().map(|member| member.pod.clone()).filter(|pod| *pod != process.name),
             }
         };
         names.iter().filter_map(|name| self.process(name)).map(status).collect()
+    }
+
+    fn outdated(&self, process: &Process) -> Vec<Outdated> {
+        let is_in_old_launch = process.goes_on() && self.pod_of(process).is_some_and(|pod| pod.is_outdated);
+        let causes = [(Outdated::Command, process.has_outdated_run()), (Outdated::InitStep, is_in_old_launch)];
+        causes.into_iter().filter(|(_, holds)| *holds).map(|(cause, _)| cause).collect()
     }
 
     fn next_slot(&self, process: &Process) -> Option<Timestamp> {

@@ -1,10 +1,16 @@
 //! Finding the processes that an event concerns, without a search.
 
+mod lifetimes;
+mod rollouts;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::policy::model::{Gate, Phase, StopStep, Time};
 use crate::policy::process::Process;
 use crate::spec::Name;
+use lifetimes::Lifetimes;
+use rollouts::RolloutIndex;
+pub(crate) use rollouts::RolloutMembers;
 
 /// Look-ups that are derived from the records, so that an event costs the same however many processes there are.
 #[derive(Default)]
@@ -24,10 +30,12 @@ pub(super) struct Index {
     pub struck: BTreeSet<(u32, Name)>,
     /// The number of runs that a shutdown waits for.
     pub live: usize,
-    /// The number of live runs whose names have left the config.
+    /// The number of live runs whose names have left the config. Surplus replicas make way for nobody, so they do not count.
     pub retiring: usize,
     /// The number of processes that run, or will start without anyone's help.
     pub active: usize,
+    pub rollouts: RolloutIndex,
+    pub lifetimes: Lifetimes,
 }
 
 /// What one process adds to the index. A process is removed before it changes, and added again afterwards.
@@ -51,6 +59,8 @@ enum Queue<'a> {
 impl Index {
     pub fn add(&mut self, process: &Process) {
         let (name, entry) = (&process.name, Entry::of(process));
+        self.rollouts.add(process);
+        self.lifetimes.add(process);
         self.live += usize::from(entry.is_live);
         self.retiring += usize::from(entry.is_retiring);
         self.active += usize::from(entry.is_active);
@@ -77,6 +87,8 @@ impl Index {
 
     pub fn remove(&mut self, process: &Process) {
         let (name, entry) = (&process.name, Entry::of(process));
+        self.rollouts.remove(process);
+        self.lifetimes.remove(process);
         self.live -= usize::from(entry.is_live);
         self.retiring -= usize::from(entry.is_retiring);
         self.active -= usize::from(entry.is_active);
@@ -142,7 +154,7 @@ impl<'a> Entry<'a> {
         Self {
             strikes: Some(process.record.tally.strikes).filter(|strikes| *strikes > 0 && is_backing_off),
             is_live,
-            is_retiring: is_live && !is_configured,
+            is_retiring: is_live && !is_configured && !process.is_surplus,
             is_active: is_live || (will_start && is_configured),
             queue,
         }

@@ -1,0 +1,112 @@
+//! Taking a rollout's next step, once there is room for it and its processes can start.
+
+use std::collections::BTreeSet;
+
+use crate::policy::model::{Command, Gate, Obstacle, RolloutCause, RolloutId, StepProgress};
+use crate::policy::node::core::Core;
+use crate::policy::process::Process;
+use crate::spec::{Condition, Name};
+
+/// What keeps a step from beginning, while its old runs go on serving.
+enum Delay {
+    Image(Name),
+    Dependency { waiter: Name, other: Name, condition: Condition, is_stuck: bool },
+}
+
+impl Core {
+    /// Returns whether any rollout had something to do.
+    pub(in crate::policy::node) fn advance_a_rollout(&mut self) -> bool {
+        let at_work = self.node.rollouts.iter().filter(|(_, rollout)| !rollout.stage.is_over());
+        let ids: Vec<RolloutId> = at_work.map(|(id, _)| *id).collect();
+        ids.into_iter().any(|id| self.advance_rollout(id))
+    }
+
+    fn advance_rollout(&mut self, id: RolloutId) -> bool {
+        let Some(members) = self.index.rollouts.get(id) else { return self.finish_rollout(id) };
+        if let Some(name) = members.halted.first().cloned() {
+            return self.halt_rollout(id, &name);
+        }
+        let is_alone = members.under_way.is_empty();
+        let Some((_, names)) = members.queued.first_key_value() else { return is_alone && self.finish_rollout(id) };
+        if members.under_way.len() >= self.node.rollouts[&id].at_a_time.get() {
+            return false;
+        }
+        // All of the images come first, so that one which is mistyped is found before anything is touched.
+        let delay = members.awaiting_images.first().cloned().map(Delay::Image).or_else(|| self.unmet_dependency(names));
+        let is_timed = names.iter().filter_map(|name| self.process(name)?.rollout_progress()).any(is_next);
+        let names = Vec::from_iter(names.iter().cloned());
+        match delay {
+            None => self.begin_step(id, &names),
+            Some(Delay::Dependency { waiter, other, condition, is_stuck: true }) => {
+                let Some(state) = self.process(&other).map(Process::state) else { return false };
+                let halted = StepProgress::Halted(Obstacle::Dependency { other, condition, state });
+                self.update(&waiter, |process, _| process.set_rollout_progress(halted));
+            }
+            // A step that is under way has a time limit of its own, which may be the longer one.
+            Some(_) if is_timed || !is_alone => return false,
+            Some(Delay::Image(other)) => self.wait_for_step(&names[0], format!("pulling the image of {other}")),
+            Some(Delay::Dependency { waiter, other, condition, .. }) => {
+                self.wait_for_step(&waiter, format!("{waiter} waits for {other} to be {condition}"))
+            }
+        }
+        true
+    }
+
+    fn unmet_dependency(&self, names: &BTreeSet<Name>) -> Option<Delay> {
+        names.iter().find_map(|name| {
+            let Gate::Behind { other, condition, stuck, .. } = self.relations.dependencies.gate(name)? else {
+                return None;
+            };
+            let process = self.process(name)?;
+            // The members of a pod keep their order among themselves, and one that is up needs nothing more.
+            let is_fellow =
+                process.pod_name().is_some_and(|pod| self.process(&other).and_then(Process::pod_name) == Some(pod));
+            let has_started = !process.awaits_rollout() && !process.has_pending_restart() && process.goes_on();
+            let delay = Delay::Dependency { waiter: name.clone(), other, condition, is_stuck: stuck };
+            (!is_fellow && !has_started).then_some(delay)
+        })
+    }
+
+    fn wait_for_step(&mut self, name: &Name, text: String) {
+        self.update(name, |process, context| {
+            process.set_rollout_progress(StepProgress::Next { since: context.now.time });
+            process.announce_step(text, context);
+        });
+    }
+
+    fn begin_step(&mut self, id: RolloutId, names: &[Name]) {
+        let restarts = |name: &&Name| self.process(name).is_some_and(Process::awaits_rollout);
+        let restarted: Vec<Name> = names.iter().filter(restarts).cloned().collect();
+        for name in &restarted {
+            self.update(name, |process, context| {
+                process.announce_step(format!("restarting {name}"), context);
+                let runs = process.record.runs;
+                if let Some(part) = &mut process.record.rollout {
+                    part.after_run.get_or_insert(runs);
+                }
+            });
+        }
+        let pod = restarted.first().and_then(|name| self.process(name)?.pod_name());
+        let outdated_pod = pod.filter(|pod| self.pod(pod).is_some_and(|pod| pod.is_outdated)).cloned();
+        match (self.node.rollouts[&id].cause, outdated_pod) {
+            (RolloutCause::Restart, _) => self.apply_command(Command::Restart, &restarted),
+            (RolloutCause::Reload, Some(pod)) => self.relaunch_for_reload(&pod),
+            (RolloutCause::Reload, None) => {
+                for name in &restarted {
+                    self.update(name, Process::roll);
+                }
+            }
+        }
+        for name in names {
+            self.update(name, |process, context| {
+                if !matches!(process.rollout_progress(), Some(StepProgress::Halted(_))) {
+                    process.set_rollout_progress(StepProgress::Begun { since: context.now.time, ready_since: None });
+                }
+            });
+        }
+    }
+}
+
+fn is_next(progress: &StepProgress) -> bool {
+    matches!(progress, StepProgress::Next { .. })
+}

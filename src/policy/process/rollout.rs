@@ -1,0 +1,138 @@
+//! A process's part in a rollout: when its step is done, and when it halts the rollout.
+
+use super::machine::{Context, Process};
+use crate::policy::model::{
+    Effect, Exit, InRollout, Obstacle, Outcome, RolloutStep, State, StateReason, StepProgress, Time,
+};
+use crate::spec::ProbeKind;
+use crate::spec::duration::show;
+
+impl Process {
+    pub(crate) fn rollout_progress(&self) -> Option<&StepProgress> {
+        Some(&self.record.rollout.as_ref()?.progress)
+    }
+
+    /// Whether a rollout has yet to restart the process. One that has halted for its image still wants that.
+    pub(crate) fn awaits_rollout(&self) -> bool {
+        self.record.rollout.as_ref().is_some_and(|part| match &part.progress {
+            StepProgress::Queued | StepProgress::Next { .. } => part.restarts,
+            StepProgress::Halted(obstacle) => part.restarts && matches!(obstacle, Obstacle::NoImage(_)),
+            StepProgress::Begun { .. } | StepProgress::Done => false,
+        })
+    }
+
+    pub(crate) fn set_rollout_progress(&mut self, progress: StepProgress) {
+        if let Some(part) = &mut self.record.rollout {
+            part.progress = progress;
+        }
+    }
+
+    pub(crate) fn announce_step(&self, text: String, context: &mut Context<'_>) {
+        if let Some(part) = &self.record.rollout {
+            context.effects.push(Effect::AnnounceStep(RolloutStep { id: part.id, text }));
+        }
+    }
+
+    pub(super) fn exit_after(&self, run: u64) -> Option<&Exit> {
+        self.record.last_exit.as_ref().filter(|exit| exit.run > run)
+    }
+
+    pub(super) fn rollout_deadline(&self) -> Option<Time> {
+        match *self.rollout_progress()? {
+            StepProgress::Next { since } | StepProgress::Begun { since, ready_since: None } => {
+                Some(since + self.spec.rollout.timeout)
+            }
+            StepProgress::Begun { ready_since: Some(since), .. } => Some(since + self.spec.rollout.pause),
+            StepProgress::Queued | StepProgress::Done | StepProgress::Halted(_) => None,
+        }
+    }
+
+    pub(super) fn follow_rollout(&mut self, context: &mut Context<'_>) {
+        let Some(part) = self.record.rollout.as_deref() else { return };
+        let (now, name) = (context.now.time, &self.name);
+        let failure = self.failure_in_rollout(part).map(StepProgress::Halted);
+        let progress = match part.progress {
+            StepProgress::Halted(_) => return,
+            StepProgress::Queued | StepProgress::Done => failure,
+            StepProgress::Next { since } => failure.or_else(|| self.timeout(since, now)),
+            StepProgress::Begun { .. } if failure.is_some() => failure,
+            StepProgress::Begun { since, ready_since } => {
+                let is_ready = self.is_ready() && !part.until_done && Some(self.record.runs) > part.after_run;
+                let (was_ready, pause) = (ready_since.is_some(), self.spec.rollout.pause);
+                let ready_since = is_ready.then(|| ready_since.unwrap_or(now));
+                if let Some(result) = self.result_without_readiness(part) {
+                    self.announce_step(format!("{name} {result}"), context);
+                    Some(StepProgress::Done)
+                } else if ready_since.is_some_and(|since| now >= since + pause) {
+                    self.announce_step(format!("{name} is ready"), context);
+                    Some(StepProgress::Done)
+                } else if is_ready {
+                    if !was_ready {
+                        self.announce_step(format!("{name} is up, and must stay ready for {}", show(pause)), context);
+                    }
+                    Some(StepProgress::Begun { since, ready_since })
+                } else {
+                    let waits = StepProgress::Begun { since, ready_since };
+                    self.dead_end().or_else(|| self.timeout(since, now)).or(Some(waits))
+                }
+            }
+        };
+        if let Some(progress) = progress {
+            self.set_rollout_progress(progress);
+        }
+    }
+
+    /// A crash of a new run, or a failed pull, halts the rollout whether or not it has come to the process.
+    fn failure_in_rollout(&self, part: &InRollout) -> Option<Obstacle> {
+        let has_failed = |exit: &&Exit| matches!(exit.outcome, Outcome::Crash | Outcome::Lost);
+        let crash = part.after_run.and_then(|run| self.exit_after(run)).filter(has_failed);
+        if let Some(exit) = crash.filter(|_| self.state() != State::Succeeded) {
+            return Some(Obstacle::Crashed(Box::new(exit.clone())));
+        }
+        let (_, reason) = self.state_and_reason();
+        let wants_image = self.awaits_next_image() || reason == Some(StateReason::ImagePullBackOff);
+        let error = self.pulls.error.as_ref().filter(|_| wants_image && part.progress != StepProgress::Done)?;
+        Some(Obstacle::NoImage(error.to_string()))
+    }
+
+    /// The words for a step that is done although no run of it is ready.
+    fn result_without_readiness(&self, part: &InRollout) -> Option<&'static str> {
+        let is_clean = |exit: &Exit| exit.outcome == Outcome::Clean;
+        let exited_clean = part.after_run.and_then(|run| self.exit_after(run)).is_some_and(is_clean);
+        // A server that exits 0 at once is no loop: it has said how to tell that it works.
+        let must_be_ready = self.spec.notify || self.spec.probes.contains_key(&ProbeKind::Readiness);
+        match self.state_and_reason() {
+            _ if self.has_pending_restart() => None,
+            (State::Succeeded, _) => Some("has succeeded"),
+            _ if exited_clean && (part.until_done || !must_be_ready) => Some("has exited clean"),
+            (_, Some(StateReason::Scheduled)) => Some("waits for its schedule"),
+            (_, Some(StateReason::Standby)) if !part.restarts => Some("is a standby"),
+            _ => None,
+        }
+    }
+
+    fn dead_end(&self) -> Option<StepProgress> {
+        let (state, reason) = self.state_and_reason();
+        let is_dead_end = (self.is_stuck() && !self.has_pending_restart()) || reason == Some(StateReason::Standby);
+        let reason = reason.filter(|_| is_dead_end)?.to_string();
+        Some(StepProgress::Halted(Obstacle::Stuck { state, reason }))
+    }
+
+    fn timeout(&self, since: Time, now: Time) -> Option<StepProgress> {
+        let limit = self.spec.rollout.timeout;
+        (now >= since + limit).then(|| StepProgress::Halted(Obstacle::TimedOut { limit, detail: self.delay() }))
+    }
+
+    /// What a step that has timed out was waiting for.
+    fn delay(&self) -> String {
+        let has_begun = matches!(self.rollout_progress(), Some(StepProgress::Begun { .. }));
+        let failing = self.check_history.probes.iter().find_map(|(kind, it)| Some((kind, it.last.as_ref().err()?)));
+        match (self.state_and_reason(), failing) {
+            _ if self.awaits_next_image() => "its image is still being pulled".to_owned(),
+            _ if !has_begun => "it still waits for an image, or for what its `after` asks".to_owned(),
+            ((State::Running | State::Starting, _), Some((kind, cause))) => format!("its {kind} probe said: {cause}"),
+            ((state, Some(reason)), _) => format!("it is {state} ({reason})"),
+            ((state, None), _) => format!("it is still {state}"),
+        }
+    }
+}

@@ -1,0 +1,401 @@
+//! Rollouts, rollbacks, and the other restarts that must not take down what serves.
+
+use std::num::NonZeroUsize;
+
+use dacapo::policy::*;
+
+use crate::bench::*;
+
+const ONE_BY_ONE: ReloadMode = ReloadMode::Rolling { at_a_time: NonZeroUsize::MIN, on_halt: OnHalt::Stay };
+const OR_BACK: ReloadMode = ReloadMode::Rolling { at_a_time: NonZeroUsize::MIN, on_halt: OnHalt::RollBack };
+
+fn web(command: &str) -> String {
+    format!("process.w = {{ replicas = 3, command = '{command}' }}\n")
+}
+
+fn app(migration: &str, command: &str) -> String {
+    format!(
+        "process.m = {{ restart = 'Never', command = '{migration}' }}
+         process.w = {{ replicas = 2, command = '{command}', after.m = 'succeeded' }}\n"
+    )
+}
+
+fn pods(step: &str) -> String {
+    format!("pod.p = {{ init = 'i', main = 'a', replicas = 2 }}\nprocess.i.command = '{step}'\nprocess.a = {{}}\n")
+}
+
+fn containers(image: &str) -> String {
+    format!("process.c = {{ replicas = 2, image = '{image}' }}")
+}
+
+impl Bench {
+    /// A core whose images are here, whose jobs have succeeded, and whose servers are ready.
+    fn serving(toml: &str, jobs: &[&str]) -> Self {
+        let mut bench = Bench::new(toml);
+        bench.pull_all(Ok(()));
+        for job in jobs {
+            bench.exit(job, 0);
+        }
+        bench.pass(1.0);
+        bench.take_actions();
+        bench
+    }
+
+    fn pull_all(&mut self, result: Result<(), PullError>) {
+        for action in std::mem::take(&mut self.actions) {
+            let Some(name) = action.strip_prefix("pull ") else { continue };
+            let image = self.process(name).spec.image().unwrap().to_owned();
+            self.send(Event::Pulled { name: name.into(), image, result: result.clone() });
+        }
+    }
+
+    fn restart_rolling(&mut self, at_a_time: usize, names: &str) -> OperationId {
+        let at_a_time = NonZeroUsize::new(at_a_time).unwrap();
+        self.begin(Operation::RollingRestart { at_a_time, until: Until::InEffect }, names)
+    }
+
+    fn deploy(&mut self, toml: &str, mode: ReloadMode) {
+        self.reload_as(spec(toml), mode);
+        self.follow();
+    }
+
+    fn follow(&mut self) {
+        self.begin(Operation::Follow(self.core.node().last_rollout), "");
+    }
+
+    /// The old run ends, and the new one becomes ready.
+    fn come_back(&mut self, name: &str) {
+        self.exit(name, 0);
+        self.pass(1.0);
+    }
+
+    /// The next controller has what is stored, and the keeper's runs.
+    fn replace_controller(&mut self, resume: Resume) {
+        let live = self.core.processes().filter_map(|process| Some((process, process.run()?)));
+        let run_events = live.map(|(process, run)| Event::Run {
+            name: process.name.clone(),
+            run: process.record.runs,
+            started: run.started,
+            update: RunUpdate::Executed(run.main.unwrap()),
+        });
+        *self = Bench::from(self.now, Resume { run_events: run_events.collect(), ..resume });
+    }
+
+    fn stored(&self) -> Resume {
+        let reload = Some(Reload { number: self.core.node().last_reload, mode: ReloadMode::AtOnce });
+        Resume { saved: self.core.saved(), reload, ..Resume::fresh(self.core.spec().clone(), Mode::Daemon) }
+    }
+
+    #[track_caller]
+    fn assert_result(&mut self, parts: &[&str]) {
+        let result = self.take_results();
+        assert!(parts.iter().all(|part| result.contains(part)), "{result:?} lacks one of {parts:?}");
+    }
+}
+
+fn no_such_tag() -> Result<(), PullError> {
+    Err(PullError::Failed("no such tag".to_owned()))
+}
+
+#[test]
+fn a_rollout_takes_the_next_once_one_is_ready_and_halts_at_a_crash() {
+    let mut bench = Bench::serving("[process.w]\nreplicas = 5", &[]);
+    bench.restart_rolling(2, "w:0 w:1 w:2 w:3 w:4");
+    assert_eq!(bench.take_actions(), "stop w:0, stop w:1");
+    bench.come_back("w:0");
+    assert_eq!(bench.take_actions(), "start w:0, stop w:2");
+    bench.exit("w:1", 0);
+    bench.exit("w:1", 1);
+    bench.assert_result(&["cannot restart w:1: Run 2 crashed", "left 2 as they were"]);
+    bench.come_back("w:2");
+    assert!(!bench.take_actions().contains("stop"));
+    assert!(bench.core.rollout_statuses()[0].message.starts_with("halted at w:1"));
+    bench.command(Command::Reset, "w:1");
+    assert_eq!(bench.core.rollout_statuses(), []);
+}
+
+#[test]
+fn replicas_roll_from_0_upward_and_each_step_is_told() {
+    let mut bench = Bench::serving("process.w = { replicas = 11, command = 'old' }", &[]);
+    bench.deploy("process.w = { replicas = 11, command = 'new' }", ONE_BY_ONE);
+    for replica in 0..11 {
+        assert_eq!(bench.take_results(), "");
+        bench.come_back(&format!("w:{replica}"));
+    }
+    assert_eq!(bench.take_results(), "ok");
+    assert_eq!(bench.steps[..3], ["restarting w:0", "w:0 is ready", "restarting w:1"]);
+}
+
+#[test]
+fn a_rollout_goes_on_without_its_client_and_its_controller() {
+    let mut bench = Bench::serving(&web("x"), &[]);
+    let id = bench.restart_rolling(1, "w:0 w:1 w:2");
+    bench.operations.abandon(id);
+    bench.come_back("w:0");
+    bench.replace_controller(bench.stored());
+    assert_eq!(bench.take_actions(), "stop w:1");
+    bench.follow();
+    bench.come_back("w:1");
+    bench.come_back("w:2");
+    assert_eq!((bench.take_results(), bench.process("w:0").record.runs), ("ok".to_owned(), 2));
+}
+
+#[test]
+fn a_rolling_reload_that_was_never_stored_still_takes_one_at_a_time() {
+    let mut bench = Bench::serving(&web("old"), &[]);
+    let reload = Some(Reload { number: 1, mode: ONE_BY_ONE });
+    bench.replace_controller(Resume { spec: spec(&web("new")), reload, ..bench.stored() });
+    assert_eq!(bench.take_actions(), "stop w:0");
+}
+
+#[test]
+fn a_new_run_must_stay_ready_for_the_pause_and_a_later_crash_still_halts() {
+    let mut bench = Bench::serving("process.w = { replicas = 3, rollout = { pause = 30, timeout = 10 } }", &[]);
+    bench.restart_rolling(1, "w:0 w:1 w:2");
+    bench.come_back("w:0");
+    bench.pass(29.9);
+    assert_eq!(bench.take_actions(), "stop w:0, start w:0");
+    bench.pass(0.1);
+    assert_eq!(bench.take_actions(), "stop w:1");
+    bench.exit("w:0", 1);
+    bench.assert_result(&["cannot restart w:0", "left 1 as they were"]);
+}
+
+#[test]
+fn a_step_that_takes_too_long_halts_and_a_server_that_exits_0_is_not_ready() {
+    let mut bench = Bench::serving("process.w = { replicas = 2, probe.readiness.tcp = 1, rollout.timeout = 20 }", &[]);
+    bench.restart_rolling(1, "w:0 w:1");
+    bench.exit("w:0", 0);
+    bench.exit("w:0", 0);
+    bench.pass(19.0);
+    assert_eq!(bench.take_results(), "");
+    bench.pass(1.0);
+    bench.assert_result(&["cannot restart w:0: it has timed out, after rollout.timeout = 20s"]);
+}
+
+#[test]
+fn a_later_command_supersedes_a_rollout_for_the_names_that_it_touches() {
+    let mut bench = Bench::serving(&web("x"), &[]);
+    bench.restart_rolling(1, "w:0 w:1 w:2");
+    bench.command(Command::Stop, "w:1");
+    bench.assert_result(&["superseded for w:1 by a later stop, and goes on with the rest"]);
+    bench.exit("w:1", 0);
+    bench.come_back("w:0");
+    assert_eq!((bench.state("w:1"), bench.state("w:2")), ("Stopped/Requested".into(), "Stopping/Requested".into()));
+
+    // The replica that is down goes first, or two would be down at once.
+    bench.restart_rolling(1, "w:0 w:2");
+    assert_eq!(bench.state("w:0"), "Running");
+}
+
+#[test]
+fn a_hangup_leaves_a_rolling_reload_alone_and_a_reload_supersedes_it() {
+    let mut bench = Bench::serving(&web("old"), &[]);
+    bench.deploy(&web("new"), OR_BACK);
+    bench.reload_as(spec(&web("new")), ReloadMode::Hangup);
+    assert_eq!((bench.take_actions(), bench.take_results()), ("stop w:0".into(), String::new()));
+    bench.reload(&web("old"));
+    bench.assert_result(&["superseded for w:0 by a later reload"]);
+    bench.come_back("w:0");
+    assert_eq!((bench.take_actions(), bench.core.rollout_statuses()), ("start w:0".into(), Vec::new()));
+}
+
+#[test]
+fn repeating_a_reload_that_has_halted_takes_down_no_other_replica() {
+    let mut bench = Bench::serving(&web("old"), &[]);
+    bench.deploy(&web("bad"), ONE_BY_ONE);
+    bench.exit("w:0", 0);
+    for _ in 0..2 {
+        bench.pass(0.5);
+        bench.exit("w:0", 1);
+        bench.assert_result(&["cannot restart w:0", "left 2 as they were"]);
+        bench.deploy(&web("bad"), ONE_BY_ONE);
+    }
+    assert_eq!(bench.state("w:1"), "Running");
+}
+
+#[test]
+fn reload_wait_has_the_result_of_all_that_it_started() {
+    for (code, result) in [(0, "ok"), (3, "cannot restart m: Run 2 crashed with code 3")] {
+        let mut bench = Bench::serving(&app("one", "old"), &["m"]);
+        bench.deploy(&format!("{}process.cron.schedule.cron = '@daily'", app("two", "new")), ReloadMode::Wait);
+        bench.exit("w:0", 0);
+        bench.exit("w:1", 0);
+        bench.pass(5.0);
+        assert_eq!(bench.take_results(), "");
+        bench.exit("m", code);
+        bench.pass(1.0);
+        bench.assert_result(&[result]);
+    }
+}
+
+#[test]
+fn a_migration_runs_first_and_if_it_fails_nothing_else_is_touched() {
+    for (code, actions) in [(0, "stop w:0, stop w:1"), (1, "")] {
+        let mut bench = Bench::serving(&app("x", "x"), &["m"]);
+        bench.restart_rolling(5, "m w:0 w:1");
+        bench.pass(60.0);
+        assert_eq!(bench.take_actions(), "start m");
+        bench.exit("m", code);
+        assert_eq!(bench.take_actions(), actions);
+    }
+    let mut bench = Bench::serving(&app("x", "x"), &["m"]);
+    bench.begin(Operation::Command { command: Command::Restart, until: Until::InEffect }, "m");
+    bench.pass(60.0);
+    assert_eq!(bench.take_results(), "");
+    bench.exit("m", 1);
+    bench.assert_result(&["cannot restart m"]);
+    bench.restart_rolling(1, "w:0 w:1");
+    bench.assert_result(&["it needs m to be succeeded, and m is Failed", "left 2 as they were"]);
+}
+
+#[test]
+fn a_rollback_touches_only_what_had_changed_and_outlasts_its_controller() {
+    let mut bench = Bench::serving(&web("old"), &[]);
+    bench.deploy(&web("bad"), OR_BACK);
+    bench.come_back("w:0");
+    bench.exit("w:1", 0);
+    bench.exit("w:1", 1);
+    assert_eq!(bench.take_results(), "");
+    bench.replace_controller(bench.stored());
+    assert_eq!(bench.take_actions(), "roll back");
+    bench.deploy(&web("old"), ReloadMode::Rollback);
+    assert_eq!(bench.take_actions(), "stop w:1");
+    bench.come_back("w:1");
+    bench.come_back("w:0");
+    bench.assert_result(&["cannot restart w:1", "rolled back"]);
+    assert_eq!(bench.process("w:2").record.runs, 1);
+    assert!(!bench.core.has_unfinished_reload());
+}
+
+#[test]
+fn a_rollback_runs_no_finished_job_again_and_what_needs_it_can_still_start() {
+    for code in [0, 1] {
+        let mut bench = Bench::serving(&app("one", "old"), &["m"]);
+        bench.deploy(&app("two", "bad"), OR_BACK);
+        bench.exit("m", code);
+        if code == 0 {
+            bench.exit("w:0", 0);
+            bench.exit("w:0", 1);
+        }
+        bench.reload_as(spec(&app("one", "old")), ReloadMode::Rollback);
+        if code == 0 {
+            bench.come_back("w:0");
+        }
+        bench.assert_result(&["rolled back"]);
+        assert_eq!(bench.state("m"), ["Succeeded/Completed", "Succeeded/RolledBack"][code as usize]);
+        bench.exit("w:1", 1);
+        assert_eq!((bench.state("w:1"), bench.process("m").record.runs), ("Running".into(), 2));
+    }
+}
+
+#[test]
+fn no_command_starts_a_member_before_the_init_steps_have_succeeded() {
+    let mut bench = Bench::new(&pods("x"));
+    bench.take_actions();
+    for (replica, code, result) in [(0, 0, "ok"), (1, 1, "cannot restart i:1")] {
+        let member = format!("a:{replica}");
+        bench.begin(Operation::Command { command: Command::Restart, until: Until::InEffect }, &member);
+        bench.pass(5.0);
+        assert_eq!((bench.state(&member), bench.take_results()), ("Pending/PodInitializing".into(), String::new()));
+        bench.exit(&format!("i:{replica}"), code);
+        bench.pass(1.0);
+        bench.assert_result(&[result]);
+    }
+}
+
+#[test]
+fn a_pod_whose_init_step_has_changed_is_launched_afresh() {
+    let mut bench = Bench::serving(&pods("old"), &["i:0", "i:1"]);
+    assert_eq!(bench.core.plan(&spec(&pods("new"))).restart.len(), 4);
+    bench.reload(&pods("new"));
+    assert_eq!(bench.take_actions(), "stop a:0, stop a:1");
+
+    let mut bench = Bench::serving(&pods("old"), &["i:0", "i:1"]);
+    bench.deploy(&pods("new"), OR_BACK);
+    bench.exit("a:0", 0);
+    bench.replace_controller(bench.stored());
+    bench.follow();
+    assert_eq!((bench.take_actions(), bench.core.pod("p:0").unwrap().record.launch), (String::new(), 2));
+    bench.exit("i:0", 1);
+    bench.reload_as(spec(&pods("old")), ReloadMode::Rollback);
+    bench.exit("i:0", 0);
+    bench.come_back("i:0");
+    bench.assert_result(&["cannot restart i:0", "rolled back"]);
+    assert_eq!(["a:0", "a:1", "i:1"].map(|name| bench.process(name).record.runs), [2, 1, 1]);
+}
+
+#[test]
+fn the_old_container_runs_on_until_the_new_image_is_here() {
+    let mut bench = Bench::serving(&containers("app:1"), &[]);
+    bench.reload(&containers("app:2"));
+    assert_eq!(bench.state("c:0"), "Running/PullingImage");
+    bench.pull_all(no_such_tag());
+    bench.replace_controller(bench.stored());
+    bench.pull_all(no_such_tag());
+    bench.begin(Operation::Command { command: Command::Restart, until: Until::InEffect }, "c:1");
+    bench.pull_all(no_such_tag());
+    bench.assert_result(&["cannot restart c:1: it is Running (ImagePullBackOff)"]);
+    bench.pass(60.0);
+    assert!(bench.process("c:0").is_ready());
+    bench.pull_all(Ok(()));
+    assert_eq!(bench.take_actions(), "stop c:0, stop c:1");
+}
+
+#[test]
+fn a_rollout_whose_image_cannot_be_pulled_halts_with_nothing_stopped() {
+    let mut bench = Bench::serving(&containers("app:1"), &[]);
+    bench.deploy(&containers("app:typo"), ONE_BY_ONE);
+    bench.pull_all(no_such_tag());
+    bench.assert_result(&["its image cannot be pulled: no such tag", "left 2 as they were"]);
+    assert_eq!((bench.state("c:0"), bench.state("c:1")), ("Running/ImagePullBackOff".into(), "Running".into()));
+    bench.reload(&containers("app:1"));
+    assert_eq!((bench.take_actions(), bench.state("c:0")), (String::new(), "Running".into()));
+}
+
+#[test]
+fn a_pod_is_not_stopped_until_the_image_of_its_init_step_is_here() {
+    let toml = |image| format!("pod.p = {{ init = 'i', main = 'a' }}\nprocess.i.image = '{image}'\nprocess.a = {{}}");
+    let mut bench = Bench::serving(&toml("app:1"), &["i"]);
+    bench.reload(&toml("app:2"));
+    bench.pull_all(no_such_tag());
+    bench.pass(60.0);
+    assert_eq!((bench.state("i"), bench.state("a")), ("Succeeded/ImagePullBackOff".into(), "Running".into()));
+    bench.pull_all(Ok(()));
+    assert_eq!(bench.take_actions(), "stop a");
+}
+
+#[test]
+fn resume_undoes_a_stop_and_runs_no_job() {
+    let toml = "process.cron.schedule.cron = '@every 1m'\nprocess.job.restart = 'Never'\nprocess.web = {}";
+    let mut bench = Bench::serving(toml, &["job"]);
+    bench.command(Command::Stop, "cron job web");
+    bench.exit("web", 0);
+    bench.pass(200.0);
+    bench.take_actions();
+    bench.command(Command::Resume, "cron job web");
+    assert_eq!((bench.take_actions(), bench.state("job")), ("start web".into(), "Succeeded/Completed".into()));
+    bench.pass(60.0);
+    assert_eq!(bench.take_actions(), "start cron");
+}
+
+#[test]
+fn max_lifetime_takes_replicas_one_at_a_time() {
+    let mut bench = Bench::serving("process.w = { replicas = 3, max_lifetime = 100 }", &[]);
+    bench.pass(99.0);
+    assert_eq!(bench.take_actions(), "stop w:0");
+    bench.exit("w:0", 0);
+    bench.exit("w:0", 1);
+    bench.replace_controller(bench.stored());
+    bench.pass(0.9);
+    assert_eq!(bench.take_actions(), "");
+    bench.pass(0.1);
+    assert_eq!(bench.take_actions(), "stop w:1");
+}
+
+#[test]
+fn a_draining_replica_holds_up_nothing_that_is_added() {
+    let mut bench = Bench::serving("process.w.replicas = 3", &[]);
+    bench.reload("process.w.replicas = 2\nprocess.other = {}");
+    assert_eq!((bench.state("w:2"), bench.state("other")), ("Stopping/Reloaded".into(), "Running".into()));
+}
