@@ -1,7 +1,6 @@
 //! Checking that the files and programs of a config exist.
 
 use std::collections::BTreeMap;
-use std::io::ErrorKind::NotFound;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -9,7 +8,7 @@ use super::script::has_crlf_shebang;
 use crate::config::budget::{FILE_BYTE, SYSTEM_CALL};
 use crate::config::{ConfigBuilder, ProcessBuilder, Report, env_file};
 use crate::container;
-use crate::safe_path::Place;
+use crate::safe_path;
 use crate::spec::{DEFAULT_PATH, Volume, program_paths, reference};
 use crate::sys::describe;
 
@@ -71,10 +70,7 @@ pub fn check_paths(process: &ProcessBuilder, env_files: &mut EnvFiles, report: &
     }
     if let Some(path) = process.spec.log.path.as_ref().filter(|_| process.spec.log.to.has_file()) {
         charge(4 * SYSTEM_CALL)?;
-        // Folders that are missing will be made, in the nearest that is there.
-        let nearest =
-            path.ancestors().map(Place::find).find(|found| !found.as_ref().is_err_and(|it| it.kind() == NotFound));
-        if let Some(Err(error)) = nearest.map(|place| place?.check_may_append()) {
+        if let Err(error) = safe_path::check_may_append(path) {
             process.warning(
                 report,
                 "log.path",

@@ -3,12 +3,13 @@
 //! The path is walked a name at a time, by descriptor. Once root has followed a link that belongs to another user, it
 //! goes only where that user could go. So a deploy user's `current` link works, and a link to `/etc/shadow` does not.
 //! A link of root's with a relative target counts as that of whoever can move it, since a move changes where it leads.
+//! A link that does no more than a rename could, or that looks as root left it, is not held against anybody.
 
 pub(crate) mod acl;
 mod file_id;
 mod rights;
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::{CString, OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -46,6 +47,17 @@ pub struct Place {
     last_name: LastName,
     has_followed_proc_link: bool,
     link_owners: Vec<LinkOwner>,
+    /// The links whose targets the walk is still looking up. The innermost comes last.
+    open_links: Vec<OpenLink>,
+}
+
+struct OpenLink {
+    /// The walk has come to the link's target when this many names are left.
+    names_left: usize,
+    /// The target's last name is the link's own, as in `.env -> ../../shared/.env`.
+    keeps_name: bool,
+    /// The link is root's, relative, and keeps its name. A move could only lead to another file of the same name.
+    is_taken_as_unmoved: bool,
 }
 
 /// What the last name in the path was.
@@ -61,6 +73,8 @@ enum LastName {
 struct LinkOwner {
     rights: Rights,
     link: Link,
+    /// The link's place in `open_links`, until the walk has come to its target.
+    depth: Option<usize>,
     has_met_a_closed_folder: bool,
 }
 
@@ -97,6 +111,24 @@ pub fn read(path: &Path, most: u64) -> io::Result<Vec<u8>> {
             result => return result.map(|_| bytes),
         }
     }
+}
+
+/// Fails if a log at this path could not be opened to append to, or made. Nothing is opened or made.
+pub fn check_may_append(path: &Path) -> io::Result<()> {
+    // Folders that are missing will be made, in the nearest that is there.
+    let is_missing = |found: &io::Result<Place>| found.as_ref().is_err_and(|it| it.kind() == io::ErrorKind::NotFound);
+    let Some(place) = path.ancestors().map(Place::find).find(|found| !is_missing(found)).transpose()? else {
+        return Ok(());
+    };
+    match &place.file {
+        Some(file) => place.check_open(file, Access::Write, OFlags::APPEND),
+        None => place.check_may_create(),
+    }
+}
+
+/// Whether an error comes from the rules here, and not from the kernel.
+pub fn is_refusal(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::PermissionDenied && error.raw_os_error().is_none()
 }
 
 impl Place {
@@ -200,6 +232,7 @@ impl Place {
             last_name: LastName::Plain,
             has_followed_proc_link: false,
             link_owners: Vec::new(),
+            open_links: Vec::new(),
         };
         // The names that are left of the path itself lie below those that links have added.
         let (mut own_names, mut links) = (names.len(), 0);
@@ -210,7 +243,7 @@ impl Place {
             if names.len() < own_names {
                 own_names = names.len();
                 if names.iter().chain([&name]).all(|name| name != "..") {
-                    place.forget_harmless_links()?;
+                    place.forget_links_to_own_folder()?;
                 }
             } else if name == ".." {
                 place.note_climb()?;
@@ -219,29 +252,56 @@ impl Place {
             if let Some(mode) = mode_of_new_folders.filter(|_| !names.is_empty()) {
                 place.make_folder(mode.bits())?;
             }
-            let Some(file) = &place.file else {
-                return if names.is_empty() { Ok(place) } else { Err(Errno::NOENT.into()) };
-            };
-            let found = fstat(file)?;
-            if FileType::from_raw_mode(found.st_mode) == FileType::Symlink {
-                links += 1;
-                if links > MOST_LINKS {
-                    return Err(Errno::LOOP.into());
+            match place.file.as_ref().map(fstat).transpose()? {
+                None if !names.is_empty() => return Err(Errno::NOENT.into()),
+                Some(found) if FileType::from_raw_mode(found.st_mode) == FileType::Symlink => {
+                    links += 1;
+                    if links > MOST_LINKS {
+                        return Err(Errno::LOOP.into());
+                    }
+                    place.follow(found.st_uid, &mut names)?;
                 }
-                place.follow(found.st_uid, &mut names)?;
+                Some(_) | None => {}
+            }
+            while let Some(link) = place.open_links.pop_if(|link| link.names_left == names.len()) {
+                place.forget_if_harmless(&link, &names)?;
             }
         }
         Ok(place)
     }
 
-    /// A link that has led to its owner's own folder has done no more than a rename could. What the path goes on to
-    /// name may then be closed to that user, as is a folder that root has made for logs below `current`. The same goes
-    /// for root's own `current`, if it has led down to a release that the user can read.
-    fn forget_harmless_links(&mut self) -> io::Result<()> {
+    /// Judges a link whose target the last step came to. A user who owns a folder above that target can already put
+    /// what is below it on the path, by renaming.
+    fn forget_if_harmless(&mut self, link: &OpenLink, names_left: &[OsString]) -> io::Result<()> {
+        let depth = Some(self.open_links.len());
+        let stays_below = !self.has_followed_proc_link
+            && self.name != "/"
+            && names_left.iter().chain([&self.name]).all(|it| it != "..");
+        // No rename changes a name inside a folder of root's, so a link may not choose among the files there.
+        let chooses_name = names_left.is_empty() && !link.keeps_name;
+        for mut owner in std::mem::take(&mut self.link_owners) {
+            if owner.depth == depth {
+                owner.depth = None;
+                let is_harmless = || match owner.link {
+                    Link::Own if chooses_name => Ok(false),
+                    Link::Own | Link::MovableUpward => owner.rights.owns_or_owns_above(&self.folder),
+                    Link::MovableDownward => Ok(true),
+                };
+                if stays_below && !owner.has_met_a_closed_folder && is_harmless()? {
+                    continue;
+                }
+            }
+            self.link_owners.push(owner);
+        }
+        Ok(())
+    }
+
+    /// A path that has come to a folder of a link's owner is no more theirs to steer than it was without the link. What
+    /// it goes on to name may then be closed to that user, as is a folder that root has made for logs below `current`.
+    fn forget_links_to_own_folder(&mut self) -> io::Result<()> {
         if !self.link_owners.is_empty() && !self.has_followed_proc_link {
             let folder = Inode::of(&self.folder)?;
-            let is_harmless = |owner: &LinkOwner| owner.rights.owns(&folder) || owner.leads_down_to_readable(&folder);
-            self.link_owners.retain(|owner| owner.has_met_a_closed_folder || !is_harmless(owner));
+            self.link_owners.retain(|owner| owner.has_met_a_closed_folder || !owner.rights.owns(&folder));
         }
         Ok(())
     }
@@ -249,10 +309,19 @@ impl Place {
     /// A link's `..` is about to leave the folder, whose owner can change where that leads by moving the folder.
     fn note_climb(&mut self) -> io::Result<()> {
         let uid = fstat(&self.folder)?.st_uid;
-        if is_less_privileged(uid) && self.link_owners.iter().all(|owner| owner.link == Link::MovableDownward) {
-            self.link_owners.push(LinkOwner::new(Who::User(uid), Link::MovableUpward));
+        if is_less_privileged(uid) && !self.open_links.last().is_some_and(|link| link.is_taken_as_unmoved) {
+            self.note_owner(Who::User(uid), Link::MovableUpward);
         }
         Ok(())
+    }
+
+    /// Notes that a user has had a hand in the innermost open link.
+    fn note_owner(&mut self, who: Who, link: Link) {
+        let depth = self.open_links.len().checked_sub(1);
+        let is_noted = |it: &LinkOwner| it.rights.who == who && it.depth == depth && it.link != Link::MovableDownward;
+        if !self.link_owners.iter().any(is_noted) {
+            self.link_owners.push(LinkOwner { rights: Rights::of(who), link, depth, has_met_a_closed_folder: false });
+        }
     }
 
     /// Looks up one name in the folder.
@@ -277,24 +346,26 @@ impl Place {
     /// Follows the link that the last step came to, by adding to the names that are left.
     fn follow(&mut self, link_owner: u32, names: &mut Vec<OsString>) -> io::Result<()> {
         let link = self.file.take().ok_or(Errno::NOENT)?;
-        if is_less_privileged(link_owner) {
-            self.link_owners.push(LinkOwner::new(Who::User(link_owner), Link::Own));
-        }
         let is_in_proc = fstatfs(&self.folder)?.f_type == PROC_SUPER_MAGIC;
+        let target = if is_in_proc { CString::default() } else { readlinkat(link, c"", Vec::new())? };
+        let target = Path::new(OsStr::from_bytes(target.as_bytes()));
+        let keeps_name = target.file_name() == Some(&self.name);
+        let is_roots_and_relative = link_owner == 0 && target.is_relative() && is_root() && !is_in_proc;
+        let is_taken_as_unmoved = is_roots_and_relative && keeps_name;
+        self.open_links.push(OpenLink { names_left: names.len(), keeps_name, is_taken_as_unmoved });
+        if is_less_privileged(link_owner) {
+            self.note_owner(Who::User(link_owner), Link::Own);
+        } else if is_roots_and_relative && !is_taken_as_unmoved {
+            self.note_movers(target)?;
+        }
         if names.is_empty() {
             self.last_name = if is_in_proc { LastName::ProcLink } else { LastName::Link };
         }
         if is_in_proc {
             self.has_followed_proc_link = true;
             self.file = Some(open_path(&self.folder, &self.name, OFlags::empty())?);
-        } else {
-            let target = readlinkat(link, c"", Vec::new())?;
-            let target = Path::new(OsStr::from_bytes(target.as_bytes()));
-            if link_owner == 0 && target.is_relative() && is_root() {
-                self.note_movers(target)?;
-            }
-            names.extend(names_last_first(target));
         }
+        names.extend(names_last_first(target));
         Ok(())
     }
 
@@ -304,10 +375,12 @@ impl Place {
         let climbs = target.components().any(|component| component == Component::ParentDir);
         let link = if climbs { Link::MovableUpward } else { Link::MovableDownward };
         if is_less_privileged(folder.stat.st_uid) {
-            self.link_owners.push(LinkOwner::new(Who::User(folder.stat.st_uid), link));
+            self.note_owner(Who::User(folder.stat.st_uid), link);
         } else if climbs {
             // Links that lead down are let be here: the kubelet keeps those to private files in volumes of mode 0777.
-            self.link_owners.extend(folder.renamers()?.into_iter().map(|who| LinkOwner::new(who, link)));
+            for who in folder.renamers()? {
+                self.note_owner(who, link);
+            }
         }
         Ok(())
     }
@@ -336,7 +409,7 @@ impl Place {
         let is_theirs = |owner: &LinkOwner| {
             let rights = &owner.rights;
             let has_folder = || if is_chosen_in_public { rights.owns(&folder) } else { rights.may_rename_in(&folder) };
-            rights.may(needed, file) || (is_in_folder && has_folder()) || owner.leads_down_to_readable(file)
+            rights.may(needed, file) || (is_in_folder && has_folder())
         };
         refuse_any(self.link_owners.iter().find(|owner| owner.has_met_a_closed_folder || !is_theirs(owner)))
     }
@@ -357,14 +430,6 @@ impl Place {
         refuse_any(self.link_owners.iter().find(|owner| owner.has_met_a_closed_folder || !may_create(owner)))
     }
 
-    /// Fails if a file here could not be opened to append to, or made.
-    pub fn check_may_append(&self) -> io::Result<()> {
-        match &self.file {
-            Some(file) => self.check_open(file, Access::Write, OFlags::APPEND),
-            None => self.check_may_create(),
-        }
-    }
-
     /// Without `fs.protected_hardlinks`, anyone can put any file in a folder of their own.
     fn check_hard_link(&self, file: &Inode<'_>, access: Access) -> io::Result<()> {
         let folder = fstat(&self.folder)?;
@@ -378,19 +443,6 @@ impl Place {
             return Ok(());
         }
         Err(denied("it has several names, and another user could have made this one".to_owned()))
-    }
-}
-
-impl LinkOwner {
-    fn new(who: Who, link: Link) -> Self {
-        Self { rights: Rights::of(who), link, has_met_a_closed_folder: false }
-    }
-
-    fn leads_down_to_readable(&self, folder: &Inode<'_>) -> bool {
-        self.link == Link::MovableDownward
-            && folder.is_folder()
-            && self.rights.may(READ, folder)
-            && self.rights.may(SEARCH, folder)
     }
 }
 

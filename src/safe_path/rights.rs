@@ -4,12 +4,13 @@ use std::cell::OnceCell;
 use std::ffi::CString;
 use std::fmt;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use nix::unistd::{Uid, User, getgrouplist};
-use rustix::fs::{FileType, Mode, Stat, fstat};
+use rustix::fs::{FileType, Mode, OFlags, Stat, fstat, openat};
 
 use super::acl::{self, Entry, Tag, WRITE};
+use super::file_id::FileId;
 
 /// An open file or folder, with its status.
 pub struct Inode<'a> {
@@ -94,6 +95,19 @@ impl Rights {
 
     pub fn owns(&self, file: &Inode<'_>) -> bool {
         self.who == Who::User(file.stat.st_uid)
+    }
+
+    /// Whether the user owns this folder, or one that it is below.
+    pub fn owns_or_owns_above(&self, folder: &OwnedFd) -> io::Result<bool> {
+        let mut folder = folder.try_clone()?;
+        while !self.owns(&Inode::of(&folder)?) {
+            let parent = openat(&folder, "..", OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+            if FileId::from(&fstat(&parent)?) == FileId::from(&fstat(&folder)?) {
+                return Ok(false);
+            }
+            folder = parent;
+        }
+        Ok(true)
     }
 
     /// Decides as acl(5) does, except that an owner may do anything, since an owner can change the mode.

@@ -152,6 +152,74 @@ fn roots_relative_link_leads_only_where_whoever_can_move_it_may_go() {
 }
 
 #[test]
+fn links_in_ordinary_deployments_lead_to_roots_env_files_and_logs() {
+    if !have(&["root"]) {
+        return;
+    }
+    let shared_env = "ln -s releases/5 current; ln -s ../../shared/.env releases/5; chown 1234 releases/5";
+    let capistrano = "chown -h 1234 . shared releases releases/5";
+    let cases = [
+        ("chown 1234 .; ln -s shared/.env .env".to_owned(), ".env", "a.log"),
+        ("chown 1234 .; mv shared/.env shared/live; ln -s shared/live .env".to_owned(), ".env", "a.log"),
+        ("ln -s shared/.env .env; chown -h 1234 . .env".to_owned(), ".env", "a.log"),
+        (
+            "chown 1234 .; mv shared/.env releases/5; chgrp 33 releases/5; chmod 750 releases/5; ln -s releases/5 current"
+                .to_owned(),
+            "current/.env",
+            "current/log/a.log",
+        ),
+        (shared_env.to_owned(), "current/.env", "a.log"),
+        (format!("{shared_env}; chmod 700 shared"), "current/.env", "a.log"),
+        (format!("{shared_env} ."), "current/.env", "a.log"),
+        (format!("{shared_env} .; mv releases/5/.env releases/5/env"), "current/env", "a.log"),
+        (
+            format!("ln -s $PWD/releases/5 current; ln -s $PWD/shared/log current/; {capistrano} current current/log"),
+            "shared/.env",
+            "current/log/a.log",
+        ),
+        (
+            format!("ln -s releases/5 current; ln -s ../../shared/log current/; {capistrano}"),
+            "shared/.env",
+            "current/log/a.log",
+        ),
+    ];
+    for (script, env_file, log) in cases {
+        let lab = lab_with(&format!(
+            "process.a = {{ command = 'printenv A', env_file = 'app/{env_file}', log = {{ path = 'app/{log}', format = 'raw' }} }}"
+        ));
+        lab.sh(&format!(
+            "umask 022; mkdir -p app/shared/log app/releases/5; cd app; echo A=1 > shared/.env; chmod 600 shared/.env; {script}"
+        ));
+        let checked = lab.dacapo("check --config dacapo.toml");
+        assert_eq!((checked.code, &*checked.err), (0, ""), "{script}");
+        lab.ok(UNTIL_DONE);
+        assert_eq!(lab.read(&format!("app/{log}")), "1\n", "{script}");
+    }
+}
+
+#[test]
+fn a_users_link_gains_nothing_from_a_folder_of_theirs_on_the_way() {
+    if !have(&["root"]) {
+        return;
+    }
+    let cases = [
+        "mv roots own; ln -s roots/other.toml own/a.toml; chown -h nobody own/a.toml",
+        "ln -s ../roots/a.toml own/a.toml; chown -h nobody own/a.toml",
+        "mv roots own; chmod 700 own/roots; ln -s roots/a.toml own/a.toml; chown -h nobody own/a.toml",
+        "ln -s shared/a.toml own/a.toml; ln -s ../roots own/shared; chown -h nobody own/shared",
+        "ln -s shared/a.toml own/a.toml; ln -s ../roots own/shared",
+        "ln -s $PWD/roots own/shared; ln -s shared/a.toml own/a.toml; chown -h nobody own/a.toml",
+        "ln -s ../roots/other.toml own/a.toml",
+    ];
+    for script in cases {
+        let lab = lab_with("");
+        lab.write("roots/a.toml", "process.a.command = 'true'");
+        lab.sh(&format!("chmod 600 roots/a.toml; cp -p roots/a.toml roots/other.toml; {script}"));
+        assert!(!is_followed(&lab, "own/a.toml"), "{script}");
+    }
+}
+
+#[test]
 fn another_users_link_to_stderr_forges_no_line_of_the_daemons() {
     if !have(&["root"]) {
         return;
