@@ -29,6 +29,7 @@ pub mod shim;
 mod source;
 mod volumes;
 
-pub use failure::{LoggedError, RuntimeMessage, last_error};
+pub use failure::{LimitsMet, LoggedError, RuntimeMessage, last_error};
 pub use plan::{ContainerPlan, Layers, NOTIFY_SOCKET, POD_DIR, SharedVolumes};
 pub use runtime::is_installed;
+pub use volumes::pin_mount;

@@ -66,7 +66,8 @@ fn source(plan: &ContainerPlan, mount: &Mount, scratch: &Path) -> io::Result<Pat
         found = open_sub_path(found, sub_path)?;
         if let Volume::Host(path) | Volume::Typed { path, .. } = &mount.source {
             // On the host, even a link that stays in the volume may lead to where its owner may not go.
-            let (checked, taken) = (fstat(pin(&Place::find(&path.join(sub_path))?, mount)?)?, fstat(&found)?);
+            let (checked, taken) =
+                (fstat(pin_mount(&Place::find(&path.join(sub_path))?, mount.read_only)?)?, fstat(&found)?);
             if (checked.st_dev, checked.st_ino) != (taken.st_dev, taken.st_ino) {
                 return Err(io::Error::other("its subPath was changed while it was being opened"));
             }
@@ -79,13 +80,13 @@ fn source(plan: &ContainerPlan, mount: &Mount, scratch: &Path) -> io::Result<Pat
 
 fn open_volume(plan: &ContainerPlan, mount: &Mount, scratch: &Path) -> io::Result<OwnedFd> {
     match &mount.source {
-        Volume::Host(path) => pin(&Place::find(path)?, mount),
+        Volume::Host(path) => pin_mount(&Place::find(path)?, mount.read_only),
         Volume::Typed { path, kind, create } => {
             if *create {
                 create_as(path, *kind)?;
             }
             let place = Place::find(path)?;
-            let found = pin(&place, mount)?;
+            let found = pin_mount(&place, mount.read_only)?;
             if place.kind()? == file_type(*kind) {
                 Ok(found)
             } else {
@@ -98,7 +99,7 @@ fn open_volume(plan: &ContainerPlan, mount: &Mount, scratch: &Path) -> io::Resul
             if place.make_folder(0o777)? {
                 OwnFolder::open(&dir)?.set_mode(0o777)?;
             }
-            pin(&place, mount)
+            pin_mount(&place, mount.read_only)
         }
         Volume::Files { files, group } => {
             fs::create_dir(scratch)?;
@@ -120,9 +121,9 @@ fn open_volume(plan: &ContainerPlan, mount: &Mount, scratch: &Path) -> io::Resul
     }
 }
 
-fn pin(place: &Place, mount: &Mount) -> io::Result<OwnedFd> {
+pub fn pin_mount(place: &Place, read_only: bool) -> io::Result<OwnedFd> {
     // A read-only mount keeps nobody from writing to a socket, a FIFO or a device.
-    let is_only_read = mount.read_only && matches!(place.kind()?, FileType::RegularFile | FileType::Directory);
+    let is_only_read = read_only && matches!(place.kind()?, FileType::RegularFile | FileType::Directory);
     place.pin(if is_only_read { Access::Read } else { Access::Write })?.try_clone_to_owned()
 }
 

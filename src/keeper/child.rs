@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use super::protocol::{Progress, RunEnd, StopPlan};
+use super::protocol::{Progress, RunEnd, Slot, StopPlan};
 use super::tree::{MainProcess, ProcScan, Tree};
 use crate::sys::cgroup::limits::OomWatch;
+use crate::sys::process::own::WaitStatus;
 use crate::sys::process::signal;
 use crate::sys::{Pid, cgroup, clock};
 
@@ -108,6 +109,13 @@ impl Child {
         if self.stop == StopState::Signalled && main == MainProcess::NotReaped {
             self.send_stop_signal(scan);
         }
+    }
+
+    /// When we killed a helper, if that is what ended it. It has then overrun, even if it was still a runtime, and the
+    /// time that it took to die in a throttled container is no lateness of ours.
+    pub fn cut_off_at(&self, slot: &Slot, status: WaitStatus) -> Option<Duration> {
+        let StopState::Killed { since } = self.stop else { return None };
+        (matches!(slot, Slot::Helper { .. }) && status == WaitStatus::Signal(libc::SIGKILL)).then_some(since)
     }
 
     pub fn main_ended(&mut self, end: RunEnd, now: Duration) {

@@ -171,7 +171,10 @@ impl Runs {
             self.reaped_orphans.truncate(MOST_REAPED_ORPHANS);
             return self.reaped_orphans.push_front(ReapedOrphan { pid, status, ticks: clock::ticks() });
         };
-        if let Some(ChildState::Runtime { pid_file }) = self.children.get(&slot).map(|child| child.state.clone()) {
+        let cut_off = self.children.get(&slot).and_then(|child| child.cut_off_at(&slot, status));
+        if let Some(ChildState::Runtime { pid_file }) = self.children.get(&slot).map(|child| child.state.clone())
+            && cut_off.is_none()
+        {
             if status == WaitStatus::Code(0) && self.adopt(&slot, &pid_file).is_some() {
                 return;
             }
@@ -189,7 +192,7 @@ impl Runs {
             (None, WaitStatus::Code(code)) => RunEnd::Code(code),
             (None, WaitStatus::Signal(signal)) => RunEnd::Signal(signal),
         };
-        let now = clock::monotonic();
+        let now = cut_off.unwrap_or_else(clock::monotonic);
         self.change(&slot, |child, _| child.main_ended(end, now));
     }
 

@@ -245,6 +245,64 @@ fn a_probe_is_inconclusive_if_the_runtime_fails_and_fails_if_its_command_does() 
 }
 
 #[test]
+fn a_probe_or_hook_that_the_workload_keeps_from_starting_fails() {
+    if !have_containers() || !have(&["limits"]) {
+        return;
+    }
+    let replace = |file: &str, how: &str| format!("busybox rm {file}; busybox {how} {file}");
+    let cases = [
+        ("throttled", "for i in $(busybox seq 32); do while :; do :; done & done".to_owned(), "cpu = 0.05", "1s"),
+        ("fifo", replace("/etc/passwd", "mkfifo"), "", "1s"),
+        ("folder", replace("/etc/passwd", "mkdir"), "", "30s"),
+        ("groups", replace("/etc/group", "mkdir"), "", "30s"),
+    ];
+    for (name, harm, limit, timeout) in cases {
+        let lab = lab_with(&format!(
+            "daemon.runtime = 'runc'
+            [process.a]
+            shell = '{harm}; exec sleep 1000'
+            restart = 'Never'
+            resources = {{ {limit} }}
+            probe.liveness = {{ exec = 'true', delay = '2s', period = '200ms', timeout = '{timeout}', failures = 2 }}
+            stop = {{ signal = 'KILL', grace = '40s' }}
+            hooks.pre_stop = {{ command = 'true', timeout = '{timeout}' }}"
+        ));
+        let _daemon = lab.daemon();
+        assert_eq!(lab.await_state("a", "Failed")["last_exit"]["reason"], "ProbeFailed", "{name}");
+        let log = lab.read("daemon.log");
+        assert!(!log.contains("inconclusive") && log.contains("pre_stop failed"), "{name}: {log}");
+    }
+}
+
+#[test]
+fn a_runtime_short_of_threads_fails_a_probe_only_at_the_containers_own_limit() {
+    if !have_containers() || !have(&["limits"]) {
+        return;
+    }
+    let lab = lab_with(
+        "[process.a]
+        shell = 'until test -e /lab/fill; do sleep 0.1; done; for i in $(busybox seq 19); do sleep 1000 & done; exec sleep 1000'
+        mounts = '.:/lab:ro'
+        restart = 'Never'
+        resources.pids = 20
+        probe.liveness = { exec = 'true', period = '200ms', timeout = '30s', failures = 1 }",
+    );
+    wrap_runtime(&lab, "runc");
+    // runc starts its threads while it is being moved into the cgroup. The file `first` settles that race.
+    lab.write("runc-wrapped.new", format!("#!/bin/sh\ncd {:?}\n. ./first\nexec runc \"$@\"\n", lab.path("")));
+    lab.sh("touch first; cp runc-wrapped.new runc-wrapped");
+    let _daemon = lab.daemon();
+    let cgroup = cgroup_of(lab.pid("a"), "pids");
+    let do_first = |script: &str| lab.sh(&format!("echo '{script}' > next; mv next first"));
+    do_first("echo pthread_create failed: Resource temporarily unavailable; exit 1");
+    await_until(|| lab.ok("explain a"), |said| said.contains("inconclusive"));
+    lab.write("fill", "");
+    await_until(|| std::fs::read_to_string(cgroup.join("pids.current")).unwrap(), |count| count == "20\n");
+    do_first(&format!("echo $$ > {}/cgroup.procs", cgroup.display()));
+    assert_eq!(lab.await_state("a", "Failed")["last_exit"]["reason"], "ProbeFailed");
+}
+
+#[test]
 fn no_probe_hook_or_runtime_shows_a_secret() {
     if !have_containers() {
         return;

@@ -203,3 +203,24 @@ fn a_quarantine_is_retried_by_this_build_and_still_understood_by_the_first_relea
         assert_eq!(lab.await_state("a", "Quarantined")["runs"], 2);
     }
 }
+
+#[test]
+fn an_upgrade_is_refused_while_a_path_that_the_first_release_followed_would_be() {
+    let Some(old) = have(&["root", "git"]).then(|| OLD.as_ref()).flatten() else { return };
+    let lab = Lab::with(
+        "[process]
+        a = { command = 'sleep 1000', env_file = 'own/env', log.path = 'own/log/new/a.log' }
+        b = { command = 'true', autostart = false, env_file = ['missing', 'malformed', 'fifo'], log.path = 'no/b.log' }",
+    );
+    lab.sh("mkdir -m 755 own roots; echo A=1 > roots/env; chmod 600 roots/env; echo B=1 > malformed
+        ln -s ../roots/env own/env; ln -s ../roots own/log; chown -hR nobody own");
+    install(&lab, old);
+    let _daemon = lab.daemon_by(&mut lab.program("./bin", &["daemon", "--config", "dacapo.toml"]));
+    let pid = lab.pid("a");
+    lab.sh("echo rubbish > malformed; mkfifo fifo");
+    install(&lab, DACAPO);
+    assert_has(&lab.fails("upgrade", 1), &["nothing has changed", "own/env", "own/log/new/a.log", "chown -h root"]);
+    lab.sh("ln -sfn $PWD/roots/env own/env; ln -sfn $PWD/roots own/log");
+    change_to(&lab, DACAPO, dacapo::VERSION);
+    assert_eq!(lab.pid("a"), pid);
+}

@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use super::stopwatch::Stopwatch;
-use crate::container::RuntimeMessage;
+use crate::container::{LimitsMet, RuntimeMessage};
 use crate::controller::keeper::HelperOutput;
 use crate::controller::launch::{Helpers, Purpose, RunInfo, StartError, explain_spawn_error};
 use crate::keeper::protocol::RunEnd;
@@ -13,6 +13,7 @@ use crate::policy::ProbeResult::{self, Failed, Inconclusive, Passed};
 use crate::probe::{self, Host};
 use crate::spec::duration::show;
 use crate::spec::{Exec, Handler, Signal, Text};
+use crate::sys::cgroup::{self, limit_watch::LimitWatch};
 use crate::sys::process::own::WaitStatus;
 use crate::sys::spawn::{SpawnError, SpawnStep};
 
@@ -31,6 +32,12 @@ pub struct Attempt<'a> {
     pub handler: &'a Handler,
     pub purpose: Purpose,
     pub timeout: Duration,
+}
+
+/// The limits of the container that a command is to run in. The runtime's own process there is held to them too.
+struct ContainerLimits {
+    pids: Option<LimitWatch>,
+    memory: Option<LimitWatch>,
 }
 
 impl Attempt<'_> {
@@ -107,6 +114,7 @@ impl Attempt<'_> {
 
     async fn execute(&self, label: &str, command: &[Text], helpers: &Helpers) -> Result<ProbeResult, StartError> {
         let exec = self.run.exec_for(command, &self.purpose);
+        let limits = ContainerLimits::watch(self.run, &exec);
         let HelperOutput { end, timed_out, is_late, text } =
             helpers.run_beside(self.run, label, &exec, self.purpose.clone(), self.timeout).await?;
         // A hook that has run is never run again, so its end stands.
@@ -133,24 +141,46 @@ impl Attempt<'_> {
         };
         Ok(match end {
             RunEnd::Code(0) => Passed(said),
-            RunEnd::NotStarted(error) if self.is_own_trouble(error, &exec, &text) => Inconclusive(said),
+            RunEnd::NotStarted(error) if self.is_own_trouble(error, &exec, &text, &limits) => Inconclusive(said),
             RunEnd::Code(_) | RunEnd::Signal(_) | RunEnd::OutOfMemory(_) | RunEnd::Fenced | RunEnd::NotStarted(_) => {
                 Failed(said)
             }
         })
     }
 
-    /// A missing program or directory is the workload's own affair. `output` has what a container runtime has said.
-    fn is_own_trouble(&self, SpawnError { step, errno }: SpawnError, exec: &Exec, output: &str) -> bool {
+    /// A missing program or directory is the workload's own affair, and so is a limit of its own. `output` has what a
+    /// container runtime has said.
+    fn is_own_trouble(&self, error: SpawnError, exec: &Exec, output: &str, limits: &ContainerLimits) -> bool {
+        let SpawnError { step, errno } = error;
+        let limits_processes = || exec.rlimits.keys().any(|resource| resource.to_string() == "nproc");
         match step {
             SpawnStep::Fork | SpawnStep::Cgroup | SpawnStep::Session | SpawnStep::Stdio => true,
+            // `execve` gives this error only to a user who is over `RLIMIT_NPROC`.
+            SpawnStep::Exec if errno == libc::EAGAIN && exec.container.is_none() && limits_processes() => false,
             // For a container, these steps start the shim and not the command.
             SpawnStep::Rlimit | SpawnStep::Nice | SpawnStep::Credentials | SpawnStep::Dir | SpawnStep::Exec => {
                 exec.container.is_some() || probe::is_shortage(errno)
             }
             // A runtime that has ended without a word may have started the command, and a hook must not run twice.
             SpawnStep::Runtime if output.is_empty() => matches!(self.purpose, Purpose::Probe),
-            SpawnStep::Runtime => !RuntimeMessage(output).blames_container(),
+            SpawnStep::Runtime => !RuntimeMessage(output).blames_container(limits.met()),
+        }
+    }
+}
+
+impl ContainerLimits {
+    fn watch(run: &RunInfo, exec: &Exec) -> Self {
+        let cgroup = |controller| cgroup::of_process(run.pid.filter(|_| exec.container.is_some())?, controller);
+        Self {
+            pids: exec.resources.pids.and_then(|_| cgroup("pids")).map(LimitWatch::of_pids),
+            memory: exec.resources.memory.and_then(|_| cgroup("memory")).map(LimitWatch::of_memory),
+        }
+    }
+
+    fn met(&self) -> LimitsMet {
+        LimitsMet {
+            pids: self.pids.as_ref().is_some_and(|watch| watch.has_fired() && !watch.is_short_of_pids_above()),
+            memory: self.memory.as_ref().is_some_and(LimitWatch::has_fired),
         }
     }
 }

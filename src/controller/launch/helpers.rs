@@ -37,7 +37,7 @@ pub struct RunInfo {
     /// A command beside the run could print a Secret.
     pub has_secrets: bool,
     last_outcome: Option<Outcome>,
-    pid: Option<Pid>,
+    pub pid: Option<Pid>,
     pod: Option<PodLaunch>,
 }
 

@@ -2,6 +2,7 @@
 
 mod changes;
 mod exit;
+mod refused_paths;
 mod startup;
 pub mod upgrade;
 

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::refused_paths;
 use crate::config::Loaded;
 use crate::control::Failure;
 use crate::controller::keeper::HelperOutput;
@@ -37,6 +38,11 @@ pub enum CheckError {
     /// The text is the report on the config.
     #[error("cannot load the config:\n\n{0}")]
     Config(String),
+    /// Each line names a path, the cause and the cure.
+    #[error("a process would fail at its next start, or lose its output:\n{}", .0.join("\n"))]
+    Paths(Vec<String>),
+    #[error("cannot start a thread to check the config's paths: {0}")]
+    NoThread(io::Error),
     #[error(transparent)]
     State(#[from] store::LoadError),
 }
@@ -71,13 +77,19 @@ impl From<Refusal> for Failure {
     }
 }
 
-/// Checks, as the new binary, that the record, the config and the state can be read. Returns what is to be printed.
+/// Checks, as the new binary, that the record, the config and the state can be read, and that none of the config's
+/// paths would be refused. Returns what is to be printed.
 pub fn check(request: &[u8]) -> Result<&'static str, CheckError> {
     let UpgradeCheck { handover, mut setup } = serde_json::from_slice(request)?;
     Handover::parse(handover.as_bytes())?;
+    let mut specs = Vec::new();
     // The new binary goes on with the accepted config, and will need the files as they are at its next reload or start.
     for Loaded { spec, report, .. } in [setup.input.replay(), setup.input.read()] {
-        spec.ok_or_else(|| CheckError::Config(report.render(crate::config::ReportStyle::Plain)))?;
+        specs.push(spec.ok_or_else(|| CheckError::Config(report.render(crate::config::ReportStyle::Plain)))?);
+    }
+    let refusals = refused_paths::find(&specs).map_err(CheckError::NoThread)?;
+    if !refusals.is_empty() {
+        return Err(CheckError::Paths(refusals));
     }
     if let Some(dir) = setup.state_dir {
         store::load(&dir, store::Verify::PagesRead)?;

@@ -1,6 +1,7 @@
 //! Finding our own cgroup, and emptying those that we made below it.
 
 pub(crate) mod delegation;
+pub(crate) mod limit_watch;
 pub(crate) mod limits;
 pub(crate) mod scope;
 
@@ -18,6 +19,12 @@ use crate::sys::process::signal;
 /// The directory of our own cgroup: in the v1 tree of the given controller, or else in the v2 tree.
 pub fn own(v1_controller: Option<&str>) -> Option<PathBuf> {
     locate(&fs::read_to_string("/proc/self/cgroup").ok()?, &visible_mounts(), v1_controller)
+}
+
+/// The directory of a process's cgroup, in the tree that has this controller.
+pub fn of_process(pid: Pid, controller: &str) -> Option<PathBuf> {
+    let (membership, mounts) = (fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?, visible_mounts());
+    locate(&membership, &mounts, Some(controller)).or_else(|| locate(&membership, &mounts, None))
 }
 
 /// The directory of our own cgroup in every tree.
