@@ -9,6 +9,7 @@ use super::keys::hook::HOOK_KEYS;
 use super::keys::pod::POD_KEYS;
 use super::keys::probe::PROBE_KEYS;
 use super::keys::process::PROCESS_KEYS;
+use super::keys::socket::SOCKET_KEYS;
 use super::syntax::shape::{definition, described, list, map_of, string, table_of};
 use super::syntax::table::Key;
 
@@ -47,6 +48,7 @@ pub fn key_paths() -> Vec<String> {
         paths("", PROBE_KEYS),
         paths("", HOOK_KEYS),
         paths("", MOUNT_KEYS),
+        paths("", SOCKET_KEYS),
     ]
     .concat()
 }

@@ -11,7 +11,7 @@ use super::error::ShimError;
 use super::plan::ContainerPlan;
 use super::runtime::CgroupManager;
 use super::volumes::Bind;
-use crate::spec::{DEFAULT_PATH, Resources, RunSettings};
+use crate::spec::{DEFAULT_PATH, Resources, RunSettings, socket_variables};
 use crate::sys::cgroup::limits::{CPU_PERIOD_MICROS, quota};
 
 pub fn config(
@@ -28,6 +28,7 @@ pub fn config(
         umask,
         rlimits,
         resources: limits,
+        sockets,
         // The user and the group have been looked up in the image, as `account`.
         user: _,
         group: _,
@@ -57,7 +58,7 @@ pub fn config(
         "root": { "path": root, "readonly": plan.container.read_only },
         "process": {
             "args": arguments(command, plan)?,
-            "env": environment(env, plan, account),
+            "env": environment(env, sockets, plan, account),
             "cwd": Path::new("/").join(dir),
             "user": { "uid": account.uid, "gid": account.gid, "additionalGids": account.groups, "umask": umask.unwrap_or(0o022) },
             "capabilities": { "bounding": capabilities, "effective": capabilities, "permitted": capabilities },
@@ -96,11 +97,20 @@ fn arguments(command: &[String], plan: &ContainerPlan) -> Result<Vec<String>, Sh
     if arguments.is_empty() { Err(ShimError::NoCommand) } else { Ok(arguments) }
 }
 
-fn environment(configured: &BTreeMap<String, String>, plan: &ContainerPlan, account: &Account) -> Vec<String> {
+fn environment(
+    configured: &BTreeMap<String, String>,
+    sockets: &[String],
+    plan: &ContainerPlan,
+    account: &Account,
+) -> Vec<String> {
+    let mut for_sockets = socket_variables(sockets);
+    // The main process is the first in its pid namespace.
+    for_sockets.extend(sockets.first().map(|_| ("LISTEN_PID", "1".to_owned())));
     let mut env = BTreeMap::from([("PATH", DEFAULT_PATH), ("HOME", &account.home), ("TMPDIR", "/tmp")]);
     env.extend(plan.container.hostname.as_deref().map(|name| ("HOSTNAME", name)));
     env.extend(plan.image.env.iter().flatten().filter_map(|pair| pair.split_once('=')));
     env.extend(configured.iter().map(|(name, value)| (name.as_str(), value.as_str())));
+    env.extend(for_sockets.iter().map(|(name, value)| (*name, value.as_str())));
     env.into_iter().map(|(name, value)| format!("{name}={value}")).collect()
 }
 

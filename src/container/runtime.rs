@@ -9,7 +9,7 @@ use std::process::Command;
 use super::error::{Cannot, ShimError};
 use super::failure::LOG_FILE;
 use super::plan::ContainerPlan;
-use crate::spec::{DEFAULT_PATH, program_paths};
+use crate::spec::{DEFAULT_PATH, SOCKET_VARIABLES, program_paths};
 
 pub const CONFIG_FILE: &str = "config.json";
 /// Where the v2 tree is on a host that also has v1 ones.
@@ -18,6 +18,8 @@ const HYBRID_V2_TREE: &str = "/sys/fs/cgroup/unified";
 pub struct Runtime {
     command: Command,
     is_crun: bool,
+    /// The container gets this many sockets, which we have from descriptor 3 on.
+    sockets: usize,
     pub cgroup_manager: CgroupManager,
 }
 
@@ -56,13 +58,16 @@ impl Runtime {
         } else {
             CgroupManager::Enabled
         };
-        Ok(Self { command, is_crun, cgroup_manager })
+        Ok(Self { command, is_crun, sockets: plan.settings.sockets.len(), cgroup_manager })
     }
 
     pub fn run(mut self, bundle: &Path, pid_file: &Path) -> Result<Infallible, ShimError> {
         // crun takes what comes before a colon, which a replica's name has, for the kind of log.
         let log = format!("--log={}{}", if self.is_crun { "file:" } else { "" }, bundle.join(LOG_FILE).display());
         self.command.arg(log).args(["--log-format", "json", "run", "--bundle"]).arg(bundle);
+        if self.sockets > 0 {
+            self.command.arg(format!("--preserve-fds={}", self.sockets));
+        }
         self.detach(pid_file)
     }
 
@@ -73,6 +78,11 @@ impl Runtime {
         let write = || {
             let mut config: serde_json::Value = serde_json::from_slice(&fs::read(bundle.join(CONFIG_FILE))?)?;
             config["process"]["args"] = command.into();
+            if let Some(env) = config["process"]["env"].as_array_mut().filter(|_| self.sockets > 0) {
+                let is_for_sockets =
+                    |text: &str| text.split_once('=').is_some_and(|(name, _)| SOCKET_VARIABLES.contains(&name));
+                env.retain(|variable| !variable.as_str().is_some_and(is_for_sockets));
+            }
             fs::write(&file, config["process"].to_string())
         };
         write().cannot("describe the command")?;

@@ -8,6 +8,7 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::{broadcast, oneshot};
 
 use super::setup::Setup;
+use super::sockets::SocketChanges;
 use super::state_dir::Published;
 use crate::config::Input;
 use crate::control::{Failure, Overview, Targets, TopRow};
@@ -81,6 +82,7 @@ pub enum Query {
     Setup(Reply<Setup>),
     Published(Reply<Option<Published>>),
     ReloadPlan(Box<Spec>, Reply<ReloadPlan>),
+    SocketChanges(Box<Spec>, Reply<SocketChanges>),
     StoreTrouble(Reply<Option<String>>),
     /// Each receiver in the reply is answered once one log thread has put all that was written so far in its files.
     SyncLogs(Reply<Vec<oneshot::Receiver<()>>>),

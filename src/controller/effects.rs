@@ -52,6 +52,7 @@ impl Controller {
             Action::RunHook(hook, change) => self.hooks.push(hook, *change, now),
             Action::Pull(name) => self.images.get(name, core),
             Action::SyncLease(name) => self.leases.sync(name, None, core),
+            Action::SyncSocket(address) => self.launcher.sockets().sync(&address, core),
             Action::EndLaunch(pod) => self.launcher.end_launch(&pod),
             Action::Exit(status) => self.exit = Some(PendingExit::new(ExitReason::Shutdown(status), now)),
         }

@@ -23,6 +23,7 @@ mod lifecycle;
 mod own_log;
 mod sender;
 pub(crate) mod setup;
+mod sockets;
 pub(crate) mod state_dir;
 mod storage;
 mod survivors;
@@ -232,6 +233,7 @@ impl Controller {
         for name in spec.processes.keys() {
             controller.leases.sync(name.clone(), None, controller.driver.core());
         }
+        controller.launcher.sockets().inherit(&mut held, controller.driver.core());
         controller.announce();
         for (report, kept) in inherited {
             controller.inherit(report, kept);
@@ -605,6 +607,8 @@ impl Controller {
             }
         }
         self.apply(Event::Reload { spec: Arc::new(spec), rolling });
+        // The reload is about to give up its hold on the sockets that it has bound.
+        self.launcher.sockets().sync_all(self.driver.core());
         Ok(plan)
     }
 
@@ -631,11 +635,15 @@ impl Controller {
         if reason == ExitReason::KeeperLost {
             // Their records stay as they are, so that the next daemon finds them lost, as it would after a power cut.
             tracing::error!("The keeper has died; ending its workloads");
+            self.launcher.sockets().abandon();
             let records = self.driver.core().processes().map(|process| &process.record);
             if let Err(error) = survivors::end(self.driver.keeper(), &self.info.identity, records) {
                 tracing::error!("{error}");
             }
             self.driver.commit_now(self.now());
+        }
+        if let ExitReason::Shutdown(_) = reason {
+            self.store_and_answer_until(self.launcher.sockets().remove_files()).await;
         }
         self.store_and_answer_until(self.events.committed()).await;
         self.store_and_answer_until(timeout(CLIENT_PATIENCE, self.control.all_answered())).await;

@@ -1,5 +1,6 @@
 //! Checking that a config fits in the daemon's descriptors.
 
+use std::collections::BTreeSet;
 use std::io;
 
 use crate::safe_path::FileId;
@@ -13,7 +14,10 @@ const FOR_RELAYED_STREAM: u64 = 3;
 
 /// A config that does not fit gets a warning and no error, since the processes may never all run at once.
 pub fn descriptor_warning(spec: &Spec) -> Option<String> {
-    let (limit, needed) = (descriptors::limit(), OWN + spec.processes.values().map(|it| needed_by(it)).sum::<u64>());
+    // Replicas share their sockets.
+    let sockets: BTreeSet<_> = spec.processes.values().flat_map(|it| &it.exec.sockets).map(|it| &it.address).collect();
+    let for_processes: u64 = spec.processes.values().map(|it| needed_by(it)).sum();
+    let (limit, needed) = (descriptors::limit(), OWN + for_processes + sockets.len() as u64);
     (needed > limit.saturating_sub(descriptors::reserve(limit))).then(|| {
         format!(
             "this config needs about {} descriptors and the daemon may open only {limit} files, so some processes may \

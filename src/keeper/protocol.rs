@@ -88,8 +88,8 @@ impl From<String> for Slot {
     }
 }
 
-/// What a descriptor that comes with a spawn is for. The first three go to the child, and the keeper keeps the rest with
-/// the run, so that what is sent to them can wait there for another controller.
+/// What a descriptor that comes with a spawn is for. Streams and sockets go to the child, and the keeper keeps the rest
+/// with the run, so that what is sent to them can wait there for another controller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Descriptor {
     Stdin,
@@ -98,6 +98,8 @@ pub enum Descriptor {
     StdoutReader,
     StderrReader,
     NotifySocket,
+    /// The child gets its sockets in the order of these numbers.
+    Socket(u8),
 }
 
 pub type Descriptors = BTreeMap<Descriptor, OwnedFd>;
@@ -105,7 +107,7 @@ pub type Descriptors = BTreeMap<Descriptor, OwnedFd>;
 impl Descriptor {
     pub fn is_kept(self) -> bool {
         match self {
-            Descriptor::Stdin | Descriptor::Stdout | Descriptor::Stderr => false,
+            Descriptor::Stdin | Descriptor::Stdout | Descriptor::Stderr | Descriptor::Socket(_) => false,
             Descriptor::StdoutReader | Descriptor::StderrReader | Descriptor::NotifySocket => true,
         }
     }
@@ -119,6 +121,8 @@ pub enum Held {
     Lock,
     Control,
     Http,
+    /// The descriptor is a workload's socket, and the text tells a controller which.
+    Socket(String),
     /// The descriptor is only kept open, and nobody asks for it again.
     Other(String),
 }
@@ -130,6 +134,7 @@ impl From<Held> for String {
             Held::Lock => "lock".to_owned(),
             Held::Control => "control".to_owned(),
             Held::Http => "http".to_owned(),
+            Held::Socket(label) => format!("socket {label}"),
             Held::Other(key) => key,
         }
     }
@@ -137,6 +142,9 @@ impl From<Held> for String {
 
 impl From<String> for Held {
     fn from(key: String) -> Self {
+        if let Some(label) = key.strip_prefix("socket ") {
+            return Held::Socket(label.to_owned());
+        }
         let known = [Held::Setup, Held::Lock, Held::Control, Held::Http];
         known.into_iter().find(|held| String::from(held.clone()) == key).unwrap_or(Held::Other(key))
     }

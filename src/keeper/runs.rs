@@ -91,12 +91,14 @@ impl Runs {
             Stream::Null => self.null.as_ref().map(AsFd::as_fd),
             Stream::Given(name) => fds.get(&name).map(AsFd::as_fd),
         });
+        let sockets: Vec<_> = fds.range(Descriptor::Socket(0)..).map(|(_, fd)| fd.as_fd()).collect();
         let holds_many = self.kept.len() >= MANY;
         if self.kept.len() == MANY {
             descriptors::make_room(1 << 15);
         }
         let spawned = if has_room {
-            spawn::spawn(program, streams, if holds_many { DescriptorTable::Shared } else { DescriptorTable::Copied })
+            let table = if holds_many { DescriptorTable::Shared } else { DescriptorTable::Copied };
+            spawn::spawn(program, streams, &sockets, table)
         } else {
             Err(SpawnError { step: SpawnStep::Stdio, errno: libc::EMFILE })
         };

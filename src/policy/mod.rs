@@ -14,5 +14,5 @@ mod views;
 pub use model::*;
 pub use node::{Core, HookEvent, HookQueues, LostKeeper, Mode, Pod, ReloadPlan, Resume};
 pub use operations::{Operation, OperationError, OperationId, Operations, RolloutCause};
-pub use process::{Check, LeaseIntent, Process, PullStep};
+pub use process::{Check, LeaseIntent, Process, PullStep, WantedSocket, WantedSockets};
 pub use views::{Explanation, Status, node_pods, simulate};

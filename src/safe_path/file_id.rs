@@ -5,9 +5,10 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 
 use rustix::fs::{Stat, fstat};
+use serde::{Deserialize, Serialize};
 
 /// A file's device and inode, which no other file has while it exists.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FileId {
     device: u64,
     inode: u64,

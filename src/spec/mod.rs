@@ -15,6 +15,7 @@ mod restart;
 mod run;
 mod schedule;
 mod signal;
+mod socket;
 mod text;
 pub mod words;
 
@@ -32,9 +33,10 @@ pub use order::*;
 pub use pod::*;
 pub use process::*;
 pub use restart::*;
-pub use run::RunSettings;
+pub use run::{RunSettings, SOCKET_VARIABLES, socket_variables};
 pub use schedule::*;
 pub use signal::{Signal, SignalError};
+pub use socket::*;
 pub use text::Text;
 
 /// A whole config, with its defaults filled in and its replicas expanded.

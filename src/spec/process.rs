@@ -17,6 +17,7 @@ use super::order::Condition;
 use super::pod::{Member, Role};
 use super::restart::{Backoff, Flap, Pace, Profile, Quarantine, Restart, Rule, RuleAction};
 use super::signal::{Signal, by_name};
+use super::socket::Socket;
 use super::text::{Text, expose_list, expose_map};
 use super::words::words;
 
@@ -139,6 +140,8 @@ pub struct Exec {
     pub rlimits: BTreeMap<Rlimit, Limit>,
     pub resources: Resources,
     pub singleton: Option<Singleton>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sockets: Vec<Socket>,
     #[serde(flatten)]
     pub container: Option<Box<Container>>,
 }

@@ -26,6 +26,18 @@ pub struct RunSettings {
     pub nice: Option<i32>,
     pub rlimits: BTreeMap<Rlimit, Limit>,
     pub resources: Resources,
+    /// The names of the sockets that the run gets, from descriptor 3 on.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub sockets: Vec<String>,
+}
+
+/// A run finds its sockets by these variables, as under systemd.
+pub const SOCKET_VARIABLES: [&str; 3] = ["LISTEN_FDS", "LISTEN_FDNAMES", "LISTEN_PID"];
+
+/// Returns the variables for sockets with these names, but for the pid, which is not known yet.
+pub fn socket_variables(names: &[String]) -> Vec<(&'static str, String)> {
+    let [count, all_names, _] = SOCKET_VARIABLES;
+    if names.is_empty() { Vec::new() } else { vec![(count, names.len().to_string()), (all_names, names.join(":"))] }
 }
 
 /// The command and the variables are left out, because they have the values of Secrets in them.
@@ -49,6 +61,7 @@ impl RunSettings {
             nice,
             rlimits,
             resources,
+            sockets,
             // The other fields decide where and whether the process runs, or have been read already.
             env_file: _,
             singleton: _,
@@ -66,6 +79,7 @@ impl RunSettings {
             nice: *nice,
             rlimits: rlimits.clone(),
             resources: *resources,
+            sockets: sockets.iter().map(|socket| socket.name.clone()).collect(),
         }
     }
 }

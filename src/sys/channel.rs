@@ -18,7 +18,8 @@ use serde::de::DeserializeOwned;
 
 const HEADER: usize = 5;
 const LARGEST_MESSAGE: usize = 32 << 20;
-const MOST_FDS: usize = 16;
+/// A spawn has the most: its streams, and up to 64 sockets.
+const MOST_FDS: usize = 80;
 
 pub struct Channel {
     socket: OwnedFd,

@@ -65,6 +65,13 @@ pub fn account(user: Option<&str>, group: Option<&str>) -> Result<Account, Looku
     })
 }
 
+/// Returns the ids of a file's owner. The group of a user who is given none is that of their account.
+pub fn owner(user: Option<&str>, group: Option<&str>) -> Result<(Option<u32>, Option<u32>), LookupError> {
+    let user = user.map(find_user).transpose()?;
+    let of_user = user.as_ref().map(|(uid, entry)| entry.as_ref().map_or(*uid, |entry| entry.gid.as_raw()));
+    Ok((user.map(|(uid, _)| uid), group.map(find_group).transpose()?.or(of_user)))
+}
+
 fn find_user(user: &str) -> Result<(u32, Option<User>), LookupError> {
     if let Some(uid) = id(user) {
         return Ok((uid, User::from_uid(Uid::from_raw(uid)).ok().flatten()));

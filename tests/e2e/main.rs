@@ -38,6 +38,7 @@ mod reload;
 mod resources;
 mod run;
 mod singletons;
+mod sockets;
 mod spawning;
 mod stack;
 mod survival;

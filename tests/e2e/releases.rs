@@ -101,7 +101,8 @@ spec:
 "#;
 
 /// Each of these is newer than 0.1.0, and is used and then removed before going back.
-const NEWER_KEYS: &str = "defaults.quarantine.retry = '1h'";
+const NEWER_KEYS: &str =
+    "defaults.quarantine.retry = '1h'\nprocess.held = { command = 'sleep 1000', sockets = 'held.sock' }";
 
 /// A daemon of 0.1.0 whose processes have all come to rest.
 fn old_daemon() -> Option<(Lab, Running)> {
@@ -152,6 +153,7 @@ fn this_build_takes_over_from_the_first_release_and_hands_back_with_nothing_chan
     assert_has(&lab.fails("upgrade", 1), &["nothing has changed", "unknown key"]);
     lab.configure(CONFIG);
     lab.ok("reload");
+    await_until(|| lab.path("held.sock").exists(), |exists| !exists);
     change_to(&lab, old, "0.1.0");
     assert_eq!(snapshot(&lab), before);
 

@@ -25,6 +25,7 @@ pub struct Bench {
     /// Each start and stop so far, such as `start web`.
     pub actions: Vec<String>,
     pub exit_status: Option<i32>,
+    pub synced_sockets: Vec<String>,
 }
 
 impl Bench {
@@ -34,7 +35,14 @@ impl Bench {
 
     pub fn from(now: Now, resume: Resume) -> Self {
         let (core, effects) = Core::resume(now, resume);
-        let mut bench = Self { core, operations: Operations::default(), now, actions: Vec::new(), exit_status: None };
+        let mut bench = Self {
+            core,
+            operations: Operations::default(),
+            now,
+            actions: Vec::new(),
+            exit_status: None,
+            synced_sockets: Vec::new(),
+        };
         bench.carry_out(effects);
         bench
     }
@@ -76,6 +84,7 @@ impl Bench {
                 }
                 Effect::Act(Action::Stop { name, .. }) => self.actions.push(format!("stop {name}")),
                 Effect::Act(Action::Pull(name)) => self.actions.push(format!("pull {name}")),
+                Effect::Act(Action::SyncSocket(address)) => self.synced_sockets.push(address.to_string()),
                 Effect::Act(Action::Exit(status)) => self.exit_status = Some(status),
                 Effect::Act(
                     Action::SyncChecks(_) | Action::SyncLease(_) | Action::RunHook(..) | Action::EndLaunch(_),

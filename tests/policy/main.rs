@@ -12,4 +12,5 @@ mod quarantine;
 mod quit;
 mod schedules;
 mod simulation;
+mod sockets;
 mod tables;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::pod::PodBuilder;
 use super::process::{MAX_PROCESSES, ProcessBuilder};
+use super::socket::Claims;
 use crate::config::syntax::report::Report;
 use crate::config::syntax::table::GivenKeys;
 use crate::spec::{DaemonSpec, Kubernetes, Name, Order, Spec, is_device, split_replica};
@@ -58,6 +59,7 @@ impl ConfigBuilder {
             ..Spec::default()
         };
         let mut log_writers: BTreeMap<Box<Path>, Name> = BTreeMap::new();
+        let mut claims = Claims::new(&self.daemon);
         for process in self.processes.values() {
             let count = process.replicas.unwrap_or(1) as usize;
             if spec.processes.len() + count > MAX_PROCESSES {
@@ -70,7 +72,8 @@ impl ConfigBuilder {
             if report.charge(count * process.instance_size(), process.place("replicas")).is_none() {
                 break;
             }
-            for (name, instance) in process.instances() {
+            for (name, mut instance) in process.instances() {
+                claims.give(process, &name, &mut instance, report);
                 let log_file =
                     instance.log.path.as_deref().filter(|path| instance.log.to.has_file() && !is_device(path));
                 if let Some(other) = log_file.and_then(|path| log_writers.insert(path.into(), name.clone())) {

@@ -9,4 +9,5 @@ pub mod process;
 pub mod replicas;
 pub mod schedule;
 pub mod size;
+pub mod socket;
 pub mod validate;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::probe::ProbeBuilder;
 use super::schedule::ScheduleBuilder;
+use super::socket::SocketBuilder;
 use crate::config::syntax::report::{Place, Report};
 use crate::config::syntax::table::GivenKeys;
 use crate::spec::{Container, Hook, LogTo, ProbeKind, ProcessSpec, Singleton, StopTarget};
@@ -28,6 +29,7 @@ pub struct ProcessBuilder {
     pub lease: Option<String>,
     pub lease_duration: Option<Duration>,
     pub schedule: ScheduleBuilder,
+    pub sockets: Vec<SocketBuilder>,
     pub given: GivenKeys,
     /// The keys of `given` that did not come from `[defaults]`.
     pub own: GivenKeys,

@@ -69,6 +69,7 @@ impl ProcessBuilder {
         let handlers = probes.values().map(|probe| &probe.handler).chain(hooks.values().map(|hook| &hook.handler));
         FIXED
             + exec(&self.spec.exec)
+            + self.sockets.iter().map(|socket| socket.size() + self.name.len()).sum::<usize>()
             + size_of_val(&success_codes[..])
             + rules.iter().map(rule).sum::<usize>()
             + strings(tags)
@@ -91,6 +92,8 @@ fn exec(exec: &Exec) -> usize {
         inherit_env: _,
         umask: _,
         nice: _,
+        // The sockets are counted as they are written, since only an instance has them here.
+        sockets: _,
         rlimits: _,
         resources: _,
     } = exec;

@@ -10,3 +10,4 @@ pub mod process;
 pub mod rlimits;
 pub mod rule;
 pub mod schedule;
+pub mod socket;

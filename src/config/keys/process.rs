@@ -8,6 +8,7 @@ use super::probe::read_probe;
 use super::rlimits::rlimits;
 use super::rule::{RULE_KEYS, exit_codes, rule};
 use super::schedule;
+use super::socket::{SOCKET_KEYS, sockets};
 use crate::config::builder::process::{MAX_PROCESSES, ProcessBuilder};
 use crate::config::syntax::command;
 use crate::config::syntax::field::Field;
@@ -105,11 +106,13 @@ pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
     /// The group to run as, by name or number.
     "group": scalar() => process.spec.exec.group = Some(field.text()?.to_owned()),
     /// The file mode creation mask, in octal, such as `"022"`.
-    "umask": scalar() => process.spec.exec.umask = Some(umask(field)?),
+    "umask": scalar() => process.spec.exec.umask = Some(field.permissions(r#"an octal mask, such as "022" or 0o022"#)?),
     /// The nice value, from -20 to 19.
     "nice": number() => process.spec.exec.nice = Some(field.integer(-20..=19)?),
     /// Resource limits, by the names in setrlimit(2), such as `{ nofile = 4096, core = "unlimited" }`.
     "rlimits": keyed_by(word::<Rlimit>()) => rlimits(&mut process.spec.exec, field)?,
+    /// Sockets that dacapo holds open through restarts, and passes as systemd does. Each is an address or a table.
+    "sockets": list(either(scalar(), table_of(SOCKET_KEYS))) => process.sockets = sockets(field)?,
 
     /// The memory that a run's whole tree may use, such as `"256MiB"`.
     "resources.memory": scalar() => process.spec.exec.resources.memory = Some(memory(field)?),
@@ -262,14 +265,4 @@ fn cores(field: &Field<'_>) -> Option<f64> {
     scaled
         .filter(|cores| (0.001..=65_536.0).contains(cores))
         .or_else(|| field.expected(r#"a number of cores, such as 1.5 or "500m""#))
-}
-
-fn umask(field: &Field<'_>) -> Option<u32> {
-    let text = field.text()?;
-    // Whoever writes a bare 22 means octal, and whoever generates one does not.
-    let ambiguous = matches!(field.node.value, Value::Bare(_)) && text.len() > 1 && !text.starts_with('0');
-    let mask = u32::from_str_radix(text.strip_prefix("0o").unwrap_or(text), 8)
-        .ok()
-        .filter(|mask| *mask <= 0o777 && !ambiguous);
-    mask.or_else(|| field.expected(r#"an octal mask, such as "022" or 0o022"#))
 }

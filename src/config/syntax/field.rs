@@ -124,6 +124,15 @@ impl<'a> Field<'a> {
         Some(self.size()?).filter(|size| *size > 0).or_else(|| self.expected("a size above zero"))
     }
 
+    /// Reads the permission bits of a file, in octal. `what` says what is expected, for the error.
+    pub fn permissions(&self, what: &str) -> Option<u32> {
+        let text = self.text()?;
+        // Whoever writes a bare 22 means octal, and whoever generates one does not.
+        let ambiguous = matches!(self.node.value, Value::Bare(_)) && text.len() > 1 && !text.starts_with('0');
+        let bits = u32::from_str_radix(text.strip_prefix("0o").unwrap_or(text), 8).ok();
+        bits.filter(|bits| *bits <= 0o777 && !ambiguous).or_else(|| self.expected(what))
+    }
+
     pub fn signal(&self) -> Option<Signal> {
         self.or_fail(Signal::parse(self.literal("a signal")?))
     }

@@ -8,6 +8,7 @@ use crate::control::{self, Failure, Overview, Targets, TopRow};
 use crate::controller::calls::{EventStream, Query, reply};
 use crate::controller::cluster::ClusterAgent;
 use crate::controller::setup::Setup;
+use crate::controller::sockets::SocketChanges;
 use crate::controller::state_dir::Published;
 use crate::controller::storage::Storage;
 use crate::escape;
@@ -72,6 +73,7 @@ impl View<'_> {
             Query::Setup(to) => reply(to, self.setup.clone()),
             Query::Published(to) => reply(to, Published::of(self.setup, core.spec(), self.http_address)),
             Query::ReloadPlan(spec, to) => reply(to, core.plan(&spec)),
+            Query::SocketChanges(spec, to) => reply(to, SocketChanges::of(core, &spec, self.now)),
             Query::StoreTrouble(to) => reply(to, self.store_trouble),
             Query::SyncLogs(to) => reply(to, self.logs.sync()),
             Query::Metrics(to) => reply(to, self.metrics()),

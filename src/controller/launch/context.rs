@@ -9,6 +9,7 @@ use super::program::{InheritedEnv, Variables};
 use crate::container::shim;
 use crate::controller::keeper::KeeperClient;
 use crate::controller::sender::EventSender;
+use crate::controller::sockets::Sockets;
 use crate::controller::thread::JobQueues;
 use crate::keeper::KeeperInfo;
 use crate::keeper::protocol::{RUN_ID_VARIABLE, RunId, Slot};
@@ -26,6 +27,7 @@ pub struct Context {
     pub(super) folders: Folders,
     pub(super) cgroups: Cgroups,
     pub(super) lookups: JobQueues,
+    pub(super) sockets: Sockets,
     /// The token names the keeper in cgroups and in `DACAPO_RUN_ID`.
     pub(super) token: String,
 }
@@ -59,6 +61,7 @@ impl Context {
             folders: Folders::new(paths, state_dir, &keeper),
             cgroups: Cgroups::new(paths, info.identity.pid),
             lookups: JobQueues::default(),
+            sockets: Sockets::new(keeper.clone()),
             token: info.identity.token(),
             keeper,
             events,

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use crate::controller::sockets::ListenError;
 use crate::controller::thread::NotDone;
 use crate::spec::Exec;
 use crate::sys::describe;
@@ -22,6 +23,8 @@ pub enum StartError {
     TooLarge,
     #[error("there is no host named {0}")]
     UnknownHost(String),
+    #[error(transparent)]
+    Listen(#[from] ListenError),
     #[error("it has no command")]
     NoCommand,
     #[error("its command or environment has a NUL character")]

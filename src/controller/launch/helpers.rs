@@ -15,6 +15,7 @@ use super::program::{Variables, c_string};
 use super::secrets;
 use crate::container::{images, shim};
 use crate::controller::keeper::{HelperCommand, HelperOutput};
+use crate::controller::sockets::Sockets;
 use crate::keeper::protocol::{RunId, Slot};
 use crate::policy::{Core, Outcome, Process};
 use crate::spec::{Exec, Name, ProcessSpec, RunSettings, Text};
@@ -67,7 +68,7 @@ impl RunInfo {
 
     /// The settings of a command that runs beside this run.
     pub fn exec_for(&self, command: &[Text], purpose: &Purpose) -> Exec {
-        let exec = Exec { command: command.to_vec(), ..self.spec.exec.clone() };
+        let exec = Exec { command: command.to_vec(), sockets: Vec::new(), ..self.spec.exec.clone() };
         match (purpose, &exec.container) {
             // The container is gone by now, and its user and directory mean nothing on the host.
             (Purpose::EventHook(_), Some(_)) => {
@@ -86,6 +87,10 @@ impl Helpers {
     /// The folder that `dacapo image` is given as its state directory.
     pub fn image_store(&self) -> &Path {
         self.0.folders.image_store()
+    }
+
+    pub fn sockets(&self) -> &Sockets {
+        &self.0.sockets
     }
 
     /// Returns whether an image has been pulled.

@@ -15,7 +15,8 @@ use super::lookups::Lookups;
 use super::pipes::Pipes;
 use super::pod::PodLaunch;
 use super::{container, host};
-use crate::keeper::protocol::{Descriptor, Descriptors, RunId, Slot, Spawn, StopPlan, Stream};
+use crate::controller::sockets::Sockets;
+use crate::keeper::protocol::{Descriptor, RunId, Slot, Spawn, StopPlan, Stream};
 use crate::logs::Logs;
 use crate::policy::{Core, Outcome, Process, Start};
 use crate::spec::{LogTo, Name, RunSettings, Signal, Spec, StopTarget};
@@ -29,7 +30,7 @@ pub struct Launcher {
     session: Session,
     pipes: Pipes,
     stand_ins: StandIns,
-    /// These runs' users, env files and images are being looked up, by the tasks in `lookups`.
+    /// These runs' users, env files, images and sockets are being looked up, by the tasks in `lookups`.
     preparing: BTreeMap<Name, u64>,
     lookups: JoinSet<PreparedStart>,
 }
@@ -75,11 +76,17 @@ impl Launcher {
         }
     }
 
+    pub fn sockets(&self) -> &Sockets {
+        &self.context.sockets
+    }
+
     /// Returns the start if it can be launched at once. Otherwise it comes from [`Self::next_prepared`].
     pub fn prepare(&mut self, start: Start, core: &Core) -> Option<PreparedStart> {
-        if start.spec.exec.container.is_none() && !Lookups::are_needed(&start.spec.exec) {
+        let exec = &start.spec.exec;
+        if exec.container.is_none() && exec.sockets.is_empty() && !Lookups::are_needed(exec) {
             return Some(PreparedStart { start, found: Ok(Found::default()) });
         }
+        self.context.sockets.expect(&exec.sockets, core);
         self.preparing.insert(start.name.clone(), start.run);
         let (context, pod) = (self.context.clone(), PodLaunch::of(&start.spec, core));
         self.lookups.spawn_local(async move { PreparedStart { found: look_up(&context, &start, pod).await, start } });
@@ -119,7 +126,7 @@ impl Launcher {
         };
         extras.variables.extend(lease.map(|lease| ("DACAPO_FENCING_TOKEN", lease.token.to_string())));
 
-        let (mut descriptors, mut notify_socket) = (Descriptors::new(), None);
+        let (mut descriptors, mut notify_socket) = (context.sockets.for_run(&spec.exec.sockets, core)?, None);
         if spec.speaks_sd_notify() {
             let cannot = |error| StartError::CannotMake("notify socket", error);
             let scratch = context.folders.scratch().map_err(cannot)?;
@@ -238,5 +245,8 @@ async fn look_up(context: &Context, start: &Start, pod: Option<PodLaunch>) -> Re
         Some(container) => Some(container::prepare_disk(context, start.name.clone(), container, pod).await?),
         None => None,
     };
+    for socket in &start.spec.exec.sockets {
+        context.sockets.open(socket).await?;
+    }
     Ok(Found { lookups: Lookups::make(&start.spec.exec, &context.lookups).await?, on_disk })
 }

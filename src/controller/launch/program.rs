@@ -10,7 +10,7 @@ use rustix::process::{Resource, getrlimit};
 use super::error::{LARGEST_PROGRAM, StartError};
 use crate::controller::fallback;
 use crate::keeper::handover;
-use crate::spec::{DEFAULT_PATH, Limit, Rlimit, RunSettings, program_paths};
+use crate::spec::{DEFAULT_PATH, Limit, Rlimit, RunSettings, program_paths, socket_variables};
 use crate::sys::cgroup::scope;
 use crate::sys::spawn::Program;
 use crate::sys::user::Account;
@@ -70,12 +70,14 @@ impl InheritedEnv {
             umask,
             nice,
             rlimits,
+            sockets,
             // The user and the group have been looked up, as `account`.
             user: _,
             group: _,
             // Limits are set on the cgroup that the caller gives the program.
             resources: _,
         } = settings;
+        let for_sockets = socket_variables(sockets);
         let mut env: BTreeMap<&OsStr, &OsStr> = BTreeMap::from([("PATH".as_ref(), DEFAULT_PATH.as_ref())]);
         if *inherit_env {
             env.extend(self.variables.iter().map(|(name, value)| (&**name, &**value)));
@@ -90,7 +92,7 @@ impl InheritedEnv {
         }
         env.extend(tmpdir.map(|dir| (OsStr::new("TMPDIR"), dir.as_os_str())));
         env.extend(configured.iter().map(|(name, value)| (OsStr::new(name), OsStr::new(value))));
-        env.extend(fixed.iter().map(|(name, value)| (OsStr::new(name), OsStr::new(value))));
+        env.extend(fixed.iter().chain(&for_sockets).map(|(name, value)| (OsStr::new(name), OsStr::new(value))));
 
         let mut limits = BTreeMap::from([(Rlimit::Nofile, self.descriptor_limit)]);
         limits.extend(rlimits.iter().map(|(resource, limit)| (*resource, numbers(*limit))));
@@ -107,6 +109,7 @@ impl InheritedEnv {
             paths: paths.iter().map(c_string).collect::<Result<_, _>>()?,
             argv: command.iter().map(c_string).collect::<Result<_, _>>()?,
             env: assignments.map(c_string).collect::<Result<_, _>>()?,
+            sets_listen_pid: !sockets.is_empty(),
             dir: dir.as_ref().map(c_string).transpose()?,
             new_session: true,
             credentials: account.and_then(|account| account.credentials.clone()),

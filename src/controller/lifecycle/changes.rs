@@ -13,6 +13,7 @@ use crate::controller::http_socket::bind_http;
 use crate::controller::keeper::KeeperClient;
 use crate::controller::launch::Helpers;
 use crate::controller::sender::EventSender;
+use crate::controller::sockets::Trial;
 use crate::controller::state_dir::Published;
 use crate::controller::thread::{JobQueue, NotDone};
 use crate::host_check::{self, CheckLevel, Checked};
@@ -125,6 +126,14 @@ impl Lifecycle {
         if spec.daemon.cgroups != before.daemon.cgroups {
             problems += "warning: daemon.cgroups takes effect when the daemon next starts\n";
         }
+        let changes = self.caller.query(|reply| Query::SocketChanges(spec.clone(), reply)).await;
+        let trial = match mode {
+            ReloadMode::DryRun => Trial::DryRun,
+            ReloadMode::AtOnce => Trial::AtOnce,
+            ReloadMode::Rolling => Trial::Rolling,
+        };
+        let refuse = |cause| Failure::new(format!("cannot reload, so nothing has changed: {cause}"));
+        let _sockets = self.helpers.sockets().reserve(changes, trial).await.map_err(refuse)?;
         let plan = match mode {
             ReloadMode::DryRun => self.caller.query(|reply| Query::ReloadPlan(spec, reply)).await,
             ReloadMode::AtOnce | ReloadMode::Rolling => {
@@ -154,6 +163,8 @@ impl Lifecycle {
     /// Has the controller exit for an upgrade, if the installed binary shows that it can take over.
     pub async fn upgrade(&self) -> Result<(), Failure> {
         let turn = self.one_at_a_time.lock().await;
+        let spec = self.caller.query(Query::Spec).await;
+        self.helpers.sockets().check_hand_over(&spec).map_err(|refusal| Failure::new(refusal.to_string()))?;
         let setup = self.caller.query(Query::Setup).await;
         upgrade::ask_binary(&self.helpers, &self.installed.to_string_lossy(), setup).await?;
         self.events.committed().await;

@@ -10,7 +10,7 @@ use super::record::MainPid;
 use super::state::State;
 use super::time::Time;
 use crate::spec::words::words;
-use crate::spec::{HookKind, Name, ProbeKind, ProcessSpec, Signal, Spec, StopTarget};
+use crate::spec::{Address, HookKind, Name, ProbeKind, ProcessSpec, Signal, Spec, StopTarget};
 
 #[derive(Clone, Debug)]
 pub enum Event {
@@ -134,6 +134,8 @@ pub enum Action {
     Pull(Name),
     /// What this process wants done about its Lease has changed.
     SyncLease(Name),
+    /// Whether a socket is wanted at this address may have changed.
+    SyncSocket(Address),
     /// Run an event hook.
     RunHook(HookKind, Box<Change>),
     /// This pod's launch is over, and so its directory is to go.

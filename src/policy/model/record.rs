@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::counters::Counters;
 use super::exit::{Exit, Reason};
 use super::time::Time;
-use crate::spec::{Condition, Name, Signal, StopTarget};
+use crate::spec::{Address, Condition, Name, Signal, StopTarget};
 
 /// The core's whole state.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -230,6 +230,9 @@ pub struct Run {
     /// When QUIT was last forwarded to the run.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub quit_at: Option<Time>,
+    /// The addresses of the sockets that the run was started with.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sockets: Vec<Address>,
 }
 
 /// How a run is to be stopped. It is stored as an array of its fields, in this order.

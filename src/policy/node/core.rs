@@ -10,7 +10,7 @@ use crate::policy::model::{
     Action, AfterStop, Cause, Counter, Effect, Event, Exit, Gate, LeaseStatus, NodeRecord, Now, Phase, Reason, Saved,
     Shutdown, Time,
 };
-use crate::policy::process::{Context, Outdated, Process};
+use crate::policy::process::{Context, Outdated, Process, WantedSockets};
 use crate::spec::{Name, Spec};
 
 /// The state of one node. Call [`Core::handle`], carry out the effects in order, and send [`Event::Tick`] at
@@ -24,6 +24,7 @@ pub struct Core {
     pub(super) pods: BTreeMap<Name, Pod>,
     pub(super) index: Index,
     pub(super) relations: Relations,
+    pub(super) sockets: WantedSockets,
     pub(super) now: Now,
     pub(super) effects: Vec<Effect>,
     pub(super) exited: bool,
@@ -61,6 +62,10 @@ impl Core {
 
     pub fn node(&self) -> &NodeRecord {
         &self.node
+    }
+
+    pub fn sockets(&self) -> &WantedSockets {
+        &self.sockets
     }
 
     /// A copy of all that the store holds, once it has caught up.
@@ -158,6 +163,7 @@ impl Core {
         if as_step(process) != step_before {
             self.index.woken.extend(self.index.behind.get(name).into_iter().flatten().cloned());
         }
+        self.sockets.note(process, &mut self.effects);
         if process.checks() != checks {
             self.effects.push(Effect::Act(Action::SyncChecks(name.clone())));
         }

@@ -11,7 +11,7 @@ use super::relations::Relations;
 use crate::policy::model::{
     Action, Cause, Effect, Event, NodeRecord, Now, Phase, Reason, Saved, Shutdown, Termination, Time,
 };
-use crate::policy::process::{Outdated, Process};
+use crate::policy::process::{Outdated, Process, WantedSockets};
 use crate::spec::Spec;
 
 pub struct Resume {
@@ -53,6 +53,7 @@ impl Core {
             pods: BTreeMap::new(),
             relations: Relations::default(),
             index: Index::default(),
+            sockets: WantedSockets::default(),
             now,
             effects: Vec::new(),
             exited: false,

@@ -189,6 +189,7 @@ impl Process {
             inconclusive_since: None,
             inconclusive_for: Duration::ZERO,
             quit_at: None,
+            sockets: spec.exec.sockets.iter().map(|socket| socket.address.clone()).collect(),
         });
     }
 

@@ -7,7 +7,7 @@ mod clone;
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_char};
-use std::io;
+use std::io::{self, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::path::PathBuf;
 use std::ptr;
@@ -22,6 +22,9 @@ use clone::clone3;
 
 /// The child sends this in place of a step once it has a table of descriptors of its own.
 const UNSHARED: u8 = u8::MAX;
+/// Sockets follow the standard streams.
+const FIRST_SOCKET: RawFd = 3;
+const LISTEN_PID: &str = "LISTEN_PID=";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Program {
@@ -29,6 +32,8 @@ pub struct Program {
     pub paths: Vec<CString>,
     pub argv: Vec<CString>,
     pub env: Vec<CString>,
+    /// The child adds `LISTEN_PID` to its variables, since only it knows its pid in time.
+    pub sets_listen_pid: bool,
     pub dir: Option<CString>,
     /// Without a new session the child stays in our process group, and so shares our terminal.
     pub new_session: bool,
@@ -91,19 +96,36 @@ struct ExecPlan {
     argv: Vec<*const c_char>,
     env: Vec<*const c_char>,
     stdio: [Option<RawFd>; 3],
+    /// These and `report` lie above the numbers that the sockets are to have.
+    sockets: Vec<RawFd>,
     report: RawFd,
     shares_descriptors: bool,
 }
 
-/// Starts `program` with the given standard streams; `None` inherits ours. All signals must be blocked.
+/// Starts `program` with the given standard streams, where `None` inherits ours, and with the sockets from descriptor 3
+/// on. All signals must be blocked.
 pub fn spawn(
-    program: Program,
+    mut program: Program,
     stdio: [Option<BorrowedFd<'_>>; 3],
+    sockets: &[BorrowedFd<'_>],
     table: DescriptorTable,
 ) -> Result<(Pid, Launch), SpawnError> {
     let shares_descriptors = table == DescriptorTable::Shared;
-    let (report, report_to) =
+    let (report, mut report_to) =
         pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).map_err(|error| SpawnError::at(SpawnStep::Fork, error))?;
+    let above_sockets = FIRST_SOCKET + sockets.len() as RawFd;
+    let raise = |fd: BorrowedFd<'_>| {
+        rustix::io::fcntl_dupfd_cloexec(fd, above_sockets).map_err(|error| SpawnError::at(SpawnStep::Stdio, error))
+    };
+    if report_to.as_raw_fd() < above_sockets {
+        report_to = raise(report_to.as_fd())?;
+    }
+    let sockets = sockets.iter().copied().map(raise).collect::<Result<Vec<_>, _>>()?;
+    if program.sets_listen_pid {
+        // The child points the last variable at its own text.
+        program.env.retain(|variable| !variable.as_bytes().starts_with(LISTEN_PID.as_bytes()));
+        program.env.push(CString::default());
+    }
     let cgroup = program
         .cgroup
         .as_ref()
@@ -125,6 +147,7 @@ pub fn spawn(
         env: pointers(&program.env),
         program,
         stdio: [stdin?, stdout?, stderr?],
+        sockets: sockets.iter().map(AsRawFd::as_raw_fd).collect(),
         shares_descriptors,
         report: report_to.as_raw_fd(),
     };
@@ -139,9 +162,9 @@ pub fn spawn(
         result => result,
     };
     let Some(pid) = forked.map_err(|error| SpawnError::at(SpawnStep::Fork, error))? else {
-        become_program_or_exit(&plan)
+        become_program_or_exit(&mut plan)
     };
-    lent.extend(plan.shares_descriptors.then_some(report_to));
+    lent.extend(sockets.into_iter().chain([report_to]).filter(|_| plan.shares_descriptors));
     Ok((pid, Launch { report, failure: None, lent }))
 }
 
@@ -207,7 +230,13 @@ impl AsFd for Launch {
     }
 }
 
-fn become_program_or_exit(plan: &ExecPlan) -> ! {
+fn become_program_or_exit(plan: &mut ExecPlan) -> ! {
+    // Formatting a number into a buffer takes no lock and no memory. The buffer's last bytes stay zero.
+    let mut listen_pid = [0_u8; 32];
+    if plan.program.sets_listen_pid {
+        let _ = write!(&mut listen_pid[..], "{LISTEN_PID}{}", rustix::process::getpid().as_raw_pid());
+        plan.env[plan.program.env.len() - 1] = listen_pid.as_ptr().cast();
+    }
     let Err(SpawnError { step, errno }) = become_program(plan);
     let [a, b, c, d] = errno.to_ne_bytes();
     let bytes = [step as u8, 0, 0, 0, a, b, c, d];
@@ -230,7 +259,8 @@ fn become_program(plan: &ExecPlan) -> Result<std::convert::Infallible, SpawnErro
     let program = &plan.program;
     forbid_dumps()?;
     if plan.shares_descriptors {
-        let unneeded = plan.stdio.iter().flatten().fold(plan.report, |highest, fd| highest.max(*fd)) as usize + 1;
+        let needed = plan.stdio.iter().flatten().chain(&plan.sockets);
+        let unneeded = needed.fold(plan.report, |highest, fd| highest.max(*fd)) as usize + 1;
         let flags = libc::CLOSE_RANGE_UNSHARE as usize;
         call(SpawnStep::Stdio, libc::SYS_close_range, [unneeded, u32::MAX as usize, flags, 0])
             .or_else(|_| call(SpawnStep::Stdio, libc::SYS_unshare, [libc::CLONE_FILES as usize, 0, 0, 0]))?;
@@ -244,8 +274,12 @@ fn become_program(plan: &ExecPlan) -> Result<std::convert::Infallible, SpawnErro
             call(SpawnStep::Stdio, libc::SYS_dup3, [*source as usize, target, 0, 0])?;
         }
     }
+    for (target, source) in (FIRST_SOCKET..).zip(&plan.sockets) {
+        call(SpawnStep::Stdio, libc::SYS_dup3, [*source as usize, target as usize, 0, 0])?;
+    }
+    let above_sockets = FIRST_SOCKET as u32 + plan.sockets.len() as u32;
     // The other descriptors would close on `exec` anyway, but if that hangs it must not keep the keeper's sockets open.
-    for (first, last) in [(3, plan.report as u32 - 1), (plan.report as u32 + 1, u32::MAX)] {
+    for (first, last) in [(above_sockets, plan.report as u32 - 1), (plan.report as u32 + 1, u32::MAX)] {
         let _ = call(SpawnStep::Stdio, libc::SYS_close_range, [first as usize, last as usize, 0, 0]);
     }
     for procs in &program.limited_by {

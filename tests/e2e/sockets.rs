@@ -1,0 +1,445 @@
+//! Held sockets, on real processes and containers.
+
+use std::collections::BTreeSet;
+use std::io::{ErrorKind, Read};
+use std::net::{TcpListener, TcpStream, UdpSocket};
+use std::os::unix::fs::{MetadataExt, lchown, symlink};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+use std::{fs, thread};
+
+use crate::lab::*;
+use crate::registry::*;
+use crate::upgrade::install;
+
+const PYTHON: &str = "/usr/bin/python3";
+const PATIENCE: Option<Duration> = Some(Duration::from_secs(60));
+
+/// Answers each client with its name, its run and the socket's name. It finishes what it has accepted before it ends.
+const SERVER: &str = r#"
+import os, select, signal, socket, sys
+env = os.environ
+if len(sys.argv) > 1:
+    host, _, port = sys.argv[1].partition(':')
+    own = socket.create_server((host, int(port))) if port else socket.create_server(host, family=socket.AF_UNIX)
+    names = {own: 'own'}
+else:
+    assert env['LISTEN_PID'] == str(os.getpid())
+    names = {socket.socket(fileno=3 + index): name for index, name in enumerate(env['LISTEN_FDNAMES'].split(':'))}
+    assert len(names) == int(env['LISTEN_FDS'])
+ends, wake = socket.socketpair()
+wake.setblocking(False)
+signal.set_wakeup_fd(wake.fileno())
+signal.signal(signal.SIGTERM, lambda *_: None)
+signal.signal(signal.SIGUSR1, lambda *_: None)
+for listener in names:
+    listener.setblocking(False)
+while True:
+    ready = select.select([ends, *names], [], [])[0][0]
+    if ready is ends:
+        sys.exit(ends.recv(1)[0] != signal.SIGTERM)
+    answer = f"{env['DACAPO_NAME']} {env['DACAPO_RUN']} {names[ready]}".encode()
+    try:
+        if ready.type == socket.SOCK_DGRAM:
+            ready.sendto(answer, ready.recvfrom(9)[1])
+        else:
+            with ready.accept()[0] as client:
+                client.sendall(answer)
+    except (BlockingIOError, ConnectionError):
+        pass
+"#;
+
+fn config(text: &str) -> String {
+    format!("defaults = {{ command = '{PYTHON} server.py', ready_after = '200ms', backoff.max = '300ms' }}\n{text}")
+}
+
+fn lab_with(text: &str) -> Option<Lab> {
+    let lab = have(&[PYTHON]).then(|| Lab::with(&config(text)))?;
+    lab.write("server.py", SERVER);
+    Some(lab)
+}
+
+fn free_address() -> String {
+    format!("127.0.0.1:{}", free_port())
+}
+
+fn ask(address: &str) -> Result<String, ErrorKind> {
+    let mut answer = String::new();
+    let asked = if address.starts_with('/') {
+        UnixStream::connect(address)
+            .and_then(|mut it| it.set_read_timeout(PATIENCE).and(it.read_to_string(&mut answer)))
+    } else {
+        TcpStream::connect(address).and_then(|mut it| it.set_read_timeout(PATIENCE).and(it.read_to_string(&mut answer)))
+    };
+    asked.map(|_| answer).map_err(|error| error.kind())
+}
+
+#[track_caller]
+fn await_answer(address: &str, expected: &str) {
+    _ = await_until(|| ask(address), |answer| answer.as_deref() == Ok(expected));
+}
+
+#[track_caller]
+fn await_refusal(address: &str) {
+    _ = await_until(
+        || TcpStream::connect(address).map_err(|it| it.kind()),
+        |it| matches!(it, Err(ErrorKind::ConnectionRefused)),
+    );
+}
+
+fn path_in(lab: &Lab, name: &str) -> String {
+    lab.path(name).display().to_string()
+}
+
+/// Does the steps while a client asks each address over and over. Every request must be answered.
+fn under_load(addresses: &[&str], steps: impl FnOnce()) {
+    struct SetOnDrop<'a>(&'a AtomicBool);
+    impl Drop for SetOnDrop<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Ordering::Relaxed);
+        }
+    }
+    let is_over = &AtomicBool::new(false);
+    thread::scope(|scope| {
+        let _end = SetOnDrop(is_over);
+        for address in addresses {
+            scope.spawn(move || {
+                while !is_over.load(Ordering::Relaxed) {
+                    assert_eq!(ask(address).map(|answer| answer.is_empty()), Ok(false), "{address}");
+                    thread::sleep(Duration::from_millis(2));
+                }
+            });
+        }
+        steps();
+    });
+}
+
+#[test]
+fn no_client_is_refused_through_restarts_reloads_a_new_controller_or_an_upgrade() {
+    let tcp = free_address();
+    let web =
+        |name, keys| format!("process.{name} = {{ sockets = ['{tcp}', 'run/web.sock'], backoff.first = 1, {keys} }}");
+    let Some(lab) = lab_with(&web("web", "")) else { return };
+    install(&lab, DACAPO);
+    let mut daemon = lab.daemon_by(&mut lab.program("./bin", &["daemon", "--config", "dacapo.toml"]));
+    let unix = path_in(&lab, "run/web.sock");
+    await_answer(&unix, "web 1 web");
+    under_load(&[&tcp, &unix], || {
+        lab.ok("restart web");
+        await_answer(&tcp, "web 2 web");
+        lab.ok("signal web USR1");
+        await_answer(&tcp, "web 3 web");
+        assert_eq!(lab.history("web").iter().filter(|run| *run == "crash/Error").count(), 1);
+        lab.configure(&config(&web("web", "env.A = 1")));
+        lab.ok("reload");
+        await_answer(&tcp, "web 4 web");
+
+        let controller = lab.controller();
+        kill(controller, libc::SIGKILL);
+        await_until(|| !is_alive(controller) && lab.dacapo("status").code == 0, |is_replaced| *is_replaced);
+        lab.ok("restart web");
+        await_answer(&tcp, "web 5 web");
+        lab.ok("upgrade");
+        lab.ok("restart web");
+        await_answer(&unix, "web 6 web");
+
+        lab.configure(&config(&web("renamed", "replicas = 2")));
+        lab.ok("reload");
+        await_answer(&tcp, "renamed:0 1 renamed");
+        await_answer(&tcp, "renamed:1 1 renamed");
+        lab.ok("restart --rolling renamed");
+        lab.ok("stop renamed:0");
+        assert_eq!(ask(&unix).unwrap(), "renamed:1 2 renamed");
+    });
+    assert_eq!(daemon.end(libc::SIGTERM), 0);
+    assert_eq!((ask(&tcp), ask(&unix)), (Err(ErrorKind::ConnectionRefused), Err(ErrorKind::NotFound)));
+}
+
+#[test]
+fn sockets_close_when_their_process_is_stopped_final_or_removed() {
+    let tcp = free_address();
+    let text = format!("process.web = {{ sockets = ['{tcp}', 'web.sock'], restart = 'Never', autostart = false }}");
+    let Some(lab) = lab_with(&text) else { return };
+    let _daemon = lab.daemon();
+    assert_eq!(ask(&tcp), Err(ErrorKind::ConnectionRefused));
+    for (run, command) in (1..).zip(["stop web", "signal web USR1", "reload"]) {
+        lab.ok("start web");
+        assert_eq!(ask(&tcp).unwrap(), format!("web {run} web"));
+        lab.configure(&config("process.other.command = 'sleep 1000'"));
+        lab.ok(command);
+        await_refusal(&tcp);
+        await_until(|| lab.path("web.sock").exists(), |exists| !exists);
+    }
+}
+
+#[test]
+fn an_address_that_is_taken_fails_its_own_process_or_refuses_the_reload() {
+    let (stranger, ours) = (TcpListener::bind("127.0.0.1:0").unwrap(), free_address());
+    let taken = stranger.local_addr().unwrap().to_string();
+    let text = |web: &str, more: &str| format!("process.web.sockets = {web}\nprocess.late.sockets = '{taken}'\n{more}");
+    let Some(lab) = lab_with(&text(&format!("'{ours}'"), "")) else { return };
+    let _daemon = lab.daemon();
+    let exit = lab.await_state("late", "CrashLoopBackOff")["last_exit"].take();
+    assert_eq!(exit["reason"], "StartError");
+    assert_eq!(exit["message"], format!("cannot listen on {taken}: address already in use"));
+    await_answer(&ours, "web 1 web");
+
+    let (listener, udp) = (TcpListener::bind("127.0.0.1:0").unwrap(), UdpSocket::bind("127.0.0.1:0").unwrap());
+    let (tcp, _server) = (listener.local_addr().unwrap(), UnixListener::bind(lab.path("live.sock")).unwrap());
+    lab.write("file.sock", "precious");
+    let spare = free_address();
+    for (address, cause) in [
+        (tcp.to_string(), "address already in use"),
+        (format!("udp://{}", udp.local_addr().unwrap()), "address already in use"),
+        (path_in(&lab, "live.sock"), "address already in use"),
+        (path_in(&lab, "file.sock"), "not a socket"),
+    ] {
+        lab.configure(&config(&text(&format!("['{spare}', 'a.sock', '{address}']"), "")));
+        for command in ["reload --dry-run", "reload", "reload --rolling"] {
+            assert_has(&lab.fails(command, 1), &["nothing has changed", &address, cause]);
+        }
+        await_refusal(&spare);
+        await_until(|| lab.path("a.sock").exists(), |exists| !exists);
+    }
+    assert_eq!((ask(&ours).unwrap(), lab.read("file.sock")), ("web 1 web".to_owned(), "precious".to_owned()));
+
+    // Neither a process that is failing already nor one that will not start stands in a reload's way.
+    let dormant = format!("process.dormant = {{ sockets = '{tcp}', autostart = false }}");
+    lab.configure(&config(&text(&format!("'{ours}'"), &dormant)));
+    lab.ok("reload");
+    assert_has(&lab.fails("start dormant", 1), &[&format!("cannot listen on {tcp}")]);
+    drop(stranger);
+    _ = await_until(|| ask(&taken), |answer| answer.as_ref().is_ok_and(|it| it.starts_with("late")));
+}
+
+#[test]
+fn a_reload_takes_over_an_address_from_the_program_that_binds_it() {
+    for (address, command) in
+        [(&*free_address(), "reload"), (&*free_address(), "reload --rolling"), ("./web.sock", "reload")]
+    {
+        let Some(lab) = lab_with(&format!("process.web.command = '{PYTHON} server.py {address}'")) else { return };
+        let _daemon = lab.daemon();
+        let reached = if address.starts_with('.') { path_in(&lab, address) } else { address.to_owned() };
+        await_answer(&reached, "web 1 own");
+
+        let other =
+            format!("process.web.command = '{PYTHON} server.py {address}'\nprocess.other.sockets = '{address}'");
+        lab.configure(&config(&other));
+        assert_has(&lab.fails(command, 1), &["address already in use"]);
+        lab.configure(&config(&format!("process.web.sockets = '{address}'")));
+        lab.ok("reload --dry-run");
+        lab.ok(command);
+        await_answer(&reached, "web 2 web");
+        assert_eq!(lab.history("web"), ["stopped/Reloaded"]);
+    }
+}
+
+#[test]
+fn replicas_move_to_an_overlapping_address_without_a_failed_start() {
+    if !have(&["root", "unshare", "busybox", PYTHON]) {
+        return;
+    }
+    // One replica is slower to end than the other, which then has to wait for the address.
+    let web =
+        |host| format!("process.web = {{ replicas = 2, sockets = '{host}:80', hooks.pre_stop = 'sleep {{replica}}' }}");
+    let Some(lab) = lab_with(&web("127.0.0.1")) else { return };
+    // A wildcard would be open to other machines, but for a network of the daemon's own.
+    let script = "busybox ip link set lo up; exec $DACAPO daemon --config dacapo.toml";
+    let _daemon = lab.daemon_by(&mut lab.program("unshare", &["--net", "sh", "-ec", script]));
+    for (run, host) in [(2, "0.0.0.0"), (3, "*"), (4, "127.0.0.1")] {
+        lab.ok("wait web --for ready");
+        lab.configure(&config(&web(host)));
+        assert_has(&lab.fails("reload --rolling", 1), &["nothing has changed", "reload without --rolling"]);
+        lab.ok("reload");
+        for name in ["web:0", "web:1"] {
+            await_until(|| lab.history(name).len(), |runs| *runs >= run - 1);
+            lab.await_status(name, |status| status["ready"] == true);
+            assert_eq!(lab.history(name), vec!["stopped/Reloaded"; run - 1]);
+        }
+    }
+}
+
+#[test]
+fn sockets_come_in_order_with_their_names_and_only_to_the_run() {
+    let (port, udp) = (free_port(), UdpSocket::bind("127.0.0.1:0").and_then(|it| it.local_addr()).unwrap());
+    let Some(lab) = lab_with(&format!(
+        r#"[process.web]
+        sockets = [{{ address = "localhost:{port}", name = "http", backlog = 5 }}, "udp://{udp}", {{ path = "ctl", name = "ctl" }}]
+        env.LISTEN_PID = 1
+        [process.each]
+        replicas = 2
+        sockets = "each-{{replica}}.sock"
+        hooks.post_start.shell = "env >hook; ls -l /proc/$$/fd >>hook"
+        [process.plain]
+        shell = "env >plain; ls -l /proc/$$/fd >>plain; echo >done; exec sleep 1000""#
+    )) else {
+        return;
+    };
+    let _daemon =
+        lab.daemon_by(lab.command("daemon --config dacapo.toml").env("LISTEN_FDS", "9").env("LISTEN_PID", "9"));
+    await_answer(&format!("127.0.0.1:{port}"), "web 1 http");
+    await_answer(&path_in(&lab, "ctl"), "web 1 ctl");
+    await_answer(&path_in(&lab, "each-1.sock"), "each:1 1 each");
+    let (client, mut answer) = (UdpSocket::bind("127.0.0.1:0").unwrap(), [0; 9]);
+    client.set_read_timeout(PATIENCE).and(client.send_to(b"?", udp)).and(client.recv(&mut answer)).unwrap();
+    assert_eq!(&answer, b"web 1 web");
+
+    lab.ok("wait each --for ready");
+    lab.await_lines("done", 1);
+    for seen in ["hook", "plain"].map(|name| lab.read(name)) {
+        assert!(seen.contains("DACAPO_NAME") && !seen.contains("LISTEN_") && !seen.contains("socket:["), "{seen}");
+    }
+}
+
+/// With many runs the keeper starts a child in another way.
+#[test]
+fn each_of_many_replicas_gets_the_shared_socket_and_its_own() {
+    let lab = Lab::with(
+        r#"[process.many]
+        replicas = 50
+        sockets = ["shared.sock", "{replica}.sock"]
+        shell = "echo $(($$ - LISTEN_PID)) $(readlink /proc/$$/fd/3) $(readlink /proc/$$/fd/4) >>seen; exec sleep 1000""#,
+    );
+    let _daemon = lab.daemon();
+    let seen = lab.await_lines("seen", 50);
+    let distinct = |column| BTreeSet::from_iter(seen.iter().map(|line| line.split(' ').nth(column).unwrap())).len();
+    assert!(seen.iter().all(|line| line.starts_with("0 socket:")), "{seen:?}");
+    assert_eq!((distinct(1), distinct(2)), (1, 50));
+}
+
+#[test]
+fn no_upgrade_leaves_a_socket_to_a_release_that_may_not_know_it() {
+    let stays = "command = 'sleep 1000', hooks.pre_stop.shell = 'until test -e go; do sleep 0.02; done'";
+    let lab = Lab::with(&format!("process.a = {{ {stays}, sockets = 'a.sock' }}"));
+    install(&lab, DACAPO);
+    let _daemon = lab.daemon_by(&mut lab.program("./bin", &["daemon", "--config", "dacapo.toml"]));
+    lab.pid("a");
+    lab.configure(&format!("process.a = {{ {stays} }}"));
+    kill(number(&lab.json("status")["daemon"]["keeper_pid"]) as i32, libc::SIGHUP);
+    lab.await_state("a", "Stopping");
+    assert_has(&lab.fails("upgrade", 1), &["nothing has changed", "a.sock"]);
+    lab.write("go", "");
+    await_until(|| lab.dacapo("upgrade"), |ran| ran.code == 0);
+}
+
+#[test]
+fn a_run_cannot_spoil_a_socket_for_the_next() {
+    let Some(lab) = lab_with("") else { return };
+    lab.write(
+        "spoil.py",
+        "import os, socket, sys
+sockets = [socket.socket(fileno=fd) for fd in range(3, 3 + int(os.environ['LISTEN_FDS']))]
+assert all(os.get_blocking(it.fileno()) for it in sockets) and os.environ['LISTEN_PID'] == str(os.getpid())
+assert socket.create_connection(sockets[0].getsockname()) and sockets[0].accept()
+for it, path in zip(sockets[1:], ['1.sock', '2.sock']):
+    client = socket.socket(socket.AF_UNIX)
+    client.connect(path)
+    it.accept()
+print(len(sockets))
+sockets[0].shutdown(socket.SHUT_RDWR), sockets[1].shutdown(socket.SHUT_RDWR), os.unlink('2.sock')
+[it.setblocking(False) for it in sockets]",
+    );
+    let paths: String = (1..64).map(|number| format!(",'{number}.sock'")).collect();
+    let sockets = format!("sockets=['{}'{paths}]", free_address());
+    let flags = "--set max_restarts=2 --set loop.min_period=0";
+    assert_eq!(lab.ok(&format!("run {flags} --set \"{sockets}\" -- {PYTHON} spoil.py")), "64\n64\n64\n");
+    assert!(!lab.path("1.sock").exists());
+}
+
+#[test]
+fn a_unix_socket_has_its_mode_and_owner_and_goes_only_where_a_links_owner_could() {
+    let web = |keys: &str| {
+        format!(
+            "process.web.sockets = ['stale.sock', {{ address = 'theirs/a.sock', {keys} }}]\nprocess.led.sockets = 'link/b.sock'"
+        )
+    };
+    let Some(lab) = have(&["root"]).then(|| lab_with(&web("owner = '1234:99'"))).flatten() else { return };
+    drop(UnixListener::bind(lab.path("stale.sock")).unwrap());
+    lab.sh("mkdir theirs; chown 1234 theirs; mkdir -m 700 private");
+    symlink(lab.path("private"), lab.path("link")).and(lchown(lab.path("link"), Some(1234), None)).unwrap();
+    let _daemon = lab.daemon();
+    let permissions = |name| fs::metadata(lab.path(name)).map(|it| (it.mode() & 0o7777, it.uid(), it.gid())).unwrap();
+    await_answer(&path_in(&lab, "stale.sock"), "web 1 web");
+    assert_eq!([permissions("stale.sock"), permissions("theirs/a.sock")], [(0o666, 0, 0), (0o660, 1234, 99)]);
+    assert_has(text(&lab.await_state("led", "CrashLoopBackOff")["last_exit"]["message"]), &["a link on the way"]);
+    assert!(!lab.path("private/b.sock").exists());
+
+    let unix = path_in(&lab, "theirs/a.sock");
+    under_load(&[&unix], || {
+        lab.configure(&config(&web("mode = '0600'")));
+        lab.ok("reload");
+        await_answer(&unix, "web 2 web");
+    });
+    assert_eq!(permissions("theirs/a.sock"), (0o600, 0, 0));
+    fs::remove_file(&unix).and(fs::write(&unix, "theirs")).unwrap();
+    lab.ok("stop web");
+    await_until(|| lab.path("stale.sock").exists(), |exists| !exists);
+    assert_eq!(lab.read("theirs/a.sock"), "theirs");
+}
+
+#[test]
+fn a_container_gets_its_sockets_and_its_probes_do_not() {
+    if !have_containers() || !have(&["crun"]) {
+        return;
+    }
+    for runtime in ["runc", "crun"] {
+        let (tcp, udp) = (free_address(), UdpSocket::bind("127.0.0.1:0").and_then(|it| it.local_addr()).unwrap());
+        let lab = Lab::with(&format!(
+            r#"daemon.runtime = '{runtime}'
+            [process.box]
+            image = 'oci:layout:base'
+            user = 'app'
+            stop.grace = '100ms'
+            sockets = ['{tcp}', {{ address = '{udp}', protocol = 'UDP', name = 'dns' }}]
+            shell = 'echo $DACAPO_RUN $$ $LISTEN_PID $LISTEN_FDS $LISTEN_FDNAMES $(readlink /proc/1/fd/3); exec busybox dd bs=99 <&4'
+            probe.readiness = {{ shell = 'test -z "$LISTEN_FDS$LISTEN_PID" && ! test -S /proc/$$/fd/3', period = '1s' }}"#
+        ));
+        build_image(&lab);
+        let _daemon = lab.daemon();
+        lab.ok("wait box --for ready --timeout 60");
+        let _waiting = TcpStream::connect(&tcp).unwrap();
+        lab.ok("restart box");
+        UdpSocket::bind("127.0.0.1:0").and_then(|client| client.send_to(b"datagram\n", udp)).unwrap();
+        let log = await_until(|| lab.ok("logs box"), |log| log.contains("datagram"));
+        let socket = log.lines().next().unwrap().strip_prefix("1 1 1 2 box:dns socket:").expect(&log);
+        assert_has(&log, &[&format!("2 1 1 2 box:dns socket:{socket}")]);
+        lab.ok("stop box");
+        await_refusal(&tcp);
+    }
+}
+
+#[test]
+fn check_names_what_is_wrong_with_a_socket() {
+    let many = format!("sockets = {:?}", Vec::from_iter(1..=65));
+    for (keys, cause) in [
+        ("sockets = 'example.com:80'", "not an IP address"),
+        ("sockets = ''", "it is empty"),
+        ("sockets = { name = 'a' }", "exactly one address"),
+        ("sockets = { address = 80, name = 'a:b' }", "not a valid name"),
+        ("sockets = { address = 80, mode = '0660' }", "only a socket with a path"),
+        ("sockets = { address = 'a.sock', mode = 660 }", "an octal mode"),
+        ("sockets = { address = 'a.sock', owner = 'nobody-at-all' }", "no user \"nobody-at-all\""),
+        ("sockets = { address = 'a.sock', protocol = 'udp' }", "has no protocol"),
+        ("sockets = { address = 'tcp://80', protocol = 'udp' }", "two protocols"),
+        ("sockets = { address = '53/udp', backlog = 1 }", "no backlog"),
+        ("sockets = [80, ':80']", "*:80 is taken by another of its sockets"),
+        ("sockets = 80\n[process.b]\nsockets = '127.0.0.1:80'", "127.0.0.1:80 is taken by process \"a\", as *:80"),
+        ("sockets = 80\n[daemon]\nlisten = '127.0.0.1:80'", "taken by daemon.listen"),
+        ("sockets = '{replica+80}'", "only in a process that has replicas"),
+        ("sockets = '{replica+65535}'\nreplicas = 9", "\"65536\": its port"),
+        (&many, "at most 64"),
+    ] {
+        let report = Lab::with(&format!("defaults.command = 'true'\n[process.a]\n{keys}"))
+            .fails("check --config dacapo.toml", 2);
+        assert_has(&report, &[cause]);
+        assert_eq!(report.matches("cannot load").count(), 1, "{report}");
+    }
+
+    let lab = Lab::with(
+        "[process.a]\ncommand = 'true'\nsockets = ['0.0.0.0:1', '[::]:1', '[::]:2']\nprobe.readiness.tcp = 2",
+    );
+    assert_has(&lab.dacapo("check --config dacapo.toml").err, &["dacapo holds *:2, so probe.readiness passes"]);
+    let sockets = lab.json("check --config dacapo.toml")["processes"]["a"]["sockets"].take();
+    assert_eq!([0, 1, 2].map(|index| text(&sockets[index]["address"])), ["0.0.0.0:1", "[::]:1", "*:2"]);
+}
