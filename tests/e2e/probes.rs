@@ -302,3 +302,20 @@ fn a_flood_of_output_or_of_notifications_hides_no_result() {
     lab.ok("wait loud --for ready --timeout 60");
     assert_has(text(&lab.await_state("chatty", "Failed")["last_exit"]["message"]), &["watchdog"]);
 }
+
+#[test]
+fn readiness_is_probed_early_until_a_run_is_first_ready() {
+    let lab = Lab::with(
+        r#"[defaults]
+        command = "sleep 1000"
+        probe.readiness = { shell = "echo >>$DACAPO_NAME; test $(wc -l <$DACAPO_NAME) -ge 3", period = "1h", timeout = "1m" }
+        [process]
+        quick = {}
+        kubelet.profile = "kubelet"
+        sure.probe.readiness.successes = 4"#,
+    );
+    let _daemon = lab.daemon();
+    lab.await_lines("kubelet", 1);
+    lab.ok("wait quick sure --for ready --timeout 60");
+    assert_eq!(["quick", "kubelet", "sure"].map(|name| lab.lines(name).len()), [3, 1, 6]);
+}

@@ -17,7 +17,7 @@ use crate::controller::launch::{Helpers, Purpose, RunInfo};
 use crate::controller::sender::EventSender;
 use crate::policy::{Answer, Check, CheckResult, Core, Event, ProbeResult, Time};
 use crate::spec::words::Word;
-use crate::spec::{Handler, HookKind, Name, ProbeKind};
+use crate::spec::{Handler, HookKind, Name, ProbeKind, Profile};
 
 /// A probe that dacapo could not make is not tried again sooner than this.
 const PAUSE_AFTER_TROUBLE: Duration = Duration::from_millis(100);
@@ -26,6 +26,9 @@ const LONGEST_DELAY: Duration = Duration::from_secs(5);
 
 /// A wait for a turn that is shorter than this is not worth a change to the stored record.
 const UNNOTICED_WAIT: Duration = Duration::from_millis(100);
+
+/// Until a run is first ready, the gaps between its readiness probes begin at this length, and double up to the period.
+const FIRST_GAP: Duration = Duration::from_millis(100);
 
 pub struct Checks {
     helpers: Helpers,
@@ -46,6 +49,7 @@ struct Checker {
     run: RunInfo,
     started: Instant,
     watchdog: Duration,
+    was_ready: bool,
     /// The config has this many processes.
     processes: usize,
     turns: Rc<Turns>,
@@ -87,6 +91,7 @@ impl Checks {
                 run: run.clone(),
                 started: Instant::now().checked_sub(now.since(live.started)).unwrap_or_else(Instant::now),
                 watchdog: live.watchdog.unwrap_or_default(),
+                was_ready: live.was_ready,
                 processes: core.spec().processes.len(),
                 turns: self.turns.clone(),
                 notify_socket: self.notify_sockets.get(name).cloned(),
@@ -167,6 +172,8 @@ impl Checker {
             self.report(CheckResult::Probe(kind, result));
         };
         let (mut earliest, mut is_awaited) = (first, kind != ProbeKind::Liveness);
+        let is_hurried = kind == ProbeKind::Readiness && !self.was_ready && self.run.spec.profile != Profile::Kubelet;
+        let (mut gap, mut passes) = (is_hurried.then_some(FIRST_GAP), 0_u32);
         loop {
             let due = ticks.tick().await;
             // After a slow probe, two in quick succession would let one brief stall count twice.
@@ -191,6 +198,18 @@ impl Checker {
             };
             report(result.clone());
             is_awaited &= !matches!(result, ProbeResult::Passed(_));
+            passes = match result {
+                ProbeResult::Passed(_) => passes.saturating_add(1),
+                ProbeResult::Failed(_) => 0,
+                ProbeResult::Inconclusive(_) => passes,
+            };
+            gap.take_if(|gap| *gap >= cadence.period || passes >= cadence.successes);
+            if let Some(gap) = &mut gap {
+                earliest = due + *gap;
+                ticks.reset_at(earliest.max(Instant::now()));
+                *gap = gap.saturating_mul(2);
+                continue;
+            }
             match result {
                 ProbeResult::Passed(_) if !phase.is_zero() => {
                     ticks.reset_at(due + cadence.period + std::mem::take(&mut phase))
