@@ -101,8 +101,8 @@ spec:
 "#;
 
 /// Each of these is newer than 0.1.0, and is used and then removed before going back.
-const NEWER_KEYS: &str =
-    "defaults.quarantine.retry = '1h'\nprocess.held = { command = 'sleep 1000', sockets = 'held.sock' }";
+const NEWER_KEYS: &str = "defaults.quarantine.retry = '1h'";
+const NEWER_PROCESSES: &str = "[process.held]\ncommand = 'sleep 1000'\nsockets = 'held.sock'";
 
 /// A daemon of 0.1.0 whose processes have all come to rest.
 fn old_daemon() -> Option<(Lab, Running)> {
@@ -147,7 +147,7 @@ fn this_build_takes_over_from_the_first_release_and_hands_back_with_nothing_chan
     assert_eq!(snapshot(&lab), before);
     assert_has(&run(&mut lab.program(old, &["status"])).out, &["web.app:1"]);
 
-    lab.configure(&format!("{NEWER_KEYS}\n{CONFIG}"));
+    lab.configure(&format!("{NEWER_KEYS}\n{CONFIG}\n{NEWER_PROCESSES}"));
     lab.ok("reload");
     install(&lab, old);
     assert_has(&lab.fails("upgrade", 1), &["nothing has changed", "unknown key"]);

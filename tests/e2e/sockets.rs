@@ -51,7 +51,8 @@ while True:
 "#;
 
 fn config(text: &str) -> String {
-    format!("defaults = {{ command = '{PYTHON} server.py', ready_after = '200ms', backoff.max = '300ms' }}\n{text}")
+    let quick = "ready_after = '200ms', backoff.max = '300ms', flap.crashes = 0";
+    format!("defaults = {{ command = '{PYTHON} server.py', {quick} }}\n{text}")
 }
 
 fn lab_with(text: &str) -> Option<Lab> {

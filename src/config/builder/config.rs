@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::claims::Claims;
 use super::pod::PodBuilder;
 use super::process::{MAX_PROCESSES, ProcessBuilder};
-use super::socket::Claims;
 use crate::config::syntax::report::Report;
 use crate::config::syntax::table::GivenKeys;
 use crate::spec::{DaemonSpec, Kubernetes, Name, Order, Spec, is_device, split_replica};

@@ -1,5 +1,6 @@
 //! A config while it is being read: the settings so far, where each was written, and the checks between them.
 
+pub mod claims;
 pub mod cluster;
 pub mod config;
 pub mod links;
