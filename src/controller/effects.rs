@@ -53,6 +53,7 @@ impl Controller {
             Action::RunHook(hook, change) => self.hooks.push(hook, *change, now),
             Action::Pull(name) => self.images.get(name, core),
             Action::SyncLease(name) => self.leases.sync(name, None, core),
+            Action::SyncSocket(address) => self.launcher.sockets().sync(&address, core),
             Action::EndLaunch(pod) => self.launcher.end_launch(&pod),
             Action::RollBack => {
                 spawn_local(self.lifecycle.clone().roll_back());

@@ -27,6 +27,7 @@ pub struct Bench {
     pub exit_status: Option<i32>,
     /// Each step of a rollout so far, as its client is told it.
     pub steps: Vec<String>,
+    pub synced_sockets: Vec<String>,
 }
 
 impl Bench {
@@ -43,6 +44,7 @@ impl Bench {
             actions: Vec::new(),
             exit_status: None,
             steps: Vec::new(),
+            synced_sockets: Vec::new(),
         };
         bench.carry_out(effects);
         bench
@@ -87,6 +89,7 @@ impl Bench {
                 Effect::Act(Action::Pull(name)) => self.actions.push(format!("pull {name}")),
                 Effect::Act(Action::RollBack) => self.actions.push("roll back".to_owned()),
                 Effect::AnnounceStep(step) => self.steps.push(step.text),
+                Effect::Act(Action::SyncSocket(address)) => self.synced_sockets.push(address.to_string()),
                 Effect::Act(Action::Exit(status)) => self.exit_status = Some(status),
                 Effect::Act(
                     Action::SyncChecks(_) | Action::SyncLease(_) | Action::RunHook(..) | Action::EndLaunch(_),

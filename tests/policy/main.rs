@@ -13,4 +13,5 @@ mod quit;
 mod rollouts;
 mod schedules;
 mod simulation;
+mod sockets;
 mod tables;

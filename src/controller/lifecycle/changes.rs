@@ -14,6 +14,7 @@ use crate::controller::http_socket::bind_http;
 use crate::controller::keeper::KeeperClient;
 use crate::controller::launch::Helpers;
 use crate::controller::sender::EventSender;
+use crate::controller::sockets::{Reservation, Trial};
 use crate::controller::state_dir::Published;
 use crate::controller::thread::{JobQueue, NotDone};
 use crate::host_check::{self, CheckLevel, Checked};
@@ -78,6 +79,7 @@ impl Lifecycle {
         let read = self.read().await;
         memory::trim();
         let Read { spec, warnings, .. } = read?;
+        self.reserve_sockets(&spec, Trial::DryRun).await?;
         Ok((self.caller.query(|reply| Query::ReloadPlan(Box::new(spec), reply)).await, warnings))
     }
 
@@ -189,6 +191,14 @@ impl Lifecycle {
         Read { spec, input, warnings }: Read,
         mode: ReloadMode,
     ) -> Result<(Configured, String), Failure> {
+        let _sockets = match mode {
+            ReloadMode::AtOnce | ReloadMode::Hangup | ReloadMode::Wait => {
+                Some(self.reserve_sockets(&spec, Trial::AtOnce).await?)
+            }
+            ReloadMode::Rolling { .. } => Some(self.reserve_sockets(&spec, Trial::Rolling).await?),
+            // One address that has been taken meanwhile must not keep the rest of a broken config in force.
+            ReloadMode::Rollback => self.reserve_sockets(&spec, Trial::AtOnce).await.ok(),
+        };
         let before = self.caller.query(Query::Spec).await;
         let mut http_socket = None;
         if let Some(address) = spec.daemon.listen.clone().filter(|_| spec.daemon.listen != before.daemon.listen) {
@@ -198,6 +208,12 @@ impl Lifecycle {
         }
         let config = Box::new(NewConfig { spec, input, mode, http_socket });
         Ok((self.caller.call(|reply| Call::Configure(config, reply)).await?, warnings))
+    }
+
+    async fn reserve_sockets(&self, spec: &Spec, trial: Trial) -> Result<Reservation, Failure> {
+        let changes = self.caller.query(|reply| Query::SocketChanges(Box::new(spec.clone()), reply)).await;
+        let refuse = |cause| Failure::new(format!("cannot reload, so nothing has changed: {cause}"));
+        self.helpers.sockets().reserve(changes, trial).await.map_err(refuse)
     }
 
     /// Returns any warnings.
@@ -211,6 +227,8 @@ impl Lifecycle {
     /// Has the controller exit for an upgrade, if the installed binary shows that it can take over.
     pub async fn upgrade(&self) -> Result<(), Failure> {
         let turn = self.one_at_a_time.lock().await;
+        let spec = self.caller.query(Query::Spec).await;
+        self.helpers.sockets().check_hand_over(&spec).map_err(|refusal| Failure::new(refusal.to_string()))?;
         let setup = self.caller.query(Query::Setup).await;
         upgrade::ask_binary(&self.helpers, &self.installed.to_string_lossy(), setup).await?;
         self.events.committed().await;

@@ -12,7 +12,7 @@ use super::counters::Counters;
 use super::exit::{Exit, Reason};
 use super::rollout::{InRollout, RolloutId, RolloutRecord};
 use super::time::Time;
-use crate::spec::{Condition, Name, Signal, StopTarget};
+use crate::spec::{Address, Condition, Name, Signal, StopTarget};
 
 /// The core's whole state.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -283,6 +283,9 @@ pub struct Run {
     /// The digest of the variables that the run has from its env files.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub env_files: Option<u64>,
+    /// The addresses of the sockets that the run was started with.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sockets: Vec<Address>,
 }
 
 /// How a run is to be stopped. It is stored as an array of its fields, in this order.

@@ -13,7 +13,7 @@ use super::relations::Relations;
 use crate::policy::model::{
     Action, Cause, Effect, Event, Now, OnHalt, Phase, Reason, Reload, ReloadMode, Saved, Shutdown, Termination, Time,
 };
-use crate::policy::process::Process;
+use crate::policy::process::{Process, WantedSockets};
 use crate::spec::Spec;
 
 pub struct Resume {
@@ -57,6 +57,7 @@ impl Core {
             pods: BTreeMap::new(),
             relations: Relations::default(),
             index: Index::default(),
+            sockets: WantedSockets::default(),
             now,
             effects: Vec::new(),
             exited: false,

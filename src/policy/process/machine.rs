@@ -213,6 +213,7 @@ impl Process {
             quit_at: None,
             is_expired: false,
             env_files: None,
+            sockets: spec.exec.sockets.iter().map(|socket| socket.address.clone()).collect(),
         });
     }
 
