@@ -1,7 +1,8 @@
 //! Keeping users' text from acting on a terminal, or passing for a line of ours. Each output calls a function here.
 
 /// The lines that follow the first in our own messages begin with one of these.
-const CONTINUATIONS: [&str; 7] = ["help: ", "note: ", "error: ", "warning: ", "cannot ", "and ", "the rolling "];
+const CONTINUATIONS: [&str; 8] =
+    ["help: ", "note: ", "error: ", "warning: ", "cannot ", "and ", "the rollout ", "the rollback "];
 /// The lines of a report on a config have one of these after any line number.
 const GUTTERS: [&str; 5] = ["|", "--> ", "::: ", "= ", "..."];
 

@@ -43,7 +43,7 @@ pub fn command(
     Ok(printed?)
 }
 
-/// Prints each step, and adds the output of a run that has failed to the error.
+/// Prints each step, and the last output of a run that has failed.
 ///
 /// A closed stdout does not end it, because the exit status must be that of the deploy.
 fn follow<T: DeserializeOwned>(client: &Client, request: &Request, mut each: impl FnMut(T)) -> Result<(), Error> {
@@ -59,14 +59,11 @@ fn follow<T: DeserializeOwned>(client: &Client, request: &Request, mut each: imp
         Progress::FailedRun(location) => failed_run = Some(location),
         Progress::Rollout(_) => {}
     });
-    match (result, failed_run) {
-        (Err(client::Error::Refused(failure)), Some(location)) => {
-            let heading = format!("\nThe last output of {}:\n", location.name);
-            let output = indented_output(client, location, Runs::Previous).map(|lines| heading + &lines);
-            Err(Failure::new(format!("{failure}{}", output.unwrap_or_default().trim_end())).into())
-        }
-        (result, _) => Ok(result?),
+    let output = failed_run.and_then(|run| Some((run.name.clone(), indented_output(client, run, Runs::Previous)?)));
+    if let Some((name, lines)) = output {
+        let _ = write!(io::stderr(), "The last output of {name}:\n{}", escape::lines(&lines));
     }
+    Ok(result?)
 }
 
 pub fn signal(client: &Client, mut words: Vec<String>, state: Option<State>) -> Result<(), Error> {

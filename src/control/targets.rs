@@ -35,6 +35,7 @@ impl Selection {
         let line = |(why, names): (&Idle, &Vec<Name>)| {
             let why = match why {
                 Idle::BetweenSlots => "scheduled, and not running now",
+                Idle::Draining => "no longer in the config, and draining",
                 Idle::NeverStarted => "never started",
             };
             format!("note: passing over {} ({why})\n", names.join(", "))
@@ -65,7 +66,9 @@ impl Targets {
         self.for_each_pattern(core, |pattern, mut matches| {
             // A replica that has left the config may still be draining.
             let is_configured = |process: &&Process| process.record.removed.is_none();
-            if command != Some(Command::Stop) && matches.iter().any(is_configured) {
+            if command == Some(Command::Restart) && !matches.iter().any(is_configured) {
+                idle.extend(matches.drain(..).map(|process| (&process.name, Idle::Draining)));
+            } else if command != Some(Command::Stop) && matches.iter().any(is_configured) {
                 matches.retain(is_configured);
             }
             let is_wide = pattern.starts_with('@') || pattern.contains(WILDCARDS);

@@ -594,7 +594,7 @@ impl Controller {
             return Err(Failure::new("cannot reload: the daemon is shutting down"));
         }
         let (before, plan) = (self.driver.core().spec().clone(), self.driver.core().plan(&spec));
-        let (setup, reload) = self.setup.reloaded(input, mode, self.driver.core());
+        let (setup, reload) = self.setup.reloaded(input, &spec, mode, self.driver.core());
         let cannot = |error: io::Error| Failure::new(format!("cannot reload: {}", describe(&error)));
         let for_keeper = setup.to_fd().map_err(cannot)?;
         if spec.daemon.listen != before.daemon.listen {

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::{Input, Origin};
 use crate::keeper::protocol::Held;
 use crate::policy::{Core, Mode, Reload, ReloadMode};
+use crate::spec::Spec;
 use crate::sys::files::memfd;
 use crate::sys::runtime_paths::RuntimePaths;
 
@@ -83,11 +84,11 @@ impl Setup {
     }
 
     /// Returns the setup for a reload of this config, which the core has not had yet, and that reload.
-    pub fn reloaded(&self, input: Input, mode: ReloadMode, core: &Core) -> (Self, Reload) {
+    pub fn reloaded(&self, input: Input, spec: &Spec, mode: ReloadMode, core: &Core) -> (Self, Reload) {
         let reload = Reload { number: core.node().last_reload + 1, mode };
         let still_good = self.reloads.last_good.clone().filter(|_| core.has_unfinished_reload());
         let (last_good, rolled_back) = match mode {
-            ReloadMode::Hangup if input.has_same_text(&self.input) => (still_good, None),
+            ReloadMode::Hangup if spec == &**core.spec() => (still_good, None),
             ReloadMode::AtOnce | ReloadMode::Hangup => (None, None),
             ReloadMode::Wait | ReloadMode::Rolling { .. } => (still_good.or_else(|| Some(self.input.clone())), None),
             ReloadMode::Rollback => {

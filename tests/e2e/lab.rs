@@ -278,9 +278,14 @@ pub fn http(address: &str, request: &str) -> Option<(u16, String)> {
     Some((head.split(' ').nth(1)?.parse().ok()?, body.to_owned()))
 }
 
-/// A port that was free a moment ago, for servers that cannot be given port 0.
+/// A port for a server that cannot be given port 0. No other test gets it, and it is below those that the kernel hands out.
 pub fn free_port() -> u16 {
-    std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    static TAKEN: std::sync::atomic::AtomicU32 = std::sync::atomic::AtomicU32::new(0);
+    let next =
+        || 10_000 + (std::process::id() * 500 + TAKEN.fetch_add(1, std::sync::atomic::Ordering::Relaxed)) % 22_000;
+    std::iter::repeat_with(|| next() as u16)
+        .find(|port| std::net::TcpListener::bind(("127.0.0.1", *port)).is_ok())
+        .unwrap()
 }
 
 pub struct Running {

@@ -36,6 +36,7 @@ mod registry;
 mod releases;
 mod reload;
 mod resources;
+mod rollouts;
 mod run;
 mod singletons;
 mod sockets;

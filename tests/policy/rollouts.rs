@@ -201,17 +201,110 @@ fn a_hangup_leaves_a_rolling_reload_alone_and_a_reload_supersedes_it() {
 }
 
 #[test]
-fn repeating_a_reload_that_has_halted_takes_down_no_other_replica() {
-    let mut bench = Bench::serving(&web("old"), &[]);
-    bench.deploy(&web("bad"), ONE_BY_ONE);
-    bench.exit("w:0", 0);
-    for _ in 0..2 {
-        bench.pass(0.5);
-        bench.exit("w:0", 1);
-        bench.assert_result(&["cannot restart w:0", "left 2 as they were"]);
-        bench.deploy(&web("bad"), ONE_BY_ONE);
+fn repeating_a_reload_that_has_halted_fails_again_and_takes_down_no_other_replica() {
+    for (replicas, mode) in [(3, ONE_BY_ONE), (1, ONE_BY_ONE), (1, ReloadMode::Wait)] {
+        let toml =
+            |command| format!("process.w = {{ replicas = {replicas}, command = '{command}', backoff.first = '1h' }}");
+        let mut bench = Bench::serving(&toml("old"), &[]);
+        let first = bench.core.processes().next().unwrap().name.to_string();
+        bench.deploy(&toml("bad"), mode);
+        bench.exit(&first, 0);
+        bench.exit(&first, 1);
+        bench.assert_result(&["Run 2 crashed"]);
+        bench.command(Command::Restart, &first);
+        bench.exit(&first, 1);
+        bench.take_actions();
+        bench.deploy(&toml("bad"), mode);
+        bench.assert_result(&["Run 3 crashed"]);
+        assert!(bench.take_actions().is_empty() && bench.core.has_unfinished_reload());
     }
-    assert_eq!(bench.state("w:1"), "Running");
+}
+
+#[test]
+fn a_command_to_the_replica_that_is_under_way_does_not_take_down_the_last_one() {
+    for command in [Command::Restart, Command::Stop] {
+        let mut bench = Bench::serving("process.w.replicas = 2", &[]);
+        bench.restart_rolling(1, "w:0 w:1");
+        bench.exit("w:0", 0);
+        bench.command(command, "w:0");
+        bench.exit("w:0", 0);
+        assert_eq!(bench.state("w:1"), "Running");
+        bench.pass(1.0);
+        assert_eq!(bench.process("w:1").is_ready(), command == Command::Stop);
+    }
+}
+
+#[test]
+fn a_replica_that_loses_its_readiness_holds_up_the_rest() {
+    let mut bench = Bench::serving("process.w = { replicas = 3, probe.readiness = { tcp = 1, failures = 1 } }", &[]);
+    let probe = |bench: &mut Bench, name: &str, result| {
+        let result = CheckResult::Probe(dacapo::spec::ProbeKind::Readiness, result);
+        bench.send(Event::Checked { name: name.into(), run: 2, result });
+    };
+    bench.restart_rolling(1, "w:0 w:1 w:2");
+    bench.exit("w:0", 0);
+    probe(&mut bench, "w:0", ProbeResult::Passed(String::new()));
+    probe(&mut bench, "w:0", ProbeResult::Failed("503".into()));
+    bench.exit("w:1", 0);
+    probe(&mut bench, "w:1", ProbeResult::Passed(String::new()));
+    bench.pass(600.0);
+    bench.assert_result(&["cannot restart w:0", "its readiness probe said: 503", "left 1 as they were"]);
+}
+
+#[test]
+fn a_server_that_exits_0_for_good_has_failed_and_a_rollback_starts_it_again() {
+    let toml = |command| format!("process.a = {{ command = '{command}', restart = 'OnFailure', notify = true }}");
+    let mut bench = Bench::serving(&toml("serve"), &[]);
+    bench.deploy(&toml("usage"), OR_BACK);
+    bench.exit("a", 0);
+    bench.exit("a", 0);
+    assert!(bench.take_actions().ends_with("roll back"));
+    bench.reload_as(spec(&toml("serve")), ReloadMode::Rollback);
+    assert_eq!(bench.take_actions(), "start a");
+}
+
+#[test]
+fn a_relaunch_waits_for_new_results_and_a_rollback_runs_no_finished_pod_again() {
+    let toml = |step| {
+        format!("pod.p = {{ init = 'i', main = 'j' }}\nprocess.i.command = '{step}'\nprocess.j.restart = 'Never'")
+    };
+    let mut bench = Bench::serving(&toml("old"), &["i"]);
+    bench.deploy(&toml("new"), ONE_BY_ONE);
+    assert!(!bench.steps.iter().any(|step| step.contains("succeeded")), "{:?}", bench.steps);
+
+    let mut bench = Bench::serving(&toml("old"), &["i", "j"]);
+    bench.deploy(&toml("bad"), OR_BACK);
+    bench.exit("i", 1);
+    bench.reload_as(spec(&toml("old")), ReloadMode::Rollback);
+    bench.exit("i", 0);
+    bench.pass(60.0);
+    bench.assert_result(&["rolled back"]);
+    assert_eq!((bench.state("j"), bench.process("j").record.runs), ("Succeeded/Completed".into(), 1));
+    assert_eq!(bench.state("i"), "Succeeded/RolledBack");
+}
+
+#[test]
+fn a_migration_goes_before_those_that_do_not_wait_for_it_too() {
+    let toml = format!(
+        "{}process.beat = {{}}\nprocess.db = {{}}",
+        app("x", "x").replace("'Never'", "'Never', after.db = 'started'")
+    );
+    let mut bench = Bench::serving(&toml, &["m"]);
+    bench.restart_rolling(5, "beat m w:0 w:1");
+    bench.exit("m", 1);
+    assert_eq!(bench.take_actions(), "start m");
+}
+
+#[test]
+fn max_lifetime_stops_no_run_whose_successor_could_not_start() {
+    let mut bench = Bench::serving(&app("x", "x").replace("replicas = 2", "replicas = 2, max_lifetime = 100"), &["m"]);
+    bench.command(Command::Start, "m");
+    bench.exit("m", 1);
+    bench.pass(500.0);
+    bench.command(Command::Start, "m");
+    assert_eq!(bench.take_actions(), "start m, start m");
+    bench.exit("m", 0);
+    assert_eq!(bench.take_actions(), "stop w:0");
 }
 
 #[test]
@@ -219,12 +312,13 @@ fn reload_wait_has_the_result_of_all_that_it_started() {
     for (code, result) in [(0, "ok"), (3, "cannot restart m: Run 2 crashed with code 3")] {
         let mut bench = Bench::serving(&app("one", "old"), &["m"]);
         bench.deploy(&format!("{}process.cron.schedule.cron = '@daily'", app("two", "new")), ReloadMode::Wait);
-        bench.exit("w:0", 0);
-        bench.exit("w:1", 0);
         bench.pass(5.0);
-        assert_eq!(bench.take_results(), "");
+        assert_eq!((bench.take_actions(), bench.take_results()), ("start m".into(), String::new()));
         bench.exit("m", code);
-        bench.pass(1.0);
+        for stopped in bench.take_actions().split(", ").filter_map(|action| action.strip_prefix("stop ")) {
+            bench.come_back(stopped);
+        }
+        assert!(bench.process("w:1").is_ready());
         bench.assert_result(&[result]);
     }
 }

@@ -58,6 +58,20 @@ fn an_outdated_run_keeps_its_old_socket_under_any_controller() {
 }
 
 #[test]
+fn a_socket_stays_open_for_a_rollback_although_its_process_has_failed() {
+    let toml = |command| spec(&format!("process.a = {{ sockets = 1, restart = 'Never', command = '{command}' }}"));
+    for (on_halt, open) in [(OnHalt::RollBack, "*:1"), (OnHalt::Stay, "")] {
+        let mut bench = Bench::from(Now::default(), Resume::fresh(toml("good"), Mode::Daemon));
+        bench.reload_as(toml("bad"), ReloadMode::Rolling { at_a_time: std::num::NonZeroUsize::MIN, on_halt });
+        bench.exit("a", 0);
+        bench.exit("a", 1);
+        assert_eq!((&*bench.state("a"), &*wanted(&bench)), ("Failed/Error", open));
+        bench.send(Event::RollbackFailed(String::new()));
+        assert_eq!(wanted(&bench), "");
+    }
+}
+
+#[test]
 fn a_socket_passes_to_a_renamed_process_and_goes_with_a_removed_one() {
     let mut bench = Bench::new("process.a = { sockets = 1, backoff.first = '1m' }");
     bench.exit("a", 1);

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::counters::Counters;
 use super::exit::{Exit, Reason};
-use super::rollout::{InRollout, RolloutId, RolloutRecord};
+use super::rollout::{InRollout, RolloutCause, RolloutId, RolloutRecord};
 use super::time::Time;
 use crate::spec::{Address, Condition, Name, Signal, StopTarget};
 
@@ -86,7 +86,13 @@ pub struct Record {
     pub recent: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Box<InRollout>>,
-    /// The live run is to be stopped once the image for the next is here.
+    /// A rollout with this cause has started a run, and no run has been seen to be well since.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unproven: Option<RolloutCause>,
+    /// A rollback may come, so clients are to wait at the process's sockets even if it has failed for good.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub keeps_sockets: bool,
+    /// The live run is to be stopped once the next can start.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pending_restart: Option<PendingRestart>,
     /// This run has reached `max_lifetime`, and the other replicas wait until a later one is ready.
@@ -157,7 +163,7 @@ impl From<Finished> for Phase {
     }
 }
 
-/// A restart that waits for an image, with the reason for its stop and the cause of its start.
+/// A restart that waits for an image or for its `after`, with the reason for its stop and the cause of its start.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PendingRestart {
     pub reason: Reason,

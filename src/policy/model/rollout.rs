@@ -133,6 +133,8 @@ pub enum Obstacle {
     NoImage(String),
     #[error("it needs {other} to be {condition}, and {other} is {state}")]
     Dependency { other: Name, condition: Condition, state: State },
+    #[error("it is the last replica that is ready, and {0} was stopped before it was")]
+    LastReplica(Name),
     #[error("it has timed out, after rollout.timeout = {}: {detail}", show(*limit))]
     TimedOut { limit: Duration, detail: String },
 }
@@ -147,6 +149,9 @@ impl Obstacle {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct InRollout {
     pub id: RolloutId,
+    pub cause: RolloutCause,
+    /// The step has a job that others need as `succeeded`, or something that such a job needs. The rest wait for these.
+    pub gates: bool,
     /// Steps are taken in the order of these numbers. The members of a pod share one.
     pub step: usize,
     /// The rollout is to restart the process. Otherwise something else has, and the rollout waits for it.
@@ -169,7 +174,7 @@ pub enum StepProgress {
         since: Time,
         ready_since: Option<Time>,
     },
-    /// A crash still halts the rollout.
+    /// A crash still halts the rollout, and a loss of readiness opens the step again.
     Done,
     Halted(Obstacle),
 }

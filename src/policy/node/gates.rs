@@ -28,6 +28,11 @@ impl Core {
                 for name in woken {
                     if self.process(&name).is_some_and(Process::is_queued_to_stop) {
                         self.consider_stop(&name);
+                    } else if self
+                        .process(&name)
+                        .is_some_and(|process| process.goes_on() && process.has_pending_restart())
+                    {
+                        self.consider_restart(&name);
                     } else {
                         self.consider_start(&name);
                     }

@@ -55,7 +55,9 @@ impl Relations {
     /// Takes in how a process is now, and wakes those that it no longer holds up.
     pub fn note(&mut self, process: &Process, pods: &mut BTreeMap<Name, Pod>, woken: &mut BTreeSet<Name>) {
         let name = &process.name;
-        if matches!(process.record.phase, Phase::Pending { gate: Gate::Behind { is_step: false, .. }, .. }) {
+        if matches!(process.record.phase, Phase::Pending { gate: Gate::Behind { is_step: false, .. }, .. })
+            || process.has_pending_restart()
+        {
             self.dependencies.begin_waiting(name);
         } else {
             self.dependencies.end_waiting(name);

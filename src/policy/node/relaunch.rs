@@ -88,11 +88,14 @@ impl Core {
             self.relaunch_for_reload(name);
         }
         let Some(pod) = self.pod(name).filter(|pod| pod.census.has(Mark::AwaitsRelaunch)) else { return };
-        if pod.census.has(Mark::AwaitsNextImage) && pod.census.has(Mark::GoesOn) {
+        let waits = |member: &Process| member.goes_on() && self.restart_waits_for(member).is_some();
+        if pod.census.has(Mark::GoesOn) && (pod.census.has(Mark::AwaitsNextImage) || self.members(&pod.spec).any(waits))
+        {
             return;
         }
+        // Each keeps its mark until it joins the launch, so that no rollout takes its last result for a new one.
         for member in pod.members_with(Mark::AwaitsRelaunch) {
-            self.update(&member, |member, context| match member.record.in_launch.pending_relaunch.take() {
+            self.update(&member, |member, context| match member.record.in_launch.pending_relaunch {
                 Some(PendingRestart { reason: Reason::Requested, cause }) => {
                     member.apply_command(Command::Restart, cause, context)
                 }

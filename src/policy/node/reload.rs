@@ -9,9 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::core::Core;
 use super::relations::Relations;
 use super::rollout::Participant;
-use super::target::base_name;
 use crate::policy::model::{
-    AfterStop, Cause, Effect, Gate, OnHalt, Phase, Reason, Reload, ReloadMode, RolloutCause, Stage,
+    AfterStop, Cause, Decider, Effect, Finished, Gate, OnHalt, Phase, Reason, Reload, ReloadMode, RolloutCause, Stage,
 };
 use crate::policy::process::{Context, OutdatedRun, Process, Reconfiguration, Reconfigured};
 use crate::spec::{Name, ProcessSpec, Role, Spec, instances, split_replica};
@@ -45,11 +44,7 @@ impl Core {
             let mut after = before
                 .cloned()
                 .unwrap_or_else(|| Process::new(name.clone(), settings.clone(), Cause::Added, self.now.time));
-            let how = Reconfiguration {
-                outdated: OutdatedRun::Restart,
-                is_rollback: false,
-                is_pod_up: self.is_pod_up(settings),
-            };
+            let how = Reconfiguration { is_pod_up: self.is_pod_up(settings), ..Reconfiguration::AT_ONCE };
             let context = &mut Context { now: self.now, seed: 0, effects: &mut Vec::new() };
             let starts = after.configure(settings.clone(), how, context) == Reconfigured::Starts;
             let before = before.filter(|process| process.record.removed.is_none());
@@ -87,7 +82,8 @@ impl Core {
             self.effects.push(Effect::StoreNode);
         }
         let is_rollback = mode == Some(ReloadMode::Rollback);
-        let unproven = self.unproven_processes();
+        let unproven = self.index.unproven.clone();
+        let mut carried_over: BTreeSet<Name> = self.unproven_by_reload().map(|process| process.name.clone()).collect();
         if mode.is_some() && !is_rollback && !self.has_unfinished_reload() {
             for name in self.names_where(|process| process.record.finished_before_reload.is_some()) {
                 self.update(&name, |process, _| process.record.finished_before_reload = None);
@@ -97,13 +93,19 @@ impl Core {
         if mode.is_some() {
             self.close_rollouts_for_reload();
         }
+        // A reload that waits for nothing takes the config as it is, and a rollback answers only for what it changes.
+        if matches!(mode, Some(ReloadMode::AtOnce | ReloadMode::Hangup | ReloadMode::Rollback)) {
+            for name in std::mem::take(&mut carried_over) {
+                self.update(&name, |process, _| process.record.unproven = None);
+            }
+        }
 
         let outdated = match mode {
             None | Some(ReloadMode::Hangup) => OutdatedRun::AsBefore,
             Some(ReloadMode::AtOnce | ReloadMode::Wait) => OutdatedRun::Restart,
             Some(ReloadMode::Rolling { .. } | ReloadMode::Rollback) => OutdatedRun::Spare,
         };
-        let touched = self.take_on(spec, Reconfiguration { outdated, is_rollback, is_pod_up: false });
+        let touched = self.take_on(spec, Reconfiguration { outdated, is_rollback, ..Reconfiguration::AT_ONCE });
         if mode.is_some() {
             for name in touched.keys() {
                 self.supersede(name, "reload");
@@ -117,7 +119,7 @@ impl Core {
             // The halt may have been lost with a controller that could not write.
             Some(ReloadMode::Rollback) => rolled_back.unwrap_or_else(|| add(NonZeroUsize::MIN, OnHalt::Stay)),
         };
-        let participants = self.participants(&touched, &unproven);
+        let participants = self.participants(&touched, &carried_over);
         for name in participants.keys() {
             self.supersede(name, "reload");
         }
@@ -129,7 +131,9 @@ impl Core {
         if spec.daemon.restart_budget != self.spec.daemon.restart_budget {
             self.node.budget_full_at = self.now.time;
         }
+        let finished_pods = if how.is_rollback { self.finish_pods_again() } else { self.finished_members() };
         let outdated_pods = self.outdated_pods(&spec);
+        let jobs = BTreeSet::from_iter(self.names_where(|process| how.is_rollback && self.is_awaited_job(process)));
         let last_spec = std::mem::replace(&mut self.spec, spec.clone());
         // The relations fit neither spec until every process and pod has its new settings.
         self.relations = Relations::default();
@@ -142,7 +146,12 @@ impl Core {
             // The members of a pod that is to be launched afresh are stopped together, and not each for itself.
             let goes_with_pod = settings.pod.as_ref().is_some_and(|member| outdated_pods.contains(&member.pod));
             let outdated = if goes_with_pod { OutdatedRun::Spare } else { how.outdated };
-            let how = Reconfiguration { outdated, is_pod_up: self.is_pod_up(settings), ..how };
+            let how = Reconfiguration {
+                outdated,
+                is_pod_up: self.is_pod_up(settings),
+                is_job: jobs.contains(name) || finished_pods.contains_key(name),
+                ..how
+            };
             self.update(name, |process, context| {
                 let is_new =
                     matches!(process.record.phase, Phase::Pending { cause: Cause::Added, gate: Gate::Open, .. });
@@ -153,6 +162,20 @@ impl Core {
                     result => touched.insert(name.clone(), result),
                 };
             });
+        }
+        let is_started = |name: &&Name| touched.get(*name) == Some(&Reconfigured::Starts);
+        let rerun: BTreeSet<Name> = finished_pods
+            .keys()
+            .filter(is_started)
+            .filter_map(|name| self.process(name)?.pod_name().cloned())
+            .collect();
+        for (name, finished) in &finished_pods {
+            if !how.is_rollback && self.process(name).and_then(Process::pod_name).is_some_and(|pod| rerun.contains(pod))
+            {
+                self.update(name, |process, _| {
+                    process.record.finished_before_reload = process.record.finished_before_reload.or(Some(*finished))
+                });
+            }
         }
         self.configure_pods();
         self.relations = Relations::new(&spec, &last_spec, &self.processes, &mut self.pods);
@@ -174,7 +197,40 @@ impl Core {
         let waits =
             |process: &Process| matches!(process.record.phase, Phase::Pending { .. }) || process.is_queued_to_stop();
         self.index.woken.extend(self.names_where(waits));
+        // Those that stop together must all be ending before the first stop is looked at, or the order would be lost.
+        let mut restarts = self.names_where(Process::has_pending_restart);
+        restarts.sort_by_key(|name| spec.order.depth(name));
+        for name in restarts {
+            self.consider_restart(&name);
+            if let Some(pod) = self.process(&name).and_then(Process::pod_name).cloned() {
+                self.carry_out_pending_relaunch(&pod);
+            }
+        }
         touched
+    }
+
+    /// How each member of a pod that is over has finished.
+    fn finished_members(&self) -> BTreeMap<Name, Finished> {
+        let resting =
+            self.pods.values().filter(|pod| pod.record.stage == Stage::Resting && pod.spec.schedule.is_none());
+        let members = resting.flat_map(|pod| self.members(&pod.spec));
+        members.filter_map(|member| Some((member.name.clone(), member.record.phase.finished()?))).collect()
+    }
+
+    /// Ends the pods that were over before the reload that is being rolled back. Returns how their members had finished.
+    fn finish_pods_again(&mut self) -> BTreeMap<Name, Finished> {
+        let mut restored = BTreeMap::new();
+        for (name, pod) in self.spec.pods.clone() {
+            let as_before = |member: &Process| Some((member.name.clone(), member.record.finished_before_reload?));
+            let Some(members) = self.members(&pod).map(as_before).collect::<Option<Vec<_>>>() else { continue };
+            for (member, _) in &members {
+                self.update(member, |member, context| member.finish_as_before(context));
+            }
+            let succeeded = members.iter().all(|(_, finished)| finished.succeeded);
+            self.update_pod(&name, |record| record.stage = Stage::Finishing { succeeded, by: Decider::Pod });
+            restored.extend(members);
+        }
+        restored
     }
 
     fn retire_removed_processes(&mut self) {
@@ -213,13 +269,13 @@ impl Core {
             let is_launched = process.role() == Some(Role::Init) || !self.is_pod_up(&process.spec);
             launched_pods.extend(process.pod_name().filter(|_| is_launched));
         }
-        // If the replica that halted the last rollout is still broken, the next one must not be taken down as well.
-        let spared: BTreeSet<&str> =
-            touched.iter().filter(|(_, it)| **it == Reconfigured::Spared).map(|(name, _)| base_name(name)).collect();
-        let siblings = unproven.iter().filter(|name| spared.contains(base_name(name)));
         let members = launched_pods.into_iter().filter_map(|pod| self.pod(pod)).flat_map(|pod| pod.spec.members());
-        for process in siblings.chain(members).filter_map(|name| self.process(name)) {
+        for process in members.filter_map(|name| self.process(name)) {
             participants.entry(process.name.clone()).or_insert(Participant::awaited(process));
+        }
+        // If what halted the last reload is still broken, this one must neither go past it nor be called a success.
+        for process in unproven.iter().filter_map(|name| self.process(name)) {
+            participants.entry(process.name.clone()).or_insert(Participant::unproven(process));
         }
         let will_run = |process: &Process| {
             let has_run_its_once = process.spec.run_once && process.state().is_final();

@@ -3,11 +3,12 @@
 use super::machine::{Context, Process};
 use crate::policy::model::{AfterStop, Cause, Command, LimitCounts, Phase, Reason, Time};
 
-/// Why a restart by tag or glob passes over a process.
+/// Why a restart passes over a process.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Idle {
     BetweenSlots,
     NeverStarted,
+    Draining,
 }
 
 impl Process {

@@ -53,6 +53,8 @@ impl Process {
             in_launch: InLaunch::default(),
             recent: String::new(),
             rollout: None,
+            unproven: None,
+            keeps_sockets: false,
             pending_restart: None,
             renews_run: None,
             finished_before_reload: None,
@@ -100,6 +102,7 @@ impl Process {
         self.carry_out_pending_restart(context);
         self.end_renewal();
         self.follow_rollout(context);
+        self.note_proof();
     }
 
     fn phase_deadline(&self) -> Option<Time> {

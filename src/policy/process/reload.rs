@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use super::machine::{Context, Process};
 use super::transient::PullState;
-use crate::policy::model::{Action, AfterStop, Cause, Effect, Finished, Phase, Reason, State, StopSettings, Time};
-use crate::spec::{ProcessSpec, Role};
+use crate::policy::model::{
+    Action, AfterStop, Cause, Effect, Finished, Outcome, Phase, Reason, State, StopSettings, Time,
+};
+use crate::spec::{ProcessSpec, Restart, Role};
 
 /// What becomes of a run whose process is to run something else now.
 #[derive(Clone, Copy, PartialEq)]
@@ -23,6 +25,13 @@ pub(crate) struct Reconfiguration {
     pub outdated: OutdatedRun,
     pub is_rollback: bool,
     pub is_pod_up: bool,
+    /// The process is known to be a job, and not a service that has happened to exit clean.
+    pub is_job: bool,
+}
+
+impl Reconfiguration {
+    pub const AT_ONCE: Self =
+        Self { outdated: OutdatedRun::Restart, is_rollback: false, is_pod_up: false, is_job: false };
 }
 
 /// What a reload has done to a process.
@@ -69,7 +78,15 @@ impl Process {
         // An init step runs once in a launch. If it has changed, it is the whole pod that is launched afresh.
         let is_init_step = self.role() == Some(Role::Init);
         let is_passed_step = is_init_step && how.is_pod_up && self.record.in_launch.passed && finished.is_some();
-        if is_passed_step || (how.is_rollback && (changed || returned) && self.roll_back_job(context)) {
+        let is_finished_job = self.record.finished_before_reload.is_some()
+            || (finished.is_some() && returned)
+            || (self.state() == State::Succeeded && (how.is_job || self.spec.restart == Restart::Never));
+        let stays_finished =
+            how.is_rollback && (changed || returned) && is_finished_job && !(is_init_step && how.is_pod_up);
+        if stays_finished {
+            self.finish_as_before(context);
+        }
+        if is_passed_step || stays_finished {
             return if changed { Reconfigured::Changed } else { Reconfigured::Untouched };
         }
         self.record.in_launch.passed &= !changed;
@@ -124,15 +141,11 @@ impl Process {
         }
     }
 
-    /// Leaves a job finished that is, or was before the reload that is being rolled back. Returns whether it is one.
-    fn roll_back_job(&mut self, context: &mut Context<'_>) -> bool {
-        let earlier = self.record.finished_before_reload.take();
-        if self.state() == State::Succeeded {
-            return true;
-        }
-        let Some(finished @ Finished { succeeded, by }) = earlier.filter(|_| !self.is_set_aside()) else {
-            return false;
-        };
+    /// Puts back how a job had finished before the reload that is being rolled back, unless it has succeeded since.
+    pub(crate) fn finish_as_before(&mut self, context: &mut Context<'_>) {
+        let earlier =
+            self.record.finished_before_reload.filter(|_| self.state() != State::Succeeded && !self.is_set_aside());
+        let Some(finished @ Finished { succeeded, by }) = earlier else { return };
         self.stop(Reason::Reloaded, AfterStop::Finish { succeeded, by }, context);
         self.cancel_pending_restart();
         let fingerprint = self.record.fingerprint;
@@ -145,8 +158,8 @@ impl Process {
             }
             None => self.record.phase = finished.into(),
         }
-        self.record.is_rolled_back = true;
-        true
+        self.record.is_rolled_back =
+            self.record.phase.finished().is_none() || self.last_outcome() != Some(Outcome::Clean);
     }
 
     /// Starts what a rolling reload has changed the process to, unless that has happened by itself.

@@ -1,14 +1,21 @@
-//! Restarting a live run, which is not stopped until the image for the next is here.
+//! Restarting a live run, which is not stopped until the next can start.
 
 use super::machine::{Context, Process};
 use crate::policy::model::{AfterStop, Cause, Gate, Outcome, PendingRestart, Phase, Reason, StepProgress};
 
 impl Process {
     pub(crate) fn restart(&mut self, reason: Reason, cause: Cause, context: &mut Context<'_>) {
-        if self.goes_on() && self.image_gate().is_some() {
-            self.record.pending_restart = Some(PendingRestart { reason, cause });
-        } else {
-            self.record.pending_restart = None;
+        self.record.pending_restart = Some(PendingRestart { reason, cause });
+        self.carry_out_pending_restart(context);
+    }
+
+    /// Whether all that a pending restart waits for is its `after`, which only the node can judge.
+    pub(crate) fn restart_awaits_dependencies(&self) -> bool {
+        self.record.pending_restart.is_some() && self.goes_on() && self.image_gate().is_none()
+    }
+
+    pub(crate) fn restart_now(&mut self, context: &mut Context<'_>) {
+        if let Some(PendingRestart { reason, cause }) = self.record.pending_restart.take() {
             self.stop(reason, AfterStop::Start(cause), context);
         }
     }
@@ -39,8 +46,10 @@ impl Process {
     pub(super) fn carry_out_pending_restart(&mut self, context: &mut Context<'_>) {
         let Some(PendingRestart { reason, cause }) = self.record.pending_restart else { return };
         if self.run().is_some() {
-            if self.image_gate().is_none() || !self.goes_on() {
-                self.restart(reason, cause, context);
+            // An operator waits for nobody.
+            let can_start = self.image_gate().is_none() && (reason == Reason::Requested || self.spec.after.is_empty());
+            if can_start || !self.goes_on() {
+                self.restart_now(context);
             }
             return;
         }
@@ -75,7 +84,7 @@ impl Process {
         let is_up = self.record.runs > old_run && (self.is_ready() || self.run().is_some_and(|run| run.is_expired));
         let is_idle = matches!(self.record.phase, Phase::Done { .. } | Phase::Pending { gate: Gate::Lease, .. });
         let is_called_off = self.record.runs == old_run && self.goes_on() && !self.has_pending_restart();
-        if exited_clean || is_up || is_idle || is_called_off || self.is_stuck() || self.record.removed.is_some() {
+        if exited_clean || is_up || is_idle || is_called_off || self.is_set_aside() || self.record.removed.is_some() {
             self.record.renews_run = None;
         }
     }

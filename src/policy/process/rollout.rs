@@ -2,10 +2,10 @@
 
 use super::machine::{Context, Process};
 use crate::policy::model::{
-    Effect, Exit, InRollout, Obstacle, Outcome, RolloutStep, State, StateReason, StepProgress, Time,
+    Effect, Exit, InRollout, Obstacle, Outcome, RolloutCause, RolloutStep, State, StateReason, StepProgress, Time,
 };
-use crate::spec::ProbeKind;
 use crate::spec::duration::show;
+use crate::spec::{ProbeKind, Role};
 
 impl Process {
     pub(crate) fn rollout_progress(&self) -> Option<&StepProgress> {
@@ -53,7 +53,14 @@ impl Process {
         let failure = self.failure_in_rollout(part).map(StepProgress::Halted);
         let progress = match part.progress {
             StepProgress::Halted(_) => return,
-            StepProgress::Queued | StepProgress::Done => failure,
+            StepProgress::Queued => failure,
+            StepProgress::Done => {
+                let has_lost_readiness = self.goes_on() && self.run().is_some_and(|run| run.was_ready && !run.ready);
+                if has_lost_readiness && failure.is_none() {
+                    self.announce_step(format!("{name} is no longer ready"), context);
+                }
+                failure.or(has_lost_readiness.then_some(StepProgress::Begun { since: now, ready_since: None }))
+            }
             StepProgress::Next { since } => failure.or_else(|| self.timeout(since, now)),
             StepProgress::Begun { .. } if failure.is_some() => failure,
             StepProgress::Begun { since, ready_since } => {
@@ -82,6 +89,33 @@ impl Process {
         }
     }
 
+    /// The mark outlasts the rollout, so that a later one does not go past a process that this one has broken.
+    pub(super) fn note_proof(&mut self) {
+        self.record.unproven = match &self.record.rollout {
+            Some(part) if part.progress == StepProgress::Done => None,
+            Some(part) if !self.awaits_rollout() && !self.was_spared_by_halt(part) => {
+                // A rolling restart does not make a reload's config any better.
+                self.record.unproven.filter(|cause| *cause == RolloutCause::Reload).or(Some(part.cause))
+            }
+            Some(_) => self.record.unproven,
+            None => {
+                let is_well = self.is_ready() || self.last_outcome() == Some(Outcome::Clean) && !self.must_be_ready();
+                self.record.unproven.filter(|_| !is_well && self.record.removed.is_none())
+            }
+        };
+    }
+
+    /// Whether the rollout has halted at the process before it stopped the old run.
+    pub(crate) fn was_spared_by_halt(&self, part: &InRollout) -> bool {
+        let has_new_run = part.after_run.is_some_and(|old| self.record.runs > old);
+        matches!(part.progress, StepProgress::Halted(_)) && part.restarts && !has_new_run && self.goes_on()
+    }
+
+    /// A server that exits 0 at once is no job and no loop: it has said how to tell that it works.
+    fn must_be_ready(&self) -> bool {
+        self.spec.notify || self.spec.probes.contains_key(&ProbeKind::Readiness)
+    }
+
     /// A crash of a new run, or a failed pull, halts the rollout whether or not it has come to the process.
     fn failure_in_rollout(&self, part: &InRollout) -> Option<Obstacle> {
         let has_failed = |exit: &&Exit| matches!(exit.outcome, Outcome::Crash | Outcome::Lost);
@@ -99,12 +133,11 @@ impl Process {
     fn result_without_readiness(&self, part: &InRollout) -> Option<&'static str> {
         let is_clean = |exit: &Exit| exit.outcome == Outcome::Clean;
         let exited_clean = part.after_run.and_then(|run| self.exit_after(run)).is_some_and(is_clean);
-        // A server that exits 0 at once is no loop: it has said how to tell that it works.
-        let must_be_ready = self.spec.notify || self.spec.probes.contains_key(&ProbeKind::Readiness);
+        let may_end = part.until_done || !self.must_be_ready() || self.role() == Some(Role::Sidecar);
         match self.state_and_reason() {
             _ if self.has_pending_restart() => None,
-            (State::Succeeded, _) => Some("has succeeded"),
-            _ if exited_clean && (part.until_done || !must_be_ready) => Some("has exited clean"),
+            (State::Succeeded, _) if may_end => Some("has succeeded"),
+            _ if exited_clean && may_end => Some("has exited clean"),
             (_, Some(StateReason::Scheduled)) => Some("waits for its schedule"),
             (_, Some(StateReason::Standby)) if !part.restarts => Some("is a standby"),
             _ => None,
@@ -129,10 +162,12 @@ impl Process {
         let failing = self.check_history.probes.iter().find_map(|(kind, it)| Some((kind, it.last.as_ref().err()?)));
         match (self.state_and_reason(), failing) {
             _ if self.awaits_next_image() => "its image is still being pulled".to_owned(),
-            _ if !has_begun => "it still waits for an image, or for what its `after` asks".to_owned(),
-            ((State::Running | State::Starting, _), Some((kind, cause))) => format!("its {kind} probe said: {cause}"),
+            _ if !has_begun => "it still waits for an image, another replica, or what its `after` asks".to_owned(),
+            ((State::Running | State::Starting, _), Some((kind, cause))) => {
+                format!("it is not ready; its {kind} probe said: {cause}")
+            }
             ((state, Some(reason)), _) => format!("it is {state} ({reason})"),
-            ((state, None), _) => format!("it is still {state}"),
+            ((state, None), _) => format!("it is still {state}, and its step is not done"),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::machine::{Context, Process};
-use super::reload::{OutdatedRun, Reconfiguration};
+use super::reload::Reconfiguration;
 use crate::policy::model::{Action, Cause, Effect, LeaseStatus, Now, Phase};
 use crate::spec::{Address, Name, ProcessSpec, Socket};
 
@@ -78,8 +78,11 @@ impl Process {
     pub fn would_open_sockets(before: Option<&Process>, name: &Name, settings: &Arc<ProcessSpec>, now: Now) -> bool {
         let mut after =
             before.cloned().unwrap_or_else(|| Self::new(name.clone(), settings.clone(), Cause::Added, now.time));
-        let how = Reconfiguration { outdated: OutdatedRun::Restart, is_rollback: false, is_pod_up: false };
-        after.configure(settings.clone(), how, &mut Context { now, seed: 0, effects: &mut Vec::new() });
+        after.configure(
+            settings.clone(),
+            Reconfiguration::AT_ONCE,
+            &mut Context { now, seed: 0, effects: &mut Vec::new() },
+        );
         after.wants_sockets() && after.lease_gate().is_none()
     }
 
@@ -94,6 +97,7 @@ impl Process {
             Phase::Done { .. } => self.spec.is_scheduled(),
             Phase::Held | Phase::Quarantined | Phase::Stopped | Phase::Dormant => false,
         };
-        will_run && !is_standby && self.record.removed.is_none()
+        let may_roll_back = self.record.keeps_sockets && !self.is_set_aside();
+        (will_run || may_roll_back) && !is_standby && self.record.removed.is_none()
     }
 }

@@ -428,6 +428,12 @@ impl Core {
                 .map_or_else(|| "is being pulled".to_owned(), |cause| format!("cannot be pulled: {cause}"));
             notes.push(("Image", format!("Nothing is stopped until {image} is here, and it {how}")));
         }
+        if let Some(other) = self.restart_waits_for(process) {
+            notes.push((
+                "Restart",
+                format!("This run goes on until {other} is as its `after` asks, since the next could not start."),
+            ));
+        }
         if let Some(other) = self.renewal_awaited_by(process) {
             notes.push((
                 "Lifetime",

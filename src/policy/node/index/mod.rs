@@ -5,7 +5,7 @@ mod rollouts;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::policy::model::{Gate, Phase, StopStep, Time};
+use crate::policy::model::{Gate, Phase, RolloutCause, StopStep, Time};
 use crate::policy::process::Process;
 use crate::spec::Name;
 use lifetimes::Lifetimes;
@@ -36,6 +36,8 @@ pub(super) struct Index {
     pub active: usize,
     pub rollouts: RolloutIndex,
     pub lifetimes: Lifetimes,
+    /// The processes that a rollout has started, and has not seen to be well.
+    pub unproven: BTreeMap<Name, RolloutCause>,
 }
 
 /// What one process adds to the index. A process is removed before it changes, and added again afterwards.
@@ -61,6 +63,7 @@ impl Index {
         let (name, entry) = (&process.name, Entry::of(process));
         self.rollouts.add(process);
         self.lifetimes.add(process);
+        self.unproven.extend(process.record.unproven.map(|cause| (name.clone(), cause)));
         self.live += usize::from(entry.is_live);
         self.retiring += usize::from(entry.is_retiring);
         self.active += usize::from(entry.is_active);
@@ -89,6 +92,7 @@ impl Index {
         let (name, entry) = (&process.name, Entry::of(process));
         self.rollouts.remove(process);
         self.lifetimes.remove(process);
+        self.unproven.remove(name);
         self.live -= usize::from(entry.is_live);
         self.retiring -= usize::from(entry.is_retiring);
         self.active -= usize::from(entry.is_active);
@@ -138,6 +142,7 @@ impl<'a> Entry<'a> {
             }
             Phase::Pending { gate: Gate::Behind { other, is_step: true, .. }, .. } => Some(Queue::Behind(other)),
             Phase::Pending { gate: Gate::Trial, .. } => Some(Queue::Untried),
+            Phase::Live(_) if process.restart_awaits_dependencies() => Some(Queue::Woken),
             Phase::Live(run) => match run.ending.as_ref().map(|ending| &ending.step) {
                 Some(StopStep::Queued(None)) => Some(Queue::Woken),
                 Some(StopStep::Queued(Some(_)) | StopStep::PreStop | StopStep::Signalled) | None => None,

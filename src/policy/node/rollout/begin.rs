@@ -4,11 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroUsize;
 
 use crate::policy::model::{
-    Command, Effect, InRollout, OnHalt, RolloutCause, RolloutId, RolloutRecord, RolloutStage, StepProgress,
+    Command, Effect, InRollout, OnHalt, RolloutCause, RolloutId, RolloutRecord, RolloutStage, State, StepProgress,
 };
 use crate::policy::node::core::Core;
+use crate::policy::node::target::base_name;
 use crate::policy::process::Process;
-use crate::spec::{Name, split_replica};
+use crate::spec::{Name, instances, split_replica};
 
 /// A process that is to take part. [`InRollout`] says what the fields mean.
 #[derive(Clone, Copy)]
@@ -23,6 +24,12 @@ impl Participant {
     pub fn awaited(process: &Process) -> Self {
         Self { restarts: false, until_done: false, after_run: Some(process.last_ended_run()) }
     }
+
+    /// A process that an earlier rollout has started. If it is backing off, its last crash counts against this one too.
+    pub fn unproven(process: &Process) -> Self {
+        let backs_off = matches!(process.state(), State::CrashLoopBackOff | State::Flapping | State::Throttled);
+        Self { after_run: Some(process.last_ended_run().saturating_sub(backs_off.into())), ..Self::awaited(process) }
+    }
 }
 
 impl Core {
@@ -32,7 +39,7 @@ impl Core {
         at_a_time: NonZeroUsize,
         until_done: bool,
     ) {
-        let unproven = self.unproven_processes();
+        let unproven = self.index.unproven.clone();
         self.supersede_by_command(Command::Restart, names);
         let id = self.add_rollout(RolloutCause::Restart, at_a_time, OnHalt::Stay);
         let participant = Participant { restarts: true, until_done, after_run: None };
@@ -56,13 +63,25 @@ impl Core {
         self.node.last_rollout
     }
 
-    /// The processes that a rollout has started, and has not seen to be well.
-    pub(in crate::policy::node) fn unproven_processes(&self) -> BTreeSet<Name> {
-        let members =
-            self.index.rollouts.ids().filter_map(|id| self.rollout_members(id)).flat_map(|members| &members.all);
-        let is_unproven =
-            |process: &Process| process.rollout_progress() != Some(&StepProgress::Done) && !process.awaits_rollout();
-        members.filter(|name| self.process(name).is_some_and(is_unproven)).cloned().collect()
+    /// The names, without indices, of the jobs among these that others need as `succeeded`, and of all that they need.
+    fn gating_names<'a>(&'a self, names: impl Iterator<Item = &'a Name>) -> BTreeSet<&'a str> {
+        let mut found = BTreeSet::new();
+        let mut to_visit: Vec<&Name> = names.filter(|name| self.relations.dependencies.must_succeed(name)).collect();
+        while let Some(name) = to_visit.pop() {
+            let Some(settings) = self.spec.processes.get(name).filter(|_| found.insert(base_name(name))) else {
+                continue;
+            };
+            for target in settings.after.keys() {
+                to_visit.extend(instances(&self.spec.processes, target).next().map(|(name, _)| name));
+                to_visit.extend(instances(&self.spec.pods, target).take(1).flat_map(|(_, pod)| pod.members()));
+            }
+            // Each member of a pod comes after the one before it, which leads through them all.
+            let pod = settings.pod.as_ref().and_then(|member| self.spec.pods.get(&member.pod));
+            let earlier =
+                pod.zip(self.relations.place(name)).map(|(pod, place)| &pod.steps[..place.min(pod.steps.len())]);
+            to_visit.extend(earlier.and_then(<[Name]>::last));
+        }
+        found
     }
 
     /// Gives each process its step. A pod is one step, and takes along the init steps that it has yet to pass.
@@ -70,7 +89,7 @@ impl Core {
         &mut self,
         id: RolloutId,
         mut participants: BTreeMap<Name, Participant>,
-        unproven: &BTreeSet<Name>,
+        unproven: &BTreeMap<Name, RolloutCause>,
     ) {
         participants.retain(|name, _| self.process(name).is_some_and(|process| process.record.removed.is_none()));
         let pod_of = |name: &Name| self.process(name).and_then(Process::pod_name);
@@ -85,25 +104,42 @@ impl Core {
             let pod = pod_of(name);
             groups.entry((pod, pod.is_none().then_some(name))).or_default().push(name.clone());
         }
-        let mut steps: Vec<Vec<Name>> = groups.into_values().collect();
-        let is_rollback = self.node.rollouts.get(&id).is_some_and(|rollout| rollout.stage.halt().is_some());
-        steps.sort_by_cached_key(|names| {
+        let gating = self.gating_names(participants.keys());
+        let with_gating = |names: Vec<Name>| (names.iter().any(|name| gating.contains(base_name(name))), names);
+        let mut steps: Vec<(bool, Vec<Name>)> = groups.into_values().map(with_gating).collect();
+        let Some(rollout) = self.node.rollouts.get(&id) else { return };
+        let (cause, is_rollback) = (rollout.cause, rollout.stage.halt().is_some());
+        let may_roll_back = rollout.on_halt == OnHalt::RollBack;
+        steps.sort_by_cached_key(|(gates, names)| {
             let depth = names.iter().map(|name| self.spec.order.depth(name)).max();
             // What is down already comes first, so that nothing that serves is stopped before it is back.
             let restarts = names.iter().any(|name| participants[name].restarts);
             let is_down = |name: &Name| {
-                (is_rollback || unproven.contains(name)) && !self.process(name).is_some_and(Process::is_ready)
+                (is_rollback || unproven.contains_key(name)) && !self.process(name).is_some_and(Process::is_ready)
             };
             let serves = !names.iter().all(is_down);
             let (base, replica) = split_replica(&names[0]);
-            (depth, restarts, serves, base.to_owned(), replica)
+            (!gates, depth, restarts, serves, base.to_owned(), replica)
         });
-        for (step, names) in steps.into_iter().enumerate() {
+        for (step, (gates, names)) in steps.into_iter().enumerate() {
             for name in names {
                 let Participant { restarts, until_done, after_run } = participants[&name];
-                let until_done = until_done || self.process(&name).is_some_and(|it| self.is_awaited_job(it));
-                let part = InRollout { id, step, restarts, until_done, after_run, progress: StepProgress::Queued };
-                self.update(&name, |process, _| process.record.rollout = Some(Box::new(part)));
+                let until_done =
+                    until_done || self.process(&name).is_some_and(|it| self.is_awaited_job(it) || it.spec.run_once);
+                let part = InRollout {
+                    id,
+                    cause,
+                    gates,
+                    step,
+                    restarts,
+                    until_done,
+                    after_run,
+                    progress: StepProgress::Queued,
+                };
+                self.update(&name, |process, _| {
+                    process.record.rollout = Some(Box::new(part));
+                    process.record.keeps_sockets = may_roll_back && !process.spec.exec.sockets.is_empty();
+                });
             }
         }
     }

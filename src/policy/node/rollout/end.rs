@@ -23,8 +23,15 @@ impl Core {
             rollout.cause == RolloutCause::Reload && (!rollout.stage.is_over() || self.rollout_members(*id).is_some())
         };
         self.node.rollouts.iter().any(is_unfinished)
+            || self.unproven_by_reload().next().is_some()
             || self.processes().any(Process::has_outdated_run)
             || self.pods.values().any(|pod| pod.is_outdated)
+    }
+
+    /// The processes that a reload has started, that have not been well since, and that no operator has stopped.
+    pub(in crate::policy::node) fn unproven_by_reload(&self) -> impl Iterator<Item = &Process> {
+        let names = self.index.unproven.iter().filter(|(_, cause)| **cause == RolloutCause::Reload);
+        names.filter_map(|(name, _)| self.process(name)).filter(|process| !process.is_set_aside())
     }
 
     pub fn rollout_awaiting_rollback(&self) -> Option<(RolloutId, &Halt)> {
@@ -34,9 +41,14 @@ impl Core {
     }
 
     pub(in crate::policy::node) fn set_rollout_stage(&mut self, id: RolloutId, stage: RolloutStage) {
-        if let Some(rollout) = self.node.rollouts.get_mut(&id) {
-            rollout.stage = stage;
-            self.effects.push(Effect::StoreNode);
+        let Some(rollout) = self.node.rollouts.get_mut(&id) else { return };
+        rollout.stage = stage;
+        self.effects.push(Effect::StoreNode);
+        let is_reloading = |rollout: &RolloutRecord| rollout.cause == RolloutCause::Reload && !rollout.stage.is_over();
+        if rollout.cause == RolloutCause::Reload && !self.node.rollouts.values().any(is_reloading) {
+            for name in self.names_where(|process| process.record.keeps_sockets) {
+                self.update(&name, |process, _| process.record.keeps_sockets = false);
+            }
         }
     }
 
@@ -105,8 +117,8 @@ impl Core {
         let latest = obstacle.crashed_run().unwrap_or(process.record.runs);
         let run = part.after_run.filter(|old| latest > *old).map(|_| latest);
         let queued = members.queued.values().flatten().filter_map(|name| self.process(name));
-        let was_spared = part.restarts && run.is_none() && process.goes_on();
-        let untouched = queued.filter(|process| process.awaits_rollout()).count() + usize::from(was_spared);
+        let untouched =
+            queued.filter(|process| process.awaits_rollout()).count() + usize::from(process.was_spared_by_halt(part));
         Some(Halt { process: name.clone(), run, obstacle, untouched })
     }
 

@@ -4,13 +4,21 @@ use std::collections::BTreeSet;
 
 use crate::policy::model::{Command, Gate, Obstacle, RolloutCause, RolloutId, StepProgress};
 use crate::policy::node::core::Core;
+use crate::policy::node::target::base_name;
 use crate::policy::process::Process;
-use crate::spec::{Condition, Name};
+use crate::spec::{Condition, Name, instances};
 
 /// What keeps a step from beginning, while its old runs go on serving.
 enum Delay {
     Image(Name),
-    Dependency { waiter: Name, other: Name, condition: Condition, is_stuck: bool },
+    /// A later command has taken this replica out of the rollout, and it is not back.
+    Replica(Name),
+    Dependency {
+        waiter: Name,
+        other: Name,
+        condition: Condition,
+        is_stuck: bool,
+    },
 }
 
 impl Core {
@@ -31,8 +39,20 @@ impl Core {
         if members.under_way.len() >= self.node.rollouts[&id].at_a_time.get() {
             return false;
         }
+        let gates = |names: &BTreeSet<Name>| {
+            names.first().and_then(|name| self.process(name)?.record.rollout.as_ref()).is_some_and(|part| part.gates)
+        };
+        if members.under_way.values().next().is_some_and(gates) && !gates(names) {
+            return false;
+        }
         // All of the images come first, so that one which is mistyped is found before anything is touched.
-        let delay = members.awaiting_images.first().cloned().map(Delay::Image).or_else(|| self.unmet_dependency(names));
+        let delay = members
+            .awaiting_images
+            .first()
+            .cloned()
+            .map(Delay::Image)
+            .or_else(|| self.unmet_dependency(names))
+            .or_else(|| self.missing_replica(id, names));
         let is_timed = names.iter().filter_map(|name| self.process(name)?.rollout_progress()).any(is_next);
         let names = Vec::from_iter(names.iter().cloned());
         match delay {
@@ -42,8 +62,15 @@ impl Core {
                 let halted = StepProgress::Halted(Obstacle::Dependency { other, condition, state });
                 self.update(&waiter, |process, _| process.set_rollout_progress(halted));
             }
+            Some(Delay::Replica(other)) if self.process(&other).is_some_and(Process::is_set_aside) => {
+                let halted = StepProgress::Halted(Obstacle::LastReplica(other));
+                self.update(&names[0], |process, _| process.set_rollout_progress(halted));
+            }
             // A step that is under way has a time limit of its own, which may be the longer one.
             Some(_) if is_timed || !is_alone => return false,
+            Some(Delay::Replica(other)) => {
+                self.wait_for_step(&names[0], format!("{} waits for {other} to be ready", names[0]))
+            }
             Some(Delay::Image(other)) => self.wait_for_step(&names[0], format!("pulling the image of {other}")),
             Some(Delay::Dependency { waiter, other, condition, .. }) => {
                 self.wait_for_step(&waiter, format!("{waiter} waits for {other} to be {condition}"))
@@ -59,11 +86,28 @@ impl Core {
             };
             let process = self.process(name)?;
             // The members of a pod keep their order among themselves, and one that is up needs nothing more.
-            let is_fellow =
-                process.pod_name().is_some_and(|pod| self.process(&other).and_then(Process::pod_name) == Some(pod));
+            let is_fellow = self.process(&other).is_some_and(|other| process.shares_pod_with(other));
             let has_started = !process.awaits_rollout() && !process.has_pending_restart() && process.goes_on();
             let delay = Delay::Dependency { waiter: name.clone(), other, condition, is_stuck: stuck };
             (!is_fellow && !has_started).then_some(delay)
+        })
+    }
+
+    /// A replica that an operator has stopped is not waited for, unless this step would leave none that is ready.
+    fn missing_replica(&self, id: RolloutId, names: &BTreeSet<Name>) -> Option<Delay> {
+        self.node.rollouts.get(&id)?.superseded.as_ref()?;
+        let mut serving =
+            names.iter().filter_map(|name| self.process(name)).filter(|it| it.is_ready() && it.awaits_rollout());
+        serving.find_map(|process| {
+            let base = base_name(&process.name);
+            let is_spare = |name: &Name| *name != process.name && self.process(name).is_some_and(Process::is_ready);
+            let is_missed = |other: &&Process| {
+                let has_left = other.record.rollout.as_ref().is_none_or(|part| part.id != id);
+                let is_stopped = other.is_set_aside() || other.is_being_stopped();
+                has_left && !(is_stopped && instances(&self.spec.processes, base).any(|(name, _)| is_spare(name)))
+            };
+            let mut unproven = instances(&self.index.unproven, base).filter_map(|(name, _)| self.process(name));
+            unproven.find(is_missed).map(|other| Delay::Replica(other.name.clone()))
         })
     }
 
