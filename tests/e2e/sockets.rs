@@ -444,3 +444,24 @@ fn check_names_what_is_wrong_with_a_socket() {
     let sockets = lab.json("check --config dacapo.toml")["processes"]["a"]["sockets"].take();
     assert_eq!([0, 1, 2].map(|index| text(&sockets[index]["address"])), ["0.0.0.0:1", "[::]:1", "*:2"]);
 }
+
+#[test]
+fn check_warns_once_of_a_probe_that_another_replica_may_answer() {
+    for (keys, warns) in [
+        ("replicas = 3\nprobe.readiness.http = 'http://127.0.0.1/healthz'", true),
+        ("replicas = 2\nprobe.startup.http = 'https://localhost:80'", true),
+        ("replicas = 2\nprobe.readiness.http = 'http://[::1]:80'", true),
+        ("replicas = 2\nprobe.readiness.grpc = 80\nprobe.startup.grpc = 80", true),
+        ("replicas = 2\nprobe.readiness.grpc = '{replica+80}'", true),
+        ("probe.readiness.grpc = 80\n[pod.p]\nmain = 'a'\nreplicas = 2", true),
+        ("replicas = 1\nprobe.readiness.grpc = 80", false),
+        ("replicas = 2\nprobe.liveness.grpc = 80", false),
+        ("replicas = 2\nprobe.readiness.http = 'http://127.0.0.1:{replica+90}'", false),
+        ("replicas = 2\nprobe.readiness.http = 'https://127.0.0.1'", false),
+    ] {
+        let lab = Lab::with(&format!("[process.a]\ncommand = 'true'\nsockets = [80, '{{replica+90}}']\n{keys}"));
+        let checked = lab.dacapo("check --config dacapo.toml");
+        let warnings = checked.err.matches("its replicas share *:80, so one may answer probe.").count();
+        assert_eq!((checked.code, warnings), (0, usize::from(warns)), "{keys}\n{}", checked.err);
+    }
+}

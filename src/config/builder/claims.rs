@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use super::process::ProcessBuilder;
 use crate::config::syntax::report::Report;
-use crate::spec::{Address, DaemonSpec, Handler, ProcessSpec, Socket, split_replica};
+use crate::spec::{Address, DaemonSpec, Handler, ProbeKind, ProcessSpec, Socket, split_replica};
 
 /// The addresses that have been given out so far.
 pub struct Claims<'a> {
@@ -13,6 +13,8 @@ pub struct Claims<'a> {
     /// A fault is reported for one replica only.
     refused: BTreeSet<&'a str>,
     warned: BTreeSet<&'a str>,
+    /// The held addresses at which an http or grpc probe asks whether a run has started or is ready.
+    probed: BTreeMap<Address, ProbeKind>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -26,7 +28,7 @@ impl<'a> Claims<'a> {
     pub fn new(daemon: &DaemonSpec) -> Self {
         let listen = daemon.listen.clone().and_then(|address| Address::try_from(address).ok());
         let claimed = listen.map(|address| (address, Claimant::Daemon)).into_iter().collect();
-        Self { claimed, refused: BTreeSet::new(), warned: BTreeSet::new() }
+        Self { claimed, refused: BTreeSet::new(), warned: BTreeSet::new(), probed: BTreeMap::new() }
     }
 
     /// Gives the process, or its replica of this name, its sockets.
@@ -48,9 +50,11 @@ impl<'a> Claims<'a> {
             return;
         }
         widen_ipv6_wildcards(&mut sockets);
+        let mut shared = Vec::new();
         for (index, Socket { address, .. }) in sockets.iter().enumerate() {
             let ours = Claimant::Process(&process.name, index);
             if self.claimed.get(address) == Some(&ours) {
+                shared.push(address.clone());
                 continue;
             }
             let Some(&(other, claimant)) = address.overlapping(&self.claimed).first() else {
@@ -69,6 +73,8 @@ impl<'a> Claims<'a> {
         }
         instance.exec.sockets = sockets;
         self.warn_of_tcp_probes(process, instance, report);
+        self.note_probed_sockets(instance);
+        self.warn_of_shared_probes(process, &shared, report);
     }
 
     fn warn_of_tcp_probes(&mut self, process: &'a ProcessBuilder, instance: &ProcessSpec, report: &Report) {
@@ -84,6 +90,39 @@ impl<'a> Claims<'a> {
             }
         }
     }
+
+    /// A socket is known to be shared only at the second replica, whose own probe may go elsewhere.
+    fn note_probed_sockets(&mut self, instance: &ProcessSpec) {
+        let held = instance.exec.sockets.iter().map(|socket| (socket.address.clone(), ())).collect();
+        for kind in [ProbeKind::Startup, ProbeKind::Readiness] {
+            let Some(probed) = instance.probes.get(&kind).and_then(|probe| asked_at(&probe.handler)) else { continue };
+            self.probed.extend(probed.overlapping(&held).into_iter().map(|(address, ())| (address.clone(), kind)));
+        }
+    }
+
+    fn warn_of_shared_probes(&mut self, process: &'a ProcessBuilder, shared: &[Address], report: &Report) {
+        if let Some((address, kind)) = shared.iter().find_map(|address| self.probed.get_key_value(address))
+            && self.warned.insert(&process.name)
+        {
+            let cause =
+                format!("its replicas share {address}, so one may answer probe.{kind} for another that is broken");
+            let help = r#"add a socket for each replica, such as "127.0.0.1:{replica+8001}", and probe that"#;
+            process.warning(report, &format!("probe.{kind}"), &cause, Some(help));
+        }
+    }
+}
+
+/// Where an http or grpc probe connects, unless that takes a look-up.
+fn asked_at(handler: &Handler) -> Option<Address> {
+    let address = match handler {
+        Handler::Http { http, .. } => {
+            let url = url::Url::parse(http).ok()?;
+            format!("{}:{}", url.host_str()?, url.port_or_known_default()?)
+        }
+        Handler::Grpc { grpc, .. } => grpc.clone(),
+        Handler::Exec { .. } | Handler::Tcp { .. } | Handler::Sleep { .. } => return None,
+    };
+    Address::try_from(address).ok()
 }
 
 /// `[::]` takes IPv4 too, as is Linux's default, unless the list has an IPv4 address of its own for that port.
