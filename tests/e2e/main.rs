@@ -10,6 +10,7 @@ mod commands;
 mod config;
 mod container_paths;
 mod containers;
+mod deploying;
 mod docs;
 mod eviction;
 mod failover;
