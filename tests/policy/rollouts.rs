@@ -44,7 +44,7 @@ impl Bench {
     fn pull_all(&mut self, result: Result<(), PullError>) {
         for action in std::mem::take(&mut self.actions) {
             let Some(name) = action.strip_prefix("pull ") else { continue };
-            let image = self.process(name).spec.image().unwrap().to_owned();
+            let Some(image) = self.process(name).spec.image().map(str::to_owned) else { continue };
             self.send(Event::Pulled { name: name.into(), image, result: result.clone() });
         }
     }
@@ -492,4 +492,171 @@ fn a_draining_replica_holds_up_nothing_that_is_added() {
     let mut bench = Bench::serving("process.w.replicas = 3", &[]);
     bench.reload("process.w.replicas = 2\nprocess.other = {}");
     assert_eq!((bench.state("w:2"), bench.state("other")), ("Stopping/Reloaded".into(), "Running".into()));
+}
+
+#[test]
+fn a_server_that_exits_0_after_its_step_halts_the_rollout() {
+    let mut bench = Bench::serving("process.w = { replicas = 3, restart = 'OnFailure', notify = true }", &[]);
+    bench.restart_rolling(1, "w:0 w:1 w:2");
+    bench.exit("w:0", 0);
+    bench.send(Event::Checked { name: "w:0".into(), run: 2, result: CheckResult::Ready });
+    bench.exit("w:0", 0);
+    bench.assert_result(&["cannot restart w:0: it is Succeeded", "left 1 as they were"]);
+}
+
+#[test]
+fn a_config_is_good_once_a_later_deploy_has_succeeded_or_its_halt_has_healed() {
+    let seed = "process.seed = { restart = 'Never', run_once = true }";
+    let mut bench = Bench::serving("process.w.command = 'one'", &[]);
+    bench.deploy(&format!("process.w.command = 'one'\n{seed}"), ReloadMode::Wait);
+    bench.exit("seed", 1);
+    bench.assert_result(&["cannot start seed"]);
+    bench.deploy(&format!("process.w.command = 'one'\n{seed}"), ReloadMode::Wait);
+    bench.assert_result(&["it is Failed"]);
+    bench.deploy(&format!("process.w.command = 'two'\n{seed}"), OR_BACK);
+    bench.come_back("w");
+    assert_eq!((bench.take_results(), bench.core.has_unfinished_reload()), ("ok".into(), false));
+
+    bench.deploy("process.w = { command = 'slow', ready_after = 20, rollout.timeout = 10 }", ONE_BY_ONE);
+    bench.exit("w", 0);
+    bench.pass(10.0);
+    assert!(bench.take_results().contains("timed out") && bench.core.has_unfinished_reload());
+    bench.pass(10.0);
+    assert!(!bench.core.has_unfinished_reload());
+}
+
+#[test]
+fn a_job_that_is_still_running_is_awaited_by_the_next_deploy_too() {
+    let toml = |migration, other| format!("{}process.other.command = '{other}'", app(migration, "x"));
+    let mut bench = Bench::serving(&toml("one", "good"), &["m"]);
+    bench.deploy(&toml("two", "bad"), ReloadMode::Wait);
+    bench.exit("other", 0);
+    bench.exit("other", 1);
+    bench.assert_result(&["cannot restart other"]);
+    bench.pass(5.0);
+    bench.deploy(&toml("two", "good"), ReloadMode::Wait);
+    bench.come_back("other");
+    assert_eq!(bench.take_results(), "");
+    bench.exit("m", 1);
+    bench.assert_result(&["cannot restart m"]);
+}
+
+#[test]
+fn a_plain_reload_stops_in_reverse_order_also_when_it_has_waited_for_a_migration() {
+    let toml = |db, rest| {
+        format!(
+            "process.db.command = '{db}'
+             process.m = {{ command = '{rest}', restart = 'Never', after.db = 'started' }}
+             process.api = {{ command = '{rest}', after = {{ db = 'ready', m = 'succeeded' }} }}
+             process.web = {{ command = '{rest}', after.api = 'ready' }}"
+        )
+    };
+    for (db, order) in
+        [("new", "stop web, stop api, stop db, start db, start m"), ("old", "start m, stop web, stop api, start api")]
+    {
+        let mut bench = Bench::serving(&toml("old", "old"), &["m"]);
+        bench.pass(1.0);
+        bench.take_actions();
+        bench.reload(&toml(db, "new"));
+        let ends: &[&str] = if db == "new" { &["web", "api", "db"] } else { &["m", "web", "api"] };
+        for name in ends {
+            bench.exit(name, 0);
+        }
+        assert_eq!(bench.take_actions(), order);
+    }
+}
+
+/// A stack with a migration, a pod, containers and lifetimes. Each part has one of two releases, or may be missing.
+fn stack(rng: &mut fastrand::Rng) -> String {
+    let [db, migration, web, step, main, image] = [(); 6].map(|()| rng.u8(..2));
+    let (replicas, extra) = (rng.u8(2..4), if rng.bool() { "process.extra.after.w = 'ready'" } else { "" });
+    format!(
+        "defaults.flap.crashes = 0
+         process.db.command = 'db{db}'
+         process.m = {{ command = 'm{migration}', restart = 'OnFailure', after.db = 'ready' }}
+         process.w = {{ command = 'w{web}', replicas = {replicas}, max_lifetime = 5000, rollout.pause = 2, after = {{ m = 'succeeded', db = 'ready' }} }}
+         pod.p = {{ init = 'i', sidecars = 's', main = 'a', replicas = 2 }}
+         process.i.image = 'step:{step}'
+         process.s = {{}}
+         process.a = {{ command = 'a{main}', after.m = 'succeeded' }}
+         process.c = {{ image = 'app:{image}', replicas = 2, pull = 'Always', after.w = 'ready' }}
+         {extra}"
+    )
+}
+
+#[test]
+fn whatever_has_happened_every_command_gets_a_result_and_a_good_deploy_goes_through() {
+    let heal = |bench: &mut Bench, seconds: usize| {
+        for _ in 0..seconds / 5 {
+            bench.pull_all(Ok(()));
+            let ends =
+                |it: &&Process| it.run().is_some_and(|run| run.ending.is_some() || it.name.starts_with(['m', 'i']));
+            let ended = bench.core.processes().find(ends).map(|process| process.name.clone());
+            if let Some(name) = ended {
+                bench.exit(&name, 0);
+            }
+            bench.pass(5.0);
+        }
+    };
+    let seeds = std::env::var("SEED").map_or(0..300, |seed| seed.parse().map(|seed| seed..seed + 1).unwrap());
+    for seed in seeds {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (mut last_good, mut bench) = (stack(&mut rng), Bench::new(&stack(&mut rng)));
+        let mut waiting = 0;
+        for _ in 0..80 {
+            let name = rng.choice(Vec::from_iter(bench.core.spec().processes.keys())).unwrap().to_string();
+            let all = Vec::from_iter(bench.core.spec().processes.keys().map(|name| &**name)).join(" ");
+            match rng.u8(..16) {
+                _ if bench.core.rollout_awaiting_rollback().is_some() => {
+                    bench.reload_as(spec(&last_good), ReloadMode::Rollback)
+                }
+                0 => {
+                    last_good = stack(&mut rng);
+                    let mode =
+                        rng.choice([ReloadMode::AtOnce, ReloadMode::Hangup, ReloadMode::Wait, ONE_BY_ONE, OR_BACK]);
+                    bench.reload_as(spec(&stack(&mut rng)), mode.unwrap());
+                }
+                1 => {
+                    bench.restart_rolling(rng.usize(1..3), if rng.bool() { &all } else { &name });
+                    waiting += 1;
+                }
+                2 => {
+                    let command =
+                        rng.choice([Command::Start, Command::Stop, Command::Restart, Command::Resume]).unwrap();
+                    bench.begin(
+                        Operation::Command { command, until: Until::InEffect },
+                        if rng.bool() { &all } else { &name },
+                    );
+                    waiting += 1;
+                }
+                3 => {
+                    bench.replace_controller(bench.stored());
+                    waiting = 0;
+                }
+                4 if bench.process(&name).run().is_some() => bench.exit(&name, 1),
+                5 => bench.pull_all(no_such_tag()),
+                _ => heal(&mut bench, 5),
+            }
+        }
+        if bench.core.rollout_awaiting_rollback().is_some() {
+            bench.reload_as(spec(&last_good), ReloadMode::Rollback);
+        }
+        let stopped = bench.core.processes().map(|process| &*process.name).collect::<Vec<_>>().join(" ");
+        bench.command(Command::Resume, &format!("{stopped} w:2 extra"));
+        heal(&mut bench, 1500);
+        let states = |bench: &Bench| {
+            Vec::from_iter(bench.core.processes().map(|it| format!("{} {}", it.name, bench.state(&it.name))))
+        };
+        assert_eq!(bench.operations.take_results().len(), waiting, "SEED={seed}: {:?}", states(&bench));
+
+        bench.deploy(&stack(&mut rng), ONE_BY_ONE);
+        heal(&mut bench, 1000);
+        assert_eq!(bench.take_results(), "ok", "SEED={seed}: {:?}", states(&bench));
+        let is_well = |it: &Process| (it.is_ready() && !it.has_outdated_run()) || it.state() == State::Succeeded;
+        assert!(
+            bench.core.processes().all(is_well) && !bench.core.has_unfinished_reload(),
+            "SEED={seed}: {:?}",
+            states(&bench)
+        );
+    }
 }

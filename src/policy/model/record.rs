@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::counters::Counters;
 use super::exit::{Exit, Reason};
-use super::rollout::{InRollout, RolloutCause, RolloutId, RolloutRecord};
+use super::rollout::{InRollout, RolloutId, RolloutRecord, Unproven};
 use super::time::Time;
 use crate::spec::{Address, Condition, Name, Signal, StopTarget};
 
@@ -86,9 +86,8 @@ pub struct Record {
     pub recent: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollout: Option<Box<InRollout>>,
-    /// A rollout with this cause has started a run, and no run has been seen to be well since.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub unproven: Option<RolloutCause>,
+    pub unproven: Option<Unproven>,
     /// A rollback may come, so clients are to wait at the process's sockets even if it has failed for good.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub keeps_sockets: bool,

@@ -179,6 +179,13 @@ pub enum StepProgress {
     Halted(Obstacle),
 }
 
+/// A rollout has started a run of a process, and no run of it has been seen to be well since.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Unproven {
+    pub cause: RolloutCause,
+    pub until_done: bool,
+}
+
 /// A line for the client of a rollout, and for the daemon's log.
 #[derive(Clone, Debug, PartialEq)]
 pub struct RolloutStep {

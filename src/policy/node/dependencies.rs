@@ -24,6 +24,15 @@ struct Need {
     condition: Condition,
     unmet: BTreeSet<(Prospect, Name)>,
     waiters: BTreeSet<Name>,
+    /// The processes of the target that a reload is going to restart, once their next runs can start.
+    reloading: BTreeSet<Name>,
+}
+
+/// A need that is not met, with the process that is furthest from meeting it.
+pub(super) struct UnmetNeed<'a> {
+    pub other: &'a Name,
+    pub condition: Condition,
+    pub is_stuck: bool,
 }
 
 /// The worst comes last, and is the one to report.
@@ -47,7 +56,12 @@ impl Dependencies {
         for (name, process) in &spec.processes {
             for (target, condition) in Target::awaited_by(process, spec) {
                 let need = *numbers.entry(target).or_default().entry(condition).or_insert_with(|| {
-                    new.needs.push(Need { condition, unmet: BTreeSet::new(), waiters: BTreeSet::new() });
+                    new.needs.push(Need {
+                        condition,
+                        unmet: BTreeSet::new(),
+                        waiters: BTreeSet::new(),
+                        reloading: BTreeSet::new(),
+                    });
                     new.needs.len() - 1
                 });
                 new.awaits.entry(name.clone()).or_default().push(need);
@@ -67,6 +81,11 @@ impl Dependencies {
         for &number in self.serves.get(&process.name).into_iter().flatten() {
             let need = &mut self.needs[number];
             let before = need.prospect();
+            if process.awaits_restart_for_reload() {
+                need.reloading.insert(process.name.clone());
+            } else if need.reloading.remove(&process.name) && need.reloading.is_empty() {
+                woken.extend(need.waiters.iter().cloned());
+            }
             for prospect in [Prospect::Coming, Prospect::Stuck] {
                 need.unmet.remove(&(prospect, process.name.clone()));
             }
@@ -96,6 +115,22 @@ impl Dependencies {
         let Need { condition, unmet, .. } = &self.needs[number];
         let (prospect, other) = unmet.last()?.clone();
         Some(Gate::Behind { other, condition: *condition, is_step: false, stuck: prospect == Prospect::Stuck })
+    }
+
+    pub fn unmet<'a>(&'a self, name: &Name) -> impl Iterator<Item = UnmetNeed<'a>> + use<'a> {
+        self.needs_of(name).filter_map(|Need { condition, unmet, .. }| {
+            let (prospect, other) = unmet.last()?;
+            Some(UnmetNeed { other, condition: *condition, is_stuck: *prospect == Prospect::Stuck })
+        })
+    }
+
+    /// For each of a process's needs, a process that a reload is going to restart, if there is one.
+    pub fn reloading<'a>(&'a self, name: &Name) -> impl Iterator<Item = &'a Name> + use<'a> {
+        self.needs_of(name).filter_map(|need| need.reloading.first())
+    }
+
+    fn needs_of<'a>(&'a self, name: &Name) -> impl Iterator<Item = &'a Need> + use<'a> {
+        self.awaits.get(name).into_iter().flatten().map(|&need| &self.needs[need])
     }
 
     pub fn must_succeed(&self, name: &Name) -> bool {

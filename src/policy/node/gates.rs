@@ -1,5 +1,6 @@
 //! The gates that stand between wanting to start and starting.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::census::Mark;
@@ -23,16 +24,11 @@ impl Core {
             if let Some(pod) = self.index.woken_pods.pop_first() {
                 self.reconcile_pod(&pod);
             } else if !self.index.woken.is_empty() {
-                let mut woken = Vec::from_iter(std::mem::take(&mut self.index.woken));
+                let mut woken = self.take_woken();
                 woken.sort_by_key(|name| self.process(name).map(|process| process.record.tally.trial_group));
                 for name in woken {
                     if self.process(&name).is_some_and(Process::is_queued_to_stop) {
                         self.consider_stop(&name);
-                    } else if self
-                        .process(&name)
-                        .is_some_and(|process| process.goes_on() && process.has_pending_restart())
-                    {
-                        self.consider_restart(&name);
                     } else {
                         self.consider_start(&name);
                     }
@@ -44,6 +40,20 @@ impl Core {
                 return;
             }
         }
+    }
+
+    /// Pending restarts are seen to first. All that stop together must be ending before the first stop is looked at, or
+    /// their order would be lost.
+    fn take_woken(&mut self) -> Vec<Name> {
+        let mut woken = BTreeSet::new();
+        while let Some(name) = self.index.woken.pop_first() {
+            if self.process(&name).is_some_and(|process| process.goes_on() && process.has_pending_restart()) {
+                self.consider_restart(&name);
+            } else {
+                woken.insert(name);
+            }
+        }
+        Vec::from_iter(woken)
     }
 
     /// Starts a pending process, or records the gate that holds it. A process that needs a token never passes the queue
@@ -91,11 +101,13 @@ impl Core {
 
     fn pod_gate(&self, process: &Process, cause: Cause) -> Option<Gate> {
         let pod = self.pod_of(process)?;
+        let is_unpassed_init_step = process.role() == Some(Role::Init) && !process.record.in_launch.passed;
         match pod.record.stage {
             Stage::Resting if pod.spec.schedule.is_some() => Some(Gate::Schedule),
             Stage::Relaunching { fresh: true } if pod.spec.parallelism.is_some() => Some(Gate::Turn),
             Stage::Resting | Stage::Relaunching { .. } | Stage::Finishing { .. } => Some(Gate::Relaunch),
-            Stage::Up if pod.is_outdated && process.role() == Some(Role::Init) => Some(Gate::Relaunch),
+            // An init step that is new to the pod is to run in the next launch's folder.
+            Stage::Up if pod.is_outdated && is_unpassed_init_step && cause != Cause::Operator => Some(Gate::Relaunch),
             // A member waits for the nearest step, so that one which passes wakes only those that come next.
             Stage::Up => {
                 let awaited = if cause == Cause::Operator { Mark::UnpassedInit } else { Mark::Unpassed };

@@ -3,7 +3,7 @@
 use super::census::Mark;
 use super::core::Core;
 use crate::policy::model::{AfterStop, Cause, Command, PendingRestart, Reason, Stage};
-use crate::policy::process::{OutdatedRun, Process};
+use crate::policy::process::{OutdatedRun, Process, Reconfigured};
 use crate::spec::{Name, PodSpec, Role, Spec};
 
 const FOR_RELOAD: PendingRestart = PendingRestart { reason: Reason::Reloaded, cause: Cause::Launch };
@@ -24,9 +24,9 @@ impl Core {
         launched_with.is_some_and(|steps| !steps.iter().copied().eq(wanted.map(|step| step.exec.fingerprint())))
     }
 
-    /// Has a pod whose init steps have changed launched afresh, or spares it. Returns whether that is new to it.
-    pub(super) fn outdate_pod(&mut self, name: &Name, outdated: OutdatedRun) -> bool {
-        let Some(pod) = self.pods.get(name) else { return false };
+    /// Has a pod whose init steps have changed launched afresh, or spares it. Returns what that does to its members.
+    pub(super) fn outdate_pod(&mut self, name: &Name, outdated: OutdatedRun) -> Reconfigured {
+        let Some(pod) = self.pods.get(name) else { return Reconfigured::Untouched };
         let wanted = Some(self.init_fingerprints(&pod.spec));
         let was_spared = pod.record.spared == wanted;
         let was_pending = pod.census.has(Mark::AwaitsRelaunch);
@@ -40,16 +40,22 @@ impl Core {
         } else {
             self.relaunch_for_reload(name)
         }
-        outdated != OutdatedRun::AsBefore || !(was_spared || was_pending)
+        match outdated {
+            OutdatedRun::AsBefore if was_spared || was_pending => Reconfigured::Untouched,
+            OutdatedRun::AsBefore | OutdatedRun::Restart => Reconfigured::Starts,
+            OutdatedRun::Spare => Reconfigured::Spared,
+        }
     }
 
-    /// A reload has put back the init steps that the pod was launched with.
-    pub(super) fn keep_pod(&mut self, name: &Name) {
-        if let Some(pod) = self.pods.get_mut(name) {
-            pod.is_outdated = false;
-        }
+    /// A pod has the init steps that it was launched with, perhaps because a reload has put them back.
+    pub(super) fn keep_pod(&mut self, name: &Name) -> Reconfigured {
+        let Some(pod) = self.pods.get_mut(name).filter(|pod| pod.is_outdated || pod.record.spared.is_some()) else {
+            return Reconfigured::Untouched;
+        };
+        pod.is_outdated = false;
         self.update_pod(name, |record| record.spared = None);
         self.call_off_relaunch(name);
+        Reconfigured::Changed
     }
 
     fn call_off_relaunch(&mut self, name: &Name) {

@@ -1,7 +1,7 @@
 //! Stopping processes in the reverse of their order, and not before their next runs can start.
 
 use super::core::Core;
-use crate::policy::model::{Ending, Gate, Reason, StopStep};
+use crate::policy::model::{AfterStop, Ending, Reason, StopStep};
 use crate::policy::process::Process;
 use crate::spec::{Condition, Name};
 
@@ -23,24 +23,40 @@ impl Core {
 
     /// Ends a run whose restart is pending, once what its `after` asks holds.
     pub(super) fn consider_restart(&mut self, name: &Name) {
-        let Some(process) = self.process(name) else { return };
-        if process.restart_awaits_dependencies() && self.restart_waits_for(process).is_none() {
+        let Some(process) = self.process(name).filter(|process| self.restart_waits_for(process).is_none()) else {
+            return;
+        };
+        if process.restart_awaits_dependencies() {
             self.update(name, Process::restart_now);
-        } else if process.record.in_launch.pending_relaunch.is_some() {
-            self.wake_pod_of(name);
+        } else if let Some(pod) = process.pod_name().cloned() {
+            self.carry_out_pending_relaunch(&pod);
         }
     }
 
-    /// The dependency that a pending restart waits for. A service that is being stopped too waits for its dependants.
-    pub(crate) fn restart_waits_for(&self, process: &Process) -> Option<Name> {
+    /// The dependency that a pending restart waits for.
+    pub(crate) fn restart_waits_for(&self, process: &Process) -> Option<&Name> {
         let pending = process.record.pending_restart.or(process.record.in_launch.pending_relaunch)?;
-        let Gate::Behind { other, condition, .. } = self.relations.dependencies.gate(&process.name)? else {
+        let dependencies = &self.relations.dependencies;
+        let is_outside = |other: &Name| self.process(other).is_some_and(|other| !process.shares_pod_with(other));
+        let unmet = || dependencies.unmet(&process.name).filter(|need| is_outside(need.other));
+        if pending.reason == Reason::Requested {
             return None;
+        }
+        if pending.reason != Reason::Reloaded {
+            return unmet().next().map(|need| need.other);
+        }
+        // A service that the reload restarts too waits for its dependants to stop, so they cannot wait for it.
+        let is_reloaded = |other: &Name| {
+            let ending = self.process(other).and_then(Process::ending);
+            ending.is_some_and(|it| it.reason == Reason::Reloaded && matches!(it.then, AfterStop::Start(_)))
         };
-        let awaited = self.process(&other)?;
-        let stops_too =
-            pending.reason == Reason::Reloaded && condition != Condition::Succeeded && awaited.ending().is_some();
-        (pending.reason != Reason::Requested && !stops_too && !process.shares_pod_with(awaited)).then_some(other)
+        if unmet().any(|need| need.condition != Condition::Succeeded && is_reloaded(need.other)) {
+            return None;
+        }
+        unmet()
+            .map(|need| need.other)
+            .chain(dependencies.reloading(&process.name).filter(|other| is_outside(other)))
+            .next()
     }
 
     /// A dependant that a queued stop waits for now. The one in its record may have ended since.

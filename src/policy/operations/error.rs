@@ -69,8 +69,9 @@ fn cannot(command: Command, name: &Name, obstacle: &Obstacle) -> String {
 }
 
 fn describe_rollout(rollout: &RolloutRecord, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-    if let Some(Halt { process, obstacle, .. }) = rollout.stage.halt() {
-        writeln!(f, "{}", cannot(Command::Restart, process, obstacle))?;
+    if let Some(Halt { process, obstacle, run, .. }) = rollout.stage.halt() {
+        let command = if *run == Some(1) { Command::Start } else { Command::Restart };
+        writeln!(f, "{}", cannot(command, process, obstacle))?;
     }
     match (&rollout.stage, &rollout.superseded) {
         (RolloutStage::Halted(Halt { untouched, .. }), _) => {

@@ -77,7 +77,9 @@ impl Process {
 
     /// Has the next pull tried at once.
     pub(crate) fn forget_failed_pulls(&mut self) {
-        self.pulls = PullState { is_present: self.pulls.is_present, ..PullState::default() };
+        (self.pulls.failures, self.pulls.retry, self.pulls.error) = (0, None, None);
+        self.pulls.began.take_if(|_| !self.pulls.is_under_way);
+        self.recheck_image_gate();
     }
 
     fn recheck_image_gate(&mut self) {

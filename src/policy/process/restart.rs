@@ -34,6 +34,11 @@ impl Process {
         self.record.pending_restart.is_some() || self.record.in_launch.pending_relaunch.is_some()
     }
 
+    pub(crate) fn awaits_restart_for_reload(&self) -> bool {
+        let pending = self.record.pending_restart.or(self.record.in_launch.pending_relaunch);
+        self.goes_on() && pending.is_some_and(|pending| pending.reason == Reason::Reloaded)
+    }
+
     pub(crate) fn cancel_pending_restart(&mut self) {
         (self.record.pending_restart, self.record.in_launch.pending_relaunch) = (None, None);
     }

@@ -2,7 +2,8 @@
 
 use super::machine::{Context, Process};
 use crate::policy::model::{
-    Effect, Exit, InRollout, Obstacle, Outcome, RolloutCause, RolloutStep, State, StateReason, StepProgress, Time,
+    Effect, Exit, InRollout, Obstacle, Outcome, RolloutCause, RolloutStep, Run, State, StateReason, StepProgress, Time,
+    Unproven,
 };
 use crate::spec::duration::show;
 use crate::spec::{ProbeKind, Role};
@@ -55,11 +56,13 @@ impl Process {
             StepProgress::Halted(_) => return,
             StepProgress::Queued => failure,
             StepProgress::Done => {
-                let has_lost_readiness = self.goes_on() && self.run().is_some_and(|run| run.was_ready && !run.ready);
+                let has_lost_readiness =
+                    !part.until_done && !self.is_ready() && self.result_without_readiness(part).is_none();
                 if has_lost_readiness && failure.is_none() {
                     self.announce_step(format!("{name} is no longer ready"), context);
                 }
-                failure.or(has_lost_readiness.then_some(StepProgress::Begun { since: now, ready_since: None }))
+                let reopened = || self.dead_end().unwrap_or(StepProgress::Begun { since: now, ready_since: None });
+                failure.or(has_lost_readiness.then(reopened))
             }
             StepProgress::Next { since } => failure.or_else(|| self.timeout(since, now)),
             StepProgress::Begun { .. } if failure.is_some() => failure,
@@ -91,18 +94,27 @@ impl Process {
 
     /// The mark outlasts the rollout, so that a later one does not go past a process that this one has broken.
     pub(super) fn note_proof(&mut self) {
-        self.record.unproven = match &self.record.rollout {
+        let earlier = self.record.unproven;
+        self.record.unproven = match self.record.rollout.as_deref() {
             Some(part) if part.progress == StepProgress::Done => None,
             Some(part) if !self.awaits_rollout() && !self.was_spared_by_halt(part) => {
                 // A rolling restart does not make a reload's config any better.
-                self.record.unproven.filter(|cause| *cause == RolloutCause::Reload).or(Some(part.cause))
+                let cause = earlier.map(|it| it.cause).filter(|it| *it == RolloutCause::Reload).unwrap_or(part.cause);
+                let unproven = Unproven { cause, until_done: part.until_done };
+                let has_healed = matches!(part.progress, StepProgress::Halted(_)) && self.is_well(unproven);
+                (!has_healed).then_some(unproven)
             }
-            Some(_) => self.record.unproven,
-            None => {
-                let is_well = self.is_ready() || self.last_outcome() == Some(Outcome::Clean) && !self.must_be_ready();
-                self.record.unproven.filter(|_| !is_well && self.record.removed.is_none())
-            }
+            Some(_) => earlier,
+            None => earlier.filter(|unproven| !self.is_well(*unproven) && self.record.removed.is_none()),
         };
+    }
+
+    fn is_well(&self, Unproven { until_done, .. }: Unproven) -> bool {
+        let has_ended_clean = matches!(self.state(), State::Succeeded | State::CleanLoop);
+        // A run that crashes some time after it is ready looks well for that long.
+        let has_lasted = |run: &Run| run.seen.since(run.started) > self.spec.backoff.reset_after;
+        let is_steady = self.record.tally.series == 0 || self.run().is_some_and(has_lasted);
+        (has_ended_clean && (until_done || !self.must_be_ready())) || (!until_done && self.is_ready() && is_steady)
     }
 
     /// Whether the rollout has halted at the process before it stopped the old run.

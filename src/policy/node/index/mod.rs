@@ -63,7 +63,7 @@ impl Index {
         let (name, entry) = (&process.name, Entry::of(process));
         self.rollouts.add(process);
         self.lifetimes.add(process);
-        self.unproven.extend(process.record.unproven.map(|cause| (name.clone(), cause)));
+        self.unproven.extend(process.record.unproven.map(|unproven| (name.clone(), unproven.cause)));
         self.live += usize::from(entry.is_live);
         self.retiring += usize::from(entry.is_retiring);
         self.active += usize::from(entry.is_active);

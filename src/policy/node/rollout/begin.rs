@@ -13,7 +13,7 @@ use crate::spec::{Name, instances, split_replica};
 
 /// A process that is to take part. [`InRollout`] says what the fields mean.
 #[derive(Clone, Copy)]
-pub(in crate::policy::node) struct Participant {
+pub(crate) struct Participant {
     pub restarts: bool,
     pub until_done: bool,
     pub after_run: Option<u64>,
@@ -33,28 +33,15 @@ impl Participant {
 }
 
 impl Core {
-    pub(in crate::policy::node) fn restart_rolling(
-        &mut self,
-        names: &[Name],
-        at_a_time: NonZeroUsize,
-        until_done: bool,
-    ) {
+    pub(crate) fn restart_rolling(&mut self, names: &[Name], at_a_time: NonZeroUsize, until_done: bool) {
         let unproven = self.index.unproven.clone();
         self.supersede_by_command(Command::Restart, names);
         let id = self.add_rollout(RolloutCause::Restart, at_a_time, OnHalt::Stay);
         let participant = Participant { restarts: true, until_done, after_run: None };
-        for name in names {
-            self.update(name, |process, _| process.forget_failed_pulls());
-        }
         self.enrol(id, names.iter().map(|name| (name.clone(), participant)).collect(), &unproven);
     }
 
-    pub(in crate::policy::node) fn add_rollout(
-        &mut self,
-        cause: RolloutCause,
-        at_a_time: NonZeroUsize,
-        on_halt: OnHalt,
-    ) -> RolloutId {
+    pub(crate) fn add_rollout(&mut self, cause: RolloutCause, at_a_time: NonZeroUsize, on_halt: OnHalt) -> RolloutId {
         self.forget_old_rollouts();
         self.node.last_rollout.0 += 1;
         let record = RolloutRecord { cause, at_a_time, on_halt, stage: RolloutStage::UnderWay, superseded: None };
@@ -85,7 +72,7 @@ impl Core {
     }
 
     /// Gives each process its step. A pod is one step, and takes along the init steps that it has yet to pass.
-    pub(in crate::policy::node) fn enrol(
+    pub(crate) fn enrol(
         &mut self,
         id: RolloutId,
         mut participants: BTreeMap<Name, Participant>,
@@ -138,6 +125,7 @@ impl Core {
                 };
                 self.update(&name, |process, _| {
                     process.record.rollout = Some(Box::new(part));
+                    process.forget_failed_pulls();
                     process.record.keeps_sockets = may_roll_back && !process.spec.exec.sockets.is_empty();
                 });
             }

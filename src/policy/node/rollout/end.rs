@@ -17,19 +17,27 @@ impl Core {
         self.index.rollouts.get(id)
     }
 
-    /// Whether the config in force has yet to prove itself: its rollout is under way, or has halted.
+    /// Whether the config in force has yet to prove itself: its rollout is under way, or has left something undone.
     pub fn has_unfinished_reload(&self) -> bool {
-        let is_unfinished = |(id, rollout): (&RolloutId, &RolloutRecord)| {
-            rollout.cause == RolloutCause::Reload && (!rollout.stage.is_over() || self.rollout_members(*id).is_some())
-        };
-        self.node.rollouts.iter().any(is_unfinished)
+        self.is_reloading()
             || self.unproven_by_reload().next().is_some()
             || self.processes().any(Process::has_outdated_run)
             || self.pods.values().any(|pod| pod.is_outdated)
     }
 
+    fn is_reloading(&self) -> bool {
+        self.node.rollouts.values().any(|rollout| rollout.cause == RolloutCause::Reload && !rollout.stage.is_over())
+    }
+
+    /// The config in force is taken to be good, whatever earlier ones have left broken.
+    pub(crate) fn forget_unproven_by_reload(&mut self) {
+        for name in Vec::from_iter(self.unproven_by_reload().map(|process| process.name.clone())) {
+            self.update(&name, |process, _| process.record.unproven = None);
+        }
+    }
+
     /// The processes that a reload has started, that have not been well since, and that no operator has stopped.
-    pub(in crate::policy::node) fn unproven_by_reload(&self) -> impl Iterator<Item = &Process> {
+    pub(crate) fn unproven_by_reload(&self) -> impl Iterator<Item = &Process> {
         let names = self.index.unproven.iter().filter(|(_, cause)| **cause == RolloutCause::Reload);
         names.filter_map(|(name, _)| self.process(name)).filter(|process| !process.is_set_aside())
     }
@@ -40,12 +48,11 @@ impl Core {
         })
     }
 
-    pub(in crate::policy::node) fn set_rollout_stage(&mut self, id: RolloutId, stage: RolloutStage) {
+    pub(crate) fn set_rollout_stage(&mut self, id: RolloutId, stage: RolloutStage) {
         let Some(rollout) = self.node.rollouts.get_mut(&id) else { return };
         rollout.stage = stage;
         self.effects.push(Effect::StoreNode);
-        let is_reloading = |rollout: &RolloutRecord| rollout.cause == RolloutCause::Reload && !rollout.stage.is_over();
-        if rollout.cause == RolloutCause::Reload && !self.node.rollouts.values().any(is_reloading) {
+        if rollout.cause == RolloutCause::Reload && !self.is_reloading() {
             for name in self.names_where(|process| process.record.keeps_sockets) {
                 self.update(&name, |process, _| process.record.keeps_sockets = false);
             }
@@ -77,6 +84,10 @@ impl Core {
         };
         self.dismiss_members(id, None);
         self.set_rollout_stage(id, stage);
+        let RolloutRecord { cause, superseded, .. } = &self.node.rollouts[&id];
+        if *cause == RolloutCause::Reload && superseded.is_none() && !self.is_reloading() {
+            self.forget_unproven_by_reload();
+        }
         true
     }
 
@@ -123,21 +134,21 @@ impl Core {
     }
 
     /// Returns the rollout that has asked for the rollback which is being applied.
-    pub(in crate::policy::node) fn begin_rollback(&mut self) -> Option<RolloutId> {
+    pub(crate) fn begin_rollback(&mut self) -> Option<RolloutId> {
         let (id, halt) = self.rollout_awaiting_rollback()?;
         self.set_rollout_stage(id, RolloutStage::RollingBack(halt.clone()));
         self.announce_rollout(id, "rolling back to the last good config".to_owned());
         Some(id)
     }
 
-    pub(in crate::policy::node) fn fail_rollback(&mut self, cause: String) {
+    pub(crate) fn fail_rollback(&mut self, cause: String) {
         if let Some((id, halt)) = self.rollout_awaiting_rollback() {
             self.set_rollout_stage(id, RolloutStage::RollbackFailed { halt: halt.clone(), cause });
         }
     }
 
     /// Another config is being put in force. No earlier rollout may undo that, and their halts are history.
-    pub(in crate::policy::node) fn close_rollouts_for_reload(&mut self) {
+    pub(crate) fn close_rollouts_for_reload(&mut self) {
         for (id, rollout) in self.node.rollouts.clone() {
             if let RolloutStage::AwaitsRollback(halt) = rollout.stage {
                 let cause = "a later reload came first".to_owned();
@@ -157,7 +168,7 @@ impl Core {
     }
 
     /// A restart or a stop takes its processes out of their rollouts. Any command clears a halt at one of them.
-    pub(in crate::policy::node) fn supersede_by_command(&mut self, command: Command, names: &[Name]) {
+    pub(crate) fn supersede_by_command(&mut self, command: Command, names: &[Name]) {
         for name in names {
             let progress = self.process(name).and_then(Process::rollout_progress);
             if matches!(command, Command::Restart | Command::Stop) || matches!(progress, Some(StepProgress::Halted(_)))
@@ -168,7 +179,7 @@ impl Core {
     }
 
     /// Takes a process out of its rollout, which goes on with the rest.
-    pub(in crate::policy::node) fn supersede(&mut self, name: &Name, by: &str) {
+    pub(crate) fn supersede(&mut self, name: &Name, by: &str) {
         let Some(part) = self.process(name).and_then(|process| process.record.rollout.clone()) else { return };
         let is_open = !matches!(part.progress, StepProgress::Done | StepProgress::Halted(_));
         if let Some(rollout) = self.node.rollouts.get_mut(&part.id).filter(|_| is_open) {
@@ -178,7 +189,7 @@ impl Core {
     }
 
     /// Every run is about to end or has ended, so nothing is left to restart.
-    pub(in crate::policy::node) fn interrupt_rollouts(&mut self) {
+    pub(crate) fn interrupt_rollouts(&mut self) {
         for (id, rollout) in self.node.rollouts.clone() {
             if !rollout.stage.is_over() {
                 self.set_rollout_stage(id, RolloutStage::Interrupted);
@@ -193,7 +204,7 @@ impl Core {
     }
 
     /// Picks up where the last controller left off. Release 0.1.0 may have stored only some of the records again.
-    pub(in crate::policy::node) fn resume_rollouts(&mut self) {
+    pub(crate) fn resume_rollouts(&mut self) {
         for id in self.index.rollouts.ids().filter(|id| !self.node.rollouts.contains_key(id)).collect::<Vec<_>>() {
             self.dismiss_members(id, None);
         }

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use crate::policy::model::{Command, Gate, Obstacle, RolloutCause, RolloutId, StepProgress};
+use crate::policy::model::{Command, Obstacle, RolloutCause, RolloutId, StepProgress};
 use crate::policy::node::core::Core;
+use crate::policy::node::dependencies::UnmetNeed;
 use crate::policy::node::target::base_name;
 use crate::policy::process::Process;
 use crate::spec::{Condition, Name, instances};
@@ -23,7 +24,7 @@ enum Delay {
 
 impl Core {
     /// Returns whether any rollout had something to do.
-    pub(in crate::policy::node) fn advance_a_rollout(&mut self) -> bool {
+    pub(crate) fn advance_a_rollout(&mut self) -> bool {
         let at_work = self.node.rollouts.iter().filter(|(_, rollout)| !rollout.stage.is_over());
         let ids: Vec<RolloutId> = at_work.map(|(id, _)| *id).collect();
         ids.into_iter().any(|id| self.advance_rollout(id))
@@ -80,16 +81,15 @@ impl Core {
     }
 
     fn unmet_dependency(&self, names: &BTreeSet<Name>) -> Option<Delay> {
-        names.iter().find_map(|name| {
-            let Gate::Behind { other, condition, stuck, .. } = self.relations.dependencies.gate(name)? else {
-                return None;
-            };
-            let process = self.process(name)?;
-            // The members of a pod keep their order among themselves, and one that is up needs nothing more.
-            let is_fellow = self.process(&other).is_some_and(|other| process.shares_pod_with(other));
-            let has_started = !process.awaits_rollout() && !process.has_pending_restart() && process.goes_on();
-            let delay = Delay::Dependency { waiter: name.clone(), other, condition, is_stuck: stuck };
-            (!is_fellow && !has_started).then_some(delay)
+        // One that is up already needs nothing more.
+        let has_yet_to_start =
+            |process: &&Process| process.awaits_rollout() || process.has_pending_restart() || !process.goes_on();
+        names.iter().filter_map(|name| self.process(name)).filter(has_yet_to_start).find_map(|process| {
+            // The members of a pod keep their order among themselves.
+            let is_outside = |other: &Name| self.process(other).is_some_and(|other| !process.shares_pod_with(other));
+            let unmet = self.relations.dependencies.unmet(&process.name).filter(|need| is_outside(need.other));
+            let UnmetNeed { other, condition, is_stuck } = unmet.max_by_key(|need| need.is_stuck)?;
+            Some(Delay::Dependency { waiter: process.name.clone(), other: other.clone(), condition, is_stuck })
         })
     }
 
