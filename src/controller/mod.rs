@@ -533,6 +533,7 @@ impl Controller {
                     keeper: &self.info,
                     storage: &self.storage,
                     store_trouble: self.store_trouble(),
+                    sockets: self.launcher.sockets(),
                     logs: &self.logs,
                     cluster: &self.cluster,
                     events: &mut self.recent_events,

@@ -379,6 +379,134 @@ fn a_unix_socket_has_its_mode_and_owner_and_goes_only_where_a_links_owner_could(
     assert_eq!(lab.read("theirs/a.sock"), "theirs");
 }
 
+fn daemon_as_nobody(lab: &Lab) -> Running {
+    let arguments = "--reuid=65534 --regid=65534 --groups=1234 ./bin daemon --config dacapo.toml";
+    lab.daemon_by(&mut lab.program("setpriv", &Vec::from_iter(arguments.split(' '))))
+}
+
+fn lab_of_nobody(text: &str) -> Option<Lab> {
+    let lab = have(&["root", "setpriv"]).then(|| lab_with(text))??;
+    install(&lab, DACAPO);
+    lab.sh("chown nobody . dacapo.toml");
+    Some(lab)
+}
+
+#[test]
+fn a_reload_to_an_owner_that_the_daemon_cannot_give_is_refused() {
+    let web = |path: &str, owner: &str| format!("process.web.sockets = {{ path = '{path}', owner = '{owner}' }}");
+    let Some(lab) = lab_of_nobody("process.web.sockets = 'r/w.sock'") else { return };
+    let _daemon = daemon_as_nobody(&lab);
+    let unix = path_in(&lab, "r/w.sock");
+    await_answer(&unix, "web 1 web");
+    lab.sh("ln -s r link; mkdir inherits; chown nobody:33 inherits; chmod 2755 inherits");
+    for (path, owner) in [("r/w.sock", ":33"), ("r/w.sock", "0"), ("link/w.sock", ":33"), ("new.sock", ":33")] {
+        lab.configure(&config(&web(path, owner)));
+        for command in ["reload --dry-run", "reload", "reload --rolling"] {
+            assert_has(&lab.fails(command, 1), &["nothing has changed", path, "cannot give its file to uid"]);
+        }
+    }
+    lab.configure(&config(&web("r/w.sock", ":1234")));
+    lab.ok("reload --dry-run");
+    assert_eq!((ask(&unix).unwrap(), lab.sh("stat -c %a:%g r/w.sock")), ("web 1 web".into(), "666:65534\n".into()));
+    lab.ok("reload");
+    await_answer(&unix, "web 2 web");
+    assert_eq!(lab.sh("stat -c %a:%g r/w.sock"), "660:1234\n");
+
+    lab.configure(&config(&web("inherits/w.sock", ":33")));
+    lab.ok("reload");
+    await_answer(&path_in(&lab, "inherits/w.sock"), "web 3 web");
+}
+
+#[test]
+fn a_mode_that_shuts_out_the_daemon_does_not_hide_whether_a_socket_is_stale() {
+    let text = "process.web.sockets = { path = 'w.sock', mode = '0060' }\nprocess.late.sockets = 'live.sock'";
+    let Some(lab) = lab_of_nobody(text) else { return };
+    drop(UnixListener::bind(lab.path("w.sock")).unwrap());
+    let _server = UnixListener::bind(lab.path("live.sock")).unwrap();
+    lab.sh("chown nobody *.sock; chmod 060 *.sock; ln w.sock .w.sock.dacapo");
+    let _daemon = daemon_as_nobody(&lab);
+    await_answer(&path_in(&lab, "w.sock"), "web 1 web");
+    let exit = lab.await_state("late", "CrashLoopBackOff")["last_exit"].take();
+    assert_has(crate::lab::text(&exit["message"]), &["address already in use"]);
+    lab.ok("stop late");
+    await_until(|| lab.sh("stat -c %a:%h w.sock live.sock"), |modes| modes == "60:2\n60:1\n");
+}
+
+#[test]
+fn a_deleted_file_comes_back_for_all_replicas_or_status_names_those_it_strands() {
+    let Some(lab) = lab_with("process.web = { replicas = 2, sockets = 'r/w.sock' }") else { return };
+    let mut daemon = lab.daemon();
+    let unix = path_in(&lab, "r/w.sock");
+    lab.ok("wait web --for ready");
+    for command in ["rm r/w.sock", "$DACAPO restart web:0", "$DACAPO stop web:0"] {
+        lab.sh(command);
+    }
+    assert_eq!(ask(&unix).unwrap(), "web:1 1 web");
+    assert!(!lab.dacapo("status").err.contains("w.sock"));
+
+    lab.sh("rm -r r; $DACAPO start web:0");
+    let warning = [&*format!("no client of {unix} can reach web:1,"), "`dacapo restart web:1`"].map(str::to_owned);
+    assert_has(&lab.dacapo("status").err, &[&warning[0], &warning[1]]);
+    let controller = lab.controller();
+    kill(controller, libc::SIGKILL);
+    await_until(|| !is_alive(controller) && lab.dacapo("status").code == 0, |is_replaced| *is_replaced);
+    assert_has(&lab.dacapo("status").err, &[&warning[0], &warning[1]]);
+    lab.ok("restart web:1");
+    assert!(!lab.dacapo("status").err.contains("w.sock"));
+    await_answer(&unix, "web:1 2 web");
+    assert_eq!((daemon.end(libc::SIGTERM), lab.sh("ls -A r")), (0, String::new()));
+}
+
+#[test]
+fn a_path_that_is_respelled_keeps_its_socket() {
+    let web = |path: &str| format!("process.web = {{ replicas = 2, sockets = '{path}' }}");
+    let Some(lab) = lab_with(&web("r/w.sock")) else { return };
+    let _daemon = lab.daemon();
+    let unix = path_in(&lab, "r/w.sock");
+    await_answer(&unix, "web:1 1 web");
+    lab.sh("ln -s r link; ln -s r other");
+    under_load(&[&unix], || {
+        for path in ["r/w.sock", "other/w.sock"] {
+            lab.configure(&config(&format!("{}\nprocess.more.sockets = 'link/w.sock'", web(path))));
+            for command in ["reload --dry-run", "reload"] {
+                assert_has(&lab.fails(command, 1), &["nothing has changed", "the same file as", path, "link/w.sock"]);
+            }
+        }
+        for (run, path, command) in [(2, "link/w.sock", "reload"), (3, "r/w.sock", "reload --rolling")] {
+            lab.configure(&config(&web(path)));
+            lab.ok("reload --dry-run");
+            lab.ok(command);
+            await_answer(&unix, &format!("web:0 {run} web"));
+            await_answer(&unix, &format!("web:1 {run} web"));
+        }
+    });
+    lab.ok("stop web");
+    await_until(|| lab.sh("ls -A r"), String::is_empty);
+}
+
+#[test]
+fn datagrams_that_come_during_a_restart_wait_for_the_next_run() {
+    let udp = UdpSocket::bind("127.0.0.1:0").and_then(|it| it.local_addr()).unwrap();
+    let script = format!("until test -e go-$DACAPO_RUN; do sleep 0.02; done; exec {PYTHON} server.py");
+    let text = format!("process.dns = {{ sockets = 'udp://{udp}', command = ['sh', '-c', '{script}'] }}");
+    let Some(lab) = lab_with(&text) else { return };
+    let _daemon = lab.daemon();
+    lab.ok("wait dns --for ready");
+    let client = UdpSocket::bind("127.0.0.1:0").unwrap();
+    client.set_read_timeout(PATIENCE).and(client.connect(udp)).unwrap();
+    let send = || assert_eq!(client.send(b"?").unwrap(), 1);
+    // The first run never reads, so a datagram that is answered has outlived it.
+    send();
+    lab.ok("restart dns");
+    send();
+    lab.write("go-2", "");
+    for _ in 0..2 {
+        let mut answer = [0; 9];
+        client.recv(&mut answer).unwrap();
+        assert_eq!(&answer, b"dns 2 dns");
+    }
+}
+
 #[test]
 fn a_container_gets_its_sockets_and_its_probes_do_not() {
     if !have_containers() || !have(&["crun"]) {

@@ -8,7 +8,7 @@ use crate::control::{self, Failure, Overview, Targets, TopRow};
 use crate::controller::calls::{EnvFileUser, EventStream, Query, reply};
 use crate::controller::cluster::ClusterAgent;
 use crate::controller::setup::Setup;
-use crate::controller::sockets::SocketChanges;
+use crate::controller::sockets::{SocketChanges, Sockets};
 use crate::controller::state_dir::Published;
 use crate::controller::storage::Storage;
 use crate::escape;
@@ -30,6 +30,7 @@ pub struct View<'a> {
     pub storage: &'a Storage,
     pub store_trouble: Option<String>,
     pub logs: &'a Logs,
+    pub sockets: &'a Sockets,
     pub cluster: &'a ClusterAgent,
     pub events: &'a mut RecentEvents,
 }
@@ -46,6 +47,7 @@ impl View<'_> {
                     .cloned()
                     .chain(self.setup.fallback_notice())
                     .chain(self.probe_notice())
+                    .chain(self.sockets.warnings(core))
                     .collect();
                 reply(to, self.overview(&targets).map(|overview| (overview, warnings)));
             }

@@ -5,6 +5,7 @@ mod file;
 mod handover;
 mod listeners;
 mod reload;
+mod stranded;
 mod table;
 
 pub use bind::ListenError;

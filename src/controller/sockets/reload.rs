@@ -20,6 +20,10 @@ const TIME_TO_DIE: Duration = Duration::from_secs(10);
 #[derive(Default)]
 pub struct SocketChanges {
     added: BTreeMap<Address, Added>,
+    /// These sockets are wanted today, but with another owner or mode.
+    changed: BTreeMap<Address, Socket>,
+    /// These are all the addresses of the new config.
+    configured: BTreeSet<Address>,
     /// The reload ends these runs, which are known by their main pids.
     outdated: BTreeMap<Pid, OutdatedRun>,
 }
@@ -53,6 +57,8 @@ pub enum Refusal {
          help: reload without --rolling"
     )]
     NotRolling(Address, Name),
+    #[error("cannot listen on {0}: it is the same file as {1}, which the config has too")]
+    SameFile(Address, Address),
 }
 
 /// The sockets of a reload stay open while this lives, and afterwards only if the core has come to want them.
@@ -67,10 +73,19 @@ impl SocketChanges {
         for (name, settings) in &spec.processes {
             // An address that is wanted already may be failing to bind, which is no reason to refuse other changes.
             let is_new = |socket: &&Socket| core.sockets().get(&socket.address).is_none();
-            let new: Vec<&Socket> = settings.exec.sockets.iter().filter(is_new).collect();
-            if new.is_empty() || !Process::would_open_sockets(core.process(name), name, settings, now) {
+            let is_changed = |socket: &&Socket| {
+                let before = core.sockets().get(&socket.address).and_then(|wanted| wanted.settings.as_ref());
+                before.is_none_or(|before| (&before.owner, before.mode) != (&socket.owner, socket.mode))
+            };
+            changes.configured.extend(settings.exec.sockets.iter().map(|socket| socket.address.clone()));
+            let (new, changed): (Vec<&Socket>, Vec<&Socket>) =
+                settings.exec.sockets.iter().filter(is_changed).partition(is_new);
+            if (new.is_empty() && changed.is_empty())
+                || !Process::would_open_sockets(core.process(name), name, settings, now)
+            {
                 continue;
             }
+            changes.changed.extend(changed.into_iter().map(|socket| (socket.address.clone(), socket.clone())));
             for socket in new {
                 let added = || Added { settings: socket.clone(), processes: BTreeSet::new() };
                 changes.added.entry(socket.address.clone()).or_insert_with(added).processes.insert(name.clone());
@@ -119,13 +134,27 @@ impl Sockets {
     /// Binds each new address, unless it is one that the reload itself will free. On a refusal nothing has changed.
     pub async fn reserve(&self, changes: SocketChanges, trial: Trial) -> Result<Reservation, Refusal> {
         let (mut reservation, mut in_use) = (Reservation { sockets: self.clone(), addresses: Vec::new() }, Vec::new());
+        for (address, settings) in &changes.changed {
+            self.try_permissions(settings, address).await?;
+        }
+        let mut respelled = BTreeMap::new();
         for (address, Added { settings, .. }) in &changes.added {
-            let result = if trial == Trial::DryRun {
-                self.try_out(address).await
-            } else {
+            let spellings = self.other_spellings(address).await?;
+            let in_config = |old| changes.configured.get(old).or_else(|| respelled.get(old).copied());
+            if let Some(other) = spellings.iter().find_map(in_config) {
+                return Err(Refusal::SameFile(address.clone(), other.clone()));
+            }
+            respelled.extend(spellings.iter().map(|old| (old.clone(), address)));
+            // An address that is in use is bound only after its run has been stopped, which is too late to find out.
+            self.try_permissions(settings, spellings.first().unwrap_or(address)).await?;
+            if trial != Trial::DryRun {
                 self.entry(address).is_reserved.set(true);
                 reservation.addresses.push(address.clone());
-                self.open(settings).await
+            }
+            let result = match spellings.first() {
+                Some(old) if trial == Trial::DryRun || self.respell(old, address).await? => Ok(()),
+                _ if trial == Trial::DryRun => self.try_out(address).await,
+                _ => self.open(settings).await,
             };
             match result {
                 Err(error) if bind::is_in_use(&error.cause) => in_use.push(error),

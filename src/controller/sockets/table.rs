@@ -22,7 +22,7 @@ use crate::keeper::protocol::{Descriptor, Descriptors, Held};
 use crate::policy::Core;
 use crate::safe_path::FileId;
 use crate::spec::{Address, Socket};
-use crate::sys::{describe, descriptors, user};
+use crate::sys::{clock, describe, descriptors, user};
 
 /// A folder or a directory server is given this long to answer.
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -53,6 +53,8 @@ pub(super) struct Entry {
     pub is_reserved: Cell<bool>,
     /// A run that is ending has the address, and should have let go of it by then.
     pub free_by: Cell<Option<Instant>>,
+    /// When a spoilt socket was last given up, in clock ticks since the boot. A run that is older still has that one.
+    replaced_at: Cell<Option<u64>>,
 }
 
 struct Open {
@@ -66,6 +68,8 @@ struct Open {
 struct Label {
     address: Address,
     file: Option<FileId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    replaced_at: Option<u64>,
 }
 
 impl Label {
@@ -100,6 +104,7 @@ impl Sockets {
             };
             let entry = self.entry(&label.address);
             entry.is_wanted.set(true);
+            entry.replaced_at.set(label.replaced_at);
             entry.open.replace(Some(Open { fd, file: label.file, key }));
         }
         self.sync_all(core);
@@ -174,6 +179,9 @@ impl Sockets {
         if is_usable {
             return Ok(());
         }
+        if entry.open.borrow().is_some() {
+            entry.replaced_at.set(Some(clock::ticks()));
+        }
         self.close(entry);
         let (fd, file) = match &settings.address {
             Address::Ip { protocol, port, host } => (bind::ip(*protocol, *host, *port)?, None),
@@ -184,7 +192,11 @@ impl Sockets {
             }
         };
         bind::listen(&fd, settings)?;
-        let key = Label { address: settings.address.clone(), file }.key();
+        self.hold(&settings.address, entry, fd, file)
+    }
+
+    fn hold(&self, address: &Address, entry: &Entry, fd: OwnedFd, file: Option<FileId>) -> io::Result<()> {
+        let key = Label { address: address.clone(), file, replaced_at: entry.replaced_at.get() }.key();
         self.0.keeper.hold(key.clone(), Some(fd.try_clone()?));
         entry.free_by.set(None);
         *entry.open.borrow_mut() = Some(Open { fd, file, key });
@@ -199,6 +211,46 @@ impl Sockets {
             Address::Path(path) => self.at_path(path, file::try_out).await,
         };
         result.map_err(|cause| ListenError { address: address.clone(), cause })
+    }
+
+    /// Fails if the socket's file could not be given its owner and mode. `held_as` is the address that has that file.
+    pub(super) async fn try_permissions(&self, settings: &Socket, held_as: &Address) -> Result<(), ListenError> {
+        let Address::Path(path) = &settings.address else { return Ok(()) };
+        let failed = |cause| ListenError { address: settings.address.clone(), cause };
+        let permissions = self.permissions(settings).await.map_err(failed)?;
+        let id = self.0.entries.borrow().get(held_as).and_then(|entry| entry.file());
+        self.at_path(path, move |path| file::try_permissions(path, id, permissions)).await.map_err(failed)
+    }
+
+    /// Returns the other addresses by which we hold the file that this one leads to.
+    pub(super) async fn other_spellings(&self, address: &Address) -> Result<Vec<Address>, ListenError> {
+        let Address::Path(path) = address else { return Ok(Vec::new()) };
+        let id = self.at_path(path, |path| Ok(file::id_at(path))).await;
+        Ok(self.others_with_file(address, id.map_err(|cause| ListenError { address: address.clone(), cause })?))
+    }
+
+    fn others_with_file(&self, address: &Address, id: Option<FileId>) -> Vec<Address> {
+        let entries = self.0.entries.borrow();
+        let others = entries.iter().filter(|(other, entry)| id.is_some() && entry.file() == id && *other != address);
+        others.map(|(other, _)| other.clone()).collect()
+    }
+
+    /// Holds the socket of `old` under the address `new` too. Returns false if it has closed meanwhile.
+    pub(super) async fn respell(&self, old: &Address, new: &Address) -> Result<bool, ListenError> {
+        let Some(from) = self.0.entries.borrow().get(old).cloned() else { return Ok(false) };
+        let to = self.entry(new);
+        let _turns = (from.turn.lock().await, to.turn.lock().await);
+        let open = from.open.borrow();
+        let Some(open) = open.as_ref() else { return Ok(false) };
+        self.close(&to);
+        let held = open.fd.try_clone().and_then(|fd| self.hold(new, &to, fd, open.file));
+        held.map(|()| true).map_err(|cause| ListenError { address: new.clone(), cause })
+    }
+
+    /// Returns each address whose socket has been given up as spoilt, and when.
+    pub(super) fn replaced(&self) -> Vec<(Address, u64)> {
+        let entries = self.0.entries.borrow();
+        entries.iter().filter_map(|(address, entry)| Some((address.clone(), entry.replaced_at.get()?))).collect()
     }
 
     /// Returns the descriptors for a run whose sockets have been opened.
@@ -280,7 +332,9 @@ impl Sockets {
     }
 
     async fn remove_file(&self, address: &Address, entry: &Entry) {
+        // The file stays for as long as it is needed under another spelling of its path.
         if let (Address::Path(path), Some(id)) = (address, entry.file())
+            && !self.others_with_file(address, Some(id)).iter().any(|other| self.entry(other).is_needed())
             && let Err(error) = self.at_path(path, move |path| file::remove(path, id)).await
         {
             tracing::warn!("cannot remove the socket {address}: {}", describe(&error));
