@@ -3,6 +3,9 @@
 //! A layer is applied to an overlay of those below it, by a thread whose root is that overlay. So links mean what they
 //! will mean in the container, none leads outside, and the kernel writes the whiteouts in its own form.
 
+mod pax;
+mod sparse;
+
 use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
@@ -10,12 +13,13 @@ use std::hash::BuildHasher;
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{PermissionsExt, chroot, lchown, symlink};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt, chroot, lchown, symlink};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{AtFlags, CWD, FileType, Mode, Timespec, Timestamps, XattrFlags};
 use tar::{Entry, EntryType};
 
+use self::pax::Records;
 use super::headers::HeaderLimit;
 use crate::sys::describe;
 use crate::sys::files::folder::remove_tree_in;
@@ -92,30 +96,51 @@ fn unpack(tar: &mut impl Read) -> io::Result<()> {
     let mut entries = archive.entries()?;
     while let Some(entry) = limit.next(&mut entries) {
         let mut entry = entry?;
-        if entry.path_bytes().len() > libc::PATH_MAX as usize {
+        let headers = limit.take_bytes();
+        let records = Records::among(&headers)?;
+        let name = records.get("GNU.sparse.name").or(records.get("path"));
+        let name = name.map_or_else(|| entry.path_bytes().into_owned(), <[u8]>::to_vec);
+        let name = OsStr::from_bytes(&name);
+        if name.len() > libc::PATH_MAX as usize {
             return Err(io::Error::other(format!("an entry's path is longer than {} bytes", libc::PATH_MAX)));
         }
         if entry.size() > LARGE_FILE && entry.size() > free_space()? {
-            return Err(io::Error::other(format!("{:?}: it is larger than the disk's free space", entry.path()?)));
+            return Err(io::Error::other(format!("{name:?}: it is larger than the disk's free space")));
         }
-        let path: PathBuf = Path::new("/").join(entry.path()?).components().collect();
+        // The `tar` crate misses a size that comes after a value with a newline, and would take data for headers.
+        if !entry.header().entry_type().is_gnu_sparse() && records.number("size").is_some_and(|it| it != entry.size()) {
+            return Err(io::Error::other(format!("{name:?}: its size cannot be read from its PAX header")));
+        }
+        let path: PathBuf = Path::new("/").join(name).components().collect();
         let parent = path.parent().unwrap_or(&path);
-        let result = match path.file_name().and_then(|name| name.as_bytes().strip_prefix(WHITEOUT)) {
-            Some(OPAQUE) => make_folders(parent).and_then(|()| remove_older(parent, &made)),
-            Some(b"" | b"." | b"..") => Err(io::Error::other("it is a whiteout of no file")),
-            Some(name) => match parent.join(OsStr::from_bytes(name)) {
-                hidden if made.contains(&hidden) => Ok(()),
-                hidden => remove(&hidden),
-            },
-            None => {
-                made.add(&path)?;
-                make_folders(parent).and_then(|()| make(&mut entry, &path))
+        let result = keeping_time(path.parent(), || {
+            match path.file_name().and_then(|name| name.as_bytes().strip_prefix(WHITEOUT)) {
+                Some(OPAQUE) => make_folders(parent).and_then(|()| remove_older(parent, &made)),
+                Some(b"" | b"." | b"..") => Err(io::Error::other("it is a whiteout of no file")),
+                Some(name) => match parent.join(OsStr::from_bytes(name)) {
+                    hidden if made.contains(&hidden) => Ok(()),
+                    hidden => remove(&hidden),
+                },
+                None => {
+                    made.add(&path)?;
+                    make_folders(parent).and_then(|()| make(&mut entry, &records, &path))
+                }
             }
-        };
+        });
         result.map_err(|error| io::Error::other(format!("{path:?}: {}", describe(&error))))?;
         io::copy(&mut entry, &mut io::sink())?;
     }
     Ok(())
+}
+
+/// Changes what is in a folder, or in the nearest one above it that exists, and leaves that folder's time as it was.
+fn keeping_time(folder: Option<&Path>, change: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+    let open = |path| File::options().read(true).custom_flags(libc::O_DIRECTORY).open(path).ok();
+    let Some(folder) = folder.and_then(|folder| folder.ancestors().find_map(open)) else { return change() };
+    let before = folder.metadata()?.modified()?;
+    change()?;
+    // The change may have removed the folder itself, by way of a link.
+    folder.set_modified(before).or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
 /// Makes a folder and those above it, unless it lies too deep: by its path, or where the links in that path lead.
@@ -144,9 +169,9 @@ fn free_space() -> io::Result<u64> {
 fn remove_older(dir: &Path, made: &Made) -> io::Result<()> {
     let mut left = vec![dir.to_owned()];
     while let Some(dir) = left.pop() {
-        for entry in fs::read_dir(dir)?.collect::<io::Result<Vec<_>>>()? {
+        for entry in fs::read_dir(&dir)?.collect::<io::Result<Vec<_>>>()? {
             if !made.contains(&entry.path()) {
-                remove(&entry.path())?;
+                keeping_time(Some(&dir), || remove(&entry.path()))?;
             } else if entry.file_type()?.is_dir() {
                 left.push(entry.path());
             }
@@ -171,7 +196,7 @@ fn remove(path: &Path) -> io::Result<()> {
     }
 }
 
-fn make(entry: &mut Entry<'_, impl Read>, path: &Path) -> io::Result<()> {
+fn make(entry: &mut Entry<'_, impl Read>, records: &Records<'_>, path: &Path) -> io::Result<()> {
     let header = entry.header().clone();
     let kind = header.entry_type();
     if kind == EntryType::XGlobalHeader {
@@ -179,7 +204,10 @@ fn make(entry: &mut Entry<'_, impl Read>, path: &Path) -> io::Result<()> {
     }
     if !(kind.is_dir() && fs::symlink_metadata(path).is_ok_and(|found| found.is_dir())) {
         remove(path)?;
-        let target = entry.link_name()?.unwrap_or_default().into_owned();
+        let target = match records.get("linkpath") {
+            Some(target) => PathBuf::from(OsStr::from_bytes(target)),
+            None => entry.link_name()?.unwrap_or_default().into_owned(),
+        };
         let node = |kind, device| rustix::fs::mknodat(CWD, path, kind, Mode::empty(), device);
         let device = || {
             io::Result::Ok(rustix::fs::makedev(
@@ -192,30 +220,33 @@ fn make(entry: &mut Entry<'_, impl Read>, path: &Path) -> io::Result<()> {
             EntryType::Symlink => symlink(target, path)?,
             EntryType::Link => return fs::hard_link(Path::new("/").join(target), path),
             EntryType::Fifo => node(FileType::Fifo, 0)?,
+            // To an overlay this device is a whiteout, so none can hold it.
+            EntryType::Char if device()? == 0 => return Ok(()),
             EntryType::Char => node(FileType::CharacterDevice, device()?)?,
             EntryType::Block => node(FileType::BlockDevice, device()?)?,
-            _ => {
-                io::copy(entry, &mut File::create_new(path)?)?;
-            }
+            _ => match sparse::size(records) {
+                Some(size) => sparse::write(entry, records, size, File::create_new(path)?)?,
+                None => io::copy(entry, &mut File::create_new(path)?).map(drop)?,
+            },
         }
     }
 
     // The owner is set first, because a change of owner clears set-user-id bits and capabilities.
-    let id = |id: io::Result<u64>| id.ok().and_then(|id| u32::try_from(id).ok());
-    lchown(path, id(header.uid()), id(header.gid()))?;
+    let id = |key, id: io::Result<u64>| records.number(key).or(id.ok()).and_then(|id| u32::try_from(id).ok());
+    lchown(path, id("uid", header.uid()), id("gid", header.gid()))?;
     if !kind.is_symlink() {
         fs::set_permissions(path, Permissions::from_mode(header.mode()? & 0o7777))?;
     }
-    for extension in entry.pax_extensions()?.into_iter().flatten().flatten() {
-        let name = extension.key_bytes().strip_prefix(b"SCHILY.xattr.");
+    for (key, value) in &records.0 {
+        let name = key.strip_prefix(b"SCHILY.xattr.");
         if let Some(name) = name.filter(|name| name.starts_with(b"user.") || *name == b"security.capability") {
-            match rustix::fs::lsetxattr(path, name, extension.value_bytes(), XattrFlags::empty()) {
+            match rustix::fs::lsetxattr(path, name, value, XattrFlags::empty()) {
                 Err(rustix::io::Errno::NOTSUP | rustix::io::Errno::PERM) => {}
                 result => result?,
             }
         }
     }
-    let time = Timespec { tv_sec: header.mtime().unwrap_or(0) as _, tv_nsec: 0 };
+    let time = records.modified().unwrap_or(Timespec { tv_sec: header.mtime().unwrap_or(0) as _, tv_nsec: 0 });
     let times = Timestamps { last_access: time, last_modification: time };
     Ok(rustix::fs::utimensat(CWD, path, &times, AtFlags::SYMLINK_NOFOLLOW)?)
 }
