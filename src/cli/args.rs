@@ -227,9 +227,12 @@ pub enum ImageCommand {
     Pull {
         #[arg(required = true, value_name = "IMAGE")]
         names: Vec<String>,
-        /// Allow plain HTTP to this registry, as to one on loopback
+        /// Allow any certificate and plain HTTP for this registry or subnet, as for loopback
         #[arg(long, value_name = "HOST:PORT")]
         insecure_registry: Vec<String>,
+        /// If the registry is down and the image is here, only warn
+        #[arg(long)]
+        allow_stale: bool,
     },
     /// List the images that are here
     #[command(after_help = "Example:\n  dacapo image list --json")]
@@ -243,6 +246,15 @@ pub enum ImageCommand {
         /// If no daemon is running, remove them all
         #[arg(long)]
         all: bool,
+        /// Say what would be removed, and remove nothing
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Remove images that are not in use
+    #[command(after_help = "Example:\n  dacapo image rm nginx:1.26")]
+    Rm {
+        #[arg(required = true, value_name = "IMAGE")]
+        names: Vec<String>,
     },
 }
 

@@ -1,4 +1,4 @@
-//! `image pull`, `image list` and `image prune`.
+//! `image pull`, `image list`, `image prune` and `image rm`.
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -8,7 +8,7 @@ use bytesize::ByteSize;
 use super::args::ImageCommand;
 use super::error::Error;
 use super::screen::{Format, between, print_json, print_table};
-use crate::container::images::{Image, Images};
+use crate::container::images::{Image, Images, Removal};
 #[cfg(feature = "containers")]
 use crate::container::pull::pull;
 use crate::control::client::{self, Client};
@@ -21,7 +21,7 @@ pub fn image(command: ImageCommand, state_dir: &Path) -> Result<(), Error> {
     let cannot =
         |error| Failure::new(format!("cannot use the images in {}: {}", state_dir.display(), describe(&error)));
     match command {
-        ImageCommand::Pull { names, insecure_registry } => {
+        ImageCommand::Pull { names, insecure_registry, allow_stale } => {
             #[cfg(feature = "containers")]
             crate::container::environment::complete()
                 .map_err(|error| Failure::new(format!("cannot start the pull: {}", describe(&error))))?;
@@ -29,9 +29,12 @@ pub fn image(command: ImageCommand, state_dir: &Path) -> Result<(), Error> {
             for name in names {
                 let name = reference::normalise(&name, Path::new(".")).map_err(Failure::usage)?;
                 let images = Images::open_or_make(&state_dir).map_err(cannot)?;
-                let image = pull(&images, &name, &insecure_registry)
+                let (image, warning) = pull(&images, &name, &insecure_registry, allow_stale)
                     .map_err(|cause| Failure::new(format!("cannot pull {name}: {cause}")))?;
                 writeln!(io::stdout(), "{name} is {}", image.id)?;
+                if let Some(warning) = warning {
+                    writeln!(io::stderr(), "warning: {warning}")?;
+                }
             }
         }
         ImageCommand::List { json } => {
@@ -42,7 +45,7 @@ pub fn image(command: ImageCommand, state_dir: &Path) -> Result<(), Error> {
                 Format::Text => print_table(&["IMAGE", "ID", "LAYERS", "SIZE", "PULLED"], images.into_iter().map(row))?,
             }
         }
-        ImageCommand::Prune { all } => {
+        ImageCommand::Prune { all, dry_run } => {
             let images = Images::open_or_make(&state_dir).map_err(cannot)?;
             let client = Client { state_dir: state_dir.clone(), deadline: None };
             let wanted = match client.query::<String>(&Request::Images) {
@@ -54,14 +57,54 @@ pub fn image(command: ImageCommand, state_dir: &Path) -> Result<(), Error> {
                 }
                 result => result?,
             };
-            let (gone, layers) = images.prune(|name| wanted.iter().any(|it| it == name)).map_err(cannot)?;
-            for image in gone {
-                writeln!(io::stdout(), "removed {}", image.name)?;
+            let removal = images.plan_removal(|name| !wanted.iter().any(|it| it == name)).map_err(cannot)?;
+            if !dry_run {
+                removal.carry_out().map_err(cannot)?;
             }
-            writeln!(io::stdout(), "removed {layers} layer{}", if layers == 1 { "" } else { "s" })?;
+            print_removal(if dry_run { "would remove" } else { "removed" }, &removal)?;
+        }
+        ImageCommand::Rm { names } => {
+            let names = names.iter().map(|name| reference::normalise(name, Path::new(".")));
+            let names = names.collect::<Result<Vec<_>, _>>().map_err(Failure::usage)?;
+            let images = Images::open_or_make(&state_dir).map_err(cannot)?;
+            // The daemon is asked once the store is locked, since the wait for a pull to end can be long.
+            let removal = images.plan_removal(|name| names.iter().any(|it| it == name)).map_err(cannot)?;
+            let client = Client { state_dir: state_dir.clone(), deadline: None };
+            let in_use = match client.query::<String>(&Request::ImagesInUse) {
+                Err(client::Error::NoDaemon(_)) => Vec::new(),
+                result => result?,
+            };
+            for name in &names {
+                if let Some(cause) = obstacle(name, &removal, &in_use) {
+                    return Err(Failure::new(format!("cannot remove {name}: {cause}")).into());
+                }
+            }
+            removal.carry_out().map_err(cannot)?;
+            print_removal("removed", &removal)?;
         }
     }
     Ok(())
+}
+
+/// Says why an image cannot be removed.
+fn obstacle(name: &str, removal: &Removal<'_>, in_use: &[String]) -> Option<&'static str> {
+    if removal.running.iter().any(|image| image.name == name) {
+        Some("it is in use by a container")
+    } else if !removal.images.iter().any(|image| image.name == name) {
+        Some("there is no such image here")
+    } else if in_use.iter().any(|it| it == name) {
+        Some("it is in use by the daemon's config, or by the one that an unfinished rollout would go back to")
+    } else {
+        None
+    }
+}
+
+fn print_removal(verb: &str, removal: &Removal<'_>) -> io::Result<()> {
+    for image in &removal.images {
+        writeln!(io::stdout(), "{verb} {}", image.name)?;
+    }
+    let layers = removal.layers.len();
+    writeln!(io::stdout(), "{verb} {layers} layer{}", if layers == 1 { "" } else { "s" })
 }
 
 fn row(image: Image) -> Vec<String> {
@@ -71,6 +114,6 @@ fn row(image: Image) -> Vec<String> {
 }
 
 #[cfg(not(feature = "containers"))]
-fn pull(_: &Images, _: &str, _: &[String]) -> Result<Image, Failure> {
+fn pull(_: &Images, _: &str, _: &[String], _: bool) -> Result<(Image, Option<String>), Failure> {
     Err(Failure::new("this dacapo was built without the `containers` feature"))
 }

@@ -7,7 +7,6 @@ use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
 
 use indicatif::ProgressBar;
-use oci_client::client::current_platform_resolver;
 use oci_client::manifest::ImageIndexEntry;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{FileType, OFlags};
@@ -17,8 +16,8 @@ use super::digest::VerifyingReader;
 use super::error::Cannot;
 use super::headers::HeaderLimit;
 use super::images::Images;
-use super::layer;
 use super::source::{Blob, DEEPEST_INDEX, Document, ImageError, LARGEST_DOCUMENT, MOST_LAYERS, Manifest, Source};
+use super::{layer, platform};
 use crate::safe_path::{Access, Place};
 use crate::spec::reference;
 
@@ -132,6 +131,7 @@ impl Archive {
             Ok(Blob { digest: path.clone(), size })
         };
         Ok(Manifest {
+            digest: None,
             config: self.read(&first.config)?,
             layers: first.layers.iter().map(blob).collect::<Result<_, ImageError>>()?,
         })
@@ -151,10 +151,10 @@ impl Source for Archive {
         let mut entries = self.tagged(self.parse::<Document>("index.json")?.manifests, tag)?;
         for _ in 0..DEEPEST_INDEX {
             let for_any = || entries.iter().find(|entry| entry.platform.is_none()).map(|entry| entry.digest.clone());
-            let Some(digest) = current_platform_resolver(&entries).or_else(for_any) else { break };
+            let Some(digest) = platform::choose(&entries).or_else(for_any) else { break };
             match self.parse(&digest)? {
                 Document { config: Some(config), layers, .. } => {
-                    return Ok(Manifest { config: self.read(&config.digest)?, layers });
+                    return Ok(Manifest { config: self.read(&config.digest)?, layers, digest: None });
                 }
                 Document { manifests, .. } => entries = manifests,
             }

@@ -24,6 +24,8 @@ const PARTIAL: &str = "partial";
 
 /// This file, in each run's folder on disk, lists the layers that the run has mounted.
 pub(super) const IN_USE_FILE: &str = "layers";
+/// This file beside it has the name of the run's image.
+pub(super) const IMAGE_FILE: &str = "image";
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Image {
@@ -35,6 +37,9 @@ pub struct Image {
     pub pulled_at: Timestamp,
     pub layers: Vec<String>,
     pub settings: Settings,
+    /// The digest of the index or manifest that a registry had under this name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
 }
 
 /// The part of an image's config that says how to run it.
@@ -135,7 +140,6 @@ impl Images {
     fn lock_exclusive(&self) -> io::Result<File> {
         let lock = self.open_lock()?;
         lock.lock()?;
-        self.clear_partial()?;
         Ok(lock)
     }
 
@@ -151,35 +155,83 @@ impl Images {
         Ok(())
     }
 
-    /// Removes the images that are not `wanted`, and the layers that nothing needs then. Returns the former, and the
-    /// number of the latter.
-    pub fn prune(&self, wanted: impl Fn(&str) -> bool) -> io::Result<(Vec<Image>, usize)> {
-        let _lock = self.lock_exclusive()?;
-        let (kept, gone): (Vec<_>, Vec<_>) = self.list()?.into_iter().partition(|image| wanted(&image.name));
-        for image in &gone {
-            fs::remove_file(self.file(&image.name))?;
-        }
+    /// Finds an image of which no layer is missing.
+    #[cfg(feature = "containers")]
+    pub(super) fn find_whole(&self, name: &str) -> Option<Image> {
+        let image: Image = serde_json::from_slice(&fs::read(self.file(name)).ok()?).ok()?;
+        image.layers.iter().all(|layer| self.layers().join(layer).exists()).then_some(image)
+    }
 
-        let mut needed: BTreeSet<String> = kept.into_iter().flat_map(|image| image.layers).collect();
-        let name_of = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+    /// Works out what goes with the images that are `unwanted`. No pull runs until the result is dropped.
+    pub fn plan_removal(&self, unwanted: impl Fn(&str) -> bool) -> io::Result<Removal<'_>> {
+        let lock = self.lock_exclusive()?;
+        let runs = self.runs()?;
+        let (unwanted, kept): (Vec<_>, Vec<_>) = self.list()?.into_iter().partition(|image| unwanted(&image.name));
+        let (running, images): (Vec<_>, Vec<_>) =
+            unwanted.into_iter().partition(|image| runs.iter().any(|run| run.is_of(image)));
+        let of_images = kept.iter().chain(&running).flat_map(|image| &image.layers);
+        let needed: BTreeSet<_> = of_images.chain(runs.iter().flat_map(|run| &run.layers)).collect();
+        let mut layers: Vec<_> = paths_in(&self.layers())?.iter().map(|path| name_of(path)).collect();
+        layers.retain(|layer| !needed.contains(layer));
+        Ok(Removal { store: self, _lock: lock, images, running, layers })
+    }
+
+    fn runs(&self) -> io::Result<Vec<Run>> {
         let daemons = paths_in(&path_of(&self.state_dir))?;
         let daemons = daemons.iter().filter(|path| name_of(path).starts_with(CONTAINERS_PREFIX));
+        let mut runs = Vec::new();
         // In a state directory that is shared, another user can make something of such a name.
         for daemon in daemons.filter_map(|path| OwnFolder::open_temporary(path).ok()) {
-            let runs = paths_in(&path_of(&daemon))?;
-            for list in runs.into_iter().filter_map(|run| fs::read_to_string(run.join(IN_USE_FILE)).ok()) {
-                needed.extend(list.lines().map(str::to_owned));
+            for run in paths_in(&path_of(&daemon))? {
+                let Ok(list) = fs::read_to_string(run.join(IN_USE_FILE)) else { continue };
+                let image = fs::read_to_string(run.join(IMAGE_FILE)).ok();
+                runs.push(Run { image, layers: list.lines().map(str::to_owned).collect() });
             }
         }
-        let mut layers = paths_in(&self.layers())?;
-        layers.retain(|layer| !needed.contains(&name_of(layer)));
-        for layer in &layers {
-            let trash = self.partial().join(name_of(layer));
-            fs::rename(layer, &trash)?;
+        Ok(runs)
+    }
+}
+
+/// What a live run has mounted.
+struct Run {
+    /// A run that an earlier release started does not say.
+    image: Option<String>,
+    layers: Vec<String>,
+}
+
+impl Run {
+    fn is_of(&self, image: &Image) -> bool {
+        self.image.as_ref().map_or_else(|| self.layers == image.layers, |name| *name == image.name)
+    }
+}
+
+/// Images that are to go, and the layers that nothing needs then.
+pub struct Removal<'a> {
+    store: &'a Images,
+    _lock: File,
+    pub images: Vec<Image>,
+    /// These are not wanted either, but stay because a live run has them.
+    pub running: Vec<Image>,
+    pub layers: Vec<String>,
+}
+
+impl Removal<'_> {
+    pub fn carry_out(&self) -> io::Result<()> {
+        self.store.clear_partial()?;
+        for image in &self.images {
+            fs::remove_file(self.store.file(&image.name))?;
+        }
+        for layer in &self.layers {
+            let trash = self.store.partial().join(layer);
+            fs::rename(self.store.layers().join(layer), &trash)?;
             remove_tree(&trash);
         }
-        Ok((gone, layers.len()))
+        Ok(())
     }
+}
+
+fn name_of(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 fn paths_in(dir: &Path) -> io::Result<Vec<PathBuf>> {

@@ -20,6 +20,8 @@ pub mod layer;
 mod oci;
 mod plan;
 #[cfg(feature = "containers")]
+mod platform;
+#[cfg(feature = "containers")]
 pub mod pull;
 #[cfg(feature = "containers")]
 mod registry;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
-use super::images::{IN_USE_FILE, Settings};
+use super::images::{IMAGE_FILE, IN_USE_FILE, Settings};
 use crate::spec::{Container, RunSettings};
 use crate::sys::files::folder::OwnFolder;
 
@@ -58,8 +58,9 @@ impl From<Layers> for (PathBuf, Vec<String>) {
 }
 
 impl Layers {
-    /// Lists the layers in a run's folder on disk, so that a prune keeps them.
-    pub fn mark_in_use(&self, disk: &Path) -> io::Result<()> {
+    /// Lists the layers and their image in a run's folder on disk, so that a prune keeps them.
+    pub fn mark_in_use(&self, image: Option<&str>, disk: &Path) -> io::Result<()> {
+        write_private(disk, IMAGE_FILE, image.unwrap_or_default().as_bytes())?;
         write_private(disk, IN_USE_FILE, self.names.join("\n").as_bytes())
     }
 }

@@ -14,9 +14,9 @@ use super::archive::Archive;
 use super::digest::VerifyingReader;
 use super::error::Cannot;
 use super::images::{Image, Images, Settings};
-use super::layer;
 use super::registry::Registry;
 use super::source::{ImageError, MOST_LAYERS, Manifest, Source};
+use super::{layer, platform};
 use crate::spec::reference;
 use crate::sys::files::folder::remove_tree;
 
@@ -27,6 +27,9 @@ const LARGEST_SETTINGS: usize = 2 << 20;
 
 #[derive(Deserialize)]
 struct Config {
+    os: Option<String>,
+    architecture: Option<String>,
+    variant: Option<String>,
     config: Option<Settings>,
     rootfs: RootFs,
 }
@@ -36,20 +39,44 @@ struct RootFs {
     diff_ids: Vec<String>,
 }
 
-/// Pulls the image of a normalised name, without the layers that are there already.
-pub fn pull(images: &Images, name: &str, insecure_registries: &[String]) -> Result<Image, ImageError> {
+/// Pulls the image of a normalised name, without the layers that are there already. Also returns any warning.
+pub fn pull(
+    images: &Images,
+    name: &str,
+    insecure_registries: &[String],
+    allow_stale: bool,
+) -> Result<(Image, Option<String>), ImageError> {
     if !rustix::process::geteuid().is_root() {
         return Err(ImageError::NotRoot);
     }
     let _lock = images.lock_shared().cannot("open the image store")?;
-    let mut source: Box<dyn Source> = match reference::on_disk(name) {
-        Some((path, tag)) => {
-            Box::new(Archive::open(path, tag, images).cannot(format_args!("read {}", path.display()))?)
-        }
-        None => Box::new(Registry::new(name, insecure_registries)?),
+    if let Some((path, tag)) = reference::on_disk(name) {
+        let mut archive = Archive::open(path, tag, images).cannot(format_args!("read {}", path.display()))?;
+        return fetch(images, name, &mut archive);
+    }
+    let mut registry = Registry::new(name, insecure_registries)?;
+    let Some(here) = images.find_whole(name) else { return fetch(images, name, &mut registry) };
+    let fetched = match here.digest.as_ref().map_or(Ok(false), |digest| registry.still_has(digest)) {
+        Ok(true) => return Ok((here, None)),
+        Ok(false) => fetch(images, name, &mut registry),
+        Err(error) => Err(error),
     };
-    let Manifest { config: config_bytes, layers: blobs } = source.manifest()?;
-    let Config { config, rootfs } = serde_json::from_slice(&config_bytes).cannot("read its config")?;
+    match fetched {
+        Err(ImageError::RegistryDown(cause)) if allow_stale => {
+            let warning = format!(
+                "using {name} as it was pulled at {:.0}, since it cannot be pulled now: {cause}",
+                here.pulled_at
+            );
+            Ok((here, Some(warning)))
+        }
+        result => result,
+    }
+}
+
+fn fetch(images: &Images, name: &str, source: &mut dyn Source) -> Result<(Image, Option<String>), ImageError> {
+    let Manifest { config: config_bytes, layers: blobs, digest } = source.manifest()?;
+    let Config { os, architecture, variant, config, rootfs } =
+        serde_json::from_slice(&config_bytes).cannot("read its config")?;
     if rootfs.diff_ids.len() != blobs.len() || !(1..=MOST_LAYERS).contains(&blobs.len()) {
         return Err(ImageError::LayerCount { found: blobs.len(), listed: rootfs.diff_ids.len() });
     }
@@ -84,9 +111,11 @@ pub fn pull(images: &Images, name: &str, insecure_registries: &[String]) -> Resu
         pulled_at: jiff::Timestamp::now(),
         layers,
         settings: config.unwrap_or_default(),
+        digest,
     };
     save(images, &image).cannot("store it")?;
-    Ok(image)
+    let [os, architecture, variant] = [os, architecture, variant].map(Option::unwrap_or_default);
+    Ok((image, platform::warning(name, &os, &architecture, &variant)))
 }
 
 fn add_layer(

@@ -1,6 +1,7 @@
 //! What a pull needs from a registry or an archive.
 
 use std::io::Read;
+use std::path::PathBuf;
 
 use indicatif::ProgressBar;
 use oci_client::manifest::ImageIndexEntry;
@@ -25,6 +26,8 @@ pub trait Source {
 pub struct Manifest {
     pub config: Vec<u8>,
     pub layers: Vec<Blob>,
+    /// The digest of what a registry has under the image's name.
+    pub digest: Option<String>,
 }
 
 /// An index, or else a manifest.
@@ -64,12 +67,15 @@ pub enum ImageError {
     WrongPlatform,
     #[error(transparent)]
     InvalidName(#[from] oci_client::ParseError),
-    #[error("the `auth` of {server} in Docker's config.json is not USER:PASSWORD in base64")]
-    InvalidLogin { server: String },
+    #[error("the `auth` of {server} in {} is not USER:PASSWORD in base64", .file.display())]
+    InvalidLogin { server: String, file: PathBuf },
     /// The variable's value is not shown, because it may have a password in it.
     #[error("${variable} is not a proxy's URL")]
     InvalidProxy { variable: String },
     /// The text is what the registry or its client said, with any hint.
     #[error("{0}")]
     Registry(String),
+    /// The registry or its token server cannot be reached, or cannot serve anyone just now.
+    #[error("{0}")]
+    RegistryDown(String),
 }

@@ -1,5 +1,6 @@
 //! What the control and HTTP interfaces ask of the event loop. Each call carries the channel for its reply.
 
+use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -91,6 +92,8 @@ pub enum Query {
     Pods(Reply<PodSummary>),
     Spec(Reply<Arc<Spec>>),
     Setup(Reply<Setup>),
+    ImagesToKeep(Reply<BTreeSet<String>>),
+    ImagesInUse(Reply<BTreeSet<String>>),
     Published(Reply<Option<Published>>),
     ReloadPlan(Box<Spec>, Reply<ReloadPlan>),
     SocketChanges(Box<Spec>, Reply<SocketChanges>),

@@ -21,7 +21,7 @@ pub struct ImagePulls {
     /// These processes wait for each image that is being pulled.
     waiting: BTreeMap<String, BTreeSet<Name>>,
     looks: JoinSet<(Wanted, Result<bool, StartError>)>,
-    pulls: JoinSet<(String, Result<(), PullError>)>,
+    pulls: JoinSet<(String, Result<Option<String>, PullError>)>,
 }
 
 /// An image that a process needs, and how it may be had.
@@ -29,7 +29,8 @@ struct Wanted {
     name: Name,
     image: String,
     policy: Pull,
-    insecure_registries: Vec<String>,
+    /// What `[daemon]` says about pulls, as flags of `image pull`.
+    flags: Vec<String>,
 }
 
 impl ImagePulls {
@@ -41,8 +42,10 @@ impl ImagePulls {
     pub fn get(&mut self, name: Name, core: &Core) {
         let Some(spec) = core.process(&name).map(|process| &process.spec) else { return };
         let Some(image) = spec.image().map(str::to_owned) else { return };
-        let insecure_registries = core.spec().daemon.insecure_registries.clone();
-        let (wanted, helpers) = (Wanted { name, image, policy: spec.pull, insecure_registries }, self.helpers.clone());
+        let daemon = &core.spec().daemon;
+        let insecure = daemon.insecure_registries.iter().map(|registry| format!("--insecure-registry={registry}"));
+        let flags = insecure.chain(daemon.allow_stale_images.then(|| "--allow-stale".to_owned())).collect();
+        let (wanted, helpers) = (Wanted { name, image, policy: spec.pull, flags }, self.helpers.clone());
         self.looks.spawn_local(async move {
             let is_here = helpers.has_image(wanted.image.clone()).await;
             (wanted, is_here)
@@ -58,7 +61,10 @@ impl ImagePulls {
             },
             Some(Ok((image, result))) = self.pulls.join_next() => {
                 for name in self.waiting.remove(&image).unwrap_or_default() {
-                    self.report(name, &image, result.clone());
+                    if let Ok(Some(warning)) = &result {
+                        self.events.warn(&name, warning.clone());
+                    }
+                    self.report(name, &image, result.clone().map(drop));
                 }
             }
             else => return None,
@@ -66,13 +72,13 @@ impl ImagePulls {
         Some(())
     }
 
-    fn take_step(&mut self, step: PullStep, Wanted { name, image, insecure_registries, .. }: Wanted) {
+    fn take_step(&mut self, step: PullStep, Wanted { name, image, flags, .. }: Wanted) {
         match step {
             PullStep::UseWhatIsHere => self.report(name, &image, Ok(())),
             PullStep::Refuse => self.report(name, &image, Err(PullError::Forbidden(image.clone()))),
             PullStep::Pull => {
                 if !self.waiting.contains_key(&image) {
-                    self.pulls.spawn_local(pull(self.helpers.clone(), image.clone(), insecure_registries));
+                    self.pulls.spawn_local(pull(self.helpers.clone(), image.clone(), flags));
                 }
                 self.waiting.entry(image).or_default().insert(name);
             }
@@ -87,12 +93,15 @@ impl ImagePulls {
     }
 }
 
-async fn pull(helpers: Helpers, image: String, insecure_registries: Vec<String>) -> (String, Result<(), PullError>) {
+/// A pull that succeeds may have a warning.
+async fn pull(helpers: Helpers, image: String, flags: Vec<String>) -> (String, Result<Option<String>, PullError>) {
     let state_dir = format!("--state-dir={}", helpers.image_store().display());
     let mut arguments = Vec::from(["image", "pull", &state_dir, &image].map(str::to_owned));
-    arguments.extend(insecure_registries.iter().map(|registry| format!("--insecure-registry={registry}")));
+    arguments.extend(flags);
     let result = match helpers.run_own(&format!("pull/{image}"), &arguments, LONGEST_PULL).await {
-        Ok(HelperOutput { end: RunEnd::Code(0), .. }) => Ok(()),
+        Ok(HelperOutput { end: RunEnd::Code(0), text, .. }) => {
+            Ok(text.split_once("warning: ").map(|(_, warning)| warning.to_owned()))
+        }
         Ok(HelperOutput { end, text, .. }) if text.is_empty() => Err(format!("the pull of {image} ended with {end:?}")),
         Ok(HelperOutput { text, .. }) => Err(text.trim_start_matches("error: ").to_owned()),
         Err(error) => Err(error.to_string()),

@@ -2,7 +2,7 @@
 //!
 //! It passes to a new release on upgrade, so fields may only be added, with defaults.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::PathBuf;
@@ -41,6 +41,14 @@ pub struct Reloads {
     /// The config that a rollback goes back to.
     pub last_good: Option<Input>,
     pub rolled_back: Option<RolledBack>,
+    /// The images of `last_good`.
+    pub last_good_images: BTreeSet<String>,
+    /// The image that each process had before the latest reload that changed it.
+    pub previous_images: BTreeMap<String, String>,
+}
+
+fn images_of(spec: &Spec) -> BTreeMap<String, String> {
+    spec.processes.iter().filter_map(|(name, process)| Some((name.to_string(), process.image()?.to_owned()))).collect()
 }
 
 /// The setup's config is in force because another has been rolled back.
@@ -87,6 +95,10 @@ impl Setup {
     pub fn reloaded(&self, input: Input, spec: &Spec, mode: ReloadMode, core: &Core) -> (Self, Reload) {
         let reload = Reload { number: core.node().last_reload + 1, mode };
         let still_good = self.reloads.last_good.clone().filter(|_| core.has_unfinished_reload());
+        let good_images = match still_good {
+            Some(_) => self.reloads.last_good_images.clone(),
+            None => images_of(core.spec()).into_values().collect(),
+        };
         let (last_good, rolled_back) = match mode {
             ReloadMode::Hangup if spec == &**core.spec() => (still_good, None),
             ReloadMode::AtOnce | ReloadMode::Hangup => (None, None),
@@ -98,9 +110,34 @@ impl Setup {
             }
         };
         let (last_reload_ok, is_fallback) = (rolled_back.is_none(), false);
-        let reloads = Reloads { last: Some(reload), last_good, rolled_back };
+        let last_good_images = if last_good.is_some() { good_images } else { BTreeSet::new() };
+        let previous_images = self.previous_images(core.spec(), spec);
+        let reloads = Reloads { last: Some(reload), last_good, rolled_back, last_good_images, previous_images };
         let (state_dir, paths) = (self.state_dir.clone(), self.paths.clone());
         (Self { state_dir, until_done: self.until_done, input, last_reload_ok, is_fallback, paths, reloads }, reload)
+    }
+
+    /// A process that has been removed is forgotten at the next change of any image, so that the list stays short.
+    fn previous_images(&self, before: &Spec, after: &Spec) -> BTreeMap<String, String> {
+        let (before, after) = (images_of(before), images_of(after));
+        let mut previous = self.reloads.previous_images.clone();
+        if before != after {
+            previous.retain(|name, _| after.contains_key(name));
+            previous.extend(before.into_iter().filter(|(name, image)| after.get(name) != Some(image)));
+        }
+        previous
+    }
+
+    /// The images of the config in force, and of the last good one while a rollback may yet come.
+    pub fn images_in_use(&self, core: &Core) -> BTreeSet<String> {
+        let last_good = self.reloads.last_good_images.iter().filter(|_| core.has_unfinished_reload());
+        images_of(core.spec()).into_values().chain(last_good.cloned()).collect()
+    }
+
+    /// The images that a prune keeps: those in use, and those that an earlier config would need if it were put back.
+    pub fn images_to_keep(&self, core: &Core) -> BTreeSet<String> {
+        let earlier = self.reloads.last_good_images.iter().chain(self.reloads.previous_images.values());
+        images_of(core.spec()).into_values().chain(earlier.cloned()).collect()
     }
 
     pub fn mode(&self) -> Mode {

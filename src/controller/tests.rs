@@ -219,8 +219,10 @@ fn the_control_server_answers_a_client_from_what_the_loop_replies() {
         let client = Client { state_dir: rig.dir.path().to_owned(), deadline: None };
         let ask = off_thread(move || client.query::<String>(&control::Request::Images).unwrap());
         let (images, ()) = tokio::join!(ask, async {
-            let Some(Call::Query(Query::Spec(to))) = calls.recv().await else { panic!("the spec was not asked for") };
-            reply(to, rig.core.spec().clone());
+            let Some(Call::Query(Query::ImagesToKeep(to))) = calls.recv().await else {
+                panic!("the loop was not asked")
+            };
+            reply(to, ["oci:/wanted".to_owned()].into());
             let Some(Call::Query(Query::StoreTrouble(to))) = calls.recv().await else {
                 panic!("the store was skipped")
             };

@@ -15,8 +15,10 @@ pub struct DaemonSpec {
     pub control_group: Option<String>,
     /// The OCI runtime and its flags. If it is empty, runc or crun is looked for.
     pub runtime: Vec<String>,
-    /// The registries that may speak plain HTTP, besides any on loopback.
+    /// The registries that may have any certificate or speak plain HTTP, besides any on loopback.
     pub insecure_registries: Vec<String>,
+    /// While its registry is down, `pull = "Always"` uses the image that is here.
+    pub allow_stale_images: bool,
 }
 
 impl Default for DaemonSpec {
@@ -31,6 +33,7 @@ impl Default for DaemonSpec {
             control_group: None,
             runtime: Vec::new(),
             insecure_registries: Vec::new(),
+            allow_stale_images: false,
         }
     }
 }

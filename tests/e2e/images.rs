@@ -1,6 +1,9 @@
 //! Getting images, from everywhere that they come from.
 
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
 use std::process::Stdio;
+use std::sync::{Arc, Mutex};
 
 use tar::EntryType;
 
@@ -228,4 +231,283 @@ fn a_pull_from_loopback_needs_no_ca_files_and_goes_through_no_proxy() {
         let ran = run(lab.command(&format!("image pull {image}")).envs(variables));
         assert_eq!(ran.code, 0, "{variables:?}: {ran:#?}");
     }
+}
+
+fn names(lab: &Lab) -> Vec<String> {
+    let tag = |image: &serde_json::Value| text(&image["name"]).rsplit(':').next().unwrap().to_owned();
+    lab.json("image list").as_array().unwrap().iter().map(tag).collect()
+}
+
+#[test]
+fn prune_keeps_the_images_of_live_runs_and_rollbacks_and_rm_refuses_those_in_use() {
+    if !have_containers() {
+        return;
+    }
+    let lab = Lab::new();
+    build_image(&lab);
+    lab.sh("for tag in v1 v2 v3 v4 v5; do umoci tag --image layout:base $tag; done");
+    let configure = |tag: &str, more: &str| {
+        let image = format!("image = 'oci:layout:{tag}'");
+        lab.configure(&format!("process.a = {{ {image}, command = 'sleep 1000', stop.grace = 0 {more} }}"));
+    };
+    configure("v1", "");
+    let _daemon = lab.daemon();
+    let first = lab.pid("a");
+    lab.ok("image pull oci:layout:base");
+
+    // The config moves on twice to images that cannot be had, so only its run speaks for v1.
+    for tag in ["absent", "missing"] {
+        configure(tag, "");
+        lab.dacapo("reload");
+    }
+    assert_eq!(lab.pid("a"), first);
+    assert_has(&lab.ok("image prune --dry-run"), &["would remove oci:", ":base\nwould remove 0 layers\n"]);
+    assert_has(&lab.fails("image rm oci:layout:base oci:layout:v1", 1), &["v1", "in use by a container"]);
+    assert_eq!(names(&lab), ["base", "v1"]);
+    lab.ok("image prune");
+    assert_eq!(names(&lab), ["v1"]);
+
+    for (tag, more) in [("v2", ""), ("v3", ""), ("v3", ", env.A = 'b'")] {
+        configure(tag, more);
+        lab.ok("reload --wait");
+    }
+    lab.ok("image prune");
+    assert_eq!(names(&lab), ["v2", "v3"]);
+
+    // After two rollouts that have failed, a rollback would still go back to v3.
+    for tag in ["v4", "v5"] {
+        lab.configure(&format!("process.a = {{ image = 'oci:layout:{tag}', shell = 'exit 1', stop.grace = 0 }}"));
+        lab.fails("reload --rolling", 1);
+    }
+    lab.ok("image prune");
+    assert_eq!(names(&lab), ["v3", "v4", "v5"]);
+    assert_has(&lab.fails("image rm oci:layout:v3", 1), &["in use", "rollout"]);
+    lab.ok("stop a");
+    assert_has(&lab.fails("image rm oci:layout:v5", 1), &["in use", "config"]);
+    assert_has(&lab.ok("image rm oci:layout:v4"), &[":v4\nremoved 0 layers\n"]);
+    assert_has(&lab.fails("image rm oci:layout:v4", 1), &["no such image"]);
+}
+
+/// Serves `layout:base` under any name, to those who bring the token that it gives out.
+#[derive(Clone)]
+struct Mock {
+    address: String,
+    /// Each request that was not challenged, with its headers and body.
+    requests: Arc<Mutex<Vec<String>>>,
+    token_status: Arc<Mutex<u16>>,
+}
+
+impl Mock {
+    fn start(lab: &Lab) -> Self {
+        let (listener, layout) = (TcpListener::bind("127.0.0.1:0").unwrap(), lab.path("layout"));
+        let address = listener.local_addr().unwrap().to_string();
+        let mock = Self { address, requests: Arc::default(), token_status: Arc::new(Mutex::new(200)) };
+        let served = mock.clone();
+        std::thread::spawn(move || listener.incoming().flatten().for_each(|it| drop(served.answer(it, &layout))));
+        mock
+    }
+
+    fn answer(&self, mut stream: std::net::TcpStream, layout: &std::path::Path) -> std::io::Result<()> {
+        let (mut reader, mut request) = (BufReader::new(&stream), String::new());
+        if !reader.fill_buf()?.first().is_some_and(u8::is_ascii_uppercase) {
+            return Ok(());
+        }
+        while reader.read_line(&mut request)? > 2 {}
+        let length = request.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
+        reader.take(length.unwrap_or(0)).read_to_string(&mut request)?;
+        let index: serde_json::Value = serde_json::from_slice(&std::fs::read(layout.join("index.json"))?)?;
+        let path = request.split(' ').nth(1).unwrap();
+        let (status, header, body) = if path.starts_with("/token") {
+            (*self.token_status.lock().unwrap(), "X: y".to_owned(), br#"{"access_token": "t0k"}"#.to_vec())
+        } else if request.contains("Bearer t0k") {
+            let of_tag = &text(&index["manifests"][0]["digest"])["sha256:".len()..];
+            let hex = path.split_once("sha256:").map_or(of_tag, |(_, hex)| hex);
+            let body = std::fs::read(layout.join("blobs/sha256").join(hex))?;
+            (200, format!("Docker-Content-Digest: sha256:{hex}"), body)
+        } else {
+            (401, format!(r#"WWW-Authenticate: Bearer realm="http://{}/token",service="s""#, self.address), Vec::new())
+        };
+        let is_head = request.starts_with("HEAD");
+        self.requests.lock().unwrap().extend((status != 401).then_some(request));
+        let length = body.len();
+        write!(stream, "HTTP/1.1 {status} X\r\n{header}\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n")?;
+        stream.write_all(if is_head { &[] } else { &body })
+    }
+
+    fn take_requests(&self) -> String {
+        std::mem::take(&mut *self.requests.lock().unwrap()).concat()
+    }
+}
+
+#[test]
+fn an_image_that_is_here_costs_a_head_and_may_be_used_while_the_registry_is_down() {
+    if !have_containers() {
+        return;
+    }
+    let lab = Lab::new();
+    build_image(&lab);
+    let mock = Mock::start(&lab);
+    let image = format!("{}/app", mock.address);
+    let pull = format!("image pull {image}");
+    let first = lab.ok(&pull);
+    assert_has(&mock.take_requests(), &["GET /v2/app/manifests/latest"]);
+    assert_eq!(lab.ok(&pull), first);
+    let requests = mock.take_requests();
+    assert!(requests.contains("HEAD /v2/app/manifests/latest") && !requests.contains("GET /v2/"), "{requests}");
+    add_layer(&lab, &[(EntryType::Regular, "more", "")]);
+    assert_ne!(lab.ok(&pull), first);
+
+    *mock.token_status.lock().unwrap() = 401;
+    assert_has(&lab.fails(&format!("{pull} --allow-stale"), 1), &["does not authorize"]);
+    *mock.token_status.lock().unwrap() = 503;
+    assert_has(&lab.fails(&pull, 1), &["token server answers 503"]);
+    assert_has(&lab.fails(&format!("{pull}:other --allow-stale"), 1), &["503"]);
+
+    let process =
+        format!("process.a = {{ image = '{image}', pull = 'Always', command = 'sleep 1000', stop.grace = 0 }}");
+    lab.configure(&process);
+    let _daemon = lab.daemon();
+    lab.await_status("a", |status| status["reason"] == "ImagePullBackOff");
+    lab.configure(&format!("daemon.allow_stale_images = true\n{process}"));
+    lab.ok("reload");
+    lab.pid("a");
+    await_until(|| lab.read("daemon.log"), |log| log.contains("as it was pulled at"));
+}
+
+#[test]
+fn logins_come_from_podmans_file_and_may_be_identity_tokens() {
+    if !have_containers() {
+        return;
+    }
+    let lab = Lab::new();
+    build_image(&lab);
+    let mock = Mock::start(&lab);
+    let host = &mock.address;
+    let logins =
+        format!(r#"{{"auths": {{"{host}/team": {{"auth": "bWU6c2VzYW1l"}}, "{host}": {{"identitytoken": "a&b"}}}}}}"#);
+    lab.write("logins/containers/auth.json", logins);
+    for (variable, path) in [
+        ("XDG_RUNTIME_DIR", "logins"),
+        ("XDG_CONFIG_HOME", "logins"),
+        ("REGISTRY_AUTH_FILE", "logins/containers/auth.json"),
+    ] {
+        let pull = |name: &str| {
+            let ran = run(lab.command(&format!("image pull {host}/{name}")).env(variable, lab.path(path)));
+            assert_eq!(ran.code, 0, "{ran:#?}");
+            mock.take_requests()
+        };
+        assert_has(&pull("team/app"), &["GET /token?", "Basic bWU6c2VzYW1l"]);
+        let requests = pull("app");
+        assert_has(&requests, &["POST /token", "grant_type=refresh_token", "refresh_token=a%26b", "service=s"]);
+        assert!(!requests.contains("Basic"), "{requests}");
+    }
+}
+
+#[test]
+fn a_registrys_certificate_is_trusted_by_certs_d_or_as_insecure() {
+    if !have_containers() || !have(&["nginx", "openssl"]) {
+        return;
+    }
+    let lab = Lab::new();
+    build_image(&lab);
+    let registry = Registry::start(&lab);
+    registry.push(&lab, "base", "app", "");
+    lab.sh("new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes'; name=subjectAltName=DNS:registry.test
+        $new -subj /CN=own -addext $name -keyout own.key -out own.crt; $new -subj /CN=ca -keyout ca.key -out ca.crt
+        signed=\"$new -CA ca.crt -CAkey ca.key -addext basicConstraints=CA:FALSE\"
+        $signed -subj /CN=signed -addext $name -keyout signed.key -out signed.crt
+        $signed -subj /CN=client -keyout client.key -out client.cert");
+    let [own, signed, mutual] = [free_port(), free_port(), free_port()];
+    let server = |port: u16, name: &str, more: &str| {
+        format!(
+            "server {{ listen 127.0.0.1:{port} ssl; ssl_certificate {name}.crt; ssl_certificate_key {name}.key; {more}
+            location / {{ proxy_pass http://{}; }} }}",
+            registry.address
+        )
+    };
+    let asking = "ssl_client_certificate ca.crt; ssl_verify_client on;";
+    let servers = [server(own, "own", ""), server(signed, "signed", ""), server(mutual, "signed", asking)].concat();
+    let settings = "daemon off; master_process off; pid nginx.pid; events {}";
+    lab.write("nginx.conf", format!("{settings} http {{ access_log off; proxy_buffering off; {servers} }}"));
+    let _nginx =
+        lab.spawn(lab.program("nginx", &["-p", ".", "-e", "stderr", "-c", "nginx.conf"]).stdout(Stdio::null()));
+    await_until(|| http(&format!("127.0.0.1:{mutual}"), "GET / HTTP/1.0\r\n\r\n"), Option::is_some);
+
+    let pull = |host: &str, files: &str, flags: &str| {
+        let script = format!(
+            "mount -t tmpfs none /etc; echo 127.0.0.1 registry.test other.test >/etc/hosts; echo hosts: files >/etc/nsswitch.conf
+            mkdir -p /etc/docker/certs.d/{host}; for file in {files}; do cp $file /etc/docker/certs.d/{host}; done
+            NO_PROXY=.test exec $DACAPO image pull {host}/app {flags}"
+        );
+        let ran = run(&mut lab.program("unshare", &["--mount", "sh", "-ec", &script]));
+        ran.out + &ran.err
+    };
+    let at = |port: u16| format!("registry.test:{port}");
+    for (port, right, wrong) in [(own, "own.crt", "ca.crt"), (signed, "ca.crt", "own.crt")] {
+        assert_has(&pull(&at(port), wrong, ""), &["invalid peer certificate", "/etc/docker/certs.d"]);
+        assert_has(&pull(&at(port), right, ""), &["is sha256:"]);
+        assert_has(&pull(&format!("other.test:{port}"), right, ""), &["not valid for name"]);
+        assert_has(&pull(&at(port), "", &format!("--insecure-registry {}", at(port))), &["is sha256:"]);
+    }
+    assert_has(&pull(&at(own), "", "--insecure-registry 127.0.0.0/24"), &["is sha256:"]);
+    assert_has(&pull(&at(own), "", "--insecure-registry 127.0.1.0/24"), &["invalid peer certificate"]);
+    assert_has(&pull(&at(mutual), "ca.crt", ""), &["400"]);
+    assert_has(&pull(&at(mutual), "ca.crt client.cert", ""), &["cannot read", "client.key"]);
+    assert_has(&pull(&at(mutual), "ca.crt client.cert client.key", ""), &["is sha256:"]);
+    let closed = lab.fails(&format!("image pull 127.0.0.1:{}/app", free_port()), 1);
+    assert_has(closed.split_once("plain HTTP").unwrap().0, &["https://", "refused"]);
+}
+
+#[test]
+fn the_variant_is_matched_and_an_image_for_another_processor_gets_a_warning() {
+    if !have_containers() {
+        return;
+    }
+    let lab = Lab::new();
+    build_image(&lab);
+    lab.sh("umoci config --image layout:base --tag alien --architecture s390x");
+    let (base, alien) = (lab.dacapo("image pull oci:layout:base"), lab.dacapo("image pull oci:layout:alien"));
+    assert_eq!((base.err.as_str(), alien.code), ("", 0));
+    assert_has(&alien.err, &["warning: ", "is for linux/s390x"]);
+
+    let mut index: serde_json::Value = serde_json::from_str(&lab.read("layout/index.json")).unwrap();
+    let entries = index["manifests"].as_array_mut().unwrap();
+    entries.sort_by_key(|entry| entry["annotations"].to_string());
+    let (ours, variants) = if cfg!(target_arch = "x86_64") { ("amd64", ["v4", "v1"]) } else { ("arm64", ["v9", "v8"]) };
+    for (entry, variant) in entries.iter_mut().zip(variants) {
+        entry["platform"] = serde_json::json!({ "os": "linux", "architecture": ours, "variant": variant });
+        entry["annotations"] = serde_json::json!({ "org.opencontainers.image.ref.name": "base" });
+    }
+    lab.write("layout/index.json", index.to_string());
+    assert_eq!(lab.ok("image pull oci:layout:base"), base.out);
+}
+
+#[test]
+fn unusual_layers_are_unpacked_as_umoci_does() {
+    if !have_containers() {
+        return;
+    }
+    let lab = Lab::new();
+    build_image(&lab);
+    lab.sh("mkdir -p t/old/inner; printf odd >odd; echo x >t/old/inner/gone; echo x >t/marked; mknod t/zero c 0 0
+        for form in 0.0 0.1 1.0; do
+            truncate -s 1M t/$form; echo middle >>t/$form; truncate -s 3M t/$form
+            tar --format=pax --sparse --sparse-version=$form -cf $form.tar t/$form; grep -q GNU.sparse $form.tar
+            umoci raw add-layer --image layout:base $form.tar
+        done");
+    rustix::fs::setxattr(lab.path("t/marked"), "user.lines", b"a\n\nb", rustix::fs::XattrFlags::empty()).unwrap();
+    lab.sh(
+        "touch -d @1000 t/old t/old/inner; tar --format=pax --xattrs -cf more.tar t/old t/marked t/zero
+        umoci raw add-layer --image layout:base more.tar
+        umoci insert --image layout:base --whiteout /t/old/inner/gone; umoci insert --image layout:base odd /t/old/odd",
+    );
+    let seen = output_in(&lab, "oci:layout:base", "cd /t; echo * old/*; cat old/odd; stat -c \" %Y\" old old/inner");
+    assert_eq!(seen, "0.0 0.1 1.0 marked old old/inner old/odd\nodd 1000\n 1000\n");
+    lab.sh("for form in 0.0 0.1 1.0; do cmp t/$form state/images/layers/*/t/$form; done");
+    let (marked, mut value) = (lab.sh("printf %s state/images/layers/*/t/marked"), [0; 16]);
+    let length = rustix::fs::getxattr(lab.path(&marked), "user.lines", &mut value).unwrap();
+    assert_eq!(&value[..length], b"a\n\nb");
+
+    lab.sh("tar -cf - odd | head -c 514 >cut.tar; umoci raw add-layer --image layout:base cut.tar");
+    assert_has(&lab.fails("image pull oci:layout:base", 1), &["middle of a file"]);
 }

@@ -2,7 +2,7 @@
 
 use crate::config::syntax::command;
 use crate::config::syntax::field::Field;
-use crate::config::syntax::shape::{count, list, number, scalar, string, word};
+use crate::config::syntax::shape::{boolean, count, list, number, scalar, string, word};
 use crate::config::syntax::table::{Key, keys};
 use crate::spec::{Cgroups, DaemonSpec, LogLevel, OwnLogFormat, Text};
 
@@ -23,9 +23,11 @@ pub const DAEMON_KEYS: &[Key<DaemonSpec>] = keys! { |daemon, field|
     "log_format": word::<OwnLogFormat>() => daemon.log_format = field.word()?,
     /// The OCI runtime, with any flags. The default is runc, or else crun.
     "runtime": list(string()) => daemon.runtime = Text::expose_all(&command::read(field)?),
-    /// Each `HOST:PORT` of a registry that may speak plain HTTP, as those on loopback may.
+    /// Each `HOST:PORT` or subnet of registries that may have any certificate or speak plain HTTP, as those on loopback may.
     "insecure_registries": list(string()) =>
         daemon.insecure_registries = field.list(|host| host.text().map(str::to_owned))?,
+    /// Whether a process that always pulls uses the image that is here while its registry is down.
+    "allow_stale_images": boolean() => daemon.allow_stale_images = field.boolean()?,
     /// A group that may also use the control socket and read the logs.
     "control_group": scalar() => daemon.control_group = Some(field.text()?.to_owned()),
 };

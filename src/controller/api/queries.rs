@@ -77,6 +77,8 @@ impl View<'_> {
             }
             Query::Pods(to) => reply(to, self.cluster.summary()),
             Query::Spec(to) => reply(to, core.spec().clone()),
+            Query::ImagesToKeep(to) => reply(to, self.setup.images_to_keep(core)),
+            Query::ImagesInUse(to) => reply(to, self.setup.images_in_use(core)),
             Query::Setup(to) => reply(to, self.setup.clone()),
             Query::Published(to) => reply(to, Published::of(self.setup, core.spec(), self.http_address)),
             Query::ReloadPlan(spec, to) => reply(to, core.plan(&spec)),

@@ -1,6 +1,5 @@
 //! Answering one request on the control socket. Each command that needs the daemon has its arm here.
 
-use std::collections::BTreeSet;
 use std::num::NonZeroUsize;
 use std::time::Duration;
 
@@ -92,11 +91,8 @@ impl Session {
                 send_each(explanations, replies).await?;
             }
             Request::Logs { targets } => self.logs(targets, replies).await?,
-            Request::Images => {
-                let spec = caller.query(Query::Spec).await;
-                let images: BTreeSet<_> = spec.processes.values().filter_map(|process| process.image()).collect();
-                send_each(images, replies).await?;
-            }
+            Request::Images => send_each(caller.query(Query::ImagesToKeep).await, replies).await?,
+            Request::ImagesInUse => send_each(caller.query(Query::ImagesInUse).await, replies).await?,
             Request::Pods => {
                 let summary = caller.query(Query::Pods).await;
                 if !summary.is_synced.ok_or_else(|| Failure::new("the daemon does not watch pods"))? {

@@ -33,6 +33,7 @@ pub async fn prepare_disk(
     let (store, disk) = (context.folders.image_store().to_owned(), context.folders.containers()?.disk.clone());
     let (image, rootfs) = (container.image.clone(), container.rootfs.clone());
     let job = move || {
+        let image_name = image.clone();
         let (image, layers) = match image {
             Some(name) => {
                 let image = images::find(&store, &name).ok_or(StartError::ImageRemoved(name))?;
@@ -41,7 +42,7 @@ pub async fn prepare_disk(
             None => (Settings::default(), Layers { folder: rootfs.unwrap_or_default(), names: vec![".".to_owned()] }),
         };
         let folder = disk.make_fresh(&name, None).map_err(cannot)?;
-        layers.mark_in_use(&folder).map_err(cannot)?;
+        layers.mark_in_use(image_name.as_deref(), &folder).map_err(cannot)?;
         let volumes = match pod {
             Some(launch) => launch.volumes(&disk).map_err(cannot)?,
             None => folder.join("volumes"),
