@@ -28,6 +28,7 @@ impl Client {
         match *self {}
     }
 
+    #[expect(clippy::extra_unused_type_parameters, reason = "callers name the kind, as the real client needs")]
     pub async fn watch<K>(&self, _: &Query, _: &mut impl AsyncFnMut(WatchEvent)) -> Error {
         match *self {}
     }
