@@ -47,6 +47,7 @@ pub fn image(command: ImageCommand, state_dir: &Path) -> Result<(), Error> {
         }
         ImageCommand::Prune { all, dry_run } => {
             let images = Images::open_or_make(&state_dir).map_err(cannot)?;
+            let lock = images.lock_for_removal().map_err(cannot)?;
             let client = Client { state_dir: state_dir.clone(), deadline: None };
             let wanted = match client.query::<String>(&Request::Images) {
                 Err(client::Error::NoDaemon(_)) if all => Vec::new(),
@@ -57,7 +58,7 @@ pub fn image(command: ImageCommand, state_dir: &Path) -> Result<(), Error> {
                 }
                 result => result?,
             };
-            let removal = images.plan_removal(|name| !wanted.iter().any(|it| it == name)).map_err(cannot)?;
+            let removal = images.plan_removal(lock, |name| !wanted.iter().any(|it| it == name)).map_err(cannot)?;
             if !dry_run {
                 removal.carry_out().map_err(cannot)?;
             }
@@ -67,8 +68,8 @@ pub fn image(command: ImageCommand, state_dir: &Path) -> Result<(), Error> {
             let names = names.iter().map(|name| reference::normalise(name, Path::new(".")));
             let names = names.collect::<Result<Vec<_>, _>>().map_err(Failure::usage)?;
             let images = Images::open_or_make(&state_dir).map_err(cannot)?;
-            // The daemon is asked once the store is locked, since the wait for a pull to end can be long.
-            let removal = images.plan_removal(|name| names.iter().any(|it| it == name)).map_err(cannot)?;
+            let lock = images.lock_for_removal().map_err(cannot)?;
+            let removal = images.plan_removal(lock, |name| names.iter().any(|it| it == name)).map_err(cannot)?;
             let client = Client { state_dir: state_dir.clone(), deadline: None };
             let in_use = match client.query::<String>(&Request::ImagesInUse) {
                 Err(client::Error::NoDaemon(_)) => Vec::new(),

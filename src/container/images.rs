@@ -162,9 +162,13 @@ impl Images {
         image.layers.iter().all(|layer| self.layers().join(layer).exists()).then_some(image)
     }
 
+    /// Waits for every pull to end, which can take long. So what is to be removed has to be decided afterwards.
+    pub fn lock_for_removal(&self) -> io::Result<RemovalLock> {
+        self.lock_exclusive().map(|file| RemovalLock { _file: file })
+    }
+
     /// Works out what goes with the images that are `unwanted`. No pull runs until the result is dropped.
-    pub fn plan_removal(&self, unwanted: impl Fn(&str) -> bool) -> io::Result<Removal<'_>> {
-        let lock = self.lock_exclusive()?;
+    pub fn plan_removal(&self, lock: RemovalLock, unwanted: impl Fn(&str) -> bool) -> io::Result<Removal<'_>> {
         let runs = self.runs()?;
         let (unwanted, kept): (Vec<_>, Vec<_>) = self.list()?.into_iter().partition(|image| unwanted(&image.name));
         let (running, images): (Vec<_>, Vec<_>) =
@@ -205,10 +209,15 @@ impl Run {
     }
 }
 
+/// No pull runs while this is held.
+pub struct RemovalLock {
+    _file: File,
+}
+
 /// Images that are to go, and the layers that nothing needs then.
 pub struct Removal<'a> {
     store: &'a Images,
-    _lock: File,
+    _lock: RemovalLock,
     pub images: Vec<Image>,
     /// These are not wanted either, but stay because a live run has them.
     pub running: Vec<Image>,
