@@ -58,11 +58,12 @@ pub fn pull(
     let Some(here) = images.find_whole(name) else { return fetch(images, name, &mut registry) };
     let fetched = match here.digest.as_ref().map_or(Ok(false), |digest| registry.still_has(digest)) {
         Ok(true) => return Ok((here, None)),
-        Ok(false) => fetch(images, name, &mut registry),
-        Err(error) => Err(error),
+        // A GET would only double the wait.
+        Err(error @ ImageError::RegistryUnreachable(_)) => Err(error),
+        Ok(false) | Err(_) => fetch(images, name, &mut registry),
     };
     match fetched {
-        Err(ImageError::RegistryDown(cause)) if allow_stale => {
+        Err(ImageError::RegistryUnreachable(cause) | ImageError::RegistryDown(cause)) if allow_stale => {
             let warning = format!(
                 "using {name} as it was pulled at {:.0}, since it cannot be pulled now: {cause}",
                 here.pulled_at

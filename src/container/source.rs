@@ -75,7 +75,10 @@ pub enum ImageError {
     /// The text is what the registry or its client said, with any hint.
     #[error("{0}")]
     Registry(String),
-    /// The registry or its token server cannot be reached, or cannot serve anyone just now.
+    /// The registry or its token server takes no connection, or does not answer in time.
+    #[error("{0}")]
+    RegistryUnreachable(String),
+    /// The registry or its token server has broken a request off, or cannot serve anyone just now.
     #[error("{0}")]
     RegistryDown(String),
 }

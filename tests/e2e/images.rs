@@ -295,13 +295,36 @@ struct Mock {
     /// Each request that was not challenged, with its headers and body.
     requests: Arc<Mutex<Vec<String>>>,
     token_status: Arc<Mutex<u16>>,
+    rule: Arc<Rule>,
+}
+
+/// Picks the reply to a request, which it is given with its headers and body.
+type Rule = dyn Fn(&str) -> Reply + Send + Sync;
+
+enum Reply {
+    Usual,
+    /// Serves the image without asking for a token.
+    Serve,
+    Status(u16),
+    BasicChallenge,
+    Redirect(String),
+    HangUp,
+}
+
+fn path_of(request: &str) -> &str {
+    request.split(' ').nth(1).unwrap()
 }
 
 impl Mock {
     fn start(lab: &Lab) -> Self {
+        Self::with(lab, |_| Reply::Usual)
+    }
+
+    fn with(lab: &Lab, rule: impl Fn(&str) -> Reply + Send + Sync + 'static) -> Self {
         let (listener, layout) = (TcpListener::bind("127.0.0.1:0").unwrap(), lab.path("layout"));
         let address = listener.local_addr().unwrap().to_string();
-        let mock = Self { address, requests: Arc::default(), token_status: Arc::new(Mutex::new(200)) };
+        let mock =
+            Self { address, requests: Arc::default(), token_status: Arc::new(Mutex::new(200)), rule: Arc::new(rule) };
         let served = mock.clone();
         std::thread::spawn(move || listener.incoming().flatten().for_each(|it| drop(served.answer(it, &layout))));
         mock
@@ -316,22 +339,39 @@ impl Mock {
         let length = request.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok());
         reader.take(length.unwrap_or(0)).read_to_string(&mut request)?;
         let index: serde_json::Value = serde_json::from_slice(&std::fs::read(layout.join("index.json"))?)?;
-        let path = request.split(' ').nth(1).unwrap();
-        let (status, header, body) = if path.starts_with("/token") {
-            (*self.token_status.lock().unwrap(), "X: y".to_owned(), br#"{"access_token": "t0k"}"#.to_vec())
-        } else if request.contains("Bearer t0k") {
-            let of_tag = &text(&index["manifests"][0]["digest"])["sha256:".len()..];
-            let hex = path.split_once("sha256:").map_or(of_tag, |(_, hex)| hex);
-            let body = std::fs::read(layout.join("blobs/sha256").join(hex))?;
-            (200, format!("Docker-Content-Digest: sha256:{hex}"), body)
-        } else {
-            (401, format!(r#"WWW-Authenticate: Bearer realm="http://{}/token",service="s""#, self.address), Vec::new())
+        let path = path_of(&request);
+        let empty = |status: u16, header: &str| (status, header.to_owned(), Vec::new());
+        let (status, header, body) = match (self.rule)(&request) {
+            Reply::HangUp => return Ok(()),
+            Reply::Status(status) => empty(status, "X: y"),
+            Reply::BasicChallenge => empty(401, r#"WWW-Authenticate: Basic realm="r""#),
+            Reply::Redirect(to) => empty(307, &format!("Location: {to}")),
+            Reply::Usual if path.starts_with("/token") => {
+                (*self.token_status.lock().unwrap(), "X: y".to_owned(), br#"{"access_token": "t0k"}"#.to_vec())
+            }
+            Reply::Usual if !request.contains("Bearer t0k") => {
+                empty(401, &format!(r#"WWW-Authenticate: Bearer realm="http://{}/token",service="s""#, self.address))
+            }
+            Reply::Usual | Reply::Serve => {
+                let of_tag = &text(&index["manifests"][0]["digest"])["sha256:".len()..];
+                let hex = path.split_once("sha256:").map_or(of_tag, |(_, hex)| hex);
+                let body = std::fs::read(layout.join("blobs/sha256").join(hex))?;
+                (200, format!("Docker-Content-Digest: sha256:{hex}"), body)
+            }
         };
         let is_head = request.starts_with("HEAD");
         self.requests.lock().unwrap().extend((status != 401).then_some(request));
         let length = body.len();
         write!(stream, "HTTP/1.1 {status} X\r\n{header}\r\nConnection: close\r\nContent-Length: {length}\r\n\r\n")?;
         stream.write_all(if is_head { &[] } else { &body })
+    }
+
+    /// Pulls with this entry as the login, and returns all that is printed.
+    fn pull(&self, lab: &Lab, login: &str) -> String {
+        lab.write("auth.json", format!(r#"{{"auths": {{"{}": {{ {login} }}}}}}"#, self.address));
+        let mut pull = lab.command(&format!("image pull {}/app", self.address));
+        let ran = run(pull.env("REGISTRY_AUTH_FILE", lab.path("auth.json")));
+        ran.out + &ran.err
     }
 
     fn take_requests(&self) -> String {
@@ -400,6 +440,153 @@ fn logins_come_from_podmans_file_and_may_be_identity_tokens() {
         let requests = pull("app");
         assert_has(&requests, &["POST /token", "grant_type=refresh_token", "refresh_token=a%26b", "service=s"]);
         assert!(!requests.contains("Basic"), "{requests}");
+    }
+}
+
+const PASSWORD: &str = r#""auth": "bWU6c2VzYW1l""#;
+const IDENTITY_TOKEN: &str = r#""identitytoken": "R""#;
+const PULLED: &[&str] = &["is sha256:"];
+
+#[test]
+fn a_prune_that_waits_for_a_pull_keeps_what_the_daemon_has_come_to_need() {
+    if !have_containers() {
+        return;
+    }
+    let lab = Lab::new();
+    build_image(&lab);
+    lab.sh("umoci tag --image layout:base spare");
+    lab.ok("image pull oci:layout:base oci:layout:spare");
+    lab.configure("process.a.command = 'sleep 1000'");
+    let _daemon = lab.daemon();
+    lab.ok("stop a");
+
+    let lock_of_a_pull = std::fs::File::open(lab.path("state/images")).unwrap();
+    lock_of_a_pull.lock_shared().unwrap();
+    let mut prune = lab.spawn(lab.command("image prune").stdout(Stdio::null()));
+    let pid = format!(" {} ", prune.pid());
+    let is_waiting = |locks: &String| locks.lines().any(|line| line.contains("->") && line.contains(&pid));
+    await_until(|| std::fs::read_to_string("/proc/locks").unwrap(), is_waiting);
+    lab.configure("process.a = { image = 'oci:layout:base', pull = 'Never', command = 'sleep 1000', stop.grace = 0 }");
+    lab.ok("reload");
+    lab.ok("stop a");
+    drop(lock_of_a_pull);
+    assert_eq!(prune.wait(), 0);
+    assert_eq!(names(&lab), ["base"]);
+}
+
+#[test]
+fn a_redirect_takes_no_login_to_another_origin() {
+    if !have_containers() {
+        return;
+    }
+    let lab = Lab::new();
+    build_image(&lab);
+    let other = Mock::with(&lab, |request| match path_of(request).strip_prefix("/signed?sig=SECRET&path=") {
+        Some(path) => Reply::Redirect(path.to_owned()),
+        None => Reply::Serve,
+    });
+    let signed = format!("http://{}/signed?sig=SECRET&path=", other.address);
+    let mock = Mock::with(&lab, move |request| match path_of(request) {
+        _ if request.starts_with("POST") => Reply::Redirect(format!("{signed}/token")),
+        "/v2/app/manifests/latest" => Reply::Redirect("/v2/moved/manifests/latest".to_owned()),
+        path if path.contains("/blobs/") => Reply::Redirect(format!("{signed}{path}")),
+        _ => Reply::Usual,
+    });
+    assert_has(&mock.pull(&lab, PASSWORD), PULLED);
+    let requests = other.take_requests();
+    assert_has(&requests, &["GET /signed", "GET /v2/app/blobs/"]);
+    assert!(!requests.contains("authorization") && !requests.contains("referer"), "{requests}");
+    assert_has(&mock.pull(&lab, IDENTITY_TOKEN), PULLED);
+    assert_has(&mock.take_requests(), &["POST /token", "GET /token"]);
+    assert_eq!(other.take_requests(), "");
+
+    let endless = Mock::with(&lab, |_| Reply::Redirect("/again".to_owned()));
+    assert_has(&endless.pull(&lab, PASSWORD), &["redirects more than 10 times"]);
+}
+
+#[test]
+fn a_proxy_gets_its_login_after_a_redirect() {
+    if !have_containers() {
+        return;
+    }
+    let lab = Lab::new();
+    build_image(&lab);
+    let proxy = Mock::with(&lab, |request| match path_of(request) {
+        _ if request.starts_with("CONNECT") => Reply::Status(503),
+        _ if !request.contains("proxy-authorization: Basic bWU6c2VzYW1l") => Reply::Status(407),
+        url if url.starts_with("http://registry.test/v2/app/") => Reply::Redirect(url.replace("registry.", "cdn.")),
+        _ => Reply::Serve,
+    });
+    let url = format!("http://me:sesame@{}", proxy.address);
+    let mut pull = lab.command("image pull --insecure-registry registry.test registry.test/app");
+    let ran = run(pull.env("HTTPS_PROXY", &url).env("HTTP_PROXY", &url).env("NO_PROXY", "localhost"));
+    assert_eq!(ran.code, 0, "{ran:#?}");
+    assert_has(&proxy.take_requests(), &["GET http://cdn.test/v2/app/blobs/"]);
+}
+
+#[test]
+fn the_challenge_may_come_only_from_the_root_or_only_from_the_image() {
+    if !have_containers() {
+        return;
+    }
+    let lab = Lab::new();
+    build_image(&lab);
+    let basic = Mock::with(&lab, |request| match path_of(request) {
+        "/v2/" => Reply::BasicChallenge,
+        _ if request.contains("Basic bWU6c2VzYW1l") => Reply::Serve,
+        _ => Reply::Status(403),
+    });
+    let bearer = Mock::with(&lab, |request| {
+        let is_hidden = request.contains(" /v2/app/") && !request.contains("Bearer t0k");
+        if is_hidden { Reply::Status(404) } else { Reply::Usual }
+    });
+    let public = Mock::with(&lab, |request| if request.contains(" /v2/app/") { Reply::Serve } else { Reply::Usual });
+    let late = Mock::with(&lab, |request| if path_of(request) == "/v2/" { Reply::Status(200) } else { Reply::Usual });
+    for mock in [&basic, &bearer, &public, &late] {
+        assert_has(&mock.pull(&lab, PASSWORD), PULLED);
+        assert_has(&mock.take_requests(), &["Basic bWU6c2VzYW1l"]);
+    }
+
+    *public.token_status.lock().unwrap() = 503;
+    assert_has(&public.pull(&lab, PASSWORD), PULLED);
+    *bearer.token_status.lock().unwrap() = 503;
+    assert_has(&bearer.pull(&lab, PASSWORD), &["token server answers 503"]);
+}
+
+#[test]
+fn an_identity_token_falls_back_to_basic() {
+    if !have_containers() {
+        return;
+    }
+    let lab = Lab::new();
+    build_image(&lab);
+    let refusing = |status| {
+        Mock::with(&lab, move |request| if request.starts_with("POST") { Reply::Status(status) } else { Reply::Usual })
+    };
+    let basic =
+        Mock::with(&lab, |request| if request.contains("Basic ") { Reply::Serve } else { Reply::BasicChallenge });
+    // The second is `<token>:R`, and the `auth` without a password is `me:`.
+    let (password, token) = ("Basic bWU6c2VzYW1l", "Basic PHRva2VuPjpS");
+    for mock in [refusing(400), refusing(401), refusing(404), refusing(405), basic] {
+        for (more, sent) in [(PASSWORD, password), (r#""auth": "bWU6""#, token), (r#""email": """#, token)] {
+            assert_has(&mock.pull(&lab, &format!("{IDENTITY_TOKEN}, {more}")), PULLED);
+            assert_has(&mock.take_requests(), &[sent]);
+        }
+    }
+    assert_has(&refusing(403).pull(&lab, IDENTITY_TOKEN), &["token server answers 403"]);
+}
+
+#[test]
+fn a_get_follows_a_head_that_is_dropped() {
+    if !have_containers() {
+        return;
+    }
+    let lab = Lab::new();
+    build_image(&lab);
+    let mock = Mock::with(&lab, |request| if request.starts_with("HEAD") { Reply::HangUp } else { Reply::Usual });
+    for _ in 0..2 {
+        assert_has(&mock.pull(&lab, PASSWORD), PULLED);
+        assert_has(&mock.take_requests(), &["GET /v2/app/manifests/latest"]);
     }
 }
 

@@ -6,7 +6,9 @@ use std::net::{IpAddr, ToSocketAddrs};
 use std::time::Duration;
 
 use ipnet::IpNet;
-use reqwest::{Client, NoProxy, Proxy, RequestBuilder, Response, StatusCode};
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, LOCATION};
+use reqwest::redirect::Policy;
+use reqwest::{Client, Method, NoProxy, Proxy, RequestBuilder, Response, StatusCode};
 use serde::Deserialize;
 
 use super::tls;
@@ -15,6 +17,7 @@ use crate::container::source::{ImageError, LARGEST_DOCUMENT};
 
 /// An index, a manifest or a config has to arrive within this long, however steadily it trickles.
 const DOCUMENT_PATIENCE: Duration = Duration::from_secs(300);
+const MOST_REDIRECTS: usize = 10;
 
 pub struct Http {
     pub client: Client,
@@ -41,8 +44,35 @@ impl Http {
         Ok(Self { client: client(registry, is_insecure)?, is_insecure, runtime })
     }
 
+    /// Follows redirects, and gives the request's credentials only to the origin that it is addressed to.
+    /// For a POST, a redirect to another origin is the answer.
+    ///
+    /// The client's own way compares each hop only with the one before, and loses the proxy's login.
     pub fn send(&self, request: RequestBuilder) -> Result<Response, ImageError> {
-        self.in_time(async { request.send().await.map_err(failed) })
+        let refused = |text: &str| ImageError::Registry(text.to_owned());
+        let mut request = request.build().map_err(failed)?;
+        let own = request.url().origin();
+        self.in_time(async {
+            for _ in 0..=MOST_REDIRECTS {
+                let mut hop = request.try_clone().ok_or_else(|| refused("a request cannot be repeated"))?;
+                if hop.url().origin() != own {
+                    hop.headers_mut().remove(AUTHORIZATION);
+                }
+                let response = self.client.execute(hop).await.map_err(failed)?;
+                let Some(next) = redirect_target(&response) else { return Ok(response) };
+                // Only a token request is a POST, and its body is the credential.
+                if request.method() == Method::POST && next.origin() != own {
+                    return Ok(response);
+                }
+                *request.url_mut() = next;
+                if request.method() == Method::POST && matches!(response.status().as_u16(), 301..=303) {
+                    *request.method_mut() = Method::GET;
+                    *request.body_mut() = None;
+                    request.headers_mut().remove(CONTENT_TYPE);
+                }
+            }
+            Err(refused(&format!("the registry redirects more than {MOST_REDIRECTS} times")))
+        })
     }
 
     /// Reads a body into memory. `what` names it in an error.
@@ -97,9 +127,15 @@ impl Http {
 
     fn in_time<T>(&self, work: impl Future<Output = Result<T, ImageError>>) -> Result<T, ImageError> {
         let seconds = DOCUMENT_PATIENCE.as_secs();
-        let too_slow = |_| ImageError::RegistryDown(format!("the registry has not answered in {seconds}s"));
+        let too_slow = |_| ImageError::RegistryUnreachable(format!("the registry has not answered in {seconds}s"));
         self.runtime.block_on(async { tokio::time::timeout(DOCUMENT_PATIENCE, work).await }).map_err(too_slow)?
     }
+}
+
+fn redirect_target(response: &Response) -> Option<url::Url> {
+    let is_redirect = matches!(response.status().as_u16(), 301..=303 | 307 | 308);
+    let location = response.headers().get(LOCATION).filter(|_| is_redirect)?;
+    response.url().join(str::from_utf8(location.as_bytes()).ok()?).ok()
 }
 
 fn failed(mut error: reqwest::Error) -> ImageError {
@@ -111,7 +147,13 @@ fn failed(mut error: reqwest::Error) -> ImageError {
     let mut texts: Vec<_> = causes.map(ToString::to_string).collect();
     texts.dedup_by(|cause, effect| effect.ends_with(&*cause));
     let text = texts.join(": ");
-    if error.is_builder() { ImageError::Registry(text) } else { ImageError::RegistryDown(text) }
+    if error.is_builder() {
+        ImageError::Registry(text)
+    } else if error.is_connect() || error.is_timeout() {
+        ImageError::RegistryUnreachable(text)
+    } else {
+        ImageError::RegistryDown(text)
+    }
 }
 
 fn client(registry: &str, is_insecure: bool) -> Result<Client, ImageError> {
@@ -132,6 +174,7 @@ fn client(registry: &str, is_insecure: bool) -> Result<Client, ImageError> {
     let mut builder = Client::builder()
         .tls_backend_preconfigured(tls::config(registry, is_insecure)?)
         .user_agent(concat!("dacapo/", env!("CARGO_PKG_VERSION")))
+        .redirect(Policy::none())
         .connect_timeout(Duration::from_secs(30))
         .read_timeout(Duration::from_secs(60))
         .no_proxy();

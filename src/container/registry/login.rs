@@ -3,12 +3,18 @@
 use std::env;
 use std::path::{Path, PathBuf};
 
-use docker_credential::CredentialRetrievalError;
-pub use docker_credential::DockerCredential as Login;
+use docker_credential::{CredentialRetrievalError, DockerCredential};
 use oci_client::Reference;
 
 use crate::container::source::{ImageError, LARGEST_DOCUMENT};
 use crate::safe_path;
+
+pub struct Login {
+    pub user: String,
+    pub password: String,
+    /// A token server is offered this before the password.
+    pub identity_token: Option<String>,
+}
 
 /// Returns the login of the first file that has one. Without any, the registry says whether it wants one.
 pub fn find(image: &Reference) -> Result<Option<Login>, ImageError> {
@@ -16,7 +22,14 @@ pub fn find(image: &Reference) -> Result<Option<Login>, ImageError> {
         let Ok(logins) = safe_path::read(&file, LARGEST_DOCUMENT) else { continue };
         for server in keys(image, &logins) {
             match docker_credential::get_credential_from_reader(&logins[..], &server) {
-                Ok(login) => return Ok(Some(login)),
+                Ok(DockerCredential::UsernamePassword(user, password)) => {
+                    return Ok(Some(Login { user, password, identity_token: None }));
+                }
+                Ok(DockerCredential::IdentityToken(token)) => {
+                    let (user, password) = password_beside_token(&logins, &server)
+                        .unwrap_or_else(|| ("<token>".to_owned(), token.clone()));
+                    return Ok(Some(Login { user, password, identity_token: Some(token) }));
+                }
                 Err(CredentialRetrievalError::CredentialDecodingError) => {
                     return Err(ImageError::InvalidLogin { server, file });
                 }
@@ -25,6 +38,21 @@ pub fn find(image: &Reference) -> Result<Option<Login>, ImageError> {
         }
     }
     Ok(None)
+}
+
+/// The crate gives only the token of an entry that has both, so it is asked again without the tokens.
+fn password_beside_token(logins: &[u8], server: &str) -> Option<(String, String)> {
+    let mut logins: serde_json::Value = serde_json::from_slice(logins).ok()?;
+    let entries = logins.get_mut("auths")?.as_object_mut()?;
+    for entry in entries.values_mut().filter_map(serde_json::Value::as_object_mut) {
+        entry.remove("identitytoken");
+    }
+    let logins = serde_json::json!({ "auths": entries }).to_string();
+    match docker_credential::get_credential_from_reader(logins.as_bytes(), server).ok()? {
+        // Beside a token, `docker login` stores the user with an empty password.
+        DockerCredential::UsernamePassword(user, password) => (!password.is_empty()).then_some((user, password)),
+        DockerCredential::IdentityToken(_) => None,
+    }
 }
 
 fn files() -> impl Iterator<Item = PathBuf> {

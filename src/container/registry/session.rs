@@ -16,7 +16,7 @@ pub struct Session {
     pub http: Http,
     image: Reference,
     login: Option<Login>,
-    /// The scheme is known from the first answer on.
+    /// The scheme is known once the registry has been asked for its challenge, and that has been dealt with.
     scheme: Cell<Option<&'static str>>,
     authorization: RefCell<Option<Authorization>>,
 }
@@ -55,35 +55,52 @@ impl Session {
                 None => request,
             })
         };
-        let (scheme, response) = match self.scheme.get() {
-            Some(scheme) => (scheme, send(scheme)?),
-            None => self.find_scheme(send)?,
+        let scheme = if let Some(scheme) = self.scheme.get() {
+            scheme
+        } else {
+            // Some registries challenge only at `/v2/`, and answer 403 or 404 elsewhere to those without a login.
+            let (scheme, response) = self.find_scheme()?;
+            if let Err(error) = self.authorize(scheme, &response) {
+                // A public image may need no token.
+                return send(scheme).ok().filter(|response| response.status().is_success()).ok_or(error);
+            }
+            self.scheme.set(Some(scheme));
+            scheme
         };
-        self.scheme.set(Some(scheme));
+        let response = send(scheme)?;
+        if response.status() == StatusCode::UNAUTHORIZED && self.authorize(scheme, &response)? {
+            return send(scheme);
+        }
+        Ok(response)
+    }
+
+    /// Answers any challenge in a response, and says whether there is now an authorization to try.
+    fn authorize(&self, scheme: &str, response: &Response) -> Result<bool, ImageError> {
         // A host that the registry has redirected to must not be able to ask for the login.
         let is_own = url::Url::parse(&self.origin(scheme)).is_ok_and(|own| own.origin() == response.url().origin());
-        if response.status() != StatusCode::UNAUTHORIZED || !is_own {
-            return Ok(response);
+        let is_challenge =
+            response.status() == StatusCode::UNAUTHORIZED || response.headers().contains_key(WWW_AUTHENTICATE);
+        if !is_own || !is_challenge {
+            return Ok(false);
         }
-        let Some(authorization) = self.answer_challenge(&response)? else { return Ok(response) };
+        let Some(authorization) = self.answer_challenge(response)? else { return Ok(false) };
         self.authorization.replace(Some(authorization));
-        send(scheme)
+        Ok(true)
     }
 
     fn origin(&self, scheme: &str) -> String {
         format!("{scheme}://{}", self.image.resolve_registry())
     }
 
-    fn find_scheme(
-        &self,
-        send: impl Fn(&str) -> Result<Response, ImageError>,
-    ) -> Result<(&'static str, Response), ImageError> {
+    /// Also returns the answer to `/v2/`.
+    fn find_scheme(&self) -> Result<(&'static str, Response), ImageError> {
+        let send = |scheme| self.http.send(self.http.client.get(format!("{}/v2/", self.origin(scheme))));
         let first = match send("https") {
-            Err(ImageError::RegistryDown(cause)) => cause,
+            Err(ImageError::RegistryUnreachable(cause) | ImageError::RegistryDown(cause)) => cause,
             result => return Ok(("https", result?)),
         };
         if !self.http.is_insecure {
-            return Err(ImageError::RegistryDown(self.with_hint(first)));
+            return Err(ImageError::RegistryUnreachable(self.with_hint(first)));
         }
         let second = match send("http") {
             // This is how a server of TLS answers plain HTTP.
@@ -91,7 +108,7 @@ impl Session {
             Ok(response) => return Ok(("http", response)),
             Err(error) => error.to_string(),
         };
-        Err(ImageError::RegistryDown(format!("{first}; and then by plain HTTP: {second}")))
+        Err(ImageError::RegistryUnreachable(format!("{first}; and then by plain HTTP: {second}")))
     }
 
     fn with_hint(&self, cause: String) -> String {
@@ -111,10 +128,8 @@ impl Session {
         let bearer = challenges.flatten().find(|challenge| challenge.scheme.eq_ignore_ascii_case("bearer"));
         Ok(match (bearer, &self.login) {
             (Some(challenge), _) => Some(Authorization::Bearer(self.token(&challenge)?)),
-            (None, Some(Login::UsernamePassword(user, password))) => {
-                Some(Authorization::Basic(user.clone(), password.clone()))
-            }
-            (None, Some(Login::IdentityToken(_)) | None) => None,
+            (None, Some(login)) => Some(Authorization::Basic(login.user.clone(), login.password.clone())),
+            (None, None) => None,
         })
     }
 
@@ -127,24 +142,27 @@ impl Session {
         let realm = realm.ok_or_else(|| ImageError::Registry("the registry names no token server".to_owned()))?;
         let mut fields = vec![("scope", format!("repository:{}:pull", self.image.repository()))];
         fields.extend(parameter("service").map(|service| ("service", service)));
-        let client = &self.http.client;
-        let request = match &self.login {
-            None => client.get(realm).query(&fields),
-            Some(Login::UsernamePassword(user, password)) => {
-                client.get(realm).query(&fields).basic_auth(user, Some(password))
-            }
-            // An identity token is a refresh token of OAuth 2.
-            Some(Login::IdentityToken(token)) => {
-                let form = url::form_urlencoded::Serializer::new(String::new())
-                    .extend_pairs([("grant_type", "refresh_token"), ("client_id", "dacapo"), ("refresh_token", token)])
-                    .extend_pairs(fields)
-                    .finish();
-                client.post(realm).header(CONTENT_TYPE, "application/x-www-form-urlencoded").body(form)
-            }
-        };
-        let response = self.http.accept(self.http.send(request)?, "the registry's token server")?;
+        let response = self.http.accept(self.ask_for_token(&realm, &fields)?, "the registry's token server")?;
         let grant = serde_json::from_slice::<Grant>(&self.http.read(response, "token")?).ok();
         let token = grant.and_then(|grant| grant.token.filter(|token| !token.is_empty()).or(grant.access_token));
         token.ok_or_else(|| ImageError::Registry("the registry's token server has given no token".to_owned()))
+    }
+
+    fn ask_for_token(&self, realm: &str, fields: &[(&str, String)]) -> Result<Response, ImageError> {
+        let get = self.http.client.get(realm).query(fields);
+        let Some(login) = &self.login else { return self.http.send(get) };
+        // An identity token is a refresh token of OAuth 2, which not every token server speaks.
+        if let Some(token) = &login.identity_token {
+            let form = url::form_urlencoded::Serializer::new(String::new())
+                .extend_pairs([("grant_type", "refresh_token"), ("client_id", "dacapo"), ("refresh_token", token)])
+                .extend_pairs(fields)
+                .finish();
+            let post = self.http.client.post(realm).header(CONTENT_TYPE, "application/x-www-form-urlencoded");
+            let response = self.http.send(post.body(form))?;
+            if !response.status().is_redirection() && !matches!(response.status().as_u16(), 400 | 401 | 404 | 405) {
+                return Ok(response);
+            }
+        }
+        self.http.send(get.basic_auth(&login.user, Some(&login.password)))
     }
 }
