@@ -48,6 +48,12 @@ pub fn collect_objects<'a>(root: ManifestField<'a>, objects: &mut Vec<Object<'a>
         .or_else(|| root.require("metadata.name"))?;
     let name = name.text()?.trim().trim_end_matches('-');
     let root = ManifestField { subject: format!("{kind} {:?}", shortened(name)).into(), ..root };
+    if let Some(hooks) = root.get("metadata.annotations").and_then(|annotations| annotations.key("helm.sh/hook"))
+        && !lists_install_hook(hooks.text()?)
+    {
+        hooks.warn("it lists no install hook, so the object is passed over");
+        return None;
+    }
     root.get("metadata")?.with_fields(METADATA);
     let fields = match kind {
         "ConfigMap" => "apiVersion kind metadata data binaryData immutable",
@@ -61,4 +67,9 @@ pub fn collect_objects<'a>(root: ManifestField<'a>, objects: &mut Vec<Object<'a>
         root: root.with_fields(KnownFields::from(fields)),
     });
     Some(())
+}
+
+/// `helm template` prints every hook, and one that is meant for a deletion or a test must not run at the start.
+fn lists_install_hook(hooks: &str) -> bool {
+    hooks.split(',').any(|hook| ["pre-install", "post-install"].iter().any(|it| hook.trim().eq_ignore_ascii_case(it)))
 }
