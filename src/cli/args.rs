@@ -186,6 +186,9 @@ pub enum Command {
     /// Pull, list and prune container images
     #[command(subcommand, after_help = "Example:\n  dacapo image pull nginx:1.27")]
     Image(ImageCommand),
+    /// List and remove the volumes that last
+    #[command(subcommand, after_help = "Example:\n  dacapo volume list")]
+    Volume(VolumeCommand),
     /// Look at this node's pods, and see to nodes that are shut down
     #[command(after_help = "Example:\n  dacapo node explain worker-3")]
     Node(NodeArgs),
@@ -253,6 +256,22 @@ pub struct NodeArgs {
     pub config: Option<PathBuf>,
     #[command(subcommand)]
     pub command: NodeCommand,
+}
+
+#[derive(Subcommand)]
+pub enum VolumeCommand {
+    /// List the volumes, and the processes that use each
+    #[command(after_help = "Example:\n  dacapo volume list --json")]
+    List {
+        #[command(flatten)]
+        json: JsonFlag,
+    },
+    /// Delete volumes that are not in use, with all their files
+    #[command(after_help = "Example:\n  dacapo volume rm data-db-2")]
+    Rm {
+        #[arg(required = true, value_name = "VOLUME")]
+        names: Vec<String>,
+    },
 }
 
 #[derive(Subcommand)]

@@ -17,6 +17,7 @@ mod screen;
 mod simulate;
 mod state_dir;
 mod top;
+mod volume;
 
 use clap::Parser;
 

@@ -6,6 +6,7 @@
 mod account;
 #[cfg(feature = "containers")]
 mod archive;
+pub mod claims;
 #[cfg(feature = "containers")]
 mod digest;
 #[cfg(feature = "containers")]

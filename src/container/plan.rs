@@ -34,6 +34,8 @@ pub struct ContainerPlan {
     pub notify_socket: Option<PathBuf>,
     pub pod_dir: Option<PathBuf>,
     pub shared: SharedVolumes,
+    /// The state directory, which has the claims. `dacapo run` may have none.
+    pub state_dir: Option<PathBuf>,
 }
 
 /// The layers of a container's root. In a plan they are a pair, in this order.

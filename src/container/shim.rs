@@ -78,7 +78,7 @@ fn attempt(bundle: &Path, pid_file: &Path, task: Task) -> Result<Infallible, Shi
         fs::set_permissions(root.join("tmp"), Permissions::from_mode(0o1777)).cannot("make its /tmp")?;
     }
     let account = account::resolve(&plan, &root)?;
-    let binds = volumes::prepare(&plan, bundle, &account)?;
+    let binds = volumes::prepare(&plan, bundle, &root, &account)?;
     let config = oci::config(&plan, &root, &account, &binds, runtime.cgroup_manager)?;
     fs::write(bundle.join(runtime::CONFIG_FILE), config.to_string()).cannot("write its config.json")?;
 

@@ -9,6 +9,7 @@ use std::path::{Component, Path, PathBuf};
 use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fchmod, fstat, mkdirat, openat, openat2};
 
 use super::account::Account;
+use super::claims::{self, Owner};
 use super::error::{Cannot, SystemError};
 use super::plan::{ContainerPlan, NOTIFY_SOCKET, POD_DIR};
 use crate::safe_path::{Access, Place};
@@ -23,7 +24,7 @@ pub struct Bind {
 }
 
 /// Makes the sources of the container's bind mounts, and returns them in the order in which to mount them.
-pub fn prepare(plan: &ContainerPlan, bundle: &Path, account: &Account) -> Result<Vec<Bind>, SystemError> {
+pub fn prepare(plan: &ContainerPlan, bundle: &Path, root: &Path, account: &Account) -> Result<Vec<Bind>, SystemError> {
     let bind =
         |source: &Path, target: &str| Bind { source: source.to_owned(), target: target.into(), read_only: false };
     let mut binds = Vec::new();
@@ -42,12 +43,15 @@ pub fn prepare(plan: &ContainerPlan, bundle: &Path, account: &Account) -> Result
     }
     binds.extend(plan.pod_dir.as_ref().map(|dir| bind(dir, POD_DIR)));
 
+    claims::mark_in_use(&plan.disk, plan.container.claims()).cannot("note which claims it uses")?;
     for (number, mount @ Mount { target, read_only, .. }) in plan.container.mounts.iter().enumerate() {
-        let source = source(plan, mount, &bundle.join(format!("volume-{number}")));
+        let source =
+            source(plan, mount, &bundle.join(format!("volume-{number}")), || Owner::asked(root, target, account));
         let what = match &mount.source {
             Volume::Host(path) | Volume::Typed { path, .. } => {
                 format!("mount {} at {}", path.display(), target.display())
             }
+            Volume::Claim { claim, .. } => format!("mount the claim {claim} at {}", target.display()),
             Volume::Shared { .. } | Volume::Files { .. } => format!("mount a volume at {}", target.display()),
         };
         binds.retain(|earlier| earlier.target != *target);
@@ -60,8 +64,8 @@ pub fn prepare(plan: &ContainerPlan, bundle: &Path, account: &Account) -> Result
 /// Makes the source of one mount. `scratch` is an unused path of this run's own.
 ///
 /// What has been checked is mounted, by its descriptor, on a path that only we can reach, and the runtime is given that.
-fn source(plan: &ContainerPlan, mount: &Mount, scratch: &Path) -> io::Result<PathBuf> {
-    let mut found = open_volume(plan, mount, scratch)?;
+fn source(plan: &ContainerPlan, mount: &Mount, scratch: &Path, owner: impl Fn() -> Owner) -> io::Result<PathBuf> {
+    let mut found = open_volume(plan, mount, scratch, owner)?;
     if let Some(sub_path) = mount.sub_path.as_ref().map(|text| Path::new(text.expose())) {
         found = open_sub_path(found, sub_path)?;
         if let Volume::Host(path) | Volume::Typed { path, .. } = &mount.source {
@@ -78,7 +82,7 @@ fn source(plan: &ContainerPlan, mount: &Mount, scratch: &Path) -> io::Result<Pat
     Ok(point)
 }
 
-fn open_volume(plan: &ContainerPlan, mount: &Mount, scratch: &Path) -> io::Result<OwnedFd> {
+fn open_volume(plan: &ContainerPlan, mount: &Mount, scratch: &Path, owner: impl Fn() -> Owner) -> io::Result<OwnedFd> {
     match &mount.source {
         Volume::Host(path) => pin_mount(&Place::find(path)?, mount.read_only),
         Volume::Typed { path, kind, create } => {
@@ -100,6 +104,22 @@ fn open_volume(plan: &ContainerPlan, mount: &Mount, scratch: &Path) -> io::Resul
                 OwnFolder::open(&dir)?.set_mode(0o777)?;
             }
             pin_mount(&place, mount.read_only)
+        }
+        Volume::Claim { claim, group } => {
+            let Some(state_dir) = &plan.state_dir else {
+                return Err(io::Error::other("there is no state directory to keep it in; pass --state-dir"));
+            };
+            claims::open_for_run(state_dir, claim, |folder| {
+                if mount.read_only && group.is_none() {
+                    return Ok(());
+                }
+                let owner = owner();
+                owner.give(folder, *group)?;
+                match &mount.sub_path {
+                    Some(path) => owner.give(&open_sub_path(folder.try_clone()?, Path::new(path.expose()))?, *group),
+                    None => Ok(()),
+                }
+            })
         }
         Volume::Files { files, group } => {
             fs::create_dir(scratch)?;

@@ -26,6 +26,8 @@ pub enum Request {
     Logs { targets: Targets },
     /// The answer is the name of each image that the config has.
     Images,
+    /// The answer is each claim that the config has, once for each process that mounts it.
+    Claims,
     /// The answer is a row for each container of the pods on this node.
     Pods,
     /// The answer is one list, with a [`TopRow`] for each process.

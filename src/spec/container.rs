@@ -60,6 +60,17 @@ pub enum Volume {
     Shared { name: String, in_memory: bool },
     /// Files that are written out, in memory, for each run.
     Files { files: Vec<VolumeFile>, group: Option<u32> },
+    /// A folder in the state directory that lasts until an operator removes it. `group` is a pod's `fsGroup`.
+    Claim { claim: String, group: Option<u32> },
+}
+
+impl Container {
+    /// The names of the claims that it mounts.
+    pub fn claims(&self) -> impl Iterator<Item = &str> {
+        self.mounts
+            .iter()
+            .filter_map(|mount| if let Volume::Claim { claim, .. } = &mount.source { Some(&**claim) } else { None })
+    }
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -69,6 +80,9 @@ pub struct VolumeFile {
     /// All the mounts and replicas that have the file share its content.
     pub content: Arc<[u8]>,
     pub mode: u32,
+    /// Whether `{replica}` in the content is expanded when the replicas are made.
+    #[serde(skip)]
+    pub names_replica: bool,
 }
 
 /// The content is left out, because it may be a Secret's.

@@ -106,6 +106,7 @@ mod tests {
             path: "content".into(),
             content: (0..=255).cycle().take(*size).collect(),
             mode: 0o644,
+            names_replica: false,
         };
         let mount = |source| Mount { source, sub_path: None, target: "/v".into(), read_only: true };
         let files = |sizes: &[usize]| mount(Volume::Files { files: sizes.iter().map(file).collect(), group: Some(7) });

@@ -171,7 +171,7 @@ impl Exec {
         let mounts = self.container.iter_mut().flat_map(|container| &mut container.mounts);
         mounts.flat_map(|mount| match &mut mount.source {
             Volume::Files { files, .. } => files.as_mut_slice(),
-            Volume::Host(_) | Volume::Typed { .. } | Volume::Shared { .. } => &mut [],
+            Volume::Host(_) | Volume::Typed { .. } | Volume::Shared { .. } | Volume::Claim { .. } => &mut [],
         })
     }
 }

@@ -49,4 +49,5 @@ mod terminal;
 mod top;
 mod upgrade;
 mod users_text;
+mod volumes;
 mod watch;

@@ -211,10 +211,7 @@ fn mistakes_and_unsafe_fields_are_errors_with_their_paths() {
     for (yaml, expected) in [
         (pod("", "livenesProbe: {}"), &["spec.containers[0].livenesProbe", "a.yaml:8", "\"livenessProbe\""][..]),
         (pod("hostPID: true", "securityContext: {privileged: true}"), &["spec.hostPID", "securityContext.privileged"]),
-        (
-            pod("volumes: [{name: v, persistentVolumeClaim: {claimName: x}}]", ""),
-            &["spec.volumes[0].persistentVolumeClaim"],
-        ),
+        (pod("volumes: [{name: v, nfs: {server: x}}]", ""), &["spec.volumes[0].nfs"]),
         (pod("securityContext: {seccompProfile: {type: RuntimeDefault}}", ""), &["seccompProfile.type"]),
         (pod("", "resources: {limits: {memory: 100m, cpu: 1K}}"), &["thousandth", "a quantity"]),
         (pod("", "envFrom: [{configMapRef: {name: gone}}]"), &["no ConfigMap \"gone\""]),

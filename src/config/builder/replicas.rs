@@ -47,7 +47,13 @@ fn expand_container(container: &mut Container, index: u32) {
     for mount in &mut container.mounts {
         match &mut mount.source {
             Volume::Host(path) | Volume::Typed { path, .. } => *path = expand_path(path, index),
-            Volume::Shared { .. } | Volume::Files { .. } => {}
+            Volume::Claim { claim, .. } => *claim = expand(claim),
+            Volume::Files { files, .. } => {
+                for file in files.iter_mut().filter(|file| file.names_replica) {
+                    file.content = expand(&String::from_utf8_lossy(&file.content)).as_bytes().into();
+                }
+            }
+            Volume::Shared { .. } => {}
         }
         if let Some(path) = &mut mount.sub_path {
             path.edit(expand);

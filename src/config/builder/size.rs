@@ -129,7 +129,7 @@ fn container(container: &Container) -> usize {
 pub fn volume(volume: &Volume) -> usize {
     match volume {
         Volume::Host(path) | Volume::Typed { path, .. } => paths([path]),
-        Volume::Shared { name, .. } => strings([name]),
+        Volume::Shared { name, .. } | Volume::Claim { claim: name, .. } => strings([name]),
         Volume::Files { files, .. } => files.iter().map(|file| paths([&file.path]) + size_of_val(&file.content)).sum(),
     }
 }

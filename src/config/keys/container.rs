@@ -21,6 +21,8 @@ pub const MOUNT_KEYS: &[Key<Mount>] = keys! { |mount, field|
     "source": scalar() => mount.source = Volume::Host(field.path()?),
     /// In place of `source`, the name of an empty folder that a pod's members share for one launch.
     "volume": scalar() => mount.source = Volume::Shared { name: field.name(field.text()?)?, in_memory: false },
+    /// In place of `source`, the name of a folder in the state directory that lasts until `dacapo volume rm`.
+    "claim": scalar() => mount.source = Volume::Claim { claim: field.claim_name(field.text()?)?, group: None },
     /// The absolute path of the mount in the container.
     "target": scalar() => mount.target = mount_target(field, field.text()?)?,
     /// Whether the mount is read-only.
@@ -33,11 +35,12 @@ pub fn mount(field: &Field<'_>) -> Option<Mount> {
         Mount { source: Volume::Host(PathBuf::new()), sub_path: None, target: PathBuf::new(), read_only: false };
     if matches!(field.node.value, Value::Table(_)) {
         let given = table::read(field, MOUNT_KEYS, &mut mount);
-        let is_whole = given.contains_key("target") && given.contains_key("source") != given.contains_key("volume");
+        let sources = ["source", "volume", "claim"].into_iter().filter(|key| given.contains_key(key));
+        let is_whole = given.contains_key("target") && sources.count() == 1;
         return if is_whole {
             Some(mount)
         } else {
-            field.fail("a mount needs a target, and a source or a volume", None)
+            field.fail("a mount needs a target, and a source or a volume or a claim", None)
         };
     }
     let (source, target, read_only) = match field.text()?.split(':').collect::<Vec<_>>()[..] {

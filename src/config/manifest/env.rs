@@ -150,7 +150,7 @@ fn expand_variables(
     Some(expanded)
 }
 
-fn field_ref(path: &ManifestField<'_>, template: &Template<'_>) -> Option<String> {
+pub fn field_ref(path: &ManifestField<'_>, template: &Template<'_>) -> Option<String> {
     let (text, object) = (path.text()?, template.owner.object);
     if let Some((table @ ("metadata.labels" | "metadata.annotations"), key)) =
         text.strip_suffix("']").and_then(|it| it.split_once("['"))
@@ -171,7 +171,7 @@ fn field_ref(path: &ManifestField<'_>, template: &Template<'_>) -> Option<String
     })
 }
 
-fn resource_field_ref(
+pub fn resource_field_ref(
     reference: ManifestField<'_>,
     own: &ManifestField<'_>,
     template: &Template<'_>,

@@ -1,8 +1,10 @@
 //! Kubernetes manifests. Each workload becomes a pod, and each of its containers a process named `POD.CONTAINER`.
 
 mod checks;
+mod claims;
 mod container;
 mod data;
+mod downward;
 mod env;
 mod object;
 mod pod;
@@ -20,6 +22,7 @@ use super::builder::process::ProcessBuilder;
 use super::syntax::manifest_field::{IgnoredFields, ManifestField};
 use super::syntax::node::{Node, Value};
 use super::syntax::report::Report;
+use claims::Claims;
 use data::DataObjects;
 use object::{WORKLOAD_KINDS, collect_objects};
 use template::Context;
@@ -37,7 +40,12 @@ pub fn read(files: &[Node], defaults: &ProcessBuilder, config: &mut ConfigBuilde
         );
     }
     config.has_secrets = objects.iter().any(|object| object.kind == "Secret");
-    let context = Context { defaults, data: DataObjects::new(&objects), ports: RefCell::default() };
+    let context = Context {
+        defaults,
+        data: DataObjects::new(&objects),
+        claims: Claims::new(&objects),
+        ports: RefCell::default(),
+    };
     let names: BTreeSet<_> = objects.iter().map(|object| (Some(object.kind), Some(object.name))).collect();
     for object in objects.iter().filter(|object| WORKLOAD_KINDS.contains(&object.kind)) {
         // `kubectl get all` has a Deployment's pods beside it, and they are not to run twice.

@@ -7,6 +7,7 @@ use crate::spec::words::nearest;
 pub const WORKLOAD_KINDS: [&str; 8] =
     ["Pod", "Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Job", "CronJob"];
 pub const DATA_KINDS: [&str; 2] = ["ConfigMap", "Secret"];
+pub const CLAIM_KIND: &str = "PersistentVolumeClaim";
 
 pub const METADATA: &str = "name generateName namespace labels annotations uid resourceVersion generation \
     creationTimestamp deletionTimestamp deletionGracePeriodSeconds ownerReferences finalizers managedFields selfLink";
@@ -30,6 +31,7 @@ pub fn collect_objects<'a>(root: ManifestField<'a>, objects: &mut Vec<Object<'a>
     }
     let known = WORKLOAD_KINDS.into_iter().chain(DATA_KINDS);
     match nearest(kind, known) {
+        _ if kind == CLAIM_KIND => {}
         Some(known) if known == kind => {}
         Some(known) => {
             return root

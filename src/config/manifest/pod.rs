@@ -58,8 +58,7 @@ pub fn read<'a>(
         spec: spec.clone(),
     };
     template.read_annotations();
-    template.volumes =
-        spec.items("volumes").into_iter().filter_map(|volume| volumes::read(volume, &template)).collect();
+    template.volumes = volumes::read_all(&template);
 
     let steps = spec.items("initContainers").into_iter().map(|field| (field, Role::Init));
     let mains = spec.items("containers").into_iter().map(|field| (field, Role::Main));

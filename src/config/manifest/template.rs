@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use super::claims::Claims;
 use super::data::DataObjects;
 use super::object::Object;
 use super::rules::FailureRule;
@@ -25,6 +26,8 @@ pub struct Owner<'a> {
     pub is_suspended: bool,
     pub ready_after: Option<Duration>,
     pub rules: Vec<FailureRule<'a>>,
+    /// A StatefulSet's `volumeClaimTemplates`.
+    pub claim_templates: Vec<ManifestField<'a>>,
 }
 
 pub struct Template<'a> {
@@ -41,13 +44,20 @@ pub struct Template<'a> {
     /// Whether the containers run as host processes, by `dacapo/runtime: host`.
     pub on_host: bool,
     /// The volumes by name. One that is left out, or could not be read, is `None`.
-    pub volumes: BTreeMap<&'a str, Option<Volume>>,
+    pub volumes: BTreeMap<&'a str, Option<PodVolume>>,
+}
+
+pub struct PodVolume {
+    pub source: Volume,
+    /// Whether every mount of it is read-only, whatever the mount says.
+    pub read_only: bool,
 }
 
 /// What the workloads of all the files have in common.
 pub struct Context<'a> {
     pub defaults: &'a ProcessBuilder,
     pub data: DataObjects<'a>,
+    pub claims: Claims<'a>,
     /// The process that has declared each port.
     pub ports: RefCell<BTreeMap<Port, String>>,
 }

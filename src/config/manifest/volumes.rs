@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
 use super::env::expand_field;
-use super::template::Template;
+use super::object::METADATA;
+use super::template::{PodVolume, Template};
+use super::{claims, downward};
 use crate::config::builder::size;
 use crate::config::keys::container::mount_target;
 use crate::config::syntax::budget::STRING;
@@ -12,20 +14,50 @@ use crate::config::syntax::manifest_field::{KnownFields, ManifestField};
 use crate::spec::{FileKind, Mount, Text, Volume, VolumeFile};
 
 const VOLUME: KnownFields<'_> = KnownFields {
-    read: "name emptyDir hostPath configMap secret",
+    read: "name emptyDir hostPath configMap secret persistentVolumeClaim projected downwardAPI",
     ignored: "",
-    refused: "persistentVolumeClaim projected downwardAPI ephemeral csi image nfs iscsi fc cephfs rbd glusterfs \
-        gitRepo awsElasticBlockStore azureDisk azureFile gcePersistentDisk",
+    refused: "ephemeral csi image nfs iscsi fc cephfs rbd glusterfs gitRepo awsElasticBlockStore azureDisk azureFile \
+        gcePersistentDisk flexVolume cinder flocker photonPersistentDisk portworxVolume quobyte scaleIO storageos \
+        vsphereVolume",
+};
+const PROJECTION: KnownFields<'_> = KnownFields {
+    read: "configMap secret downwardAPI",
+    ignored: "",
+    refused: "serviceAccountToken clusterTrustBundle podCertificate",
 };
 
-pub fn read<'a>(volume: ManifestField<'a>, template: &Template<'_>) -> Option<(&'a str, Option<Volume>)> {
+/// Reads a pod's volumes. As on a cluster, a claim's template takes the place of a volume that has its name.
+pub fn read_all<'a>(template: &Template<'a>) -> BTreeMap<&'a str, Option<PodVolume>> {
+    let volumes = template.spec.items("volumes").into_iter().filter_map(|volume| read(volume, template));
+    volumes.chain(template.owner.claim_templates.iter().filter_map(|claim| claim_template(claim, template))).collect()
+}
+
+fn claim_template<'a>(claim: &ManifestField<'a>, template: &Template<'_>) -> Option<(&'a str, Option<PodVolume>)> {
+    let claim = claim.clone().with_fields("apiVersion kind metadata spec status");
+    let at = claim.require("metadata")?.with_fields(METADATA).require("name")?;
+    claims::check_spec(&claim);
+    let (name, ordinal) = (at.text()?, if template.replicas.is_some() { "{replica}" } else { "0" });
+    let claim = at.value().claim_name(&format!("{name}-{}-{ordinal}", template.owner.object.name));
+    let source = claim.map(|claim| Volume::Claim { claim, group: fs_group(template) });
+    Some((name, source.map(|source| PodVolume { source, read_only: false })))
+}
+
+fn fs_group(template: &Template<'_>) -> Option<u32> {
+    template.security.as_ref()?.count("fsGroup")
+}
+
+fn read<'a>(volume: ManifestField<'a>, template: &Template<'_>) -> Option<(&'a str, Option<PodVolume>)> {
     let name = volume.require("name")?.text()?;
     // The API server adds this one to every pod.
     if name.starts_with("kube-api-access-") && volume.get("projected").is_some() {
         volume.ignore("the service account's token");
         return Some((name, None));
     }
-    Some((name, source(&volume.with_fields(VOLUME), name, template)))
+    let volume = volume.with_fields(VOLUME);
+    let source = source(&volume, name, template);
+    let read_only =
+        matches!(source, Some(Volume::Files { .. })) || volume.flag("persistentVolumeClaim.readOnly") == Some(true);
+    Some((name, source.map(|source| PodVolume { source, read_only })))
 }
 
 fn source(volume: &ManifestField<'_>, name: &str, template: &Template<'_>) -> Option<Volume> {
@@ -55,29 +87,89 @@ fn source(volume: &ManifestField<'_>, name: &str, template: &Template<'_>) -> Op
             ];
             Some(host.choice("type", &types).unwrap_or(&untyped).clone())
         }
-        [("configMap", map)] => {
-            Some(files("ConfigMap", &map.clone().with_fields("name items defaultMode optional"), "name", template))
+        [("persistentVolumeClaim", reference)] => {
+            let reference = reference.clone().with_fields("claimName readOnly");
+            let claim = template.context.claims.find(&reference.require("claimName")?, template.owner.object)?;
+            // The kubelet leaves the files of a read-only claim as they are.
+            let group = fs_group(template).filter(|_| reference.flag("readOnly") != Some(true));
+            Some(Volume::Claim { claim, group })
         }
-        [("secret", secret)] => Some(files(
-            "Secret",
-            &secret.clone().with_fields("secretName items defaultMode optional"),
-            "secretName",
-            template,
-        )),
+        [(kind @ ("configMap" | "secret" | "downwardAPI" | "projected"), source)] => {
+            let (source, mode) = (source.clone(), source.mode("defaultMode").unwrap_or(0o644));
+            let files = match *kind {
+                "configMap" => data_files(
+                    "ConfigMap",
+                    &source.with_fields("name items defaultMode optional"),
+                    "name",
+                    mode,
+                    template,
+                ),
+                "secret" => {
+                    let source = source.with_fields("secretName items defaultMode optional");
+                    data_files("Secret", &source, "secretName", mode, template)
+                }
+                "downwardAPI" => downward_files(&source.with_fields("items defaultMode"), mode, template),
+                _ => projected_files(&source.with_fields("sources defaultMode"), mode, template),
+            };
+            Some(Volume::Files { files, group: fs_group(template) })
+        }
         [_] => None,
         _ => volume.fail("it must have one source"),
     }
 }
 
-fn files(kind: &str, reference: &ManifestField<'_>, name_key: &str, template: &Template<'_>) -> Volume {
-    let (mode, items) = (reference.mode("defaultMode").unwrap_or(0o644), reference.items("items"));
-    let files = match template.context.data.find(kind, reference, name_key, template.owner.object) {
+/// Of two files with one path, the later is kept, as the kubelet keeps it.
+fn projected_files(volume: &ManifestField<'_>, mode: u32, template: &Template<'_>) -> Vec<VolumeFile> {
+    let mut files = BTreeMap::new();
+    for source in volume.items("sources").into_iter().map(|source| source.with_fields(PROJECTION)) {
+        let more = match &source.entries()[..] {
+            [(key @ ("configMap" | "secret"), reference)] => {
+                let kind = if *key == "secret" { "Secret" } else { "ConfigMap" };
+                data_files(kind, &reference.clone().with_fields("name items optional"), "name", mode, template)
+            }
+            [("downwardAPI", downward)] => downward_files(&downward.clone().with_fields("items"), mode, template),
+            [] | [_] => Vec::new(),
+            _ => source.fail("it must have one source").unwrap_or_default(),
+        };
+        files.extend(more.into_iter().map(|file| (file.path.clone(), file)));
+    }
+    files.into_values().collect()
+}
+
+fn downward_files(source: &ManifestField<'_>, mode: u32, template: &Template<'_>) -> Vec<VolumeFile> {
+    let file = |item: ManifestField<'_>| {
+        let item = item.with_fields("path mode fieldRef resourceFieldRef");
+        let downward::Content { text, names_replica } = downward::content(&item, template)?;
+        Some(VolumeFile {
+            path: relative(&item, item.require("path")?.text()?)?,
+            content: text.as_bytes().into(),
+            mode: item.mode("mode").unwrap_or(mode),
+            names_replica,
+        })
+    };
+    source.items("items").into_iter().filter_map(file).collect()
+}
+
+fn data_files(
+    kind: &str,
+    reference: &ManifestField<'_>,
+    name_key: &str,
+    mode: u32,
+    template: &Template<'_>,
+) -> Vec<VolumeFile> {
+    let items = reference.items("items");
+    match template.context.data.find(kind, reference, name_key, template.owner.object) {
         None => Vec::new(),
         Some(values) if items.is_empty() => values
             .iter()
             .take_while(|(key, _)| reference.value().charge(2 * STRING + key.len()).is_some())
             .filter_map(|(key, value)| {
-                Some(VolumeFile { path: relative(reference, key)?, content: value.bytes.clone(), mode })
+                Some(VolumeFile {
+                    path: relative(reference, key)?,
+                    content: value.bytes.clone(),
+                    mode,
+                    names_replica: false,
+                })
             })
             .collect(),
         Some(values) => {
@@ -93,12 +185,12 @@ fn files(kind: &str, reference: &ManifestField<'_>, name_key: &str, template: &T
                     path: relative(&item, item.require("path")?.text()?)?,
                     content: content?,
                     mode: item.mode("mode").unwrap_or(mode),
+                    names_replica: false,
                 })
             };
             items.into_iter().filter_map(file).collect()
         }
-    };
-    Volume::Files { files, group: template.security.as_ref().and_then(|pod| pod.count("fsGroup")) }
+    }
 }
 
 fn relative(at: &ManifestField<'_>, path: &str) -> Option<PathBuf> {
@@ -126,7 +218,8 @@ pub fn mount(mount: ManifestField<'_>, template: &Template<'_>, env: &BTreeMap<S
         }
     }
     let name = mount.require("name")?;
-    let source = template.volumes.get(name.text()?).or_else(|| name.fail("there is no such volume"))?.as_ref()?;
+    let PodVolume { source, read_only } =
+        template.volumes.get(name.text()?).or_else(|| name.fail("there is no such volume"))?.as_ref()?;
     // The process is charged in full once it is whole, but its mounts alone could be too much.
     mount.value().charge(size::volume(source))?;
     let source = source.clone();
@@ -136,7 +229,7 @@ pub fn mount(mount: ManifestField<'_>, template: &Template<'_>, env: &BTreeMap<S
     let target = mount.require("mountPath")?;
     let sub_path = mount.text_at("subPath").map(Text::from).or_else(|| expand_field(&mount.get("subPathExpr")?, env));
     Some(Mount {
-        read_only: mount.flag("readOnly") == Some(true) || matches!(source, Volume::Files { .. }),
+        read_only: mount.flag("readOnly") == Some(true) || *read_only,
         source,
         sub_path: sub_path.filter(|path| !path.expose().is_empty()).and_then(|path| relative_text(&mount, path)),
         target: mount_target(&target.value(), &Path::new("/").join(target.text()?).to_string_lossy())?,

@@ -13,10 +13,10 @@ use crate::config::syntax::manifest_field::{KnownFields, ManifestField};
 use crate::spec::Overlap;
 
 const SERVICE: KnownFields<'_> = KnownFields {
-    read: "template replicas selector minReadySeconds",
+    read: "template replicas selector minReadySeconds volumeClaimTemplates",
     ignored: "strategy updateStrategy revisionHistoryLimit progressDeadlineSeconds paused serviceName \
         podManagementPolicy persistentVolumeClaimRetentionPolicy",
-    refused: "volumeClaimTemplates ordinals",
+    refused: "ordinals",
 };
 const JOB: KnownFields<'_> = KnownFields {
     read: "template selector manualSelector backoffLimit activeDeadlineSeconds completions parallelism completionMode \
@@ -42,6 +42,7 @@ pub fn read(object: &Object<'_>, context: &Context<'_>, config: &mut ConfigBuild
         is_suspended: false,
         ready_after: None,
         rules: Vec::new(),
+        claim_templates: Vec::new(),
     };
     let spec = object.root.require("spec")?;
     let template = match object.kind {
@@ -56,6 +57,10 @@ pub fn read(object: &Object<'_>, context: &Context<'_>, config: &mut ConfigBuild
             let spec = spec.with_fields(SERVICE);
             pod.replicas = spec.number("replicas", 0..=MAX_PROCESSES as u32);
             owner.ready_after = spec.seconds("minReadySeconds").filter(|time| !time.is_zero());
+            owner.claim_templates = spec.items("volumeClaimTemplates");
+            if object.kind != "StatefulSet" && !owner.claim_templates.is_empty() {
+                spec.get("volumeClaimTemplates")?.fail::<()>("only a StatefulSet has them");
+            }
             template_in(&spec, "template")?
         }
     };

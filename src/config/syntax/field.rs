@@ -169,6 +169,12 @@ impl<'a> Field<'a> {
         }
     }
 
+    /// Checks the name of a claim, which may have `{replica}` in it.
+    pub fn claim_name(&self, name: &str) -> Option<String> {
+        self.name(&expand_replica(name, 0))?;
+        Some(name.to_owned())
+    }
+
     /// Checks a name that was written at this field.
     pub fn name(&self, name: &str) -> Option<String> {
         let valid = name.len() <= 128

@@ -97,6 +97,10 @@ impl Session {
                 let images: BTreeSet<_> = spec.processes.values().filter_map(|process| process.image()).collect();
                 send_each(images, replies).await?;
             }
+            Request::Claims => {
+                let spec = caller.query(Query::Spec).await;
+                send_each(crate::container::claims::uses_in(&spec), replies).await?;
+            }
             Request::Pods => {
                 let summary = caller.query(Query::Pods).await;
                 if !summary.is_synced.ok_or_else(|| Failure::new("the daemon does not watch pods"))? {

@@ -92,6 +92,7 @@ pub fn prepare(
         notify_socket,
         pod_dir,
         shared,
+        state_dir: context.folders.state_dir().map(PathBuf::from),
     };
     plan.write(&bundle).map_err(cannot)?;
     let (shim, pid_file) = context.shim(name, &RunId::of_process(name, *run), shim::Task::Run)?;

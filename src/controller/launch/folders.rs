@@ -39,6 +39,7 @@ pub struct Folders {
     containers: Option<ContainerFolders>,
     /// The folder that `dacapo image` is given as its state directory.
     image_store: PathBuf,
+    state_dir: Option<PathBuf>,
     /// Jobs run in the order in which they were queued, so a run's folder is removed before the next one's is made.
     disk_jobs: JobQueue,
 }
@@ -95,6 +96,7 @@ impl Folders {
             scratch: folder(&paths.scratch, SCRATCH_MODE, UsedOn::ControllerThread),
             containers: containers.map(|(disk, memory)| ContainerFolders { disk, memory }),
             image_store: image_store.unwrap_or_default(),
+            state_dir: state_dir.map(Path::to_owned),
             disk_jobs: JobQueue::default(),
         }
     }
@@ -109,6 +111,10 @@ impl Folders {
 
     pub fn image_store(&self) -> &Path {
         &self.image_store
+    }
+
+    pub fn state_dir(&self) -> Option<&Path> {
+        self.state_dir.as_deref()
     }
 
     /// Runs a job that uses the image store or the containers' folder on disk.

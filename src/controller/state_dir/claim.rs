@@ -38,7 +38,9 @@ pub(super) fn open(path: &Path) -> io::Result<OwnFolder> {
     let folder = OwnFolder::open_or_make(path, STATE_DIR_MODE)?;
     // A read-only file system cannot be changed, by us or by anyone.
     let _ = folder.make_sticky_if_shared();
-    for name in crate::logs::FOLDERS.into_iter().chain([crate::container::images::FOLDER]) {
+    for name in
+        crate::logs::FOLDERS.into_iter().chain([crate::container::images::FOLDER, crate::container::claims::FOLDER])
+    {
         folder.check_entry(name)?;
     }
     Ok(folder)

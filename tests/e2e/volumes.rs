@@ -1,0 +1,371 @@
+//! Claims, the volumes that a pod makes of its own fields, and Helm's hooks.
+
+use serde_json::json;
+
+use crate::lab::*;
+use crate::registry::*;
+
+const DEFAULTS: &str = "include = '*.yaml'\ndefaults = { stop.grace = '100ms' }\n";
+
+fn lab_with(config: &str, yaml: &str) -> Lab {
+    let lab = Lab::new();
+    build_image(&lab);
+    configure(&lab, config, yaml);
+    lab
+}
+
+fn configure(lab: &Lab, config: &str, yaml: &str) {
+    lab.configure(&format!("{DEFAULTS}{}", config.replace("IMAGE", "image = 'oci:layout:base'")));
+    lab.write("a.yaml", format!("kind: List\nitems: []\n---\n{}", yaml.replace("IMAGE", "image: 'oci:layout:base'")));
+}
+
+/// The owner, the group and the mode of a file in a claim.
+fn owner(lab: &Lab, claim: &str, file: &str) -> String {
+    lab.sh(&format!("stat -c '%u:%g %a' state/volumes/{claim}/data/{file}")).trim().to_owned()
+}
+
+fn remove_once_free(lab: &Lab, claim: &str) {
+    await_until(|| lab.dacapo(&format!("volume rm {claim}")), |ran| ran.code == 0);
+}
+
+#[test]
+fn a_claim_outlasts_runs_and_daemons_and_only_rm_deletes_it() {
+    if !have_containers() {
+        return;
+    }
+    let lab = lab_with(
+        "[process.db]\nIMAGE\nuser = 'app'\nshell = 'echo run >> /data/log; sleep 1000'
+        mounts = [{ claim = 'db', target = '/data' }]",
+        "",
+    );
+    assert_eq!(lab.json("volume list"), json!([]));
+    assert_has(&lab.fails("volume rm db", 1), &["no volume \"db\""]);
+    let (mut daemon, log) = (lab.daemon(), "state/volumes/db/data/log");
+    lab.await_lines(log, 1);
+    let (controller, path) = (lab.controller(), lab.path("state/volumes/db/data"));
+    kill(controller, libc::SIGKILL);
+    await_until(|| lab.controller(), |pid| *pid != controller);
+    assert_eq!(lab.json("volume list"), json!([{"name": "db", "path": path, "used_by": ["db"]}]));
+    assert_has(&lab.ok("volume list"), &["USED BY", path.to_str().unwrap()]);
+    assert_eq!(lab.sh("stat -c %a state/volumes"), "700\n");
+    lab.ok("stop db");
+    assert_has(&lab.fails("volume rm db", 1), &["in use by db", "reload"]);
+    lab.ok("start db");
+    lab.await_lines(log, 2);
+    assert_eq!(daemon.end(libc::SIGTERM), 0);
+    let _daemon = lab.daemon();
+    lab.await_lines(log, 3);
+
+    configure(&lab, "process.other.command = 'sleep 1000'", "");
+    lab.ok("reload");
+    lab.ok("image prune");
+    await_until(|| lab.json("volume list"), |list| list[0]["used_by"] == json!([]));
+    assert_eq!(lab.lines(log).len(), 3);
+    for name in ["..", ".", "db/data", "../images", "''"] {
+        assert_has(&lab.fails(&format!("volume rm {name}"), 1), &["no volume"]);
+    }
+    lab.write("outside/kept", "kept");
+    lab.sh(r#"ln -s "$PWD/outside" state/volumes/db/data/link; mkdir -p state/volumes/.removed-1/data/left
+        mkdir -p "state/volumes/db/data/$(printf 'd/%.0s' $(seq 3000))""#);
+    assert_eq!(lab.ok("volume rm db"), "removed db\n");
+    assert_eq!((lab.sh("ls -A state/volumes"), lab.read("outside/kept")), (String::new(), "kept".to_owned()));
+}
+
+#[test]
+fn a_run_keeps_its_claim_after_it_has_left_the_config_or_lost_its_daemon() {
+    if !have_containers() {
+        return;
+    }
+    let process = |name: &str| {
+        format!(
+            "[process.{name}]\nIMAGE\nstop.grace = '1h'\nmounts = [{{ claim = '{name}', target = '/data' }}]
+            shell = 'echo up > /data/up; until test -e /data/end; do sleep 0.05; done'\n"
+        )
+    };
+    let lab = lab_with(&(process("leaving") + &process("orphan")), "");
+    let mut daemon = lab.daemon();
+    lab.await_lines("state/volumes/leaving/data/up", 1);
+    lab.await_lines("state/volumes/orphan/data/up", 1);
+    configure(&lab, &process("orphan"), "");
+    let _reload = lab.spawn(&mut lab.command("reload"));
+    lab.await_state("leaving", "Stopping");
+    assert_has(&lab.fails("volume rm leaving", 1), &["in use by a run of leaving"]);
+    lab.write("state/volumes/leaving/data/end", "");
+    remove_once_free(&lab, "leaving");
+
+    daemon.end(libc::SIGKILL);
+    await_until(|| lab.fails("volume rm orphan", 1), |error| error.contains("its daemon was killed"));
+    lab.write("state/volumes/orphan/data/end", "");
+    configure(&lab, "process.other.command = 'sleep 1000'", "");
+    let _daemon = lab.daemon();
+    remove_once_free(&lab, "orphan");
+}
+
+#[test]
+fn a_run_from_before_a_power_cut_keeps_no_claim() {
+    let lab = Lab::new();
+    lab.write("state/volumes/db/data/file", "");
+    lab.write("state/containers-1-2-3/db/claims", "another-boot\ndb\n");
+    assert_eq!(lab.ok("volume rm db"), "removed db\n");
+}
+
+#[test]
+fn a_start_that_meets_a_removal_gets_a_whole_new_claim() {
+    if !have_containers() {
+        return;
+    }
+    let lab = lab_with(
+        "[process.db]\nIMAGE\nrestart = 'Never'\ncommand = 'touch /data/new'\nmounts = [{ claim = 'db', target = '/data' }]",
+        "",
+    );
+    lab.write("state/volumes/db/data/old", "");
+    // This stands for a removal that has found no user, and is about to rename the claim.
+    let removal = std::fs::File::open(lab.path("state/volumes/db")).unwrap();
+    removal.lock().unwrap();
+    let _daemon = lab.daemon();
+    let held =
+        format!("ls -l /proc/[0-9]*/fd 2>/dev/null | grep -c '{}$' || true", lab.path("state/volumes/db").display());
+    await_until(|| lab.sh(&held), |count| count == "2\n");
+    lab.sh("test -s state/containers-*/db/claims; mv state/volumes/db state/volumes/.removed-1");
+    drop(removal);
+    lab.await_state("db", "Succeeded");
+    assert_eq!(lab.sh("ls state/volumes/db/data; ls state/volumes/.removed-1/data"), "new\nold\n");
+}
+
+#[test]
+fn a_claim_is_owned_as_the_image_or_fs_group_asks() {
+    if !have_containers() {
+        return;
+    }
+    let lab = lab_with(
+        "[process]
+        image = { IMAGE, restart = 'Never', command = 'true', mounts = [{ claim = 'image', target = '/home/app' }] }
+        user = { IMAGE, restart = 'Never', command = 'touch /d/f', user = '5:6', mounts = [{ claim = 'user', target = '/d' }] }
+        used = { IMAGE, restart = 'Never', command = 'true', user = '5:6', mounts = [{ claim = 'used', target = '/d' }] }",
+        "
+kind: Pod
+metadata: {name: p}
+spec:
+  restartPolicy: Never
+  securityContext: {runAsUser: 5, runAsGroup: 6, fsGroup: 70}
+  volumes:
+  - {name: new, persistentVolumeClaim: {claimName: new}}
+  - {name: old, persistentVolumeClaim: {claimName: old}}
+  - {name: used, persistentVolumeClaim: {claimName: used, readOnly: true}}
+  containers:
+  - name: c
+    IMAGE
+    command: [sh, -ec, 'touch /new/f /sub/f; echo more >> /old/a/b/f; ! touch /used/f']
+    volumeMounts:
+    - {name: new, mountPath: /new}
+    - {name: new, mountPath: /sub, subPath: a/b}
+    - {name: old, mountPath: /old}
+    - {name: used, mountPath: /used}",
+    );
+    for file in ["state/volumes/old/data/a/b/f", "state/volumes/used/data/f", "outside/f"] {
+        lab.write(file, "");
+    }
+    lab.sh(
+        r#"chmod -R u=rwX,go= outside state/volumes; ln -s "$PWD/outside" "$PWD/outside/f" state/volumes/old/data/a"#,
+    );
+    let _daemon = lab.daemon();
+    for name in ["image", "user", "used", "p.c"] {
+        lab.await_state(name, "Succeeded");
+    }
+    for (claim, file, expected) in [
+        ("image", "", "1234:99 755"),
+        ("user", "", "5:6 755"),
+        ("used", "", "0:0 700"),
+        ("new", "", "5:70 2775"),
+        ("new", "a/b", "5:70 2775"),
+        ("new", "a/b/f", "5:70 644"),
+        ("old", "", "0:70 2770"),
+        ("old", "a/b/f", "0:70 660"),
+    ] {
+        assert_eq!(owner(&lab, claim, file), expected, "{claim}/{file}");
+    }
+    assert_eq!(lab.sh("stat -c '%g %a' outside outside/f"), "0 700\n0 600\n");
+}
+
+#[test]
+fn each_replica_has_a_claim_of_its_own() {
+    if !have_containers() {
+        return;
+    }
+    let set = |name: &str, replicas: &str| {
+        format!(
+            "---
+kind: StatefulSet
+metadata: {{name: {name}}}
+spec:
+  {replicas}
+  volumeClaimTemplates: [{{metadata: {{name: data}}, spec: {{accessModes: [ReadWriteOnce]}}}}]
+  template:
+    spec:
+      containers:
+      - {{name: c, IMAGE, command: [sh, -c, 'hostname > /d/name; sleep 1000'], volumeMounts: [{{name: data, mountPath: /d}}]}}
+"
+        )
+    };
+    let lab = lab_with(
+        "[process.w]\nIMAGE\nreplicas = 2\nshell = 'echo {replica} > /d/name; sleep 1000'
+        mounts = [{ claim = 'w-{replica}', target = '/d' }]",
+        &(set("db", "replicas: 2") + &set("one", "")),
+    );
+    let _daemon = lab.daemon();
+    for (claim, name) in
+        [("data-db-0", "db-0"), ("data-db-1", "db-1"), ("data-one-0", "one"), ("w-0", "0"), ("w-1", "1")]
+    {
+        assert_eq!(lab.await_lines(&format!("state/volumes/{claim}/data/name"), 1), [name]);
+    }
+    configure(&lab, "", &set("db", "replicas: 1"));
+    lab.ok("reload");
+    remove_once_free(&lab, "data-db-1");
+    assert_has(&lab.fails("volume rm data-db-0", 1), &["in use by db.c:0"]);
+}
+
+#[test]
+fn a_claim_that_cannot_be_kept_is_a_start_error() {
+    if !have_containers() {
+        return;
+    }
+    let lab = lab_with(
+        "[process.db]\nIMAGE\nrestart = 'Never'\ncommand = 'true'\nmounts = [{ claim = 'db', target = '/d' }]",
+        "",
+    );
+    let mounts = r#"--set 'mounts=[{ claim = "db", target = "/d" }]'"#;
+    let mut command = lab.command(&format!("run --set restart=Never --set rootfs=root {mounts} -- true"));
+    let ran = run(command.env_remove("DACAPO_STATE_DIR"));
+    assert_ne!(ran.code, 0);
+    assert_has(&ran.err, &["no state directory"]);
+
+    lab.sh(r#"mkdir -p state/volumes outside; ln -s "$PWD/outside" state/volumes/db"#);
+    let _daemon = lab.daemon();
+    assert_has(text(&lab.await_state("db", "Failed")["last_exit"]["message"]), &["cannot mount the claim db"]);
+    lab.fails("volume rm db", 1);
+    assert_eq!(lab.sh("ls outside"), "");
+}
+
+#[test]
+fn projected_and_downward_volumes_have_their_files() {
+    if !have_containers() {
+        return;
+    }
+    let lab = lab_with(
+        "",
+        r#"
+{kind: ConfigMap, metadata: {name: map}, data: {plain: '{replica}', both: map}}
+---
+{kind: Secret, metadata: {name: secret}, stringData: {key: hidden}}
+---
+kind: Deployment
+metadata: {name: web, namespace: shop}
+spec:
+  replicas: 2
+  template:
+    metadata: {labels: {z: last, a: first}, annotations: {note: "say \"hi\"\n\e"}}
+    spec:
+      volumes:
+      - name: all
+        projected:
+          defaultMode: 0440
+          sources:
+          - configMap: {name: map}
+          - configMap: {name: absent, optional: true}
+          - secret: {name: secret, items: [{key: key, path: both, mode: 0400}]}
+          - downwardAPI: {items: [{path: pod/name, fieldRef: {fieldPath: metadata.name}}]}
+      - name: info
+        downwardAPI:
+          items:
+          - {path: labels, fieldRef: {fieldPath: metadata.labels}}
+          - {path: notes, fieldRef: {fieldPath: metadata.annotations}}
+          - {path: one, fieldRef: {fieldPath: "metadata.labels['z']"}}
+          - {path: space, fieldRef: {fieldPath: metadata.namespace}}
+          - {path: cpu, resourceFieldRef: {containerName: c, resource: requests.cpu, divisor: 1m}}
+      containers:
+      - name: c
+        IMAGE
+        resources: {requests: {cpu: 250m}}
+        volumeMounts: [{name: all, mountPath: /all}, {name: info, mountPath: /info}]
+        command: [sh, -c, 'for f in /all/both /all/plain /all/pod/name /info/*; do stat -c %a $f; cat $f; echo; done;
+          touch /all/new 2>/dev/null || echo end; sleep 1000']"#,
+    );
+    assert!(!lab.ok("check --config dacapo.toml --json").contains("hidden"));
+    let _daemon = lab.daemon();
+    assert_eq!(
+        await_until(|| lab.ok("logs web.c:1"), |out| out.ends_with("end\n")),
+        "400\nhidden\n440\n{replica}\n440\nweb-1\n644\n250\n644\na=\"first\"\nz=\"last\"\n\
+        644\nnote=\"say \\\"hi\\\"\\n\\x1b\"\n644\nlast\n644\nshop\nend\n"
+    );
+}
+
+#[test]
+fn volumes_that_one_host_cannot_give_are_errors() {
+    let lab = Lab::new();
+    let pod = |name: &str, volume: &str| {
+        format!(
+            "---\nkind: Pod\nmetadata: {{name: {name}, namespace: {name}}}
+spec: {{volumes: [{{name: v, {volume}}}], containers: [{{name: c, image: x}}]}}\n"
+        )
+    };
+    let used = "persistentVolumeClaim: {claimName: db}";
+    let claim =
+        |spec: &str| format!("---\n{{kind: PersistentVolumeClaim, metadata: {{name: db}}, spec: {{{spec}}}}}\n");
+    let downward = |item: &str| pod("a", &format!("downwardAPI: {{items: [{{{item}}}]}}"));
+    for (yaml, expected) in [
+        (pod("a", used) + &claim("volumeMode: Block"), "spec.volumeMode"),
+        (pod("a", used) + &claim("dataSource: {name: x}"), "spec.dataSource"),
+        (pod("a", used) + &pod("b", used), "another namespace"),
+        (pod("a", "persistentVolumeClaim: {claimName: ../x}"), "not a valid name"),
+        (
+            pod("a", "projected: {sources: [{serviceAccountToken: {path: t}}]}"),
+            "serviceAccountToken: it is not supported",
+        ),
+        (pod("a", "cinder: {volumeID: x}"), "cinder: it is not supported"),
+        (downward("path: ../x, fieldRef: {fieldPath: metadata.name}"), "relative path"),
+        (downward("path: x, fieldRef: {fieldPath: status.podIP}"), "that a volume can have"),
+        (downward("path: x, resourceFieldRef: {resource: limits.cpu}"), "containerName"),
+        (
+            "{kind: Deployment, metadata: {name: d}, spec: {volumeClaimTemplates: [{}]}}".to_owned(),
+            "only a StatefulSet",
+        ),
+    ] {
+        lab.write("a.yaml", yaml);
+        assert_has(&lab.fails("check --config a.yaml", 2), &[expected]);
+    }
+    for (more, is_warned) in [(String::new(), true), (claim("volumeMode: Filesystem"), false)] {
+        lab.write("a.yaml", pod("a", used) + &more);
+        let ran = lab.dacapo("check --config a.yaml");
+        assert_eq!((ran.code, ran.err.contains("no PersistentVolumeClaim")), (0, is_warned), "{ran:#?}");
+    }
+    for (mount, expected) in [("claim = '.x'", "not a valid name"), ("claim = 'x', volume = 'y'", "or a claim")] {
+        lab.configure(&format!("process.a = {{ image = 'x', mounts = [{{ {mount}, target = '/d' }}] }}"));
+        assert_has(&lab.fails("check --config dacapo.toml", 2), &[expected]);
+    }
+}
+
+#[test]
+fn only_helms_install_hooks_are_loaded() {
+    let lab = Lab::new();
+    let hooks = [
+        ("first", "pre-install", true),
+        ("second", "pre-upgrade, Post-Install", true),
+        ("wipe", "post-delete", false),
+        ("trial", "test", false),
+        ("migrate", "pre-upgrade,pre-rollback", false),
+    ];
+    let job = |(name, hook, _): (&str, &str, bool)| {
+        format!(
+            "---\nkind: Job\nmetadata: {{name: {name}, annotations: {{helm.sh/hook: '{hook}'}}}}
+spec: {{template: {{spec: {{restartPolicy: Never, containers: [{{name: c, image: x}}]}}}}}}\n"
+        )
+    };
+    lab.write("a.yaml", hooks.map(job).concat());
+    let ran = lab.dacapo("check --config a.yaml --json");
+    assert_eq!(ran.code, 0, "{ran:#?}");
+    for (name, _, is_loaded) in hooks {
+        assert_eq!(ran.out.contains(&format!("\"{name}.c\"")), is_loaded, "{name}");
+        let note = format!("Job \"{name}\": metadata.annotations.helm.sh/hook: it lists no install hook");
+        assert_eq!(ran.err.contains(&note), !is_loaded, "{}", ran.err);
+    }
+}
