@@ -345,6 +345,34 @@ spec: {{volumes: [{{name: v, {volume}}}], containers: [{{name: c, image: x}}]}}\
 }
 
 #[test]
+fn an_empty_source_mounts_nothing() {
+    let lab = Lab::new();
+    let settings = |volumes: &str, mounts: &str| {
+        let spec = format!("{{volumes: [{volumes}], containers: [{{name: c, image: x, volumeMounts: [{mounts}]}}]}}");
+        lab.write("a.yaml", format!("{{kind: Pod, metadata: {{name: p}}, spec: {spec}}}"));
+        lab.json("check --config a.yaml")
+    };
+    for source in ["persistentVolumeClaim", "downwardAPI", "projected"] {
+        assert_eq!(settings(&format!("{{name: v, {source}: {{}}}}"), "{name: v, mountPath: /v}"), settings("", ""));
+    }
+}
+
+#[test]
+fn a_claim_that_has_filled_its_disk_can_be_removed() {
+    if !have(&["root"]) {
+        return;
+    }
+    let lab = Lab::new();
+    lab.write(
+        "script",
+        r#"mkdir state; mount -t tmpfs -o size=64k,mode=711 none state; mkdir -p state/volumes/db/data state/volumes/lost+found
+        cat /dev/zero > state/volumes/db/data/file || true
+        "$DACAPO" volume rm db; "$DACAPO" volume list --json; echo room > state/file"#,
+    );
+    assert_eq!(lab.sh("unshare --mount sh -e script"), "removed db\n[]\n");
+}
+
+#[test]
 fn only_helms_install_hooks_are_loaded() {
     let lab = Lab::new();
     let hooks = [

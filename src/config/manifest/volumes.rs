@@ -87,6 +87,8 @@ fn source(volume: &ManifestField<'_>, name: &str, template: &Template<'_>) -> Op
             ];
             Some(host.choice("type", &types).unwrap_or(&untyped).clone())
         }
+        // Release 0.1.0 loaded these and mounted nothing, and their pods have to keep their fingerprints.
+        [("persistentVolumeClaim" | "downwardAPI" | "projected", source)] if source.is_off() => None,
         [("persistentVolumeClaim", reference)] => {
             let reference = reference.clone().with_fields("claimName readOnly");
             let claim = template.context.claims.find(&reference.require("claimName")?, template.owner.object)?;

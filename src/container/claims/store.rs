@@ -63,8 +63,9 @@ fn make_durably(parent: &OwnFolder, name: &str, mode: u32) -> io::Result<()> {
     }
 }
 
+/// The store may be a file system of its own, which has a `lost+found`.
 fn is_claim_name(name: &str) -> bool {
-    !name.is_empty() && !name.starts_with('.') && !name.contains('/')
+    !name.is_empty() && !name.starts_with('.') && !name.contains('/') && name != "lost+found"
 }
 
 impl Claims {
@@ -128,7 +129,14 @@ impl Claim<'_> {
     pub fn remove(self) -> io::Result<()> {
         let store = &self.store.folder;
         let removed = format!("{REMOVED_PREFIX}{}", fstat(&self.folder)?.st_ino);
-        store.rename(self.name, &removed)?;
+        match store.rename(self.name, &removed) {
+            // A full disk may have no room for the new name, and deleting is how to make some.
+            Err(error) if matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded) => {
+                self.folder.remove_tree(DATA);
+                store.rename(self.name, &removed)?;
+            }
+            result => result?,
+        }
         store.sync()?;
         // A run that waits for the lock must not have to wait for a large tree to be deleted.
         drop(self.folder);
