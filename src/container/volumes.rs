@@ -6,7 +6,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::{PermissionsExt, lchown};
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{FileType, Mode, OFlags, ResolveFlags, fchmod, fstat, mkdirat, openat, openat2};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, fchmod, fstat, mkdirat, openat, openat2, statat};
 
 use super::account::Account;
 use super::claims::{self, Owner};
@@ -43,7 +43,7 @@ pub fn prepare(plan: &ContainerPlan, bundle: &Path, root: &Path, account: &Accou
     }
     binds.extend(plan.pod_dir.as_ref().map(|dir| bind(dir, POD_DIR)));
 
-    claims::mark_in_use(&plan.disk, plan.container.claims()).cannot("note which claims it uses")?;
+    mark_claims_in_use(plan).cannot("note which claims it uses")?;
     for (number, mount @ Mount { target, read_only, .. }) in plan.container.mounts.iter().enumerate() {
         let source =
             source(plan, mount, &bundle.join(format!("volume-{number}")), || Owner::asked(root, target, account));
@@ -59,6 +59,18 @@ pub fn prepare(plan: &ContainerPlan, bundle: &Path, root: &Path, account: &Accou
     }
     binds.sort_by_key(|bind| bind.target.components().count());
     Ok(binds)
+}
+
+/// A claim that is mounted by its path on the host is in use too.
+fn mark_claims_in_use(plan: &ContainerPlan) -> io::Result<()> {
+    let Some(state_dir) = &plan.state_dir else { return Ok(()) };
+    let claim_of = |mount: &Mount| {
+        let (Volume::Host(path) | Volume::Typed { path, .. }) = &mount.source else { return None };
+        claims::claim_at(state_dir, &path.join(mount.sub_path.as_ref().map_or("", |text| text.expose())))
+    };
+    let by_path: Vec<_> = plan.container.mounts.iter().filter_map(claim_of).collect();
+    claims::mark_in_use(&plan.disk, plan.container.claims().chain(by_path.iter().map(String::as_str)))?;
+    by_path.iter().try_for_each(|claim| claims::wait_for_removal(state_dir, claim))
 }
 
 /// Makes the source of one mount. `scratch` is an unused path of this run's own.
@@ -110,15 +122,16 @@ fn open_volume(plan: &ContainerPlan, mount: &Mount, scratch: &Path, owner: impl 
                 return Err(io::Error::other("there is no state directory to keep it in; pass --state-dir"));
             };
             claims::open_for_run(state_dir, claim, |folder| {
-                if mount.read_only && group.is_none() {
-                    return Ok(());
-                }
                 let owner = owner();
-                owner.give(folder, *group)?;
-                match &mount.sub_path {
-                    Some(path) => owner.give(&open_sub_path(folder.try_clone()?, Path::new(path.expose()))?, *group),
-                    None => Ok(()),
+                match *group {
+                    Some(group) => once_for_launch(plan, claim, || {
+                        owner.give_if_unused(folder, Some(group))?;
+                        claims::apply_fs_group(folder, group)
+                    })?,
+                    None if mount.read_only => {}
+                    None => owner.give_if_unused(folder, None)?,
                 }
+                make_sub_path_in_claim(folder, mount, &owner, *group)
             })
         }
         Volume::Files { files, group } => {
@@ -139,6 +152,34 @@ fn open_volume(plan: &ContainerPlan, mount: &Mount, scratch: &Path, owner: impl 
             Ok(File::open(scratch)?.into())
         }
     }
+}
+
+/// The kubelet applies `fsGroup` once for a pod, so that what one container sets is there for the next. The mark is kept
+/// with the pod's volumes, and so ends with the launch. The caller has the claim's lock.
+fn once_for_launch(plan: &ContainerPlan, claim: &str, apply: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+    let mark = plan.shared.memory.join(format!(".fs-group-{claim}"));
+    if !mark.try_exists()? {
+        apply()?;
+        Place::find_making_folders(&mark, 0o755)?.make_folder(0o700)?;
+    }
+    Ok(())
+}
+
+/// Each folder on the way gets an owner, because another mount may have it as its top.
+fn make_sub_path_in_claim(top: &OwnedFd, mount: &Mount, owner: &Owner, fs_group: Option<u32>) -> io::Result<()> {
+    let mut above = top.try_clone()?;
+    for name in mount.sub_path.iter().flat_map(|path| Path::new(path.expose())) {
+        let is_new = statat(&above, name, AtFlags::SYMLINK_NOFOLLOW).is_err();
+        let folder = open_sub_path(above.try_clone()?, Path::new(name))?;
+        match (is_new, mount.read_only) {
+            (true, true) => Owner::of(&above)?.give(&folder, fs_group)?,
+            (true, false) => owner.give(&folder, fs_group)?,
+            (false, false) if fs_group.is_none() => owner.give_if_unused(&folder, None)?,
+            (false, _) => {}
+        }
+        above = folder;
+    }
+    Ok(())
 }
 
 pub fn pin_mount(place: &Place, read_only: bool) -> io::Result<OwnedFd> {

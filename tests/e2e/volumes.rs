@@ -397,3 +397,200 @@ spec: {{template: {{spec: {{restartPolicy: Never, containers: [{{name: c, image:
         assert_eq!(ran.err.contains(&note), !is_loaded, "{}", ran.err);
     }
 }
+
+fn pod_with(metadata: &str, volume: &str) -> String {
+    format!(
+        "---\n{{kind: Pod, metadata: {{{metadata}}}, spec: {{volumes: [{volume}], containers: [{{name: c, image: x}}]}}}}\n"
+    )
+}
+
+fn stateful_set(metadata: &str, spec: &str) -> String {
+    let template = "template: {spec: {containers: [{name: c, image: x}]}}";
+    format!("---\n{{kind: StatefulSet, metadata: {{{metadata}}}, spec: {{{spec}, {template}}}}}\n")
+}
+
+#[test]
+fn unused_claims_and_empty_templates_are_not_checked() {
+    let lab = Lab::new();
+    let claim = |rest: &str| format!("---\n{{kind: PersistentVolumeClaim, {rest}}}\n");
+    let odd = claim("metadata: {name: db, odd: 1}");
+    for yaml in [
+        odd.clone(),
+        claim("spec: {}"),
+        claim("metadata: {name: [x]}"),
+        claim("metadata: {name: x, namespace: [x]}, odd: 1"),
+        stateful_set("name: db", "volumeClaimTemplates: {}"),
+    ] {
+        lab.write("a.yaml", pod_with("name: p", "") + &yaml);
+        lab.ok("check --config a.yaml");
+    }
+    lab.write("a.yaml", pod_with("name: p", "{name: v, persistentVolumeClaim: {claimName: db}}") + &odd);
+    assert_has(&lab.fails("check --config a.yaml", 2), &["unknown field metadata.odd"]);
+}
+
+#[test]
+fn a_hooks_data_is_used_if_there_is_no_other() {
+    let lab = Lab::new();
+    let map = |more: &str, value: &str| {
+        format!("---\n{{kind: ConfigMap, metadata: {{name: m, {more}}}, data: {{K: {value}}}}}\n")
+    };
+    let (hook, ordinary) = (map("annotations: {helm.sh/hook: pre-upgrade}", "of-hook"), map("", "of-chart"));
+    let pod = "---\n{kind: Pod, metadata: {name: p}, spec: {containers: [{name: c, image: x, envFrom: [{configMapRef: {name: m}}]}]}}\n";
+    for (yaml, expected) in
+        [(hook.clone(), "of-hook"), (hook.clone() + &ordinary, "of-chart"), (ordinary + &hook, "of-chart")]
+    {
+        lab.write("a.yaml", yaml + pod);
+        assert_has(&lab.ok("check --config a.yaml --json"), &[expected]);
+    }
+}
+
+#[test]
+fn the_pod_of_a_hook_is_passed_over_with_it() {
+    let lab = Lab::new();
+    let hook = "{kind: Job, metadata: {name: wipe, annotations: {helm.sh/hook: post-delete}}}\n".to_owned();
+    let owned = pod_with("name: wipe-1, ownerReferences: [{kind: Job, name: wipe}]", "");
+    lab.write("a.yaml", hook + &owned + &pod_with("name: kept", ""));
+    let settings = lab.ok("check --config a.yaml --json");
+    assert!(settings.contains("\"kept.c\"") && !settings.contains("wipe-1.c"), "{settings}");
+}
+
+#[test]
+fn fs_group_is_applied_once_for_each_launch() {
+    if !have_containers() {
+        return;
+    }
+    let lab = lab_with(
+        "",
+        "
+kind: Pod
+metadata: {name: p}
+spec:
+  restartPolicy: OnFailure
+  securityContext: {fsGroup: 70}
+  volumes: [{name: d, persistentVolumeClaim: {claimName: d}}]
+  initContainers:
+  - name: i
+    IMAGE
+    command: [sh, -ec, 'stat -c %g:%a /d/pg >> /d/seen; chmod 00700 /d/pg; chown -R 1234:99 /d']
+    volumeMounts: [{name: d, mountPath: /d}]
+  containers:
+  - name: c
+    IMAGE
+    command: [sh, -ec, 'stat -c %g:%a /pg >> /d/seen; test -e /d/again || { touch /d/again; exit 1; }']
+    volumeMounts: [{name: d, mountPath: /pg, subPath: pg, readOnly: true}, {name: d, mountPath: /d}]",
+    );
+    lab.write("state/volumes/d/data/pg/file", "");
+    lab.sh("chmod -R u=rwX,go= state/volumes; chgrp 70 state/volumes/d/data");
+    let (_daemon, seen) = (lab.daemon(), "state/volumes/d/data/seen");
+    lab.await_state("p.c", "Succeeded");
+    assert_eq!(lab.lines(seen), ["70:2770", "99:700", "99:700"]);
+    lab.ok("start p");
+    assert_eq!(lab.await_lines(seen, 5)[3..], ["70:2770", "99:700"]);
+}
+
+#[test]
+fn a_claim_that_is_mounted_by_its_path_is_in_use() {
+    if !have_containers() {
+        return;
+    }
+    let lab = lab_with("", "");
+    lab.write("state/volumes/old/data/file", "");
+    lab.sh("ln -s state/volumes/old/data link");
+    let process = |name: &str, path: &str| {
+        let source = lab.path(path);
+        format!(
+            "[process.{name}]\nIMAGE\nshell = 'echo up >> /d/up; sleep 1000'\nmounts = ['{}:/d']\n",
+            source.display()
+        )
+    };
+    configure(&lab, &(process("a", "state/volumes/old/data") + &process("b", "link")), "");
+    let _daemon = lab.daemon();
+    lab.await_lines("state/volumes/old/data/up", 2);
+    assert_has(&lab.fails("volume rm old", 1), &["in use by a run of a, b"]);
+    lab.ok("stop a b");
+    remove_once_free(&lab, "old");
+}
+
+#[test]
+fn a_claim_with_a_mount_point_is_left_whole() {
+    if !have(&["root"]) {
+        return;
+    }
+    let lab = Lab::new();
+    lab.write("state/volumes/db/data/below/file", "");
+    lab.write(
+        "script",
+        r#"for point in db/data db/data/below; do
+            mount -t tmpfs none state/volumes/$point
+            "$DACAPO" volume rm db 2>&1 | grep -c "$point is a mount point"
+            umount state/volumes/$point
+        done
+        ls -A state/volumes; ls state/volumes/db/data/below"#,
+    );
+    assert_eq!(lab.sh("unshare --mount sh -e script"), "1\n1\ndb\nfile\n");
+}
+
+#[test]
+fn namespaces_share_no_claim() {
+    let lab = Lab::new();
+    let set =
+        stateful_set("name: db, namespace: prod", "replicas: 2, volumeClaimTemplates: [{metadata: {name: data}}]");
+    let user = |namespace: &str, claim: &str| {
+        let volume = format!("{{name: v, persistentVolumeClaim: {{claimName: {claim}}}}}");
+        pod_with(&format!("name: p, namespace: {namespace}"), &volume)
+    };
+    for yaml in [set.clone() + &user("test", "data-db-0"), user("test", "data-db-1") + &set] {
+        lab.write("a.yaml", yaml);
+        assert_has(&lab.fails("check --config a.yaml", 2), &["another namespace"]);
+    }
+    let block = "---\n{kind: PersistentVolumeClaim, metadata: {name: x, namespace: prod}, spec: {volumeMode: Block}}\n";
+    for yaml in [set + &user("prod", "data-db-0"), user("test", "x") + block] {
+        lab.write("a.yaml", yaml);
+        let ran = lab.dacapo("check --config a.yaml");
+        assert!(ran.code == 0 && ran.err.contains("no PersistentVolumeClaim"), "{ran:#?}");
+    }
+}
+
+#[test]
+fn a_sub_path_leaves_no_folder_that_the_user_cannot_write() {
+    if !have_containers() {
+        return;
+    }
+    let lab = lab_with(
+        "",
+        "
+kind: Pod
+metadata: {name: p}
+spec:
+  restartPolicy: Never
+  securityContext: {runAsUser: 1234}
+  volumes: [{name: a, persistentVolumeClaim: {claimName: a}}, {name: b, persistentVolumeClaim: {claimName: b}}]
+  containers:
+  - name: c
+    IMAGE
+    command: [touch, /a/f, /a/conf/f, /a/later/f, /logs/f, /app/f]
+    volumeMounts:
+    - {name: a, mountPath: /conf, subPath: conf, readOnly: true}
+    - {name: a, mountPath: /a}
+    - {name: a, mountPath: /later, subPath: later, readOnly: true}
+    - {name: b, mountPath: /logs, subPath: app/logs}
+    - {name: b, mountPath: /app, subPath: app}",
+    );
+    let _daemon = lab.daemon();
+    lab.await_state("p.c", "Succeeded");
+    assert_eq!(lab.sh("find state/volumes/*/data ! -uid 1234"), "");
+}
+
+#[test]
+fn a_claim_for_each_replica_needs_replicas() {
+    let lab = Lab::new();
+    lab.configure("process.a = { image = 'x', mounts = [{ claim = 'lit-{replica}', target = '/d' }] }");
+    lab.write(
+        "a.yaml",
+        pod_with("name: p", "{name: v, persistentVolumeClaim: {claimName: 'lit-{replica}'}}")
+            .replace("image: x", "image: x, volumeMounts: [{name: v, mountPath: /d}]"),
+    );
+    for config in ["dacapo.toml", "a.yaml"] {
+        assert_has(&lab.fails(&format!("check --config {config}"), 2), &["only in a process that has replicas"]);
+    }
+}

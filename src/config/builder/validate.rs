@@ -1,6 +1,7 @@
 //! Checking a process's keys against each other.
 
 use super::process::ProcessBuilder;
+use crate::config::syntax::replica::expand_replica;
 use crate::config::syntax::report::Report;
 use crate::spec::{ProbeKind, Profile, Restart};
 
@@ -65,6 +66,12 @@ impl ProcessBuilder {
                 "it has nothing to run",
                 Some(r#"add command = ["program", "argument"], or shell = "...""#),
             );
+        }
+        if let Some(claim) = self.container.claims().find(|it| self.replicas.is_none() && expand_replica(it, 0) != *it)
+        {
+            let cause =
+                format!("it has the claim {claim:?}, and {{replica}} expands only in a process that has replicas");
+            self.error(report, "mounts", &cause, None);
         }
         if self.own.contains_key("singleton.duration") && !given("singleton.lease") {
             self.error(report, "singleton.duration", "it has singleton.duration, but no singleton.lease", None);

@@ -3,9 +3,11 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use super::object::{CLAIM_KIND, Object};
+use super::object::{CLAIM_KIND, METADATA, Object};
+use super::template::Template;
 use crate::config::syntax::budget::STRING;
 use crate::config::syntax::manifest_field::{KnownFields, ManifestField};
+use crate::config::syntax::replica::expand_replica;
 
 const SPEC: KnownFields<'_> = KnownFields {
     read: "volumeMode",
@@ -15,39 +17,57 @@ const SPEC: KnownFields<'_> = KnownFields {
 
 /// The claims of all the manifests.
 pub struct Claims<'a> {
-    declared: BTreeMap<&'a str, &'a Object<'a>>,
+    declared: BTreeMap<&'a str, Vec<&'a Object<'a>>>,
     /// The namespace of the first workload that uses each claim and has a namespace.
     namespaces: RefCell<BTreeMap<String, String>>,
 }
 
 impl<'a> Claims<'a> {
     pub fn new(objects: &'a [Object<'a>]) -> Self {
-        let claims = objects.iter().filter(|object| object.kind == CLAIM_KIND);
-        Self { declared: claims.map(|object| (object.name, object)).collect(), namespaces: RefCell::default() }
+        let mut declared = BTreeMap::<_, Vec<_>>::new();
+        for claim in objects.iter().filter(|object| object.kind == CLAIM_KIND) {
+            declared.entry(claim.name).or_default().push(claim);
+        }
+        Self { declared, namespaces: RefCell::default() }
     }
 
     /// Returns the name of the claim that a `claimName` refers to. A claim that nothing uses is not checked.
-    pub fn find(&self, reference: &ManifestField<'_>, user: &Object<'_>) -> Option<String> {
+    pub fn find(&self, reference: &ManifestField<'_>, user: &Template<'_>) -> Option<String> {
         let name = reference.value().claim_name(reference.text()?.trim())?;
-        match self.declared.get(name.as_str()) {
-            Some(claim) => check_spec(&claim.root),
+        let declared = self.declared.get(name.as_str()).map_or(&[][..], Vec::as_slice);
+        reference.value().charge(declared.len())?;
+        // An object with no namespace is in whichever it is applied to.
+        let namespace = user.owner.object.namespace;
+        let is_in_reach = |claim: &&&Object<'_>| claim.namespace.zip(namespace).is_none_or(|(its, ours)| its == ours);
+        match declared.iter().filter(is_in_reach).max_by_key(|claim| claim.namespace == namespace) {
+            Some(claim) => check(&claim.root),
             None => reference.warn(format_args!(
-                "there is no {CLAIM_KIND} {name:?} in the config; the volume of that name is used, or made empty"
+                "there is no {CLAIM_KIND} {name:?} in its namespace; the volume of that name is used, or made empty"
             )),
         }
-        // On a cluster these would be two volumes, and here they would be one folder.
-        if let Some(namespace) = user.namespace {
-            reference.value().charge(2 * STRING + name.len() + namespace.len())?;
+        self.keep_to_namespace(&name, reference, user)?;
+        Some(name)
+    }
+
+    /// Refuses a name that another namespace uses. On a cluster those would be two volumes, and here one folder.
+    pub fn keep_to_namespace(&self, name: &str, at: &ManifestField<'_>, user: &Template<'_>) -> Option<()> {
+        let Some(namespace) = user.owner.object.namespace else { return Some(()) };
+        let count = user.replicas.filter(|_| expand_replica(name, 0) != name).unwrap_or(1);
+        for name in (0..count).map(|index| expand_replica(name, index)) {
+            at.value().charge(2 * STRING + name.len() + namespace.len())?;
             if self.namespaces.borrow_mut().entry(name.clone()).or_insert_with(|| namespace.to_owned()) != namespace {
-                return reference.fail(format_args!("another namespace has a claim {name:?} too; rename one of them"));
+                return at.fail(format_args!("another namespace has a claim {name:?} too; rename one of them"));
             }
         }
-        Some(name)
+        Some(())
     }
 }
 
 /// Checks that a claim, or a template for one, asks for nothing that an empty folder cannot give.
-pub fn check_spec(claim: &ManifestField<'_>) {
+pub fn check(claim: &ManifestField<'_>) {
+    if let Some(metadata) = claim.clone().with_fields("apiVersion kind metadata spec status").get("metadata") {
+        metadata.with_fields(METADATA);
+    }
     let mode = claim.get("spec").and_then(|spec| spec.with_fields(SPEC).get("volumeMode"));
     if let Some(mode) = mode.filter(|mode| mode.text() != Some("Filesystem")) {
         mode.unsupported::<()>(", except as Filesystem");

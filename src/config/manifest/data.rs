@@ -52,13 +52,19 @@ struct ObjectName<'a> {
 impl<'a> DataObjects<'a> {
     pub fn new(objects: &'a [Object<'a>]) -> Self {
         let mut all: BTreeMap<_, ByNamespace<'_>> = BTreeMap::new();
-        for (position, object) in objects.iter().enumerate().filter(|(_, object)| DATA_KINDS.contains(&object.kind)) {
+        let data = objects.iter().enumerate().filter(|(_, object)| DATA_KINDS.contains(&object.kind));
+        // A chart may have a copy of an object for its hooks, which counts only if there is no other.
+        let (hooks, ordinary): (Vec<_>, Vec<_>) = data.partition(|(_, object)| object.is_later_hook);
+        for (position, object) in ordinary.into_iter().chain(hooks) {
             // Each of an object's two maps has a node of its own.
             const MAPS: usize = 1024;
             if object.root.value().charge(MAPS).is_none() {
                 break;
             }
             let by_namespace = all.entry(ObjectName { kind: object.kind, name: object.name }).or_default();
+            if object.is_later_hook && by_namespace.contains_key(&object.namespace) {
+                continue;
+            }
             if by_namespace.insert(object.namespace, DataObject { position, values: values(object) }).is_some() {
                 object.root.fail::<()>("it is defined twice");
             }

@@ -47,7 +47,7 @@ pub fn read(files: &[Node], defaults: &ProcessBuilder, config: &mut ConfigBuilde
         ports: RefCell::default(),
     };
     let names: BTreeSet<_> = objects.iter().map(|object| (Some(object.kind), Some(object.name))).collect();
-    for object in objects.iter().filter(|object| WORKLOAD_KINDS.contains(&object.kind)) {
+    for object in objects.iter().filter(|object| WORKLOAD_KINDS.contains(&object.kind) && !object.is_later_hook) {
         // `kubectl get all` has a Deployment's pods beside it, and they are not to run twice.
         let owners = object.root.items("metadata.ownerReferences");
         if !owners.iter().any(|owner| names.contains(&(owner.text_at("kind"), owner.text_at("name")))) {

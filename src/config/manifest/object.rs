@@ -2,6 +2,7 @@
 
 use crate::config::syntax::field::shortened;
 use crate::config::syntax::manifest_field::{KnownFields, ManifestField};
+use crate::config::syntax::node::Value;
 use crate::spec::words::nearest;
 
 pub const WORKLOAD_KINDS: [&str; 8] =
@@ -17,6 +18,8 @@ pub struct Object<'a> {
     pub name: &'a str,
     pub namespace: Option<&'a str>,
     pub root: ManifestField<'a>,
+    /// Whether it is a Helm hook that an install does not apply.
+    pub is_later_hook: bool,
 }
 
 /// Adds the object that `root` is, or those that it lists, to `objects`.
@@ -31,7 +34,7 @@ pub fn collect_objects<'a>(root: ManifestField<'a>, objects: &mut Vec<Object<'a>
     }
     let known = WORKLOAD_KINDS.into_iter().chain(DATA_KINDS);
     match nearest(kind, known) {
-        _ if kind == CLAIM_KIND => {}
+        _ if kind == CLAIM_KIND => return collect_claim(root, objects),
         Some(known) if known == kind => {}
         Some(known) => {
             return root
@@ -50,11 +53,12 @@ pub fn collect_objects<'a>(root: ManifestField<'a>, objects: &mut Vec<Object<'a>
         .or_else(|| root.require("metadata.name"))?;
     let name = name.text()?.trim().trim_end_matches('-');
     let root = ManifestField { subject: format!("{kind} {:?}", shortened(name)).into(), ..root };
-    if let Some(hooks) = root.get("metadata.annotations").and_then(|annotations| annotations.key("helm.sh/hook"))
-        && !lists_install_hook(hooks.text()?)
-    {
+    let hooks = root.get("metadata.annotations").and_then(|annotations| annotations.key("helm.sh/hook"));
+    let later_hooks = hooks.filter(|hooks| text_if_any(hooks).is_some_and(|hooks| !lists_install_hook(hooks)));
+    if let Some(hooks) = later_hooks.as_ref().filter(|_| WORKLOAD_KINDS.contains(&kind)) {
         hooks.warn("it lists no install hook, so the object is passed over");
-        return None;
+        objects.push(Object { kind, name, namespace: None, root, is_later_hook: true });
+        return Some(());
     }
     root.get("metadata")?.with_fields(METADATA);
     let fields = match kind {
@@ -67,8 +71,27 @@ pub fn collect_objects<'a>(root: ManifestField<'a>, objects: &mut Vec<Object<'a>
         name,
         namespace: root.text_at("metadata.namespace"),
         root: root.with_fields(KnownFields::from(fields)),
+        is_later_hook: later_hooks.is_some(),
     });
     Some(())
+}
+
+/// Nothing is checked here, because release 0.1.0 loaded any claim that no workload used.
+fn collect_claim<'a>(root: ManifestField<'a>, objects: &mut Vec<Object<'a>>) -> Option<()> {
+    let text_at = |path| text_if_any(&root.get(path)?);
+    let Some(name) = text_at("metadata.name").map(str::trim) else {
+        root.ignore(CLAIM_KIND);
+        return None;
+    };
+    let namespace = text_at("metadata.namespace");
+    let root = ManifestField { subject: format!("{CLAIM_KIND} {:?}", shortened(name)).into(), ..root };
+    objects.push(Object { kind: CLAIM_KIND, name, namespace, root, is_later_hook: false });
+    Some(())
+}
+
+/// Reads a single value, and reports no error for a list or a table.
+fn text_if_any<'a>(field: &ManifestField<'a>) -> Option<&'a str> {
+    if let Value::Text(text) | Value::Bare(text) = &field.node.value { Some(text) } else { None }
 }
 
 /// `helm template` prints every hook, and one that is meant for a deletion or a test must not run at the start.

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
 use super::env::expand_field;
-use super::object::METADATA;
 use super::template::{PodVolume, Template};
 use super::{claims, downward};
 use crate::config::builder::size;
@@ -33,11 +32,11 @@ pub fn read_all<'a>(template: &Template<'a>) -> BTreeMap<&'a str, Option<PodVolu
 }
 
 fn claim_template<'a>(claim: &ManifestField<'a>, template: &Template<'_>) -> Option<(&'a str, Option<PodVolume>)> {
-    let claim = claim.clone().with_fields("apiVersion kind metadata spec status");
-    let at = claim.require("metadata")?.with_fields(METADATA).require("name")?;
-    claims::check_spec(&claim);
+    claims::check(claim);
+    let at = claim.require("metadata.name")?;
     let (name, ordinal) = (at.text()?, if template.replicas.is_some() { "{replica}" } else { "0" });
     let claim = at.value().claim_name(&format!("{name}-{}-{ordinal}", template.owner.object.name));
+    let claim = claim.filter(|claim| template.context.claims.keep_to_namespace(claim, &at, template).is_some());
     let source = claim.map(|claim| Volume::Claim { claim, group: fs_group(template) });
     Some((name, source.map(|source| PodVolume { source, read_only: false })))
 }
@@ -91,7 +90,7 @@ fn source(volume: &ManifestField<'_>, name: &str, template: &Template<'_>) -> Op
         [("persistentVolumeClaim" | "downwardAPI" | "projected", source)] if source.is_off() => None,
         [("persistentVolumeClaim", reference)] => {
             let reference = reference.clone().with_fields("claimName readOnly");
-            let claim = template.context.claims.find(&reference.require("claimName")?, template.owner.object)?;
+            let claim = template.context.claims.find(&reference.require("claimName")?, template)?;
             // The kubelet leaves the files of a read-only claim as they are.
             let group = fs_group(template).filter(|_| reference.flag("readOnly") != Some(true));
             Some(Volume::Claim { claim, group })

@@ -57,7 +57,9 @@ pub fn read(object: &Object<'_>, context: &Context<'_>, config: &mut ConfigBuild
             let spec = spec.with_fields(SERVICE);
             pod.replicas = spec.number("replicas", 0..=MAX_PROCESSES as u32);
             owner.ready_after = spec.seconds("minReadySeconds").filter(|time| !time.is_zero());
-            owner.claim_templates = spec.items("volumeClaimTemplates");
+            if spec.get("volumeClaimTemplates").is_some_and(|templates| !templates.is_off()) {
+                owner.claim_templates = spec.items("volumeClaimTemplates");
+            }
             if object.kind != "StatefulSet" && !owner.claim_templates.is_empty() {
                 spec.get("volumeClaimTemplates")?.fail::<()>("only a StatefulSet has them");
             }

@@ -7,8 +7,8 @@ mod owner;
 mod runs;
 mod store;
 
-pub(super) use owner::Owner;
+pub(super) use owner::{Owner, apply_fs_group};
 pub(super) use runs::mark_in_use;
 pub use runs::{Use, uses_in};
-pub(super) use store::open_for_run;
 pub use store::{Claims, FOLDER};
+pub(super) use store::{claim_at, open_for_run, wait_for_removal};

@@ -1,5 +1,6 @@
 //! The claims' folders. Each has its files in a folder below it, so that no workload can reach its lock.
 
+use std::fs;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -10,7 +11,7 @@ use rustix::io::Errno;
 
 use super::runs::{self, Use, if_there};
 use crate::sys::files::folder::OwnFolder;
-use crate::sys::files::mount::path_of;
+use crate::sys::files::mount::{self, path_of};
 
 /// This folder in the state directory has the claims.
 pub const FOLDER: &str = "volumes";
@@ -53,6 +54,22 @@ pub fn open_for_run(
             return Ok(data);
         }
     }
+}
+
+/// Returns the claim that a path on the host leads into. The end of the path need not exist yet.
+pub fn claim_at(state_dir: &Path, path: &Path) -> Option<String> {
+    let store = state_dir.join(FOLDER).canonicalize().ok()?;
+    let path = path.ancestors().find_map(|part| part.canonicalize().ok())?;
+    let name = path.strip_prefix(store).ok()?.iter().next()?.to_str()?;
+    is_claim_name(name).then(|| name.to_owned())
+}
+
+/// A removal that began before the run was marked as using the claim has not seen the run, and so has to end first.
+pub fn wait_for_removal(state_dir: &Path, name: &str) -> io::Result<()> {
+    if let Some(store) = Claims::open(state_dir)? {
+        if_there(store.lock(name))?;
+    }
+    Ok(())
 }
 
 fn make_durably(parent: &OwnFolder, name: &str, mode: u32) -> io::Result<()> {
@@ -127,6 +144,11 @@ impl Claims {
 
 impl Claim<'_> {
     pub fn remove(self) -> io::Result<()> {
+        // A mount cannot be deleted, and after the rename the next run would get an empty claim in its place.
+        let path = fs::read_link(path_of(&self.folder))?;
+        if let Some(mount) = mount::all()?.into_iter().find(|mount| mount.point.starts_with(&path)) {
+            return Err(io::Error::other(format!("{} is a mount point; unmount it first", mount.point.display())));
+        }
         let store = &self.store.folder;
         let removed = format!("{REMOVED_PREFIX}{}", fstat(&self.folder)?.st_ino);
         match store.rename(self.name, &removed) {
