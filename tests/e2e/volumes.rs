@@ -93,6 +93,10 @@ fn a_run_keeps_its_claim_after_it_has_left_the_config_or_lost_its_daemon() {
     lab.write("state/volumes/leaving/data/end", "");
     remove_once_free(&lab, "leaving");
 
+    // Either half of the daemon would clear up after the other, so neither may run once the other is dead.
+    let controller = lab.controller();
+    kill(daemon.pid(), libc::SIGSTOP);
+    kill(controller, libc::SIGKILL);
     daemon.end(libc::SIGKILL);
     await_until(|| lab.fails("volume rm orphan", 1), |error| error.contains("its daemon was killed"));
     lab.write("state/volumes/orphan/data/end", "");
