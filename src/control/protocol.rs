@@ -28,6 +28,8 @@ pub enum Request {
     Images,
     /// The images that may not be removed even by name.
     ImagesInUse,
+    /// The answer is each claim that the config has, once for each process that mounts it.
+    Claims,
     /// The answer is a row for each container of the pods on this node.
     Pods,
     /// The answer is one list, with a [`TopRow`] for each process.

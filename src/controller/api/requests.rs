@@ -93,6 +93,10 @@ impl Session {
             Request::Logs { targets } => self.logs(targets, replies).await?,
             Request::Images => send_each(caller.query(Query::ImagesToKeep).await, replies).await?,
             Request::ImagesInUse => send_each(caller.query(Query::ImagesInUse).await, replies).await?,
+            Request::Claims => {
+                let spec = caller.query(Query::Spec).await;
+                send_each(crate::container::claims::uses_in(&spec), replies).await?;
+            }
             Request::Pods => {
                 let summary = caller.query(Query::Pods).await;
                 if !summary.is_synced.ok_or_else(|| Failure::new("the daemon does not watch pods"))? {
