@@ -161,6 +161,14 @@ pub enum Command {
         #[arg(long, value_parser = state)]
         state: Option<State>,
     },
+    /// Run a command as a running process's user, with its variables, and in its container if it has one
+    #[command(after_help = "Example:\n  dacapo exec cache -- redis-cli ping")]
+    Exec {
+        /// One process, or one replica
+        name: String,
+        #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+        command: Vec<String>,
+    },
     /// Wait until processes are in a state, or are ready
     #[command(after_help = "Example:\n  dacapo wait migrate --for Succeeded --timeout 5m")]
     Wait {

@@ -61,6 +61,7 @@ pub fn run(Cli { state_dir, command }: Cli) -> Result<i32, Error> {
             operate::command(&client(), policy::Command::Resume, selection.into(), Until::InEffect, None)?
         }
         Command::Signal { words, state } => operate::signal(&client(), words, state)?,
+        Command::Exec { name, command } => return super::exec::exec(&client(), name, command),
         Command::Wait { names, goal, timeout } => operate::wait(client(), names, goal, timeout)?,
         Command::Reload(args) => operate::reload(&client(), args)?,
         Command::Upgrade => operate::upgrade(&client())?,

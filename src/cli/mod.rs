@@ -5,6 +5,7 @@ mod check;
 mod daemon;
 mod dispatch;
 mod error;
+mod exec;
 mod generate;
 mod image;
 mod inspect;

@@ -81,6 +81,14 @@ impl RuntimeMessage<'_> {
         }
     }
 
+    /// The status that a shell would give, if the trouble is that the command cannot be found or executed.
+    pub fn shell_status(self) -> Option<u8> {
+        self.find(&COMMAND_FAULTS).filter(|_| self.shortage().is_none())?;
+        let is_missing = self.find(&["permission denied", "operation not permitted"]).is_none()
+            && self.find(&["not found", "no such file or directory"]).is_some();
+        Some(if is_missing { 127 } else { 126 })
+    }
+
     fn shortage(self) -> Option<&'static str> {
         self.find(&[&PID_SHORTAGES[..], &MEMORY_SHORTAGES, &OTHER_SHORTAGES].concat())
     }

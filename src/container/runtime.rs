@@ -10,6 +10,7 @@ use super::error::{Cannot, ShimError};
 use super::failure::LOG_FILE;
 use super::plan::ContainerPlan;
 use crate::spec::{DEFAULT_PATH, SOCKET_VARIABLES, program_paths};
+use crate::sys::stdio::pty::Size;
 
 pub const CONFIG_FILE: &str = "config.json";
 /// Where the v2 tree is on a host that also has v1 ones.
@@ -20,7 +21,16 @@ pub struct Runtime {
     is_crun: bool,
     /// The container gets this many sockets, which we have from descriptor 3 on.
     sockets: usize,
+    umask: Option<u32>,
     pub cgroup_manager: CgroupManager,
+}
+
+/// A terminal that the runtime is to make in the container.
+pub struct Console {
+    /// The runtime sends the terminal's master to this socket, which is in the bundle.
+    pub socket: PathBuf,
+    pub size: Size,
+    pub term: Option<String>,
 }
 
 /// Whether the runtime makes the container's cgroups.
@@ -48,7 +58,7 @@ impl Runtime {
             Some(name) => ShimError::RuntimeNotFound(name.clone()),
             None => ShimError::NoRuntime,
         })?;
-        let mut command = Command::new(&path);
+        let mut command = Command::new(std::path::absolute(&path).cannot("find the container runtime")?);
         command.args(plan.runtime.iter().skip(1)).arg("--root").arg(bundle.join("state"));
         let is_crun = path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("crun"));
         let cgroup_manager = if is_crun && plan.v2_cgroup.is_none() && Path::new(HYBRID_V2_TREE).exists() {
@@ -58,7 +68,7 @@ impl Runtime {
         } else {
             CgroupManager::Enabled
         };
-        Ok(Self { command, is_crun, sockets: plan.settings.sockets.len(), cgroup_manager })
+        Ok(Self { command, is_crun, sockets: plan.settings.sockets.len(), umask: plan.settings.umask, cgroup_manager })
     }
 
     pub fn run(mut self, bundle: &Path, pid_file: &Path) -> Result<Infallible, ShimError> {
@@ -73,7 +83,13 @@ impl Runtime {
 
     /// Runs a command in the container, with all of the container's settings, because crun would otherwise run it as
     /// root.
-    pub fn exec(mut self, bundle: &Path, pid_file: &Path, command: &[String]) -> Result<Infallible, ShimError> {
+    pub fn exec(
+        mut self,
+        bundle: &Path,
+        pid_file: &Path,
+        command: &[String],
+        console: Option<Console>,
+    ) -> Result<Infallible, ShimError> {
         let file = pid_file.with_extension("json");
         let write = || {
             let mut config: serde_json::Value = serde_json::from_slice(&fs::read(bundle.join(CONFIG_FILE))?)?;
@@ -83,10 +99,26 @@ impl Runtime {
                     |text: &str| text.split_once('=').is_some_and(|(name, _)| SOCKET_VARIABLES.contains(&name));
                 env.retain(|variable| !variable.as_str().is_some_and(is_for_sockets));
             }
+            if let Some(Console { size, term, .. }) = &console {
+                config["process"]["terminal"] = true.into();
+                config["process"]["consoleSize"] = serde_json::json!({ "height": size.rows, "width": size.columns });
+                if let Some((env, term)) = config["process"]["env"].as_array_mut().zip(term.as_ref()) {
+                    env.retain(|variable| !variable.as_str().is_some_and(|text| text.starts_with("TERM=")));
+                    env.push(format!("TERM={term}").into());
+                }
+            }
             fs::write(&file, config["process"].to_string())
         };
         write().cannot("describe the command")?;
+        if let Some(umask) = self.umask {
+            // runc ignores the umask in these settings, and passes on its own.
+            rustix::process::umask(rustix::fs::Mode::from_raw_mode(umask));
+        }
         self.command.args(["exec", "--process"]).arg(file);
+        if let Some(name) = console.as_ref().and_then(|console| console.socket.file_name()) {
+            // The whole path may be too long for an address.
+            self.command.current_dir(bundle).args(["--tty", "--console-socket"]).arg(name);
+        }
         self.detach(pid_file)
     }
 

@@ -7,11 +7,13 @@ use std::fs::{self, Permissions};
 use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
 
 use super::error::{Cannot, ShimError};
 use super::plan::ContainerPlan;
-use super::runtime::{self, CgroupManager, Runtime};
+use super::runtime::{self, CgroupManager, Console, Runtime};
 use super::{account, failure, oci, volumes};
 use crate::safe_path::{Access, Place};
 use crate::sys::cgroup;
@@ -19,6 +21,7 @@ use crate::sys::cgroup::limits::{Limit, Version};
 use crate::sys::files::folder::OwnFolder;
 use crate::sys::files::{memfd, mount};
 use crate::sys::process::own;
+use crate::sys::stdio::pty::Size;
 
 /// The hidden command that runs [`enter`].
 pub const COMMAND: &str = "enter-container";
@@ -31,6 +34,39 @@ pub enum Task {
     /// The shim runs a command in that container. The command is a JSON list on its stdin, because any user can read
     /// the arguments of a program.
     Exec,
+    /// The shim runs the command of a `dacapo exec`, which needs stdin for itself and so is in a file.
+    ExecForClient,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ClientCommand {
+    pub command: Vec<String>,
+    /// The runtime makes a terminal of this size in the container.
+    pub terminal: Option<Size>,
+    pub term: Option<String>,
+}
+
+/// The files of such a command, which are named after its pid file.
+pub struct ClientFiles<'a>(pub &'a Path);
+
+impl ClientFiles<'_> {
+    pub fn write(&self, command: &ClientCommand) -> io::Result<()> {
+        fs::write(self.0.with_extension("command"), serde_json::to_vec(command)?)
+    }
+
+    fn read(&self) -> io::Result<ClientCommand> {
+        Ok(serde_json::from_slice(&fs::read(self.0.with_extension("command"))?)?)
+    }
+
+    pub fn console_socket(&self) -> PathBuf {
+        self.0.with_extension("sock")
+    }
+
+    pub fn remove(&self) {
+        for extension in ["pid", "json", "command", "sock"] {
+            let _ = fs::remove_file(self.0.with_extension(extension));
+        }
+    }
 }
 
 impl Task {
@@ -38,6 +74,7 @@ impl Task {
         match self {
             Task::Run => "run",
             Task::Exec => "exec",
+            Task::ExecForClient => "exec-for-client",
         }
     }
 }
@@ -64,8 +101,10 @@ fn attempt(bundle: &Path, pid_file: &Path, task: Task) -> Result<Infallible, Shi
     let plan = ContainerPlan::read(bundle).cannot("read the container's plan")?;
     mount::go_private().cannot("make a mount namespace, which takes root")?;
     let runtime = Runtime::new(&plan, bundle)?;
-    if task == Task::Exec {
-        return runtime.exec(bundle, pid_file, &take_command().cannot("read the command")?);
+    match task {
+        Task::Run => {}
+        Task::Exec => return runtime.exec(bundle, pid_file, &take_command().cannot("read the command")?, None),
+        Task::ExecForClient => return exec_for_client(runtime, &plan, bundle, pid_file),
     }
 
     let root = bundle.join("root");
@@ -92,11 +131,35 @@ fn attempt(bundle: &Path, pid_file: &Path, task: Task) -> Result<Infallible, Shi
     runtime.run(bundle, pid_file)
 }
 
+fn exec_for_client(
+    runtime: Runtime,
+    plan: &ContainerPlan,
+    bundle: &Path,
+    pid_file: &Path,
+) -> Result<Infallible, ShimError> {
+    let files = ClientFiles(pid_file);
+    let ClientCommand { command, terminal, term } = files.read().cannot("read the command")?;
+    if runtime.cgroup_manager == CgroupManager::Disabled {
+        for (limit, cgroup) in limited_cgroups(plan)? {
+            cgroup::join(&cgroup, own::pid()).cannot(format_args!("enforce resources.{}", limit.controller()))?;
+        }
+    }
+    let console = terminal.map(|size| Console { socket: files.console_socket(), size, term });
+    runtime.exec(bundle, pid_file, &command, console)
+}
+
+/// Each limit, with the v1 cgroup that has it where the runtime makes none.
+fn limited_cgroups(plan: &ContainerPlan) -> Result<Vec<(Limit, PathBuf)>, ShimError> {
+    let crate::spec::Resources { memory, cpu, pids } = plan.settings.resources;
+    let with_cgroup = |limit: Limit| {
+        Ok((limit, cgroup::own(Some(limit.controller())).ok_or(ShimError::NoCgroup)?.join(&plan.cgroup)))
+    };
+    Limit::each(memory, cpu, pids).map(with_cgroup).collect()
+}
+
 /// Puts this process, and so the container, in a v1 cgroup for each limit.
 fn impose_limits(plan: &ContainerPlan) -> Result<(), ShimError> {
-    let crate::spec::Resources { memory, cpu, pids } = plan.settings.resources;
-    for limit in Limit::each(memory, cpu, pids) {
-        let cgroup = cgroup::own(Some(limit.controller())).ok_or(ShimError::NoCgroup)?.join(&plan.cgroup);
+    for (limit, cgroup) in limited_cgroups(plan)? {
         limit
             .impose(&cgroup, Version::V1)
             .and_then(|_| cgroup::join(&cgroup, own::pid()))

@@ -184,6 +184,19 @@ impl Client {
         self.converse(request, each, warn, drop)
     }
 
+    /// Sends a request, and returns the connection for the caller to read.
+    pub fn open(&self, request: &Request) -> Result<UnixStream, Error> {
+        let mut socket = self.connect()?;
+        socket.set_read_timeout(Some(QUERY_TIMEOUT))?;
+        let mut line = serde_json::to_vec(request).map_err(io::Error::from)?;
+        line.push(b'\n');
+        match socket.write_all(&line).map_err(Error::from) {
+            // A daemon that has closed the connection may have said why.
+            Ok(()) | Err(Error::Interrupted) => Ok(socket),
+            Err(error) => Err(error),
+        }
+    }
+
     fn converse<T: DeserializeOwned>(
         &self,
         request: &Request,
@@ -191,16 +204,7 @@ impl Client {
         mut warn: impl FnMut(String),
         mut progress: impl FnMut(Progress),
     ) -> Result<(), Error> {
-        let mut socket = self.connect()?;
-        let mut line = serde_json::to_vec(request).map_err(io::Error::from)?;
-        line.push(b'\n');
-        match socket.write_all(&line).map_err(Error::from) {
-            // A daemon that has closed the connection may have said why.
-            Ok(()) | Err(Error::Interrupted) => {}
-            Err(error) => return Err(error),
-        }
-
-        let mut socket = BufReader::new(socket);
+        let (mut socket, mut line) = (BufReader::new(self.open(request)?), Vec::new());
         loop {
             line.clear();
             self.read_line(request, &mut socket, &mut line)?;

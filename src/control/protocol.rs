@@ -6,6 +6,7 @@ use std::num::NonZeroUsize;
 
 use serde::{Deserialize, Serialize};
 
+use super::exec::ExecRequest;
 use super::failure::Failure;
 use super::targets::Targets;
 use crate::logs::reader::Location;
@@ -48,6 +49,8 @@ pub enum Request {
     Follow { rollout: RolloutId },
     /// The answer is the name of each process that was sent the signal.
     Signal { targets: Targets, signal: Signal },
+    /// The answer is each [`super::exec::ExecItem`].
+    Exec(ExecRequest),
     /// The answer has no items. The goal is a state, or readiness if there is none.
     Wait { targets: Targets, state: Option<State> },
     /// The answer is one plan.

@@ -61,7 +61,7 @@ pub async fn receive(reader: OwnedReadHalf) -> Result<(Request, Hangup), Failure
         let cause: String = error.to_string().chars().take(200).collect();
         Failure::usage(format!("the daemon cannot read the request: {cause}\nhelp: {help}"))
     })?;
-    Ok((request, Hangup { reader: reader.into_inner().into_inner() }))
+    Ok((request, Hangup::new(reader.into_inner().into_inner())))
 }
 
 /// The reading half of a connection, which tells when the client has gone.
@@ -70,9 +70,18 @@ pub struct Hangup {
 }
 
 impl Hangup {
+    pub fn new(reader: OwnedReadHalf) -> Self {
+        Self { reader }
+    }
+
+    /// Returns what the client sends after its request, and none once it has gone.
+    pub async fn next_byte(&mut self) -> Option<u8> {
+        self.reader.read_u8().await.ok()
+    }
+
     /// Returns when the client has gone, or has sent more than its one request.
     pub async fn wait(mut self) {
-        let _ = self.reader.read(&mut [0]).await;
+        self.next_byte().await;
     }
 }
 
@@ -89,6 +98,18 @@ impl AsFd for Replies {
 }
 
 impl Replies {
+    /// The kernel says who has connected, so being let in by `daemon.control_group` is not enough.
+    pub fn is_to_our_user_or_root(&self) -> bool {
+        let ours = rustix::process::geteuid().as_raw();
+        self.writer.as_ref().peer_cred().is_ok_and(|peer| peer.uid() == 0 || peer.uid() == ours)
+    }
+
+    /// Sends descriptors with an item. It must be the first reply, for which there is always room.
+    pub fn item_with(&self, item: &impl Serialize, fds: &[OwnedFd]) -> io::Result<()> {
+        let line = serde_json::to_string(&Reply::Item(item))? + "\n";
+        super::exec::send_with(self.as_fd(), line.as_bytes(), fds)
+    }
+
     pub async fn item(&mut self, item: &impl Serialize) -> Result<(), Failure> {
         self.send(&Reply::Item(item)).await
     }

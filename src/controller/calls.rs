@@ -8,6 +8,7 @@ use std::sync::Arc;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::{broadcast, oneshot};
 
+use super::launch::RunInfo;
 use super::setup::Setup;
 use super::sockets::SocketChanges;
 use super::state_dir::Published;
@@ -81,6 +82,10 @@ pub enum Query {
     LogLocation(Name, Reply<Option<Location>>),
     /// The reply has those of these processes whose runs have read env files.
     EnvFileUsers(Vec<Name>, Reply<Vec<EnvFileUser>>),
+    /// The reply is the run of the one process that the pattern names.
+    RunForExec(String, Reply<Result<RunInfo, Failure>>),
+    /// The reply is the number of a process's run, if it has one now.
+    LiveRun(Name, Reply<Option<u64>>),
     AwaitsRollback(Reply<bool>),
     TopRows(Reply<Vec<TopRow>>),
     History(Name, Reply<Option<oneshot::Receiver<Vec<Exit>>>>),

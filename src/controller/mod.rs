@@ -56,7 +56,7 @@ use crate::spec::{Name, ProcessSpec, Signal, StopSpec};
 use crate::store::KeeperRecord;
 use crate::sys::describe;
 use crate::sys::process::memory;
-use api::{ControlServer, HttpServer, RecentEvents, Session, View};
+use api::{ControlServer, Execs, HttpServer, RecentEvents, Session, View};
 use calls::{Begun, Call, Caller, Configured, NewConfig, reply};
 use checks::{Checks, EventHooks};
 use clock::Clocks;
@@ -105,6 +105,7 @@ struct Controller {
     launcher: Launcher,
     scripts: Scripts,
     checks: Checks,
+    execs: Execs,
     hooks: EventHooks,
     images: ImagePulls,
     leases: Leases,
@@ -200,6 +201,7 @@ impl Controller {
             actions: VecDeque::new(),
             has_announced_shutdown: false,
             exit: None,
+            execs: Execs::new(caller.clone(), keeper.clone(), helpers.clone()),
             checks: Checks::new(helpers.clone(), events.clone()),
             hooks: EventHooks::new(helpers.clone(), events.clone()),
             images: ImagePulls::new(helpers.clone(), events.clone()),
@@ -234,6 +236,7 @@ impl Controller {
             controller.leases.sync(name.clone(), None, controller.driver.core());
         }
         controller.launcher.sockets().inherit(&mut held, controller.driver.core());
+        controller.execs.inherit(&mut held);
         controller.announce();
         for (report, kept) in inherited {
             controller.inherit(report, kept);
@@ -256,6 +259,7 @@ impl Controller {
             self.events.clone(),
             self.lifecycle.clone(),
             self.control.steps(),
+            self.execs.clone(),
         );
         self.control.serve(socket, session)
     }
@@ -499,6 +503,7 @@ impl Controller {
         if process.is_none_or(|process| process.record.runs == run) {
             self.checks.remove_notify_socket(name);
         }
+        self.execs.run_has_ended(name, run);
         self.launcher.run_has_ended(name, run, process);
         if process.is_none() {
             self.launcher.forget(name, &self.link.forget(name));

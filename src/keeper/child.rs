@@ -87,6 +87,12 @@ impl Child {
         }
     }
 
+    pub fn signal_group(&self, signal: i32) {
+        if self.state == ChildState::Running && !signal::kill_group(self.tree.main, signal) {
+            self.signal(signal);
+        }
+    }
+
     pub fn begin_stop(&mut self, plan: StopPlan, deadline: Duration, scan: &ProcScan<'_>) {
         self.deadline = Some(self.deadline.map_or(deadline, |earlier| earlier.min(deadline)));
         self.due = self.due.into_iter().chain(self.deadline).min();

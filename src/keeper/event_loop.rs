@@ -78,6 +78,11 @@ impl Keeper {
                     child.signal(signal);
                 }
             }
+            Request::SignalGroup { id, signal } => {
+                if let Some(child) = self.runs.child(&id) {
+                    child.signal_group(signal);
+                }
+            }
             Request::Acknowledge(id) => self.runs.acknowledge(&id),
             Request::ClosePipes(id) => self.runs.close_pipes(&id),
             Request::SignalHandled(signal) => {

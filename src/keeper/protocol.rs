@@ -123,6 +123,8 @@ pub enum Held {
     Http,
     /// The descriptor is a workload's socket, and the text tells a controller which.
     Socket(String),
+    /// The descriptor is the connection of the `dacapo exec` that waits for this helper.
+    Exec(RunId),
     /// The descriptor is only kept open, and nobody asks for it again.
     Other(String),
 }
@@ -135,6 +137,7 @@ impl From<Held> for String {
             Held::Control => "control".to_owned(),
             Held::Http => "http".to_owned(),
             Held::Socket(label) => format!("socket {label}"),
+            Held::Exec(RunId { slot, run }) => format!("exec {run} {slot}"),
             Held::Other(key) => key,
         }
     }
@@ -144,6 +147,11 @@ impl From<String> for Held {
     fn from(key: String) -> Self {
         if let Some(label) = key.strip_prefix("socket ") {
             return Held::Socket(label.to_owned());
+        }
+        if let Some((run, slot)) = key.strip_prefix("exec ").and_then(|id| id.split_once(' '))
+            && let Ok(run) = run.parse()
+        {
+            return Held::Exec(RunId { slot: slot.to_owned().into(), run });
         }
         let known = [Held::Setup, Held::Lock, Held::Control, Held::Http];
         known.into_iter().find(|held| String::from(held.clone()) == key).unwrap_or(Held::Other(key))
@@ -168,6 +176,11 @@ pub enum Request {
     },
     /// Send a signal to the main process.
     Signal {
+        id: RunId,
+        signal: i32,
+    },
+    /// Send a signal to the process group that the main process leads, as a terminal would.
+    SignalGroup {
         id: RunId,
         signal: i32,
     },

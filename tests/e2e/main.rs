@@ -13,6 +13,7 @@ mod containers;
 mod deploying;
 mod docs;
 mod eviction;
+mod exec;
 mod failover;
 mod faults;
 mod fresh;

@@ -100,6 +100,15 @@ async fn greet(
         Ok(received) => received,
         Err(failure) => return replies.refuse(failure),
     };
+    if let Request::Exec(exec) = request {
+        let Some(seat) = seats.for_watcher(&replies) else { return replies.refuse(no_room("it has refused this one")) };
+        // A controller that exits does not wait for this answer, which the next one carries on with.
+        spawn_local(async move {
+            let _held = seat;
+            session.execs.answer(exec, hangup, &mut replies).await;
+        });
+        return;
+    }
     let answering = answering.subscribe();
     let is_watcher =
         matches!(request, Request::Wait { .. } | Request::Events { follow: true } | Request::Follow { .. });

@@ -4,6 +4,7 @@ mod accept;
 mod control;
 mod env_files;
 mod events;
+mod exec;
 mod http;
 mod operations;
 mod queries;
@@ -13,6 +14,7 @@ mod seats;
 
 pub use control::ControlServer;
 pub use events::RecentEvents;
+pub use exec::Execs;
 pub use http::HttpServer;
 pub use queries::View;
 pub use requests::Session;

@@ -7,6 +7,7 @@ use super::events::RecentEvents;
 use crate::control::{self, Failure, Overview, Targets, TopRow};
 use crate::controller::calls::{EnvFileUser, EventStream, Query, reply};
 use crate::controller::cluster::ClusterAgent;
+use crate::controller::launch::RunInfo;
 use crate::controller::setup::Setup;
 use crate::controller::sockets::{SocketChanges, Sockets};
 use crate::controller::state_dir::Published;
@@ -18,6 +19,9 @@ use crate::logs::reader::Location;
 use crate::metrics::{Sample, Snapshot};
 use crate::policy::{Core, Counter, Explanation, Now, Outcome, Status};
 use crate::spec::Name;
+
+/// An error lists this many of the processes that a name matches.
+const MOST_LISTED: usize = 20;
 
 /// All that a query may look at.
 pub struct View<'a> {
@@ -65,6 +69,10 @@ impl View<'_> {
             Query::EnvFileUsers(names, to) => {
                 reply(to, names.into_iter().filter_map(|name| self.env_file_user(name)).collect())
             }
+            Query::RunForExec(pattern, to) => reply(to, self.run_for_exec(pattern)),
+            Query::LiveRun(name, to) => {
+                reply(to, core.process(&name).filter(|it| it.run().is_some()).map(|it| it.record.runs))
+            }
             Query::AwaitsRollback(to) => reply(to, core.rollout_awaiting_rollback().is_some()),
             Query::TopRows(to) => {
                 let statuses =
@@ -106,6 +114,28 @@ impl View<'_> {
         };
         let processes = self.core.statuses(&targets.resolve(self.core)?, self.now);
         Ok(Overview { daemon, processes, rollouts: self.core.rollout_statuses() })
+    }
+
+    fn run_for_exec(&self, pattern: String) -> Result<RunInfo, Failure> {
+        let names = Targets { patterns: vec![pattern.clone()], state: None }.resolve(self.core)?;
+        let cannot = |cause: String| format!("cannot run a command in {pattern}: {cause}");
+        let Some(process) = names.first().filter(|_| names.len() == 1).and_then(|name| self.core.process(name)) else {
+            let listed = names[..names.len().min(MOST_LISTED)].join(", ");
+            let more = if names.len() > MOST_LISTED { ", ..." } else { "" };
+            let count = names.len();
+            return Err(Failure::usage(cannot(format!("it is {count} processes\nhelp: name one of {listed}{more}"))));
+        };
+        let (name, run) = (&process.name, RunInfo::new(process, self.core));
+        if run.pid.is_none() {
+            return Err(Failure::new(cannot(format!("it is not running\nhelp: `dacapo explain {name}` says why"))));
+        }
+        // A container's settings are in its bundle. Those of a run on the host are known only from the config.
+        if process.has_outdated_run() && process.spec.exec.container.is_none() {
+            let cause =
+                format!("its run has settings that the config no longer has\nhelp: run `dacapo restart {name}`");
+            return Err(Failure::new(cannot(cause)));
+        }
+        Ok(run)
     }
 
     fn env_file_user(&self, name: Name) -> Option<EnvFileUser> {

@@ -8,6 +8,7 @@ use serde::Serialize;
 use tokio::sync::broadcast::error::RecvError;
 
 use super::env_files::EnvFiles;
+use super::exec::Execs;
 use super::operations::{Follower, Outcome, Steps};
 use crate::control::server::{Hangup, Replies};
 use crate::control::{Failure, HistoryEntry, Progress, Request, Targets};
@@ -33,11 +34,19 @@ pub struct Session {
     lifecycle: Lifecycle,
     steps: Steps,
     env_files: EnvFiles,
+    pub(super) execs: Execs,
 }
 
 impl Session {
-    pub fn new(caller: Caller, keeper: KeeperClient, events: EventSender, lifecycle: Lifecycle, steps: Steps) -> Self {
-        Self { caller, keeper, events, lifecycle, steps, env_files: EnvFiles::default() }
+    pub fn new(
+        caller: Caller,
+        keeper: KeeperClient,
+        events: EventSender,
+        lifecycle: Lifecycle,
+        steps: Steps,
+        execs: Execs,
+    ) -> Self {
+        Self { caller, keeper, events, lifecycle, steps, env_files: EnvFiles::default(), execs }
     }
 
     pub(super) async fn answer(&self, request: &Request, hangup: Hangup, replies: &mut Replies) {
@@ -115,6 +124,8 @@ impl Session {
             }
             Request::Follow { rollout } => self.follow(self.follower(), rollout, replies).await?,
             Request::Signal { targets, signal } => self.signal(targets, signal, replies).await?,
+            // It goes to `Execs` before it gets here, since that has to keep the connection.
+            Request::Exec(_) => return Err(Failure::new("cannot run a command on this connection")),
             Request::Wait { targets, state } => {
                 let Outcome { result, .. } = self.follower().run(Operation::Wait(state), targets, replies).await?;
                 self.conclude(result, replies).await?;

@@ -11,7 +11,9 @@ use tokio::net::unix::pipe;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::{oneshot, watch};
 
-use crate::keeper::protocol::{Descriptor, Descriptors, Held, Request, RunEnd, RunId, Spawn, StopPlan, Stream};
+use crate::keeper::protocol::{
+    Descriptor, Descriptors, Held, Progress, Request, RunEnd, RunId, Slot, Spawn, StopPlan, Stream,
+};
 use crate::sys::descriptors;
 use crate::sys::files::memfd;
 use crate::sys::spawn::Program;
@@ -53,6 +55,10 @@ pub type HelperEnd = watch::Receiver<Option<(RunEnd, Duration)>>;
 pub enum Queued {
     Request(Request, Vec<OwnedFd>),
     Ping(oneshot::Sender<()>),
+    /// A helper is about to be spawned whose progress will be asked for.
+    Expect(RunId),
+    Watch(RunId, oneshot::Sender<Option<watch::Receiver<Progress>>>),
+    Forget(Slot),
     /// The reply has the end of any other helper in the same slot.
     Predecessor(RunId, oneshot::Sender<Option<HelperEnd>>),
     /// The reply has the pipe to read: `output`, or the first one's if the id has been run before.
@@ -83,6 +89,24 @@ impl KeeperClient {
     pub fn spawn(&self, spawn: Spawn, descriptors: Descriptors) {
         let (request, fds) = Request::spawn(Box::new(spawn), descriptors);
         self.queue(Queued::Request(request, fds));
+    }
+
+    /// Starts a helper for [`Self::watch`].
+    pub fn spawn_watched(&self, spawn: Spawn, descriptors: Descriptors) {
+        self.queue(Queued::Expect(spawn.id.clone()));
+        self.spawn(spawn, descriptors);
+    }
+
+    /// Follows a helper, which may be an earlier controller's. Returns none if it was never started.
+    pub async fn watch(&self, id: &RunId) -> Option<watch::Receiver<Progress>> {
+        let (reply, progress) = oneshot::channel();
+        self.queue(Queued::Watch(id.clone(), reply));
+        progress.await.ok()?
+    }
+
+    /// Drops all memory of a helper that has ended, and whose slot will not be used again.
+    pub fn forget_helper(&self, slot: Slot) {
+        self.queue(Queued::Forget(slot));
     }
 
     /// Has the keeper keep a descriptor for later controllers, or with `None` drop the one that it has.

@@ -28,8 +28,15 @@ pub struct KeeperLink {
 struct LatestHelper {
     run: u64,
     end: watch::Sender<Option<(RunEnd, Duration)>>,
+    progress: watch::Sender<Progress>,
     /// An earlier controller's helper has its output here until someone asks for it.
     output: Option<OwnedFd>,
+}
+
+impl LatestHelper {
+    fn new(run: u64, output: Option<OwnedFd>) -> Self {
+        Self { run, end: watch::Sender::new(None), progress: watch::Sender::new(Progress::Spawning), output }
+    }
 }
 
 impl KeeperLink {
@@ -72,7 +79,7 @@ impl KeeperLink {
 
     /// Picks up an earlier controller's helper. It has a deadline of its own, in case nobody asks for it again.
     pub fn inherit_helper(&mut self, id: RunId, state: &RunState, output: Option<OwnedFd>) {
-        self.helpers.insert(id.slot.clone(), LatestHelper { run: id.run, end: watch::Sender::new(None), output });
+        self.helpers.insert(id.slot.clone(), LatestHelper::new(id.run, output));
         self.hear_of_helper(id, state);
     }
 
@@ -105,6 +112,16 @@ impl KeeperLink {
                 self.pings.push_back(reply);
                 self.channel.send(&Request::Ping, Vec::new());
             }
+            Queued::Expect(id) => {
+                self.helpers.insert(id.slot, LatestHelper::new(id.run, None));
+            }
+            Queued::Watch(id, reply) => {
+                let _ = reply.send(self.helpers.get(&id.slot).map(|latest| latest.progress.subscribe()));
+            }
+            Queued::Forget(slot) => {
+                self.helpers.remove(&slot);
+                self.channel.send(&Request::Forget(slot), Vec::new());
+            }
             Queued::Predecessor(id, reply) => {
                 let other = self.helpers.get(&id.slot).filter(|latest| latest.run != id.run);
                 let _ = reply.send(other.map(|latest| latest.end.subscribe()));
@@ -114,8 +131,9 @@ impl KeeperLink {
                     let _ = reply.send((same.end.subscribe(), same.output.take()));
                     return;
                 }
-                let (end, ended) = watch::channel(None);
-                self.helpers.insert(spawn.id.slot.clone(), LatestHelper { run: spawn.id.run, end, output: None });
+                let latest = LatestHelper::new(spawn.id.run, None);
+                let ended = latest.end.subscribe();
+                self.helpers.insert(spawn.id.slot.clone(), latest);
                 let (request, fds) = Request::spawn(spawn, descriptors);
                 self.channel.send(&request, fds);
                 let _ = reply.send((ended, Some(output)));
@@ -141,8 +159,12 @@ impl KeeperLink {
     }
 
     fn hear_of_helper(&mut self, id: RunId, state: &RunState) {
+        let latest = self.helpers.get(&id.slot).filter(|latest| latest.run == id.run);
+        if let Some(latest) = latest {
+            latest.progress.send_replace(state.progress.clone());
+        }
         let Progress::Ended { at, end } = state.progress else { return };
-        if let Some(latest) = self.helpers.get(&id.slot).filter(|latest| latest.run == id.run) {
+        if let Some(latest) = latest {
             latest.end.send_replace(Some((end, at - state.started)));
         }
         self.channel.send(&Request::Acknowledge(id), Vec::new());

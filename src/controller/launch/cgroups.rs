@@ -78,6 +78,27 @@ impl Cgroups {
         kinds.into_iter().filter_map(|kind| self.path(kind, name)).collect()
     }
 
+    /// Every v2 cgroup that the command of a `dacapo exec` may be in.
+    pub fn of_exec(&self, name: &str, slot: &Slot) -> Vec<PathBuf> {
+        [CgroupKind::Process, CgroupKind::Limited].into_iter().filter_map(|kind| self.below(kind, name, slot)).collect()
+    }
+
+    fn below(&self, kind: CgroupKind, name: &str, slot: &Slot) -> Option<PathBuf> {
+        let Slot::Helper { purpose, .. } = slot else { return None };
+        Some(self.path(kind, name)?.join(&**purpose))
+    }
+
+    /// Puts a helper below a run on the host, so that it shares the run's limits and is killed with it.
+    pub fn share(&self, name: &str, resources: Resources, slot: &Slot, program: &mut Program) -> io::Result<()> {
+        let kind = if resources == Resources::default() { CgroupKind::Process } else { CgroupKind::Limited };
+        program.cgroup = self.below(kind, name, slot);
+        let limits = Limit::each(resources.memory, resources.cpu, resources.pids);
+        for root in limits.filter_map(|limit| self.v1_roots.get(limit.controller())) {
+            program.limited_by.push(cgroup::procs_file(&root.join(kind.name(name)))?);
+        }
+        Ok(())
+    }
+
     /// Gives a program on the host its cgroups, with its limits set on them.
     pub fn confine(
         &self,

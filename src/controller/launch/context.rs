@@ -95,12 +95,16 @@ impl Context {
     pub(super) fn shim(&self, name: &str, id: &RunId, task: shim::Task) -> Result<(Program, PathBuf), StartError> {
         let missing = || StartError::CannotMake("container's folders", std::io::ErrorKind::NotFound.into());
         let bundle = self.folders.containers()?.memory.existing(name).ok_or_else(missing)?;
-        let pid_file = match &id.slot {
-            Slot::Process(_) => bundle.join("main.pid"),
-            Slot::Helper { purpose, .. } => bundle.join(format!("{purpose}.pid")),
-        };
+        let pid_file = pid_file(&bundle, id);
         let arguments = [Path::new(shim::COMMAND), &bundle, &pid_file, Path::new(task.as_argument())];
         let arguments = arguments.map(|word| word.to_string_lossy().into_owned());
         Ok((self.own_binary(&arguments, id)?, pid_file))
+    }
+}
+
+pub(super) fn pid_file(bundle: &Path, id: &RunId) -> PathBuf {
+    match &id.slot {
+        Slot::Process(_) => bundle.join("main.pid"),
+        Slot::Helper { purpose, .. } => bundle.join(format!("{purpose}.pid")),
     }
 }

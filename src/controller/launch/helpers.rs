@@ -9,11 +9,13 @@ use std::time::Duration;
 
 use super::context::Context;
 use super::error::StartError;
+use super::exec::{self, PreparedExec};
 use super::lookups::Lookups;
 use super::pod::PodLaunch;
 use super::program::{Variables, c_string};
 use super::secrets;
 use crate::container::{images, shim};
+use crate::control::exec::Stdio;
 use crate::controller::keeper::{HelperCommand, HelperOutput};
 use crate::controller::sockets::Sockets;
 use crate::keeper::protocol::{RunId, Slot};
@@ -136,16 +138,51 @@ impl Helpers {
             let command = serde_json::to_vec(&Text::expose_all(&exec.command)).map_err(std::io::Error::from)?;
             (shim, command, Some(pid_file))
         } else {
-            let program = self.on_host(run, &id, exec, &purpose).await?;
+            let lookups = Lookups::make(exec, &self.0.lookups).await?;
+            let program = self.on_host(run, &id, exec, &purpose, &lookups, Variables::new())?;
             let stdin = if let Purpose::EventHook(event) = purpose { event } else { Vec::new() };
             (program, stdin, None)
         };
         Ok(self.0.keeper.run_helper(HelperCommand { id, program, stdin, timeout, pid_file }).await?)
     }
 
-    async fn on_host(&self, run: &RunInfo, id: &RunId, exec: &Exec, purpose: &Purpose) -> Result<Program, StartError> {
-        let (context, lookups) = (&*self.0, Lookups::make(exec, &self.0.lookups).await?);
-        let mut variables = context.identity(&run.name, run.run, run.last_outcome, id);
+    /// Prepares the command of a `dacapo exec`, which runs where a probe would.
+    pub async fn prepare_exec(
+        &self,
+        run: &RunInfo,
+        id: &RunId,
+        exec: &Exec,
+        stdio: &Stdio,
+    ) -> Result<PreparedExec, StartError> {
+        if exec.container.is_some() {
+            return PreparedExec::in_container(&self.0, &run.name, id, exec, stdio);
+        }
+        let lookups = Lookups::make(exec, &self.0.lookups).await?;
+        let term = if let Stdio::Terminal { term, .. } = stdio { term.clone() } else { None };
+        let variables = Vec::from_iter(term.map(|term| ("TERM", term)));
+        let mut program = self.on_host(run, id, exec, &Purpose::Probe, &lookups, variables)?;
+        self.0.cgroups.share(&run.name, exec.resources, &id.slot, &mut program)?;
+        Ok(PreparedExec::on_host(id, program, stdio, lookups.owner())?)
+    }
+
+    /// Clears up after such a command.
+    pub fn clear_exec(&self, id: &RunId) {
+        if let Some(name) = id.slot.process() {
+            exec::clear(&self.0, name, id);
+        }
+    }
+
+    fn on_host(
+        &self,
+        run: &RunInfo,
+        id: &RunId,
+        exec: &Exec,
+        purpose: &Purpose,
+        lookups: &Lookups,
+        mut variables: Variables,
+    ) -> Result<Program, StartError> {
+        let context = &*self.0;
+        variables.extend(context.identity(&run.name, run.run, run.last_outcome, id));
         variables.extend(run.pid.map(|pid| ("DACAPO_PID", pid.to_string())));
         let mut tmpdir = None;
         if !matches!(purpose, Purpose::EventHook(_)) {

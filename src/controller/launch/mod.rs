@@ -4,6 +4,7 @@ mod cgroups;
 mod container;
 mod context;
 mod error;
+mod exec;
 mod folders;
 mod helpers;
 mod host;
@@ -18,6 +19,7 @@ mod secrets;
 
 pub use context::Context;
 pub use error::{StartError, explain_spawn_error};
+pub use exec::PreparedExec;
 pub use helpers::{Helpers, Purpose, RunInfo};
 pub use inherit::Session;
 pub use launcher::{Launched, Launcher, LeaseGrant, PreparedStart};

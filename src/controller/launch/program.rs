@@ -112,6 +112,7 @@ impl InheritedEnv {
             sets_listen_pid: !sockets.is_empty(),
             dir: dir.as_ref().map(c_string).transpose()?,
             new_session: true,
+            takes_terminal: false,
             credentials: account.and_then(|account| account.credentials.clone()),
             umask: *umask,
             nice: *nice,

@@ -24,7 +24,7 @@ fn send(target: Pid, signal: i32) -> bool {
     sent || io::Error::last_os_error().raw_os_error() == Some(libc::EPERM)
 }
 
-/// Every signal that can be caught, as a descriptor to read.
+/// Signals that have been caught, as a descriptor to read.
 pub struct Signals(SignalFd);
 
 pub struct Received {
@@ -46,6 +46,21 @@ impl Signals {
             unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, default_action.as_ptr(), 0_usize, 8_usize) };
         }
         Ok(Self(SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?))
+    }
+
+    /// Blocks these signals in this thread and those that it starts. One that is ignored, as by `nohup`, stays so.
+    pub fn catch(signals: &[i32]) -> io::Result<Self> {
+        let mut set = SigSet::empty();
+        for signal in signals {
+            let mut action = [0_usize; 4];
+            // SAFETY: the call only reads the action, into an array that is as large as the kernel's `sigaction`.
+            unsafe { libc::syscall(libc::SYS_rt_sigaction, *signal, 0_usize, action.as_mut_ptr(), 8_usize) };
+            if action[0] != libc::SIG_IGN {
+                set.add((*signal).try_into()?);
+            }
+        }
+        set.thread_block()?;
+        Ok(Self(SignalFd::with_flags(&set, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?))
     }
 
     pub fn receive(&self) -> Option<Received> {

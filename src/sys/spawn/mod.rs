@@ -37,6 +37,8 @@ pub struct Program {
     pub dir: Option<CString>,
     /// Without a new session the child stays in our process group, and so shares our terminal.
     pub new_session: bool,
+    /// Stdin is a terminal, which becomes the controlling one of the new session.
+    pub takes_terminal: bool,
     pub credentials: Option<Credentials>,
     pub umask: Option<u32>,
     pub nice: Option<i32>,
@@ -273,6 +275,9 @@ fn become_program(plan: &ExecPlan) -> Result<std::convert::Infallible, SpawnErro
         if let Some(source) = source {
             call(SpawnStep::Stdio, libc::SYS_dup3, [*source as usize, target, 0, 0])?;
         }
+    }
+    if program.takes_terminal {
+        call(SpawnStep::Session, libc::SYS_ioctl, [0, libc::TIOCSCTTY as usize, 0, 0])?;
     }
     for (target, source) in (FIRST_SOCKET..).zip(&plan.sockets) {
         call(SpawnStep::Stdio, libc::SYS_dup3, [*source as usize, target as usize, 0, 0])?;
