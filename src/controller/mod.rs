@@ -236,7 +236,7 @@ impl Controller {
             controller.leases.sync(name.clone(), None, controller.driver.core());
         }
         controller.launcher.sockets().inherit(&mut held, controller.driver.core());
-        controller.execs.inherit(&mut held);
+        controller.execs.inherit(&mut held, controller.control.seats());
         controller.announce();
         for (report, kept) in inherited {
             controller.inherit(report, kept);

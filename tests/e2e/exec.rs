@@ -152,6 +152,18 @@ fn the_command_outlives_a_controller_and_an_upgrade_and_leaves_nothing() {
 }
 
 #[test]
+fn the_commands_of_an_earlier_controller_count_towards_the_share_of_descriptors() {
+    let lab = Lab::with("process.app.command = 'sleep 1000'");
+    let _daemon = lab.spawn(&mut lab.program("sh", &["-c", "ulimit -n 128; exec $DACAPO daemon --config dacapo.toml"]));
+    await_until(|| lab.dacapo("wait app --for ready").code, |code| *code == 0);
+    let mut clients: Vec<_> = (0..128 / 4).map(|_| begin(&lab, WAITER)).collect();
+    lab.ok("upgrade");
+    assert_has(&lab.fails("exec app true", 1), &["too many clients"]);
+    assert_eq!(clients[0].end(libc::SIGTERM), 143);
+    await_until(|| lab.dacapo("exec app true").code, |code| *code == 0);
+}
+
+#[test]
 fn a_shell_gets_a_terminal_of_its_own() {
     if !have(&["tmux"]) {
         return;

@@ -58,6 +58,10 @@ impl ControlServer {
         async move { answering.closed().await }
     }
 
+    pub fn seats(&self) -> &Seats {
+        &self.seats
+    }
+
     pub fn steps(&self) -> Steps {
         self.steps.clone()
     }

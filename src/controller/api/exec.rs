@@ -11,6 +11,7 @@ use std::time::Duration;
 use tokio::net::UnixStream;
 use tokio::task::spawn_local;
 
+use super::seats::Seats;
 use crate::control::Failure;
 use crate::control::exec::{ExecItem, ExecRequest};
 use crate::control::server::{self, Hangup, Replies};
@@ -41,11 +42,13 @@ impl Execs {
     }
 
     /// Carries on with the clients of an earlier controller.
-    pub fn inherit(&self, held: &mut BTreeMap<Held, OwnedFd>) {
+    pub fn inherit(&self, held: &mut BTreeMap<Held, OwnedFd>, seats: &Seats) {
         for (key, connection) in held.extract_if(.., |key, _| matches!(key, Held::Exec(_))) {
             let Held::Exec(id) = key else { continue };
             let (execs, connection) = (self.clone(), UnixStream::from_std(connection.into()));
+            let seat = seats.for_inherited_watcher();
             spawn_local(async move {
+                let _held = seat;
                 let Ok((reader, mut replies)) = connection.map(server::split) else {
                     execs.kill(&id);
                     return execs.release(&id);

@@ -29,6 +29,11 @@ impl Seats {
         take(&self.watchers, descriptors::limit() / WATCHERS_SHARE)
     }
 
+    /// An earlier controller's client is connected already, so it is counted even if there is no room.
+    pub fn for_inherited_watcher(&self) -> Seat {
+        Seat { _counted: self.watchers.clone() }
+    }
+
     pub fn for_command(&self, connection: impl AsFd) -> Option<Seat> {
         let has_room = descriptors::check_outside_reserve(connection).is_ok();
         take(&self.commands, if has_room { descriptors::limit() / COMMANDS_SHARE } else { COMMANDS_IN_RESERVE })
