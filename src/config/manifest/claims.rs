@@ -4,7 +4,6 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use super::object::{CLAIM_KIND, METADATA, Object};
-use super::template::Template;
 use crate::config::syntax::budget::STRING;
 use crate::config::syntax::manifest_field::{KnownFields, ManifestField};
 use crate::config::syntax::replica::expand_replica;
@@ -22,6 +21,13 @@ pub struct Claims<'a> {
     namespaces: RefCell<BTreeMap<String, String>>,
 }
 
+/// The workload that mounts a claim.
+#[derive(Clone, Copy)]
+pub struct ClaimUser<'a> {
+    pub namespace: Option<&'a str>,
+    pub replicas: Option<u32>,
+}
+
 impl<'a> Claims<'a> {
     pub fn new(objects: &'a [Object<'a>]) -> Self {
         let mut declared = BTreeMap::<_, Vec<_>>::new();
@@ -32,12 +38,12 @@ impl<'a> Claims<'a> {
     }
 
     /// Returns the name of the claim that a `claimName` refers to. A claim that nothing uses is not checked.
-    pub fn find(&self, reference: &ManifestField<'_>, user: &Template<'_>) -> Option<String> {
+    pub fn find(&self, reference: &ManifestField<'_>, user: ClaimUser<'_>) -> Option<String> {
         let name = reference.value().claim_name(reference.text()?.trim())?;
         let declared = self.declared.get(name.as_str()).map_or(&[][..], Vec::as_slice);
         reference.value().charge(declared.len())?;
         // An object with no namespace is in whichever it is applied to.
-        let namespace = user.owner.object.namespace;
+        let namespace = user.namespace;
         let is_in_reach = |claim: &&&Object<'_>| claim.namespace.zip(namespace).is_none_or(|(its, ours)| its == ours);
         match declared.iter().filter(is_in_reach).max_by_key(|claim| claim.namespace == namespace) {
             Some(claim) => check(&claim.root),
@@ -50,8 +56,8 @@ impl<'a> Claims<'a> {
     }
 
     /// Refuses a name that another namespace uses. On a cluster those would be two volumes, and here one folder.
-    pub fn keep_to_namespace(&self, name: &str, at: &ManifestField<'_>, user: &Template<'_>) -> Option<()> {
-        let Some(namespace) = user.owner.object.namespace else { return Some(()) };
+    pub fn keep_to_namespace(&self, name: &str, at: &ManifestField<'_>, user: ClaimUser<'_>) -> Option<()> {
+        let Some(namespace) = user.namespace else { return Some(()) };
         let count = user.replicas.filter(|_| expand_replica(name, 0) != name).unwrap_or(1);
         for name in (0..count).map(|index| expand_replica(name, index)) {
             at.value().charge(2 * STRING + name.len() + namespace.len())?;

@@ -36,7 +36,8 @@ fn claim_template<'a>(claim: &ManifestField<'a>, template: &Template<'_>) -> Opt
     let at = claim.require("metadata.name")?;
     let (name, ordinal) = (at.text()?, if template.replicas.is_some() { "{replica}" } else { "0" });
     let claim = at.value().claim_name(&format!("{name}-{}-{ordinal}", template.owner.object.name));
-    let claim = claim.filter(|claim| template.context.claims.keep_to_namespace(claim, &at, template).is_some());
+    let claim =
+        claim.filter(|claim| template.context.claims.keep_to_namespace(claim, &at, claim_user(template)).is_some());
     let source = claim.map(|claim| Volume::Claim { claim, group: fs_group(template) });
     Some((name, source.map(|source| PodVolume { source, read_only: false })))
 }
@@ -90,7 +91,7 @@ fn source(volume: &ManifestField<'_>, name: &str, template: &Template<'_>) -> Op
         [("persistentVolumeClaim" | "downwardAPI" | "projected", source)] if source.is_off() => None,
         [("persistentVolumeClaim", reference)] => {
             let reference = reference.clone().with_fields("claimName readOnly");
-            let claim = template.context.claims.find(&reference.require("claimName")?, template)?;
+            let claim = template.context.claims.find(&reference.require("claimName")?, claim_user(template))?;
             // The kubelet leaves the files of a read-only claim as they are.
             let group = fs_group(template).filter(|_| reference.flag("readOnly") != Some(true));
             Some(Volume::Claim { claim, group })
@@ -235,4 +236,8 @@ pub fn mount(mount: ManifestField<'_>, template: &Template<'_>, env: &BTreeMap<S
         sub_path: sub_path.filter(|path| !path.expose().is_empty()).and_then(|path| relative_text(&mount, path)),
         target: mount_target(&target.value(), &Path::new("/").join(target.text()?).to_string_lossy())?,
     })
+}
+
+fn claim_user<'a>(template: &Template<'a>) -> claims::ClaimUser<'a> {
+    claims::ClaimUser { namespace: template.owner.object.namespace, replicas: template.replicas }
 }
