@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::failure::Failure;
 use crate::policy::{Command, Core, Idle, Operation, Process, State};
 use crate::spec::words::nearest;
-use crate::spec::{Name, split_replica};
+use crate::spec::{Name, base_name, split_replica};
 
 /// A glob may have to be tried on every name, so a command has at most this many. Those such as `web*` do not count.
 const MAX_GLOBS: usize = 256;
@@ -176,12 +176,6 @@ impl<'a> Indexes<'a> {
         let named = search(&self.by_name);
         Ok(if named.is_empty() { search(&self.by_pod) } else { named })
     }
-}
-
-/// Returns a name without its replica's index.
-fn base_name(name: &str) -> &str {
-    let (base, _index) = split_replica(name);
-    base
 }
 
 fn no_such(pattern: &str, core: &Core) -> Failure {

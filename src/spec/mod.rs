@@ -28,7 +28,7 @@ pub use check::*;
 pub use cluster::*;
 pub use container::*;
 pub use daemon::*;
-pub use name::{Name, instances, split_replica};
+pub use name::{Name, base_name, instances, split_replica};
 pub use order::*;
 pub use pod::*;
 pub use process::*;

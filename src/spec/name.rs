@@ -15,7 +15,7 @@ pub fn split_replica(name: &str) -> (&str, Option<u32>) {
 }
 
 /// Returns a name without its replica index.
-pub(super) fn base_name(name: &str) -> &str {
+pub fn base_name(name: &str) -> &str {
     let (base, _replica) = split_replica(name);
     base
 }

@@ -15,6 +15,7 @@ use crate::container::RuntimeMessage;
 use crate::control::client::{self, Client};
 use crate::control::exec::{End, ExecItem, ExecRequest, Stdio, receive_with};
 use crate::control::{Failure, Reply, Request};
+use crate::safe_path::FileId;
 use crate::sys::describe;
 use crate::sys::process::signal::Signals;
 use crate::sys::stdio::pty::Size;
@@ -81,10 +82,9 @@ pub fn exec(client: &Client, name: String, command: Vec<String>) -> Result<i32, 
 }
 
 fn wanted_stdio() -> Stdio {
-    let identity = |stream| rustix::fs::fstat(stream).ok().map(|found| (found.st_dev, found.st_ino));
     if stdin().is_terminal() && stdout().is_terminal() && stderr().is_terminal() {
         Stdio::Terminal { size: Size::of(stdin().as_fd()).unwrap_or_default(), term: std::env::var("TERM").ok() }
-    } else if identity(rustix::stdio::stdout()) == identity(rustix::stdio::stderr()) {
+    } else if FileId::of(rustix::stdio::stdout()) == FileId::of(rustix::stdio::stderr()) {
         Stdio::SharedOutput
     } else {
         Stdio::Pipes

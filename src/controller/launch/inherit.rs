@@ -16,6 +16,7 @@ use super::lookups::Owner;
 use crate::keeper::protocol::{self, Descriptor, Descriptors};
 use crate::logs::line::Stream;
 use crate::logs::relay::{Relays, own_stream};
+use crate::safe_path::FileId;
 use crate::spec::Name;
 use crate::sys::descriptors;
 use crate::sys::stdio::pty;
@@ -121,6 +122,6 @@ fn has_no_reader(stream: BorrowedFd<'_>) -> bool {
 }
 
 fn are_ours_the_same() -> bool {
-    let identity = |stream| fstat(own_stream(stream)).ok().map(|found| (found.st_dev, found.st_ino));
+    let identity = |stream| FileId::of(own_stream(stream));
     identity(Stream::Stdout) == identity(Stream::Stderr)
 }

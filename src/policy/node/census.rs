@@ -54,7 +54,7 @@ impl Census {
         let wants_relaunch = record.in_launch.wants_relaunch;
         let marks = [
             (Mark::Live, member.run().is_some()),
-            (Mark::GoesOn, member.run().is_some_and(|run| run.ending.is_none())),
+            (Mark::GoesOn, member.goes_on()),
             (Mark::Pending, matches!(record.phase, Phase::Pending { .. })),
             (Mark::Unpassed, is_unpassed),
             (Mark::UnpassedInit, is_unpassed && member.role() == Some(Role::Init)),

@@ -11,7 +11,7 @@ use crate::spec::{Name, Role};
 impl Core {
     pub(super) fn apply_command(&mut self, command: Command, names: &[Name]) {
         let named: BTreeSet<&Name> = names.iter().collect();
-        let pod_name = |name: &Name| Some(self.process(name)?.spec.pod.as_ref()?.pod.clone());
+        let pod_name = |name: &Name| self.process(name)?.pod_name().cloned();
         let mut relaunched: BTreeSet<Name> = names.iter().filter_map(pod_name).collect();
         relaunched.retain(|pod| self.calls_for_launch(command, pod, &named));
         let processes = || names.iter().filter_map(|name| self.process(name));
@@ -84,9 +84,7 @@ impl Core {
         match command {
             Command::Stop | Command::Resume => false,
             Command::Restart => !is_up || is_whole,
-            Command::Start => {
-                !is_up || (is_whole && members.all(|process| process.run().is_none_or(|run| run.ending.is_some())))
-            }
+            Command::Start => !is_up || (is_whole && members.all(|process| !process.goes_on())),
             Command::Reset => {
                 !is_up && members.any(|process| process.state() == State::Failed && named.contains(&process.name))
             }

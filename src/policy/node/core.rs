@@ -178,7 +178,7 @@ impl Core {
         if process.snapshot() == before {
             return;
         }
-        self.index.woken_pods.extend(process.spec.pod.as_ref().map(|member| member.pod.clone()));
+        self.index.woken_pods.extend(process.pod_name().cloned());
         let Some(change) = process.change_since(&before, self.now) else { return };
 
         let hooks = process.due_hooks(before.state, &change);

@@ -6,9 +6,8 @@ use jiff::Timestamp;
 
 use super::census::Mark;
 use super::pod::Pod;
-use super::target::base_name;
 use crate::policy::model::Stage;
-use crate::spec::Name;
+use crate::spec::{Name, base_name};
 
 #[derive(Default)]
 pub(super) struct Jobs {

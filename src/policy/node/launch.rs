@@ -14,7 +14,12 @@ impl Core {
     }
 
     pub(crate) fn pod_of(&self, process: &Process) -> Option<&Pod> {
-        self.pod(&process.spec.pod.as_ref()?.pod)
+        self.pod(process.pod_name()?)
+    }
+
+    /// The members of a pod keep their order among themselves, so a restart waits only for what is outside it.
+    pub(super) fn is_outside_pod(&self, other: &Name, of: &Process) -> bool {
+        self.process(other).is_some_and(|other| of.pod_name().is_none() || of.pod_name() != other.pod_name())
     }
 
     pub(super) fn members<'a>(&'a self, pod: &'a PodSpec) -> impl Iterator<Item = &'a Process> {

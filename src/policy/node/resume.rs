@@ -144,7 +144,7 @@ impl Core {
             self.update(&name, |process, context| {
                 if known.contains(&(process.name.clone(), process.record.runs)) {
                     context.effects.extend(process.stop_action().map(Effect::Act));
-                } else if configured && process.run().is_some_and(|run| run.ending.is_none()) {
+                } else if configured && process.goes_on() {
                     context.effects.push(Effect::Act(Action::Start(process.start_request())));
                 } else {
                     process.finish(Termination::Unknown(Reason::Reloaded), Duration::ZERO, context.now.time, context);

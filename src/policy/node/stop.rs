@@ -35,10 +35,9 @@ impl Core {
 
     /// The dependency that a pending restart waits for.
     pub(crate) fn restart_waits_for(&self, process: &Process) -> Option<&Name> {
-        let pending = process.record.pending_restart.or(process.record.in_launch.pending_relaunch)?;
+        let pending = process.pending_restart()?;
         let dependencies = &self.relations.dependencies;
-        let is_outside = |other: &Name| self.process(other).is_some_and(|other| !process.shares_pod_with(other));
-        let unmet = || dependencies.unmet(&process.name).filter(|need| is_outside(need.other));
+        let unmet = || dependencies.unmet(&process.name).filter(|need| self.is_outside_pod(need.other, process));
         if pending.reason == Reason::Requested {
             return None;
         }
@@ -55,7 +54,7 @@ impl Core {
         }
         unmet()
             .map(|need| need.other)
-            .chain(dependencies.reloading(&process.name).filter(|other| is_outside(other)))
+            .chain(dependencies.reloading(&process.name).filter(|other| self.is_outside_pod(other, process)))
             .next()
     }
 

@@ -7,8 +7,8 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 
-use super::target::{Target, base_name};
-use crate::spec::{Name, Spec};
+use super::target::Target;
+use crate::spec::{Name, Spec, base_name};
 
 #[derive(Default)]
 pub(super) struct StopOrder {

@@ -1,6 +1,6 @@
 //! What `after` names: a process, all its replicas, or the main processes of a pod.
 
-use crate::spec::{Condition, Name, ProcessSpec, Role, Spec, instances, split_replica};
+use crate::spec::{Condition, Name, ProcessSpec, Role, Spec, base_name, instances, split_replica};
 
 /// A target stands for all its processes at once, so that N which wait for N are not N times N pairs.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -9,11 +9,6 @@ pub(super) enum Target {
     Replicas(Name),
     /// The main processes of all the replicas of a pod.
     Mains(Name),
-}
-
-pub(super) fn base_name(name: &str) -> &str {
-    let (base, _replica) = split_replica(name);
-    base
 }
 
 impl Target {

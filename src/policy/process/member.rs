@@ -24,10 +24,6 @@ impl Process {
         self.spec.pod.as_ref().map(|member| &member.pod)
     }
 
-    pub(crate) fn shares_pod_with(&self, other: &Process) -> bool {
-        self.pod_name().is_some() && self.pod_name() == other.pod_name()
-    }
-
     /// Counts an exit for the pod. An exit that calls for a relaunch restarts the process under any policy.
     pub(super) fn count_for_pod(&mut self, exit: &mut EndedRun) {
         let Some(member) = &self.spec.pod else { return };

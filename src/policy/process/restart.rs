@@ -30,13 +30,17 @@ impl Process {
         self.record.runs - u64::from(self.goes_on() && !self.has_pending_restart())
     }
 
+    /// The restart that is pending for the process alone, or with its pod.
+    pub(crate) fn pending_restart(&self) -> Option<PendingRestart> {
+        self.record.pending_restart.or(self.record.in_launch.pending_relaunch)
+    }
+
     pub(crate) fn has_pending_restart(&self) -> bool {
-        self.record.pending_restart.is_some() || self.record.in_launch.pending_relaunch.is_some()
+        self.pending_restart().is_some()
     }
 
     pub(crate) fn awaits_restart_for_reload(&self) -> bool {
-        let pending = self.record.pending_restart.or(self.record.in_launch.pending_relaunch);
-        self.goes_on() && pending.is_some_and(|pending| pending.reason == Reason::Reloaded)
+        self.goes_on() && self.pending_restart().is_some_and(|pending| pending.reason == Reason::Reloaded)
     }
 
     pub(crate) fn cancel_pending_restart(&mut self) {

@@ -59,7 +59,7 @@ impl Core {
                 started_at: record.started_at,
                 outdated: self.outdated(process),
                 lease_holder: process.lease_holder().map(str::to_owned),
-                pod: process.spec.pod.as_ref().map(|member| member.pod.clone()).filter(|pod| *pod != process.name),
+                pod: process.pod_name().cloned().filter(|pod| *pod != process.name),
             }
         };
         names.iter().filter_map(|name| self.process(name)).map(status).collect()

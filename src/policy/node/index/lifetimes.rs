@@ -3,9 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::policy::model::Time;
-use crate::policy::node::target::base_name;
 use crate::policy::process::Process;
-use crate::spec::Name;
+use crate::spec::{Name, base_name};
 
 /// Each look-up is by the name without its index, and has only processes with a `max_lifetime`.
 #[derive(Default)]

@@ -7,9 +7,8 @@ use crate::policy::model::{
     Command, Effect, InRollout, OnHalt, RolloutCause, RolloutId, RolloutRecord, RolloutStage, State, StepProgress,
 };
 use crate::policy::node::core::Core;
-use crate::policy::node::target::base_name;
 use crate::policy::process::Process;
-use crate::spec::{Name, instances, split_replica};
+use crate::spec::{Name, base_name, instances, split_replica};
 
 /// A process that is to take part. [`InRollout`] says what the fields mean.
 #[derive(Clone, Copy)]

@@ -149,12 +149,7 @@ impl Core {
 
     /// Another config is being put in force. No earlier rollout may undo that, and their halts are history.
     pub(crate) fn close_rollouts_for_reload(&mut self) {
-        for (id, rollout) in self.node.rollouts.clone() {
-            if let RolloutStage::AwaitsRollback(halt) = rollout.stage {
-                let cause = "a later reload came first".to_owned();
-                self.set_rollout_stage(id, RolloutStage::RollbackFailed { halt, cause });
-            }
-        }
+        self.fail_rollback("a later reload came first".to_owned());
         for rollout in self.node.rollouts.values_mut() {
             rollout.on_halt = OnHalt::Stay;
         }

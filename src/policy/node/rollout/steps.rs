@@ -5,9 +5,8 @@ use std::collections::BTreeSet;
 use crate::policy::model::{Command, Obstacle, RolloutCause, RolloutId, StepProgress};
 use crate::policy::node::core::Core;
 use crate::policy::node::dependencies::UnmetNeed;
-use crate::policy::node::target::base_name;
 use crate::policy::process::Process;
-use crate::spec::{Condition, Name, instances};
+use crate::spec::{Condition, Name, base_name, instances};
 
 /// What keeps a step from beginning, while its old runs go on serving.
 enum Delay {
@@ -85,9 +84,11 @@ impl Core {
         let has_yet_to_start =
             |process: &&Process| process.awaits_rollout() || process.has_pending_restart() || !process.goes_on();
         names.iter().filter_map(|name| self.process(name)).filter(has_yet_to_start).find_map(|process| {
-            // The members of a pod keep their order among themselves.
-            let is_outside = |other: &Name| self.process(other).is_some_and(|other| !process.shares_pod_with(other));
-            let unmet = self.relations.dependencies.unmet(&process.name).filter(|need| is_outside(need.other));
+            let unmet = self
+                .relations
+                .dependencies
+                .unmet(&process.name)
+                .filter(|need| self.is_outside_pod(need.other, process));
             let UnmetNeed { other, condition, is_stuck } = unmet.max_by_key(|need| need.is_stuck)?;
             Some(Delay::Dependency { waiter: process.name.clone(), other: other.clone(), condition, is_stuck })
         })
