@@ -19,6 +19,7 @@ mod host_check;
 pub mod keeper;
 pub mod logs;
 mod metrics;
+pub mod network;
 pub mod policy;
 mod probe;
 mod safe_path;

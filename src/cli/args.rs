@@ -222,6 +222,8 @@ pub enum Command {
     CheckUpgrade,
     #[command(name = crate::container::shim::COMMAND, hide = true)]
     EnterContainer { bundle: PathBuf, pid_file: PathBuf, task: crate::container::shim::Task },
+    #[command(name = crate::network::host::COMMAND, hide = true)]
+    SetUpNetwork,
 }
 
 #[derive(Subcommand)]

@@ -1,6 +1,8 @@
 //! What the controller writes down for the shim.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
+use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::OFlags;
@@ -36,6 +38,16 @@ pub struct ContainerPlan {
     pub shared: SharedVolumes,
     /// The state directory, which has the claims. `dacapo run` may have none.
     pub state_dir: Option<PathBuf>,
+    /// The pod's namespaces, by their OCI type, with the path on which the shim mounts each.
+    pub joined: BTreeMap<String, PathBuf>,
+    /// A container on a private network has these.
+    pub addresses: Option<Addresses>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Addresses {
+    pub pod: Ipv4Addr,
+    pub gateway: Ipv4Addr,
 }
 
 /// The layers of a container's root. In a plan they are a pair, in this order.

@@ -1,7 +1,10 @@
 //! The settings of `[daemon]`.
 
+use std::path::PathBuf;
+
 use serde::Serialize;
 
+use super::container::{NetworkMode, Subnet};
 use super::words::words;
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -19,6 +22,13 @@ pub struct DaemonSpec {
     pub insecure_registries: Vec<String>,
     /// While its registry is down, `pull = "Always"` uses the image that is here.
     pub allow_stale_images: bool,
+    /// Containers may ask for what gives them the host.
+    pub allow_privileged: bool,
+    /// The network of the containers and pods that name none.
+    pub network: NetworkMode,
+    pub subnet: Subnet,
+    /// The folder of the CNI plugins. If it is unset, the usual ones are searched.
+    pub cni_plugins: Option<PathBuf>,
 }
 
 impl Default for DaemonSpec {
@@ -34,6 +44,10 @@ impl Default for DaemonSpec {
             runtime: Vec::new(),
             insecure_registries: Vec::new(),
             allow_stale_images: false,
+            allow_privileged: false,
+            network: NetworkMode::Host,
+            subnet: Subnet::default(),
+            cni_plugins: None,
         }
     }
 }

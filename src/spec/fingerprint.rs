@@ -108,7 +108,7 @@ mod tests {
             mode: 0o644,
             names_replica: false,
         };
-        let mount = |source| Mount { source, sub_path: None, target: "/v".into(), read_only: true };
+        let mount = |source| Mount { source, sub_path: None, target: "/v".into(), read_only: true, propagation: None };
         let files = |sizes: &[usize]| mount(Volume::Files { files: sizes.iter().map(file).collect(), group: Some(7) });
         let mounts = vec![files(&[1, 0, 10, 11]), mount(Volume::Host("/h".into())), files(&[]), files(&[1234, 9])];
         let exec = Exec {

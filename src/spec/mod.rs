@@ -46,6 +46,9 @@ pub struct Spec {
     pub kubernetes: Option<Kubernetes>,
     pub processes: BTreeMap<Name, Arc<ProcessSpec>>,
     pub pods: BTreeMap<Name, Arc<PodSpec>>,
+    /// There are none unless a container is on a private network.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub services: Vec<Service>,
     #[serde(skip)]
     pub order: Arc<Order>,
     /// Whether one of the config's manifests has a Secret.

@@ -113,6 +113,9 @@ fn container(container: &Container) -> usize {
         capabilities,
         groups,
         hostname,
+        confinement,
+        network,
+        names,
         read_only: _,
         no_new_privileges: _,
         non_root: _,
@@ -123,6 +126,7 @@ fn container(container: &Container) -> usize {
         + paths(rootfs)
         + texts(args)
         + size_of_val(&groups[..])
+        + serde_json::to_vec(&(confinement, network, names)).map_or(0, |json| json.len())
         + mounts.iter().map(mount).sum::<usize>()
 }
 

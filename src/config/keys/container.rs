@@ -31,8 +31,13 @@ pub const MOUNT_KEYS: &[Key<Mount>] = keys! { |mount, field|
 
 /// Reads a table of [`MOUNT_KEYS`], or `SOURCE:TARGET[:ro]`.
 pub fn mount(field: &Field<'_>) -> Option<Mount> {
-    let mut mount =
-        Mount { source: Volume::Host(PathBuf::new()), sub_path: None, target: PathBuf::new(), read_only: false };
+    let mut mount = Mount {
+        source: Volume::Host(PathBuf::new()),
+        sub_path: None,
+        target: PathBuf::new(),
+        read_only: false,
+        propagation: None,
+    };
     if matches!(field.node.value, Value::Table(_)) {
         let given = table::read(field, MOUNT_KEYS, &mut mount);
         let sources = ["source", "volume", "claim"].into_iter().filter(|key| given.contains_key(key));

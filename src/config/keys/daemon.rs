@@ -28,6 +28,8 @@ pub const DAEMON_KEYS: &[Key<DaemonSpec>] = keys! { |daemon, field|
         daemon.insecure_registries = field.list(|host| host.text().map(str::to_owned))?,
     /// Whether a process that always pulls uses the image that is here while its registry is down.
     "allow_stale_images": boolean() => daemon.allow_stale_images = field.boolean()?,
+    /// Whether containers may be privileged, share the host's pid or IPC namespace, or propagate mounts.
+    "allow_privileged": boolean() => daemon.allow_privileged = field.boolean()?,
     /// A group that may also use the control socket and read the logs.
     "control_group": scalar() => daemon.control_group = Some(field.text()?.to_owned()),
 };

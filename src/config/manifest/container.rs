@@ -2,8 +2,8 @@
 
 use super::env::Env;
 use super::rules::restart_rule;
-use super::template::{Port, Template};
-use super::{checks, security, volumes};
+use super::template::Template;
+use super::{checks, network, security, volumes};
 use crate::config::builder::process::ProcessBuilder;
 use crate::config::keys::container::image;
 use crate::config::syntax::manifest_field::{KnownFields, ManifestField};
@@ -69,7 +69,7 @@ pub fn read(field: ManifestField<'_>, role: Role, template: &Template<'_>) -> Op
     process.spec.exec.command = words("command");
     process.container.args = words("args");
     process.spec.exec.dir = field.get("workingDir").filter(|dir| !dir.is_off()).and_then(|dir| dir.value().path());
-    declare_ports(&field, &process.name, template);
+    network::read_container(&field, template, &mut process);
     checks::read(&field, &env, &mut process.spec);
     process.spec.exec.env = env.variables;
     security::read(&field, template, &mut process);
@@ -118,30 +118,4 @@ fn resources(container: &ManifestField<'_>, process: &mut ProcessBuilder) -> Opt
     (process.spec.exec.resources.memory, process.spec.exec.resources.cpu) =
         (memory.map(|bytes| bytes.ceil() as u64), cpu);
     Some(())
-}
-
-/// Warns of a port that is declared twice. The network is the host's, so a port can have only one listener.
-fn declare_ports(container: &ManifestField<'_>, name: &str, template: &Template<'_>) {
-    for port in
-        container.items("ports").into_iter().map(|port| port.with_fields("name containerPort hostPort protocol hostIP"))
-    {
-        let Some(number) = port.require("containerPort").and_then(|number| number.value().integer(1..=65_535)) else {
-            continue;
-        };
-        if port.get("hostIP").is_some() || port.count("hostPort").is_some_and(|host| host != number && host != 0) {
-            port.unsupported::<()>(" to map a port, because the network is the host's");
-        }
-        let protocol = port.text_at("protocol").unwrap_or("TCP").to_uppercase();
-        match (
-            template.context.ports.borrow_mut().insert(Port { protocol, number }, name.to_owned()),
-            template.replicas,
-        ) {
-            (_, Some(replicas @ 2..)) => port
-                .warn(format_args!("all {replicas} replicas declare the port {number}, and the network is the host's")),
-            (Some(other), _) if other != name => {
-                port.warn(format_args!("{other} declares the port {number} too, and the network is the host's"))
-            }
-            (Some(_) | None, _) => {}
-        }
-    }
 }

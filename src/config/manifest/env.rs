@@ -164,8 +164,7 @@ pub fn field_ref(path: &ManifestField<'_>, template: &Template<'_>) -> Option<St
         "spec.serviceAccountName" => template.root.text_at(text).unwrap_or("default").to_owned(),
         "spec.nodeName" => path.report.machine.host_name.clone(),
         "status.podIP" | "status.podIPs" | "status.hostIP" | "status.hostIPs" => {
-            path.warn("it is 127.0.0.1 here; give a value if others are to reach it");
-            "127.0.0.1".to_owned()
+            super::network::address(path, template)
         }
         _ => return path.fail(format_args!("{text:?} is not a field that a variable can have")),
     })

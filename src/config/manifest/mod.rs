@@ -6,6 +6,7 @@ mod container;
 mod data;
 mod downward;
 mod env;
+mod network;
 mod object;
 mod pod;
 mod rules;
@@ -45,6 +46,7 @@ pub fn read(files: &[Node], defaults: &ProcessBuilder, config: &mut ConfigBuilde
         data: DataObjects::new(&objects),
         claims: Claims::new(&objects),
         ports: RefCell::default(),
+        daemon: config.daemon.clone(),
     };
     let names: BTreeSet<_> = objects.iter().map(|object| (Some(object.kind), Some(object.name))).collect();
     for object in objects.iter().filter(|object| WORKLOAD_KINDS.contains(&object.kind) && !object.is_later_hook) {
@@ -54,6 +56,7 @@ pub fn read(files: &[Node], defaults: &ProcessBuilder, config: &mut ConfigBuilde
             workload::read(object, &context, config);
         }
     }
+    network::read_objects(&objects, &context, config);
 
     let ignored = ignored.borrow();
     if let Some(first) = ignored.first() {

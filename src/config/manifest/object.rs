@@ -8,6 +8,7 @@ use crate::spec::words::nearest;
 pub const WORKLOAD_KINDS: [&str; 8] =
     ["Pod", "Deployment", "ReplicaSet", "ReplicationController", "StatefulSet", "DaemonSet", "Job", "CronJob"];
 pub const DATA_KINDS: [&str; 2] = ["ConfigMap", "Secret"];
+pub const NETWORK_KINDS: [&str; 2] = ["Service", "NetworkPolicy"];
 pub const CLAIM_KIND: &str = "PersistentVolumeClaim";
 
 pub const METADATA: &str = "name generateName namespace labels annotations uid resourceVersion generation \
@@ -34,7 +35,7 @@ pub fn collect_objects<'a>(root: ManifestField<'a>, objects: &mut Vec<Object<'a>
     }
     let known = WORKLOAD_KINDS.into_iter().chain(DATA_KINDS);
     match nearest(kind, known) {
-        _ if kind == CLAIM_KIND => return collect_claim(root, objects),
+        _ if kind == CLAIM_KIND || NETWORK_KINDS.contains(&kind) => return collect_unchecked(kind, root, objects),
         Some(known) if known == kind => {}
         Some(known) => {
             return root
@@ -76,16 +77,16 @@ pub fn collect_objects<'a>(root: ManifestField<'a>, objects: &mut Vec<Object<'a>
     Some(())
 }
 
-/// Nothing is checked here, because release 0.1.0 loaded any claim that no workload used.
-fn collect_claim<'a>(root: ManifestField<'a>, objects: &mut Vec<Object<'a>>) -> Option<()> {
+/// Nothing is checked here, because release 0.1.0 loaded any Service, and any claim that no workload used.
+fn collect_unchecked<'a>(kind: &'a str, root: ManifestField<'a>, objects: &mut Vec<Object<'a>>) -> Option<()> {
     let text_at = |path| text_if_any(&root.get(path)?);
     let Some(name) = text_at("metadata.name").map(str::trim) else {
-        root.ignore(CLAIM_KIND);
+        root.ignore(kind);
         return None;
     };
     let namespace = text_at("metadata.namespace");
-    let root = ManifestField { subject: format!("{CLAIM_KIND} {:?}", shortened(name)).into(), ..root };
-    objects.push(Object { kind: CLAIM_KIND, name, namespace, root, is_later_hook: false });
+    let root = ManifestField { subject: format!("{kind} {:?}", shortened(name)).into(), ..root };
+    objects.push(Object { kind, name, namespace, root, is_later_hook: false });
     Some(())
 }
 

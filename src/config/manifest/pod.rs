@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::template::{Context, Owner, Template};
-use super::{container, volumes};
+use super::{container, network, volumes};
 use crate::config::builder::config::ConfigBuilder;
 use crate::config::builder::pod::{PodBuilder, Step};
 use crate::config::syntax::manifest_field::{KnownFields, ManifestField};
@@ -11,18 +11,17 @@ use crate::spec::{Restart, Role};
 
 const POD: KnownFields<'_> = KnownFields {
     read: "containers initContainers volumes restartPolicy terminationGracePeriodSeconds activeDeadlineSeconds \
-        securityContext hostname hostNetwork hostUsers os",
+        securityContext hostname hostNetwork hostUsers os hostPID hostIPC hostAliases dnsPolicy dnsConfig subdomain \
+        imagePullSecrets",
     ignored: "affinity nodeSelector nodeName tolerations topologySpreadConstraints schedulerName schedulingGates \
         priority priorityClassName preemptionPolicy serviceAccount serviceAccountName automountServiceAccountToken \
-        dnsPolicy enableServiceLinks imagePullSecrets readinessGates subdomain setHostnameAsFQDN overhead \
-        ephemeralContainers",
-    refused: "hostPID hostIPC shareProcessNamespace hostAliases dnsConfig runtimeClassName resourceClaims resources \
-        hostnameOverride",
+        enableServiceLinks readinessGates setHostnameAsFQDN overhead ephemeralContainers",
+    refused: "shareProcessNamespace runtimeClassName resourceClaims resources hostnameOverride",
 };
 const SECURITY: KnownFields<'_> = KnownFields {
-    read: "runAsUser runAsGroup runAsNonRoot fsGroup supplementalGroups seccompProfile appArmorProfile",
+    read: "runAsUser runAsGroup runAsNonRoot fsGroup supplementalGroups seccompProfile appArmorProfile sysctls",
     ignored: "fsGroupChangePolicy windowsOptions seLinuxChangePolicy",
-    refused: "sysctls seLinuxOptions supplementalGroupsPolicy",
+    refused: "seLinuxOptions supplementalGroupsPolicy",
 };
 pub fn read<'a>(
     root: &ManifestField<'a>,
@@ -59,6 +58,7 @@ pub fn read<'a>(
     };
     template.read_annotations();
     template.volumes = volumes::read_all(&template);
+    network::read_pod(&template, &mut pod);
 
     let steps = spec.items("initContainers").into_iter().map(|field| (field, Role::Init));
     let mains = spec.items("containers").into_iter().map(|field| (field, Role::Main));

@@ -4,7 +4,7 @@ use super::template::Template;
 use crate::config::builder::process::ProcessBuilder;
 use crate::config::keys::container::capabilities;
 use crate::config::syntax::manifest_field::{KnownFields, ManifestField};
-use crate::spec::Capabilities;
+use crate::spec::{Capabilities, Propagation};
 
 const SECURITY: KnownFields<'_> = KnownFields {
     read: "runAsUser runAsGroup runAsNonRoot readOnlyRootFilesystem allowPrivilegeEscalation capabilities \
@@ -54,4 +54,8 @@ pub fn read(container: &ManifestField<'_>, template: &Template<'_>, process: &mu
             field.unsupported::<()>(" with dacapo/runtime: host");
         }
     }
+}
+
+pub fn propagation(mount: &ManifestField<'_>, _template: &Template<'_>) -> Option<Propagation> {
+    mount.get("mountPropagation").filter(|field| field.text() != Some("None"))?.unsupported(", except as None")
 }

@@ -11,7 +11,7 @@ use super::rules::FailureRule;
 use crate::config::builder::process::ProcessBuilder;
 use crate::config::syntax::manifest_field::ManifestField;
 use crate::config::syntax::report::suggest;
-use crate::spec::{Profile, Restart, Volume};
+use crate::spec::{DaemonSpec, Profile, Restart, Volume};
 
 const PROFILE: &str = "dacapo/profile";
 const RUNTIME: &str = "dacapo/runtime";
@@ -56,6 +56,7 @@ pub struct PodVolume {
 /// What the workloads of all the files have in common.
 pub struct Context<'a> {
     pub defaults: &'a ProcessBuilder,
+    pub daemon: DaemonSpec,
     pub data: DataObjects<'a>,
     pub claims: Claims<'a>,
     /// The process that has declared each port.

@@ -214,11 +214,10 @@ fn relative_text(at: &ManifestField<'_>, mut path: Text) -> Option<Text> {
 
 pub fn mount(mount: ManifestField<'_>, template: &Template<'_>, env: &BTreeMap<String, Text>) -> Option<Mount> {
     let mount = mount.with_fields("name mountPath readOnly subPath subPathExpr mountPropagation recursiveReadOnly");
-    for (key, allowed) in [("mountPropagation", "None"), ("recursiveReadOnly", "Disabled")] {
-        if let Some(field) = mount.get(key).filter(|field| field.text() != Some(allowed)) {
-            field.unsupported::<()>(&format!(", except as {allowed}"));
-        }
+    if let Some(field) = mount.get("recursiveReadOnly").filter(|field| field.text() != Some("Disabled")) {
+        field.unsupported::<()>(", except as Disabled");
     }
+    let propagation = super::security::propagation(&mount, template);
     let name = mount.require("name")?;
     let PodVolume { source, read_only } =
         template.volumes.get(name.text()?).or_else(|| name.fail("there is no such volume"))?.as_ref()?;
@@ -233,6 +232,7 @@ pub fn mount(mount: ManifestField<'_>, template: &Template<'_>, env: &BTreeMap<S
     Some(Mount {
         read_only: mount.flag("readOnly") == Some(true) || *read_only,
         source,
+        propagation,
         sub_path: sub_path.filter(|path| !path.expose().is_empty()).and_then(|path| relative_text(&mount, path)),
         target: mount_target(&target.value(), &Path::new("/").join(target.text()?).to_string_lossy())?,
     })

@@ -13,8 +13,8 @@ use crate::config::syntax::manifest_field::{KnownFields, ManifestField};
 use crate::spec::Overlap;
 
 const SERVICE: KnownFields<'_> = KnownFields {
-    read: "template replicas selector minReadySeconds volumeClaimTemplates",
-    ignored: "strategy updateStrategy revisionHistoryLimit progressDeadlineSeconds paused serviceName \
+    read: "template replicas selector minReadySeconds volumeClaimTemplates serviceName",
+    ignored: "strategy updateStrategy revisionHistoryLimit progressDeadlineSeconds paused \
         podManagementPolicy persistentVolumeClaimRetentionPolicy",
     refused: "ordinals",
 };

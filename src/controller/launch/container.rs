@@ -94,6 +94,8 @@ pub fn prepare(
         pod_dir,
         shared,
         state_dir: context.folders.state_dir().map(PathBuf::from),
+        joined: Default::default(),
+        addresses: None,
     };
     plan.write(&bundle).map_err(cannot)?;
     let (shim, pid_file) = context.shim(name, &RunId::of_process(name, *run), shim::Task::Run)?;

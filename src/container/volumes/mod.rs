@@ -1,5 +1,7 @@
 //! Making ready what is to be mounted in a container.
 
+mod etc_files;
+
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::fd::OwnedFd;
@@ -8,12 +10,12 @@ use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, fchmod, fstat, mkdirat, openat, openat2, statat};
 
-use super::account::Account;
-use super::claims::{self, Owner};
-use super::error::{Cannot, SystemError};
-use super::plan::{ContainerPlan, NOTIFY_SOCKET, POD_DIR};
+use crate::container::account::Account;
+use crate::container::claims::{self, Owner};
+use crate::container::error::{Cannot, SystemError};
+use crate::container::plan::{ContainerPlan, NOTIFY_SOCKET, POD_DIR};
 use crate::safe_path::{Access, Place};
-use crate::spec::{FileKind, Mount, Volume};
+use crate::spec::{FileKind, Mount, Propagation, Volume};
 use crate::sys::files::folder::OwnFolder;
 use crate::sys::files::mount;
 
@@ -21,20 +23,22 @@ pub struct Bind {
     pub source: PathBuf,
     pub target: PathBuf,
     pub read_only: bool,
+    pub propagation: Option<Propagation>,
 }
 
 /// Makes the sources of the container's bind mounts, and returns them in the order in which to mount them.
 pub fn prepare(plan: &ContainerPlan, bundle: &Path, root: &Path, account: &Account) -> Result<Vec<Bind>, SystemError> {
-    let bind =
-        |source: &Path, target: &str| Bind { source: source.to_owned(), target: target.into(), read_only: false };
+    let bind = |source: &Path, target: &str| Bind {
+        source: source.to_owned(),
+        target: target.into(),
+        read_only: false,
+        propagation: None,
+    };
     let mut binds = Vec::new();
 
-    // The container has the host's network, so it needs the host's names. These are copies, which it may change.
-    let own_name = plan.container.hostname.as_ref().map_or_else(String::new, |name| format!("\n127.0.0.1 {name}\n"));
-    for (file, more) in [("/etc/resolv.conf", ""), ("/etc/hosts", &own_name)] {
+    for (file, content) in etc_files::contents(plan) {
         let copy = bundle.join(file.replace('/', "-"));
-        fs::write(&copy, [&fs::read(file).unwrap_or_default(), more.as_bytes()].concat())
-            .cannot(format_args!("copy {file}"))?;
+        fs::write(&copy, content).cannot(format_args!("write {file}"))?;
         binds.push(Bind { read_only: plan.container.read_only, ..bind(&copy, file) });
     }
     if let Some(socket) = &plan.notify_socket {
@@ -55,7 +59,12 @@ pub fn prepare(plan: &ContainerPlan, bundle: &Path, root: &Path, account: &Accou
             Volume::Shared { .. } | Volume::Files { .. } => format!("mount a volume at {}", target.display()),
         };
         binds.retain(|earlier| earlier.target != *target);
-        binds.push(Bind { source: source.cannot(what)?, target: target.clone(), read_only: *read_only });
+        binds.push(Bind {
+            source: source.cannot(what)?,
+            target: target.clone(),
+            read_only: *read_only,
+            propagation: mount.propagation,
+        });
     }
     binds.sort_by_key(|bind| bind.target.components().count());
     Ok(binds)

@@ -6,11 +6,11 @@ use std::path::Path;
 use rustix::thread::{CapabilitySet, capability_is_in_bounding_set};
 use serde_json::{Value, json};
 
-use super::account::Account;
-use super::error::ShimError;
-use super::plan::ContainerPlan;
-use super::runtime::CgroupManager;
-use super::volumes::Bind;
+use crate::container::account::Account;
+use crate::container::error::ShimError;
+use crate::container::plan::ContainerPlan;
+use crate::container::runtime::CgroupManager;
+use crate::container::volumes::Bind;
 use crate::spec::{DEFAULT_PATH, Resources, RunSettings, socket_variables};
 use crate::sys::cgroup::limits::{CPU_PERIOD_MICROS, quota};
 
@@ -53,6 +53,9 @@ pub fn config(
     // With a cgroup namespace, a program that sizes itself by /sys/fs/cgroup finds its own limits and not the host's.
     let namespaces = ["pid", "ipc", "uts", "mount"].into_iter().chain(plan.v2_cgroup.as_ref().map(|_| "cgroup"));
 
+    let own = namespaces.filter(|kind| !plan.joined.contains_key(*kind)).map(|kind| json!({ "type": kind }));
+    let joined = plan.joined.iter().map(|(kind, path)| json!({ "type": kind, "path": path }));
+
     let mut config = json!({
         "ociVersion": "1.0.2",
         "root": { "path": root, "readonly": plan.container.read_only },
@@ -67,7 +70,7 @@ pub fn config(
         },
         "mounts": mounts(binds, cgroup_manager),
         "linux": {
-            "namespaces": namespaces.map(|kind| json!({ "type": kind })).collect::<Vec<_>>(),
+            "namespaces": own.chain(joined).collect::<Vec<_>>(),
             "maskedPaths": [
                 "/proc/acpi", "/proc/asound", "/proc/kcore", "/proc/keys", "/proc/latency_stats", "/proc/sched_debug",
                 "/proc/scsi", "/proc/timer_list", "/proc/timer_stats", "/sys/devices/virtual/powercap", "/sys/firmware",
@@ -128,7 +131,7 @@ fn mounts(binds: &[Bind], cgroup_manager: CgroupManager) -> Vec<Value> {
     let usual = usual.into_iter().filter(|(_, kind, _)| has_cgroups || *kind != "cgroup").map(|(target, kind, options)| {
         json!({ "destination": target, "type": kind, "source": kind, "options": options.split(',').collect::<Vec<_>>() })
     });
-    let bind = |Bind { source, target, read_only }: &Bind| {
+    let bind = |Bind { source, target, read_only, .. }: &Bind| {
         let options = ["rbind", "rprivate", if *read_only { "ro" } else { "rw" }];
         json!({ "destination": target, "type": "bind", "source": source, "options": options })
     };

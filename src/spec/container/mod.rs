@@ -1,12 +1,19 @@
 //! The settings of a process that runs as a container.
 
+mod confinement;
+mod network;
+mod service;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::text::{Text, expose_list, expose_option};
-use super::words::words;
+use crate::spec::text::{Text, expose_list, expose_option};
+use crate::spec::words::words;
+pub use confinement::*;
+pub use network::*;
+pub use service::*;
 
 /// `Exec::command`, if it is not empty, replaces the image's ENTRYPOINT and drops its CMD. `Exec::dir`, `user` and
 /// `group` are inside the container.
@@ -30,6 +37,12 @@ pub struct Container {
     pub groups: Vec<u32>,
     /// The container's host name, which is the host's if it is unset.
     pub hostname: Option<String>,
+    #[serde(flatten)]
+    pub confinement: Confinement,
+    /// The container is on the host's network if this is unset.
+    pub network: Option<PodNetwork>,
+    #[serde(flatten)]
+    pub names: NameResolution,
 }
 
 /// Changes to `DEFAULT_CAPABILITIES`. Each is one of `CAPABILITIES`, or `ALL`.
@@ -47,6 +60,8 @@ pub struct Mount {
     pub sub_path: Option<Text>,
     pub target: PathBuf,
     pub read_only: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub propagation: Option<Propagation>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,0 +1,1 @@
+//! Seccomp, devices, sysctls and privilege.

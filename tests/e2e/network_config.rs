@@ -1,0 +1,1 @@
+//! Networks, ports and Services, as `check` reads them.

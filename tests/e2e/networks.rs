@@ -1,0 +1,1 @@
+//! Pods on a private network, each test in a network namespace of its own.
