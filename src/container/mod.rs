@@ -18,6 +18,7 @@ mod headers;
 pub mod images;
 #[cfg(feature = "containers")]
 pub mod layer;
+mod namespaces;
 mod oci;
 mod plan;
 #[cfg(feature = "containers")]
@@ -33,6 +34,6 @@ mod source;
 mod volumes;
 
 pub use failure::{LimitsMet, LoggedError, RuntimeMessage, last_error};
-pub use plan::{ContainerPlan, Layers, NOTIFY_SOCKET, POD_DIR, SharedVolumes};
+pub use plan::{Addresses, ContainerPlan, Layers, NOTIFY_SOCKET, POD_DIR, SharedVolumes};
 pub use runtime::is_installed;
 pub use volumes::pin_mount;

@@ -38,8 +38,11 @@ pub struct ContainerPlan {
     pub shared: SharedVolumes,
     /// The state directory, which has the claims. `dacapo run` may have none.
     pub state_dir: Option<PathBuf>,
-    /// The pod's namespaces, by their OCI type, with the path on which the shim mounts each.
+    /// The pod's namespaces, by their OCI type, with the path on which the shim mounts each. The shim has them after the
+    /// sockets, in this order.
     pub joined: BTreeMap<String, PathBuf>,
+    /// Whether they are followed by the mount namespace that has the pod's tmpfs volumes, which the container is not in.
+    pub has_tmpfs_namespace: bool,
     /// A container on a private network has these.
     pub addresses: Option<Addresses>,
 }

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::error::{Cannot, ShimError};
 use super::plan::ContainerPlan;
 use super::runtime::{self, CgroupManager, Console, Runtime};
-use super::{account, failure, oci, volumes};
+use super::{account, failure, namespaces, oci, volumes};
 use crate::safe_path::{Access, Place};
 use crate::sys::cgroup;
 use crate::sys::cgroup::limits::{Limit, Version};
@@ -107,6 +107,7 @@ fn attempt(bundle: &Path, pid_file: &Path, task: Task) -> Result<Infallible, Shi
         Task::ExecForClient => return exec_for_client(runtime, &plan, bundle, pid_file),
     }
 
+    let tmpfs = namespaces::take(&plan).cannot("take its pod's namespaces")?;
     let root = bundle.join("root");
     mount_root(&plan, &root).cannot(format_args!(
         "mount an overlay of {} in {}",
@@ -117,7 +118,7 @@ fn attempt(bundle: &Path, pid_file: &Path, task: Task) -> Result<Infallible, Shi
         fs::set_permissions(root.join("tmp"), Permissions::from_mode(0o1777)).cannot("make its /tmp")?;
     }
     let account = account::resolve(&plan, &root)?;
-    let binds = volumes::prepare(&plan, bundle, &root, &account)?;
+    let binds = volumes::prepare(&plan, bundle, &root, &account, &tmpfs)?;
     let config = oci::config(&plan, &root, &account, &binds, runtime.cgroup_manager)?;
     fs::write(bundle.join(runtime::CONFIG_FILE), config.to_string()).cannot("write its config.json")?;
 

@@ -10,8 +10,9 @@ use super::exec::ExecRequest;
 use super::failure::Failure;
 use super::targets::Targets;
 use crate::logs::reader::Location;
+use crate::network::LiveService;
 use crate::policy::{Command, Exit, OnHalt, RolloutId, RolloutStatus, State, Status};
-use crate::spec::{Name, Signal};
+use crate::spec::{Name, PublishedPort, Signal, Subnet};
 
 /// What a command asks of the daemon. The daemon answers with the items that each comment names.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -31,6 +32,8 @@ pub enum Request {
     ImagesInUse,
     /// The answer is each claim that the config has, once for each process that mounts it.
     Claims,
+    /// The answer is one [`NetworkOverview`].
+    Network,
     /// The answer is a row for each container of the pods on this node.
     Pods,
     /// The answer is one list, with a [`TopRow`] for each process.
@@ -128,6 +131,23 @@ pub struct Daemon {
     /// Why the config on disk is not in force, from a rollback until the next reload.
     #[serde(default)]
     pub config_rolled_back: Option<String>,
+}
+
+/// What `dacapo network` shows.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct NetworkOverview {
+    /// There is none until a container has been started on the private network.
+    pub subnet: Option<Subnet>,
+    pub pods: Vec<PodAddress>,
+    pub services: Vec<LiveService>,
+    pub troubles: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct PodAddress {
+    pub name: Name,
+    pub address: std::net::Ipv4Addr,
+    pub ports: Vec<PublishedPort>,
 }
 
 /// A row of `dacapo top`.

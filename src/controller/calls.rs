@@ -10,6 +10,7 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::{broadcast, oneshot};
 
 use super::launch::RunInfo;
+use super::network::Network;
 use super::setup::Setup;
 use super::sockets::SocketChanges;
 use super::state_dir::Published;
@@ -94,6 +95,7 @@ pub enum Query {
         follow: bool,
         reply: Reply<EventStream>,
     },
+    Network(Reply<Network>),
     Pods(Reply<PodSummary>),
     Spec(Reply<Arc<Spec>>),
     Setup(Reply<Setup>),

@@ -10,6 +10,7 @@ use super::lifecycle::{ExitReason, PendingExit};
 use crate::keeper::protocol::{Request, RunId};
 use crate::policy::{Action, Check, CheckResult, Event, Reason, Termination};
 use crate::spec::{Name, StopTarget};
+use crate::sys::clock;
 
 impl Controller {
     /// Acts on what the journal has released, now that all that came before it is stored.
@@ -31,7 +32,8 @@ impl Controller {
         let (core, now) = (self.driver.core(), self.now().time);
         match action {
             Action::Start(start) => {
-                if let Some(prepared) = self.launcher.prepare(start, core) {
+                let attaching = self.network.attach(&start);
+                if let Some(prepared) = self.launcher.prepare(start, attaching, core) {
                     self.launch(prepared);
                 }
             }
@@ -39,8 +41,18 @@ impl Controller {
                 if self.launcher.stop_preparing(&name, run) {
                     return self.end_unspawned(name, run, Termination::Unknown(Reason::Requested));
                 }
-                let (id, deadline) = (RunId::of_process(&name, run), self.driver.monotonic(deadline));
-                self.keeper.send(Request::Stop { id, signal: signal.0, group: target == StopTarget::Group, deadline });
+                let (id, keeper) = (RunId::of_process(&name, run), self.keeper.clone());
+                let group = target == StopTarget::Group;
+                let stop = move |deadline| keeper.send(Request::Stop { id, signal: signal.0, group, deadline });
+                let grace = deadline.since(now);
+                match self.network.leaving(&name).filter(|_| !grace.is_zero()) {
+                    None => stop(self.driver.monotonic(deadline)),
+                    // The time that it takes to leave its Services is not taken from the process's grace.
+                    Some(leaving) => drop(spawn_local(async move {
+                        leaving.await;
+                        stop(clock::monotonic() + grace);
+                    })),
+                }
             }
             Action::SyncChecks(name) => {
                 let has_begun_pre_stop = self.checks.sync(&name, core, now).contains(&Check::PreStop);
@@ -58,7 +70,10 @@ impl Controller {
             Action::RollBack => {
                 spawn_local(self.lifecycle.clone().roll_back());
             }
-            Action::Exit(status) => self.exit = Some(PendingExit::new(ExitReason::Shutdown(status), now)),
+            Action::Exit(status) => {
+                self.network.close();
+                self.exit = Some(PendingExit::new(ExitReason::Shutdown(status), now));
+            }
         }
     }
 
@@ -87,6 +102,7 @@ impl Controller {
 
     fn end_unspawned(&mut self, name: Name, run: u64, end: Termination) {
         self.launcher.abandon(&name, self.driver.core().process(&name));
+        self.network.run_has_ended(&name, run);
         self.driver.end_unspawned(self.now(), name, run, end);
         self.announce();
     }

@@ -98,7 +98,7 @@ async fn pull(helpers: Helpers, image: String, flags: Vec<String>) -> (String, R
     let state_dir = format!("--state-dir={}", helpers.image_store().display());
     let mut arguments = Vec::from(["image", "pull", &state_dir, &image].map(str::to_owned));
     arguments.extend(flags);
-    let result = match helpers.run_own(&format!("pull/{image}"), &arguments, LONGEST_PULL).await {
+    let result = match helpers.run_own(&format!("pull/{image}"), &arguments, Vec::new(), LONGEST_PULL).await {
         Ok(HelperOutput { end: RunEnd::Code(0), text, .. }) => {
             Ok(text.split_once("warning: ").map(|(_, warning)| warning.to_owned()))
         }

@@ -20,6 +20,7 @@ mod keeper;
 mod launch;
 mod leases;
 mod lifecycle;
+mod network;
 mod own_log;
 mod sender;
 pub(crate) mod setup;
@@ -70,6 +71,7 @@ use launch::{Context, Helpers, Launched, Launcher, Scripts};
 use leases::Leases;
 pub(crate) use lifecycle::upgrade;
 use lifecycle::{ExitReason, Lifecycle, PendingExit, Startup};
+use network::Network;
 use sender::{EventSender, Message};
 use setup::Setup;
 use state_dir::{Locks, Published, StateDirWatch, Swept};
@@ -103,6 +105,7 @@ struct Controller {
     storage: Storage,
     state_dir: StateDirWatch,
     launcher: Launcher,
+    network: Network,
     scripts: Scripts,
     checks: Checks,
     execs: Execs,
@@ -178,6 +181,7 @@ impl Controller {
         let stdin = if info.wrapper { Stream::Inherit } else { Stream::Null };
         let session = if shares_terminal { launch::Session::Ours } else { launch::Session::New };
         let launcher = Launcher::new(context.clone(), stdin, session);
+        let network = Network::new(helpers.clone(), keeper.clone(), setup.state_dir.clone(), spec.clone());
 
         let mut inherited = Vec::new();
         for crate::keeper::KnownRun { id, state, mut kept } in runs {
@@ -202,7 +206,7 @@ impl Controller {
             has_announced_shutdown: false,
             exit: None,
             execs: Execs::new(caller.clone(), keeper.clone(), helpers.clone()),
-            checks: Checks::new(helpers.clone(), events.clone()),
+            checks: Checks::new(helpers.clone(), network.clone(), events.clone()),
             hooks: EventHooks::new(helpers.clone(), events.clone()),
             images: ImagePulls::new(helpers.clone(), events.clone()),
             leases: Leases::new(keeper.clone(), info.identity.clone(), helpers.clone(), events.clone()),
@@ -216,6 +220,7 @@ impl Controller {
             caller,
             recent_events: RecentEvents::default(),
             launcher,
+            network,
             scripts: Scripts::new(context),
             cluster,
             storage,
@@ -235,7 +240,8 @@ impl Controller {
         for name in spec.processes.keys() {
             controller.leases.sync(name.clone(), None, controller.driver.core());
         }
-        controller.launcher.sockets().inherit(&mut held, controller.driver.core());
+        controller.launcher.inherit(&mut held, controller.driver.core());
+        controller.network.inherit(&mut held, controller.driver.core(), |name| controller.launcher.network(name));
         controller.execs.inherit(&mut held, controller.control.seats());
         controller.announce();
         for (report, kept) in inherited {
@@ -326,7 +332,8 @@ impl Controller {
                 turn_began = Instant::now();
             }
             let deadline = self.do_what_is_due();
-            let is_idle = self.hooks.is_idle() && self.leases.is_idle() && self.actions.is_empty();
+            let is_idle =
+                self.hooks.is_idle() && self.leases.is_idle() && self.network.is_idle() && self.actions.is_empty();
             let deadline =
                 match self.exit.filter(|exit| is_idle || exit.is_overdue(self.now().time)).map(PendingExit::reason) {
                     Some(ExitReason::Shutdown(_)) if self.logs.relays.are_awaited() => {
@@ -347,6 +354,7 @@ impl Controller {
                 Some(swept) = self.state_dir.next(), if self.exit.is_none() => self.restore_files(swept),
                 Some(message) = self.messages.recv() => self.receive(message),
                 Some(call) = self.calls.recv() => self.answer(call),
+                () = self.network.changed() => {}
                 Some(prepared) = self.launcher.next_prepared() => self.launch(prepared),
                 Some((report, cause)) = self.scripts.next_examined() => self.hear_of_run(report, cause),
                 Some((name, hook)) = self.hooks.next_finished() => self.hooks.finished(name, hook, self.now().time),
@@ -372,11 +380,14 @@ impl Controller {
         self.announce();
         self.daemon_log.tick(self.now().time);
         self.commit();
+        self.network.sync(self.driver.core());
         // A start holds descriptors until it is sent, so none is prepared while the keeper is behind.
         for _ in 0..ACTIONS_AT_A_TIME {
             let Some(action) = self.link.flush().then(|| self.actions.pop_front()).flatten() else { break };
             self.act(action);
         }
+        // The actions may have ended runs, or the daemon.
+        self.network.sync(self.driver.core());
         let now = self.now();
         let next_action =
             if self.link.flush() { self.actions.front().map(|_| now.time) } else { Some(now.time + RETRY_SEND) };
@@ -426,6 +437,7 @@ impl Controller {
             if let Some(process) = self.driver.core().process(&change.process) {
                 self.daemon_log.tell(&change, process, self.now().time);
             }
+            self.network.process_has_changed(&change.process);
             self.recent_events.publish(change);
         }
         for step in steps {
@@ -504,6 +516,7 @@ impl Controller {
             self.checks.remove_notify_socket(name);
         }
         self.execs.run_has_ended(name, run);
+        self.network.run_has_ended(name, run);
         self.launcher.run_has_ended(name, run, process);
         if process.is_none() {
             self.launcher.forget(name, &self.link.forget(name));
@@ -527,6 +540,7 @@ impl Controller {
     fn answer(&mut self, call: Call) {
         // A task that has sent an event and then asks must find the event applied.
         self.receive_all();
+        self.network.sync(self.driver.core());
         match call {
             Call::Query(query) => {
                 let view = View {
@@ -539,6 +553,7 @@ impl Controller {
                     storage: &self.storage,
                     store_trouble: self.store_trouble(),
                     sockets: self.launcher.sockets(),
+                    network: &self.network,
                     logs: &self.logs,
                     cluster: &self.cluster,
                     events: &mut self.recent_events,

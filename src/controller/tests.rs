@@ -93,7 +93,7 @@ fn the_launcher_sends_a_spawn_with_its_descriptors_and_a_pod_directory_that_ends
     run(async {
         let mut rig = Rig::new("pod.p.main = 'a'\nprocess.a = { command = 'x', umask = '027', notify = true }");
         let mut launcher = Launcher::new(rig.context.clone(), Stream::Null, Session::New);
-        let prepared = launcher.prepare(rig.start.take().unwrap(), &rig.core).unwrap();
+        let prepared = launcher.prepare(rig.start.take().unwrap(), None, &rig.core).unwrap();
         let mut logs = Logs::new(Some(rig.dir.path()));
         assert!(
             launcher.launch(prepared, &rig.core, LeaseGrant::default(), &mut logs).unwrap().notify_socket.is_some()
@@ -118,7 +118,8 @@ fn checks_begin_once_for_a_run_and_report_to_the_core() {
         let mut rig = Rig::new(&format!("process.a = {{ command = 'x', probe.readiness.tcp = '{address}' }}"));
         let (name, update) = (Name::from("a"), RunUpdate::Executed(MainPid { pid: 2, born: 0 }));
         rig.core.handle(Now::default(), Event::Run { name: name.clone(), run: 1, started: Time::default(), update });
-        let mut checks = Checks::new(rig.helpers(), rig.events.clone());
+        let network = super::network::Network::new(rig.helpers(), rig.client.clone(), None, rig.core.spec().clone());
+        let mut checks = Checks::new(rig.helpers(), network, rig.events.clone());
         let begun = [(); 2].map(|()| checks.sync(&name, &rig.core, Time::default()).len());
         assert_eq!(begun, [1, 0]);
         let event = rig.next_event().await;
@@ -157,7 +158,7 @@ fn a_containers_folder_on_disk_is_made_by_a_job_and_removed_if_the_run_is_abando
     run(async {
         let mut rig = Rig::new("process.a = { rootfs = '/', command = 'x' }");
         let mut launcher = Launcher::new(rig.context.clone(), Stream::Null, Session::New);
-        assert!(launcher.prepare(rig.start.take().unwrap(), &rig.core).is_none());
+        assert!(launcher.prepare(rig.start.take().unwrap(), None, &rig.core).is_none());
         assert!(!rig.dir.path().join("disk").exists());
         launcher.next_prepared().await.unwrap();
         assert!(rig.dir.path().join("disk/a/layers").exists());

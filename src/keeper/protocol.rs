@@ -100,6 +100,8 @@ pub enum Descriptor {
     NotifySocket,
     /// The child gets its sockets in the order of these numbers.
     Socket(u8),
+    /// A container's shim gets its pod's namespaces after the sockets, in the same way.
+    Namespace(u8),
 }
 
 pub type Descriptors = BTreeMap<Descriptor, OwnedFd>;
@@ -107,7 +109,8 @@ pub type Descriptors = BTreeMap<Descriptor, OwnedFd>;
 impl Descriptor {
     pub fn is_kept(self) -> bool {
         match self {
-            Descriptor::Stdin | Descriptor::Stdout | Descriptor::Stderr | Descriptor::Socket(_) => false,
+            Descriptor::Stdin | Descriptor::Stdout | Descriptor::Stderr => false,
+            Descriptor::Socket(_) | Descriptor::Namespace(_) => false,
             Descriptor::StdoutReader | Descriptor::StderrReader | Descriptor::NotifySocket => true,
         }
     }
@@ -123,6 +126,10 @@ pub enum Held {
     Http,
     /// The descriptor is a workload's socket, and the text tells a controller which.
     Socket(String),
+    /// The descriptor is a namespace of one launch of a pod, and the text tells a controller which.
+    Pod(String),
+    /// The descriptor is a part of the private network, and the text tells a controller which.
+    Network(String),
     /// The descriptor is the connection of the `dacapo exec` that waits for this helper.
     Exec(RunId),
     /// The descriptor is only kept open, and nobody asks for it again.
@@ -137,6 +144,8 @@ impl From<Held> for String {
             Held::Control => "control".to_owned(),
             Held::Http => "http".to_owned(),
             Held::Socket(label) => format!("socket {label}"),
+            Held::Pod(label) => format!("pod {label}"),
+            Held::Network(label) => format!("network {label}"),
             Held::Exec(RunId { slot, run }) => format!("exec {run} {slot}"),
             Held::Other(key) => key,
         }
@@ -145,8 +154,11 @@ impl From<Held> for String {
 
 impl From<String> for Held {
     fn from(key: String) -> Self {
-        if let Some(label) = key.strip_prefix("socket ") {
-            return Held::Socket(label.to_owned());
+        match key.split_once(' ') {
+            Some(("socket", label)) => return Held::Socket(label.to_owned()),
+            Some(("pod", label)) => return Held::Pod(label.to_owned()),
+            Some(("network", label)) => return Held::Network(label.to_owned()),
+            Some(_) | None => {}
         }
         if let Some((run, slot)) = key.strip_prefix("exec ").and_then(|id| id.split_once(' '))
             && let Ok(run) = run.parse()

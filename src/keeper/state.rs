@@ -109,7 +109,7 @@ impl Keeper {
             }
             // We had no room for the descriptor, and no controller could start with none.
             (Held::Setup | Held::Lock | Held::Control, None) => {}
-            (key @ (Held::Http | Held::Socket(_) | Held::Exec(_) | Held::Other(_)), None) => {
+            (key, None) => {
                 self.held.remove(&key);
             }
         }

@@ -12,6 +12,8 @@ use crate::policy::node_pods::PodSummary;
 pub struct Snapshot {
     pub processes: Vec<Sample>,
     pub store_healthy: bool,
+    /// It is unset if no container is on the private network.
+    pub network_healthy: Option<bool>,
     pub controller_restarts: u64,
     pub last_reload_ok: bool,
     pub cluster: PodSummary,
@@ -93,6 +95,12 @@ impl Snapshot {
             GAUGE,
             "0 while the state cannot be written.",
             of_daemon(self.store_healthy.into()),
+        );
+        add(
+            "dacapo_network_healthy",
+            GAUGE,
+            "0 while the private network's rules cannot be set, or a Service's port cannot be published.",
+            Vec::from_iter(self.network_healthy.map(|is_healthy| series(&[], is_healthy.into()))),
         );
         add(
             "dacapo_controller_restarts_total",

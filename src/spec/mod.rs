@@ -55,3 +55,9 @@ pub struct Spec {
     #[serde(skip)]
     pub has_secrets: bool,
 }
+
+impl Spec {
+    pub fn has_private_network(&self) -> bool {
+        self.processes.values().any(|process| process.network().is_some())
+    }
+}

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::check::{Hook, HookKind, Probe, ProbeKind};
 use super::cluster::Singleton;
-use super::container::{Container, Pull, Volume, VolumeFile};
+use super::container::{Container, PodNetwork, Pull, Volume, VolumeFile};
 use super::duration::{optional_seconds, seconds};
 use super::name::Name;
 use super::order::Condition;
@@ -107,6 +107,10 @@ impl ProcessSpec {
 
     pub fn image(&self) -> Option<&str> {
         self.exec.container.as_ref()?.image.as_deref()
+    }
+
+    pub fn network(&self) -> Option<&PodNetwork> {
+        self.exec.container.as_ref()?.network.as_ref()
     }
 
     pub fn speaks_sd_notify(&self) -> bool {

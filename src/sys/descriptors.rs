@@ -1,7 +1,7 @@
 //! Our own table of descriptors, and the reserve in it that keeps the operator heard when the rest is full.
 
 use std::io;
-use std::os::fd::{AsFd, AsRawFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 use rustix::io::Errno;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -39,4 +39,15 @@ pub fn raise_limit() -> Option<u64> {
 pub fn make_room(count: usize) {
     let highest = limit().min(count as u64).saturating_sub(1);
     let _ = rustix::io::fcntl_dupfd_cloexec(io::stderr(), highest as RawFd);
+}
+
+/// Takes a descriptor that this program was started with. It fails for one that has been taken, or that we have opened.
+pub fn take_inherited(number: RawFd) -> io::Result<OwnedFd> {
+    // SAFETY: The calls take no pointer. All that we open is close-on-exec, so a descriptor that is not has no owner yet.
+    unsafe {
+        if libc::fcntl(number, libc::F_GETFD) != 0 || libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC) != 0 {
+            return Err(Errno::BADF.into());
+        }
+        Ok(OwnedFd::from_raw_fd(number))
+    }
 }

@@ -7,6 +7,7 @@ pub(crate) mod clock;
 pub(crate) mod descriptors;
 pub(crate) mod dns;
 pub mod files;
+pub(crate) mod namespace;
 pub mod process;
 pub(crate) mod runtime_paths;
 pub mod spawn;

@@ -13,6 +13,7 @@ use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, fchmod, fstat, m
 use crate::container::account::Account;
 use crate::container::claims::{self, Owner};
 use crate::container::error::{Cannot, SystemError};
+use crate::container::namespaces::PodTmpfs;
 use crate::container::plan::{ContainerPlan, NOTIFY_SOCKET, POD_DIR};
 use crate::safe_path::{Access, Place};
 use crate::spec::{FileKind, Mount, Propagation, Volume};
@@ -27,7 +28,13 @@ pub struct Bind {
 }
 
 /// Makes the sources of the container's bind mounts, and returns them in the order in which to mount them.
-pub fn prepare(plan: &ContainerPlan, bundle: &Path, root: &Path, account: &Account) -> Result<Vec<Bind>, SystemError> {
+pub fn prepare(
+    plan: &ContainerPlan,
+    bundle: &Path,
+    root: &Path,
+    account: &Account,
+    tmpfs: &PodTmpfs,
+) -> Result<Vec<Bind>, SystemError> {
     let bind = |source: &Path, target: &str| Bind {
         source: source.to_owned(),
         target: target.into(),
@@ -45,6 +52,7 @@ pub fn prepare(plan: &ContainerPlan, bundle: &Path, root: &Path, account: &Accou
         lchown(socket, Some(account.uid), Some(account.gid)).cannot("give it its notify socket")?;
         binds.push(bind(socket, NOTIFY_SOCKET));
     }
+    binds.extend(tmpfs.shm(plan).cannot("share its pod's /dev/shm")?.map(|shm| bind(&shm, "/dev/shm")));
     binds.extend(plan.pod_dir.as_ref().map(|dir| bind(dir, POD_DIR)));
 
     mark_claims_in_use(plan).cannot("note which claims it uses")?;

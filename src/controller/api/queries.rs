@@ -8,6 +8,7 @@ use crate::control::{self, Failure, Overview, Targets, TopRow};
 use crate::controller::calls::{EnvFileUser, EventStream, Query, reply};
 use crate::controller::cluster::ClusterAgent;
 use crate::controller::launch::RunInfo;
+use crate::controller::network::Network;
 use crate::controller::setup::Setup;
 use crate::controller::sockets::{SocketChanges, Sockets};
 use crate::controller::state_dir::Published;
@@ -35,6 +36,7 @@ pub struct View<'a> {
     pub store_trouble: Option<String>,
     pub logs: &'a Logs,
     pub sockets: &'a Sockets,
+    pub network: &'a Network,
     pub cluster: &'a ClusterAgent,
     pub events: &'a mut RecentEvents,
 }
@@ -52,6 +54,7 @@ impl View<'_> {
                     .chain(self.setup.fallback_notice())
                     .chain(self.probe_notice())
                     .chain(self.sockets.warnings(core))
+                    .chain(self.network.troubles())
                     .collect();
                 reply(to, self.overview(&targets).map(|overview| (overview, warnings)));
             }
@@ -83,6 +86,7 @@ impl View<'_> {
             Query::Events { follow, reply: to } => {
                 reply(to, EventStream { recent: self.events.recent(), live: follow.then(|| self.events.subscribe()) });
             }
+            Query::Network(to) => reply(to, self.network.clone()),
             Query::Pods(to) => reply(to, self.cluster.summary()),
             Query::Spec(to) => reply(to, core.spec().clone()),
             Query::ImagesToKeep(to) => reply(to, self.setup.images_to_keep(core)),
@@ -176,6 +180,7 @@ impl View<'_> {
         Snapshot {
             processes: self.core.processes().map(Sample::from).collect(),
             store_healthy: self.store_trouble.is_none(),
+            network_healthy: self.core.spec().has_private_network().then(|| self.network.troubles().is_empty()),
             controller_restarts: self.keeper.controller_restarts,
             last_reload_ok: self.setup.last_reload_ok,
             cluster: self.cluster.summary(),

@@ -83,7 +83,7 @@ impl Session {
             Request::Status { targets } => {
                 let (mut overview, mut warnings) = caller.query(|reply| Query::Overview(targets, reply)).await?;
                 warnings.extend(self.env_files.mark(caller, overview.processes.iter_mut().collect()).await);
-                self.sync_logs().await;
+                self.settle().await;
                 replies.item(&overview).await?;
                 for warning in warnings {
                     replies.warn(format!("warning: {warning}")).await?;
@@ -96,7 +96,7 @@ impl Session {
                 if let Some(warning) = self.env_files.mark(caller, statuses).await {
                     replies.warn(format!("warning: {warning}")).await?;
                 }
-                self.sync_logs().await;
+                self.settle().await;
                 send_each(explanations, replies).await?;
             }
             Request::Logs { targets } => self.logs(targets, replies).await?,
@@ -105,6 +105,11 @@ impl Session {
             Request::Claims => {
                 let spec = caller.query(Query::Spec).await;
                 send_each(crate::container::claims::uses_in(&spec), replies).await?;
+            }
+            Request::Network => {
+                let network = caller.query(Query::Network).await;
+                network.settle().await;
+                replies.item(&network.overview()).await?;
             }
             Request::Pods => {
                 let summary = caller.query(Query::Pods).await;
@@ -193,7 +198,7 @@ impl Session {
 
     /// Tells the client where the output of a run that has failed is.
     async fn conclude(&self, result: Result<(), OperationError>, replies: &mut Replies) -> Result<(), Failure> {
-        self.sync_logs().await;
+        self.settle().await;
         let Err(error) = result else { return Ok(()) };
         if let Some((name, run)) = error.failed_run()
             && let Some(location) = self.caller.query(|reply| Query::LogLocation(name.clone(), reply)).await
@@ -203,15 +208,17 @@ impl Session {
         Err(Failure::new(error.to_string()))
     }
 
-    /// Whoever is told of an exit must be able to read all that was written before it.
-    async fn sync_logs(&self) {
+    /// Whoever is told of an exit must be able to read all that was written before it, and whoever is told that a pod
+    /// is ready must be able to reach it.
+    async fn settle(&self) {
         await_all(self.caller.query(Query::SyncLogs).await, LOG_PATIENCE).await;
+        self.caller.query(Query::Network).await.settle().await;
     }
 
     async fn history(&self, targets: Targets, replies: &mut Replies) -> Result<(), Failure> {
         let names = self.caller.query(|reply| Query::Names(targets, reply)).await?;
         self.events.committed().await;
-        self.sync_logs().await;
+        self.settle().await;
         let most = self.caller.query(Query::Spec).await.daemon.history as usize;
         for process in names {
             let Some(exits) = self.caller.query(|reply| Query::History(process.clone(), reply)).await else { continue };
@@ -232,7 +239,7 @@ impl Session {
                 "cannot show the logs of {named}: its output does not go to a file\n{help}"
             )));
         }
-        self.sync_logs().await;
+        self.settle().await;
         send_each(locations, replies).await
     }
 

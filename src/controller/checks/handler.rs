@@ -1,6 +1,6 @@
 //! Trying a probe or a hook once. Each kind of handler is carried out from here.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use super::stopwatch::Stopwatch;
@@ -32,6 +32,8 @@ pub struct Attempt<'a> {
     pub handler: &'a Handler,
     pub purpose: Purpose,
     pub timeout: Duration,
+    /// For a run on the private network, this stands in for loopback.
+    pub pod_address: Option<Ipv4Addr>,
 }
 
 /// The limits of the container that a command is to run in. The runtime's own process there is held to them too.
@@ -83,13 +85,16 @@ impl Attempt<'_> {
         Ok(match self.handler {
             Handler::Exec { exec } => self.execute(label, exec, helpers).await?,
             Handler::Http { http, headers } => {
-                self.in_time(probe::http(http, headers, &resolve(Host::of_url(http), helpers).await?)).await
+                let http = &self.on_pod(http);
+                self.in_time(probe::http(http, headers, &self.resolve(Host::of_url(http), helpers).await?)).await
             }
             Handler::Tcp { tcp } => {
-                self.in_time(probe::tcp(tcp, &resolve(Host::of_address(tcp), helpers).await?)).await
+                let tcp = &self.on_pod(tcp);
+                self.in_time(probe::tcp(tcp, &self.resolve(Host::of_address(tcp), helpers).await?)).await
             }
             Handler::Grpc { grpc, service } => {
-                self.in_time(probe::grpc(grpc, service, &resolve(Host::of_address(grpc), helpers).await?)).await
+                let grpc = &self.on_pod(grpc);
+                self.in_time(probe::grpc(grpc, service, &self.resolve(Host::of_address(grpc), helpers).await?)).await
             }
             Handler::Sleep { sleep } => {
                 tokio::time::sleep(self.timeout.min(*sleep)).await;
@@ -100,6 +105,24 @@ impl Attempt<'_> {
                 }
             }
         })
+    }
+
+    /// The kubelet has the pod's address in the `Host` header too, and some servers allow no other.
+    fn on_pod(&self, target: &str) -> String {
+        let host_at = target.find("://").map_or(0, |at| at + "://".len());
+        match self.pod_address.zip(target[host_at..].strip_prefix("127.0.0.1:")) {
+            Some((address, rest)) => format!("{}{address}:{rest}", &target[..host_at]),
+            None => target.to_owned(),
+        }
+    }
+
+    async fn resolve(&self, host: Host, helpers: &Helpers) -> Result<Vec<SocketAddr>, StartError> {
+        let addresses = match host {
+            Host::Addresses(addresses) => addresses,
+            Host::Name(name) => helpers.resolve(name).await?,
+        };
+        let is_own = addresses.iter().any(|address| address.ip().is_loopback() || address.ip().is_unspecified());
+        Ok(self.pod_address.filter(|_| is_own).map_or(addresses, |address| vec![(address, 0).into()]))
     }
 
     async fn in_time(&self, request: impl Future<Output = ProbeResult>) -> ProbeResult {
@@ -182,13 +205,6 @@ impl ContainerLimits {
             pids: self.pids.as_ref().is_some_and(|watch| watch.has_fired() && !watch.is_short_of_pids_above()),
             memory: self.memory.as_ref().is_some_and(LimitWatch::has_fired),
         }
-    }
-}
-
-async fn resolve(host: Host, helpers: &Helpers) -> Result<Vec<SocketAddr>, StartError> {
-    match host {
-        Host::Addresses(addresses) => Ok(addresses),
-        Host::Name(name) => helpers.resolve(name).await,
     }
 }
 

@@ -14,6 +14,7 @@ use super::handler::Attempt;
 use super::sd_notify::NotifySocket;
 use super::spread::{self, Speed, Turns};
 use crate::controller::launch::{Helpers, Purpose, RunInfo};
+use crate::controller::network::Network;
 use crate::controller::sender::EventSender;
 use crate::policy::{Answer, Check, CheckResult, Core, Event, ProbeResult, Time};
 use crate::spec::words::Word;
@@ -32,6 +33,7 @@ const FIRST_GAP: Duration = Duration::from_millis(100);
 
 pub struct Checks {
     helpers: Helpers,
+    network: Network,
     events: EventSender,
     turns: Rc<Turns>,
     tasks: BTreeMap<Name, BTreeMap<Check, Task>>,
@@ -55,13 +57,15 @@ struct Checker {
     turns: Rc<Turns>,
     notify_socket: Option<Rc<NotifySocket>>,
     helpers: Helpers,
+    network: Network,
     events: EventSender,
 }
 
 impl Checks {
-    pub fn new(helpers: Helpers, events: EventSender) -> Self {
+    pub fn new(helpers: Helpers, network: Network, events: EventSender) -> Self {
         Self {
             helpers,
+            network,
             events,
             turns: Rc::new(Turns::for_this_machine()),
             tasks: BTreeMap::new(),
@@ -96,6 +100,7 @@ impl Checks {
                 turns: self.turns.clone(),
                 notify_socket: self.notify_sockets.get(name).cloned(),
                 helpers: self.helpers.clone(),
+                network: self.network.clone(),
                 events: self.events.clone(),
             };
             tasks.insert(check, Task { run: run.clone(), handle: spawn_local(checker.run(check)) });
@@ -128,6 +133,9 @@ impl Checker {
             Check::Probe(kind) => self.probe(kind).await,
             Check::PostStart => self.report(CheckResult::PostStart(self.run_hook(HookKind::PostStart).await)),
             Check::PreStop => {
+                if let Some(leaving) = self.network.leaving(&self.run.name) {
+                    leaving.await;
+                }
                 if let Err(cause) = self.run_hook(HookKind::PreStop).await {
                     self.events.warn(&self.run.name, format!("pre_stop failed: {cause}"));
                 }
@@ -187,6 +195,7 @@ impl Checker {
                 handler,
                 purpose: Purpose::Probe,
                 timeout: cadence.timeout,
+                pod_address: self.network.address_of(&self.run.name),
             };
             let mut made = pin!(self.in_turn(attempt, &mut speed, is_awaited.then_some(kind)));
             let result = match tokio::time::timeout(cadence.timeout.saturating_add(LONGEST_DELAY), &mut made).await {
@@ -246,7 +255,8 @@ impl Checker {
     async fn run_hook(&self, kind: HookKind) -> Answer {
         let Some(hook) = self.run.spec.hooks.get(&kind) else { return Ok(String::new()) };
         let (handler, purpose) = (&hook.handler, Purpose::LifecycleHook);
-        let attempt = Attempt { run: &self.run, label: kind.as_str(), handler, purpose, timeout: hook.timeout };
+        let (timeout, pod_address) = (hook.timeout, self.network.address_of(&self.run.name));
+        let attempt = Attempt { run: &self.run, label: kind.as_str(), handler, purpose, timeout, pod_address };
         let warn = |cause| self.events.warn(&self.run.name, format!("cannot run {} yet: {cause}", kind.as_str()));
         Box::pin(attempt.make_hook_patiently(&self.helpers, warn)).await
     }

@@ -1,19 +1,26 @@
 //! Preparing a run in a container: its folders, and the plan that the shim follows.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 
 use super::cgroups::CgroupKind;
-use super::context::{Context, PreparedRun, RunExtras};
+use super::context::{Attachment, Context, PreparedRun, RunExtras};
 use super::error::StartError;
-use super::pod::PodLaunch;
+use super::pod::{PodLaunch, SharedNamespaces};
 use super::secrets;
 use crate::container::images::{self, Settings};
-use crate::container::{self, ContainerPlan, Layers, LoggedError, RuntimeMessage, SharedVolumes, shim};
+use crate::container::{self, Addresses, ContainerPlan, Layers, LoggedError, RuntimeMessage, SharedVolumes, shim};
 use crate::keeper::protocol::RunId;
 use crate::policy::{Core, Start};
-use crate::spec::{Container, Exec, Name, RunSettings, Signal};
+use crate::spec::{Container, Exec, HOST_IP, Name, POD_IP, PodNetwork, RunSettings, Signal};
 use crate::sys::spawn::Program;
+
+/// All that a container's start has had to wait for.
+pub struct Awaited {
+    pub on_disk: OnDisk,
+    pub attachment: Option<Attachment>,
+}
 
 /// What a container's run has on the state directory's disk.
 pub struct OnDisk {
@@ -61,16 +68,19 @@ pub fn prepare(
     core: &Core,
     Start { name, run, spec, .. }: &Start,
     container: &Container,
-    OnDisk { image, layers, folder: disk, volumes }: OnDisk,
+    Awaited { on_disk: OnDisk { image, layers, folder: disk, volumes }, attachment }: Awaited,
     mut settings: RunSettings,
     extras: RunExtras,
 ) -> Result<PreparedRun, StartError> {
     let folders = context.folders.containers()?;
     let bundle = folders.memory.make_fresh(name, None).map_err(cannot)?;
-    let memory = match PodLaunch::of(spec, core) {
-        Some(launch) => launch.volumes(&folders.memory).map_err(cannot)?,
-        None => bundle.join("volumes"),
+    let (memory, SharedNamespaces { ipc, tmpfs }) = match PodLaunch::of(spec, core) {
+        Some(launch) => (launch.volumes(&folders.memory).map_err(cannot)?, launch.namespaces(container, context)?),
+        None => (bundle.join("volumes"), SharedNamespaces::default()),
     };
+    let (network, addresses) = attachment.map(|it| (it.namespace, it.addresses)).unzip();
+    let joined: BTreeMap<_, _> =
+        [("ipc", ipc), ("network", network)].into_iter().filter_map(|(kind, fd)| Some((kind, fd?))).collect();
     let shared = SharedVolumes { disk: volumes, memory };
     let cgroup = context.cgroups.prepare_container(name, &context.token);
 
@@ -81,7 +91,7 @@ pub fn prepare(
     let fixed = variables.into_iter().map(|(name, value)| (name.to_owned(), value));
     settings.env = inherited.chain(settings.env).chain(fixed).collect();
 
-    let plan = ContainerPlan {
+    let mut plan = ContainerPlan {
         runtime: core.spec().daemon.runtime.clone(),
         container: container.clone(),
         image,
@@ -94,9 +104,11 @@ pub fn prepare(
         pod_dir,
         shared,
         state_dir: context.folders.state_dir().map(PathBuf::from),
-        joined: Default::default(),
-        addresses: None,
+        joined: joined.keys().map(|kind| ((*kind).to_owned(), bundle.join(format!("{kind}-namespace")))).collect(),
+        has_tmpfs_namespace: tmpfs.is_some(),
+        addresses,
     };
+    fill_in_addresses(&mut plan);
     plan.write(&bundle).map_err(cannot)?;
     let (shim, pid_file) = context.shim(name, &RunId::of_process(name, *run), shim::Task::Run)?;
     Ok(PreparedRun {
@@ -108,12 +120,33 @@ pub fn prepare(
         oom: cgroup.oom,
         pid_file: Some(pid_file),
         stop_signal: plan.image.stop_signal(),
+        namespaces: joined.into_values().chain(tmpfs).collect(),
     })
+}
+
+fn fill_in_addresses(plan: &mut ContainerPlan) {
+    let Some(Addresses { pod, gateway }) = plan.addresses else { return };
+    let fill = |text: &str| text.replace(POD_IP, &pod.to_string()).replace(HOST_IP, &gateway.to_string());
+    for text in plan.settings.command.iter_mut().chain(plan.settings.env.values_mut()) {
+        *text = fill(text);
+    }
+    for text in &mut plan.container.args {
+        text.edit(fill);
+    }
+}
+
+/// The private network that a process's live run was started on. The config may have changed since.
+pub fn network(context: &Context, name: &str) -> Option<PodNetwork> {
+    plan_of(context, name)?.container.network
+}
+
+fn plan_of(context: &Context, name: &str) -> Option<ContainerPlan> {
+    ContainerPlan::read(&context.folders.containers().ok()?.memory.existing(name)?).ok()
 }
 
 /// The STOPSIGNAL of the image that a process is running, if it is a container.
 pub fn stop_signal(context: &Context, name: &str) -> Option<Signal> {
-    ContainerPlan::read(&context.folders.containers().ok()?.memory.existing(name)?).ok()?.image.stop_signal()
+    plan_of(context, name)?.image.stop_signal()
 }
 
 /// What the runtime said when it failed to start a process's container.

@@ -1,12 +1,14 @@
 //! What every start under one daemon has in common. None of it changes while a controller lives.
 
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use super::cgroups::Cgroups;
 use super::error::StartError;
 use super::folders::Folders;
+use super::namespaces::PodNamespaces;
 use super::program::{InheritedEnv, Variables};
-use crate::container::shim;
+use crate::container::{Addresses, shim};
 use crate::controller::keeper::KeeperClient;
 use crate::controller::sender::EventSender;
 use crate::controller::sockets::Sockets;
@@ -28,6 +30,7 @@ pub struct Context {
     pub(super) cgroups: Cgroups,
     pub(super) lookups: JobQueues,
     pub(super) sockets: Sockets,
+    pub(super) pod_namespaces: PodNamespaces,
     /// The token names the keeper in cgroups and in `DACAPO_RUN_ID`.
     pub(super) token: String,
 }
@@ -39,6 +42,12 @@ pub struct RunExtras {
     pub notify_socket: Option<PathBuf>,
 }
 
+/// A run's place on the private network.
+pub struct Attachment {
+    pub namespace: OwnedFd,
+    pub addresses: Addresses,
+}
+
 /// What the keeper is to execute for a run.
 pub struct PreparedRun {
     pub program: Program,
@@ -46,6 +55,8 @@ pub struct PreparedRun {
     pub pid_file: Option<PathBuf>,
     /// The STOPSIGNAL of the run's image.
     pub stop_signal: Option<Signal>,
+    /// A container's shim gets these, in this order.
+    pub namespaces: Vec<OwnedFd>,
 }
 
 impl Context {
@@ -62,6 +73,7 @@ impl Context {
             cgroups: Cgroups::new(paths, info.identity.pid),
             lookups: JobQueues::default(),
             sockets: Sockets::new(keeper.clone()),
+            pod_namespaces: PodNamespaces::new(keeper.clone()),
             token: info.identity.token(),
             keeper,
             events,

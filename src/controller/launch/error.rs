@@ -25,6 +25,8 @@ pub enum StartError {
     UnknownHost(String),
     #[error(transparent)]
     Listen(#[from] ListenError),
+    #[error("cannot give it its network: {0}")]
+    Network(Box<dyn std::error::Error + Send + Sync>),
     #[error("it has no command")]
     NoCommand,
     #[error("its command or environment has a NUL character")]

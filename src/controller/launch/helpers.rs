@@ -201,11 +201,12 @@ impl Helpers {
         &self,
         label: &str,
         arguments: &[String],
+        stdin: Vec<u8>,
         timeout: Duration,
     ) -> Result<HelperOutput, StartError> {
         let id = new_id(Slot::helper(None, label));
         let program = self.0.own_binary(arguments, &id)?;
-        Ok(self.0.keeper.run_helper(HelperCommand { id, program, stdin: Vec::new(), timeout, pid_file: None }).await?)
+        Ok(self.0.keeper.run_helper(HelperCommand { id, program, stdin, timeout, pid_file: None }).await?)
     }
 
     /// Runs the binary that an upgrade would execute.

@@ -24,7 +24,7 @@ pub fn prepare(
     }
     let mut program = context.inherited.program(settings, lookups.account.as_ref(), tmpdir.as_deref(), &variables)?;
     let oom = context.cgroups.confine(name, settings.resources, &mut program)?;
-    Ok(PreparedRun { program, oom, pid_file: None, stop_signal: None })
+    Ok(PreparedRun { program, oom, pid_file: None, stop_signal: None, namespaces: Vec::new() })
 }
 
 /// Removes the `TMPDIR` of a process that is not about to run again.

@@ -1,14 +1,16 @@
 //! Carrying out the core's starts and stops, and clearing up after each run.
 
 use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
+use std::pin::Pin;
 use std::rc::Rc;
 use std::time::Duration;
 
 use tokio::net::UnixDatagram;
 use tokio::task::JoinSet;
 
-use super::container::OnDisk;
-use super::context::{Context, PreparedRun, RunExtras};
+use super::container::Awaited;
+use super::context::{Attachment, Context, PreparedRun, RunExtras};
 use super::error::{StartError, explain_spawn_error};
 use super::inherit::{Session, StandIns};
 use super::lookups::Lookups;
@@ -17,10 +19,10 @@ use super::pod::PodLaunch;
 use super::{container, host};
 use crate::config::env_file;
 use crate::controller::sockets::Sockets;
-use crate::keeper::protocol::{Descriptor, RunId, Slot, Spawn, StopPlan, Stream};
+use crate::keeper::protocol::{Descriptor, Held, RunId, Slot, Spawn, StopPlan, Stream};
 use crate::logs::Logs;
 use crate::policy::{Core, Outcome, Process, Start};
-use crate::spec::{LogTo, Name, RunSettings, Signal, Spec, StopTarget};
+use crate::spec::{LogTo, Name, PodNetwork, RunSettings, Signal, Spec, StopTarget};
 use crate::sys::cgroup;
 use crate::sys::spawn::{SpawnError, SpawnStep};
 
@@ -46,8 +48,11 @@ pub struct PreparedStart {
 struct Found {
     lookups: Lookups,
     /// A container has this, and a run on the host does not.
-    on_disk: Option<OnDisk>,
+    awaited: Option<Awaited>,
 }
+
+/// This gives a run its place on the private network.
+pub type Attaching = Pin<Box<dyn Future<Output = Result<Attachment, StartError>>>>;
 
 /// What a singleton's run gets from its Lease.
 #[derive(Clone, Copy, Default)]
@@ -84,7 +89,7 @@ impl Launcher {
     }
 
     /// Returns the start if it can be launched at once. Otherwise it comes from [`Self::next_prepared`].
-    pub fn prepare(&mut self, start: Start, core: &Core) -> Option<PreparedStart> {
+    pub fn prepare(&mut self, start: Start, attaching: Option<Attaching>, core: &Core) -> Option<PreparedStart> {
         let exec = &start.spec.exec;
         if exec.container.is_none() && exec.sockets.is_empty() && !Lookups::are_needed(exec) {
             return Some(PreparedStart { start, found: Ok(Found::default()) });
@@ -92,7 +97,9 @@ impl Launcher {
         self.context.sockets.expect(&exec.sockets, core);
         self.preparing.insert(start.name.clone(), start.run);
         let (context, pod) = (self.context.clone(), PodLaunch::of(&start.spec, core));
-        self.lookups.spawn_local(async move { PreparedStart { found: look_up(&context, &start, pod).await, start } });
+        self.lookups.spawn_local(async move {
+            PreparedStart { found: look_up(&context, &start, pod, attaching).await, start }
+        });
         None
     }
 
@@ -117,7 +124,7 @@ impl Launcher {
         lease: LeaseGrant,
         logs: &mut Logs,
     ) -> Result<Launched, StartError> {
-        let (context, Found { lookups, on_disk }) = (&*self.context, found?);
+        let (context, Found { lookups, awaited }) = (&*self.context, found?);
         let Start { name, run, spec, last_outcome, .. } = &start;
         let id = RunId::of_process(name, *run);
         let lease = spec.exec.singleton.as_ref().map(|_| lease);
@@ -141,12 +148,14 @@ impl Launcher {
         }
 
         let settings = RunSettings::new(&spec.exec, &lookups.from_env_files);
-        let PreparedRun { mut program, oom, pid_file, stop_signal } = match spec.exec.container.as_ref().zip(on_disk) {
-            Some((container, on_disk)) => {
-                container::prepare(context, core, &start, container, on_disk, settings, extras)?
-            }
-            None => host::prepare(context, name, &settings, &lookups, extras)?,
-        };
+        let PreparedRun { mut program, oom, pid_file, stop_signal, namespaces } =
+            match spec.exec.container.as_ref().zip(awaited) {
+                Some((container, awaited)) => {
+                    container::prepare(context, core, &start, container, awaited, settings, extras)?
+                }
+                None => host::prepare(context, name, &settings, &lookups, extras)?,
+            };
+        descriptors.extend((0..).map(Descriptor::Namespace).zip(namespaces));
         program.new_session = self.session == Session::New || spec.exec.container.is_some();
 
         let [stdout, stderr] = match spec.log.to {
@@ -219,7 +228,18 @@ impl Launcher {
     }
 
     pub fn end_launch(&self, pod: &str) {
-        PodLaunch::end(pod, &self.context.folders);
+        PodLaunch::end(pod, &self.context);
+    }
+
+    /// Takes up what the keeper holds for runs.
+    pub fn inherit(&self, held: &mut BTreeMap<Held, OwnedFd>, core: &Core) {
+        self.context.sockets.inherit(held, core);
+        self.context.pod_namespaces.inherit(held, core);
+    }
+
+    /// The private network that a live run was started on.
+    pub fn network(&self, name: &str) -> Option<PodNetwork> {
+        container::network(&self.context, name)
     }
 
     /// Removes what is left of a process that is forgotten, and of its helpers.
@@ -243,7 +263,12 @@ impl Launcher {
     }
 }
 
-async fn look_up(context: &Context, start: &Start, pod: Option<PodLaunch>) -> Result<Found, StartError> {
+async fn look_up(
+    context: &Context,
+    start: &Start,
+    pod: Option<PodLaunch>,
+    attaching: Option<Attaching>,
+) -> Result<Found, StartError> {
     // The job on disk is queued before anything is awaited, so that it stays ahead of any removal that follows.
     let on_disk = match &start.spec.exec.container {
         Some(container) => Some(container::prepare_disk(context, start.name.clone(), container, pod).await?),
@@ -252,5 +277,10 @@ async fn look_up(context: &Context, start: &Start, pod: Option<PodLaunch>) -> Re
     for socket in &start.spec.exec.sockets {
         context.sockets.open(socket).await?;
     }
-    Ok(Found { lookups: Lookups::make(&start.spec.exec, &context.lookups).await?, on_disk })
+    let attachment = match attaching {
+        Some(attaching) => Some(attaching.await?),
+        None => None,
+    };
+    let awaited = on_disk.map(|on_disk| Awaited { on_disk, attachment });
+    Ok(Found { lookups: Lookups::make(&start.spec.exec, &context.lookups).await?, awaited })
 }

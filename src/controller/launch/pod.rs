@@ -1,15 +1,18 @@
 //! What one launch of a pod owns. Each thing is made for the first member that needs it, and ends with the launch.
 //!
-//! All of it is found again by the pod's name and the launch's number, so a new controller has nothing to recover.
+//! Folders are found again by the pod's name and the launch's number, and the keeper holds the namespaces.
 
 use std::io;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 
+use super::context::Context;
 use super::error::StartError;
 use super::folders::{Audience, Folder, Folders};
 use super::lookups::Owner;
+use super::namespaces::NamespaceKind;
 use crate::policy::Core;
-use crate::spec::{Name, ProcessSpec};
+use crate::spec::{Container, Name, ProcessSpec};
 
 #[derive(Clone)]
 pub struct PodLaunch {
@@ -17,6 +20,13 @@ pub struct PodLaunch {
     number: u64,
     has_one_member: bool,
     has_container: bool,
+}
+
+/// The launch's namespaces that one container needs.
+#[derive(Default)]
+pub struct SharedNamespaces {
+    pub ipc: Option<OwnedFd>,
+    pub tmpfs: Option<OwnedFd>,
 }
 
 impl PodLaunch {
@@ -48,8 +58,21 @@ impl PodLaunch {
         self.folder_in(folder, Audience::Members(None))
     }
 
+    pub fn namespaces(&self, container: &Container, context: &Context) -> Result<SharedNamespaces, StartError> {
+        let shares_ipc = !self.has_one_member && !container.confinement.host_ipc;
+        let get = |is_needed: bool, kind| {
+            let fd = is_needed.then(|| context.pod_namespaces.get(&self.pod, self.number, kind));
+            fd.transpose().map_err(|error| StartError::CannotMake("pod's namespaces", error))
+        };
+        Ok(SharedNamespaces {
+            ipc: get(shares_ipc, NamespaceKind::Ipc)?,
+            tmpfs: get(shares_ipc, NamespaceKind::Tmpfs)?,
+        })
+    }
+
     /// Gives up all that the pod's latest launch owns.
-    pub fn end(pod: &str, folders: &Folders) {
+    pub fn end(pod: &str, Context { folders, pod_namespaces, .. }: &Context) {
+        pod_namespaces.close(pod);
         let parent = parent_of_launches(pod);
         if let Ok(scratch) = folders.scratch() {
             scratch.discard(&parent);

@@ -135,6 +135,9 @@ impl Lifecycle {
             Ok((Configured { plan: ReloadPlan { start, stop, restart, update }, .. }, warnings)) => {
                 let [start, stop, restart, update] = [start, stop, restart, update].map(|names| names.len());
                 tracing::info!(start, stop, restart, update, "Reloaded");
+                let network = self.caller.query(Query::Network).await;
+                network.settle().await;
+                warnings.extend(network.troubles().iter().map(|trouble| format!("warning: {trouble}\n")));
                 for warning in self.publish(self.caller.query(Query::Published).await).await {
                     tracing::warn!("{warning}");
                     *warnings += &format!("warning: {warning}\n");
@@ -159,6 +162,10 @@ impl Lifecycle {
         let (spec, problems, input) = self.reading.run(READ_PATIENCE, read).await.map_err(cannot("read the config"))?;
         let refuse = || Failure::usage(format!("cannot reload, so nothing has changed:\n\n{}", problems.trim_end()));
         let spec = spec.ok_or_else(refuse)?;
+        let network = self.caller.query(Query::Network).await;
+        network
+            .check_reload(&spec)
+            .map_err(|cause| Failure::new(format!("cannot reload, so nothing has changed: {cause}")))?;
 
         let for_check = input.clone();
         let check = move || host_check::report_for_reload(&for_check).render(ReportStyle::Plain);

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::policy::Time;
 
-/// A daemon that has nothing left to run waits this long for its event hooks to end and its Leases to be released.
+/// A daemon that has nothing left to run waits this long for its event hooks, its Leases and the removal of its network.
 const LAST_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,7 +31,7 @@ impl PendingExit {
         Self { reason, deadline }
     }
 
-    /// Whether hooks and Leases have been waited for long enough.
+    /// Whether hooks, Leases and the network have been waited for long enough.
     pub fn is_overdue(self, now: Time) -> bool {
         now >= self.deadline
     }
