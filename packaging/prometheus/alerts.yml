@@ -58,6 +58,14 @@ groups:
         annotations:
           summary: "dacapo on {{ $labels.instance }} cannot write its state"
           runbook: docs/runbook.md#dacapostoreunhealthy
+      - alert: DacapoNetworkUnhealthy
+        expr: >-
+          dacapo_network_healthy == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "dacapo on {{ $labels.instance }} cannot set the rules of its Services, or publish a port"
+          runbook: docs/runbook.md#dacaponetworkunhealthy
       - alert: DacapoReloadFailed
         expr: >-
           dacapo_config_last_reload_successful == 0

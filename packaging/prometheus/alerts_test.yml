@@ -83,6 +83,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'dacapo_store_healthy', values: 0x20}
+      - {series: 'dacapo_network_healthy', values: 0x20}
       - {series: 'dacapo_config_last_reload_successful', values: 0x20}
       - {series: 'dacapo_pod_watch_healthy', values: 0x20}
     promql_expr_test:
@@ -90,6 +91,7 @@ tests:
         eval_time: 20m
         exp_samples:
           - {labels: '{alertname="DacapoStoreUnhealthy"}', value: 1}
+          - {labels: '{alertname="DacapoNetworkUnhealthy"}', value: 1}
           - {labels: '{alertname="DacapoReloadFailed"}', value: 1}
           - {labels: '{alertname="DacapoPodWatchDown"}', value: 1}
   - name: pods in trouble

@@ -197,6 +197,12 @@ pub enum Command {
     /// List and remove the volumes that last
     #[command(subcommand, after_help = "Example:\n  dacapo volume list")]
     Volume(VolumeCommand),
+    /// Show the addresses of pods and Services on the private network
+    #[command(after_help = "Example:\n  dacapo network --json")]
+    Network {
+        #[command(flatten)]
+        json: JsonFlag,
+    },
     /// Look at this node's pods, and see to nodes that are shut down
     #[command(after_help = "Example:\n  dacapo node explain worker-3")]
     Node(NodeArgs),

@@ -70,6 +70,7 @@ pub fn run(Cli { state_dir, command }: Cli) -> Result<i32, Error> {
         Command::EnterContainer { bundle, pid_file, task } => {
             return Err(Failure::new(crate::container::shim::enter(&bundle, &pid_file, task)).into());
         }
+        Command::Network { json } => super::network::show(&client(), json.format())?,
         Command::SetUpNetwork => super::network::set_up()?,
         Command::Volume(command) => super::volume::volume(command, &state_dir::for_daemon(state_dir)?)?,
         Command::Node(args) => node::node(args, &client())?,
