@@ -8,6 +8,7 @@ pub(crate) mod descriptors;
 pub(crate) mod dns;
 pub mod files;
 pub(crate) mod namespace;
+pub(crate) mod netlink;
 pub mod process;
 pub(crate) mod runtime_paths;
 pub mod spawn;

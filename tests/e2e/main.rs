@@ -32,6 +32,7 @@ mod lost_state;
 mod manifests;
 mod network_config;
 mod network_host;
+mod network_lab;
 mod networks;
 mod own_folders;
 mod own_trouble;

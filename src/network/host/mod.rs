@@ -2,100 +2,96 @@
 //!
 //! A [`Job`] runs in a child of the keeper, so a plugin can hang or die without harm.
 
+mod bridge;
+mod digest;
+mod error;
+mod firewall;
+mod flows;
+mod job;
+mod namespace;
+mod plugins;
+mod pods;
+mod ports;
+mod programs;
+mod records;
+mod rules;
+mod table;
+mod watch;
+
 use std::collections::BTreeSet;
-use std::io;
-use std::net::Ipv4Addr;
 use std::os::fd::OwnedFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use serde::{Deserialize, Serialize};
+pub use error::Error;
+pub use job::{Done, Job, Rules, Task};
+use pods::Pods;
+use programs::Program;
+use records::{Lock, Records};
+pub use watch::RuleWatch;
 
-use super::service::LiveService;
-use crate::spec::{Name, PublishedPort, Subnet};
+use crate::spec::Subnet;
 
 /// The hidden command that reads a [`Job`] from its stdin, and prints its [`Done`] as JSON, or else exits 1 with the cause.
 pub const COMMAND: &str = "set-up-network";
+const LONGEST_OUTPUT: usize = 4000;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Job {
-    pub subnet: Subnet,
-    pub plugins: Option<PathBuf>,
-    /// The daemon's state directory, by which the next daemon knows what this one has left.
-    pub state_dir: Option<PathBuf>,
-    pub task: Task,
+pub fn run(job: &Job) -> Result<Done, Error> {
+    let mut done = Done::default();
+    let (plugins, state_dir) = (job.plugins.as_deref(), job.state_dir.as_deref());
+    let records = || Records::open(job.subnet, state_dir);
+    match &job.task {
+        Task::Attach { pod, namespace, ports } => {
+            // The path may lead elsewhere by the time that the lock is free.
+            let namespace = namespace::Namespace::open(namespace)?;
+            done.address = Some(Pods::lock(&records()?, plugins, &mut done.warnings)?.attach(pod, &namespace, ports)?);
+        }
+        Task::Publish { pod, ports } => Pods::lock(&records()?, plugins, &mut done.warnings)?.publish(pod, ports)?,
+        Task::Keep(pods) => Pods::lock(&records()?, plugins, &mut done.warnings)?.keep(pods)?,
+        Task::Apply(rules) => rules::apply(&records()?, rules, &mut done.warnings)?,
+        Task::Repair(rules) => rules::repair(&records()?, rules, plugins, &mut done.warnings)?,
+        Task::Remove => remove(&records()?, plugins, &mut done.warnings)?,
+        Task::Sweep => {
+            let sweep = |(records, _claim)| remove(&records, plugins, &mut done.warnings);
+            let results: Vec<_> = Records::abandoned(state_dir).into_iter().map(sweep).collect();
+            results.into_iter().collect::<Result<(), _>>()?;
+        }
+    }
+    // The controller reads only so much, and half of the JSON would be of no use.
+    while serde_json::to_vec_pretty(&done).is_ok_and(|json| json.len() > LONGEST_OUTPUT) {
+        done.warnings.pop();
+    }
+    Ok(done)
 }
 
-/// Each task may be repeated, or killed at any point.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Task {
-    /// Gives a new network namespace a link, an address and its published ports, in place of any that the pod had.
-    Attach { pod: Name, namespace: PathBuf, ports: Vec<PublishedPort> },
-    /// Gives an attached pod these published ports in place of those that it has.
-    Publish { pod: Name, ports: Vec<PublishedPort> },
-    /// Takes away the links, addresses and ports of all pods but these.
-    Keep(BTreeSet<Name>),
-    /// Puts these rules in force, in one step. It comes before the first `Attach`.
-    Apply(Rules),
-    /// Puts back whatever another program has removed of these rules, and of the pods' published ports.
-    Repair(Rules),
-    /// Removes all of the subnet: its pods, rules, bridge and records.
-    Remove,
-    /// Removes all that dead daemons of this state directory have left, in any subnet.
-    Sweep,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Rules {
-    pub services: Vec<LiveService>,
-    /// Port 53 of the gateway leads to these ports of it, since the host may have a name server of its own there.
-    pub dns_udp_port: u16,
-    pub dns_tcp_port: u16,
-}
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Done {
-    /// The address that an `Attach` has given.
-    pub address: Option<Ipv4Addr>,
-    /// What an operator should be told, such as that rules were put back.
-    pub warnings: Vec<String>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("{0}")]
-    Io(#[from] io::Error),
-}
-
-pub fn run(_job: &Job) -> Result<Done, Error> {
-    Ok(Done::default())
+/// The records go last, and only if all else has gone, so that a `Sweep` finishes what this could not.
+fn remove(records: &Records, plugins: Option<&Path>, warnings: &mut Vec<String>) -> Result<(), Error> {
+    let mut pods = Pods::lock(records, plugins, warnings)?;
+    let _rules = records.lock(Lock::Rules)?;
+    let subnet = records.subnet;
+    let steps = [pods.keep(&BTreeSet::new()), bridge::remove(subnet), firewall::remove(subnet), table::remove(subnet)];
+    ports::remove_shared_chain();
+    steps.into_iter().collect::<Result<(), _>>()?;
+    records.remove_all()
 }
 
 /// Takes the subnet for this daemon, for as long as the descriptor is open. It fails if another daemon has the subnet, or
 /// if one of the host's routes clashes with it. It runs no program and does not wait.
-pub fn claim(_subnet: Subnet, _state_dir: Option<&Path>) -> Result<OwnedFd, Error> {
-    Err(io::Error::from(io::ErrorKind::Unsupported).into())
+pub fn claim(subnet: Subnet, state_dir: Option<&Path>) -> Result<OwnedFd, Error> {
+    match bridge::clashes(subnet).into_iter().next() {
+        Some(clash) => Err(clash),
+        None => Records::claim(subnet, state_dir),
+    }
 }
 
 /// Returns whether a `Sweep` would find anything. It runs no program and does not wait.
-pub fn has_leftovers(_state_dir: Option<&Path>) -> bool {
-    false
+pub fn has_leftovers(state_dir: Option<&Path>) -> bool {
+    !Records::abandoned(state_dir).is_empty()
 }
 
 /// Returns what keeps this machine from having the network, such as a missing plugin. It changes nothing, and needs no root.
-pub fn obstacles(_subnet: Subnet, _plugins: Option<&Path>) -> Vec<Error> {
-    Vec::new()
-}
-
-/// Tells of changes to the host's rules, with no wake-up in between.
-pub struct RuleWatch;
-
-impl RuleWatch {
-    pub fn open() -> io::Result<Self> {
-        Ok(Self)
-    }
-
-    /// Returns once some program may have removed rules of ours. It is safe to cancel.
-    pub async fn changed(&mut self) {
-        std::future::pending().await
-    }
+pub fn obstacles(subnet: Subnet, plugins: Option<&Path>) -> Vec<Error> {
+    let mut found = plugins::Plugins::search(plugins).err().unwrap_or_default();
+    found.extend([Program::NFT, Program::IPTABLES].iter().filter_map(|program| program.find().err()));
+    found.extend(bridge::clashes(subnet));
+    found
 }
