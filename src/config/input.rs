@@ -142,6 +142,7 @@ impl Input {
         config.check_singletons(&report);
         config.complete_cluster(&report);
         let spec = config.build(config.order(&report), &report);
+        config.check_confinement(&spec, &report);
         Parsed { config, report, spec }
     }
 }

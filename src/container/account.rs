@@ -19,6 +19,10 @@ pub struct Account {
 pub fn resolve(plan: &ContainerPlan, root: &Path) -> Result<Account, ShimError> {
     let wanted = plan.settings.user.as_ref().or(plan.image.user.as_ref()).map_or("", String::as_str);
     let (user, group) = wanted.split_once(':').unwrap_or((wanted, ""));
+    // By the image spec, a user that comes with a group has no others. A group that is set apart from the user, as
+    // `runAsGroup` is, leaves them.
+    let has_own_groups =
+        (group.is_empty() || plan.settings.group.is_some()) && !plan.container.confinement.strict_groups;
     let (user, group) = (if user.is_empty() { "0" } else { user }, plan.settings.group.as_deref().unwrap_or(group));
     let (users, groups) = (read(root, "etc/passwd"), read(root, "etc/group"));
     let id = |text: &str| text.parse::<u32>().ok().filter(|id| *id != u32::MAX);
@@ -36,6 +40,7 @@ pub fn resolve(plan: &ContainerPlan, root: &Path) -> Result<Account, ShimError> 
         return Err(ShimError::WouldRunAsRoot);
     }
     let joined = parse_groups(&groups)
+        .filter(|_| has_own_groups)
         .filter(|group| entry.is_some_and(|user| group.members.split(',').any(|member| member == user.name)));
     Ok(Account {
         uid,

@@ -9,6 +9,8 @@ use crate::sys::describe;
 pub enum ShimError {
     #[error(transparent)]
     System(#[from] SystemError),
+    #[error("{0}")]
+    Seccomp(String),
     #[error("cannot find the container runtime {0}")]
     RuntimeNotFound(String),
     #[error("cannot find a container runtime; install runc or crun")]

@@ -34,6 +34,7 @@ mod source;
 mod volumes;
 
 pub use failure::{LimitsMet, LoggedError, RuntimeMessage, last_error};
+pub use oci::seccomp::check_profile;
 pub use plan::{Addresses, ContainerPlan, Layers, NOTIFY_SOCKET, POD_DIR, SharedVolumes};
 pub use runtime::is_installed;
 pub use volumes::pin_mount;

@@ -72,9 +72,10 @@ impl Runtime {
     }
 
     pub fn run(mut self, bundle: &Path, pid_file: &Path) -> Result<Infallible, ShimError> {
+        // The runtime would name a keyring after the id, which all containers share, so the shim has made one.
         // crun takes what comes before a colon, which a replica's name has, for the kind of log.
         let log = format!("--log={}{}", if self.is_crun { "file:" } else { "" }, bundle.join(LOG_FILE).display());
-        self.command.arg(log).args(["--log-format", "json", "run", "--bundle"]).arg(bundle);
+        self.command.arg(log).args(["--log-format", "json", "run", "--no-new-keyring", "--bundle"]).arg(bundle);
         if self.sockets > 0 {
             self.command.arg(format!("--preserve-fds={}", self.sockets));
         }

@@ -3,6 +3,7 @@
 //! The runtime exits once the container is running, and the keeper adopts that. So no process stands between them.
 
 use std::convert::Infallible;
+use std::ffi::CString;
 use std::fs::{self, Permissions};
 use std::io;
 use std::os::fd::AsFd;
@@ -20,11 +21,14 @@ use crate::sys::cgroup;
 use crate::sys::cgroup::limits::{Limit, Version};
 use crate::sys::files::folder::OwnFolder;
 use crate::sys::files::{memfd, mount};
-use crate::sys::process::own;
+use crate::sys::process::{keyring, own};
 use crate::sys::stdio::pty::Size;
 
 /// The hidden command that runs [`enter`].
 pub const COMMAND: &str = "enter-container";
+
+/// This file in the bundle has the name of the container's session keyring.
+const KEYRING_FILE: &str = "keyring";
 
 /// What the shim is to do.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -99,8 +103,13 @@ fn take_command() -> io::Result<Vec<String>> {
 
 fn attempt(bundle: &Path, pid_file: &Path, task: Task) -> Result<Infallible, ShimError> {
     let plan = ContainerPlan::read(bundle).cannot("read the container's plan")?;
+    let host = mount::Namespace::current().cannot("open the host's mount namespace")?;
     mount::go_private().cannot("make a mount namespace, which takes root")?;
     let runtime = Runtime::new(&plan, bundle)?;
+    join_keyring(bundle, task).cannot("give it a session keyring")?;
+    if task != Task::Run && runtime.cgroup_manager == CgroupManager::Disabled {
+        join_device_cgroup(&plan).cannot("limit its use of devices")?;
+    }
     match task {
         Task::Run => {}
         Task::Exec => return runtime.exec(bundle, pid_file, &take_command().cannot("read the command")?, None),
@@ -118,8 +127,10 @@ fn attempt(bundle: &Path, pid_file: &Path, task: Task) -> Result<Infallible, Shi
         fs::set_permissions(root.join("tmp"), Permissions::from_mode(0o1777)).cannot("make its /tmp")?;
     }
     let account = account::resolve(&plan, &root)?;
-    let binds = volumes::prepare(&plan, bundle, &root, &account, &tmpfs)?;
-    let config = oci::config(&plan, &root, &account, &binds, runtime.cgroup_manager)?;
+    let mut binds = volumes::prepare(&plan, bundle, &root, &account, &tmpfs)?;
+    oci::propagation::connect(&plan, &root, &host, &mut binds)?;
+    let devices = oci::Devices::find(&plan, &binds)?;
+    let config = oci::config(&plan, &root, &account, &binds, &devices, runtime.cgroup_manager)?;
     fs::write(bundle.join(runtime::CONFIG_FILE), config.to_string()).cannot("write its config.json")?;
 
     if let Some(cgroup) = &plan.v2_cgroup {
@@ -128,8 +139,36 @@ fn attempt(bundle: &Path, pid_file: &Path, task: Task) -> Result<Infallible, Shi
     }
     if runtime.cgroup_manager == CgroupManager::Disabled {
         impose_limits(&plan)?;
+        deny_devices(&plan, &devices.denials()).cannot("limit its use of devices")?;
     }
     runtime.run(bundle, pid_file)
+}
+
+/// The name is random, so that no other container can ask for it. One that an earlier release started has none.
+fn join_keyring(bundle: &Path, task: Task) -> io::Result<()> {
+    let file = bundle.join(KEYRING_FILE);
+    if task == Task::Run {
+        fs::write(&file, format!("_ses.{}", fs::read_to_string("/proc/sys/kernel/random/uuid")?.trim()))?;
+    }
+    keyring::join_session(fs::read(file).ok().map(CString::new).transpose()?.as_deref())
+}
+
+fn device_cgroup(plan: &ContainerPlan) -> Option<PathBuf> {
+    Some(cgroup::own(Some("devices"))?.join(&plan.cgroup))
+}
+
+/// Puts this process, and so the container, in a v1 cgroup with these lines in `devices.deny`, if there are any.
+fn deny_devices(plan: &ContainerPlan, lines: &[String]) -> io::Result<()> {
+    if lines.is_empty() {
+        return Ok(());
+    }
+    let cgroup = device_cgroup(plan).ok_or_else(|| io::Error::other("there is no cgroup for devices"))?;
+    cgroup::join(&cgroup, own::pid())?;
+    lines.iter().try_for_each(|line| fs::write(cgroup.join("devices.deny"), line))
+}
+
+fn join_device_cgroup(plan: &ContainerPlan) -> io::Result<()> {
+    device_cgroup(plan).filter(|cgroup| cgroup.exists()).map_or(Ok(()), |cgroup| cgroup::join(&cgroup, own::pid()))
 }
 
 fn exec_for_client(

@@ -9,7 +9,7 @@ use crate::config::budget::{FILE_BYTE, SYSTEM_CALL};
 use crate::config::{ConfigBuilder, ProcessBuilder, Report, env_file};
 use crate::container;
 use crate::safe_path;
-use crate::spec::{DEFAULT_PATH, Volume, program_paths, reference};
+use crate::spec::{DEFAULT_PATH, Seccomp, Volume, program_paths, reference};
 use crate::sys::describe;
 
 pub fn check_runtime(config: &ConfigBuilder, report: &Report) {
@@ -85,6 +85,15 @@ pub fn check_paths(process: &ProcessBuilder, env_files: &mut EnvFiles, report: &
             .iter()
             .filter_map(|mount| if let Volume::Host(path) = &mount.source { Some(("mounts", &**path)) } else { None });
         let archive = container.image.as_deref().and_then(reference::on_disk).map(|(path, _)| ("image", path));
+        if let Some(Seccomp::File(path)) = &container.confinement.seccomp {
+            charge(4 * SYSTEM_CALL + path.metadata().map_or(0, |file| file.len().min(1 << 20) as usize))?;
+            match container::check_profile(path) {
+                Err(error) if error.is_missing => process.warning(report, "seccomp", &error.to_string(), None),
+                Err(error) => process.error(report, "seccomp", &error.to_string(), None),
+                Ok(()) => {}
+            }
+        }
+        let sources = sources.chain(container.confinement.devices.iter().map(|device| ("devices", &*device.source)));
         for (key, path) in sources.chain(archive).chain(container.rootfs.as_deref().map(|path| ("rootfs", path))) {
             charge(SYSTEM_CALL)?;
             if !path.exists() && !path.to_string_lossy().contains("{replica") {

@@ -69,7 +69,7 @@ fn the_reference_has_every_key_metric_state_and_reason() {
     use dacapo::policy::{Reason, State};
     use dacapo::spec::words::Word;
     let (config, metrics, restarts) = (
-        ["config", "services", "containers", "cluster", "sockets"]
+        ["config", "services", "containers", "confinement", "cluster", "sockets"]
             .map(|name| page(&format!("docs/{name}.md")))
             .concat(),
         page("docs/metrics.md"),

@@ -212,7 +212,7 @@ fn mistakes_and_unsafe_fields_are_errors_with_their_paths() {
         (pod("", "livenesProbe: {}"), &["spec.containers[0].livenesProbe", "a.yaml:8", "\"livenessProbe\""][..]),
         (pod("hostPID: true", "securityContext: {privileged: true}"), &["spec.hostPID", "securityContext.privileged"]),
         (pod("volumes: [{name: v, nfs: {server: x}}]", ""), &["spec.volumes[0].nfs"]),
-        (pod("securityContext: {seccompProfile: {type: RuntimeDefault}}", ""), &["seccompProfile.type"]),
+        (pod("securityContext: {seccompProfile: {type: Default}}", ""), &["seccompProfile.type"]),
         (pod("", "resources: {limits: {memory: 100m, cpu: 1K}}"), &["thousandth", "a quantity"]),
         (pod("", "envFrom: [{configMapRef: {name: gone}}]"), &["no ConfigMap \"gone\""]),
         (pod("", "volumeMounts: [{name: v, mountPath: /v}]"), &["no such volume"]),

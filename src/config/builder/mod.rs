@@ -3,6 +3,7 @@
 pub mod claims;
 pub mod cluster;
 pub mod config;
+pub mod confinement;
 pub mod links;
 pub mod pod;
 pub mod probe;

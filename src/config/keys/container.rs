@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 
 use crate::config::syntax::field::Field;
 use crate::config::syntax::node::Value;
-use crate::config::syntax::shape::{boolean, scalar};
+use crate::config::syntax::shape::{boolean, scalar, word};
 use crate::config::syntax::table::{self, Key, keys};
-use crate::spec::{Capabilities, Mount, Volume, reference};
+use crate::spec::{Capabilities, Mount, Propagation, Volume, reference};
 
 pub fn image(field: &Field<'_>) -> Option<String> {
     field.or_fail(reference::normalise(field.text()?, field.report.folder(&field.node.at)))
@@ -27,6 +27,8 @@ pub const MOUNT_KEYS: &[Key<Mount>] = keys! { |mount, field|
     "target": scalar() => mount.target = mount_target(field, field.text()?)?,
     /// Whether the mount is read-only.
     "read_only": boolean() => mount.read_only = field.boolean()?,
+    /// Which way later mounts below it are passed on. It needs `daemon.allow_privileged`.
+    "propagation": word::<Propagation>() => mount.propagation = Some(field.word()?),
 };
 
 /// Reads a table of [`MOUNT_KEYS`], or `SOURCE:TARGET[:ro]`.

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::confinement::{device, seccomp, sysctls};
 use super::container::{MOUNT_KEYS, capabilities, image, mount};
 use super::hook::read_hook;
 use super::probe::read_probe;
@@ -185,6 +186,18 @@ pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
     "capabilities.add": list(string()) => process.container.capabilities.add = capabilities(field)?,
     /// The capabilities that are taken from the container, such as `"NET_RAW"` or `"ALL"`.
     "capabilities.drop": list(string()) => process.container.capabilities.drop = capabilities(field)?,
+    /// The system calls that the container may make: `"default"`, a profile's file, or `"unconfined"`.
+    "seccomp": string() => process.container.confinement.seccomp = seccomp(field)?,
+    /// The host's devices that the container gets. Each is `"/dev/NAME"`, and perhaps `:TARGET` and `:rwm`.
+    "devices": list(string()) => process.container.confinement.devices = field.list(device)?,
+    /// Kernel settings of the container's own namespaces, such as `{ kernel.shmmax = 1000000 }`.
+    "sysctls": keyed_by(string()) => sysctls(field, "", &mut process.container.confinement.sysctls)?,
+    /// Whether the container has every capability and device. It needs `daemon.allow_privileged`.
+    "privileged": boolean() => process.container.confinement.privileged = field.boolean()?,
+    /// Whether the container is in the host's pid namespace. It needs `daemon.allow_privileged`.
+    "host_pid": boolean() => process.container.confinement.host_pid = field.boolean()?,
+    /// Whether the container has the host's IPC namespace and `/dev/shm`. It needs `daemon.allow_privileged`.
+    "host_ipc": boolean() => process.container.confinement.host_ipc = field.boolean()?,
     /// The signal that asks a run to stop. The default is `TERM`, or the image's STOPSIGNAL.
     "stop.signal": scalar() => {
         process.spec.stop.signal = field.signal()?;

@@ -19,9 +19,10 @@ const POD: KnownFields<'_> = KnownFields {
     refused: "shareProcessNamespace runtimeClassName resourceClaims resources hostnameOverride",
 };
 const SECURITY: KnownFields<'_> = KnownFields {
-    read: "runAsUser runAsGroup runAsNonRoot fsGroup supplementalGroups seccompProfile appArmorProfile sysctls",
+    read: "runAsUser runAsGroup runAsNonRoot fsGroup supplementalGroups seccompProfile appArmorProfile sysctls \
+        supplementalGroupsPolicy",
     ignored: "fsGroupChangePolicy windowsOptions seLinuxChangePolicy",
-    refused: "seLinuxOptions supplementalGroupsPolicy",
+    refused: "seLinuxOptions",
 };
 pub fn read<'a>(
     root: &ManifestField<'a>,

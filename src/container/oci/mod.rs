@@ -1,24 +1,47 @@
 //! A container's `config.json`.
 
+mod devices;
+pub mod propagation;
+pub mod seccomp;
+
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use rustix::thread::{CapabilitySet, capability_is_in_bounding_set};
 use serde_json::{Value, json};
 
+pub use devices::Devices;
+
 use crate::container::account::Account;
 use crate::container::error::ShimError;
 use crate::container::plan::ContainerPlan;
 use crate::container::runtime::CgroupManager;
 use crate::container::volumes::Bind;
-use crate::spec::{DEFAULT_PATH, Resources, RunSettings, socket_variables};
+use crate::spec::{Confinement, DEFAULT_PATH, Resources, RunSettings, socket_variables};
 use crate::sys::cgroup::limits::{CPU_PERIOD_MICROS, quota};
+
+const MASKED_PATHS: [&str; 11] = [
+    "/proc/acpi",
+    "/proc/asound",
+    "/proc/kcore",
+    "/proc/keys",
+    "/proc/latency_stats",
+    "/proc/sched_debug",
+    "/proc/scsi",
+    "/proc/timer_list",
+    "/proc/timer_stats",
+    "/sys/devices/virtual/powercap",
+    "/sys/firmware",
+];
+const READ_ONLY_PATHS: [&str; 5] = ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"];
+const HOST_SHM: &str = "/dev/shm";
 
 pub fn config(
     plan: &ContainerPlan,
     root: &Path,
     account: &Account,
     binds: &[Bind],
+    devices: &Devices,
     cgroup_manager: CgroupManager,
 ) -> Result<Value, ShimError> {
     let RunSettings {
@@ -40,9 +63,12 @@ pub fn config(
     let has_cgroups = cgroup_manager == CgroupManager::Enabled;
     let we_have =
         |number: usize| capability_is_in_bounding_set(CapabilitySet::from_bits_retain(1 << number)) == Ok(true);
-    let granted = plan.container.capabilities.granted(we_have);
+    let confinement = &plan.container.confinement;
+    let mut changes = plan.container.capabilities.clone();
+    changes.add.extend(confinement.privileged.then(|| "ALL".to_owned()));
+    let granted = changes.granted(we_have);
     // With no cgroup to forbid devices, making one would be a way out.
-    let granted = granted.iter().filter(|name| has_cgroups || **name != "MKNOD");
+    let granted = granted.iter().filter(|name| has_cgroups || confinement.privileged || **name != "MKNOD");
     let capabilities: Vec<String> = granted.map(|name| format!("CAP_{name}")).collect();
     let rlimits = rlimits.iter().map(|(resource, limit)| {
         let name = format!("RLIMIT_{}", resource.to_string().to_uppercase());
@@ -53,8 +79,14 @@ pub fn config(
     // With a cgroup namespace, a program that sizes itself by /sys/fs/cgroup finds its own limits and not the host's.
     let namespaces = ["pid", "ipc", "uts", "mount"].into_iter().chain(plan.v2_cgroup.as_ref().map(|_| "cgroup"));
 
+    let is_hosts = |kind: &str| (kind == "pid" && confinement.host_pid) || (kind == "ipc" && confinement.host_ipc);
+    let namespaces = namespaces.filter(|kind| !is_hosts(kind));
     let own = namespaces.filter(|kind| !plan.joined.contains_key(*kind)).map(|kind| json!({ "type": kind }));
-    let joined = plan.joined.iter().map(|(kind, path)| json!({ "type": kind, "path": path }));
+    let joined = plan
+        .joined
+        .iter()
+        .filter(|(kind, _)| !is_hosts(kind))
+        .map(|(kind, path)| json!({ "type": kind, "path": path }));
 
     let mut config = json!({
         "ociVersion": "1.0.2",
@@ -68,16 +100,27 @@ pub fn config(
             "rlimits": rlimits.collect::<Vec<_>>(),
             "noNewPrivileges": plan.container.no_new_privileges,
         },
-        "mounts": mounts(binds, cgroup_manager),
+        "mounts": mounts(binds, confinement, cgroup_manager),
         "linux": {
             "namespaces": own.chain(joined).collect::<Vec<_>>(),
-            "maskedPaths": [
-                "/proc/acpi", "/proc/asound", "/proc/kcore", "/proc/keys", "/proc/latency_stats", "/proc/sched_debug",
-                "/proc/scsi", "/proc/timer_list", "/proc/timer_stats", "/sys/devices/virtual/powercap", "/sys/firmware",
-            ],
-            "readonlyPaths": ["/proc/bus", "/proc/fs", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"],
+            "devices": devices.nodes(),
+            "sysctl": confinement.sysctls,
         },
     });
+    if !confinement.privileged {
+        // The host's /dev/shm has the folder of our bundles, with every container's secrets.
+        let bundles = root.ancestors().find(|it| confinement.host_ipc && it.parent() == Some(Path::new(HOST_SHM)));
+        config["linux"]["maskedPaths"] =
+            json!(MASKED_PATHS.map(Path::new).into_iter().chain(bundles).collect::<Vec<_>>());
+        config["linux"]["readonlyPaths"] = json!(READ_ONLY_PATHS);
+    }
+    if let Some(profile) = &confinement.seccomp {
+        config["linux"]["seccomp"] =
+            seccomp::filter(profile, &capabilities).map_err(|error| ShimError::Seccomp(error.to_string()))?;
+    }
+    if let Some(propagation) = propagation::of_root(binds) {
+        config["linux"]["rootfsPropagation"] = json!(propagation);
+    }
     if let Some(hostname) = &plan.container.hostname {
         config["hostname"] = json!(hostname);
     }
@@ -86,6 +129,7 @@ pub fn config(
         config["linux"]["cgroupsPath"] =
             json!(plan.v2_cgroup.as_deref().and_then(in_v2_tree).unwrap_or(plan.cgroup.clone()));
         config["linux"]["resources"] = resources(*limits, plan);
+        config["linux"]["resources"]["devices"] = json!(devices.rules());
     }
     Ok(config)
 }
@@ -107,7 +151,7 @@ fn environment(
     account: &Account,
 ) -> Vec<String> {
     let mut for_sockets = socket_variables(sockets);
-    // The main process is the first in its pid namespace.
+    // The main process is the first in its pid namespace, since `host_pid` is refused with sockets.
     for_sockets.extend(sockets.first().map(|_| ("LISTEN_PID", "1".to_owned())));
     let mut env = BTreeMap::from([("PATH", DEFAULT_PATH), ("HOME", &account.home), ("TMPDIR", "/tmp")]);
     env.extend(plan.container.hostname.as_deref().map(|name| ("HOSTNAME", name)));
@@ -117,7 +161,7 @@ fn environment(
     env.into_iter().map(|(name, value)| format!("{name}={value}")).collect()
 }
 
-fn mounts(binds: &[Bind], cgroup_manager: CgroupManager) -> Vec<Value> {
+fn mounts(binds: &[Bind], confinement: &Confinement, cgroup_manager: CgroupManager) -> Vec<Value> {
     let has_cgroups = cgroup_manager == CgroupManager::Enabled;
     let usual = [
         ("/proc", "proc", "nosuid,noexec,nodev"),
@@ -129,18 +173,22 @@ fn mounts(binds: &[Bind], cgroup_manager: CgroupManager) -> Vec<Value> {
         ("/sys/fs/cgroup", "cgroup", "nosuid,noexec,nodev,relatime,ro"),
     ];
     let usual = usual.into_iter().filter(|(_, kind, _)| has_cgroups || *kind != "cgroup").map(|(target, kind, options)| {
-        json!({ "destination": target, "type": kind, "source": kind, "options": options.split(',').collect::<Vec<_>>() })
+        if target == HOST_SHM && confinement.host_ipc {
+            // It is not recursive, because our own mounts are below it. crun would make it so for `rprivate`.
+            return json!({ "destination": target, "type": "bind", "source": target, "options": ["bind", "private"] });
+        }
+        let options = options.split(',').filter(|option| *option != "ro" || !confinement.privileged);
+        json!({ "destination": target, "type": kind, "source": kind, "options": options.collect::<Vec<_>>() })
     });
-    let bind = |Bind { source, target, read_only, .. }: &Bind| {
-        let options = ["rbind", "rprivate", if *read_only { "ro" } else { "rw" }];
+    let bind = |Bind { source, target, read_only, propagation }: &Bind| {
+        let options = ["rbind", propagation::option(*propagation), if *read_only { "ro" } else { "rw" }];
         json!({ "destination": target, "type": "bind", "source": source, "options": options })
     };
     usual.chain(binds.iter().map(bind)).collect()
 }
 
 fn resources(Resources { memory, cpu, pids }: Resources, plan: &ContainerPlan) -> Value {
-    // The runtime adds the harmless devices, such as /dev/null.
-    let mut resources = json!({ "devices": [{ "allow": false, "access": "rwm" }] });
+    let mut resources = json!({});
     if let Some(bytes) = memory {
         resources["memory"] = json!({ "limit": bytes });
         if plan.v2_cgroup.is_some() || Path::new("/sys/fs/cgroup/memory/memory.memsw.limit_in_bytes").exists() {

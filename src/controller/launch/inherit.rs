@@ -1,7 +1,8 @@
 //! The streams of a run with `log.to = "inherit"`.
 //!
 //! Opening `/dev/stdout` opens the stream again, which takes permission, and cannot be done with a socket at all. Our
-//! streams are not ours to give away, so a user who could not open one gets a stand-in for it.
+//! streams are not ours to give away, so a user who could not open one gets a stand-in for it. So does every
+//! container, because a runtime gives its streams to the container's user.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -36,6 +37,8 @@ struct StandIn {
 pub enum Session {
     Ours,
     New,
+    /// A container's session is new too.
+    Container,
 }
 
 impl StandIns {
@@ -48,10 +51,12 @@ impl StandIns {
         relays: &mut Relays,
     ) -> io::Result<([protocol::Stream; 2], Descriptors)> {
         let mut given = Descriptors::new();
+        let is_container = session == Session::Container;
+        let owner = owner.or(is_container.then_some(Owner { uid: 0, gid: 0 }));
         let Some(owner) = owner else { return Ok(([protocol::Stream::Inherit; 2], given)) };
         let mut choose = |stream| {
             let (ours, (writer, reader)) = (own_stream(stream), descriptors_of(stream));
-            if may_open(ours, owner) || has_no_reader(ours) {
+            if (may_open(ours, owner) && !is_container) || has_no_reader(ours) {
                 return io::Result::Ok(protocol::Stream::Inherit);
             }
             if let Some(terminal) = (session == Session::Ours).then(|| pty::as_dev_tty(ours)).flatten() {

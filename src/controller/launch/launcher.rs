@@ -160,7 +160,7 @@ impl Launcher {
 
         let [stdout, stderr] = match spec.log.to {
             LogTo::Inherit => {
-                let session = if program.new_session { Session::New } else { Session::Ours };
+                let session = if spec.exec.container.is_some() { Session::Container } else { self.session };
                 let streams = self.stand_ins.streams(name, lookups.owner(), session, &mut logs.relays);
                 let (streams, given) = streams.map_err(|error| StartError::CannotMake("output pipes", error))?;
                 descriptors.extend(given);

@@ -8,12 +8,14 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use nix::sched::{CloneFlags, unshare};
+use nix::sched::{CloneFlags, setns, unshare};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{ForkResult, Pid, fork};
-use rustix::fs::{FileType, Mode, OFlags};
-use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags, mount, mount_change, unmount};
+use rustix::fs::{AtFlags, CWD, FileType, Mode, OFlags, StatxFlags};
+use rustix::mount::{
+    MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags, mount, mount_change, unmount,
+};
 
 use crate::safe_path::FileId;
 
@@ -22,6 +24,62 @@ use crate::safe_path::FileId;
 pub fn go_private() -> io::Result<()> {
     unshare(CloneFlags::CLONE_NEWNS)?;
     Ok(mount_change("/", MountPropagationFlags::DOWNSTREAM | MountPropagationFlags::REC)?)
+}
+
+/// A mount namespace that can be visited after it has been left.
+pub struct Namespace(File);
+
+impl Namespace {
+    pub fn current() -> io::Result<Self> {
+        File::open("/proc/thread-self/ns/mnt").map(Self)
+    }
+
+    /// The work has a thread of its own, because entering a namespace changes the root and the working directory.
+    pub fn visit<T: Send>(&self, work: impl FnOnce() -> io::Result<T> + Send) -> io::Result<T> {
+        let enter = || {
+            unshare(CloneFlags::CLONE_FS)?;
+            setns(&self.0, CloneFlags::CLONE_NEWNS)?;
+            work()
+        };
+        std::thread::scope(|scope| {
+            let thread = std::thread::Builder::new().spawn_scoped(scope, enter)?;
+            thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+        })
+    }
+}
+
+/// Copies the mounts at and below an open file, for [`attach`]. The copy of a shared mount is its peer.
+pub fn clone_tree(source: impl AsFd) -> io::Result<File> {
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_RECURSIVE
+        | OpenTreeFlags::AT_EMPTY_PATH;
+    Ok(rustix::mount::open_tree(source, "", flags)?.into())
+}
+
+/// Mounts a copy, which may be of another namespace's mounts, on a new file or folder at `point`.
+pub fn attach(tree: &File, point: &Path) -> io::Result<()> {
+    make_point(&path_of(tree), point)?;
+    Ok(rustix::mount::move_mount(tree, "", CWD, point, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)
+}
+
+/// How a mount takes part in propagation.
+pub struct Sharing {
+    pub has_peers: bool,
+    pub has_master: bool,
+}
+
+pub fn sharing(point: &Path) -> io::Result<Sharing> {
+    let id = format!("{} ", rustix::fs::statx(CWD, point, AtFlags::empty(), StatxFlags::MNT_ID)?.stx_mnt_id);
+    let table = fs::read("/proc/thread-self/mountinfo")?;
+    let table = String::from_utf8_lossy(&table);
+    let line = table.lines().find(|line| line.starts_with(&id)).ok_or(io::ErrorKind::Unsupported)?;
+    let has = |tag| line.split(' ').skip(6).take_while(|field| *field != "-").any(|field| field.starts_with(tag));
+    Ok(Sharing { has_peers: has("shared:"), has_master: has("master:") })
+}
+
+fn make_point(source: &Path, point: &Path) -> io::Result<()> {
+    if source.is_dir() { fs::create_dir(point) } else { File::create_new(point).map(drop) }
 }
 
 /// A path that leads to an open file whatever becomes of its name, for calls that take no descriptor.
@@ -41,11 +99,7 @@ pub fn find_again(folder: &Path) -> io::Result<File> {
 /// Mounts an open file or folder, with the mounts below it, on a new one at `point`.
 pub fn bind(source: impl AsFd, point: &Path) -> io::Result<()> {
     let source = path_of(&source);
-    if source.is_dir() {
-        fs::create_dir(point)?;
-    } else {
-        File::create_new(point)?;
-    }
+    make_point(&source, point)?;
     Ok(rustix::mount::mount_bind_recursive(source, point)?)
 }
 

@@ -1,5 +1,6 @@
 //! Our own process, and others that are running.
 
+pub(crate) mod keyring;
 #[cfg(feature = "kubernetes")]
 pub(crate) mod limited;
 pub(crate) mod memory;
