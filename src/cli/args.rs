@@ -252,6 +252,9 @@ pub enum ImageCommand {
         /// If the registry is down and the image is here, only warn
         #[arg(long)]
         allow_stale: bool,
+        /// Read a pod's imagePullSecrets from stdin, as the daemon writes them
+        #[arg(long, hide = true)]
+        logins_on_stdin: bool,
     },
     /// List the images that are here
     #[command(after_help = "Example:\n  dacapo image list --json")]

@@ -135,6 +135,13 @@ struct StartingSpec {
 
 /// Returns the spec to start from. If its limits need a scope, the daemon starts over in one.
 fn load(input: &mut Input, state_dir: Option<&Path>) -> Result<StartingSpec, Error> {
+    if matches!(&input.origin, Origin::Files { path, .. } if path.as_os_str() == "-") {
+        let help = "help: save it in a file, and give that to --config";
+        return Err(Failure::usage(format!(
+            "cannot take the config from stdin: a reload has to read it again\n{help}"
+        ))
+        .into());
+    }
     let is_daemon = matches!(input.origin, Origin::Files { .. });
     let mut loaded = host_check::read(input, if is_daemon { CheckLevel::Daemon } else { CheckLevel::Run });
     let fall_back_on = state_dir.filter(|_| is_daemon && loaded.spec.is_none() && fallback::is_on());

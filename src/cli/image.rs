@@ -13,7 +13,7 @@ use crate::container::images::{Image, Images, Removal};
 use crate::container::pull::pull;
 use crate::control::client::{self, Client};
 use crate::control::{Failure, Request};
-use crate::spec::reference;
+use crate::spec::{PullLogin, reference};
 use crate::sys::describe;
 
 pub fn image(command: ImageCommand, state_dir: &Path) -> Result<(), Error> {
@@ -21,15 +21,19 @@ pub fn image(command: ImageCommand, state_dir: &Path) -> Result<(), Error> {
     let cannot =
         |error| Failure::new(format!("cannot use the images in {}: {}", state_dir.display(), describe(&error)));
     match command {
-        ImageCommand::Pull { names, insecure_registry, allow_stale } => {
+        ImageCommand::Pull { names, insecure_registry, allow_stale, logins_on_stdin } => {
             #[cfg(feature = "containers")]
             crate::container::environment::complete()
                 .map_err(|error| Failure::new(format!("cannot start the pull: {}", describe(&error))))?;
             crate::probe::install_ciphers();
+            // The parser's own message could quote a password.
+            let logins = logins_on_stdin.then(|| serde_json::from_reader(io::stdin().lock())).transpose();
+            let logins: Vec<PullLogin> =
+                logins.map_err(|_| Failure::usage("cannot read the logins on stdin"))?.unwrap_or_default();
             for name in names {
                 let name = reference::normalise(&name, Path::new(".")).map_err(Failure::usage)?;
                 let images = Images::open_or_make(&state_dir).map_err(cannot)?;
-                let (image, warning) = pull(&images, &name, &insecure_registry, allow_stale)
+                let (image, warning) = pull(&images, &name, &insecure_registry, allow_stale, &logins)
                     .map_err(|cause| Failure::new(format!("cannot pull {name}: {cause}")))?;
                 writeln!(io::stdout(), "{name} is {}", image.id)?;
                 if let Some(warning) = warning {
@@ -115,6 +119,6 @@ fn row(image: Image) -> Vec<String> {
 }
 
 #[cfg(not(feature = "containers"))]
-fn pull(_: &Images, _: &str, _: &[String], _: bool) -> Result<(Image, Option<String>), Failure> {
+fn pull(_: &Images, _: &str, _: &[String], _: bool, _: &[PullLogin]) -> Result<(Image, Option<String>), Failure> {
     Err(Failure::new("this dacapo was built without the `containers` feature"))
 }

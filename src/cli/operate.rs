@@ -116,6 +116,12 @@ fn print_plan(plan: ReloadPlan, prefix: &str) -> io::Result<()> {
             writeln!(out, "{prefix}{verb} {name}")?;
         }
     }
+    for name in plan.finished {
+        writeln!(
+            out,
+            "note: {name} has finished, and will not run with this change; after the reload, `dacapo start {name}` runs it"
+        )?;
+    }
     Ok(())
 }
 

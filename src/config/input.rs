@@ -75,7 +75,7 @@ impl Input {
     }
 
     pub fn files(path: PathBuf, pid: DaemonPid) -> Self {
-        let path = crate::working_dir::absolute(&path).unwrap_or(path);
+        let path = if files::is_stdin(&path) { path } else { crate::working_dir::absolute(&path).unwrap_or(path) };
         Self::new(Origin::Files { path, sources: Vec::new(), is_pid_one: pid == DaemonPid::One })
     }
 

@@ -52,9 +52,17 @@ pub struct Settings {
     pub user: Option<String>,
     pub working_dir: Option<String>,
     stop_signal: Option<String>,
+    /// A table whose keys are paths. Release 0.1.0 did not keep it, and so pulled images that have anything here.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    volumes: Option<serde_json::Value>,
 }
 
 impl Settings {
+    /// The paths of the image's `VOLUME`s.
+    pub fn volumes(&self) -> impl Iterator<Item = &String> {
+        self.volumes.iter().filter_map(serde_json::Value::as_object).flat_map(serde_json::Map::keys)
+    }
+
     pub fn stop_signal(&self) -> Option<Signal> {
         Signal::parse(self.stop_signal.as_ref()?).ok()
     }

@@ -14,10 +14,10 @@ use super::archive::Archive;
 use super::digest::VerifyingReader;
 use super::error::Cannot;
 use super::images::{Image, Images, Settings};
-use super::registry::Registry;
+use super::registry::{Registry, matching_logins};
 use super::source::{ImageError, MOST_LAYERS, Manifest, Source};
 use super::{layer, platform};
-use crate::spec::reference;
+use crate::spec::{PullLogin, reference};
 use crate::sys::files::folder::remove_tree;
 
 /// A layer's folder is named by this much of its chain id, so that the most layers fit in a mount's options.
@@ -45,6 +45,7 @@ pub fn pull(
     name: &str,
     insecure_registries: &[String],
     allow_stale: bool,
+    logins: &[PullLogin],
 ) -> Result<(Image, Option<String>), ImageError> {
     if !rustix::process::geteuid().is_root() {
         return Err(ImageError::NotRoot);
@@ -54,7 +55,24 @@ pub fn pull(
         let mut archive = Archive::open(path, tag, images).cannot(format_args!("read {}", path.display()))?;
         return fetch(images, name, &mut archive);
     }
-    let mut registry = Registry::new(name, insecure_registries)?;
+    let attempt = |login| from_registry(images, name, Registry::new(name, insecure_registries, login)?, allow_stale);
+    // As the kubelet does, it tries each of the pod's logins, and then the host's own.
+    let mut first_error = None;
+    for login in matching_logins(name, logins) {
+        match attempt(Some(login)) {
+            result @ (Ok(_) | Err(ImageError::RegistryUnreachable(_))) => return result,
+            Err(error) => first_error = first_error.or(Some(error)),
+        }
+    }
+    attempt(None).map_err(|error| first_error.unwrap_or(error))
+}
+
+fn from_registry(
+    images: &Images,
+    name: &str,
+    mut registry: Registry,
+    allow_stale: bool,
+) -> Result<(Image, Option<String>), ImageError> {
     let Some(here) = images.find_whole(name) else { return fetch(images, name, &mut registry) };
     let fetched = match here.digest.as_ref().map_or(Ok(false), |digest| registry.still_has(digest)) {
         Ok(true) => return Ok((here, None)),

@@ -1,6 +1,8 @@
-//! Getting images, by running `dacapo image pull` through the keeper. Those who want the same one share a pull.
+//! Getting images, by running `dacapo image pull` through the keeper. Those who want the same one, with the same logins, share a pull.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use tokio::task::JoinSet;
@@ -10,7 +12,7 @@ use super::launch::{Helpers, StartError};
 use super::sender::EventSender;
 use crate::keeper::protocol::RunEnd;
 use crate::policy::{Core, Event, PullError, PullStep};
-use crate::spec::{Name, Pull};
+use crate::spec::{Name, Pull, PullLogin};
 
 /// A pull that stalls fails long before this.
 const LONGEST_PULL: Duration = Duration::from_secs(6 * 3600);
@@ -19,16 +21,19 @@ pub struct ImagePulls {
     helpers: Helpers,
     events: EventSender,
     /// These processes wait for each image that is being pulled.
-    waiting: BTreeMap<String, BTreeSet<Name>>,
+    waiting: BTreeMap<ImageAndLogins, BTreeSet<Name>>,
     looks: JoinSet<(Wanted, Result<bool, StartError>)>,
-    pulls: JoinSet<(String, Result<Option<String>, PullError>)>,
+    pulls: JoinSet<(ImageAndLogins, Result<Option<String>, PullError>)>,
 }
+
+type ImageAndLogins = (String, Arc<[PullLogin]>);
 
 /// An image that a process needs, and how it may be had.
 struct Wanted {
     name: Name,
     image: String,
     policy: Pull,
+    logins: Arc<[PullLogin]>,
     /// What `[daemon]` says about pulls, as flags of `image pull`.
     flags: Vec<String>,
 }
@@ -45,7 +50,8 @@ impl ImagePulls {
         let daemon = &core.spec().daemon;
         let insecure = daemon.insecure_registries.iter().map(|registry| format!("--insecure-registry={registry}"));
         let flags = insecure.chain(daemon.allow_stale_images.then(|| "--allow-stale".to_owned())).collect();
-        let (wanted, helpers) = (Wanted { name, image, policy: spec.pull, flags }, self.helpers.clone());
+        let (wanted, helpers) =
+            (Wanted { name, image, policy: spec.pull, logins: spec.pull_logins.clone(), flags }, self.helpers.clone());
         self.looks.spawn_local(async move {
             let is_here = helpers.has_image(wanted.image.clone()).await;
             (wanted, is_here)
@@ -59,12 +65,13 @@ impl ImagePulls {
                 Ok(is_here) => self.take_step(PullStep::new(wanted.policy, is_here), wanted),
                 Err(error) => self.report(wanted.name, &wanted.image, Err(PullError::Failed(error.to_string()))),
             },
-            Some(Ok((image, result))) = self.pulls.join_next() => {
-                for name in self.waiting.remove(&image).unwrap_or_default() {
+            Some(Ok((pulled, result))) = self.pulls.join_next() => {
+                let (image, _) = &pulled;
+                for name in self.waiting.remove(&pulled).unwrap_or_default() {
                     if let Ok(Some(warning)) = &result {
                         self.events.warn(&name, warning.clone());
                     }
-                    self.report(name, &image, result.clone().map(drop));
+                    self.report(name, image, result.clone().map(drop));
                 }
             }
             else => return None,
@@ -72,15 +79,16 @@ impl ImagePulls {
         Some(())
     }
 
-    fn take_step(&mut self, step: PullStep, Wanted { name, image, flags, .. }: Wanted) {
+    fn take_step(&mut self, step: PullStep, Wanted { name, image, logins, flags, .. }: Wanted) {
         match step {
             PullStep::UseWhatIsHere => self.report(name, &image, Ok(())),
             PullStep::Refuse => self.report(name, &image, Err(PullError::Forbidden(image.clone()))),
             PullStep::Pull => {
-                if !self.waiting.contains_key(&image) {
-                    self.pulls.spawn_local(pull(self.helpers.clone(), image.clone(), flags));
+                let wanted = (image, logins);
+                if !self.waiting.contains_key(&wanted) {
+                    self.pulls.spawn_local(pull(self.helpers.clone(), wanted.clone(), flags));
                 }
-                self.waiting.entry(image).or_default().insert(name);
+                self.waiting.entry(wanted).or_default().insert(name);
             }
         }
     }
@@ -94,11 +102,23 @@ impl ImagePulls {
 }
 
 /// A pull that succeeds may have a warning.
-async fn pull(helpers: Helpers, image: String, flags: Vec<String>) -> (String, Result<Option<String>, PullError>) {
+async fn pull(
+    helpers: Helpers,
+    (image, logins): ImageAndLogins,
+    flags: Vec<String>,
+) -> (ImageAndLogins, Result<Option<String>, PullError>) {
     let state_dir = format!("--state-dir={}", helpers.image_store().display());
     let mut arguments = Vec::from(["image", "pull", &state_dir, &image].map(str::to_owned));
     arguments.extend(flags);
-    let result = match helpers.run_own(&format!("pull/{image}"), &arguments, Vec::new(), LONGEST_PULL).await {
+    let (mut label, mut stdin) = (format!("pull/{image}"), Vec::new());
+    if !logins.is_empty() {
+        arguments.push("--logins-on-stdin".to_owned());
+        stdin = serde_json::to_vec(&*logins).unwrap_or_default();
+        static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        // Pulls that run at once need slots of their own. The key is random, so a label tells nothing of a password.
+        label += &format!("/{:x}", KEY.hash_one(&stdin));
+    }
+    let result = match helpers.run_own(&label, &arguments, stdin, LONGEST_PULL).await {
         Ok(HelperOutput { end: RunEnd::Code(0), text, .. }) => {
             Ok(text.split_once("warning: ").map(|(_, warning)| warning.to_owned()))
         }
@@ -106,5 +126,5 @@ async fn pull(helpers: Helpers, image: String, flags: Vec<String>) -> (String, R
         Ok(HelperOutput { text, .. }) => Err(text.trim_start_matches("error: ").to_owned()),
         Err(error) => Err(error.to_string()),
     };
-    (image, result.map_err(PullError::Failed))
+    ((image, logins), result.map_err(PullError::Failed))
 }

@@ -36,6 +36,11 @@ pub async fn http(url: &str, headers: &BTreeMap<String, String>, resolved: &[Soc
     follow(url, headers, resolved).await.unwrap_or_else(classify)
 }
 
+/// Whether the cause of a failure is the status of an answer, and not the lack of one.
+pub fn is_bad_status(cause: &str) -> bool {
+    cause.strip_prefix("HTTP ").is_some_and(|status| status.starts_with(|first: char| first.is_ascii_digit()))
+}
+
 async fn follow(url: &str, headers: &BTreeMap<String, String>, resolved: &[SocketAddr]) -> Result<ProbeResult, Error> {
     let mut url = Url::parse(url)?;
     for _ in 0..MOST_REQUESTS {

@@ -12,6 +12,6 @@ mod tls;
 pub use error::is_shortage;
 pub use grpc::grpc;
 pub use host::Host;
-pub use http::http;
+pub use http::{http, is_bad_status};
 pub use tcp::tcp;
 pub use tls::install_ciphers;

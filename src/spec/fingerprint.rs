@@ -10,6 +10,7 @@ use std::sync::{Arc, LazyLock};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
+use super::container::Volume;
 use super::process::Exec;
 
 impl Exec {
@@ -17,10 +18,29 @@ impl Exec {
     /// unset are left out, so that a release which adds one does not restart everything when it takes over.
     pub fn fingerprint(&self) -> u64 {
         let mut exec = self.clone();
+        exec.leave_out_later_facts();
         let contents: Vec<_> = exec.volume_files_mut().map(|file| std::mem::take(&mut file.content)).collect();
         let mut hasher = Hasher { hash: Sha256::new(), path: String::new(), contents: contents.into_iter() };
         hasher.add(&serde_json::to_value(exec).unwrap_or_default());
         hasher.hash.finalize().iter().take(8).fold(0, |number, byte| number << 8 | u64::from(*byte))
+    }
+
+    /// Takes out what release 0.1.0 did not find in a manifest that it loaded, so that an upgrade restarts nothing.
+    fn leave_out_later_facts(&mut self) {
+        for text in self.command.iter_mut().chain(self.env.values_mut()) {
+            text.keep_only_hashed();
+        }
+        let Some(container) = &mut self.container else { return };
+        (container.termination_log, container.makes_host_paths) = (None, false);
+        for text in &mut container.args {
+            text.keep_only_hashed();
+        }
+        for mount in &mut container.mounts {
+            mount.sub_path.take_if(|path| path.keep_only_hashed() && path.expose().is_empty());
+            if let Volume::Shared { size_limit, group, .. } = &mut mount.source {
+                (*size_limit, *group) = (None, None);
+            }
+        }
     }
 }
 
@@ -83,7 +103,7 @@ impl Hasher {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::spec::{Container, Mount, Volume, VolumeFile};
+    use crate::spec::{Container, Mount, VolumeFile};
 
     /// Writes the lines as release 0.1.0 did, from the whole JSON.
     fn lines(value: &Value, path: &str) -> String {

@@ -24,6 +24,19 @@ pub struct PodSpec {
     /// Whether one of the pod's members is a container.
     #[serde(skip)]
     pub has_container: bool,
+    #[serde(skip)]
+    pub replication: Replication,
+}
+
+/// What the replicas of a pod have to do with each other.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Replication {
+    #[default]
+    Independent,
+    /// Each starts for the first time once the one before is ready, and they stop in reverse.
+    Ordered,
+    /// Once one has succeeded, none is launched again.
+    WorkQueue,
 }
 
 impl PodSpec {

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::check::{Hook, HookKind, Probe, ProbeKind};
 use super::cluster::Singleton;
-use super::container::{Container, PodNetwork, Pull, Volume, VolumeFile};
+use super::container::{Container, PodNetwork, Pull, PullLogin, Volume, VolumeFile};
 use super::duration::{optional_seconds, seconds};
 use super::name::Name;
 use super::order::Condition;
@@ -62,6 +62,8 @@ pub struct ProcessSpec {
     pub after: BTreeMap<Name, Condition>,
     pub pod: Option<Member>,
     pub pull: Pull,
+    #[serde(skip)]
+    pub pull_logins: Arc<[PullLogin]>,
 }
 
 impl Default for ProcessSpec {
@@ -96,6 +98,7 @@ impl Default for ProcessSpec {
             after: BTreeMap::new(),
             pod: None,
             pull: Pull::IfNotPresent,
+            pull_logins: Arc::default(),
         }
     }
 }

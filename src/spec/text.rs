@@ -18,6 +18,8 @@ pub struct Text {
     shown: Arc<String>,
     /// The true text, where it is not the one that is shown.
     hidden: Option<Arc<String>>,
+    /// What the fingerprint takes, where that is not the true text.
+    hashed: Option<Arc<String>>,
 }
 
 impl Text {
@@ -25,7 +27,12 @@ impl Text {
         if value.is_empty() {
             return Self::default();
         }
-        Self { shown: PLACEHOLDER.to_owned().into(), hidden: Some(value.to_owned().into()) }
+        Self { shown: PLACEHOLDER.to_owned().into(), hidden: Some(value.to_owned().into()), hashed: None }
+    }
+
+    /// A text that the fingerprint takes to be empty, because it was in release 0.1.0.
+    pub fn unhashed(value: String) -> Self {
+        Self { hashed: Some(Arc::default()), ..value.into() }
     }
 
     pub fn shown(&self) -> &str {
@@ -47,26 +54,30 @@ impl Text {
 
     /// Returns how many bytes of text this holds.
     pub fn size(&self) -> usize {
-        self.shown.len() + self.hidden.as_ref().map_or(0, |hidden| hidden.len())
+        self.shown.len() + self.hidden.iter().chain(&self.hashed).map(|text| text.len()).sum::<usize>()
     }
 
     pub fn push_str(&mut self, plain: &str) {
         Arc::make_mut(&mut self.shown).push_str(plain);
-        if let Some(hidden) = &mut self.hidden {
-            Arc::make_mut(hidden).push_str(plain);
+        for text in self.hidden.iter_mut().chain(&mut self.hashed) {
+            Arc::make_mut(text).push_str(plain);
         }
     }
 
     pub fn push(&mut self, other: &Self) {
+        if self.hashed.is_some() || other.hashed.is_some() {
+            let hashed = self.hashed.get_or_insert_with(|| self.hidden.as_ref().unwrap_or(&self.shown).clone());
+            Arc::make_mut(hashed).push_str(other.hashed.as_deref().map_or(other.expose(), String::as_str));
+        }
         if self.hidden.is_some() || other.hidden.is_some() {
             Arc::make_mut(self.hidden.get_or_insert_with(|| self.shown.clone())).push_str(other.expose());
         }
         Arc::make_mut(&mut self.shown).push_str(&other.shown);
     }
 
-    /// Makes the same change to the true text and to the one that is shown.
+    /// Makes the same change to each form of the text.
     pub fn edit(&mut self, change: impl Fn(&str) -> String) {
-        for text in std::iter::once(&mut self.shown).chain(&mut self.hidden) {
+        for text in std::iter::once(&mut self.shown).chain(&mut self.hidden).chain(&mut self.hashed) {
             let changed = change(text);
             if changed != **text {
                 *text = changed.into();
@@ -76,9 +87,16 @@ impl Text {
 
     /// Gives back the spare room of a text that has grown.
     pub fn shrink_to_fit(&mut self) {
-        for text in std::iter::once(&mut self.shown).chain(&mut self.hidden) {
+        for text in std::iter::once(&mut self.shown).chain(&mut self.hidden).chain(&mut self.hashed) {
             Arc::make_mut(text).shrink_to_fit();
         }
+    }
+
+    /// Makes this the text that the fingerprint takes. Returns whether it had a form of its own for that.
+    pub(super) fn keep_only_hashed(&mut self) -> bool {
+        let Some(hashed) = self.hashed.take() else { return false };
+        self.hidden = Some(hashed);
+        true
     }
 
     pub(super) fn forget_secret(&mut self) {
@@ -88,7 +106,7 @@ impl Text {
 
 impl From<String> for Text {
     fn from(shown: String) -> Self {
-        Self { shown: shown.into(), hidden: None }
+        Self { shown: shown.into(), hidden: None, hashed: None }
     }
 }
 

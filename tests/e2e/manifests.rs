@@ -226,3 +226,223 @@ fn mistakes_and_unsafe_fields_are_errors_with_their_paths() {
         assert_has(&lab.fails("check --config a.yaml", 2), expected);
     }
 }
+
+#[test]
+fn a_container_has_the_files_and_folders_that_the_kubelet_gives_it() {
+    if !have_containers() {
+        return;
+    }
+    let (lab, registry) = lab_with("", "");
+    lab.sh("umoci config --image layout:base --tag volumes --config.volume /home/app --config.volume /new/one \
+            --config.volume /etc/.. --config.volume /etc/passwd --config.volume /bin");
+    let image = registry.push(&lab, "volumes", "volumes:v1", "");
+    let yaml = r#"
+kind: Job
+metadata: {name: j}
+spec:
+  backoffLimit: 0
+  template:
+    spec:
+      restartPolicy: Never
+      securityContext: {runAsUser: 1234, fsGroup: 2000}
+      volumes:
+      - {name: host, hostPath: {path: LAB/not/there}}
+      - {name: work, emptyDir: {}}
+      - {name: token, projected: {sources: [{serviceAccountToken: {path: token}}]}}
+      containers:
+      - name: c
+        image: IMAGE
+        securityContext: {readOnlyRootFilesystem: true}
+        command: [sh, -ec]
+        args:
+        - echo bye > /dev/termination-log; test ! -e /home/app/f; test -d /new/one; test ! -e /token/token;
+          touch /home/app/f /work/f; test "$(stat -c %g:%a /work /work/f)" = "$(echo 2000:2777; echo 2000:644)";
+          grep -q ' / overlay ro' /proc/mounts; test "$(grep -c ' / ' /proc/mounts)" = 1
+        volumeMounts: [{name: host, mountPath: /host}, {name: work, mountPath: /work}, {name: token, mountPath: /token}]"#;
+    lab.write("a.yaml", yaml.replace("IMAGE", &image).replace("LAB", lab.path("").to_str().unwrap()));
+    assert_has(&lab.dacapo("check").err, &["no API server"]);
+    let _daemon = lab.daemon();
+    lab.await_state("j.c", "Succeeded");
+    assert_eq!(lab.sh("stat -c %F:%a not/there"), "directory:755\n");
+    lab.ok("start j");
+    await_until(|| lab.history("j.c"), |runs| *runs == ["clean/Completed"; 2]);
+}
+
+fn port_that_answers_404() -> u16 {
+    use std::io::{BufRead, BufReader, Write};
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = listener.local_addr().unwrap().port();
+    std::thread::spawn(move || {
+        let (mut stream, _) = listener.accept().unwrap();
+        BufReader::new(&stream).lines().map_while(Result::ok).find(String::is_empty);
+        stream.write_all(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n").unwrap();
+    });
+    port
+}
+
+#[test]
+fn any_answer_to_a_post_start_is_a_success_and_none_is_a_failure() {
+    let pod = |name: &str, port: u16| {
+        format!(
+            "---\n{{kind: Pod, metadata: {{name: {name}, annotations: {{dacapo/runtime: host}}}}, spec: {{restartPolicy: Never,
+              containers: [{{name: c, command: [sleep, '1000'], lifecycle: {{postStart: {{httpGet: {{port: {port}}}}}}}}}]}}}}\n"
+        )
+    };
+    let lab = Lab::with("include = 'a.yaml'");
+    lab.write("a.yaml", pod("answered", port_that_answers_404()) + &pod("refused", free_port()));
+    let _daemon = lab.daemon();
+    lab.await_state("answered.c", "Running");
+    lab.await_state("refused.c", "Failed");
+}
+
+#[test]
+fn only_names_that_collide_get_their_namespace() {
+    let pod = |metadata: &str| {
+        format!("---\n{{kind: Pod, metadata: {{{metadata}}}, spec: {{containers: [{{name: c, image: i}}]}}}}\n")
+    };
+    let (spec, _) = settings(&["name: a", "name: a, namespace: x", "name: b, namespace: x"].map(pod).concat());
+    assert_eq!(Vec::from_iter(spec["processes"].as_object().unwrap().keys()), ["a.default.c", "a.x.c", "b.c"]);
+    assert_eq!(spec["processes"]["a.x.c"]["hostname"], "a");
+}
+
+const SET: &str = r#"
+{kind: ConfigMap, metadata: {name: plain, annotations: {dacapo/expand: "false"}}, data: {PLAIN: "{replica}"}}
+---
+kind: StatefulSet
+metadata: {name: db, annotations: {}}
+spec:
+  replicas: 2
+  template:
+    spec:
+      volumes: [{name: v, emptyDir: {medium: Memory, sizeLimit: 1Mi}}]
+      containers:
+      - name: c
+        image: i
+        args: ["$(PLAIN) {replica} $(INDEX) $(NAME)"]
+        envFrom: [{configMapRef: {name: plain}}]
+        env:
+        - {name: INDEX, valueFrom: {fieldRef: {fieldPath: "metadata.labels['apps.kubernetes.io/pod-index']"}}}
+        - {name: NAME, valueFrom: {fieldRef: {fieldPath: "metadata.labels['statefulset.kubernetes.io/pod-name']"}}}
+        volumeMounts: [{name: v, mountPath: /v}]
+"#;
+
+#[test]
+fn a_replica_has_its_labels_and_its_port_and_what_is_literal_stays_so() {
+    let probe = |port: &str| format!("{SET}        readinessProbe: {{httpGet: {{port: '{port}'}}}}");
+    let second = |yaml: &str| settings(yaml).0["processes"]["db.c:1"].take();
+    let process = second(&probe("{replica+8000}"));
+    assert_eq!(process["args"], json!(["{replica} 1 1 db-1"]));
+    assert_eq!(process["probe"]["readiness"]["http"], "http://127.0.0.1:8001/");
+    assert_eq!(process["mounts"][0]["source"]["size_limit"], 1 << 20);
+    let literal = SET.replace("annotations: {}", "annotations: {dacapo/expand: 'false'}");
+    assert_eq!(second(&literal)["args"], json!(["{replica} {replica} 1 db-1"]));
+
+    let lab = Lab::new();
+    lab.write("a.yaml", probe("{replica+65535}"));
+    assert_has(&lab.fails("check --config a.yaml", 2), &["for every replica"]);
+}
+
+#[test]
+fn what_release_0_1_0_did_not_read_is_not_in_the_fingerprint() {
+    let exec = |yaml: &str| {
+        let lab = Lab::new();
+        lab.write("a.yaml", yaml);
+        let spec = dacapo::config::Input::files(lab.path("a.yaml"), dacapo::config::DaemonPid::Other).read().spec;
+        spec.unwrap().processes["db.c:1"].exec.clone()
+    };
+    // A Deployment has no such labels.
+    let mut before = exec(&SET.replace("StatefulSet", "Deployment").replace(", sizeLimit: 1Mi", ""));
+    let container = before.container.as_mut().unwrap();
+    (container.termination_log, container.makes_host_paths) = (None, false);
+    assert_eq!(exec(SET).fingerprint(), before.fingerprint());
+    assert_ne!(exec(&SET.replace("$(NAME)", "$(NAME)!")).fingerprint(), before.fingerprint());
+}
+
+fn host_job(name: &str, word: &str) -> String {
+    format!(
+        "{{kind: Job, metadata: {{name: {name}, annotations: {{dacapo/runtime: host}}}}, spec: {{template: {{spec:
+          {{restartPolicy: Never, containers: [{{name: c, command: [sh, -c, 'echo {word} >> ran']}}]}}}}}}}}"
+    )
+}
+
+#[test]
+fn a_config_may_be_a_folder_or_stdin() {
+    let lab = Lab::new();
+    lab.sh("mkdir -p all/below none");
+    for (file, name) in [("a.yaml", "a"), ("b.yml", "b"), (".c.yaml", "c"), ("d.txt", "d"), ("below/e.yaml", "e")] {
+        lab.write(&format!("all/{file}"), host_job(name, name));
+    }
+    assert_has(&lab.ok("check --config all"), &["2 processes"]);
+    assert_has(&lab.fails("check --config none", 2), &["it has no file"]);
+    assert_has(&lab.sh("cat all/a.yaml | $DACAPO check --config -"), &["1 process"]);
+    assert_has(&lab.sh("echo \"process.a.command = 'true'\" | $DACAPO check --config -"), &["1 process"]);
+    assert_has(&lab.sh("! true | $DACAPO check --config - 2>&1"), &["it is empty"]);
+    assert_has(&lab.fails("daemon --config -", 2), &["a reload has to read it again"]);
+
+    let _daemon = lab.daemon_by(&mut lab.command("daemon --config all"));
+    lab.write("all/f.yaml", host_job("f", "f"));
+    assert_has(&lab.ok("reload"), &["start f.c"]);
+}
+
+#[test]
+fn a_reload_says_how_to_run_a_changed_job() {
+    let lab = Lab::with("include = 'a.yaml'");
+    lab.write("a.yaml", host_job("j", "old"));
+    let _daemon = lab.daemon();
+    lab.await_state("j.c", "Succeeded");
+    lab.write("a.yaml", host_job("j", "new"));
+    for line in ["reload --dry-run", "reload"] {
+        assert_has(&lab.ok(line), &["will not run", "`dacapo start j`"]);
+    }
+    lab.ok("start j");
+    assert_eq!(lab.await_lines("ran", 2), ["old", "new"]);
+}
+
+#[test]
+fn an_image_is_pulled_with_its_pods_secrets() {
+    if !have_containers() || !have(&["nginx"]) {
+        return;
+    }
+    let (lab, registry) = lab_with("", "");
+    let host = format!("127.0.0.1:{}", free_port());
+    lab.write("nginx.conf", format!(
+        "daemon off; master_process off; pid nginx.pid; events {{}} http {{ access_log off; proxy_buffering off;
+        server {{ listen {host}; location /v2/ {{
+            if ($http_authorization != 'Basic bWU6c2VzYW1l') {{ add_header WWW-Authenticate 'Basic realm=r' always; return 401; }}
+            proxy_pass http://{}; }} }} }}", registry.address
+    ));
+    let _nginx = lab.spawn(&mut lab.program("nginx", &["-p", ".", "-e", "stderr", "-c", "nginx.conf"]));
+    await_until(|| http(&host, "GET / HTTP/1.0\r\n\r\n"), Option::is_some);
+    let pod = |name: &str, secrets: &str| {
+        format!(
+            "---\n{{kind: Pod, metadata: {{name: {name}}}, spec: {{imagePullSecrets: [{secrets}], terminationGracePeriodSeconds: 0,
+              containers: [{{name: c, image: '{host}/app:v1', imagePullPolicy: Always, command: [sleep, '1000']}}]}}}}\n"
+        )
+    };
+    let secret = |name: &str, key: &str, value: Value| {
+        format!(
+            "---\n{}\n",
+            json!({"kind": "Secret", "metadata": {"name": name}, "stringData": {key: value.to_string()}})
+        )
+    };
+    let yaml = [
+        secret("wrong", ".dockerconfigjson", json!({"auths": {&host: {"username": "me", "password": "barley"}}})),
+        secret("right", ".dockerconfigjson", json!({"auths": {&host: {"username": "me", "password": "sesame"}}})),
+        secret("old", ".dockercfg", json!({format!("http://{host}/v1/"): {"auth": "bWU6c2VzYW1l"}})),
+        pod("a", "{name: missing}, {name: wrong}, {name: right}"),
+        pod("b", "{name: old}"),
+        pod("c", "{name: wrong}"),
+    ];
+    lab.write("a.yaml", yaml.concat());
+    let checked = lab.dacapo("check --json");
+    assert_has(&checked.err, &["there is no Secret \"missing\""]);
+    let _daemon = lab.daemon();
+    let pids = ["a.c", "b.c"].map(|name| lab.await_state(name, "Running")["pid"].take());
+    lab.await_status("c.c", |status| status["reason"] == "ImagePullBackOff");
+    let shown = checked.out + &checked.err + &lab.ok("explain c.c");
+    assert!(!["sesame", "barley", "bWU6"].iter().any(|secret| shown.contains(secret)), "{shown}");
+
+    lab.write("a.yaml", yaml.concat().replace("barley", "sesame"));
+    assert!(!lab.ok("reload").contains("restart"));
+    assert_eq!(["a.c", "b.c"].map(|name| lab.status(name)["pid"].take()), pids);
+}

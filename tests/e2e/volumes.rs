@@ -322,8 +322,8 @@ spec: {{volumes: [{{name: v, {volume}}}], containers: [{{name: c, image: x}}]}}\
         (pod("a", used) + &pod("b", used), "another namespace"),
         (pod("a", "persistentVolumeClaim: {claimName: ../x}"), "not a valid name"),
         (
-            pod("a", "projected: {sources: [{serviceAccountToken: {path: t}}]}"),
-            "serviceAccountToken: it is not supported",
+            pod("a", "projected: {sources: [{clusterTrustBundle: {path: t}}]}"),
+            "clusterTrustBundle: it is not supported",
         ),
         (pod("a", "cinder: {volumeID: x}"), "cinder: it is not supported"),
         (downward("path: ../x, fieldRef: {fieldPath: metadata.name}"), "relative path"),

@@ -10,6 +10,7 @@ mod probes;
 mod properties;
 mod quarantine;
 mod quit;
+mod replicas;
 mod rollouts;
 mod schedules;
 mod simulation;

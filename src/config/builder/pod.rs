@@ -9,7 +9,7 @@ use super::process::ProcessBuilder;
 use super::schedule::{SLOT_RETRIES, ScheduleBuilder};
 use crate::config::syntax::report::{Place, Report};
 use crate::config::syntax::table::GivenKeys;
-use crate::spec::{Member, Name, PodSpec, Restart, Role};
+use crate::spec::{Member, Name, PodSpec, Replication, Restart, Role};
 
 #[derive(Clone, Default)]
 pub struct PodBuilder {
@@ -26,6 +26,7 @@ pub struct PodBuilder {
     pub relaunch_after: Option<u32>,
     pub timeout: Option<Duration>,
     pub parallelism: Option<u32>,
+    pub replication: Replication,
     pub given: GivenKeys,
 }
 
@@ -112,6 +113,7 @@ impl PodBuilder {
                     backoff_limit,
                     timeout: self.timeout,
                     parallelism: self.parallelism,
+                    replication: self.replication,
                     has_container,
                 },
             )

@@ -119,11 +119,13 @@ fn container(container: &Container) -> usize {
         read_only: _,
         no_new_privileges: _,
         non_root: _,
+        termination_log,
+        makes_host_paths: _,
     } = container;
     let mount =
         |mount: &Mount| size_of::<Mount>() + paths([&mount.target]) + texts(&mount.sub_path) + volume(&mount.source);
     strings(image.iter().chain(hostname).chain(&capabilities.add).chain(&capabilities.drop))
-        + paths(rootfs)
+        + paths(rootfs.iter().chain(termination_log))
         + texts(args)
         + size_of_val(&groups[..])
         + serde_json::to_vec(&(confinement, network, names)).map_or(0, |json| json.len())

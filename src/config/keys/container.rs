@@ -20,7 +20,7 @@ pub const MOUNT_KEYS: &[Key<Mount>] = keys! { |mount, field|
     /// The path on the host that is mounted.
     "source": scalar() => mount.source = Volume::Host(field.path()?),
     /// In place of `source`, the name of an empty folder that a pod's members share for one launch.
-    "volume": scalar() => mount.source = Volume::Shared { name: field.name(field.text()?)?, in_memory: false },
+    "volume": scalar() => mount.source = Volume::Shared { name: field.name(field.text()?)?, in_memory: false, size_limit: None, group: None },
     /// In place of `source`, the name of a folder in the state directory that lasts until `dacapo volume rm`.
     "claim": scalar() => mount.source = Volume::Claim { claim: field.claim_name(field.text()?)?, group: None },
     /// The absolute path of the mount in the container.

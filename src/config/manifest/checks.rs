@@ -1,13 +1,15 @@
 //! A container's probes and lifecycle hooks.
 
 use super::env::Env;
+use super::template::Template;
 use crate::config::syntax::manifest_field::ManifestField;
+use crate::config::syntax::replica::expand_replica;
 use crate::spec::{Cadence, Handler, Hook, HookKind, Probe, ProbeKind, ProcessSpec, Text, duration};
 
 const PROBE: &str = "exec httpGet tcpSocket grpc initialDelaySeconds periodSeconds timeoutSeconds failureThreshold \
     successThreshold terminationGracePeriodSeconds";
 
-pub fn read(container: &ManifestField<'_>, env: &Env, spec: &mut ProcessSpec) {
+pub fn read(container: &ManifestField<'_>, env: &Env, template: &Template<'_>, spec: &mut ProcessSpec) {
     for (kind, key) in [
         (ProbeKind::Startup, "startupProbe"),
         (ProbeKind::Liveness, "livenessProbe"),
@@ -25,7 +27,7 @@ pub fn read(container: &ManifestField<'_>, env: &Env, spec: &mut ProcessSpec) {
             successes: count("successThreshold").unwrap_or(usual.successes),
             grace: seconds("terminationGracePeriodSeconds"),
         };
-        let check = handler(&probe, container, |word| env.expand(word));
+        let check = handler(&probe, container, template, |word| env.expand(word, template));
         spec.probes.extend(check.map(|check| (kind, Box::new(Probe { handler: check, cadence }))));
     }
 
@@ -34,7 +36,9 @@ pub fn read(container: &ManifestField<'_>, env: &Env, spec: &mut ProcessSpec) {
     };
     for (kind, key) in [(HookKind::PostStart, "postStart"), (HookKind::PreStop, "preStop")] {
         let check = lifecycle.get(key).and_then(|hook| {
-            handler(&hook.with_fields("exec httpGet sleep"), container, |word| word.text().map(Text::from))
+            handler(&hook.with_fields("exec httpGet sleep"), container, template, |word| {
+                Some(template.written(word.text()?).into())
+            })
         });
         spec.hooks.extend(check.map(|check| (kind, Box::new(Hook { handler: check, timeout: duration::LONGEST }))));
     }
@@ -46,6 +50,7 @@ pub fn read(container: &ManifestField<'_>, env: &Env, spec: &mut ProcessSpec) {
 fn handler(
     parent: &ManifestField<'_>,
     container: &ManifestField<'_>,
+    template: &Template<'_>,
     expand: impl Fn(&ManifestField<'_>) -> Option<Text>,
 ) -> Option<Handler> {
     let given = ["exec", "httpGet", "tcpSocket", "grpc", "sleep"].map(|key| parent.get(key).map(|field| (key, field)));
@@ -64,35 +69,56 @@ fn handler(
         "httpGet" => {
             let get = field.with_fields("scheme host port path httpHeaders");
             let scheme = get.choice("scheme", &[("HTTP", "http"), ("HTTPS", "https")]).unwrap_or("http");
-            let path = get.text_at("path").unwrap_or_default();
+            let path = &template.written(get.text_at("path").unwrap_or_default());
             let header = |header: ManifestField<'_>| {
                 let header = header.with_fields("name value");
                 Some((
                     header.require("name")?.text()?.to_owned(),
-                    header.text_at("value").unwrap_or_default().to_owned(),
+                    template.written(header.text_at("value").unwrap_or_default()),
                 ))
             };
-            let http = format!("{scheme}://{}/{}", address(&get, container)?, path.strip_prefix('/').unwrap_or(path));
-            get.value().or_fail(url::Url::parse(&http))?;
+            let http = format!(
+                "{scheme}://{}/{}",
+                address(&get, container, template)?,
+                path.strip_prefix('/').unwrap_or(path)
+            );
+            get.value().or_fail(url::Url::parse(&expand_replica(&http, 0)))?;
             Handler::Http { http, headers: get.items("httpHeaders").into_iter().filter_map(header).collect() }
         }
-        "tcpSocket" => Handler::Tcp { tcp: address(&field.with_fields("host port"), container)? },
+        "tcpSocket" => Handler::Tcp { tcp: address(&field.with_fields("host port"), container, template)? },
         "grpc" => Handler::Grpc {
-            service: field.text_at("service").unwrap_or_default().to_owned(),
-            grpc: address(&field.with_fields("port service"), container)?,
+            service: template.written(field.text_at("service").unwrap_or_default()),
+            grpc: address(&field.with_fields("port service"), container, template)?,
         },
         _ => Handler::Sleep { sleep: field.require("seconds").and(field.with_fields("seconds").seconds("seconds"))? },
     })
 }
 
-fn address(handler: &ManifestField<'_>, container: &ManifestField<'_>) -> Option<String> {
+fn address(handler: &ManifestField<'_>, container: &ManifestField<'_>, template: &Template<'_>) -> Option<String> {
     let port = handler.require("port")?;
     let named =
         || container.items("ports").into_iter().find(|it| it.text_at("name") == port.text())?.count("containerPort");
     let number = port.text()?.parse::<u16>().ok().map(u32::from).or_else(named);
-    let number = number.or_else(|| port.fail("it is neither a port nor the name of one of the container's"))?;
+    let number = match number {
+        Some(number) => number.to_string(),
+        None if port.text()?.contains("{replica") => port_of_each_replica(&port, template)?,
+        None => return port.fail("it is neither a port nor the name of one of the container's"),
+    };
     Some(match handler.text_at("host").filter(|host| !host.is_empty()).unwrap_or("127.0.0.1") {
         host if host.contains(':') => format!("[{host}]:{number}"),
         host => format!("{host}:{number}"),
     })
+}
+
+fn port_of_each_replica(port: &ManifestField<'_>, template: &Template<'_>) -> Option<String> {
+    let Some(replicas) = template.replicas.filter(|_| template.expands) else {
+        return port.fail(r#"{replica} expands only with replicas, and without dacapo/expand: "false""#);
+    };
+    let text = port.text()?;
+    let is_port = |index| expand_replica(text, index).parse::<std::num::NonZeroU16>().is_ok();
+    if is_port(0) && is_port(replicas.saturating_sub(1)) {
+        Some(text.to_owned())
+    } else {
+        port.fail("it is not a port from 1 to 65535 for every replica")
+    }
 }

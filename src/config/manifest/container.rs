@@ -1,6 +1,9 @@
 //! One container, as a process.
 
+use std::path::Path;
+
 use super::env::Env;
+use super::object::text_if_any;
 use super::rules::restart_rule;
 use super::template::Template;
 use super::{checks, network, security, volumes};
@@ -11,8 +14,8 @@ use crate::spec::{Exec, Pull, Restart, Role};
 
 const CONTAINER: KnownFields<'_> = KnownFields {
     read: "name image imagePullPolicy command args workingDir env envFrom ports resources volumeMounts securityContext \
-        restartPolicy restartPolicyRules startupProbe livenessProbe readinessProbe lifecycle",
-    ignored: "terminationMessagePath terminationMessagePolicy resizePolicy",
+        restartPolicy restartPolicyRules startupProbe livenessProbe readinessProbe lifecycle terminationMessagePath",
+    ignored: "terminationMessagePolicy resizePolicy",
     refused: "volumeDevices stdin stdinOnce tty",
 };
 /// The tables of `[defaults]` that say when to start, stop and restart. The others say what to run, as a manifest does.
@@ -22,7 +25,7 @@ const POLICY_TABLES: [&str; 6] = ["backoff.", "loop.", "flap.", "quarantine.", "
 pub fn read(field: ManifestField<'_>, role: Role, template: &Template<'_>) -> Option<(ProcessBuilder, Role)> {
     let (field, owner) = (field.with_fields(CONTAINER), template.owner);
     let at = field.require("name")?;
-    let name = at.value().name(&format!("{}.{}", owner.object.name, at.value().name(at.text()?.trim())?))?;
+    let name = at.value().name(&format!("{}.{}", template.name, at.value().name(at.text()?.trim())?))?;
     let defaults = template.context.defaults;
     field.value().charge(defaults.spec_size())?;
     let mut process = ProcessBuilder {
@@ -65,12 +68,12 @@ pub fn read(field: ManifestField<'_>, role: Role, template: &Template<'_>) -> Op
 
     resources(&field, &mut process);
     let env = Env::read(&field, template);
-    let words = |key| field.items(key).iter().filter_map(|word| env.expand(word)).collect::<Vec<_>>();
+    let words = |key| field.items(key).iter().filter_map(|word| env.expand(word, template)).collect::<Vec<_>>();
     process.spec.exec.command = words("command");
     process.container.args = words("args");
     process.spec.exec.dir = field.get("workingDir").filter(|dir| !dir.is_off()).and_then(|dir| dir.value().path());
     network::read_container(&field, template, &mut process);
-    checks::read(&field, &env, &mut process.spec);
+    checks::read(&field, &env, template, &mut process.spec);
     process.spec.exec.env = env.variables;
     security::read(&field, template, &mut process);
     process.container.mounts = field
@@ -89,6 +92,11 @@ pub fn read(field: ManifestField<'_>, role: Role, template: &Template<'_>) -> Op
         process.container.image = field.require("image").and_then(|name| image(&name.value()));
         process.container.hostname = Some(template.spec.text_at("hostname").unwrap_or(&template.pod_name).to_owned())
             .filter(|name| name.len() <= 63 && template.spec.flag("hostNetwork") != Some(true));
+        let message_path = field.get("terminationMessagePath").and_then(|path| text_if_any(&path));
+        let message_path = message_path.filter(|path| !path.is_empty()).unwrap_or("/dev/termination-log");
+        process.container.termination_log = Some(Path::new("/").join(message_path));
+        process.container.makes_host_paths = true;
+        process.spec.pull_logins = template.pull_logins.clone();
         let is_latest = process.container.image.as_ref().is_some_and(|image| image.ends_with(":latest"));
         let policy = field.get("imagePullPolicy").and_then(|policy| policy.value().word());
         process.spec.pull = policy.unwrap_or(if is_latest { Pull::Always } else { Pull::IfNotPresent });

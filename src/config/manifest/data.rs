@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use super::object::{DATA_KINDS, Object};
+use super::object::{DATA_KINDS, EXPAND, Object};
 use crate::config::syntax::budget::STRING;
 use crate::config::syntax::manifest_field::ManifestField;
 use crate::spec::Text;
@@ -17,12 +17,15 @@ pub struct DataValue {
     pub bytes: Arc<[u8]>,
     /// The value as a variable has it, unless it is not text.
     pub text: Option<Text>,
+    /// Whether `{replica}` expands in a variable that has it.
+    pub expands: bool,
 }
 
 impl DataValue {
-    fn new(kind: &str, bytes: &[u8]) -> Self {
+    fn new(kind: &str, bytes: &[u8], expands: bool) -> Self {
         let text = str::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
         Self {
+            expands,
             bytes: bytes.into(),
             text: text.map(|text| if kind == "Secret" { Text::secret(text) } else { text.into() }),
         }
@@ -82,25 +85,35 @@ impl<'a> DataObjects<'a> {
         user: &Object<'s>,
     ) -> Option<&'s Values<'s>> {
         let name = reference.require(key)?.text()?;
-        let objects: &BTreeMap<_, ByNamespace<'s>> = &self.objects;
-        let found = objects.get(&ObjectName { kind, name }).and_then(|by_namespace| {
-            // An object with no namespace is in whichever it is applied to.
-            by_namespace.get(&user.namespace).or_else(|| match user.namespace {
-                Some(_) => by_namespace.get(&None),
-                None => {
-                    reference.value().charge(by_namespace.len())?;
-                    by_namespace.values().max_by_key(|object| object.position)
-                }
-            })
-        });
-        match found {
-            Some(object) => Some(&object.values),
+        match self.named(kind, name, reference, user) {
+            Some(values) => Some(values),
             None if reference.flag("optional") == Some(true) => None,
             None => reference.value().fail(
                 format_args!("there is no {kind} {name:?}"),
                 Some("put it in this file, or in another that is included".to_owned()),
             ),
         }
+    }
+
+    /// Returns the values of an object, and reports nothing if it is missing.
+    pub fn named<'s>(
+        &'s self,
+        kind: &'s str,
+        name: &'s str,
+        at: &ManifestField<'_>,
+        user: &Object<'s>,
+    ) -> Option<&'s Values<'s>> {
+        let objects: &BTreeMap<_, ByNamespace<'s>> = &self.objects;
+        let by_namespace = objects.get(&ObjectName { kind, name })?;
+        // An object with no namespace is in whichever it is applied to.
+        let found = by_namespace.get(&user.namespace).or_else(|| match user.namespace {
+            Some(_) => by_namespace.get(&None),
+            None => {
+                at.value().charge(by_namespace.len())?;
+                by_namespace.values().max_by_key(|object| object.position)
+            }
+        });
+        Some(&found?.values)
     }
 }
 
@@ -120,10 +133,12 @@ fn values<'a>(object: &Object<'a>) -> Values<'a> {
             None
         })
     };
+    let annotations = object.root.get("metadata.annotations");
+    let expands = annotations.and_then(|annotations| annotations.flag(EXPAND)) != Some(false);
     let keep = |bytes: &[u8]| {
         // Reading the value has paid for one of its two forms.
         object.root.value().charge(2 * STRING + bytes.len())?;
-        Some(DataValue::new(object.kind, bytes))
+        Some(DataValue::new(object.kind, bytes, expands))
     };
     let decoded = entries(encoded).into_iter().filter_map(|(key, value)| Some((key, keep(&decode(value)?)?)));
     decoded

@@ -1,12 +1,15 @@
 //! What the files of a `downwardAPI` volume say about their pod.
 
+use std::collections::BTreeMap;
+
 use super::env::{field_ref, resource_field_ref};
 use super::template::Template;
 use crate::config::syntax::manifest_field::ManifestField;
+use crate::config::syntax::replica::escape_replica;
 
 pub struct Content {
     pub text: String,
-    /// Whether the text is the pod's name, and so differs between replicas.
+    /// Whether the text may have the pod's name or index, and so is to be expanded for each replica.
     pub names_replica: bool,
 }
 
@@ -14,7 +17,7 @@ pub fn content(item: &ManifestField<'_>, template: &Template<'_>) -> Option<Cont
     let (text, names_replica) = match (item.get("fieldRef"), item.get("resourceFieldRef")) {
         (Some(reference), None) => {
             let path = reference.with_fields("apiVersion fieldPath").require("fieldPath")?;
-            (field(&path, template)?, matches!(path.text()?, "metadata.name" | "metadata.uid"))
+            (field(&path, template)?, template.replicas.is_some())
         }
         (None, Some(reference)) => {
             let reference = reference.with_fields("containerName resource divisor");
@@ -31,24 +34,38 @@ pub fn content(item: &ManifestField<'_>, template: &Template<'_>) -> Option<Cont
 fn field(path: &ManifestField<'_>, template: &Template<'_>) -> Option<String> {
     match path.text()? {
         table @ ("metadata.labels" | "metadata.annotations") => {
-            let mut entries = template.root.get(table).map(|table| table.entries()).unwrap_or_default();
-            entries.sort_by_key(|(key, _)| *key);
-            let line = |(key, value): &(&str, ManifestField<'_>)| {
-                let text = value.text()?;
-                // An escape takes up to four times the room of what it stands for.
-                value.value().charge(key.len() + 4 * text.len())?;
-                Some(format!("{key}=\"{}\"", escaped(text)))
-            };
-            Some(entries.iter().map(line).collect::<Option<Vec<_>>>()?.join("\n"))
+            let lines = entries(table, template)?.into_iter().map(|(key, value)| format!("{key}=\"{value}\""));
+            Some(lines.collect::<Vec<_>>().join("\n"))
         }
-        "metadata.name" | "metadata.namespace" | "metadata.uid" => field_ref(path, template),
+        "metadata.name" | "metadata.namespace" | "metadata.uid" => Some(field_ref(path, template)?.to_string()),
         one if one.ends_with("']")
             && (one.starts_with("metadata.labels['") || one.starts_with("metadata.annotations['")) =>
         {
-            field_ref(path, template)
+            let (table, key) = one.strip_suffix("']")?.split_once("['")?;
+            match template.root.get(table).and_then(|table| table.key(key)) {
+                Some(value) => Some(literal(value.text()?, template)),
+                None => Some(field_ref(path, template)?.to_string()),
+            }
         }
         other => path.fail(format_args!("{other:?} is not a field that a volume can have")),
     }
+}
+
+/// Returns the pod's labels or annotations, with each value ready to be put in quotes.
+fn entries<'a>(table: &str, template: &Template<'a>) -> Option<BTreeMap<&'a str, String>> {
+    let mut entries = BTreeMap::from_iter(template.added_labels().into_iter().filter(|_| table == "metadata.labels"));
+    for (key, value) in template.root.get(table).map(|table| table.entries()).unwrap_or_default() {
+        let text = value.text()?;
+        // An escape takes up to four times the room of what it stands for.
+        value.value().charge(key.len() + 4 * text.len())?;
+        entries.insert(key, literal(&escaped(text), template));
+    }
+    Some(entries)
+}
+
+/// What a manifest has written is never expanded in a file.
+fn literal(text: &str, template: &Template<'_>) -> String {
+    if template.replicas.is_some() { escape_replica(text) } else { text.to_owned() }
 }
 
 /// Escapes quotes, backslashes and control characters as Go does, since the kubelet writes Go's strings.

@@ -6,6 +6,7 @@ use super::data::DataValue;
 use super::template::Template;
 use crate::config::syntax::budget;
 use crate::config::syntax::manifest_field::ManifestField;
+use crate::config::syntax::replica::escape_replica;
 use crate::spec::Text;
 
 #[derive(Default)]
@@ -28,7 +29,7 @@ impl Env {
                 let prefix = source.text_at("prefix").unwrap_or_default();
                 let values = template.context.data.find(kind, &reference, "name", template.owner.object);
                 for (name, value) in values.into_iter().flatten().take_while(|_| !container.report.has_stopped()) {
-                    let (name, value) = (format!("{prefix}{name}"), as_text(value, &reference));
+                    let (name, value) = (format!("{prefix}{name}"), as_text(value, &reference, template));
                     env.set(&reference, &name, value);
                 }
             }
@@ -43,7 +44,7 @@ impl Env {
                 match (variable.get("value").filter(|value| value.text() != Some("")), variable.get("valueFrom")) {
                     (Some(_), Some(_)) => variable.fail("it has both value and valueFrom"),
                     (_, Some(from)) => value_from(from, container, template),
-                    (Some(value), None) => env.expand(&value),
+                    (Some(value), None) => env.expand(&value, template),
                     (None, None) => Some(Text::default()),
                 };
             if let Some(name) = variable.require("name").and_then(|name| name.text()) {
@@ -65,13 +66,18 @@ impl Env {
         Some(())
     }
 
-    pub fn expand(&self, field: &ManifestField<'_>) -> Option<Text> {
-        expand_field(field, &self.variables)
+    pub fn expand(&self, field: &ManifestField<'_>, template: &Template<'_>) -> Option<Text> {
+        expand_field(field, &self.variables, template)
     }
 }
 
-fn as_text(value: &DataValue, at: &ManifestField<'_>) -> Option<Text> {
-    value.text.clone().or_else(|| at.fail("a value in it is not text"))
+fn as_text(value: &DataValue, at: &ManifestField<'_>, template: &Template<'_>) -> Option<Text> {
+    let mut text = value.text.clone().or_else(|| at.fail("a value in it is not text"))?;
+    if template.replicas.is_some() && !(value.expands && template.expands) {
+        at.value().charge(text.size())?;
+        text.edit(escape_replica);
+    }
+    Some(text)
 }
 
 fn value_from(from: ManifestField<'_>, container: &ManifestField<'_>, template: &Template<'_>) -> Option<Text> {
@@ -79,8 +85,7 @@ fn value_from(from: ManifestField<'_>, container: &ManifestField<'_>, template: 
     let [(source, reference)] = &from.entries()[..] else { return from.fail("it must have one source") };
     let kind = match *source {
         "fieldRef" => {
-            return field_ref(&reference.clone().with_fields("apiVersion fieldPath").require("fieldPath")?, template)
-                .map(Text::from);
+            return field_ref(&reference.clone().with_fields("apiVersion fieldPath").require("fieldPath")?, template);
         }
         "resourceFieldRef" => {
             return resource_field_ref(
@@ -97,14 +102,18 @@ fn value_from(from: ManifestField<'_>, container: &ManifestField<'_>, template: 
     let reference = reference.clone().with_fields("name key optional");
     let key = reference.require("key")?.text()?;
     match template.context.data.find(kind, &reference, "name", template.owner.object)?.get(key) {
-        Some(value) => as_text(value, &reference),
+        Some(value) => as_text(value, &reference, template),
         None if reference.flag("optional") == Some(true) => None,
         None => reference.fail(format_args!("that {kind} has no key {key:?}")),
     }
 }
 
-pub fn expand_field(field: &ManifestField<'_>, variables: &BTreeMap<String, Text>) -> Option<Text> {
-    let text = field.text()?;
+pub fn expand_field(
+    field: &ManifestField<'_>,
+    variables: &BTreeMap<String, Text>,
+    template: &Template<'_>,
+) -> Option<Text> {
+    let text = &template.written(field.text()?);
     field.value().charge(budget::LOOKUP * text.matches('$').count())?;
     let mut expanded =
         expand_variables(text, variables, |bytes| field.report.require_room(bytes, Some(&field.node.at)))?;
@@ -150,14 +159,19 @@ fn expand_variables(
     Some(expanded)
 }
 
-pub fn field_ref(path: &ManifestField<'_>, template: &Template<'_>) -> Option<String> {
+pub fn field_ref(path: &ManifestField<'_>, template: &Template<'_>) -> Option<Text> {
     let (text, object) = (path.text()?, template.owner.object);
     if let Some((table @ ("metadata.labels" | "metadata.annotations"), key)) =
         text.strip_suffix("']").and_then(|it| it.split_once("['"))
     {
-        return Some(template.root.get(table).and_then(|table| table.key(key)?.text()).unwrap_or_default().to_owned());
+        let written = template.root.get(table).and_then(|table| table.key(key)?.text());
+        let added = template.added_labels().into_iter().find(|(added, _)| table == "metadata.labels" && *added == key);
+        return Some(match (written, added) {
+            (None, Some((_, value))) => Text::unhashed(value),
+            (written, _) => template.written(written.unwrap_or_default()).into(),
+        });
     }
-    Some(match text {
+    Some(Text::from(match text {
         "metadata.name" => template.pod_name.clone(),
         "metadata.uid" => template.root.text_at(text).unwrap_or(&template.pod_name).to_owned(),
         "metadata.namespace" => object.root.text_at(text).unwrap_or("default").to_owned(),
@@ -167,7 +181,7 @@ pub fn field_ref(path: &ManifestField<'_>, template: &Template<'_>) -> Option<St
             super::network::address(path, template)
         }
         _ => return path.fail(format_args!("{text:?} is not a field that a variable can have")),
-    })
+    }))
 }
 
 pub fn resource_field_ref(

@@ -9,6 +9,7 @@ mod env;
 mod network;
 mod object;
 mod pod;
+mod pull_secrets;
 mod rules;
 mod security;
 mod template;
@@ -16,7 +17,7 @@ mod volumes;
 mod workload;
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::builder::config::ConfigBuilder;
 use super::builder::process::ProcessBuilder;
@@ -25,7 +26,7 @@ use super::syntax::node::{Node, Value};
 use super::syntax::report::Report;
 use claims::Claims;
 use data::DataObjects;
-use object::{WORKLOAD_KINDS, collect_objects};
+use object::{Object, WORKLOAD_KINDS, collect_objects};
 use template::Context;
 
 /// Adds the workloads of the manifests to `config`. A manifest is a list of documents; other files are passed over.
@@ -48,13 +49,17 @@ pub fn read(files: &[Node], defaults: &ProcessBuilder, config: &mut ConfigBuilde
         ports: RefCell::default(),
         daemon: config.daemon.clone(),
     };
-    let names: BTreeSet<_> = objects.iter().map(|object| (Some(object.kind), Some(object.name))).collect();
-    for object in objects.iter().filter(|object| WORKLOAD_KINDS.contains(&object.kind) && !object.is_later_hook) {
-        // `kubectl get all` has a Deployment's pods beside it, and they are not to run twice.
-        let owners = object.root.items("metadata.ownerReferences");
-        if !owners.iter().any(|owner| names.contains(&(owner.text_at("kind"), owner.text_at("name")))) {
-            workload::read(object, &context, config);
-        }
+    let workloads = workloads(&objects);
+    let mut namespaces: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
+    for object in &workloads {
+        namespaces.entry(object.name).or_default().insert(object.namespace_or_default());
+    }
+    for object in workloads {
+        let name = match namespaces[object.name].len() {
+            1 => object.name.to_owned(),
+            _ => format!("{}.{}", object.name, object.namespace_or_default()),
+        };
+        workload::read(object, &name, &context, config);
     }
     network::read_objects(&objects, &context, config);
 
@@ -67,4 +72,17 @@ pub fn read(files: &[Node], defaults: &ProcessBuilder, config: &mut ConfigBuilde
             None,
         );
     }
+}
+
+/// Returns the objects that are to run. `kubectl get all` has a Deployment's pods beside it, and they are not to run twice.
+fn workloads<'o, 'a>(objects: &'o [Object<'a>]) -> Vec<&'o Object<'a>> {
+    let names: BTreeSet<_> = objects.iter().map(|object| (Some(object.kind), Some(object.name))).collect();
+    let is_owned = |object: &Object<'_>| {
+        let owners = object.root.items("metadata.ownerReferences");
+        owners.iter().any(|owner| names.contains(&(owner.text_at("kind"), owner.text_at("name"))))
+    };
+    objects
+        .iter()
+        .filter(|object| WORKLOAD_KINDS.contains(&object.kind) && !object.is_later_hook && !is_owned(object))
+        .collect()
 }

@@ -23,6 +23,15 @@ pub struct Object<'a> {
     pub is_later_hook: bool,
 }
 
+/// With the value `false`, this annotation leaves `{replica}` in an object's texts as it is.
+pub const EXPAND: &str = "dacapo/expand";
+
+impl<'a> Object<'a> {
+    pub fn namespace_or_default(&self) -> &'a str {
+        self.namespace.filter(|namespace| !namespace.is_empty()).unwrap_or("default")
+    }
+}
+
 /// Adds the object that `root` is, or those that it lists, to `objects`.
 pub fn collect_objects<'a>(root: ManifestField<'a>, objects: &mut Vec<Object<'a>>) -> Option<()> {
     root.value().entries()?;
@@ -91,7 +100,7 @@ fn collect_unchecked<'a>(kind: &'a str, root: ManifestField<'a>, objects: &mut V
 }
 
 /// Reads a single value, and reports no error for a list or a table.
-fn text_if_any<'a>(field: &ManifestField<'a>) -> Option<&'a str> {
+pub fn text_if_any<'a>(field: &ManifestField<'a>) -> Option<&'a str> {
     if let Value::Text(text) | Value::Bare(text) = &field.node.value { Some(text) } else { None }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::template::{Context, Owner, Template};
-use super::{container, network, volumes};
+use super::{container, network, pull_secrets, volumes};
 use crate::config::builder::config::ConfigBuilder;
 use crate::config::builder::pod::{PodBuilder, Step};
 use crate::config::syntax::manifest_field::{KnownFields, ManifestField};
@@ -49,7 +49,10 @@ pub fn read<'a>(
         context,
         root: root.clone(),
         security: spec.get("securityContext").map(|security| security.with_fields(SECURITY)),
-        pod_name: format!("{}{}", pod.name, if pod.replicas.is_some() { "-{replica}" } else { "" }),
+        name: pod.name.clone(),
+        expands: true,
+        pull_logins: pull_secrets::read(&spec, owner.object, &context.data),
+        pod_name: format!("{}{}", owner.object.name, if pod.replicas.is_some() { "-{replica}" } else { "" }),
         replicas: pod.replicas,
         restart,
         profile: None,

@@ -2,16 +2,18 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::claims::Claims;
 use super::data::DataObjects;
-use super::object::Object;
+use super::object::{EXPAND, Object};
 use super::rules::FailureRule;
 use crate::config::builder::process::ProcessBuilder;
 use crate::config::syntax::manifest_field::ManifestField;
+use crate::config::syntax::replica::escape_replica;
 use crate::config::syntax::report::suggest;
-use crate::spec::{DaemonSpec, Profile, Restart, Volume};
+use crate::spec::{DaemonSpec, Profile, PullLogin, Restart, Volume};
 
 const PROFILE: &str = "dacapo/profile";
 const RUNTIME: &str = "dacapo/runtime";
@@ -36,7 +38,12 @@ pub struct Template<'a> {
     pub root: ManifestField<'a>,
     pub spec: ManifestField<'a>,
     pub security: Option<ManifestField<'a>>,
-    /// The pod's name, with `{replica}` in it if there are replicas.
+    /// The name that dacapo has for the pod, which has the namespace in it if that alone tells it from another.
+    pub name: String,
+    /// Whether `{replica}` expands in what the workload says, as it does without `dacapo/expand: "false"`.
+    pub expands: bool,
+    pub pull_logins: Arc<[PullLogin]>,
+    /// The pod's `metadata.name`, with `{replica}` in it if there are replicas.
     pub pod_name: String,
     pub replicas: Option<u32>,
     pub restart: Restart,
@@ -70,17 +77,37 @@ pub struct Port {
 }
 
 impl Template<'_> {
+    /// Returns a text of the workload's, escaped if the making of replicas is to leave it as it is.
+    pub fn written(&self, text: &str) -> String {
+        if self.replicas.is_some() && !self.expands { escape_replica(text) } else { text.to_owned() }
+    }
+
+    /// The labels that a StatefulSet adds to each of its pods, with `{replica}` in them if there are replicas.
+    pub fn added_labels(&self) -> Vec<(&'static str, String)> {
+        if self.owner.object.kind != "StatefulSet" {
+            return Vec::new();
+        }
+        let index = if self.replicas.is_some() { "{replica}" } else { "0" };
+        vec![
+            ("apps.kubernetes.io/pod-index", index.to_owned()),
+            ("statefulset.kubernetes.io/pod-name", self.pod_name.clone()),
+        ]
+    }
+
     pub fn read_annotations(&mut self) {
         for annotations in self.owner.annotated.iter().filter_map(|field| field.get("metadata.annotations")) {
             for (key, field) in annotations.entries().into_iter().filter(|(key, _)| key.starts_with("dacapo/")) {
                 match key {
                     PROFILE => self.profile = field.value().word(),
+                    EXPAND => self.expands = annotations.flag(EXPAND) != Some(false),
                     RUNTIME => {
                         self.on_host =
                             annotations.choice(RUNTIME, &[("container", false), ("host", true)]) == Some(true)
                     }
                     _ => {
-                        field.value().fail::<()>("there is no such annotation", suggest(key, [PROFILE, RUNTIME]));
+                        field
+                            .value()
+                            .fail::<()>("there is no such annotation", suggest(key, [PROFILE, RUNTIME, EXPAND]));
                     }
                 }
             }

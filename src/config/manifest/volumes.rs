@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
 use super::env::expand_field;
+use super::object::text_if_any;
 use super::template::{PodVolume, Template};
 use super::{claims, downward};
 use crate::config::builder::size;
 use crate::config::keys::container::mount_target;
 use crate::config::syntax::budget::STRING;
-use crate::config::syntax::manifest_field::{KnownFields, ManifestField};
+use crate::config::syntax::manifest_field::{KnownFields, ManifestField, quantity};
 use crate::spec::{FileKind, Mount, Text, Volume, VolumeFile};
 
 const VOLUME: KnownFields<'_> = KnownFields {
@@ -20,9 +21,9 @@ const VOLUME: KnownFields<'_> = KnownFields {
         vsphereVolume",
 };
 const PROJECTION: KnownFields<'_> = KnownFields {
-    read: "configMap secret downwardAPI",
+    read: "configMap secret downwardAPI serviceAccountToken",
     ignored: "",
-    refused: "serviceAccountToken clusterTrustBundle podCertificate",
+    refused: "clusterTrustBundle podCertificate",
 };
 
 /// Reads a pod's volumes. As on a cluster, a claim's template takes the place of a volume that has its name.
@@ -62,16 +63,20 @@ fn read<'a>(volume: ManifestField<'a>, template: &Template<'_>) -> Option<(&'a s
 
 fn source(volume: &ManifestField<'_>, name: &str, template: &Template<'_>) -> Option<Volume> {
     let sources: Vec<_> = volume.entries().into_iter().filter(|(key, _)| *key != "name").collect();
+    let empty_dir = |in_memory, size_limit| {
+        Some(Volume::Shared { name: volume.value().name(name)?, in_memory, size_limit, group: fs_group(template) })
+    };
     match &sources[..] {
-        [] => Some(Volume::Shared { name: volume.value().name(name)?, in_memory: false }),
+        [] => empty_dir(false, None),
         [("emptyDir", dir)] => {
-            let dir = dir.clone().with_fields(KnownFields { read: "medium", ignored: "sizeLimit", refused: "" });
+            let dir = dir.clone().with_fields("medium sizeLimit");
             let in_memory = dir.choice("medium", &[("", false), ("Memory", true)]) == Some(true);
-            Some(Volume::Shared { name: volume.value().name(name)?, in_memory })
+            empty_dir(in_memory, dir.get("sizeLimit").and_then(|limit| size_limit(&limit, in_memory)))
         }
         [("hostPath", host)] => {
             use FileKind::*;
             let path = host.clone().with_fields("path type").require("path")?.value().path()?;
+            let path = PathBuf::from(template.written(&path.to_string_lossy()));
             let existing = |kind| Volume::Typed { path: path.clone(), kind, create: false };
             let created = |kind| Volume::Typed { path: path.clone(), kind, create: true };
             let untyped = Volume::Host(path.clone());
@@ -120,6 +125,19 @@ fn source(volume: &ManifestField<'_>, name: &str, template: &Template<'_>) -> Op
     }
 }
 
+/// A wrong value is no error, because release 0.1.0 loaded any. As for the kubelet, zero is no limit.
+fn size_limit(limit: &ManifestField<'_>, in_memory: bool) -> Option<u64> {
+    if !in_memory {
+        limit.ignore("sizeLimit");
+        return None;
+    }
+    let bytes = text_if_any(limit).and_then(|text| quantity(text.trim()));
+    if bytes.is_none() && !limit.is_off() {
+        limit.warn("it is not a quantity, such as 256Mi, and so there is no limit");
+    }
+    bytes.filter(|bytes| *bytes > 0.0).map(|bytes| bytes.ceil() as u64)
+}
+
 /// Of two files with one path, the later is kept, as the kubelet keeps it.
 fn projected_files(volume: &ManifestField<'_>, mode: u32, template: &Template<'_>) -> Vec<VolumeFile> {
     let mut files = BTreeMap::new();
@@ -130,6 +148,10 @@ fn projected_files(volume: &ManifestField<'_>, mode: u32, template: &Template<'_
                 data_files(kind, &reference.clone().with_fields("name items optional"), "name", mode, template)
             }
             [("downwardAPI", downward)] => downward_files(&downward.clone().with_fields("items"), mode, template),
+            [("serviceAccountToken", token)] => {
+                token.warn("there is no API server to issue a token, so its file is left out");
+                Vec::new()
+            }
             [] | [_] => Vec::new(),
             _ => source.fail("it must have one source").unwrap_or_default(),
         };
@@ -228,7 +250,8 @@ pub fn mount(mount: ManifestField<'_>, template: &Template<'_>, env: &BTreeMap<S
         return mount.unsupported(" with dacapo/runtime: host");
     }
     let target = mount.require("mountPath")?;
-    let sub_path = mount.text_at("subPath").map(Text::from).or_else(|| expand_field(&mount.get("subPathExpr")?, env));
+    let sub_path = mount.text_at("subPath").map(|path| Text::from(template.written(path)));
+    let sub_path = sub_path.or_else(|| expand_field(&mount.get("subPathExpr")?, env, template));
     Some(Mount {
         read_only: mount.flag("readOnly") == Some(true) || *read_only,
         source,

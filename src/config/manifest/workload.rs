@@ -1,6 +1,6 @@
 //! What each kind of workload adds to its pod's template: replicas, retries and a schedule.
 
-use super::object::{METADATA, Object};
+use super::object::{METADATA, Object, text_if_any};
 use super::pod;
 use super::rules::failure_rule;
 use super::template::{Context, Owner};
@@ -10,12 +10,12 @@ use crate::config::builder::process::MAX_PROCESSES;
 use crate::config::builder::schedule::SLOT_RETRIES;
 use crate::config::keys::schedule;
 use crate::config::syntax::manifest_field::{KnownFields, ManifestField};
-use crate::spec::Overlap;
+use crate::spec::{Overlap, Replication};
 
 const SERVICE: KnownFields<'_> = KnownFields {
-    read: "template replicas selector minReadySeconds volumeClaimTemplates serviceName",
+    read: "template replicas selector minReadySeconds volumeClaimTemplates serviceName podManagementPolicy",
     ignored: "strategy updateStrategy revisionHistoryLimit progressDeadlineSeconds paused \
-        podManagementPolicy persistentVolumeClaimRetentionPolicy",
+        persistentVolumeClaimRetentionPolicy",
     refused: "ordinals",
 };
 const JOB: KnownFields<'_> = KnownFields {
@@ -30,10 +30,10 @@ const CRON_JOB: KnownFields<'_> = KnownFields {
     refused: "",
 };
 
-pub fn read(object: &Object<'_>, context: &Context<'_>, config: &mut ConfigBuilder) -> Option<()> {
+/// Adds the workload as a pod of this name.
+pub fn read(object: &Object<'_>, name: &str, context: &Context<'_>, config: &mut ConfigBuilder) -> Option<()> {
     let at = object.root.get("metadata.name").unwrap_or(object.root.clone());
-    let mut pod =
-        PodBuilder { name: at.value().name(object.name)?, at: Some(at.node.at.clone()), ..PodBuilder::default() };
+    let mut pod = PodBuilder { name: at.value().name(name)?, at: Some(at.node.at.clone()), ..PodBuilder::default() };
     let mut owner = Owner {
         object,
         annotated: vec![object.root.clone()],
@@ -63,11 +63,29 @@ pub fn read(object: &Object<'_>, context: &Context<'_>, config: &mut ConfigBuild
             if object.kind != "StatefulSet" && !owner.claim_templates.is_empty() {
                 spec.get("volumeClaimTemplates")?.fail::<()>("only a StatefulSet has them");
             }
+            if object.kind == "StatefulSet" {
+                pod.replication = management_policy(&spec);
+            } else if let Some(policy) = spec.get("podManagementPolicy") {
+                policy.ignore("podManagementPolicy");
+            }
             template_in(&spec, "template")?
         }
     };
     owner.annotated.push(template.clone());
     pod::read(&template, &owner, pod, context, config)
+}
+
+/// A wrong value is no error, because release 0.1.0 loaded any.
+fn management_policy(spec: &ManifestField<'_>) -> Replication {
+    let Some(policy) = spec.get("podManagementPolicy") else { return Replication::Ordered };
+    match text_if_any(&policy) {
+        Some("Parallel") => Replication::Independent,
+        Some("OrderedReady" | "") => Replication::Ordered,
+        _ => {
+            policy.warn("it is neither OrderedReady nor Parallel, and is taken for OrderedReady");
+            Replication::Ordered
+        }
+    }
 }
 
 fn template_in<'a>(spec: &ManifestField<'a>, key: &str) -> Option<ManifestField<'a>> {
@@ -102,6 +120,9 @@ fn job<'a>(spec: ManifestField<'a>, pod: &mut PodBuilder, owner: &mut Owner<'a>)
     let completions = spec.number("completions", 0..=MAX_PROCESSES as u32).unwrap_or(parallelism.max(1));
     if completions != 1 {
         (pod.replicas, pod.parallelism) = (Some(completions), Some(parallelism.max(1)));
+    }
+    if spec.get("completions").is_none() && parallelism > 1 {
+        pod.replication = Replication::WorkQueue;
     }
     owner.is_job = true;
     owner.is_indexed = spec.choice("completionMode", &[("NonIndexed", false), ("Indexed", true)]) == Some(true);

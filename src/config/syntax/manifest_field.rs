@@ -235,7 +235,7 @@ fn parse_boolean(text: &str) -> Option<bool> {
     }
 }
 
-fn quantity(text: &str) -> Option<f64> {
+pub fn quantity(text: &str) -> Option<f64> {
     let binary =
         ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"].into_iter().zip(1..).map(|(unit, power)| (unit, 1024_f64.powi(power)));
     let decimal = ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"]

@@ -1,4 +1,4 @@
-//! The logins that `docker login` and `podman login` have stored.
+//! The logins that `docker login` and `podman login` have stored, and those of a pod's `imagePullSecrets`.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -8,6 +8,7 @@ use oci_client::Reference;
 
 use crate::container::source::{ImageError, LARGEST_DOCUMENT};
 use crate::safe_path;
+use crate::spec::PullLogin;
 
 pub struct Login {
     pub user: String,
@@ -38,6 +39,34 @@ pub fn find(image: &Reference) -> Result<Option<Login>, ImageError> {
         }
     }
     Ok(None)
+}
+
+/// Returns the logins that are for this image, the narrowest first.
+pub fn matching<'a>(name: &str, logins: &'a [PullLogin]) -> Vec<&'a PullLogin> {
+    let Ok(image) = name.parse::<Reference>() else { return Vec::new() };
+    let mut found: Vec<_> = logins.iter().filter(|login| is_for(&image, &login.registry)).collect();
+    found.sort_by_key(|login| std::cmp::Reverse(host_and_path(&login.registry).1.len()));
+    found
+}
+
+/// As for the kubelet, a `*` stays within one part of the host's name, and the ports must be the same.
+fn is_for(image: &Reference, registry: &str) -> bool {
+    let (host, path) = host_and_path(registry);
+    let host = if matches!(host, "index.docker.io" | "registry-1.docker.io") { "docker.io" } else { host };
+    let (patterns, parts) = (host.split(['.', ':']), image.registry().split(['.', ':']));
+    let fits = |(pattern, part)| glob::Pattern::new(pattern).is_ok_and(|pattern| pattern.matches(part));
+    let port = |host: &str| host.rsplit_once(':').map(|(_, port)| port.to_owned());
+    let is_like = port(host) == port(image.registry())
+        && patterns.clone().count() == parts.clone().count()
+        && patterns.zip(parts).all(fits);
+    (host == image.registry() || is_like) && image.repository().starts_with(path)
+}
+
+/// Leaves out the scheme and the version of the API, as in `https://index.docker.io/v1/`.
+fn host_and_path(registry: &str) -> (&str, &str) {
+    let registry = registry.split_once("://").map_or(registry, |(_, rest)| rest);
+    let (host, path) = registry.split_once('/').unwrap_or((registry, ""));
+    (host, path.strip_prefix("v1/").or(path.strip_prefix("v2/")).unwrap_or(path))
 }
 
 /// The crate gives only the token of an entry that has both, so it is asked again without the tokens.
@@ -76,4 +105,23 @@ fn keys(image: &Reference, logins: &[u8]) -> Vec<String> {
     let parts = Path::new(image.repository()).ancestors().map(|part| format!("{registry}/{}", part.display()));
     let hub = (registry == "docker.io").then(|| "https://index.docker.io/v1/".to_owned());
     parts.filter(|key| logins["auths"].get(key).is_some()).chain(hub).chain([registry.to_owned()]).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_secrets_login_goes_only_to_its_own_registry() {
+        for (registry, image, expected) in [
+            ("https://index.docker.io/v1/", "docker.io/library/redis:7", true),
+            ("https://index.docker.io/v1/", "ghcr.io/acme/app", false),
+            ("*.example.org", "eu.example.org/app", true),
+            ("*.example.org", "a.eu.example.org/app", false),
+            ("example.org", "example.org:5000/app", false),
+            ("example.org", "example.org.test/app", false),
+            ("http://example.org:5000/v2/acme", "example.org:5000/acme/app", true),
+            ("example.org/acme", "example.org/other/app", false),
+        ] {
+            assert_eq!(super::is_for(&image.parse().unwrap(), registry), expected, "{registry} {image}");
+        }
+    }
 }

@@ -15,12 +15,14 @@ use oci_client::manifest::{
 use reqwest::{Method, Response};
 use sha2::{Digest, Sha256};
 
+pub use self::login::matching as matching_logins;
 use self::session::Session;
 use super::digest::VerifyingReader;
 use super::error::Cannot;
 use super::images::Images;
 use super::platform;
 use super::source::{Blob, DEEPEST_INDEX, Document, ImageError, LARGEST_DOCUMENT, Manifest, Source};
+use crate::spec::PullLogin;
 
 const MEDIA_TYPES: [&str; 4] =
     [IMAGE_MANIFEST_MEDIA_TYPE, IMAGE_MANIFEST_LIST_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE, OCI_IMAGE_INDEX_MEDIA_TYPE];
@@ -32,10 +34,11 @@ pub struct Registry {
 }
 
 impl Registry {
-    pub fn new(name: &str, insecure: &[String]) -> Result<Self, ImageError> {
+    /// Without `login`, the host's files are searched for one.
+    pub fn new(name: &str, insecure: &[String], login: Option<&PullLogin>) -> Result<Self, ImageError> {
         let image: Reference = name.parse()?;
         let reference = image.digest().or(image.tag()).unwrap_or("latest").to_owned();
-        Ok(Self { reference, session: Session::new(image, insecure)? })
+        Ok(Self { reference, session: Session::new(image, insecure, login)? })
     }
 
     /// Asks by HEAD, which Docker Hub does not count as a pull. If that is refused, a GET will tell why.

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use super::http::Http;
 use super::login::{self, Login};
 use crate::container::source::ImageError;
+use crate::spec::PullLogin;
 
 pub struct Session {
     pub http: Http,
@@ -34,8 +35,12 @@ struct Grant {
 }
 
 impl Session {
-    pub fn new(image: Reference, insecure: &[String]) -> Result<Self, ImageError> {
-        let (http, login) = (Http::new(image.registry(), insecure)?, login::find(&image)?);
+    pub fn new(image: Reference, insecure: &[String], login: Option<&PullLogin>) -> Result<Self, ImageError> {
+        let http = Http::new(image.registry(), insecure)?;
+        let login = match login.cloned() {
+            Some(PullLogin { user, password, .. }) => Some(Login { user, password, identity_token: None }),
+            None => login::find(&image)?,
+        };
         Ok(Self { http, image, login, scheme: Cell::new(None), authorization: RefCell::new(None) })
     }
 

@@ -1,11 +1,12 @@
 //! Making ready what is to be mounted in a container.
 
 mod etc_files;
+mod image_volumes;
 
 use std::fs::{self, File, Permissions};
 use std::io;
 use std::os::fd::OwnedFd;
-use std::os::unix::fs::{PermissionsExt, lchown};
+use std::os::unix::fs::{PermissionsExt, fchown, lchown};
 use std::path::{Component, Path, PathBuf};
 
 use rustix::fs::{AtFlags, FileType, Mode, OFlags, ResolveFlags, fchmod, fstat, mkdirat, openat, openat2, statat};
@@ -55,6 +56,12 @@ pub fn prepare(
     binds.extend(tmpfs.shm(plan).cannot("share its pod's /dev/shm")?.map(|shm| bind(&shm, "/dev/shm")));
     binds.extend(plan.pod_dir.as_ref().map(|dir| bind(dir, POD_DIR)));
 
+    // In a mount, the file would have to be made in that volume, which may be read-only or the host's.
+    if let Some(target) = plan.container.termination_log.as_ref().filter(|path| !is_in_mount(plan, path)) {
+        let source = make_termination_log(plan, bundle).cannot("make its termination log")?;
+        binds.push(bind(&source, &target.to_string_lossy()));
+    }
+
     mark_claims_in_use(plan).cannot("note which claims it uses")?;
     for (number, mount @ Mount { target, read_only, .. }) in plan.container.mounts.iter().enumerate() {
         let source =
@@ -75,7 +82,23 @@ pub fn prepare(
         });
     }
     binds.sort_by_key(|bind| bind.target.components().count());
+    // These go first, so that a link in the image cannot put one of them over a mount.
+    let of_image = image_volumes::prepare(plan, bundle, root).cannot("mount its image's volumes")?;
+    binds.splice(..0, of_image.iter().map(|(source, target)| bind(source, target)));
     Ok(binds)
+}
+
+fn is_in_mount(plan: &ContainerPlan, path: &Path) -> bool {
+    plan.container.mounts.iter().any(|mount| path.starts_with(&mount.target))
+}
+
+/// The file is on disk, because nothing limits how much is written to it.
+fn make_termination_log(plan: &ContainerPlan, bundle: &Path) -> io::Result<PathBuf> {
+    const NAME: &str = "termination-log";
+    let file = OwnFolder::open(&plan.disk)?.open_file(NAME, OFlags::WRONLY | OFlags::CREATE, 0o600)?;
+    file.set_permissions(Permissions::from_mode(0o666))?;
+    mount::bind(file, &bundle.join(NAME))?;
+    Ok(bundle.join(NAME))
 }
 
 /// A claim that is mounted by its path on the host is in use too.
@@ -113,7 +136,14 @@ fn source(plan: &ContainerPlan, mount: &Mount, scratch: &Path, owner: impl Fn() 
 
 fn open_volume(plan: &ContainerPlan, mount: &Mount, scratch: &Path, owner: impl Fn() -> Owner) -> io::Result<OwnedFd> {
     match &mount.source {
-        Volume::Host(path) => pin_mount(&Place::find(path)?, mount.read_only),
+        Volume::Host(path) => {
+            if plan.container.makes_host_paths
+                && path.symlink_metadata().is_err_and(|it| it.kind() == io::ErrorKind::NotFound)
+            {
+                create_as(path, FileKind::Directory)?;
+            }
+            pin_mount(&Place::find(path)?, mount.read_only)
+        }
         Volume::Typed { path, kind, create } => {
             if *create {
                 create_as(path, *kind)?;
@@ -126,11 +156,13 @@ fn open_volume(plan: &ContainerPlan, mount: &Mount, scratch: &Path, owner: impl 
                 Err(io::Error::other(format!("it is not a {kind}")))
             }
         }
-        Volume::Shared { name, in_memory } => {
+        Volume::Shared { name, in_memory, group, .. } => {
             let dir = if *in_memory { &plan.shared.memory } else { &plan.shared.disk }.join(name);
             let mut place = Place::find_making_folders(&dir, 0o755)?;
             if place.make_folder(0o777)? {
-                OwnFolder::open(&dir)?.set_mode(0o777)?;
+                let folder = OwnFolder::open(&dir)?;
+                fchown(&folder, None, *group)?;
+                folder.set_mode(if group.is_some() { 0o2777 } else { 0o777 })?;
             }
             pin_mount(&place, mount.read_only)
         }

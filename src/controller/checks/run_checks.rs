@@ -258,6 +258,13 @@ impl Checker {
         let (timeout, pod_address) = (hook.timeout, self.network.address_of(&self.run.name));
         let attempt = Attempt { run: &self.run, label: kind.as_str(), handler, purpose, timeout, pod_address };
         let warn = |cause| self.events.warn(&self.run.name, format!("cannot run {} yet: {cause}", kind.as_str()));
-        Box::pin(attempt.make_hook_patiently(&self.helpers, warn)).await
+        match Box::pin(attempt.make_hook_patiently(&self.helpers, warn)).await {
+            // Only a manifest has HTTP hooks, and the kubelet takes any answer to one for a success.
+            Err(cause) if matches!(handler, Handler::Http { .. }) && crate::probe::is_bad_status(&cause) => {
+                self.events.warn(&self.run.name, format!("{kind} got {cause}, which is no failure"));
+                Ok(cause)
+            }
+            answer => answer,
+        }
     }
 }

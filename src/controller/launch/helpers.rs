@@ -204,6 +204,17 @@ impl Helpers {
         stdin: Vec<u8>,
         timeout: Duration,
     ) -> Result<HelperOutput, StartError> {
+        self.run_own_with_stdin(label, arguments, Vec::new(), timeout).await
+    }
+
+    /// Any user can read the arguments of a program, so a secret goes on its stdin.
+    pub async fn run_own_with_stdin(
+        &self,
+        label: &str,
+        arguments: &[String],
+        stdin: Vec<u8>,
+        timeout: Duration,
+    ) -> Result<HelperOutput, StartError> {
         let id = new_id(Slot::helper(None, label));
         let program = self.0.own_binary(arguments, &id)?;
         Ok(self.0.keeper.run_helper(HelperCommand { id, program, stdin, timeout, pid_file: None }).await?)

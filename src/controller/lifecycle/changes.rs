@@ -132,7 +132,7 @@ impl Lifecycle {
         let mut result = async { self.apply(read.await?, mode).await }.await;
         self.keeper.send(Request::Ready);
         match &mut result {
-            Ok((Configured { plan: ReloadPlan { start, stop, restart, update }, .. }, warnings)) => {
+            Ok((Configured { plan: ReloadPlan { start, stop, restart, update, .. }, .. }, warnings)) => {
                 let [start, stop, restart, update] = [start, stop, restart, update].map(|names| names.len());
                 tracing::info!(start, stop, restart, update, "Reloaded");
                 let network = self.caller.query(Query::Network).await;

@@ -35,6 +35,9 @@ pub(super) enum Mark {
     FailedMain,
     /// The member is a main process that a slot would start.
     LaunchableMain,
+    UnreadyMain,
+    /// The member has been started at some time.
+    HasRun,
 }
 
 /// A member is known by its place in [`PodSpec::members`].
@@ -70,6 +73,8 @@ impl Census {
             (Mark::UnfinishedMain, is_main && !is_over),
             (Mark::FailedMain, is_main && state == State::Failed),
             (Mark::LaunchableMain, is_main && !member.is_set_aside()),
+            (Mark::UnreadyMain, is_main && !member.is_ready()),
+            (Mark::HasRun, record.runs > 0),
         ];
         for (mark, is_true) in marks {
             if is_true {

@@ -124,14 +124,20 @@ impl Core {
     }
 
     fn dependency_gate(&self, process: &Process, cause: Cause) -> Option<Gate> {
-        if cause == Cause::Operator { None } else { self.relations.dependencies.gate(&process.name) }
+        if cause == Cause::Operator {
+            None
+        } else {
+            self.replica_gate(process).or_else(|| self.relations.dependencies.gate(&process.name))
+        }
     }
 
     /// The gate to show for a process that waits behind others: it names the one that holds it up now.
     pub(crate) fn current_gate(&self, process: &Process) -> Option<Gate> {
-        let Phase::Pending { gate: Gate::Behind { is_step, .. }, .. } = process.record.phase else { return None };
+        let Phase::Pending { gate: Gate::Behind { is_step, .. }, .. } = process.record.phase else {
+            return None;
+        };
         if !is_step {
-            return self.relations.dependencies.gate(&process.name);
+            return self.replica_gate(process).or_else(|| self.relations.dependencies.gate(&process.name));
         }
         let pod = self.pod_of(process)?;
         self.gate_behind_step(pod.spec.steps.get(pod.census.places(Mark::Unpassed).next()?)?)

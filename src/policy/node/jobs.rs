@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::census::Mark;
 use super::pod::Pod;
 use crate::policy::model::Stage;
-use crate::spec::{Name, base_name};
+use crate::spec::{Name, Replication, base_name};
 
 #[derive(Default)]
 pub(super) struct Jobs {
@@ -33,6 +33,10 @@ struct Job {
     ruled_out: BTreeSet<Name>,
     /// The replicas that have to be told if the job fails.
     at_work: BTreeSet<Name>,
+    /// The replicas of a work queue that have succeeded, and so have found it empty.
+    succeeded: BTreeSet<Name>,
+    /// The replicas of a work queue that have to be told if it is empty.
+    relaunching: BTreeSet<Name>,
 }
 
 #[derive(Default)]
@@ -60,6 +64,11 @@ impl Jobs {
         job.failures += share.failures;
         set_membership(&mut job.ruled_out, name, pod.census.has(Mark::RuledOut));
         set_membership(&mut job.at_work, name, matches!(stage, Stage::Up | Stage::Relaunching { .. }));
+        if pod.spec.replication == Replication::WorkQueue {
+            let has_succeeded = !pod.census.has(Mark::UnfinishedMain) && !pod.census.has(Mark::FailedMain);
+            set_membership(&mut job.succeeded, name, has_succeeded && pod.census.has(Mark::LaunchableMain));
+            set_membership(&mut job.relaunching, name, stage == Stage::Relaunching { fresh: false });
+        }
         self.shares.insert(name.clone(), share);
     }
 
@@ -70,6 +79,8 @@ impl Jobs {
         job.failures -= share.failures;
         job.ruled_out.remove(name);
         job.at_work.remove(name);
+        job.succeeded.remove(name);
+        job.relaunching.remove(name);
         if job.replicas == 0 {
             self.jobs.remove(&share.job);
         }
@@ -95,6 +106,16 @@ impl Jobs {
         };
         let job = self.shares.get(name).and_then(|share| self.jobs.get_mut(&share.job)).filter(has_failed);
         job.map(|job| std::mem::take(&mut job.at_work)).unwrap_or_default()
+    }
+
+    pub fn is_queue_empty(&self, name: &Name) -> bool {
+        self.job_of(name).is_some_and(|job| !job.succeeded.is_empty())
+    }
+
+    /// The replicas to wake once a work queue is empty.
+    pub fn take_relaunching(&mut self, name: &Name) -> BTreeSet<Name> {
+        let job = self.shares.get(name).and_then(|share| self.jobs.get_mut(&share.job));
+        job.map(|job| std::mem::take(&mut job.relaunching)).unwrap_or_default()
     }
 
     pub fn turns_taken(&self, name: &Name) -> usize {

@@ -72,6 +72,8 @@ impl Core {
                 }
                 if let Some(stage) = self.overrun(name) {
                     self.set_stage(name, stage);
+                } else if !fresh && self.relations.jobs.is_queue_empty(name) {
+                    self.set_stage(name, Stage::Finishing { succeeded: true, by: Decider::Pod });
                 } else if has_no_runs && may_launch && is_due {
                     self.launch(name, if fresh { Launch::Fresh } else { Launch::Again });
                     self.pass_turn_on(name, &spec);
@@ -81,7 +83,9 @@ impl Core {
                 self.finish_members(&pod.members_with(Mark::Unsettled), &spec, succeeded, by);
                 if has_no_runs {
                     self.set_stage(name, Stage::Resting);
-                    if !succeeded {
+                    if succeeded {
+                        self.index.woken_pods.extend(self.relations.jobs.take_relaunching(name));
+                    } else {
                         self.index.woken_pods.extend(self.relations.jobs.take_doomed(name, spec.backoff_limit));
                     }
                     self.pass_turn_on(name, &spec);

@@ -18,6 +18,7 @@ mod quarantine;
 mod relations;
 mod relaunch;
 mod reload;
+mod replica_order;
 mod resume;
 mod rollout;
 mod slots;

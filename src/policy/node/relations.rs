@@ -6,6 +6,7 @@ use super::census::{Census, Mark};
 use super::dependencies::Dependencies;
 use super::jobs::{Jobs, set_membership};
 use super::pod::Pod;
+use super::replica_order::waiting_behind;
 use super::stop_order::{Replicas, StopOrder};
 use crate::policy::model::{Gate, Phase};
 use crate::policy::process::Process;
@@ -68,8 +69,13 @@ impl Relations {
         if let Some((pod_name, place)) = self.seats.get(name).cloned()
             && let Some(pod) = pods.get_mut(&pod_name)
         {
+            let is_awaited = |pod: &Pod| pod.census.places(Mark::UnreadyMain).next() == Some(place);
+            let was_awaited = is_awaited(pod);
             pod.census.note(&pod.spec, place, process);
             self.note_pod(&pod_name, pod);
+            if was_awaited || is_awaited(pod) {
+                woken.extend(waiting_behind(&pod_name, pods));
+            }
         }
     }
 

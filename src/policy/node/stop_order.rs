@@ -7,12 +7,15 @@ use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::mem::take;
 
+use super::replica_order::neighbour;
 use super::target::Target;
-use crate::spec::{Name, Spec, base_name};
+use crate::spec::{Name, Replication, Spec, base_name};
 
 #[derive(Default)]
 pub(super) struct StopOrder {
     replicas: Replicas,
+    /// The members of replicas that have an order among themselves, and so never share a node.
+    ordered: BTreeSet<Name>,
     numbers: BTreeMap<Target, usize>,
     nodes: Vec<Node>,
 }
@@ -43,12 +46,23 @@ struct Node {
 
 impl StopOrder {
     pub fn new(spec: &Spec, replicas: Replicas) -> Self {
-        let mut order = Self { replicas, ..Self::default() };
+        let ordered = spec.pods.values().filter(|pod| pod.replication == Replication::Ordered);
+        let ordered = ordered.flat_map(|pod| pod.members().cloned()).collect();
+        let mut order = Self { replicas, ordered, ..Self::default() };
         let process = |name: &Name| Target::Process(name.clone());
         for pod in spec.pods.values() {
             let mains = pod.main.iter().filter_map(|main| Some((pod.steps.last()?, main)));
             for (earlier, later) in pod.steps.iter().zip(pod.steps.iter().skip(1)).chain(mains) {
                 order.link(process(earlier), process(later));
+            }
+        }
+        for (name, pod) in &spec.pods {
+            let Some(next) = neighbour(name, pod, 1).and_then(|next| spec.pods.get(&next)) else { continue };
+            for main in &pod.main {
+                order.link(process(main), Target::Mains(name.clone()));
+            }
+            for member in next.members() {
+                order.link(Target::Mains(name.clone()), process(member));
             }
         }
         for (name, settings) in &spec.processes {
@@ -158,6 +172,7 @@ impl StopOrder {
 
     fn key(&self, target: Target) -> Target {
         match (self.replicas, target) {
+            (Replicas::Together, Target::Process(name)) if self.ordered.contains(&name) => Target::Process(name),
             (Replicas::Together, Target::Process(name)) => Target::Process(base_name(&name).into()),
             (Replicas::Together, group @ (Target::Replicas(_) | Target::Mains(_))) => group,
             (Replicas::Apart, target) => target,

@@ -7,7 +7,7 @@ use crate::spec::{Condition, Name, ProcessSpec, Role, Spec, base_name, instances
 pub(super) enum Target {
     Process(Name),
     Replicas(Name),
-    /// The main processes of all the replicas of a pod.
+    /// The main processes of all the replicas of a pod, or of one if the name has its index.
     Mains(Name),
 }
 

@@ -157,6 +157,8 @@ impl Core {
                     format!("It waits for {other} to {goal}, and {other} is {state}{reason}."),
                     if *is_step {
                         "the order of its pod".into()
+                    } else if self.replica_gate(process).is_some() {
+                        "its StatefulSet's podManagementPolicy, OrderedReady".into()
                     } else {
                         let (base_name, _) = split_replica(other);
                         format!("after.{base_name} = \"{condition}\"")

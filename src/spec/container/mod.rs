@@ -43,6 +43,12 @@ pub struct Container {
     pub network: Option<PodNetwork>,
     #[serde(flatten)]
     pub names: NameResolution,
+    /// Where the container finds an empty file that any user may write. This is not in the fingerprint.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub termination_log: Option<PathBuf>,
+    /// Whether a [`Volume::Host`] that is missing is made as a folder. This is not in the fingerprint.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub makes_host_paths: bool,
 }
 
 /// Changes to `DEFAULT_CAPABILITIES`. Each is one of `CAPABILITIES`, or `ALL`.
@@ -67,16 +73,40 @@ pub struct Mount {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
 pub enum Volume {
-    /// A path on the host that must exist.
+    /// A path on the host, of any kind.
     Host(PathBuf),
     /// A path on the host that must be of this kind, and is made if `create` says so.
     Typed { path: PathBuf, kind: FileKind, create: bool },
     /// A directory that the members of a pod share for one launch.
-    Shared { name: String, in_memory: bool },
+    Shared {
+        name: String,
+        in_memory: bool,
+        /// The most bytes that it may hold in memory. This is not in the fingerprint.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        size_limit: Option<u64>,
+        /// A pod's `fsGroup`. The fingerprint has it only among the container's groups.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        group: Option<u32>,
+    },
     /// Files that are written out, in memory, for each run.
     Files { files: Vec<VolumeFile>, group: Option<u32> },
     /// A folder in the state directory that lasts until an operator removes it. `group` is a pod's `fsGroup`.
     Claim { claim: String, group: Option<u32> },
+}
+
+/// A login from a pod's `imagePullSecrets`. Its own JSON has the password, and is only for the pull.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct PullLogin {
+    /// The registry as the Secret has it, perhaps with a scheme, a path, or `*` in its host.
+    pub registry: String,
+    pub user: String,
+    pub password: String,
+}
+
+impl std::fmt::Debug for PullLogin {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("PullLogin").finish_non_exhaustive()
+    }
 }
 
 impl Container {

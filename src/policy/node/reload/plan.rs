@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::policy::model::{Cause, Phase};
 use crate::policy::node::core::Core;
 use crate::policy::process::{Context, Process, Reconfiguration, Reconfigured};
-use crate::spec::{Name, Spec};
+use crate::spec::{Name, Spec, base_name};
 
 /// What a reload does.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -17,6 +17,9 @@ pub struct ReloadPlan {
     pub restart: Vec<Name>,
     /// The settings of these processes change in place.
     pub update: Vec<Name>,
+    /// These pods or processes have changed, and will not run because they run once and have finished.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub finished: BTreeSet<Name>,
 }
 
 impl Core {
@@ -40,7 +43,11 @@ impl Core {
                 .unwrap_or_else(|| Process::new(name.clone(), settings.clone(), Cause::Added, self.now.time));
             let how = Reconfiguration { is_pod_up: self.is_pod_up(settings), ..Reconfiguration::AT_ONCE };
             let context = &mut Context { now: self.now, seed: 0, effects: &mut Vec::new() };
-            let starts = after.configure(settings.clone(), how, context) == Reconfigured::Starts;
+            let reconfigured = after.configure(settings.clone(), how, context);
+            let starts = reconfigured == Reconfigured::Starts;
+            if reconfigured == Reconfigured::Changed && settings.run_once && after.record.phase.finished().is_some() {
+                plan.finished.insert(base_name(after.pod_name().unwrap_or(name)).into());
+            }
             let before = before.filter(|process| process.record.removed.is_none());
             let state_changes = before.is_none_or(|before| before.state() != after.state());
             let is_relaunched =
