@@ -53,6 +53,8 @@ pub enum Command {
         /// Serve /metrics, /healthz and /readyz on this address, whatever the config says
         #[arg(long, value_name = "HOST:PORT")]
         listen: Option<String>,
+        #[command(flatten)]
+        network: NetworkFlag,
         /// Exit when nothing more will start by itself: with 0 if all succeeded
         #[arg(long)]
         until_done: bool,
@@ -62,6 +64,8 @@ pub enum Command {
     Check {
         #[command(flatten)]
         config: ConfigFlag,
+        #[command(flatten)]
+        network: NetworkFlag,
         /// Print the settings in effect
         #[arg(long)]
         json: bool,
@@ -230,6 +234,19 @@ pub enum Command {
     EnterContainer { bundle: PathBuf, pid_file: PathBuf, task: crate::container::shim::Task },
     #[command(name = crate::network::host::COMMAND, hide = true)]
     SetUpNetwork,
+}
+
+#[derive(Args)]
+pub struct NetworkFlag {
+    /// The network of the containers that name none, `host` or `private`, whatever daemon.network says
+    #[arg(long, value_name = "NETWORK")]
+    network: Option<String>,
+}
+
+impl NetworkFlag {
+    pub fn setting(&self) -> Option<Setting> {
+        self.network.as_ref().map(|network| Setting::new("--network", "network", network))
+    }
 }
 
 #[derive(Subcommand)]

@@ -4,14 +4,16 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 
 use super::error::Error;
-use super::load::load_file;
+use super::load::load;
 use super::screen::{Format, print_json};
+use crate::config::{DaemonPid, Input, Setting};
 use crate::control::Failure;
 use crate::controller;
 use crate::host_check::CheckLevel;
 
-pub fn config(path: &Path, format: Format) -> Result<(), Error> {
-    let spec = load_file(path.to_owned(), CheckLevel::Check)?;
+pub fn config(path: &Path, daemon_flags: Vec<Setting>, format: Format) -> Result<(), Error> {
+    let mut input = Input { daemon_flags, ..Input::files(path.to_owned(), DaemonPid::Other) };
+    let spec = load(&mut input, CheckLevel::Check)?;
     match format {
         Format::Json => print_json(&spec)?,
         Format::Text => {

@@ -102,7 +102,7 @@ pub fn set_on_daemon(settings: &[Setting], config: &mut ConfigBuilder, report: &
     for setting in settings {
         if let Some(node) = setting.parse(report) {
             let field = Field { node: &node, report, subject: "the command line", key: &setting.flag };
-            table::read(&field, DAEMON_KEYS, &mut config.daemon);
+            config.daemon_given.extend(table::read(&field, DAEMON_KEYS, &mut config.daemon));
         }
     }
 }

@@ -128,7 +128,6 @@ impl Input {
         }
         let mut config = ConfigBuilder::default();
         tables::read(documents, &mut defaults, &mut config, &report);
-        manifest::read(documents, &defaults, &mut config, &report);
         if let Origin::Command { command, settings, has_state_dir } = &self.origin {
             let main = flags::main_process(command, settings, &mut report);
             if !has_state_dir {
@@ -138,6 +137,9 @@ impl Input {
             config.add_process(main, &report);
         }
         flags::set_on_daemon(&self.daemon_flags, &mut config, &mut report);
+        // What a manifest means depends on the network, which a flag or a TOML file may choose.
+        config.choose_networks(&report);
+        manifest::read(documents, &defaults, &mut config, &report);
         config.form_pods(&report);
         config.check_singletons(&report);
         config.complete_cluster(&report);

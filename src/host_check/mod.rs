@@ -4,6 +4,7 @@ mod accounts;
 mod cluster;
 mod descriptors;
 mod level;
+mod network;
 mod paths;
 mod resources;
 pub mod script;
@@ -54,6 +55,7 @@ fn check(parsed: Parsed, level: CheckLevel) -> Checked {
     if matches!(level, CheckLevel::Run | CheckLevel::Reload | CheckLevel::Check) {
         accounts::check_accounts(config, report);
     }
+    network::check_network(config, level, report);
     let scope = resources::check_resources(config, level, report);
     if level == CheckLevel::Check {
         check_workloads_paths(&parsed);

@@ -5,6 +5,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::claims::Claims;
+use super::network::port::PortBuilder;
+use super::network::service::{ServiceBuilder, ServiceName};
 use super::pod::PodBuilder;
 use super::process::{MAX_PROCESSES, ProcessBuilder};
 use crate::config::syntax::report::Report;
@@ -19,6 +21,8 @@ pub struct ConfigBuilder {
     pub kubernetes_given: GivenKeys,
     pub processes: BTreeMap<String, ProcessBuilder>,
     pub pods: BTreeMap<String, PodBuilder>,
+    /// The Services of the manifests are read only if there is a private network.
+    pub services: BTreeMap<ServiceName, ServiceBuilder>,
     pub has_secrets: bool,
 }
 
@@ -36,7 +40,8 @@ impl ConfigBuilder {
 
     pub fn add_process(&mut self, mut process: ProcessBuilder, report: &Report) {
         process.complete(report);
-        if report.charge(process.size(), process.at.as_ref()).is_none() {
+        let ports: usize = process.ports.iter().map(PortBuilder::size).sum();
+        if report.charge(process.size() + ports, process.at.as_ref()).is_none() {
             return;
         }
         match self.processes.get(&process.name).and_then(|earlier| earlier.at.as_ref()) {
@@ -89,6 +94,7 @@ impl ConfigBuilder {
                 spec.processes.insert(name, Arc::new(instance));
             }
         }
+        self.connect(&mut spec, report);
         if !report.has_errors() {
             let zone = report.machine.local_time_zone();
             spec.pods = self

@@ -5,6 +5,7 @@ pub mod cluster;
 pub mod config;
 pub mod confinement;
 pub mod links;
+pub mod network;
 pub mod pod;
 pub mod probe;
 pub mod process;

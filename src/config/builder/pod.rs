@@ -5,11 +5,13 @@ use std::time::Duration;
 
 use jiff::tz::TimeZone;
 
+use super::network::pod::PodMetadata;
+use super::network::port::PortBuilder;
 use super::process::ProcessBuilder;
 use super::schedule::{SLOT_RETRIES, ScheduleBuilder};
 use crate::config::syntax::report::{Place, Report};
 use crate::config::syntax::table::GivenKeys;
-use crate::spec::{Member, Name, PodSpec, Replication, Restart, Role};
+use crate::spec::{Member, Name, NetworkMode, PodSpec, Replication, Restart, Role};
 
 #[derive(Clone, Default)]
 pub struct PodBuilder {
@@ -27,6 +29,10 @@ pub struct PodBuilder {
     pub timeout: Option<Duration>,
     pub parallelism: Option<u32>,
     pub replication: Replication,
+    pub network: Option<NetworkMode>,
+    pub ports: Vec<PortBuilder>,
+    /// Only a manifest's pod has this.
+    pub metadata: Option<PodMetadata>,
     pub given: GivenKeys,
 }
 

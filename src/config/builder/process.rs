@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 
 use std::time::Duration;
 
+use super::network::port::PortBuilder;
 use super::probe::ProbeBuilder;
 use super::schedule::ScheduleBuilder;
 use super::socket::SocketBuilder;
 use crate::config::syntax::report::{Place, Report};
 use crate::config::syntax::table::GivenKeys;
-use crate::spec::{Container, Hook, LogTo, ProbeKind, ProcessSpec, Singleton, StopTarget};
+use crate::spec::{Container, Hook, HostPort, LogTo, NetworkMode, ProbeKind, ProcessSpec, Singleton, StopTarget};
 
 pub const MAX_PROCESSES: usize = 10_000;
 
@@ -30,6 +31,12 @@ pub struct ProcessBuilder {
     pub lease_duration: Option<Duration>,
     pub schedule: ScheduleBuilder,
     pub sockets: Vec<SocketBuilder>,
+    /// This is as it was written, until `ConfigBuilder::choose_networks` settles it.
+    pub network: Option<NetworkMode>,
+    pub ports: Vec<PortBuilder>,
+    pub named_ports: BTreeMap<String, u16>,
+    /// Each `hostPort` of a container on the host's network, where it listens itself.
+    pub host_ports: Vec<(HostPort, Place)>,
     pub given: GivenKeys,
     /// The keys of `given` that did not come from `[defaults]`.
     pub own: GivenKeys,

@@ -4,7 +4,7 @@ use crate::config::syntax::command;
 use crate::config::syntax::field::Field;
 use crate::config::syntax::shape::{boolean, count, list, number, scalar, string, word};
 use crate::config::syntax::table::{Key, keys};
-use crate::spec::{Cgroups, DaemonSpec, LogLevel, OwnLogFormat, Text};
+use crate::spec::{Cgroups, DaemonSpec, LogLevel, NetworkMode, OwnLogFormat, Subnet, Text};
 
 pub const DAEMON_KEYS: &[Key<DaemonSpec>] = keys! { |daemon, field|
     /// The `HOST:PORT` on which the daemon serves metrics and status over HTTP.
@@ -30,6 +30,12 @@ pub const DAEMON_KEYS: &[Key<DaemonSpec>] = keys! { |daemon, field|
     "allow_stale_images": boolean() => daemon.allow_stale_images = field.boolean()?,
     /// Whether containers may be privileged, share the host's pid or IPC namespace, or propagate mounts.
     "allow_privileged": boolean() => daemon.allow_privileged = field.boolean()?,
+    /// The network of the containers and pods that name none.
+    "network": word::<NetworkMode>() => daemon.network = field.word()?,
+    /// The IPv4 addresses of the private network, from /16 to /28. Pods have the lower half, and Services the upper.
+    "subnet": string() => daemon.subnet = field.or_fail(Subnet::parse(field.text()?))?,
+    /// The folder of the CNI plugins. The default is `/opt/cni/bin`, `/usr/lib/cni` or `/usr/libexec/cni`.
+    "cni_plugins": scalar() => daemon.cni_plugins = Some(field.path()?),
     /// A group that may also use the control socket and read the logs.
     "control_group": scalar() => daemon.control_group = Some(field.text()?.to_owned()),
 };

@@ -1,12 +1,13 @@
 //! The keys of `[pod.NAME]`.
 
 use super::schedule;
+use crate::config::builder::network::port::PortBuilder;
 use crate::config::builder::pod::{PodBuilder, Step};
 use crate::config::builder::process::MAX_PROCESSES;
 use crate::config::syntax::field::Field;
 use crate::config::syntax::shape::{count, list, scalar, string, word};
 use crate::config::syntax::table::{Key, keys};
-use crate::spec::{Overlap, Role};
+use crate::spec::{NetworkMode, Overlap, Role};
 
 pub const POD_KEYS: &[Key<PodBuilder>] = keys! { |pod, field|
     /// These processes run first, one at a time, each until it succeeds.
@@ -17,6 +18,10 @@ pub const POD_KEYS: &[Key<PodBuilder>] = keys! { |pod, field|
     "main": list(string()) => pod.main = names(field)?,
     /// How many copies of the pod run, as `NAME:0`, `NAME:1` and so on.
     "replicas": count() => pod.replicas = Some(field.integer(0..=MAX_PROCESSES as u32)?),
+    /// Whether the members are on the host's network, or share a private one.
+    "network": word::<NetworkMode>() => pod.network = Some(field.word()?),
+    /// The ports that a private pod publishes, such as `"8080:80"`, `"127.0.0.1:5432:5432"` or `"53:53/udp"`.
+    "ports": list(string()) => pod.ports = PortBuilder::read_all(field)?,
     /// The limit on retries after the crashes of all members together.
     "backoff_limit": count() => pod.backoff_limit = Some(field.count()?),
     /// At this many crashes of one member, the whole pod is stopped and launched afresh.

@@ -10,6 +10,7 @@ use super::rlimits::rlimits;
 use super::rule::{RULE_KEYS, exit_codes, rule};
 use super::schedule;
 use super::socket::{SOCKET_KEYS, sockets};
+use crate::config::builder::network::port::PortBuilder;
 use crate::config::builder::process::{MAX_PROCESSES, ProcessBuilder};
 use crate::config::syntax::command;
 use crate::config::syntax::field::Field;
@@ -20,8 +21,8 @@ use crate::config::syntax::shape::{
 };
 use crate::config::syntax::table::{self, GivenKeys, Key, keys};
 use crate::spec::{
-    Condition, Exec, FlapAction, HookKind, LogFormat, LogTo, Name, Overlap, ProbeKind, Profile, Pull, Restart, Rlimit,
-    StopTarget,
+    Condition, Exec, FlapAction, HookKind, LogFormat, LogTo, Name, NetworkMode, Overlap, ProbeKind, Profile, Pull,
+    Restart, Rlimit, StopTarget,
 };
 
 pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
@@ -176,6 +177,10 @@ pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
     },
     /// The arguments that replace the image's CMD.
     "args": list(scalar()) => process.container.args = field.list(|word| word.literal("text").map(Into::into))?,
+    /// Whether the container is on the host's network, or has a private one.
+    "network": word::<NetworkMode>() => process.network = Some(field.word()?),
+    /// The ports that a private container publishes, such as `"8080:80"`, `"127.0.0.1:5432:5432"` or `"53:53/udp"`.
+    "ports": list(string()) => process.ports = PortBuilder::read_all(field)?,
     /// When the image is pulled.
     "pull": word::<Pull>() => process.spec.pull = field.word()?,
     /// What is mounted in the container. Each is `"SOURCE:TARGET"`, `"SOURCE:TARGET:ro"` or a table.

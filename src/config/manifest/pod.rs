@@ -61,6 +61,7 @@ pub fn read<'a>(
         spec: spec.clone(),
     };
     template.read_annotations();
+    network::name_pod(&mut template);
     template.volumes = volumes::read_all(&template);
     network::read_pod(&template, &mut pod);
 

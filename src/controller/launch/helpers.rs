@@ -196,19 +196,8 @@ impl Helpers {
         Ok(Program { cgroup: context.cgroups.of_helper(&id.slot), ..program })
     }
 
-    /// Runs one of this build's own commands.
+    /// Runs one of this build's own commands. Any user can read its arguments, so a secret goes on its stdin.
     pub async fn run_own(
-        &self,
-        label: &str,
-        arguments: &[String],
-        stdin: Vec<u8>,
-        timeout: Duration,
-    ) -> Result<HelperOutput, StartError> {
-        self.run_own_with_stdin(label, arguments, Vec::new(), timeout).await
-    }
-
-    /// Any user can read the arguments of a program, so a secret goes on its stdin.
-    pub async fn run_own_with_stdin(
         &self,
         label: &str,
         arguments: &[String],
