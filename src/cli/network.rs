@@ -36,11 +36,14 @@ fn pod_row(PodAddress { name, address, ports }: &PodAddress) -> Vec<String> {
 fn service_row(service: &LiveService) -> Vec<String> {
     let each = |port: &LivePort| format!("{}/{}", port.port, port.protocol);
     let (address, ports) = match &service.kind {
-        ServiceKind::ClusterIp | ServiceKind::Headless => (or_dash(service.address), list(service.ports.iter().map(each))),
+        ServiceKind::ClusterIp | ServiceKind::Headless => {
+            (or_dash(service.address), list(service.ports.iter().map(each)))
+        }
         ServiceKind::AllPorts => (or_dash(service.address), "all".to_owned()),
         ServiceKind::ExternalName(name) => (name.clone(), list([])),
     };
-    let published = service.ports.iter().flat_map(|it| it.published.iter().map(|host| format!("{host} to {}", it.port)));
+    let published =
+        service.ports.iter().flat_map(|it| it.published.iter().map(|host| format!("{host} to {}", it.port)));
     let pods = service.endpoints.iter().map(|endpoint| endpoint.pod.to_string());
     vec![service.name.clone(), service.namespace.clone(), address, ports, list(published), list(pods)]
 }

@@ -52,6 +52,7 @@ mod stack;
 mod survival;
 mod systemd;
 mod terminal;
+mod three_tier;
 mod top;
 mod upgrade;
 mod users_text;

@@ -64,8 +64,9 @@ pub fn prepare(
 
     mark_claims_in_use(plan).cannot("note which claims it uses")?;
     for (number, mount @ Mount { target, read_only, .. }) in plan.container.mounts.iter().enumerate() {
-        let source =
-            source(plan, mount, &bundle.join(format!("volume-{number}")), || Owner::asked(root, target, account));
+        let source = limit_size(plan, &mount.source, tmpfs).and_then(|()| {
+            source(plan, mount, &bundle.join(format!("volume-{number}")), || Owner::asked(root, target, account))
+        });
         let what = match &mount.source {
             Volume::Host(path) | Volume::Typed { path, .. } => {
                 format!("mount {} at {}", path.display(), target.display())
@@ -86,6 +87,15 @@ pub fn prepare(
     let of_image = image_volumes::prepare(plan, bundle, root).cannot("mount its image's volumes")?;
     binds.splice(..0, of_image.iter().map(|(source, target)| bind(source, target)));
     Ok(binds)
+}
+
+/// A volume in memory that has a limit is a tmpfs of its own, which is mounted where its folder would be.
+fn limit_size(plan: &ContainerPlan, volume: &Volume, tmpfs: &PodTmpfs) -> io::Result<()> {
+    if let Volume::Shared { name, size_limit: Some(size), group, .. } = volume {
+        let owner = group.map_or("mode=777".to_owned(), |group| format!("mode=2777,gid={group}"));
+        tmpfs.mount(plan, name, &format!("size={size},{owner}"))?;
+    }
+    Ok(())
 }
 
 fn is_in_mount(plan: &ContainerPlan, path: &Path) -> bool {

@@ -12,7 +12,7 @@ use super::folders::{Audience, Folder, Folders};
 use super::lookups::Owner;
 use super::namespaces::NamespaceKind;
 use crate::policy::Core;
-use crate::spec::{Container, Name, ProcessSpec};
+use crate::spec::{Container, Name, ProcessSpec, Volume};
 
 #[derive(Clone)]
 pub struct PodLaunch {
@@ -60,13 +60,15 @@ impl PodLaunch {
 
     pub fn namespaces(&self, container: &Container, context: &Context) -> Result<SharedNamespaces, StartError> {
         let shares_ipc = !self.has_one_member && !container.confinement.host_ipc;
+        let has_size_limit =
+            container.mounts.iter().any(|mount| matches!(mount.source, Volume::Shared { size_limit: Some(_), .. }));
         let get = |is_needed: bool, kind| {
             let fd = is_needed.then(|| context.pod_namespaces.get(&self.pod, self.number, kind));
             fd.transpose().map_err(|error| StartError::CannotMake("pod's namespaces", error))
         };
         Ok(SharedNamespaces {
             ipc: get(shares_ipc, NamespaceKind::Ipc)?,
-            tmpfs: get(shares_ipc, NamespaceKind::Tmpfs)?,
+            tmpfs: get(shares_ipc || has_size_limit, NamespaceKind::Tmpfs)?,
         })
     }
 
