@@ -80,7 +80,7 @@ fn containers_have_addresses_names_and_only_the_ports_that_they_publish() {
     assert_eq!(get("127.0.0.1:8081").unwrap(), "shop");
     assert_eq!(neighbour.inside(|| get(&format!("{HOST}:8081"))), None);
 
-    for (host, answer) in [("127.0.0.1", "shop"), ("app", "shop"), ("shop", "shop"), ("web-1.web", "web-1")] {
+    for (host, answer) in [("127.0.0.1", "shop"), ("app", "shop"), ("shop", "shop"), ("web-1", "web-1")] {
         assert_eq!(get_from(&lab, "proxy", host), answer, "{host}");
     }
     assert_has(&get_from(&lab, "web:0", "web"), &["web-"]);
