@@ -12,7 +12,7 @@ use std::task::{Context, Waker};
 use std::thread;
 use std::time::Duration;
 
-use dacapo::network::host::{self, Done, Job, RuleWatch, Rules, Task};
+use dacapo::network::host::{self, DamageWatch, Done, Job, Rules, Task};
 use dacapo::network::{Endpoint, LivePort, LiveService};
 use dacapo::spec::{HostPort, Protocol, PublishedPort, ServiceKind, Subnet};
 use rustix::process::{Pid, Signal, kill_process_group};
@@ -361,7 +361,7 @@ fn rules_get_through_a_firewall_and_are_put_back() {
     let rules = rules(&[service(Protocol::Tcp, &[address])]);
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    let mut watch = runtime.block_on(async { RuleWatch::open() }).unwrap();
+    let mut watch = runtime.block_on(async { DamageWatch::open() }).unwrap();
     let mut has_fired = || {
         let mut has_fired = false;
         // The notices are in the socket once their program has ended, and a turn of the runtime finds them.

@@ -212,6 +212,40 @@ fn the_network_outlasts_a_controller_an_upgrade_and_a_firewalls_reload() {
 }
 
 #[test]
+fn a_bridge_or_link_that_is_harmed_is_put_back_or_else_reported() {
+    let Some(lab) = lab_with(PAIR) else { return };
+    let _daemon = lab.daemon();
+    lab.ok("wait web client --for ready");
+    let pid = lab.pid("web");
+    let for_each_veth = |change| format!("ip -br link show type veth | cut -d@ -f1 | xargs -I LINK ip link {change}");
+    let fetch = |client| lab.dacapo(&format!("exec {client} -- busybox timeout 2 wget -qO- http://web/")).out;
+    // With this on, a pod needs hairpin mode to reach itself through a Service.
+    set_bridge_netfilter(true);
+    for damage in [
+        "ip link delete dacapo0ad50000".to_owned(),
+        "ip link set dacapo0ad50000 down".to_owned(),
+        "ip address flush dacapo0ad50000".to_owned(),
+        for_each_veth("set LINK nomaster"),
+        for_each_veth("set LINK down"),
+        "echo 0 > /proc/sys/net/ipv4/ip_forward".to_owned(),
+    ] {
+        sh(&damage);
+        await_until(|| (&damage, fetch("client"), fetch("web")), |(_, one, other)| one == "web\n" && one == other);
+        await_until(|| sh("cat /proc/sys/net/ipv4/ip_forward"), |value| value == "1\n");
+        assert_eq!(get("127.0.0.1:8080").unwrap(), "web", "{damage}");
+    }
+    assert_eq!((lab.pid("web"), lab.metric("dacapo_network_healthy")), (pid, 1.0));
+
+    sh(&for_each_veth("delete LINK"));
+    await_until(|| lab.dacapo("network"), |ran| ran.code == 1 && ran.err.contains("the link of web has been deleted"));
+    assert_eq!(lab.metric("dacapo_network_healthy"), 0.0);
+    lab.ok("stop web client");
+    lab.ok("start web client");
+    await_until(|| lab.metric("dacapo_network_healthy"), |healthy| *healthy == 1.0);
+    assert_eq!(get_from(&lab, "client", "web"), "web");
+}
+
+#[test]
 fn the_next_daemon_clears_what_a_killed_one_has_left() {
     let Some(lab) = lab_with(PAIR) else { return };
     for next in [PAIR, ""] {

@@ -262,7 +262,7 @@ impl Network {
             let kept: BTreeSet<Name> = table.borrow().pods.keys().cloned().collect();
             run(subnet, Task::Keep(kept)).await;
             drop(unneeded);
-            table.borrow().bridge.iter().for_each(|bridge| bridge.rules.retry_ports());
+            table.borrow().bridge.iter().for_each(|bridge| bridge.rules.retry());
         }
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! A rule would take a port from under a program that listens on it, with no word to either. So each is bound first.
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::net::SocketAddrV4;
@@ -18,8 +19,8 @@ pub struct ReservedPorts(BTreeMap<HostPort, OwnedFd>);
 
 impl ReservedPorts {
     pub fn reserve(&mut self, port: HostPort) -> Result<(), NetworkError> {
-        if !self.0.contains_key(&port) {
-            self.0.insert(port, bound(port).map_err(|error| NetworkError::Port(port, error))?);
+        if let Entry::Vacant(entry) = self.0.entry(port) {
+            entry.insert(bound(port).map_err(|error| NetworkError::Port(port, error))?);
         }
         Ok(())
     }

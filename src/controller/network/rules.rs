@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 use super::jobs::Jobs;
 use super::ports::ReservedPorts;
 use crate::network::LiveService;
-use crate::network::host::{RuleWatch, Rules, Task};
+use crate::network::host::{DamageWatch, Rules, Task};
 use crate::spec::{Name, Subnet};
 use crate::sys::describe;
 
@@ -29,7 +29,7 @@ pub type Services = Arc<[LiveService]>;
 pub struct RuleKeeper {
     wanted: watch::Sender<Services>,
     applied: watch::Receiver<Applied>,
-    port_is_free: Rc<Notify>,
+    should_retry: Rc<Notify>,
     task: JoinHandle<()>,
 }
 
@@ -42,6 +42,8 @@ pub struct Applied {
     pub failure: Option<String>,
     /// Why each port that is not published is not.
     pub unpublished: Vec<String>,
+    /// The pods whose links have been deleted, and perhaps some that have just been taken away.
+    pub cut_off: Vec<Name>,
     /// Until these times, each of these pods may still be given connections that were sent to it before it left.
     pub draining: BTreeMap<Name, Instant>,
 }
@@ -60,13 +62,13 @@ impl RuleKeeper {
     pub fn start(jobs: Jobs, subnet: Subnet, rules: Rules) -> Self {
         let ((wanted, changes), (results, applied)) =
             (watch::channel(Services::default()), watch::channel(Applied::default()));
-        let (worker, port_is_free) =
+        let (worker, should_retry) =
             (Worker { jobs, subnet, rules, is_in_force: false, ports: ReservedPorts::default() }, Rc::default());
         Self {
             wanted,
             applied,
-            task: spawn_local(worker.run(changes, results, Rc::clone(&port_is_free))),
-            port_is_free,
+            task: spawn_local(worker.run(changes, results, Rc::clone(&should_retry))),
+            should_retry,
         }
     }
 
@@ -80,10 +82,11 @@ impl RuleKeeper {
         self.wanted.subscribe()
     }
 
-    /// A pod has given up a port, which a Service may be waiting for.
-    pub fn retry_ports(&self) {
-        if !self.applied.borrow().unpublished.is_empty() {
-            self.port_is_free.notify_one();
+    /// A pod has gone or given up a port, which may have put an end to a trouble.
+    pub fn retry(&self) {
+        let applied = self.applied.borrow();
+        if !applied.unpublished.is_empty() || !applied.cut_off.is_empty() {
+            self.should_retry.notify_one();
         }
     }
 
@@ -92,6 +95,10 @@ impl RuleKeeper {
         let failure =
             applied.failure.iter().map(|cause| format!("cannot set the rules of the private network: {cause}"));
         failure.chain(applied.unpublished.iter().cloned()).collect()
+    }
+
+    pub fn cut_off(&self) -> Vec<Name> {
+        self.applied.borrow().cut_off.clone()
     }
 
     /// Returns once there has been an attempt at the Services as they stand now, or as they stood later.
@@ -122,10 +129,12 @@ impl Worker {
         mut self,
         mut wanted: watch::Receiver<Services>,
         results: watch::Sender<Applied>,
-        port_is_free: Rc<Notify>,
+        should_retry: Rc<Notify>,
     ) {
-        let mut watch = RuleWatch::open()
-            .inspect_err(|error| tracing::warn!("cannot watch for rules that are removed: {}", describe(error)))
+        let mut watch = DamageWatch::open()
+            .inspect_err(|error| {
+                tracing::warn!("cannot watch for rules and links that are removed: {}", describe(error))
+            })
             .ok();
         let (mut pause, mut needs_repair) = (FIRST_RETRY, true);
         loop {
@@ -133,15 +142,18 @@ impl Worker {
             let mut applied = results.borrow().clone();
             self.apply(services, &mut applied).await;
             if needs_repair && applied.failure.is_none() {
-                applied.failure =
-                    self.jobs.run(self.subnet, Task::Repair(self.rules.clone())).await.err().map(|it| it.to_string());
-                needs_repair = applied.failure.is_some();
+                watch.iter_mut().for_each(DamageWatch::clear);
+                match self.jobs.run(self.subnet, Task::Repair(self.rules.clone())).await {
+                    Ok(done) => applied.cut_off = done.cut_off,
+                    Err(error) => applied.failure = Some(error.to_string()),
+                }
+                needs_repair = applied.failure.is_some() || !applied.cut_off.is_empty();
             }
             log_news(&results.borrow(), &applied);
-            let is_well = applied.failure.is_none() && applied.unpublished.is_empty();
+            let is_well = applied.failure.is_none() && applied.unpublished.is_empty() && applied.cut_off.is_empty();
             results.send_replace(applied);
             pause = if is_well { FIRST_RETRY } else { LONGEST_RETRY.min(2 * pause) };
-            let removal = async {
+            let damage = async {
                 match &mut watch {
                     Some(watch) => watch.changed().await,
                     None => std::future::pending().await,
@@ -149,9 +161,9 @@ impl Worker {
             };
             tokio::select! {
                 _ = wanted.changed() => {}
-                () = port_is_free.notified() => {}
+                () = should_retry.notified() => {}
                 () = sleep(pause), if !is_well => {}
-                () = removal => {
+                () = damage => {
                     sleep(PAUSE_BEFORE_REPAIR).await;
                     needs_repair = true;
                 }

@@ -79,7 +79,7 @@ impl Table {
         if let Some(pod) = self.pods.get_mut(pod) {
             pod.ports = ports;
         }
-        self.bridge.iter().for_each(|bridge| bridge.rules.retry_ports());
+        self.bridge.iter().for_each(|bridge| bridge.rules.retry());
     }
 
     pub fn note_change(&mut self, name: &Name) {
@@ -133,7 +133,10 @@ impl Table {
     }
 
     pub fn troubles(&self) -> Vec<String> {
-        self.failure.iter().cloned().chain(self.bridge.iter().flat_map(|bridge| bridge.rules.troubles())).collect()
+        let Some(Bridge { rules, .. }) = &self.bridge else { return Vec::from_iter(self.failure.clone()) };
+        let cut_off = rules.cut_off().into_iter().filter(|pod| self.pods.contains_key(pod));
+        let cut_off = cut_off.map(|pod| format!("the link of {pod} has been deleted, so stop it and start it again"));
+        rules.troubles().into_iter().chain(cut_off).collect()
     }
 
     pub fn overview(&self) -> NetworkOverview {

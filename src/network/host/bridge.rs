@@ -4,15 +4,17 @@ use std::net::Ipv4Addr;
 use std::{fs, io};
 
 use super::error::{Error, cannot};
-use crate::spec::Subnet;
+use crate::spec::{Name, Subnet};
 use crate::sys::netlink::links::{self, Route};
 
-/// Makes the bridge, and returns whether it was missing. The plugin would make it too, but only for the first pod, and
+const IP_FORWARD: &str = "/proc/sys/net/ipv4/ip_forward";
+
+/// Makes the bridge, and returns whether it was missing or down. The plugin would make it too, but only for the first pod, and
 /// with a MAC that changes as pods come and go.
 pub fn ensure(subnet: Subnet) -> Result<bool, Error> {
     let name = subnet.bridge();
     let make = || {
-        let was_missing = links::index(&name)?.is_none();
+        let was_missing = !links::all()?.iter().any(|link| link.name == name && link.is_up);
         links::add_bridge(&name, mac_of(subnet.gateway()))?;
         let index = links::index(&name)?.ok_or(io::ErrorKind::NotFound)?;
         links::add_address(index, subnet.gateway(), subnet.0.prefix_len())?;
@@ -22,6 +24,47 @@ pub fn ensure(subnet: Subnet) -> Result<bool, Error> {
         io::Result::Ok(was_missing)
     };
     make().map_err(cannot(format!("set up the bridge {name}")))
+}
+
+/// Turns forwarding on, and returns whether it was off. Services need it as much as the way out does.
+pub fn ensure_forwarding() -> Result<bool, Error> {
+    let turn_on = || {
+        let was_off = fs::read_to_string(IP_FORWARD)?.trim() == "0";
+        if was_off {
+            fs::write(IP_FORWARD, "1")?;
+        }
+        io::Result::Ok(was_off)
+    };
+    turn_on().map_err(cannot("set net.ipv4.ip_forward"))
+}
+
+/// What has been found of the pods' links.
+#[derive(Default)]
+pub struct Reconnected {
+    pub was_any_loose: bool,
+    /// These pods have no link to put back.
+    pub cut_off: Vec<Name>,
+}
+
+/// Puts each pod's link back on the bridge, if it is down or has been taken off.
+pub fn reconnect(subnet: Subnet, pod_links: Vec<(Name, String)>) -> Result<Reconnected, Error> {
+    let reconnect = || {
+        let (all, mut found) = (links::all()?, Reconnected::default());
+        let find = |name: &str| all.iter().find(|link| link.name == name);
+        let bridge = find(&subnet.bridge()).ok_or(io::ErrorKind::NotFound)?.index;
+        for (pod, name) in pod_links {
+            match find(&name) {
+                None => found.cut_off.push(pod),
+                Some(link) if link.is_up && link.master == Some(bridge) => {}
+                Some(_) => {
+                    links::join_bridge(&name, bridge)?;
+                    found.was_any_loose = true;
+                }
+            }
+        }
+        io::Result::Ok(found)
+    };
+    reconnect().map_err(cannot(format!("put the pods back on the bridge {}", subnet.bridge())))
 }
 
 pub fn remove(subnet: Subnet) -> Result<(), Error> {

@@ -29,7 +29,7 @@ pub enum Task {
     Keep(BTreeSet<Name>),
     /// Puts these rules in force, in one step. It comes before the first `Attach`.
     Apply(Rules),
-    /// Puts back whatever another program has removed of these rules, and of the pods' published ports.
+    /// Puts back whatever another program has removed of these rules, the bridge and the pods' published ports.
     Repair(Rules),
     /// Removes all of the subnet: its pods, rules, bridge and records. That ends any claim on it.
     Remove,
@@ -49,6 +49,8 @@ pub struct Rules {
 pub struct Done {
     /// The address that an `Attach` has given.
     pub address: Option<Ipv4Addr>,
+    /// The pods whose links a `Repair` has not found. One that is being taken away may be among them.
+    pub cut_off: Vec<Name>,
     /// What an operator should be told, such as that rules were put back.
     pub warnings: Vec<String>,
 }

@@ -27,7 +27,7 @@ pub use job::{Done, Job, Rules, Task};
 use pods::Pods;
 use programs::Program;
 use records::{Lock, Records};
-pub use watch::RuleWatch;
+pub use watch::DamageWatch;
 
 use crate::spec::Subnet;
 
@@ -48,7 +48,7 @@ pub fn run(job: &Job) -> Result<Done, Error> {
         Task::Publish { pod, ports } => Pods::lock(&records()?, plugins, &mut done.warnings)?.publish(pod, ports)?,
         Task::Keep(pods) => Pods::lock(&records()?, plugins, &mut done.warnings)?.keep(pods)?,
         Task::Apply(rules) => rules::apply(&records()?, rules, &mut done.warnings)?,
-        Task::Repair(rules) => rules::repair(&records()?, rules, plugins, &mut done.warnings)?,
+        Task::Repair(rules) => done.cut_off = rules::repair(&records()?, rules, plugins, &mut done.warnings)?,
         Task::Remove => remove(&records()?, plugins, &mut done.warnings)?,
         Task::Sweep => {
             let sweep = |(records, _claim)| remove(&records, plugins, &mut done.warnings);
@@ -58,7 +58,9 @@ pub fn run(job: &Job) -> Result<Done, Error> {
     }
     // The controller reads only so much, and half of the JSON would be of no use.
     while serde_json::to_vec_pretty(&done).is_ok_and(|json| json.len() > LONGEST_OUTPUT) {
-        done.warnings.pop();
+        if done.warnings.pop().is_none() {
+            done.cut_off.pop();
+        }
     }
     Ok(done)
 }

@@ -171,6 +171,12 @@ impl Attachment {
     }
 }
 
+/// Returns each attached pod with the host's end of its veth.
+pub fn links(records: &Records) -> Result<Vec<(Name, String)>, Error> {
+    let all: Vec<Record> = records.read_all(RECORD)?;
+    Ok(all.into_iter().filter_map(|Record { pod, attachment }| Some((pod, attachment?.link))).collect())
+}
+
 /// It is both the container id that the plugins see and the name of the record.
 fn id_of(pod: &str) -> String {
     format!("{RECORD}{}", digest(pod))

@@ -4,14 +4,16 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::bridge;
+use super::bridge::{self, Reconnected};
 use super::error::Error;
 use super::firewall;
 use super::flows::UdpTargets;
 use super::job::Rules;
+use super::pods;
 use super::ports::Ports;
 use super::records::{FIREWALL, Lock, Records};
 use super::table::{self, Summary};
+use crate::spec::Name;
 
 const APPLIED: &str = "applied";
 
@@ -34,19 +36,23 @@ pub fn apply(records: &Records, rules: &Rules, warnings: &mut Vec<String>) -> Re
     Ok(())
 }
 
-/// It changes nothing if all is there, since each change may bring about another repair.
+/// Returns the pods that have lost their links. It changes nothing if all is there, since each change may bring about another repair.
 pub fn repair(
     records: &Records,
     rules: &Rules,
     plugins: Option<&Path>,
     warnings: &mut Vec<String>,
-) -> Result<(), Error> {
+) -> Result<Vec<Name>, Error> {
     let lock = records.lock(Lock::Rules)?;
     let whole = records.read(APPLIED).filter(|it: &Applied| table::is_whole(records.subnet, &it.summary));
     if whole.as_ref().is_none_or(|applied| applied.rules != *rules) {
         load(records, rules, warnings)?;
     }
     ensure_bridge(records, warnings)?;
+    let Reconnected { was_any_loose, cut_off } = bridge::reconnect(records.subnet, pods::links(records)?)?;
+    if was_any_loose {
+        warnings.push("another program cut pods off from their bridge, and they are now put back".to_owned());
+    }
     let was_closed = open_firewall(records, rules, warnings);
     drop(lock);
     let had_lost_ports = Ports::repair(records, plugins, warnings)?;
@@ -61,7 +67,7 @@ pub fn repair(
         warnings.push(format!("another program removed rules of the private network, which are now put back: {lost}"));
         warnings.extend(firewall::warnings(records.subnet));
     }
-    Ok(())
+    Ok(cut_off)
 }
 
 fn load(records: &Records, rules: &Rules, warnings: &mut Vec<String>) -> Result<(), Error> {
@@ -74,11 +80,14 @@ fn load(records: &Records, rules: &Rules, warnings: &mut Vec<String>) -> Result<
 
 /// This comes after the table, which guards the bridge.
 fn ensure_bridge(records: &Records, warnings: &mut Vec<String>) -> Result<(), Error> {
-    if bridge::ensure(records.subnet)? && records.read::<(u16, u16)>(FIREWALL).is_some() {
+    let (was_missing, was_not_forwarding) = (bridge::ensure(records.subnet)?, bridge::ensure_forwarding()?);
+    let was_set_up = records.read::<(u16, u16)>(FIREWALL).is_some();
+    if was_set_up && was_missing {
         let bridge = records.subnet.bridge();
-        warnings.push(format!(
-            "another program deleted the bridge {bridge}, and the pods that were on it are cut off\nhelp: stop them, and start them again"
-        ));
+        warnings.push(format!("another program deleted the bridge {bridge} or took it down, and it is now put back"));
+    }
+    if was_set_up && was_not_forwarding {
+        warnings.push("another program set net.ipv4.ip_forward to 0, and it is now 1 again".to_owned());
     }
     Ok(())
 }

@@ -11,12 +11,26 @@ use super::{NESTED, address, allow, attribute, find, number, request, text};
 const LINK_HEADER: usize = 16;
 const ROUTE_HEADER: usize = 12;
 const CREATE: i32 = libc::NLM_F_CREATE | libc::NLM_F_EXCL;
+const IFLA_BRPORT_MODE: u16 = 4;
 
 pub struct Link {
     pub index: u32,
     pub name: String,
     /// The index of the bridge that it is on.
     pub master: Option<u32>,
+    pub is_up: bool,
+}
+
+impl Link {
+    pub(super) fn read(body: &[u8]) -> Option<Self> {
+        let attributes = body.get(LINK_HEADER..)?;
+        Some(Self {
+            index: number(&body[4..])?,
+            name: text(find(attributes, libc::IFLA_IFNAME)?),
+            master: find(attributes, libc::IFLA_MASTER).and_then(number),
+            is_up: number(&body[8..])? & libc::IFF_UP as u32 != 0,
+        })
+    }
 }
 
 pub struct Route {
@@ -27,13 +41,8 @@ pub struct Route {
 }
 
 pub fn all() -> io::Result<Vec<Link>> {
-    let read = |body: &[u8]| {
-        let attributes = body.get(LINK_HEADER..)?;
-        let name = text(find(attributes, libc::IFLA_IFNAME)?);
-        Some(Link { index: number(&body[4..])?, name, master: find(attributes, libc::IFLA_MASTER).and_then(number) })
-    };
     let mut links = Vec::new();
-    request(None, libc::RTM_GETLINK, libc::NLM_F_DUMP, &[0; LINK_HEADER], |body| links.extend(read(body)))?;
+    request(None, libc::RTM_GETLINK, libc::NLM_F_DUMP, &[0; LINK_HEADER], |body| links.extend(Link::read(body)))?;
     Ok(links)
 }
 
@@ -78,6 +87,16 @@ pub fn add_address(link: u32, address: Ipv4Addr, prefix_len: u8) -> io::Result<(
 
 pub fn bring_up(name: &str) -> io::Result<()> {
     request(None, libc::RTM_SETLINK, 0, &named(name, libc::IFF_UP), |_| ())
+}
+
+/// Puts a link on a bridge, in hairpin mode, and brings it up. A link that has gone is passed over.
+pub fn join_bridge(name: &str, bridge: u32) -> io::Result<()> {
+    let hairpin = attribute(libc::IFLA_INFO_SLAVE_DATA | NESTED, &attribute(IFLA_BRPORT_MODE, &[1]));
+    // The kernel takes a port's settings only from a request after the one that makes it a port.
+    [attribute(libc::IFLA_MASTER, &bridge.to_ne_bytes()), attribute(libc::IFLA_LINKINFO | NESTED, &hairpin)]
+        .into_iter()
+        .map(|change| [named(name, libc::IFF_UP), change].concat())
+        .try_for_each(|body| allow(libc::ENODEV, request(None, libc::RTM_NEWLINK, 0, &body, |_| ())))
 }
 
 pub fn set_mac(name: &str, mac: [u8; 6]) -> io::Result<()> {

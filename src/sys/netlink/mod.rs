@@ -1,6 +1,7 @@
 //! Requests to the kernel's network stack, in the calling thread's network namespace.
 
 pub mod conntrack;
+pub mod link_notices;
 pub mod links;
 pub mod nftables;
 
