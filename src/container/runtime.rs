@@ -1,18 +1,22 @@
 //! The OCI runtime: finding it and calling it.
 
 use std::convert::Infallible;
-use std::fs;
+use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{fs, io};
 
 use super::error::{Cannot, ShimError};
 use super::failure::LOG_FILE;
 use super::plan::ContainerPlan;
+use super::stdin::StdinOwner;
 use crate::spec::{DEFAULT_PATH, SOCKET_VARIABLES, program_paths};
 use crate::sys::stdio::pty::Size;
 
 pub const CONFIG_FILE: &str = "config.json";
+/// Each container has a state folder to itself, so all can have one id.
+const ID: &str = "dacapo";
 /// Where the v2 tree is on a host that also has v1 ones.
 const HYBRID_V2_TREE: &str = "/sys/fs/cgroup/unified";
 
@@ -75,11 +79,36 @@ impl Runtime {
         // The runtime would name a keyring after the id, which all containers share, so the shim has made one.
         // crun takes what comes before a colon, which a replica's name has, for the kind of log.
         let log = format!("--log={}{}", if self.is_crun { "file:" } else { "" }, bundle.join(LOG_FILE).display());
-        self.command.arg(log).args(["--log-format", "json", "run", "--no-new-keyring", "--bundle"]).arg(bundle);
-        if self.sockets > 0 {
-            self.command.arg(format!("--preserve-fds={}", self.sockets));
+        self.command.arg(log).args(["--log-format", "json"]);
+        let mut flags = vec!["--no-new-keyring".into(), "--bundle".into(), bundle.as_os_str().to_owned()];
+        flags.extend((self.sockets > 0).then(|| format!("--preserve-fds={}", self.sockets).into()));
+        if let Some(stdin) = StdinOwner::note() {
+            return self.create_and_start(&flags, pid_file, &stdin);
         }
+        self.command.arg("run").args(flags);
         self.detach(pid_file)
+    }
+
+    /// Takes two steps, so that stdin has its owner back before the container's command runs.
+    fn create_and_start(
+        mut self,
+        flags: &[OsString],
+        pid_file: &Path,
+        stdin: &StdinOwner,
+    ) -> Result<Infallible, ShimError> {
+        let what = format!("execute {}", self.command.get_program().display());
+        // The container stays our child until the second step has ended, which is when the keeper expects it.
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid())).map_err(io::Error::from).cannot(&what)?;
+        let _ = fs::remove_file(pid_file);
+        let mut create = Command::new(self.command.get_program());
+        create.args(self.command.get_args()).arg("create").args(flags).arg("--pid-file").arg(pid_file).arg(ID);
+        let status = create.status();
+        stdin.restore().cannot("give stdin back to its owner")?;
+        if !status.cannot(&what)?.success() {
+            // The runtime has logged the cause, and a message of ours would take its place.
+            std::process::exit(1);
+        }
+        Err(self.command.args(["start", ID]).exec()).cannot(what).map_err(ShimError::System)
     }
 
     /// Runs a command in the container, with all of the container's settings, because crun would otherwise run it as
@@ -123,10 +152,9 @@ impl Runtime {
         self.detach(pid_file)
     }
 
-    /// Each container has a state folder to itself, so all can have one id.
     fn detach(mut self, pid_file: &Path) -> Result<Infallible, ShimError> {
         let _ = fs::remove_file(pid_file);
-        let error = self.command.args(["--detach", "--pid-file"]).arg(pid_file).arg("dacapo").exec();
+        let error = self.command.args(["--detach", "--pid-file"]).arg(pid_file).arg(ID).exec();
         Err(error).cannot(format_args!("execute {}", self.command.get_program().display())).map_err(ShimError::System)
     }
 }

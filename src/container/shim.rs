@@ -129,7 +129,7 @@ fn attempt(bundle: &Path, pid_file: &Path, task: Task) -> Result<Infallible, Shi
     let account = account::resolve(&plan, &root)?;
     let mut binds = volumes::prepare(&plan, bundle, &root, &account, &tmpfs)?;
     oci::propagation::connect(&plan, &root, &host, &mut binds)?;
-    let devices = oci::Devices::find(&plan, &binds)?;
+    let devices = oci::Devices::find(&plan, bundle, &mut binds)?;
     let config = oci::config(&plan, &root, &account, &binds, &devices, runtime.cgroup_manager)?;
     fs::write(bundle.join(runtime::CONFIG_FILE), config.to_string()).cannot("write its config.json")?;
 
@@ -139,7 +139,7 @@ fn attempt(bundle: &Path, pid_file: &Path, task: Task) -> Result<Infallible, Shi
     }
     if runtime.cgroup_manager == CgroupManager::Disabled {
         impose_limits(&plan)?;
-        deny_devices(&plan, &devices.denials()).cannot("limit its use of devices")?;
+        limit_devices(&plan, &devices.v1_rules()).cannot("limit its use of devices")?;
     }
     runtime.run(bundle, pid_file)
 }
@@ -157,14 +157,14 @@ fn device_cgroup(plan: &ContainerPlan) -> Option<PathBuf> {
     Some(cgroup::own(Some("devices"))?.join(&plan.cgroup))
 }
 
-/// Puts this process, and so the container, in a v1 cgroup with these lines in `devices.deny`, if there are any.
-fn deny_devices(plan: &ContainerPlan, lines: &[String]) -> io::Result<()> {
-    if lines.is_empty() {
+/// Puts this process, and so the container, in a v1 cgroup with these rules, if there are any.
+fn limit_devices(plan: &ContainerPlan, rules: &[(&str, String)]) -> io::Result<()> {
+    if rules.is_empty() {
         return Ok(());
     }
     let cgroup = device_cgroup(plan).ok_or_else(|| io::Error::other("there is no cgroup for devices"))?;
     cgroup::join(&cgroup, own::pid())?;
-    lines.iter().try_for_each(|line| fs::write(cgroup.join("devices.deny"), line))
+    rules.iter().try_for_each(|(file, line)| fs::write(cgroup.join(file), line))
 }
 
 fn join_device_cgroup(plan: &ContainerPlan) -> io::Result<()> {

@@ -120,17 +120,20 @@ fn devices_are_given_with_their_access() {
         read = { shell = 'true </dev/x && ! true >/dev/x', devices = 'LAB/dev/node:/dev/x:r' }
         mounted = { shell = 'true </x && true >/x', mounts = 'dev/node:/x' }
         mounted-read = { shell = 'true </x && ! true >/x', mounts = 'dev/node:/x:ro' }
+        elsewhere = { shell = 'true >/x && true >/v/x', user = 'app', devices = ['LAB/dev/node:/x', 'LAB/dev/node:/v/x'], mounts = [{ volume = 'v', target = '/v' }] }
+        unlisted = { shell = 'test -c /node && ! true >/node && true </dev/zero', image = 'oci:layout:node' }
         file = { command = 'true', devices = 'LAB/dacapo.toml' }"#;
     with_each_runtime(config, |lab| {
         lab.write("dacapo.toml", lab.read("dacapo.toml").replace("LAB/", &lab.path("").to_string_lossy()));
         // This is /dev/kmsg, which the test opens and neither reads nor writes.
-        lab.sh("mkdir dev; mknod dev/node c 1 11");
+        lab.sh("mkdir dev; mknod -m 666 dev/node c 1 11
+            tar -C dev -cf node.tar node; umoci raw add-layer --image layout:base --tag node node.tar");
         lab.write(
             "dacapo.toml",
             lab.read("dacapo.toml").replace("defaults = {", "defaults = { capabilities.add = 'SYSLOG',"),
         );
         let _daemon = lab.daemon();
-        for name in ["given", "mounted"] {
+        for name in ["given", "mounted", "elsewhere", "unlisted"] {
             output(lab, name);
         }
         for name in ["read", "mounted-read"] {
@@ -309,5 +312,20 @@ fn a_manifests_security_contexts_become_confinement() {
     let refusal = lab.dacapo("check --config a.toml").err;
     for field in fields.into_iter().chain(["seccompProfile", "sysctls"]) {
         assert_has(&refusal, &[&format!("{field}: it is not supported with dacapo/runtime: host")]);
+    }
+}
+
+#[test]
+fn the_stdin_of_run_keeps_its_owner() {
+    if !have_containers() {
+        return;
+    }
+    let lab = Lab::new();
+    build_image(&lab);
+    lab.sh("echo text >input; chown 7:8 input");
+    for (command, expected) in [("cat", ["text\n", "Succeeded"]), ("absent", ["StartError", "not found"])] {
+        let run = "\"$DACAPO\" run --restart Never --set image=oci:layout:base --set user=app";
+        assert_has(&lab.sh(&format!("{run} -- {command} <input 2>&1 || true")), &expected);
+        assert_eq!(lab.sh("stat -c %u:%g input"), "7:8\n");
     }
 }

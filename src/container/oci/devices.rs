@@ -1,10 +1,12 @@
 //! The devices of the host that a container gets.
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, File, Metadata, Permissions};
 use std::io;
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, lchown};
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{CWD, FileType, Mode, mknodat};
+use rustix::mount::MountFlags;
 use serde_json::{Value, json};
 
 use crate::container::error::{Cannot, SystemError};
@@ -18,6 +20,8 @@ use crate::sys::files::mount;
 const NOT_FROM_HOST: [&str; 5] = ["/dev/console", "/dev/mqueue", "/dev/ptmx", "/dev/pts", "/dev/shm"];
 /// A runtime lets every container use null, zero, full, random, urandom, tty and ptmx.
 const HARMLESS: [(u32, u32); 7] = [(1, 3), (1, 5), (1, 7), (1, 8), (1, 9), (5, 0), (5, 2)];
+/// The runtime makes the files of devices, and a terminal for `dacapo exec`.
+const FOR_RUNTIME: [&str; 3] = ["b *:* m", "c *:* m", "c 136:* rw"];
 
 #[derive(Default)]
 pub struct Devices {
@@ -25,6 +29,7 @@ pub struct Devices {
     nodes: Vec<Node>,
     allowed: Vec<(Number, String)>,
     allows_all: bool,
+    has_folder_of_dev: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -48,14 +53,28 @@ impl Number {
     }
 }
 
+impl Node {
+    /// The folder gets a tmpfs, because the one that it is on may allow no devices.
+    fn make_in(&self, folder: &Path) -> io::Result<PathBuf> {
+        fs::create_dir(folder)?;
+        rustix::mount::mount("tmpfs", folder, "tmpfs", MountFlags::NOSUID, c"mode=700")?;
+        let (path, mode) = (folder.join("node"), self.file.mode());
+        mknodat(CWD, &path, FileType::from_raw_mode(mode), Mode::empty(), self.file.rdev())?;
+        lchown(&path, Some(self.file.uid()), Some(self.file.gid()))?;
+        fs::set_permissions(&path, Permissions::from_mode(mode & 0o777))?;
+        Ok(path)
+    }
+}
+
 impl Devices {
-    pub fn find(plan: &ContainerPlan, binds: &[Bind]) -> Result<Self, SystemError> {
+    /// Adds to `binds` the devices that the runtime cannot make.
+    pub fn find(plan: &ContainerPlan, bundle: &Path, binds: &mut Vec<Bind>) -> Result<Self, SystemError> {
         let confinement = &plan.container.confinement;
         let mut devices = Self { allows_all: confinement.privileged, ..Self::default() };
         if confinement.privileged {
             let is_the_containers = |node: &Node| NOT_FROM_HOST.iter().any(|path| node.path.starts_with(path));
             devices.nodes = nodes_below(Path::new("/dev"), Path::new("/dev")).cannot("list the host's devices")?;
-            devices.nodes.retain(|node| !is_the_containers(node));
+            devices.nodes.retain(|node| !is_the_containers(node) && !is_in_mount(node, binds));
         }
         for device in &confinement.devices {
             for node in nodes_of(device).cannot(format_args!("give it the device {}", device.source.display()))? {
@@ -64,7 +83,7 @@ impl Devices {
                 devices.nodes.push(node);
             }
         }
-        for bind in binds {
+        for bind in binds.iter() {
             // Only a device that the config names counts. A container can make one of any number inside a volume.
             let mount = plan.container.mounts.iter().rfind(|mount| mount.target == bind.target);
             if mount
@@ -73,10 +92,17 @@ impl Devices {
                 let file = bind.source.metadata().cannot(format_args!("mount {}", bind.target.display()))?;
                 let access = if bind.read_only { "r" } else { "rw" };
                 devices.allowed.extend(Number::of(&file).map(|number| (number, access.to_owned())));
+                devices.has_folder_of_dev |= file.is_dir() && is_on_dev(&bind.source);
             }
         }
-        // A runtime would make such a file through the mount, and so on the host.
-        devices.nodes.retain(|node| !binds.iter().any(|bind| node.path.starts_with(&bind.target)));
+        // No device can be opened in the root, and one that the runtime made in a mount would be left on the host.
+        let elsewhere = |node: &mut Node| !node.path.starts_with("/dev") || is_in_mount(node, binds);
+        let to_mount: Vec<_> = devices.nodes.extract_if(.., elsewhere).collect();
+        for (index, node) in to_mount.iter().enumerate() {
+            let source = node.make_in(&bundle.join(format!("device-{index}")));
+            let source = source.cannot(format_args!("give it the device {}", node.path.display()))?;
+            binds.push(Bind::new(&source, &node.path));
+        }
         Ok(devices)
     }
 
@@ -97,10 +123,29 @@ impl Devices {
         [others].into_iter().chain(self.allowed.iter().filter(|_| !self.allows_all).map(allow)).collect()
     }
 
-    /// The lines for `devices.deny` that keep each device to its access, where the runtime makes no cgroup.
-    pub fn denials(&self) -> Vec<String> {
+    /// The files of a v1 cgroup, each with a line to write to it, where the runtime makes no cgroup. crun clears the
+    /// root's `nodev`, so nothing else keeps an image from bringing a device of its own.
+    pub fn v1_rules(&self) -> Vec<(&'static str, String)> {
+        if self.allows_all {
+            return Vec::new();
+        }
+        // Release 0.1.0 let such a container use the devices in that folder.
+        if self.has_folder_of_dev {
+            return self.denials().into_iter().map(|line| ("devices.deny", line)).collect();
+        }
+        let harmless = HARMLESS.map(|(major, minor)| format!("c {major}:{minor} rw"));
+        let listed = self
+            .allowed
+            .iter()
+            .map(|(Number { kind, major, minor }, access)| format!("{kind} {major}:{minor} {access}"));
+        let allowed = FOR_RUNTIME.map(str::to_owned).into_iter().chain(harmless).chain(listed);
+        [("devices.deny", "a".to_owned())].into_iter().chain(allowed.map(|line| ("devices.allow", line))).collect()
+    }
+
+    /// Returns what keeps each listed device to its access.
+    fn denials(&self) -> Vec<String> {
         let mut lines = Vec::new();
-        for (number @ Number { kind, major, minor }, _) in self.allowed.iter().filter(|_| !self.allows_all) {
+        for (number @ Number { kind, major, minor }, _) in &self.allowed {
             let is_harmless = *kind == 'c' && HARMLESS.contains(&(*major, *minor));
             let has = |letter| self.allowed.iter().any(|(other, access)| other == number && access.contains(letter));
             let denied = ['r', 'w'].into_iter().filter(|letter| !is_harmless && !has(*letter));
@@ -108,6 +153,16 @@ impl Devices {
         }
         lines
     }
+}
+
+fn is_in_mount(node: &Node, binds: &[Bind]) -> bool {
+    binds.iter().any(|bind| node.path.starts_with(&bind.target))
+}
+
+/// Whether a folder is in the host's `/dev`, or is the root that has it.
+fn is_on_dev(folder: &Path) -> bool {
+    let file_system = |path: &Path| path.metadata().ok().map(|file| file.dev());
+    [folder, &folder.join("dev")].map(file_system).contains(&file_system(Path::new("/dev")))
 }
 
 fn nodes_of(Device { source, target, access }: &Device) -> io::Result<Vec<Node>> {
