@@ -6,7 +6,7 @@ use std::path::Path;
 use super::error::Error;
 use super::load::load;
 use super::screen::{Format, print_json};
-use crate::config::{DaemonPid, Input, Setting};
+use crate::config::{DaemonPid, Input, Setting, is_stdin};
 use crate::control::Failure;
 use crate::controller;
 use crate::host_check::CheckLevel;
@@ -19,7 +19,8 @@ pub fn config(path: &Path, daemon_flags: Vec<Setting>, format: Format) -> Result
         Format::Text => {
             let count = spec.processes.len();
             let plural = if count == 1 { "" } else { "es" };
-            writeln!(io::stdout(), "{} is valid: {count} process{plural}", path.display())?;
+            let name = if is_stdin(path) { "stdin".into() } else { path.to_string_lossy() };
+            writeln!(io::stdout(), "{name} is valid: {count} process{plural}")?;
         }
     }
     Ok(())

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use super::error::Error;
 use super::screen::{print_report, print_to_stderr};
-use crate::config::{Input, Origin};
+use crate::config::{Input, Origin, is_stdin};
 use crate::control::{Failure, server};
 use crate::controller;
 use crate::controller::fallback;
@@ -135,7 +135,7 @@ struct StartingSpec {
 
 /// Returns the spec to start from. If its limits need a scope, the daemon starts over in one.
 fn load(input: &mut Input, state_dir: Option<&Path>) -> Result<StartingSpec, Error> {
-    if matches!(&input.origin, Origin::Files { path, .. } if path.as_os_str() == "-") {
+    if matches!(&input.origin, Origin::Files { path, .. } if is_stdin(path)) {
         let help = "help: save it in a file, and give that to --config";
         return Err(Failure::usage(format!(
             "cannot take the config from stdin: a reload has to read it again\n{help}"

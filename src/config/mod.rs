@@ -19,6 +19,7 @@ mod tables;
 
 pub(crate) use builder::config::ConfigBuilder;
 pub(crate) use builder::process::ProcessBuilder;
+pub use files::is_stdin;
 pub use flags::{MAIN, Setting};
 pub use import::supervisord;
 pub(crate) use input::Parsed;

@@ -305,6 +305,48 @@ fn only_names_that_collide_get_their_namespace() {
     assert_eq!(spec["processes"]["a.x.c"]["hostname"], "a");
 }
 
+fn workload(kind: &str, metadata: &str, fields: &str, pod: &str, container: &str) -> String {
+    format!(
+        "---\n{{kind: {kind}, metadata: {{{metadata}}}, spec: {{{fields} template: {{spec:
+          {{{pod} containers: [{{name: c, image: i, {container}}}]}}}}}}}}\n"
+    )
+}
+
+#[test]
+fn workloads_of_one_name_and_namespace_get_their_kinds() {
+    let job = workload("Job", "name: a", "", "restartPolicy: Never,", "");
+    let deployments = ["name: a", "name: a, namespace: x"].map(|metadata| workload("Deployment", metadata, "", "", ""));
+    let names = |yaml: String| Vec::from_iter(settings(&yaml).0["processes"].as_object().unwrap().keys().cloned());
+    assert_eq!(names(job.clone() + &deployments[0]), ["a.deployment.c", "a.job.c"]);
+    assert_eq!(names(job.clone() + &deployments.concat()), ["a.default.deployment.c", "a.default.job.c", "a.x.c"]);
+
+    let lab = Lab::new();
+    lab.write("a.yaml", job.repeat(2));
+    assert_has(&lab.fails("check --config a.yaml", 2), &["already defined"]);
+}
+
+#[test]
+fn a_job_finds_its_name_and_index_in_its_labels_and_annotations() {
+    let env = r#"args: ["$(JOB) $(INDEX)"], env: [
+        {name: JOB, valueFrom: {fieldRef: {fieldPath: "metadata.labels['job-name']"}}},
+        {name: INDEX, valueFrom: {fieldRef: {fieldPath: "metadata.annotations['batch.kubernetes.io/job-completion-index']"}}}]"#;
+    let job = workload("Job", "name: j", "completions: 2, completionMode: Indexed,", "restartPolicy: Never,", env);
+    assert_eq!(settings(&job).0["processes"]["j.c:1"]["args"], json!(["j 1"]));
+}
+
+#[test]
+fn an_ephemeral_volume_is_an_empty_dir() {
+    let with_volume = |source: &str| {
+        let volumes = format!("volumes: [{{name: v, {source}}}],");
+        settings(&workload("Deployment", "name: a", "", &volumes, "volumeMounts: [{name: v, mountPath: /v}]"))
+    };
+    let (spec, warnings) =
+        with_volume("ephemeral: {volumeClaimTemplate: {spec: {resources: {requests: {storage: 1Gi}}}}}");
+    let mounts = |spec: &Value| spec["processes"]["a.c"]["mounts"].as_array().unwrap().clone();
+    assert_eq!(mounts(&spec), mounts(&with_volume("emptyDir: {}").0));
+    assert_has(&warnings, &["are ignored: a claim's size"]);
+}
+
 const SET: &str = r#"
 {kind: ConfigMap, metadata: {name: plain, annotations: {dacapo/expand: "false"}}, data: {PLAIN: "{replica}"}}
 ---
@@ -374,7 +416,7 @@ fn a_config_may_be_a_folder_or_stdin() {
     }
     assert_has(&lab.ok("check --config all"), &["2 processes"]);
     assert_has(&lab.fails("check --config none", 2), &["it has no file"]);
-    assert_has(&lab.sh("cat all/a.yaml | $DACAPO check --config -"), &["1 process"]);
+    assert_has(&lab.sh("cat all/a.yaml | $DACAPO check --config -"), &["stdin is valid: 1 process"]);
     assert_has(&lab.sh("echo \"process.a.command = 'true'\" | $DACAPO check --config -"), &["1 process"]);
     assert_has(&lab.sh("! true | $DACAPO check --config - 2>&1"), &["it is empty"]);
     assert_has(&lab.fails("daemon --config -", 2), &["a reload has to read it again"]);

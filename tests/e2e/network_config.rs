@@ -390,3 +390,27 @@ fn the_api_server_takes_the_three_tier_example() {
     let created = cluster.kubectl(&format!("apply --validate=strict -f {REPO}/{EXAMPLE}"));
     assert_eq!(created.matches(" created").count(), page(EXAMPLE).matches("\nkind: ").count(), "{created}");
 }
+
+#[test]
+fn a_stateful_set_keeps_its_pods_names_when_another_namespace_has_its_name() {
+    let set = |namespace| {
+        format!(
+            "---\n{{kind: StatefulSet, metadata: {{name: db, namespace: {namespace}}}, spec: {{replicas: 1, serviceName: first,
+              template: {{spec: {{containers: [{{name: c, image: i}}]}}}}}}}}\n"
+        )
+    };
+    let service = "{kind: Service, metadata: {name: first, namespace: x},
+        spec: {clusterIP: None, selector: {statefulset.kubernetes.io/pod-name: db-0}}}\n";
+    let lab = Lab::with("include = 'a.yaml'\ndaemon.network = 'private'");
+    lab.write("a.yaml", service.to_owned() + &set("x") + &set("y"));
+    let spec = dacapo::config::Input::files(lab.path("dacapo.toml"), dacapo::config::DaemonPid::Other).read().spec;
+    assert_eq!(spec.unwrap().services[0].pods[0].hostname.as_deref(), Some("db-0"));
+}
+
+#[test]
+fn a_config_that_is_private_by_default_is_not_told_to_be() {
+    let lab = Lab::new();
+    lab.write("a.yaml", "{kind: Service, metadata: {name: s}}");
+    let warnings = lab.dacapo("check --network private --config a.yaml").err;
+    assert!(warnings.contains("will not resolve") && !warnings.contains("--network"), "{warnings}");
+}

@@ -9,8 +9,8 @@ use crate::config::syntax::manifest_field::{KnownFields, ManifestField};
 use crate::config::syntax::replica::expand_replica;
 
 const SPEC: KnownFields<'_> = KnownFields {
-    read: "volumeMode",
-    ignored: "accessModes resources storageClassName volumeName selector volumeAttributesClassName",
+    read: "volumeMode resources selector",
+    ignored: "accessModes storageClassName volumeName volumeAttributesClassName",
     refused: "dataSource dataSourceRef",
 };
 
@@ -73,6 +73,12 @@ impl<'a> Claims<'a> {
 pub fn check(claim: &ManifestField<'_>) {
     if let Some(metadata) = claim.clone().with_fields("apiVersion kind metadata spec status").get("metadata") {
         metadata.with_fields(METADATA);
+    }
+    // By their bare names these would be taken for a container's limits and a Service's selector, which do count.
+    for (path, what) in [("spec.resources", "a claim's size"), ("spec.selector", "a claim's selector")] {
+        if let Some(field) = claim.get(path).filter(|field| !field.is_off()) {
+            field.ignore(what);
+        }
     }
     let mode = claim.get("spec").and_then(|spec| spec.with_fields(SPEC).get("volumeMode"));
     if let Some(mode) = mode.filter(|mode| mode.text() != Some("Filesystem")) {

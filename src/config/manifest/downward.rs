@@ -53,7 +53,7 @@ fn field(path: &ManifestField<'_>, template: &Template<'_>) -> Option<String> {
 
 /// Returns the pod's labels or annotations, with each value ready to be put in quotes.
 fn entries<'a>(table: &str, template: &Template<'a>) -> Option<BTreeMap<&'a str, String>> {
-    let mut entries = BTreeMap::from_iter(template.added_labels().into_iter().filter(|_| table == "metadata.labels"));
+    let mut entries = BTreeMap::from_iter(template.added_to(table));
     for (key, value) in template.root.get(table).map(|table| table.entries()).unwrap_or_default() {
         let text = value.text()?;
         // An escape takes up to four times the room of what it stands for.

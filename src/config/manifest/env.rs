@@ -165,7 +165,7 @@ pub fn field_ref(path: &ManifestField<'_>, template: &Template<'_>) -> Option<Te
         text.strip_suffix("']").and_then(|it| it.split_once("['"))
     {
         let written = template.root.get(table).and_then(|table| table.key(key)?.text());
-        let added = template.added_labels().into_iter().find(|(added, _)| table == "metadata.labels" && *added == key);
+        let added = template.added_to(table).into_iter().find(|(added, _)| *added == key);
         return Some(match (written, added) {
             (None, Some((_, value))) => Text::unhashed(value),
             (written, _) => template.written(written.unwrap_or_default()).into(),

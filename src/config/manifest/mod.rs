@@ -50,15 +50,7 @@ pub fn read(files: &[Node], defaults: &ProcessBuilder, config: &mut ConfigBuilde
         daemon: config.daemon.clone(),
     };
     let workloads = workloads(&objects);
-    let mut namespaces: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
-    for object in &workloads {
-        namespaces.entry(object.name).or_default().insert(object.namespace_or_default());
-    }
-    for object in workloads {
-        let name = match namespaces[object.name].len() {
-            1 => object.name.to_owned(),
-            _ => format!("{}.{}", object.name, object.namespace_or_default()),
-        };
+    for (object, name) in workloads.iter().zip(pod_names(&workloads)) {
         workload::read(object, &name, &context, config);
     }
     network::read_objects(&objects, &context, config);
@@ -72,6 +64,26 @@ pub fn read(files: &[Node], defaults: &ProcessBuilder, config: &mut ConfigBuilde
             None,
         );
     }
+}
+
+/// A cluster tells workloads of one name apart by their namespaces and kinds, so those are added where they differ.
+fn pod_names(workloads: &[&Object<'_>]) -> Vec<String> {
+    let mut namesakes: BTreeMap<&str, BTreeMap<&str, BTreeSet<&str>>> = BTreeMap::new();
+    for object in workloads {
+        namesakes.entry(object.name).or_default().entry(object.namespace_or_default()).or_default().insert(object.kind);
+    }
+    let pod_name = |object: &&Object<'_>| {
+        let (kinds_by_namespace, namespace) = (&namesakes[object.name], object.namespace_or_default());
+        let mut name = object.name.to_owned();
+        if kinds_by_namespace.len() > 1 {
+            name = format!("{name}.{namespace}");
+        }
+        if kinds_by_namespace[namespace].len() > 1 {
+            name = format!("{name}.{}", object.kind.to_lowercase());
+        }
+        name
+    };
+    workloads.iter().map(pod_name).collect()
 }
 
 /// Returns the objects that are to run. `kubectl get all` has a Deployment's pods beside it, and they are not to run twice.

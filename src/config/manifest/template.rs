@@ -38,7 +38,7 @@ pub struct Template<'a> {
     pub root: ManifestField<'a>,
     pub spec: ManifestField<'a>,
     pub security: Option<ManifestField<'a>>,
-    /// The name that dacapo has for the pod, which has the namespace in it if that alone tells it from another.
+    /// The name that dacapo has for the pod, which has the namespace or the kind in it if another has the same name.
     pub name: String,
     /// Whether `{replica}` expands in what the workload says, as it does without `dacapo/expand: "false"`.
     pub expands: bool,
@@ -82,16 +82,24 @@ impl Template<'_> {
         if self.replicas.is_some() && !self.expands { escape_replica(text) } else { text.to_owned() }
     }
 
-    /// The labels that a StatefulSet adds to each of its pods, with `{replica}` in them if there are replicas.
-    pub fn added_labels(&self) -> Vec<(&'static str, String)> {
-        if self.owner.object.kind != "StatefulSet" {
-            return Vec::new();
-        }
+    /// What a cluster adds to a pod's `metadata.labels` or `metadata.annotations`, with `{replica}` if there are replicas.
+    pub fn added_to(&self, table: &str) -> Vec<(&'static str, String)> {
+        let (object, is_labels) = (self.owner.object, table == "metadata.labels");
         let index = if self.replicas.is_some() { "{replica}" } else { "0" };
-        vec![
-            ("apps.kubernetes.io/pod-index", index.to_owned()),
-            ("statefulset.kubernetes.io/pod-name", self.pod_name.clone()),
-        ]
+        let mut added = match object.kind {
+            "StatefulSet" if is_labels => vec![
+                ("apps.kubernetes.io/pod-index", index.to_owned()),
+                ("statefulset.kubernetes.io/pod-name", self.pod_name.clone()),
+            ],
+            "Job" if is_labels => {
+                vec![("job-name", object.name.to_owned()), ("batch.kubernetes.io/job-name", object.name.to_owned())]
+            }
+            _ => Vec::new(),
+        };
+        if self.owner.is_indexed {
+            added.push(("batch.kubernetes.io/job-completion-index", index.to_owned()));
+        }
+        added
     }
 
     pub fn read_annotations(&mut self) {

@@ -14,9 +14,9 @@ use crate::config::syntax::manifest_field::{KnownFields, ManifestField, quantity
 use crate::spec::{FileKind, Mount, Text, Volume, VolumeFile};
 
 const VOLUME: KnownFields<'_> = KnownFields {
-    read: "name emptyDir hostPath configMap secret persistentVolumeClaim projected downwardAPI",
+    read: "name emptyDir hostPath configMap secret persistentVolumeClaim projected downwardAPI ephemeral",
     ignored: "",
-    refused: "ephemeral csi image nfs iscsi fc cephfs rbd glusterfs gitRepo awsElasticBlockStore azureDisk azureFile \
+    refused: "csi image nfs iscsi fc cephfs rbd glusterfs gitRepo awsElasticBlockStore azureDisk azureFile \
         gcePersistentDisk flexVolume cinder flocker photonPersistentDisk portworxVolume quobyte scaleIO storageos \
         vsphereVolume",
 };
@@ -93,7 +93,11 @@ fn source(volume: &ManifestField<'_>, name: &str, template: &Template<'_>) -> Op
             Some(host.choice("type", &types).unwrap_or(&untyped).clone())
         }
         // Release 0.1.0 loaded these and mounted nothing, and their pods have to keep their fingerprints.
-        [("persistentVolumeClaim" | "downwardAPI" | "projected", source)] if source.is_off() => None,
+        [("persistentVolumeClaim" | "downwardAPI" | "projected" | "ephemeral", source)] if source.is_off() => None,
+        [("ephemeral", ephemeral)] => {
+            claims::check(&ephemeral.clone().with_fields("volumeClaimTemplate").require("volumeClaimTemplate")?);
+            empty_dir(false, None)
+        }
         [("persistentVolumeClaim", reference)] => {
             let reference = reference.clone().with_fields("claimName readOnly");
             let claim = template.context.claims.find(&reference.require("claimName")?, claim_user(template))?;

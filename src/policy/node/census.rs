@@ -35,6 +35,7 @@ pub(super) enum Mark {
     FailedMain,
     /// The member is a main process that a slot would start.
     LaunchableMain,
+    /// The member is a main process that the next replica of a StatefulSet would wait for.
     UnreadyMain,
     /// The member has been started at some time.
     HasRun,
@@ -73,7 +74,7 @@ impl Census {
             (Mark::UnfinishedMain, is_main && !is_over),
             (Mark::FailedMain, is_main && state == State::Failed),
             (Mark::LaunchableMain, is_main && !member.is_set_aside()),
-            (Mark::UnreadyMain, is_main && !member.is_ready()),
+            (Mark::UnreadyMain, is_main && !member.is_ready() && !member.works_without_readiness()),
             (Mark::HasRun, record.runs > 0),
         ];
         for (mark, is_true) in marks {

@@ -10,7 +10,7 @@ use super::replica_order::waiting_behind;
 use super::stop_order::{Replicas, StopOrder};
 use crate::policy::model::{Gate, Phase};
 use crate::policy::process::Process;
-use crate::spec::{Name, Spec};
+use crate::spec::{Name, Replication, Spec};
 
 /// The default knows of no process, and so ignores all that it is told.
 #[derive(Default)]
@@ -70,9 +70,13 @@ impl Relations {
             && let Some(pod) = pods.get_mut(&pod_name)
         {
             let is_awaited = |pod: &Pod| pod.census.places(Mark::UnreadyMain).next() == Some(place);
-            let was_awaited = is_awaited(pod);
+            let (was_awaited, had_run) = (is_awaited(pod), pod.census.has(Mark::HasRun));
             pod.census.note(&pod.spec, place, process);
             self.note_pod(&pod_name, pod);
+            // Once one member has run, the others no longer wait for the replica before.
+            if pod.spec.replication == Replication::Ordered && !had_run && pod.census.has(Mark::HasRun) {
+                woken.extend(pod.members_with(Mark::Pending));
+            }
             if was_awaited || is_awaited(pod) {
                 woken.extend(waiting_behind(&pod_name, pods));
             }

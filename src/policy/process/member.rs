@@ -49,6 +49,11 @@ impl Process {
         self.state() == State::Succeeded || (self.role() == Some(Role::Sidecar) && self.state() == State::Running)
     }
 
+    /// A job or a loop may end each run before it counts as ready.
+    pub(crate) fn works_without_readiness(&self) -> bool {
+        !self.must_be_ready() && self.last_outcome() == Some(Outcome::Clean)
+    }
+
     /// Whether an operator, or quarantine, keeps the process out of any launch.
     pub(crate) fn is_set_aside(&self) -> bool {
         matches!(self.record.phase, Phase::Stopped | Phase::Dormant | Phase::Quarantined)

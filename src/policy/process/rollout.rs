@@ -124,7 +124,7 @@ impl Process {
     }
 
     /// A server that exits 0 at once is no job and no loop: it has said how to tell that it works.
-    fn must_be_ready(&self) -> bool {
+    pub(super) fn must_be_ready(&self) -> bool {
         self.spec.notify || self.spec.probes.contains_key(&ProbeKind::Readiness)
     }
 

@@ -15,6 +15,8 @@ use crate::spec::{HOST_IP, LONGEST_LABEL, Name, POD_IP, PodNetwork, PublishedPor
 /// What a Service can know of a manifest's pod.
 #[derive(Clone, Default)]
 pub struct PodMetadata {
+    /// The workload's own name, without the namespace or kind that may tell its pod from another.
+    pub name: String,
     pub namespace: String,
     pub labels: BTreeMap<String, String>,
     /// The pod has this name under the Service that `subdomain` names. It may have `{replica}` in it.

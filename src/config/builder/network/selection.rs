@@ -24,12 +24,12 @@ impl<'a> Labels<'a> {
     pub fn new(pods: &'a [NetworkPod<'a>]) -> Self {
         let mut all = Self::default();
         for pod in pods {
-            let Some(PodMetadata { namespace, labels, is_stateful, .. }) = pod.metadata else { continue };
+            let Some(PodMetadata { name, namespace, labels, is_stateful, .. }) = pod.metadata else { continue };
             for (key, value) in labels.iter().filter(|(key, _)| !(*is_stateful && is_per_replica(key))) {
                 all.labelled.entry([namespace, key, value]).or_default().push(pod);
             }
             if *is_stateful {
-                all.stateful.entry([namespace, POD_NAME, pod.name]).or_default().push(pod);
+                all.stateful.entry([namespace, POD_NAME, name]).or_default().push(pod);
                 all.stateful.entry([namespace, POD_INDEX, ""]).or_default().push(pod);
             }
         }
@@ -70,7 +70,7 @@ fn matching_indexes(pod: &NetworkPod<'_>, selector: &BTreeMap<String, String>) -
     let mut indexes = 0..pod.replicas.unwrap_or(1);
     for (key, value) in selector {
         if metadata.is_stateful && is_per_replica(key) {
-            let digits = if key == POD_NAME { value.strip_prefix(pod.name)?.strip_prefix('-')? } else { value };
+            let digits = if key == POD_NAME { value.strip_prefix(&metadata.name)?.strip_prefix('-')? } else { value };
             let index = digits.parse().ok().filter(|it: &u32| indexes.contains(it) && it.to_string() == digits)?;
             indexes = index..index + 1;
         } else if metadata.labels.get(key) != Some(value) {

@@ -14,7 +14,8 @@ use crate::config::syntax::manifest_field::ManifestField;
 use crate::config::syntax::node::{Node, Value};
 use crate::spec::{LONGEST_LABEL, is_object_name};
 
-pub fn read(template: &Template<'_>, name: &str) -> PodMetadata {
+pub fn read(template: &Template<'_>) -> PodMetadata {
+    let name = template.owner.object.name;
     let (owner, object) = (template.owner, template.owner.object);
     let is_stateful = object.kind == "StatefulSet";
     let mut labels = labels(template).unwrap_or_default();
@@ -42,7 +43,14 @@ pub fn read(template: &Template<'_>, name: &str) -> PodMetadata {
             }
         }
     }
-    PodMetadata { namespace: namespace(object), labels, hostname, subdomain: subdomain(template), is_stateful }
+    PodMetadata {
+        name: name.to_owned(),
+        namespace: namespace(object),
+        labels,
+        hostname,
+        subdomain: subdomain(template),
+        is_stateful,
+    }
 }
 
 pub fn namespace(object: &Object<'_>) -> String {

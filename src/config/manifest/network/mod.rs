@@ -12,11 +12,13 @@ use crate::config::builder::config::ConfigBuilder;
 use crate::config::builder::pod::PodBuilder;
 use crate::config::builder::process::ProcessBuilder;
 use crate::config::syntax::manifest_field::ManifestField;
-use crate::spec::{HOST_IP, POD_IP};
+use crate::spec::{HOST_IP, NetworkMode, POD_IP};
 use mode::{HOW_TO_BE_PRIVATE, is_private};
 
-pub fn read_objects(objects: &[Object<'_>], _context: &Context<'_>, config: &mut ConfigBuilder) {
+pub fn read_objects(objects: &[Object<'_>], context: &Context<'_>, config: &mut ConfigBuilder) {
     let has_private_network = config.has_private_network();
+    let is_private_by_default = context.defaults.network.unwrap_or(context.daemon.network) == NetworkMode::Private;
+    let help = (!is_private_by_default).then_some(HOW_TO_BE_PRIVATE);
     for object in objects.iter().filter(|object| !object.is_later_hook) {
         let warn = |cause: &str, help: Option<&str>| {
             let at = object.root.get("metadata.name").unwrap_or(object.root.clone());
@@ -24,9 +26,7 @@ pub fn read_objects(objects: &[Object<'_>], _context: &Context<'_>, config: &mut
         };
         match object.kind {
             "Service" if has_private_network => service::read(object, config).unwrap_or_default(),
-            "Service" => {
-                warn("its name will not resolve, because no pod is on a private network", Some(HOW_TO_BE_PRIVATE))
-            }
+            "Service" => warn("its name will not resolve, because no pod is on a private network", help),
             "NetworkPolicy" => warn("it is not enforced, so it keeps nothing from reaching a pod", None),
             _ => {}
         }
@@ -43,7 +43,7 @@ pub fn name_pod(template: &mut Template<'_>) {
 
 /// Reads what a pod says of its network, before its containers are read.
 pub fn read_pod(template: &Template<'_>, pod: &mut PodBuilder) {
-    pod.metadata = Some(metadata::read(template, &pod.name));
+    pod.metadata = Some(metadata::read(template));
 }
 
 pub fn read_container(container: &ManifestField<'_>, template: &Template<'_>, process: &mut ProcessBuilder) {

@@ -104,8 +104,10 @@ impl Core {
                 (is_rollback || unproven.contains_key(name)) && !self.process(name).is_some_and(Process::is_ready)
             };
             let serves = !names.iter().all(is_down);
+            // A replica that waits for the one before it may be waiting for the very restart that mends that one.
+            let is_behind = self.process(&names[0]).is_some_and(|process| self.replica_gate(process).is_some());
             let (base, replica) = split_replica(&names[0]);
-            (!gates, depth, restarts, serves, base.to_owned(), replica)
+            (!gates, depth, is_behind, restarts, serves, base.to_owned(), replica)
         });
         for (step, (gates, names)) in steps.into_iter().enumerate() {
             for name in names {
