@@ -31,6 +31,7 @@ mod runtime;
 pub mod shim;
 #[cfg(feature = "containers")]
 mod source;
+mod stdin;
 mod volumes;
 
 pub use failure::{LimitsMet, LoggedError, RuntimeMessage, last_error};

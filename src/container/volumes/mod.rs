@@ -28,6 +28,13 @@ pub struct Bind {
     pub propagation: Option<Propagation>,
 }
 
+impl Bind {
+    /// It is writable, and passes on no later mounts.
+    pub fn new(source: &Path, target: impl AsRef<Path>) -> Self {
+        Self { source: source.to_owned(), target: target.as_ref().to_owned(), read_only: false, propagation: None }
+    }
+}
+
 /// Makes the sources of the container's bind mounts, and returns them in the order in which to mount them.
 pub fn prepare(
     plan: &ContainerPlan,
@@ -36,30 +43,24 @@ pub fn prepare(
     account: &Account,
     tmpfs: &PodTmpfs,
 ) -> Result<Vec<Bind>, SystemError> {
-    let bind = |source: &Path, target: &str| Bind {
-        source: source.to_owned(),
-        target: target.into(),
-        read_only: false,
-        propagation: None,
-    };
     let mut binds = Vec::new();
 
     for (file, content) in etc_files::contents(plan) {
         let copy = bundle.join(file.replace('/', "-"));
         fs::write(&copy, content).cannot(format_args!("write {file}"))?;
-        binds.push(Bind { read_only: plan.container.read_only, ..bind(&copy, file) });
+        binds.push(Bind { read_only: plan.container.read_only, ..Bind::new(&copy, file) });
     }
     if let Some(socket) = &plan.notify_socket {
         lchown(socket, Some(account.uid), Some(account.gid)).cannot("give it its notify socket")?;
-        binds.push(bind(socket, NOTIFY_SOCKET));
+        binds.push(Bind::new(socket, NOTIFY_SOCKET));
     }
-    binds.extend(tmpfs.shm(plan).cannot("share its pod's /dev/shm")?.map(|shm| bind(&shm, "/dev/shm")));
-    binds.extend(plan.pod_dir.as_ref().map(|dir| bind(dir, POD_DIR)));
+    binds.extend(tmpfs.shm(plan).cannot("share its pod's /dev/shm")?.map(|shm| Bind::new(&shm, "/dev/shm")));
+    binds.extend(plan.pod_dir.as_ref().map(|dir| Bind::new(dir, POD_DIR)));
 
     // In a mount, the file would have to be made in that volume, which may be read-only or the host's.
     if let Some(target) = plan.container.termination_log.as_ref().filter(|path| !is_in_mount(plan, path)) {
         let source = make_termination_log(plan, bundle).cannot("make its termination log")?;
-        binds.push(bind(&source, &target.to_string_lossy()));
+        binds.push(Bind::new(&source, target));
     }
 
     mark_claims_in_use(plan).cannot("note which claims it uses")?;
@@ -85,7 +86,7 @@ pub fn prepare(
     binds.sort_by_key(|bind| bind.target.components().count());
     // These go first, so that a link in the image cannot put one of them over a mount.
     let of_image = image_volumes::prepare(plan, bundle, root).cannot("mount its image's volumes")?;
-    binds.splice(..0, of_image.iter().map(|(source, target)| bind(source, target)));
+    binds.splice(..0, of_image.iter().map(|(source, target)| Bind::new(source, target)));
     Ok(binds)
 }
 

@@ -9,8 +9,8 @@ use crate::sys::netlink::links::{self, Route};
 
 const IP_FORWARD: &str = "/proc/sys/net/ipv4/ip_forward";
 
-/// Makes the bridge, and returns whether it was missing or down. The plugin would make it too, but only for the first pod, and
-/// with a MAC that changes as pods come and go.
+/// Makes the bridge, and returns whether it was missing or down. The plugin would make it too, but only for the
+/// first pod, and with a MAC that changes as pods come and go.
 pub fn ensure(subnet: Subnet) -> Result<bool, Error> {
     let name = subnet.bridge();
     let make = || {

@@ -36,7 +36,8 @@ pub fn apply(records: &Records, rules: &Rules, warnings: &mut Vec<String>) -> Re
     Ok(())
 }
 
-/// Returns the pods that have lost their links. It changes nothing if all is there, since each change may bring about another repair.
+/// Returns the pods that have lost their links. It changes nothing if all is there, since each change may bring
+/// about another repair.
 pub fn repair(
     records: &Records,
     rules: &Rules,
