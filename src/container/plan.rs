@@ -103,6 +103,10 @@ impl From<SharedVolumes> for [PathBuf; 2] {
 }
 
 impl ContainerPlan {
+    pub fn is_in_mount(&self, path: &Path) -> bool {
+        self.container.mounts.iter().any(|mount| path.starts_with(&mount.target))
+    }
+
     pub fn write(&self, bundle: &Path) -> io::Result<()> {
         write_private(bundle, PLAN_FILE, &serde_json::to_vec(self)?)
     }

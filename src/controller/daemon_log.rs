@@ -26,6 +26,7 @@ pub struct DaemonLog {
 struct UnsaidExits {
     all: u64,
     clean: u64,
+    has_crashed: bool,
 }
 
 impl DaemonLog {
@@ -44,6 +45,7 @@ impl DaemonLog {
                 let unsaid = self.unsaid.entry(change.process.clone()).or_default();
                 unsaid.all += 1;
                 unsaid.clean += u64::from(exit.outcome == Outcome::Clean);
+                unsaid.has_crashed |= matches!(exit.outcome, Outcome::Crash | Outcome::Lost);
             }
             return;
         }
@@ -108,9 +110,9 @@ impl DaemonLog {
     }
 
     pub fn sum_up(&mut self) {
-        for (name, UnsaidExits { all, clean }) in std::mem::take(&mut self.unsaid) {
+        for (name, UnsaidExits { all, clean, has_crashed }) in std::mem::take(&mut self.unsaid) {
             let summary = format!("{all} more runs ended as before, {clean} of them clean");
-            if clean == all { info!(process = &*name, "{summary}") } else { warn!(process = &*name, "{summary}") }
+            if has_crashed { warn!(process = &*name, "{summary}") } else { info!(process = &*name, "{summary}") }
         }
     }
 }

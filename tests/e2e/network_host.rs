@@ -268,6 +268,22 @@ fn a_udp_flow_follows_its_service() {
 }
 
 #[test]
+fn a_udp_flow_ends_with_its_published_port() {
+    if !enter_own_host() {
+        return;
+    }
+    let neighbour = Neighbour::connect();
+    run(Task::Apply(rules(&[])));
+    let mut published = port(ANY, 5300);
+    published.host.protocol = Protocol::Udp;
+    let _pod = pod("a", &[published]);
+    let flow = neighbour.inside(|| flow_to(HOST, 5300));
+    assert_eq!(ask_udp(&flow), Ok('a'));
+    run(Task::Publish { pod: "a".into(), ports: Vec::new() });
+    assert_eq!(ask_udp(&flow), Err(ErrorKind::ConnectionRefused));
+}
+
+#[test]
 fn an_address_that_is_used_again_keeps_its_mac() {
     if !enter_own_host() {
         return;

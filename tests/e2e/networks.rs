@@ -246,6 +246,17 @@ fn a_bridge_or_link_that_is_harmed_is_put_back_or_else_reported() {
 }
 
 #[test]
+fn a_container_that_moves_to_the_hosts_network_finds_its_port_free() {
+    let Some(lab) = lab_with("process.web = { shell = 'SERVE', ports = '80:80' }") else { return };
+    let _daemon = lab.daemon();
+    lab.ok("wait web --for ready");
+    configure(&lab, "process.web = { shell = 'SERVE', network = 'host' }");
+    lab.ok("reload --wait");
+    await_until(|| get("127.0.0.1:80"), Option::is_some);
+    assert_eq!(lab.json("history web").as_array().unwrap().len(), 1);
+}
+
+#[test]
 fn the_next_daemon_clears_what_a_killed_one_has_left() {
     let Some(lab) = lab_with(PAIR) else { return };
     for next in [PAIR, ""] {

@@ -5,10 +5,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::claims::Claims;
-use super::network::port::PortBuilder;
-use super::network::service::{ServiceBuilder, ServiceName};
 use super::pod::PodBuilder;
+use super::port::PortBuilder;
 use super::process::{MAX_PROCESSES, ProcessBuilder};
+use super::service::{ServiceBuilder, ServiceName};
 use crate::config::syntax::report::Report;
 use crate::config::syntax::table::GivenKeys;
 use crate::spec::{DaemonSpec, Kubernetes, Name, Order, Spec, is_device, split_replica};

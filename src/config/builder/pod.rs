@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use jiff::tz::TimeZone;
 
-use super::network::pod::PodMetadata;
-use super::network::port::PortBuilder;
+use super::port::PortBuilder;
 use super::process::ProcessBuilder;
 use super::schedule::{SLOT_RETRIES, ScheduleBuilder};
+use super::service::PodMetadata;
 use crate::config::syntax::report::{Place, Report};
 use crate::config::syntax::table::GivenKeys;
 use crate::spec::{Member, Name, NetworkMode, PodSpec, Replication, Restart, Role};

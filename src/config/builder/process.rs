@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use std::time::Duration;
 
-use super::network::port::PortBuilder;
+use super::port::PortBuilder;
 use super::probe::ProbeBuilder;
 use super::schedule::ScheduleBuilder;
 use super::socket::SocketBuilder;

@@ -1,8 +1,8 @@
 //! The keys of `[pod.NAME]`.
 
 use super::schedule;
-use crate::config::builder::network::port::PortBuilder;
 use crate::config::builder::pod::{PodBuilder, Step};
+use crate::config::builder::port::PortBuilder;
 use crate::config::builder::process::MAX_PROCESSES;
 use crate::config::syntax::field::Field;
 use crate::config::syntax::shape::{count, list, scalar, string, word};

@@ -10,7 +10,7 @@ use super::rlimits::rlimits;
 use super::rule::{RULE_KEYS, exit_codes, rule};
 use super::schedule;
 use super::socket::{SOCKET_KEYS, sockets};
-use crate::config::builder::network::port::PortBuilder;
+use crate::config::builder::port::PortBuilder;
 use crate::config::builder::process::{MAX_PROCESSES, ProcessBuilder};
 use crate::config::syntax::command;
 use crate::config::syntax::field::Field;

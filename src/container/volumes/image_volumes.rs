@@ -26,7 +26,7 @@ pub fn prepare(plan: &ContainerPlan, bundle: &Path, root: &Path) -> io::Result<V
     let root = OwnedFd::from(File::open(root)?);
     for (number, path) in plan.image.volumes().enumerate() {
         let target = Path::new("/").join(path);
-        if super::is_in_mount(plan, &target) || OF_RUNTIME.iter().any(|own| target.starts_with(own)) {
+        if plan.is_in_mount(&target) || OF_RUNTIME.iter().any(|own| target.starts_with(own)) {
             continue;
         }
         let folder = match make_folder(&root, &target) {

@@ -58,7 +58,7 @@ pub fn prepare(
     binds.extend(plan.pod_dir.as_ref().map(|dir| Bind::new(dir, POD_DIR)));
 
     // In a mount, the file would have to be made in that volume, which may be read-only or the host's.
-    if let Some(target) = plan.container.termination_log.as_ref().filter(|path| !is_in_mount(plan, path)) {
+    if let Some(target) = plan.container.termination_log.as_ref().filter(|path| !plan.is_in_mount(path)) {
         let source = make_termination_log(plan, bundle).cannot("make its termination log")?;
         binds.push(Bind::new(&source, target));
     }
@@ -97,10 +97,6 @@ fn limit_size(plan: &ContainerPlan, volume: &Volume, tmpfs: &PodTmpfs) -> io::Re
         tmpfs.mount(plan, name, &format!("size={size},{owner}"))?;
     }
     Ok(())
-}
-
-fn is_in_mount(plan: &ContainerPlan, path: &Path) -> bool {
-    plan.container.mounts.iter().any(|mount| path.starts_with(&mount.target))
 }
 
 /// The file is on disk, because nothing limits how much is written to it.

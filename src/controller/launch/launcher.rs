@@ -51,8 +51,8 @@ struct Found {
     awaited: Option<Awaited>,
 }
 
-/// This gives a run its place on the private network.
-pub type Attaching = Pin<Box<dyn Future<Output = Result<Attachment, StartError>>>>;
+/// This gives a run its place on the private network, or waits until the process has left it.
+pub type Attaching = Pin<Box<dyn Future<Output = Result<Option<Attachment>, StartError>>>>;
 
 /// What a singleton's run gets from its Lease.
 #[derive(Clone, Copy, Default)]
@@ -91,7 +91,7 @@ impl Launcher {
     /// Returns the start if it can be launched at once. Otherwise it comes from [`Self::next_prepared`].
     pub fn prepare(&mut self, start: Start, attaching: Option<Attaching>, core: &Core) -> Option<PreparedStart> {
         let exec = &start.spec.exec;
-        if exec.container.is_none() && exec.sockets.is_empty() && !Lookups::are_needed(exec) {
+        if attaching.is_none() && exec.container.is_none() && exec.sockets.is_empty() && !Lookups::are_needed(exec) {
             return Some(PreparedStart { start, found: Ok(Found::default()) });
         }
         self.context.sockets.expect(&exec.sockets, core);
@@ -278,7 +278,7 @@ async fn look_up(
         context.sockets.open(socket).await?;
     }
     let attachment = match attaching {
-        Some(attaching) => Some(attaching.await?),
+        Some(attaching) => attaching.await?,
         None => None,
     };
     let awaited = on_disk.map(|on_disk| Awaited { on_disk, attachment });

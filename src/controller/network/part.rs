@@ -85,12 +85,25 @@ impl Network {
     pub fn attach(&self, Start { name, run, spec, .. }: &Start) -> Option<Attaching> {
         let network = spec.exec.container.as_ref().and_then(|container| container.network.clone());
         self.0.table.borrow_mut().begin_run(name, network.clone().map(|network| RunNetwork { run: *run, network }));
-        let (this, network, name, run) = (self.clone(), network?, name.clone(), *run);
+        let Some(network) = network else { return self.leave(name) };
+        let (this, name, run) = (self.clone(), name.clone(), *run);
         Some(Box::pin(async move {
             let _turn = this.0.turn.lock().await;
             let attachment = this.attach_in_turn(&name, run, &network).await;
             this.wake();
-            Ok(attachment?)
+            Ok(Some(attachment?))
+        }))
+    }
+
+    /// A process that moves to the host's network may want the very ports that its pod or its Service has published.
+    fn leave(&self, name: &Name) -> Option<Attaching> {
+        self.0.table.borrow_mut().were_private.take(name)?;
+        let this = self.clone();
+        Some(Box::pin(async move {
+            let _turn = this.0.turn.lock().await;
+            this.clear_in_turn().await;
+            this.settle().await;
+            Ok(None)
         }))
     }
 

@@ -17,6 +17,8 @@ pub struct Table {
     pub pods: BTreeMap<Name, AttachedPod>,
     /// The runs on the private network, from when they are prepared until they have ended.
     pub runs: BTreeMap<Name, RunNetwork>,
+    /// The latest runs of these processes were on the private network.
+    pub were_private: BTreeSet<Name>,
     /// The processes that the config puts on each pod's network.
     members: BTreeMap<Name, Vec<Name>>,
     /// The pod of each process that is in a Service.
@@ -56,6 +58,7 @@ impl Table {
             // The rule is in force whether or not some program has bound the port while there was no controller.
             run.network.ports.iter().for_each(|port| drop(pod.ports.reserved.reserve(port.host)));
         }
+        self.were_private.insert(name.clone());
         self.runs.insert(name, run);
     }
 
@@ -65,6 +68,7 @@ impl Table {
             return;
         };
         self.unneeded.remove(&run.network.pod);
+        self.were_private.insert(name.clone());
         self.runs.insert(name.clone(), run);
     }
 
@@ -156,6 +160,7 @@ impl Table {
 
     fn configure(&mut self, spec: Arc<Spec>) {
         self.members.clear();
+        self.were_private.retain(|name| spec.processes.contains_key(name));
         for (name, process) in &spec.processes {
             if let Some(network) = process.network() {
                 self.members.entry(network.pod.clone()).or_default().push(name.clone());

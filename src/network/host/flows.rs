@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::error::{Error, cannot};
 use super::job::Rules;
 use super::table::forwards;
-use crate::spec::{Protocol, Subnet};
+use crate::spec::{Protocol, PublishedPort, Subnet};
 use crate::sys::netlink::conntrack;
 
 /// An address and a port, or every port.
@@ -46,6 +46,21 @@ impl UdpTargets {
         };
         conntrack::forget_udp(is_stale).map_err(cannot("move UDP flows to their new targets"))
     }
+}
+
+/// Forgets the flows that came through a pod's published ports, whose rules have gone.
+pub fn forget_published(subnet: Subnet, ports: &BTreeSet<PublishedPort>) -> Result<(), Error> {
+    let udp: Vec<_> = ports.iter().filter(|port| port.host.protocol == Protocol::Udp).collect();
+    if udp.is_empty() {
+        return Ok(());
+    }
+    let is_stale = |sent_to: SocketAddrV4, arrives_at: SocketAddrV4| {
+        sent_to != arrives_at
+            && subnet.0.contains(arrives_at.ip())
+            && !subnet.services().contains(sent_to.ip())
+            && udp.iter().any(|port| covers((port.host.address, Some(port.host.port)), sent_to))
+    };
+    conntrack::forget_udp(is_stale).map_err(cannot("end the UDP flows of a published port"))
 }
 
 fn covers((address, port): End, socket: SocketAddrV4) -> bool {

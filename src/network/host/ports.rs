@@ -10,6 +10,7 @@ use sha2::{Digest, Sha512};
 
 use super::digest::digest;
 use super::error::Error;
+use super::flows;
 use super::plugins::Plugins;
 use super::programs::{Program, change_iptables, iptables};
 use super::records::{Lock, Records};
@@ -109,6 +110,7 @@ impl<'a> Ports<'a> {
         if Program::IPTABLES.find().is_ok() {
             change_iptables("nat", &Nat::list()?.removal_of(&mapping.chain(subnet)))?;
         }
+        flows::forget_published(subnet, &mapping.ports)?;
         let pod = &mapping.pod;
         self.warnings
             .extend(failure.map(|it| format!("the ports of {pod} were closed without the plugins, since {it}")));

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use super::census::Mark;
 use super::core::Core;
+use super::pod::Pod;
+use super::replica_order::neighbour;
 use crate::policy::model::{Cause, Gate, Outcome, Phase, Stage, Time};
 use crate::policy::process::Process;
 use crate::spec::{Condition, Name, Profile, Role, duration};
@@ -129,6 +131,19 @@ impl Core {
         } else {
             self.replica_gate(process).or_else(|| self.relations.dependencies.gate(&process.name))
         }
+    }
+
+    pub(crate) fn replica_gate(&self, process: &Process) -> Option<Gate> {
+        let pod = self.pod_of(process).filter(|pod| !pod.census.has(Mark::HasRun))?;
+        let Pod { spec, census, .. } = self.pod(&neighbour(process.pod_name()?, &pod.spec, -1)?)?;
+        let place = census.places(Mark::UnreadyMain).next()?;
+        let other = self.process(spec.main.get(place.checked_sub(spec.steps.len())?)?)?;
+        Some(Gate::Behind {
+            other: other.name.clone(),
+            condition: Condition::Ready,
+            is_step: false,
+            stuck: other.is_stuck(),
+        })
     }
 
     /// The gate to show for a process that waits behind others: it names the one that holds it up now.

@@ -6,11 +6,8 @@
 use std::collections::BTreeMap;
 
 use super::census::Mark;
-use super::core::Core;
 use super::pod::Pod;
-use crate::policy::model::Gate;
-use crate::policy::process::Process;
-use crate::spec::{Condition, Name, PodSpec, Replication, split_replica};
+use crate::spec::{Name, PodSpec, Replication, split_replica};
 
 /// The name of the replica that is `offset` away from this one, if the pod's replicas have an order.
 pub(super) fn neighbour(name: &str, pod: &PodSpec, offset: i32) -> Option<Name> {
@@ -25,19 +22,4 @@ pub(super) fn neighbour(name: &str, pod: &PodSpec, offset: i32) -> Option<Name> 
 pub(super) fn waiting_behind(name: &Name, pods: &BTreeMap<Name, Pod>) -> Vec<Name> {
     let next = pods.get(name).and_then(|pod| pods.get(&neighbour(name, &pod.spec, 1)?));
     next.filter(|next| !next.census.has(Mark::HasRun)).map(|next| next.members_with(Mark::Pending)).unwrap_or_default()
-}
-
-impl Core {
-    pub(crate) fn replica_gate(&self, process: &Process) -> Option<Gate> {
-        let pod = self.pod_of(process).filter(|pod| !pod.census.has(Mark::HasRun))?;
-        let Pod { spec, census, .. } = self.pod(&neighbour(process.pod_name()?, &pod.spec, -1)?)?;
-        let place = census.places(Mark::UnreadyMain).next()?;
-        let other = self.process(spec.main.get(place.checked_sub(spec.steps.len())?)?)?;
-        Some(Gate::Behind {
-            other: other.name.clone(),
-            condition: Condition::Ready,
-            is_step: false,
-            stuck: other.is_stuck(),
-        })
-    }
 }

@@ -3,10 +3,9 @@
 mod host_ports;
 mod mode;
 mod own_services;
-pub mod pod;
-pub mod port;
+mod pod;
 mod selection;
-pub mod service;
+mod service;
 
 use std::collections::BTreeSet;
 
@@ -17,9 +16,6 @@ use host_ports::HostPorts;
 use own_services::OwnServices;
 use pod::NetworkPod;
 use selection::Labels;
-
-/// The namespace of all that is from TOML, and of an object that names none.
-pub const DEFAULT_NAMESPACE: &str = "default";
 
 impl ConfigBuilder {
     /// Gives each private container of `spec` its network, and adds the Services.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::pod::{NetworkPod, hostname};
-use super::service::{ServiceBuilder, ServiceName};
+use crate::config::builder::service::{ServiceBuilder, ServiceName};
 use crate::config::syntax::report::{Place, Report};
 use crate::spec::{LONGEST_LABEL, PublishedPort, Service, ServiceKind, ServicePort, TargetPort};
 

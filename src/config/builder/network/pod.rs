@@ -3,28 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::DEFAULT_NAMESPACE;
 use super::host_ports::HostPorts;
-use super::port::PortBuilder;
 use crate::config::builder::config::ConfigBuilder;
+use crate::config::builder::port::PortBuilder;
 use crate::config::builder::process::ProcessBuilder;
+use crate::config::builder::service::{DEFAULT_NAMESPACE, PodMetadata};
 use crate::config::syntax::budget::STRING;
 use crate::config::syntax::report::{Place, Report};
 use crate::spec::{HOST_IP, LONGEST_LABEL, Name, POD_IP, PodNetwork, PublishedPort, Role, ServicePod, Spec};
-
-/// What a Service can know of a manifest's pod.
-#[derive(Clone, Default)]
-pub struct PodMetadata {
-    /// The workload's own name, without the namespace or kind that may tell its pod from another.
-    pub name: String,
-    pub namespace: String,
-    pub labels: BTreeMap<String, String>,
-    /// The pod has this name under the Service that `subdomain` names. It may have `{replica}` in it.
-    pub hostname: Option<String>,
-    pub subdomain: Option<String>,
-    /// A StatefulSet's pods also have labels for their names and indexes.
-    pub is_stateful: bool,
-}
 
 pub struct NetworkPod<'a> {
     pub name: &'a str,

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use super::pod::{NetworkPod, PodMetadata};
+use super::pod::NetworkPod;
+use crate::config::builder::service::PodMetadata;
 use crate::config::syntax::budget::{LOOKUP, STRING};
 use crate::config::syntax::report::{Place, Report};
 

@@ -1,6 +1,5 @@
-//! A manifest's Service while it is being read.
+//! Building a manifest's Service, with its pods and its published ports.
 
-use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::ops::Range;
 
@@ -8,35 +7,14 @@ use sha2::{Digest, Sha256};
 
 use super::host_ports::HostPorts;
 use super::selection::Labels;
+use crate::config::builder::service::{ServiceBuilder, ServiceName, ServicePortBuilder};
 use crate::config::syntax::budget::STRING;
 use crate::config::syntax::replica::expand_replica;
-use crate::config::syntax::report::{Place, Report};
-use crate::spec::{HostPort, Service, ServiceKind, ServicePod, ServicePort, TargetPort};
+use crate::config::syntax::report::Report;
+use crate::spec::{HostPort, Service, ServicePod, TargetPort};
 
 /// A cluster takes its node ports from this range by default.
 const NODE_PORTS: Range<u16> = 30_000..32_768;
-
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub struct ServiceName {
-    pub namespace: String,
-    pub name: String,
-}
-
-pub struct ServiceBuilder {
-    pub name: ServiceName,
-    pub at: Place,
-    pub kind: ServiceKind,
-    pub selector: BTreeMap<String, String>,
-    pub ports: Vec<ServicePortBuilder>,
-    pub publish_not_ready: bool,
-}
-
-pub struct ServicePortBuilder {
-    pub port: ServicePort,
-    pub at: Place,
-    /// Whether it is published at a port that dacapo chooses.
-    pub lacks_node_port: bool,
-}
 
 impl ServiceBuilder {
     fn subject(&self) -> String {

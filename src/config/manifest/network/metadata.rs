@@ -5,8 +5,7 @@
 use std::collections::BTreeMap;
 
 use super::mode::is_private;
-use crate::config::builder::network::DEFAULT_NAMESPACE;
-use crate::config::builder::network::pod::PodMetadata;
+use crate::config::builder::service::{DEFAULT_NAMESPACE, PodMetadata};
 use crate::config::manifest::object::Object;
 use crate::config::manifest::template::Template;
 use crate::config::syntax::budget::STRING;

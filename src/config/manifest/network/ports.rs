@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use super::metadata::text_if_any;
 use super::mode::{HOW_TO_BE_PRIVATE, is_private_by_default};
-use crate::config::builder::network::port::{PortBuilder, host_address};
+use crate::config::builder::port::{PortBuilder, host_address};
 use crate::config::builder::process::ProcessBuilder;
 use crate::config::manifest::template::{Port, Template};
 use crate::config::syntax::budget::STRING;
