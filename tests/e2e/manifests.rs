@@ -260,7 +260,7 @@ spec:
           grep -q ' / overlay ro' /proc/mounts; test "$(grep -c ' / ' /proc/mounts)" = 1
         volumeMounts: [{name: host, mountPath: /host}, {name: work, mountPath: /work}, {name: token, mountPath: /token}]"#;
     lab.write("a.yaml", yaml.replace("IMAGE", &image).replace("LAB", lab.path("").to_str().unwrap()));
-    assert_has(&lab.dacapo("check").err, &["no API server"]);
+    assert_has(&lab.dacapo("check --config dacapo.toml").err, &["no API server"]);
     let _daemon = lab.daemon();
     lab.await_state("j.c", "Succeeded");
     assert_eq!(lab.sh("stat -c %F:%a not/there"), "directory:755\n");
@@ -476,7 +476,7 @@ fn an_image_is_pulled_with_its_pods_secrets() {
         pod("c", "{name: wrong}"),
     ];
     lab.write("a.yaml", yaml.concat());
-    let checked = lab.dacapo("check --json");
+    let checked = lab.dacapo("check --config dacapo.toml --json");
     assert_has(&checked.err, &["there is no Secret \"missing\""]);
     let _daemon = lab.daemon();
     let pids = ["a.c", "b.c"].map(|name| lab.await_state(name, "Running")["pid"].take());

@@ -38,8 +38,8 @@ fn errors(toml: &str, yaml: &str, flags: &str) -> String {
 }
 
 fn container<'a>(spec: &'a Value, name: &str) -> &'a Value {
-    let container = &spec["processes"][name]["container"];
-    assert!(container.is_object(), "{name} in {spec}");
+    let container = &spec["processes"][name];
+    assert!(container["image"].is_string(), "{name} in {spec}");
     container
 }
 

@@ -274,10 +274,10 @@ fn a_udp_flow_ends_with_its_published_port() {
     }
     let neighbour = Neighbour::connect();
     run(Task::Apply(rules(&[])));
-    let mut published = port(ANY, 5300);
+    let mut published = port(ANY, 5400);
     published.host.protocol = Protocol::Udp;
     let _pod = pod("a", &[published]);
-    let flow = neighbour.inside(|| flow_to(HOST, 5300));
+    let flow = neighbour.inside(|| flow_to(HOST, 5400));
     assert_eq!(ask_udp(&flow), Ok('a'));
     run(Task::Publish { pod: "a".into(), ports: Vec::new() });
     assert_eq!(ask_udp(&flow), Err(ErrorKind::ConnectionRefused));
