@@ -81,6 +81,9 @@ pub enum Command {
         /// Only those in this state
         #[arg(long, value_parser = state)]
         state: Option<State>,
+        /// Exit 1 unless each is ready, in a clean loop, succeeded or waiting for its slot
+        #[arg(long)]
+        check: bool,
         #[command(flatten)]
         json: JsonFlag,
     },

@@ -37,8 +37,12 @@ pub fn run(Cli { state_dir, command }: Cli) -> Result<i32, Error> {
             check::config(&config.path, Vec::from_iter(network.setting()), format)?
         }
         Command::Simulate(args) => simulate::simulate(args)?,
-        Command::Status { names, state, json } => {
-            inspect::status(&client(), Targets { patterns: names, state }, json.format())?
+        Command::Status { names, state, check, json } => {
+            let are_named = !names.is_empty();
+            let processes = inspect::status(&client(), Targets { patterns: names, state }, json.format())?;
+            if check {
+                inspect::check(processes.iter().filter(|process| are_named || !process.was_never_started()))?
+            }
         }
         Command::History { name, json } => inspect::history(&client(), named(name), json.format())?,
         Command::Explain { name } => inspect::explain(&client(), named(name))?,

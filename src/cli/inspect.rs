@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::error::Error;
 use super::screen::{Format, between, or_dash, print_json, print_json_line, print_table};
 use crate::control::client::{self, Client};
-use crate::control::{HistoryEntry, Overview, Request, Targets};
+use crate::control::{Failure, HistoryEntry, Overview, Request, Targets};
 use crate::escape;
 use crate::logs::reader::{Location, Reader, Runs};
 use crate::policy::{Change, ChangeKind, Exit, Explanation, Outdated, Status};
@@ -17,14 +17,29 @@ use crate::spec::duration::show;
 const OUTPUT_LINES: usize = 10;
 const OUTPUT_WIDTH: usize = 300;
 
-pub fn status(client: &Client, targets: Targets, format: Format) -> Result<(), Error> {
-    for overview in client.query::<Overview>(&Request::Status { targets })? {
-        match format {
-            Format::Json => print_json(&overview)?,
-            Format::Text => print_overview(&overview)?,
-        }
+/// Returns the processes that it has shown.
+pub fn status(client: &Client, targets: Targets, format: Format) -> Result<Vec<Status>, Error> {
+    let overview = client.query::<Overview>(&Request::Status { targets })?.pop().ok_or(client::Error::Interrupted)?;
+    match format {
+        Format::Json => print_json(&overview),
+        Format::Text => print_overview(&overview),
     }
-    Ok(())
+    // A reader that has gone, as `head` does, must not turn a failed check into a success.
+    .or_else(|error| if error.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(error) })?;
+    Ok(overview.processes)
+}
+
+/// Fails unless all is well with each of these processes.
+pub fn check<'a>(processes: impl Iterator<Item = &'a Status>) -> Result<(), Failure> {
+    let unwell: Vec<_> = processes.filter(|process| !process.is_well()).collect();
+    let Some(first) = unwell.first() else { return Ok(()) };
+    let how = match &first.reason {
+        Some(reason) => format!("{} ({reason})", first.state),
+        None => format!("{}, but not ready", first.state),
+    };
+    let others =
+        if unwell.len() > 1 { format!(", and {} more failed the check", unwell.len() - 1) } else { String::new() };
+    Err(Failure::new(format!("{0} is {how}{others}\nhelp: `dacapo explain {0}` says why", first.name)))
 }
 
 fn print_overview(Overview { daemon, processes, rollouts }: &Overview) -> io::Result<()> {

@@ -18,16 +18,22 @@ mod operate;
 mod screen;
 mod simulate;
 mod state_dir;
+mod supervisorctl;
 mod top;
 mod volume;
 
 use clap::Parser;
 
+use crate::control::Failure;
 use args::Cli;
 
 /// Returns the exit status: 0 done, 1 failed, 2 bad usage or config.
 pub fn main() -> i32 {
-    dispatch::run(Cli::parse()).unwrap_or_else(|error| error.report())
+    let cli = Cli::try_parse().map_err(|error| match supervisorctl::explain_unknown(&error) {
+        Some(message) => Failure::usage(message).into(),
+        None => error.exit(),
+    });
+    cli.and_then(dispatch::run).unwrap_or_else(|error| error.report())
 }
 
 /// Checks that a command line is well formed, for the tests of the manual.

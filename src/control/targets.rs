@@ -179,9 +179,23 @@ impl<'a> Indexes<'a> {
 }
 
 fn no_such(pattern: &str, core: &Core) -> Failure {
-    let help = match nearest(pattern, core.processes().map(|process| base_name(&process.name))) {
-        Some(name) => format!("did you mean {name:?}?"),
-        None => "`dacapo status` lists the processes".to_owned(),
-    };
+    let similar = || nearest(pattern, core.processes().map(|process| base_name(&process.name)));
+    let help = in_place_of_supervisorctls(pattern, core)
+        .or_else(|| similar().map(|name| format!("did you mean {name:?}?")))
+        .unwrap_or_else(|| "`dacapo status` lists the processes".to_owned());
     Failure::new(format!("cannot find {pattern:?}: no process matches it\nhelp: {help}"))
+}
+
+/// Says what to type for supervisorctl's `all`, `GROUP:*` or `GROUP:NAME`.
+fn in_place_of_supervisorctls(pattern: &str, core: &Core) -> Option<String> {
+    let has_process = |name| core.processes().any(|process| base_name(&process.name) == name);
+    match pattern.split_once(':') {
+        None => (pattern == "all").then(|| "'*' means all processes".to_owned()),
+        Some((_, name)) if has_process(name) => Some(format!("a process is named without its group, as {name}")),
+        Some((name, "*" | "")) if has_process(name) => {
+            Some(format!("{name} means that process, with all its replicas"))
+        }
+        Some((group, "*" | "")) => Some(format!("a group is a tag, as in @{group}")),
+        Some(_) => None,
+    }
 }

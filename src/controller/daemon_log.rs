@@ -29,6 +29,25 @@ struct UnsaidExits {
     has_crashed: bool,
 }
 
+/// Warns of each process that stays down because of what an earlier daemon stored, since no change will tell of it.
+pub fn warn_of_held<'a>(processes: impl Iterator<Item = &'a Process>) {
+    for process in processes {
+        let command = match process.record.phase {
+            Phase::Stopped => "resume",
+            Phase::Done { succeeded: false, .. } | Phase::Held => "reset",
+            Phase::Done { succeeded: true, .. }
+            | Phase::Pending { .. }
+            | Phase::Live(_)
+            | Phase::Waiting { .. }
+            | Phase::Quarantined
+            | Phase::Dormant => continue,
+        };
+        if let (name, (state, Some(reason)), true) = (&*process.name, process.state_and_reason(), process.is_listed()) {
+            warn!(process = name, "Still {state} ({reason}); `dacapo {command} {name}` undoes that");
+        }
+    }
+}
+
 impl DaemonLog {
     pub fn tell(&mut self, change: &Change, about: &Process, now: Time) {
         self.tick(now);

@@ -190,6 +190,7 @@ impl Controller {
                 Slot::Helper { .. } => link.inherit_helper(id, &state, kept.remove(&Descriptor::StdoutReader)),
             }
         }
+        let is_new_daemon = stored.keeper.as_ref().is_some_and(|last| last.identity != info.identity);
         let cluster = ClusterAgent::new(std::mem::take(&mut stored.cluster));
         let remembered = Remembered {
             spec: spec.clone(),
@@ -233,6 +234,9 @@ impl Controller {
             info,
         };
 
+        if is_new_daemon {
+            daemon_log::warn_of_held(controller.driver.core().processes());
+        }
         controller.leases.set_api(controller.cluster.restart(spec.kubernetes.clone()));
         for (name, fence) in fences {
             controller.leases.sync(name, Some(fence), controller.driver.core());

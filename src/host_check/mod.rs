@@ -59,6 +59,11 @@ fn check(parsed: Parsed, level: CheckLevel) -> Checked {
     let scope = resources::check_resources(config, level, report);
     if level == CheckLevel::Check {
         check_workloads_paths(&parsed);
+        // An agent on a cluster has work without any process.
+        if config.processes.is_empty() && config.kubernetes.is_none() && !report.has_errors() {
+            let help = "add a [process.NAME] table, or see that `include` matches its files";
+            report.warning(None, "the config has no process".to_owned(), Some(help.to_owned()));
+        }
     }
     let Loaded { spec, report } = parsed.finish();
     Checked { spec, report, scope }

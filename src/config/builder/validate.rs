@@ -3,7 +3,7 @@
 use super::process::ProcessBuilder;
 use crate::config::syntax::replica::expand_replica;
 use crate::config::syntax::report::Report;
-use crate::spec::{ProbeKind, Profile, Restart};
+use crate::spec::{ProbeKind, Profile, Restart, RuleAction};
 
 /// These keys mean nothing without `image` or `rootfs`.
 const CONTAINER_ONLY_KEYS: [&str; 12] = [
@@ -100,6 +100,17 @@ impl ProcessBuilder {
         if spec.restart == Restart::Always && spec.max_restarts.is_some() {
             let cause = "with restart = \"Always\", max_restarts counts clean exits too, so it ends a healthy loop";
             self.warning(report, "max_restarts", cause, Some("backoff_limit counts crashes only"));
+        }
+        let can_fail = spec.backoff_limit.is_some() || spec.rules.iter().any(|rule| rule.action == RuleAction::Fail);
+        // A member can also end with its pod.
+        if spec.essential
+            && self.given.contains_key("essential")
+            && !spec.can_succeed()
+            && !can_fail
+            && spec.pod.is_none()
+        {
+            let cause = "it is essential, but with restart = \"Always\" and no limit it never finishes, so it never ends the daemon";
+            self.warning(report, "essential", cause, Some("set backoff_limit, or another restart policy"));
         }
         if spec.log.path.is_some() && !spec.log.to.has_file() {
             self.warning(

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::policy::model::{Exit, Gate, Now, Phase, Stage, State, Time};
+use crate::policy::model::{Exit, Gate, Now, Outcome, Phase, Stage, State, StateReason, Time};
 use crate::policy::node::Core;
 use crate::policy::process::Process;
 use crate::spec::Name;
@@ -31,6 +31,36 @@ pub struct Status {
     /// What has changed since the live run started. The core knows nothing of files, so its caller adds those.
     #[serde(default)]
     pub outdated: Vec<Outdated>,
+}
+
+impl Status {
+    /// Whether the process is ready, in a clean loop, succeeded or waiting for its slot.
+    pub fn is_well(&self) -> bool {
+        let follows_clean_exit = self.last_exit.as_ref().is_some_and(|exit| exit.outcome == Outcome::Clean);
+        match self.state {
+            State::CleanLoop | State::Succeeded => true,
+            State::Starting | State::Running => self.ready || follows_clean_exit,
+            State::Pending => {
+                self.has_reason(StateReason::Scheduled)
+                    || (follows_clean_exit && self.has_reason(StateReason::AboutToStart))
+            }
+            State::Stopping
+            | State::CrashLoopBackOff
+            | State::Flapping
+            | State::Throttled
+            | State::Quarantined
+            | State::Stopped
+            | State::Failed => false,
+        }
+    }
+
+    pub fn was_never_started(&self) -> bool {
+        self.state == State::Stopped && (self.runs == 0 || self.has_reason(StateReason::AutostartOff))
+    }
+
+    fn has_reason(&self, reason: StateReason) -> bool {
+        self.reason == Some(reason.to_string())
+    }
 }
 
 words! {
