@@ -19,6 +19,7 @@ mod exec;
 mod failover;
 mod faults;
 mod fresh;
+mod getting_started;
 mod hooks;
 mod http;
 mod images;
