@@ -186,8 +186,8 @@ pub enum Command {
         #[arg(long, value_name = "DURATION", value_parser = duration::parse)]
         timeout: Option<Duration>,
     },
-    /// Read the config again, and touch only what has changed
-    #[command(after_help = "Example:\n  dacapo reload --rolling --rollback")]
+    /// Read the config again, and touch only what has changed; or reload the processes that are named
+    #[command(after_help = "Example:\n  dacapo reload --rolling --rollback\n  dacapo reload nginx")]
     Reload(ReloadArgs),
     /// Have the daemon become the binary that is installed now, restarting no workload
     #[command(after_help = "Example:\n  install dacapo /usr/bin/dacapo && dacapo upgrade")]
@@ -394,6 +394,9 @@ pub struct UntilDoneFlag {
 
 #[derive(Args)]
 pub struct ReloadArgs {
+    /// Send these processes their reload.signal, or run their reload.command, and leave the config alone
+    #[arg(value_name = "NAME", conflicts_with_all = ["dry_run", "wait", "rolling", "rollback"])]
+    pub names: Vec<String>,
     /// Only list what would start, stop and restart
     #[arg(long)]
     pub dry_run: bool,

@@ -93,7 +93,16 @@ pub fn wait(mut client: Client, names: Vec<String>, goal: Goal, timeout: Option<
     Ok(())
 }
 
-pub fn reload(client: &Client, ReloadArgs { dry_run, wait, rolling, rollback }: ReloadArgs) -> Result<(), Error> {
+pub fn reload(
+    client: &Client,
+    ReloadArgs { names, dry_run, wait, rolling, rollback }: ReloadArgs,
+) -> Result<(), Error> {
+    if !names.is_empty() {
+        let request = Request::ReloadProcesses { targets: Targets { patterns: names, state: None } };
+        let mut printed = Ok(());
+        follow(client, &request, |name: Name| printed = writeln!(io::stdout(), "reloaded {name}"))?;
+        return Ok(printed?);
+    }
     let request = if !dry_run && (wait || rollback) {
         Request::ReloadAndWait { rolling, on_halt: if rollback { OnHalt::RollBack } else { OnHalt::Stay } }
     } else {

@@ -69,6 +69,8 @@ pub enum Request {
     },
     /// The same, for `--wait` and `--rollback`.
     ReloadAndWait { rolling: Option<NonZeroUsize>, on_halt: OnHalt },
+    /// The answer is the name of each process whose `reload.signal` was sent, or whose `reload.command` has passed.
+    ReloadProcesses { targets: Targets },
     /// The answer has no items. When it is done, the next request goes to the new controller.
     Upgrade,
     /// The answer has no items. The connection closes when the daemon has exited.

@@ -88,6 +88,8 @@ pub enum Query {
     RunForExec(String, Reply<Result<RunInfo, Failure>>),
     /// The reply is the number of a process's run, if it has one now.
     LiveRun(Name, Reply<Option<u64>>),
+    /// The reply is the run of a process that is `Running`.
+    RunningRun(Name, Reply<Option<RunInfo>>),
     AwaitsRollback(Reply<bool>),
     TopRows(Reply<Vec<TopRow>>),
     History(Name, Reply<Option<oneshot::Receiver<Vec<Exit>>>>),

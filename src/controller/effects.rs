@@ -9,7 +9,7 @@ use super::launch::{Launched, PreparedStart};
 use super::lifecycle::{ExitReason, PendingExit};
 use crate::keeper::protocol::{Request, RunId};
 use crate::policy::{Action, Check, CheckResult, Event, Reason, Termination};
-use crate::spec::{Name, StopTarget};
+use crate::spec::{HookKind, Name, StopTarget};
 use crate::sys::clock;
 
 impl Controller {
@@ -55,7 +55,20 @@ impl Controller {
                 }
             }
             Action::SyncChecks(name) => {
-                let has_begun_pre_stop = self.checks.sync(&name, core, now).contains(&Check::PreStop);
+                let had_post_stop = self.checks.has_post_stop(&name);
+                let begun = self.checks.sync(&name, core, now);
+                if let Some(process) = core.process(&name) {
+                    // What the run left has been kept for its `post_stop`.
+                    if had_post_stop && process.run().is_none() {
+                        self.launcher.run_has_ended(&name, process.record.runs, Some(process));
+                    }
+                    if begun.contains(&Check::PostStop) && self.has_announced_shutdown {
+                        let hooks = process.spec.hooks_of(HookKind::PostStop);
+                        let deadline = hooks.iter().fold(now, |deadline, hook| deadline + hook.timeout);
+                        self.keeper.send(Request::ExtendShutdown(self.driver.monotonic(deadline)));
+                    }
+                }
+                let has_begun_pre_stop = begun.contains(&Check::PreStop);
                 let ending = core.process(&name).and_then(|process| process.run()?.ending.as_ref());
                 // The keeper has no stop yet, and so would not know how long systemd is to wait.
                 if let Some(ending) = ending.filter(|_| has_begun_pre_stop && self.has_announced_shutdown) {

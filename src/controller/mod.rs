@@ -57,7 +57,7 @@ use crate::spec::{Name, ProcessSpec, Signal, StopSpec};
 use crate::store::KeeperRecord;
 use crate::sys::describe;
 use crate::sys::process::memory;
-use api::{ControlServer, Execs, HttpServer, RecentEvents, Session, View};
+use api::{ControlServer, Execs, HttpServer, ProcessReloads, RecentEvents, Session, View};
 use calls::{Begun, Call, Caller, Configured, NewConfig, reply};
 use checks::{Checks, EventHooks};
 use clock::Clocks;
@@ -109,6 +109,7 @@ struct Controller {
     scripts: Scripts,
     checks: Checks,
     execs: Execs,
+    process_reloads: ProcessReloads,
     hooks: EventHooks,
     images: ImagePulls,
     leases: Leases,
@@ -206,6 +207,7 @@ impl Controller {
             has_announced_shutdown: false,
             exit: None,
             execs: Execs::new(caller.clone(), keeper.clone(), helpers.clone()),
+            process_reloads: ProcessReloads::new(caller.clone(), keeper.clone(), events.clone(), helpers.clone()),
             checks: Checks::new(helpers.clone(), network.clone(), events.clone()),
             hooks: EventHooks::new(helpers.clone(), events.clone()),
             images: ImagePulls::new(helpers.clone(), events.clone()),
@@ -266,6 +268,7 @@ impl Controller {
             self.lifecycle.clone(),
             self.control.steps(),
             self.execs.clone(),
+            self.process_reloads.clone(),
         );
         self.control.serve(socket, session)
     }

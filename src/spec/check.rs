@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::duration::{optional_seconds, seconds};
+use super::signal::{Signal, by_name};
 use super::text::Text;
 use super::words::words;
 
@@ -105,20 +106,63 @@ pub struct Hook {
     pub handler: Handler,
     #[serde(serialize_with = "seconds")]
     pub timeout: Duration,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub ignore_failure: bool,
+    /// The hook runs as the daemon's user, and not as the process's.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub privileged: bool,
 }
 
 impl Hook {
     pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+
+    pub fn new(handler: Handler, timeout: Duration) -> Self {
+        Self { handler, timeout, ignore_failure: false, privileged: false }
+    }
+}
+
+/// The hooks of one key, which run in order.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct HookList(pub Vec<Hook>);
+
+/// A single hook is shown as a table, as it is written.
+impl Serialize for HookList {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match &self.0[..] {
+            [only] => only.serialize(serializer),
+            several => several.serialize(serializer),
+        }
+    }
+}
+
+/// What `dacapo reload NAME` does.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ReloadAction {
+    Signal(#[serde(serialize_with = "by_name")] Signal),
+    Command(HookList),
 }
 
 words! {
     pub enum ProbeKind { Startup = "startup", Liveness = "liveness", Readiness = "readiness" }
     pub enum HookKind {
+        PreStart = "pre_start",
         PostStart = "post_start",
         PreStop = "pre_stop",
+        PostStop = "post_stop",
         OnCrash = "on_crash",
         OnFlap = "on_flap",
         OnFail = "on_fail",
         OnRecover = "on_recover",
+    }
+}
+
+impl HookKind {
+    /// Whether the hook is told of an event, and delays nothing.
+    pub fn is_for_event(self) -> bool {
+        match self {
+            Self::OnCrash | Self::OnFlap | Self::OnFail | Self::OnRecover => true,
+            Self::PreStart | Self::PostStart | Self::PreStop | Self::PostStop => false,
+        }
     }
 }

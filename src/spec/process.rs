@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::check::{Hook, HookKind, Probe, ProbeKind};
+use super::check::{Hook, HookKind, HookList, Probe, ProbeKind, ReloadAction};
 use super::cluster::Singleton;
 use super::container::{Container, PodNetwork, Pull, PullLogin, Volume, VolumeFile};
 use super::duration::{optional_seconds, seconds};
@@ -57,7 +57,9 @@ pub struct ProcessSpec {
     pub notify: bool,
     #[serde(serialize_with = "optional_seconds")]
     pub watchdog: Option<Duration>,
-    pub hooks: BTreeMap<HookKind, Box<Hook>>,
+    pub hooks: BTreeMap<HookKind, HookList>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reload: Option<ReloadAction>,
     /// What the process waits for, keyed by the name of a process or pod without a replica index.
     pub after: BTreeMap<Name, Condition>,
     pub pod: Option<Member>,
@@ -95,6 +97,7 @@ impl Default for ProcessSpec {
             notify: false,
             watchdog: None,
             hooks: BTreeMap::new(),
+            reload: None,
             after: BTreeMap::new(),
             pod: None,
             pull: Pull::IfNotPresent,
@@ -114,6 +117,21 @@ impl ProcessSpec {
 
     pub fn network(&self) -> Option<&PodNetwork> {
         self.exec.container.as_ref()?.network.as_ref()
+    }
+
+    pub fn hooks_of(&self, kind: HookKind) -> &[Hook] {
+        self.hooks.get(&kind).map_or(&[], |list| &list.0)
+    }
+
+    /// Every hook, with the commands of `reload.command`.
+    pub fn all_hooks(&self) -> impl Iterator<Item = &Hook> {
+        let reload = if let Some(ReloadAction::Command(list)) = &self.reload { Some(list) } else { None };
+        self.hooks.values().chain(reload).flat_map(|list| &list.0)
+    }
+
+    pub fn all_hooks_mut(&mut self) -> impl Iterator<Item = &mut Hook> {
+        let reload = if let Some(ReloadAction::Command(list)) = &mut self.reload { Some(list) } else { None };
+        self.hooks.values_mut().chain(reload).flat_map(|list| &mut list.0)
     }
 
     pub fn speaks_sd_notify(&self) -> bool {

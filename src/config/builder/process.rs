@@ -92,7 +92,7 @@ impl ProcessBuilder {
                 None => {}
             }
         }
-        for hook in self.spec.hooks.values_mut().filter(|hook| hook.timeout.is_zero()) {
+        for hook in self.spec.all_hooks_mut().filter(|hook| hook.timeout.is_zero()) {
             hook.timeout = self.hook_timeout.unwrap_or(Hook::DEFAULT_TIMEOUT);
         }
     }

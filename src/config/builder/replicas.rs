@@ -16,11 +16,12 @@ impl ProcessBuilder {
 
 fn replica(template: &ProcessSpec, index: u32) -> ProcessSpec {
     let mut spec = template.clone();
-    let probes = spec.probes.values_mut().map(|probe| &mut probe.handler);
-    let hooks = spec.hooks.values_mut().map(|hook| &mut hook.handler);
     let expand = |text: &str| expand_replica(text, index);
-    for handler in probes.chain(hooks) {
-        handler.edit(expand);
+    for probe in spec.probes.values_mut() {
+        probe.handler.edit(expand);
+    }
+    for hook in spec.all_hooks_mut() {
+        hook.handler.edit(expand);
     }
     for text in spec.exec.command.iter_mut().chain(spec.exec.env.values_mut()) {
         text.edit(expand);

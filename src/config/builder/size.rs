@@ -31,9 +31,10 @@ impl ProcessBuilder {
     /// Returns the price of the process, or of each of its replicas. Texts and the files of volumes are shared, but each
     /// instance hashes them for its fingerprint, and hands them to its runs.
     pub fn instance_size(&self) -> usize {
-        let ProcessSpec { exec, probes, hooks, .. } = &self.spec;
+        let ProcessSpec { exec, probes, .. } = &self.spec;
+        let hooks = self.spec.all_hooks();
         let mut texts: Vec<&Text> = exec.command.iter().chain(exec.env.values()).collect();
-        for handler in probes.values().map(|probe| &probe.handler).chain(hooks.values().map(|hook| &hook.handler)) {
+        for handler in probes.values().map(|probe| &probe.handler).chain(hooks.map(|hook| &hook.handler)) {
             if let Handler::Exec { exec } = handler {
                 texts.extend(exec);
             }
@@ -62,11 +63,12 @@ impl ProcessBuilder {
 
     /// Returns the size of a copy of the spec, without the bytes that copies share.
     pub fn spec_size(&self) -> usize {
-        let ProcessSpec { success_codes, rules, tags, log, probes, hooks, after, .. } = &self.spec;
+        let ProcessSpec { success_codes, rules, tags, log, probes, after, .. } = &self.spec;
+        let hooks = self.spec.all_hooks();
         let rule = |rule: &Rule| {
             size_of::<Rule>() + size_of::<i32>() * (rule.codes.len() + rule.not_codes.len() + rule.signals.len())
         };
-        let handlers = probes.values().map(|probe| &probe.handler).chain(hooks.values().map(|hook| &hook.handler));
+        let handlers = probes.values().map(|probe| &probe.handler).chain(hooks.map(|hook| &hook.handler));
         FIXED
             + exec(&self.spec.exec)
             + self.sockets.iter().map(|socket| socket.size() + self.name.len()).sum::<usize>()
@@ -74,6 +76,7 @@ impl ProcessBuilder {
             + rules.iter().map(rule).sum::<usize>()
             + strings(tags)
             + paths(&log.path)
+            + self.spec.all_hooks().map(size_of_val).sum::<usize>()
             + handlers.map(handler).sum::<usize>()
             + after.keys().map(|name| STRING + name.len()).sum::<usize>()
     }

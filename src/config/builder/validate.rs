@@ -3,7 +3,7 @@
 use super::process::ProcessBuilder;
 use crate::config::syntax::replica::expand_replica;
 use crate::config::syntax::report::Report;
-use crate::spec::{ProbeKind, Profile, Restart};
+use crate::spec::{HookKind, ProbeKind, Profile, ReloadAction, Restart};
 
 /// These keys mean nothing without `image` or `rootfs`.
 const CONTAINER_ONLY_KEYS: [&str; 12] = [
@@ -25,6 +25,7 @@ impl ProcessBuilder {
     /// Checks the keys against each other. The process must be in its pod already, since that changes its policy.
     pub fn validate(&self, report: &Report) {
         self.validate_probes(report);
+        self.validate_hooks(report);
         self.refuse_conflicts(report);
         self.warn_of_surprises(report);
     }
@@ -40,6 +41,25 @@ impl ProcessBuilder {
                     self.error(report, &key, "a readiness probe ends no run, so it has no grace", None)
                 }
                 ProbeKind::Startup | ProbeKind::Liveness | ProbeKind::Readiness => {}
+            }
+        }
+    }
+
+    fn validate_hooks(&self, report: &Report) {
+        let reload_keys = ["reload.signal", "reload.command"];
+        // One of the process's own replaces the other in `[defaults]`.
+        let is_chosen = reload_keys.iter().filter(|key| self.own.contains_key(*key)).count() == 1;
+        if reload_keys.iter().all(|key| self.given.contains_key(key)) && !is_chosen {
+            self.error(report, "reload.command", "it has both reload.signal and reload.command", None);
+        }
+        let reload = if let Some(ReloadAction::Command(list)) = &self.spec.reload { &list.0[..] } else { &[] };
+        for (key, hooks) in [
+            ("hooks.post_start", self.spec.hooks_of(HookKind::PostStart)),
+            ("hooks.pre_stop", self.spec.hooks_of(HookKind::PreStop)),
+            ("reload.command", reload),
+        ] {
+            if self.is_container() && hooks.iter().any(|hook| hook.privileged) {
+                self.error(report, key, &format!("{key} runs inside the container, so it cannot be privileged"), None);
             }
         }
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::confinement::{device, seccomp, sysctls};
 use super::container::{MOUNT_KEYS, capabilities, image, mount};
-use super::hook::read_hook;
+use super::hook::{hook_list, read_hook, read_reload_command};
 use super::probe::read_probe;
 use super::rlimits::rlimits;
 use super::rule::{RULE_KEYS, exit_codes, rule};
@@ -22,7 +22,7 @@ use crate::config::syntax::shape::{
 use crate::config::syntax::table::{self, GivenKeys, Key, keys};
 use crate::spec::{
     Condition, Exec, FlapAction, HookKind, LogFormat, LogTo, Name, NetworkMode, Overlap, ProbeKind, Profile, Pull,
-    Restart, Rlimit, StopTarget,
+    ReloadAction, Restart, Rlimit, StopTarget,
 };
 
 pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
@@ -139,10 +139,14 @@ pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
     "notify": boolean() => process.spec.notify = field.boolean()?,
     /// The longest time that may pass between the process's sd_notify `WATCHDOG=1` messages.
     "watchdog": scalar() => process.spec.watchdog = Some(field.positive_duration()?),
+    /// This hook runs before each run, which starts only if it passes. If it fails, that is a `HookFailed` crash.
+    "hooks.pre_start": hook_list() => read_hook(process, HookKind::PreStart, field)?,
     /// This hook runs beside each new run. If it fails, the run is stopped as a `HookFailed` crash.
-    "hooks.post_start": either(list(scalar()), definition("hook")) => read_hook(process, HookKind::PostStart, field)?,
+    "hooks.post_start": hook_list() => read_hook(process, HookKind::PostStart, field)?,
     /// This hook runs before the stop signal, inside the grace period.
-    "hooks.pre_stop": either(list(scalar()), definition("hook")) => read_hook(process, HookKind::PreStop, field)?,
+    "hooks.pre_stop": hook_list() => read_hook(process, HookKind::PreStop, field)?,
+    /// This hook runs after each run has ended, and before the next starts.
+    "hooks.post_stop": hook_list() => read_hook(process, HookKind::PostStop, field)?,
     /// This hook runs after each crash, a final one too.
     "hooks.on_crash": either(list(scalar()), definition("hook")) => read_hook(process, HookKind::OnCrash, field)?,
     /// This hook runs when the process becomes `Flapping`.
@@ -153,6 +157,10 @@ pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
     "hooks.on_recover": either(list(scalar()), definition("hook")) => read_hook(process, HookKind::OnRecover, field)?,
     /// The time limit of the hooks that have none of their own.
     "hooks.timeout": scalar() => process.hook_timeout = Some(field.positive_duration()?),
+    /// The signal that `dacapo reload NAME` sends to the main process.
+    "reload.signal": scalar() => process.spec.reload = Some(ReloadAction::Signal(field.signal()?)),
+    /// The command that `dacapo reload NAME` runs. It is written as a hook is.
+    "reload.command": hook_list() => read_reload_command(process, field)?,
 
     /// The processes or pods to wait for: names, which must be ready, or a table of names and conditions.
     "after": either(map_of(word::<Condition>()), list(string())) => process.spec.after.extend(after(field)?),

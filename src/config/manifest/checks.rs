@@ -4,7 +4,7 @@ use super::env::Env;
 use super::template::Template;
 use crate::config::syntax::manifest_field::ManifestField;
 use crate::config::syntax::replica::expand_replica;
-use crate::spec::{Cadence, Handler, Hook, HookKind, Probe, ProbeKind, ProcessSpec, Text, duration};
+use crate::spec::{Cadence, Handler, Hook, HookKind, HookList, Probe, ProbeKind, ProcessSpec, Text, duration};
 
 const PROBE: &str = "exec httpGet tcpSocket grpc initialDelaySeconds periodSeconds timeoutSeconds failureThreshold \
     successThreshold terminationGracePeriodSeconds";
@@ -40,7 +40,7 @@ pub fn read(container: &ManifestField<'_>, env: &Env, template: &Template<'_>, s
                 Some(template.written(word.text()?).into())
             })
         });
-        spec.hooks.extend(check.map(|check| (kind, Box::new(Hook { handler: check, timeout: duration::LONGEST }))));
+        spec.hooks.extend(check.map(|check| (kind, HookList(vec![Hook::new(check, duration::LONGEST)]))));
     }
     if let Some(signal) = lifecycle.get("stopSignal").and_then(|signal| signal.value().signal()) {
         (spec.stop.signal, spec.stop.defers_to_image) = (signal, false);

@@ -18,7 +18,7 @@ use crate::keeper::KeeperInfo;
 use crate::logs::Logs;
 use crate::logs::reader::Location;
 use crate::metrics::{Sample, Snapshot};
-use crate::policy::{Core, Counter, Explanation, Now, Outcome, Status};
+use crate::policy::{Core, Counter, Explanation, Now, Outcome, State, Status};
 use crate::spec::Name;
 
 /// An error lists this many of the processes that a name matches.
@@ -75,6 +75,10 @@ impl View<'_> {
             Query::RunForExec(pattern, to) => reply(to, self.run_for_exec(pattern)),
             Query::LiveRun(name, to) => {
                 reply(to, core.process(&name).filter(|it| it.run().is_some()).map(|it| it.record.runs))
+            }
+            Query::RunningRun(name, to) => {
+                let running = core.process(&name).filter(|process| process.state() == State::Running);
+                reply(to, running.map(|process| RunInfo::new(process, core)))
             }
             Query::AwaitsRollback(to) => reply(to, core.rollout_awaiting_rollback().is_some()),
             Query::TopRows(to) => {

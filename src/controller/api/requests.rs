@@ -9,6 +9,7 @@ use tokio::sync::broadcast::error::RecvError;
 use super::env_files::EnvFiles;
 use super::exec::Execs;
 use super::operations::{Follower, Outcome, Steps};
+use super::process_reloads::ProcessReloads;
 use crate::control::server::{Hangup, Replies};
 use crate::control::{Failure, HistoryEntry, Progress, Request, Targets};
 use crate::controller::calls::{Call, Caller, Configured, EventStream, Query};
@@ -34,6 +35,7 @@ pub struct Session {
     steps: Steps,
     env_files: EnvFiles,
     pub(super) execs: Execs,
+    process_reloads: ProcessReloads,
 }
 
 impl Session {
@@ -44,8 +46,9 @@ impl Session {
         lifecycle: Lifecycle,
         steps: Steps,
         execs: Execs,
+        process_reloads: ProcessReloads,
     ) -> Self {
-        Self { caller, keeper, events, lifecycle, steps, env_files: EnvFiles::default(), execs }
+        Self { caller, keeper, events, lifecycle, steps, env_files: EnvFiles::default(), execs, process_reloads }
     }
 
     pub(super) async fn answer(&self, request: &Request, hangup: Hangup, replies: &mut Replies) {
@@ -147,6 +150,7 @@ impl Session {
                 let rolling = rolling.map(|at_a_time| ReloadMode::Rolling { at_a_time, on_halt });
                 self.reload(rolling.unwrap_or(ReloadMode::Wait), replies).await?;
             }
+            Request::ReloadProcesses { targets } => self.process_reloads.answer(targets, replies).await?,
             Request::Upgrade => self.lifecycle.upgrade().await?,
             Request::Shutdown => self.events.send(Event::Shutdown),
         }

@@ -61,10 +61,18 @@ impl EventHooks {
 
 async fn run_hook(event: &HookEvent, run: &RunInfo, helpers: &Helpers, events: &EventSender) {
     // A reload may have removed the hook while its event was queued.
-    let Some(hook) = run.spec.hooks.get(&event.hook) else { return };
+    let Some(hook) = run.spec.hooks_of(event.hook).first() else { return };
     let line = escape::json(&serde_json::to_string(event).unwrap_or_default()) + "\n";
     let (label, purpose) = (event.hook.as_str(), Purpose::EventHook(line.into_bytes()));
-    let attempt = Attempt { run, label, handler: &hook.handler, purpose, timeout: hook.timeout, pod_address: None };
+    let attempt = Attempt {
+        run,
+        label,
+        handler: &hook.handler,
+        purpose,
+        timeout: hook.timeout,
+        is_privileged: false,
+        pod_address: None,
+    };
     if let Err(cause) = attempt.make_hook(helpers).await {
         events.warn(&run.name, format!("{label} failed: {cause}"));
     }

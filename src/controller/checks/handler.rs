@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::stopwatch::Stopwatch;
 use crate::container::{LimitsMet, RuntimeMessage};
 use crate::controller::keeper::HelperOutput;
-use crate::controller::launch::{Helpers, Purpose, RunInfo, StartError, explain_spawn_error};
+use crate::controller::launch::{Helpers, Purpose, RunInfo, StartError, explain_spawn_error, privileged};
 use crate::keeper::protocol::RunEnd;
 use crate::policy::Answer;
 use crate::policy::ProbeResult::{self, Failed, Inconclusive, Passed};
@@ -32,6 +32,7 @@ pub struct Attempt<'a> {
     pub handler: &'a Handler,
     pub purpose: Purpose,
     pub timeout: Duration,
+    pub is_privileged: bool,
     /// For a run on the private network, this stands in for loopback.
     pub pod_address: Option<Ipv4Addr>,
 }
@@ -51,7 +52,7 @@ impl Attempt<'_> {
         }
     }
 
-    /// Runs an event hook. A hook that could not be tried has failed, and is not tried again.
+    /// Runs an event hook or `reload.command`. One that could not be tried has failed, and is not tried again.
     pub async fn make_hook(self, helpers: &Helpers) -> Answer {
         match self.make(helpers).await {
             Passed(said) => Ok(said),
@@ -59,7 +60,7 @@ impl Attempt<'_> {
         }
     }
 
-    /// Runs `post_start` or `pre_stop`, which is put off for as long as dacapo is in trouble.
+    /// Runs a lifecycle hook, which is put off for as long as dacapo is in trouble.
     pub async fn make_hook_patiently(self, helpers: &Helpers, warn: impl Fn(String)) -> Answer {
         let (mut label, mut refusals, mut pause) = (self.label.to_owned(), 0, FIRST_RETRY);
         loop {
@@ -137,6 +138,7 @@ impl Attempt<'_> {
 
     async fn execute(&self, label: &str, command: &[Text], helpers: &Helpers) -> Result<ProbeResult, StartError> {
         let exec = self.run.exec_for(command, &self.purpose);
+        let exec = if self.is_privileged { privileged(exec) } else { exec };
         let limits = ContainerLimits::watch(self.run, &exec);
         let HelperOutput { end, timed_out, is_late, text } =
             helpers.run_beside(self.run, label, &exec, self.purpose.clone(), self.timeout).await?;

@@ -2,10 +2,12 @@
 
 mod event_hooks;
 mod handler;
+mod hook_list;
 mod run_checks;
 mod sd_notify;
 mod spread;
 mod stopwatch;
 
 pub use event_hooks::EventHooks;
+pub use hook_list::HookRunner;
 pub use run_checks::Checks;

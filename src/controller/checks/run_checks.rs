@@ -11,12 +11,13 @@ use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use super::handler::Attempt;
+use super::hook_list::HookRunner;
 use super::sd_notify::NotifySocket;
 use super::spread::{self, Speed, Turns};
 use crate::controller::launch::{Helpers, Purpose, RunInfo};
 use crate::controller::network::Network;
 use crate::controller::sender::EventSender;
-use crate::policy::{Answer, Check, CheckResult, Core, Event, ProbeResult, Time};
+use crate::policy::{Answer, Check, CheckResult, Core, Event, HowItEnded, ProbeResult, Time};
 use crate::spec::words::Word;
 use crate::spec::{Handler, HookKind, Name, ProbeKind, Profile};
 
@@ -52,6 +53,7 @@ struct Checker {
     started: Instant,
     watchdog: Duration,
     was_ready: bool,
+    owed_post_stop: Option<HowItEnded>,
     /// The config has this many processes.
     processes: usize,
     turns: Rc<Turns>,
@@ -81,6 +83,10 @@ impl Checks {
         self.notify_sockets.remove(name);
     }
 
+    pub fn has_post_stop(&self, name: &Name) -> bool {
+        self.tasks.get(name).is_some_and(|tasks| tasks.contains_key(&Check::PostStop))
+    }
+
     /// Begins and ends tasks until they are the ones that the core lists for a process. Returns those that it began.
     pub fn sync(&mut self, name: &Name, core: &Core, now: Time) -> Vec<Check> {
         let mut tasks = self.tasks.remove(name).unwrap_or_default();
@@ -96,6 +102,7 @@ impl Checks {
                 started: Instant::now().checked_sub(now.since(live.started)).unwrap_or_else(Instant::now),
                 watchdog: live.watchdog.unwrap_or_default(),
                 was_ready: live.was_ready,
+                owed_post_stop: process.owed_post_stop(),
                 processes: core.spec().processes.len(),
                 turns: self.turns.clone(),
                 notify_socket: self.notify_sockets.get(name).cloned(),
@@ -131,12 +138,29 @@ impl Checker {
     async fn run(self, check: Check) {
         match check {
             Check::Probe(kind) => self.probe(kind).await,
-            Check::PostStart => self.report(CheckResult::PostStart(self.run_hook(HookKind::PostStart).await)),
+            Check::PreStart => {
+                self.post_stop().await;
+                self.report(CheckResult::PreStart(
+                    self.run_hooks(&self.run, HookKind::PreStart, Purpose::PreStart).await,
+                ));
+            }
+            Check::KillPreStart => {
+                self.helpers.kill_beside(&self.run.name, HookKind::PreStart.as_str()).await;
+                self.report(CheckResult::PreStartKilled);
+            }
+            Check::PostStart => {
+                let answer = self.run_hooks(&self.run, HookKind::PostStart, Purpose::LifecycleHook).await;
+                self.report(CheckResult::PostStart(answer));
+            }
+            Check::PostStop => {
+                self.post_stop().await;
+                self.report(CheckResult::PostStop);
+            }
             Check::PreStop => {
                 if let Some(leaving) = self.network.leaving(&self.run.name) {
                     leaving.await;
                 }
-                if let Err(cause) = self.run_hook(HookKind::PreStop).await {
+                if let Err(cause) = self.run_hooks(&self.run, HookKind::PreStop, Purpose::LifecycleHook).await {
                     self.events.warn(&self.run.name, format!("pre_stop failed: {cause}"));
                 }
                 self.report(CheckResult::PreStop);
@@ -195,6 +219,7 @@ impl Checker {
                 handler,
                 purpose: Purpose::Probe,
                 timeout: cadence.timeout,
+                is_privileged: false,
                 pod_address: self.network.address_of(&self.run.name),
             };
             let mut made = pin!(self.in_turn(attempt, &mut speed, is_awaited.then_some(kind)));
@@ -251,20 +276,19 @@ impl Checker {
         queued.await
     }
 
-    /// A hook that dacapo lacks the means to run is put off, for as long as the core wants it.
-    async fn run_hook(&self, kind: HookKind) -> Answer {
-        let Some(hook) = self.run.spec.hooks.get(&kind) else { return Ok(String::new()) };
-        let (handler, purpose) = (&hook.handler, Purpose::LifecycleHook);
-        let (timeout, pod_address) = (hook.timeout, self.network.address_of(&self.run.name));
-        let attempt = Attempt { run: &self.run, label: kind.as_str(), handler, purpose, timeout, pod_address };
-        let warn = |cause| self.events.warn(&self.run.name, format!("cannot run {} yet: {cause}", kind.as_str()));
-        match Box::pin(attempt.make_hook_patiently(&self.helpers, warn)).await {
-            // Only a manifest has HTTP hooks, and the kubelet takes any answer to one for a success.
-            Err(cause) if matches!(handler, Handler::Http { .. }) && crate::probe::is_bad_status(&cause) => {
-                self.events.warn(&self.run.name, format!("{kind} got {cause}, which is no failure"));
-                Ok(cause)
-            }
-            answer => answer,
+    async fn post_stop(&self) {
+        let Some(ended) = self.owed_post_stop else { return };
+        let mut run = self.run.clone();
+        run.run = ended.run;
+        if let Err(cause) = self.run_hooks(&run, HookKind::PostStop, Purpose::PostStop(ended)).await {
+            self.events.warn(&run.name, format!("post_stop failed: {cause}"));
         }
+    }
+
+    async fn run_hooks(&self, run: &RunInfo, kind: HookKind, purpose: Purpose) -> Answer {
+        let (helpers, events, pod_address) = (&self.helpers, &self.events, self.network.address_of(&run.name));
+        let runner = HookRunner { run, label: kind.as_str(), purpose, pod_address, helpers, events };
+        // Boxing keeps this large future out of every idle task.
+        Box::pin(runner.run_all(run.spec.hooks_of(kind))).await
     }
 }

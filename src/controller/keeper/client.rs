@@ -61,6 +61,8 @@ pub enum Queued {
     Forget(Slot),
     /// The reply has the end of any other helper in the same slot.
     Predecessor(RunId, oneshot::Sender<Option<HelperEnd>>),
+    /// The helpers whose slots begin as this one does are to be killed. The reply has their ends.
+    KillAll(Slot, oneshot::Sender<Vec<HelperEnd>>),
     /// The reply has the pipe to read: `output`, or the first one's if the id has been run before.
     Helper {
         spawn: Box<Spawn>,
@@ -160,6 +162,19 @@ impl KeeperClient {
         let timed_out = end == RunEnd::Signal(libc::SIGKILL) && length + Duration::from_millis(100) >= timeout;
         let is_late = timed_out && length > timeout + KILL_PATIENCE;
         Ok(HelperOutput { end, timed_out, is_late, text: String::from_utf8_lossy(&text).trim().to_owned() })
+    }
+
+    /// Kills the helpers whose slots begin as this one does, whichever controller started them, and waits for their ends.
+    pub async fn kill_helpers(&self, first: Slot) {
+        let (reply, ends) = oneshot::channel();
+        self.queue(Queued::KillAll(first, reply));
+        for mut ended in ends.await.unwrap_or_default() {
+            tokio::select! {
+                biased;
+                _ = ended.wait_for(Option::is_some) => {}
+                () = self.overdue(KILL_PATIENCE) => {}
+            }
+        }
     }
 
     /// Returns once a keeper that is answering has had the time to start a helper, time it out and report its end.

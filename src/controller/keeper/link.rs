@@ -126,10 +126,24 @@ impl KeeperLink {
                 let other = self.helpers.get(&id.slot).filter(|latest| latest.run != id.run);
                 let _ = reply.send(other.map(|latest| latest.end.subscribe()));
             }
+            Queued::KillAll(first, reply) => {
+                let (prefix, mut ends) = (first.to_string(), Vec::new());
+                let alike = self.helpers.range(first..).take_while(|(slot, _)| slot.to_string().starts_with(&prefix));
+                for (slot, latest) in alike {
+                    let (id, signal) = (RunId { slot: slot.clone(), run: latest.run }, libc::SIGKILL);
+                    self.channel.send(&Request::Stop { id, signal, group: true, deadline: Duration::ZERO }, Vec::new());
+                    ends.push(latest.end.subscribe());
+                }
+                let _ = reply.send(ends);
+            }
             Queued::Helper { spawn, descriptors, output, reply } => {
                 if let Some(same) = self.helpers.get_mut(&spawn.id.slot).filter(|latest| latest.run == spawn.id.run) {
                     let _ = reply.send((same.end.subscribe(), same.output.take()));
                     return;
+                }
+                // The keeper knows nothing of a run that failed in `pre_start`, so its number comes again if it was never stored.
+                if self.helpers.get(&spawn.id.slot).is_some_and(|latest| latest.run > spawn.id.run) {
+                    self.channel.send(&Request::Forget(spawn.id.slot.clone()), Vec::new());
                 }
                 let latest = LatestHelper::new(spawn.id.run, None);
                 let ended = latest.end.subscribe();

@@ -19,7 +19,7 @@ use crate::control::exec::Stdio;
 use crate::controller::keeper::{HelperCommand, HelperOutput};
 use crate::controller::sockets::Sockets;
 use crate::keeper::protocol::{RunId, Slot};
-use crate::policy::{Core, Outcome, Process};
+use crate::policy::{Core, HowItEnded, Outcome, Process};
 use crate::spec::{Exec, Name, ProcessSpec, RunSettings, Text};
 use crate::sys::dns;
 use crate::sys::spawn::Program;
@@ -51,6 +51,12 @@ pub enum Purpose {
     Probe,
     /// A lifecycle hook runs once for each run, however many controllers ask, and in the same place as a probe.
     LifecycleHook,
+    /// `pre_start` also runs once for each run, but on the host, since there is no container yet.
+    PreStart,
+    /// `post_stop` runs as `pre_start` does, and is told how the run ended.
+    PostStop(HowItEnded),
+    /// `reload.command` runs each time that it is asked for, in the same place as a probe.
+    Reload,
     /// An event hook stands outside any run, and reads these bytes on its stdin.
     EventHook(Vec<u8>),
 }
@@ -72,13 +78,18 @@ impl RunInfo {
     pub fn exec_for(&self, command: &[Text], purpose: &Purpose) -> Exec {
         let exec = Exec { command: command.to_vec(), sockets: Vec::new(), ..self.spec.exec.clone() };
         match (purpose, &exec.container) {
-            // The container is gone by now, and its user and directory mean nothing on the host.
-            (Purpose::EventHook(_), Some(_)) => {
+            // There is no container at these times, and its user and directory mean nothing on the host.
+            (Purpose::EventHook(_) | Purpose::PreStart | Purpose::PostStop(_), Some(_)) => {
                 Exec { container: None, user: None, group: None, dir: None, inherit_env: true, ..exec }
             }
-            (Purpose::EventHook(_), None) | (Purpose::Probe | Purpose::LifecycleHook, _) => exec,
+            (_, None) | (Purpose::Probe | Purpose::LifecycleHook | Purpose::Reload, Some(_)) => exec,
         }
     }
+}
+
+/// The settings of a hook with `privileged = true`.
+pub fn privileged(exec: Exec) -> Exec {
+    Exec { user: None, group: None, ..exec }
 }
 
 impl Helpers {
@@ -130,8 +141,8 @@ impl Helpers {
     ) -> Result<HelperOutput, StartError> {
         let slot = Slot::helper(Some(&run.name), label);
         let id = match purpose {
-            Purpose::LifecycleHook => RunId { slot, run: run.run },
-            Purpose::Probe | Purpose::EventHook(_) => new_id(slot),
+            Purpose::LifecycleHook | Purpose::PreStart | Purpose::PostStop(_) => RunId { slot, run: run.run },
+            Purpose::Probe | Purpose::Reload | Purpose::EventHook(_) => new_id(slot),
         };
         let (program, stdin, pid_file) = if exec.container.is_some() {
             let (shim, pid_file) = self.0.shim(&run.name, &id, shim::Task::Exec)?;
@@ -144,6 +155,11 @@ impl Helpers {
             (program, stdin, None)
         };
         Ok(self.0.keeper.run_helper(HelperCommand { id, program, stdin, timeout, pid_file }).await?)
+    }
+
+    /// Kills a process's helpers whose labels begin with this one, and waits until they are gone.
+    pub async fn kill_beside(&self, name: &Name, label: &str) {
+        self.0.keeper.kill_helpers(Slot::helper(Some(name), label)).await;
     }
 
     /// Prepares the command of a `dacapo exec`, which runs where a probe would.
@@ -184,9 +200,19 @@ impl Helpers {
         let context = &*self.0;
         variables.extend(context.identity(&run.name, run.run, run.last_outcome, id));
         variables.extend(run.pid.map(|pid| ("DACAPO_PID", pid.to_string())));
+        if let Purpose::PostStop(HowItEnded { reason, code, signal, .. }) = purpose {
+            variables.extend([
+                ("DACAPO_LAST_OUTCOME", reason.outcome().to_string()),
+                ("DACAPO_EXIT_REASON", reason.to_string()),
+                ("DACAPO_EXIT_CODE", code.map(|code| code.to_string()).unwrap_or_default()),
+                ("DACAPO_EXIT_SIGNAL", signal.map(|signal| signal.to_string()).unwrap_or_default()),
+            ]);
+        }
         let mut tmpdir = None;
         if !matches!(purpose, Purpose::EventHook(_)) {
-            tmpdir = context.folders.scratch().ok().and_then(|scratch| scratch.existing(&run.name));
+            // The run's `TMPDIR` is emptied after `pre_start`, which would lose whatever that had put there.
+            let scratch = context.folders.scratch().ok().filter(|_| !matches!(purpose, Purpose::PreStart));
+            tmpdir = scratch.and_then(|scratch| scratch.existing(&run.name));
             let pod_dir =
                 run.pod.as_ref().map_or(Ok(None), |launch| launch.directory(&context.folders, lookups.owner()))?;
             variables.extend(pod_dir.map(|dir| ("DACAPO_POD_DIR", dir.to_string_lossy().into_owned())));

@@ -21,7 +21,7 @@ mod secrets;
 pub use context::{Attachment, Context};
 pub use error::{StartError, explain_spawn_error};
 pub use exec::PreparedExec;
-pub use helpers::{Helpers, Purpose, RunInfo};
+pub use helpers::{Helpers, Purpose, RunInfo, privileged};
 pub use inherit::Session;
 pub use launcher::{Attaching, Launched, Launcher, LeaseGrant, PreparedStart};
 pub use script::Scripts;

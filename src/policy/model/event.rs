@@ -95,9 +95,14 @@ pub type Answer = Result<String, String>;
 #[derive(Clone, Debug)]
 pub enum CheckResult {
     Probe(ProbeKind, ProbeResult),
+    PreStart(Answer),
+    /// Nothing is left of the `pre_start` of a run that is being ended.
+    PreStartKilled,
     PostStart(Answer),
     /// The hook is over. How it went makes no difference.
     PreStop,
+    /// The same goes for this hook.
+    PostStop,
     /// The run has sent `READY=1`.
     Ready,
     /// The run has sent `STATUS=` with this text.

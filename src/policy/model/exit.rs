@@ -44,7 +44,7 @@ impl Reason {
 }
 
 /// How a run ended, before any meaning is put on it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Termination {
     Code(i32),
     Signal(Signal),

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::counters::Counters;
-use super::exit::{Exit, Reason};
+use super::exit::{Exit, Reason, Termination};
 use super::rollout::{InRollout, RolloutId, RolloutRecord, Unproven};
 use super::time::Time;
 use crate::spec::{Address, Condition, Name, Signal, StopTarget};
@@ -241,7 +241,7 @@ impl Decider {
     }
 }
 
-/// A run, from the decision to start it until its whole tree is dead.
+/// A run, from the decision to start it until its whole tree is dead and its `post_stop` is over.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Run {
     pub started: Time,
@@ -291,6 +291,19 @@ pub struct Run {
     /// The addresses of the sockets that the run was started with.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sockets: Vec<Address>,
+    /// The run's tree is dead, and its end counts once `post_stop` is over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub post_stop: Option<Box<RunEnd>>,
+}
+
+/// How and when a run has ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RunEnd {
+    pub end: Termination,
+    /// Why dacapo was ending the run, if it was.
+    pub caused: Option<Reason>,
+    pub length: Duration,
+    pub at: Time,
 }
 
 /// How a run is to be stopped. It is stored as an array of its fields, in this order.
@@ -315,6 +328,11 @@ impl From<StopSettings> for (Signal, StopTarget, Duration) {
 }
 
 impl Run {
+    /// Whether the limits on the run's age apply. `pre_start` has a time limit of its own.
+    pub fn is_ageing(&self) -> bool {
+        self.ending.is_none() && !self.awaits.pre_start
+    }
+
     pub fn is_up(&self) -> bool {
         self.main.is_some() && self.awaits == Awaits::default()
     }
@@ -324,6 +342,9 @@ impl Run {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Awaits {
+    /// The run has not gone to the keeper yet.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub pre_start: bool,
     pub post_start: bool,
     pub startup_probe: bool,
     pub notify: bool,

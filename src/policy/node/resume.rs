@@ -108,6 +108,7 @@ impl Core {
         for name in self.names_where(|_| true) {
             self.update(&name, |process, context| {
                 let now = context.now.time;
+                process.end_post_stop(context);
                 let Some(length) = process.run().map(|run| last_seen.since(run.started)) else {
                     return process.start_afresh(now);
                 };
@@ -142,7 +143,9 @@ impl Core {
         for name in self.names_where(|process| process.run().is_some()) {
             let configured = self.spec.processes.contains_key(&name);
             self.update(&name, |process, context| {
-                if known.contains(&(process.name.clone(), process.record.runs)) {
+                if process.check_around_run().is_some() {
+                    context.effects.push(Effect::Act(Action::SyncChecks(process.name.clone())));
+                } else if known.contains(&(process.name.clone(), process.record.runs)) {
                     context.effects.extend(process.stop_action().map(Effect::Act));
                 } else if configured && process.goes_on() {
                     context.effects.push(Effect::Act(Action::Start(process.start_request())));

@@ -12,8 +12,12 @@ use crate::spec::{HookKind, ProbeKind};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Check {
     Probe(ProbeKind),
+    PreStart,
+    /// Kill `pre_start`, which may be an earlier controller's, and wait until it is gone.
+    KillPreStart,
     PostStart,
     PreStop,
+    PostStop,
     /// Read the run's sd_notify socket.
     Listen,
     /// Time the gaps between the run's `WATCHDOG=1` messages.
@@ -22,7 +26,9 @@ pub enum Check {
 
 impl Process {
     pub fn checks(&self) -> Vec<Check> {
-        let Some(run) = self.run().filter(|run| run.main.is_some()) else { return Vec::new() };
+        let Some(run) = self.run().filter(|run| run.main.is_some()) else {
+            return Vec::from_iter(self.check_around_run());
+        };
         let goes_on = run.ending.is_none();
         let is_running = goes_on && run.is_up();
         let probe = |kind, wanted: bool| (Check::Probe(kind), wanted && self.spec.probes.contains_key(&kind));
@@ -51,6 +57,9 @@ impl Process {
                 moves_startup_timeout || self.is_decisive(*kind)
             }
             CheckResult::Probe(..) => false,
+            CheckResult::PreStart(_) => self.check_around_run() == Some(Check::PreStart),
+            CheckResult::PreStartKilled => self.check_around_run() == Some(Check::KillPreStart),
+            CheckResult::PostStop => self.check_around_run() == Some(Check::PostStop),
             CheckResult::PostStart(_) => self.checks().contains(&Check::PostStart),
             CheckResult::PreStop => self.checks().contains(&Check::PreStop),
             CheckResult::WatchdogMissed => self.checks().contains(&Check::Watchdog),
@@ -148,6 +157,10 @@ impl Process {
                     context,
                 );
             }
+            CheckResult::PreStart(Ok(_)) => self.pass_pre_start(context),
+            CheckResult::PreStart(Err(cause)) => return self.fail_pre_start(&cause, context),
+            CheckResult::PreStartKilled => return self.end_unstarted(context),
+            CheckResult::PostStop => return self.end_post_stop(context),
             CheckResult::PostStart(Ok(_)) => run.awaits.post_start = false,
             CheckResult::PostStart(Err(cause)) => {
                 self.stop_as_crash(Reason::HookFailed, format!("post_start failed: {cause}"), None, context)
@@ -171,7 +184,7 @@ impl Process {
         let ready_after = Some(spec.ready_after).filter(|_| run.is_up() && !run.ready && self.is_ready_by_age(run));
         let startup_timeout = self.startup_limit(run);
         let max_lifetime = spec.max_lifetime.filter(|_| !run.is_expired);
-        [ready_after, startup_timeout, spec.timeout, max_lifetime].map(|age| age.filter(|_| run.ending.is_none()))
+        [ready_after, startup_timeout, spec.timeout, max_lifetime].map(|age| age.filter(|_| run.is_ageing()))
     }
 
     fn is_ready_by_age(&self, run: &Run) -> bool {
@@ -181,7 +194,7 @@ impl Process {
     /// Brings the live run up to date with its age and its settings, which a reload may have changed.
     pub(super) fn update_health(&mut self, context: &mut Context<'_>) {
         let spec = self.spec.clone();
-        let Some(run) = self.run_mut().filter(|run| run.ending.is_none()) else { return };
+        let Some(run) = self.run_mut().filter(|run| run.is_ageing()) else { return };
         let age = context.now.time.since(run.started);
         run.awaits.post_start &= spec.hooks.contains_key(&HookKind::PostStart);
         run.awaits.startup_probe &= spec.probes.contains_key(&ProbeKind::Startup);

@@ -6,7 +6,7 @@ use super::machine::{Context, Process};
 use super::transient::PullState;
 use super::verdict::backoff;
 use crate::policy::model::{
-    Action, AfterStop, Effect, Ending, Gate, Phase, PullError, Reason, StopStep, Termination, Time,
+    Action, AfterStop, Effect, Ending, Gate, Phase, PullError, Reason, RunEnd, StopStep, Termination, Time,
 };
 use crate::spec::Pull;
 use crate::spec::duration::show;
@@ -109,7 +109,8 @@ impl Process {
             if let Some(run) = self.run_mut() {
                 run.ending = Some(ending);
             }
-            self.finish(Termination::Unknown(reason), Duration::ZERO, now, context);
+            let end = Termination::Unknown(reason);
+            self.count_end(RunEnd { end, caused: Some(reason), length: Duration::ZERO, at: now }, context);
         } else if self.awaits_image() && self.pulls.retry.take_if(|retry| *retry <= now).is_some() {
             self.pull(context);
         }

@@ -8,7 +8,7 @@ use super::transient::{CheckHistory, PullState};
 use super::verdict::EndedRun;
 use crate::policy::model::{
     Action, AfterStop, Awaits, Cause, Counter, Counters, Effect, Exit, Gate, InLaunch, LeaseStatus, LimitCounts, Now,
-    Outcome, Phase, Reason, Record, Run, RunUpdate, Start, StopSettings, StopStep, Termination, Time, Wait,
+    Outcome, Phase, Reason, Record, Run, RunEnd, RunUpdate, Start, StopSettings, StopStep, Termination, Time, Wait,
 };
 use crate::spec::{HookKind, Name, ProbeKind, ProcessSpec};
 
@@ -167,14 +167,18 @@ impl Process {
         let at_once = self.launched
             && cause == Cause::Policy
             && self.last_outcome() == Some(Outcome::Clean)
-            && self.spec.max_restarts.is_none();
+            && self.spec.max_restarts.is_none()
+            && !self.spec.hooks.contains_key(&HookKind::PostStop);
         self.launched = true;
         self.begin_run(self.record.runs + 1, context.now.time, context.now);
         let pulled_for = self.use_image(context.now.time);
+        let has_hooks_first = self.has_hooks_before_run();
         if let Some(run) = self.run_mut() {
-            run.pulled_for = pulled_for;
+            (run.pulled_for, run.awaits.pre_start) = (pulled_for, has_hooks_first);
         }
-        context.effects.push(Effect::Act(Action::Start(Start { at_once, ..self.start_request() })));
+        if !has_hooks_first {
+            context.effects.push(Effect::Act(Action::Start(Start { at_once, ..self.start_request() })));
+        }
     }
 
     /// Asks for the latest run to be started, once its record is on disk.
@@ -202,6 +206,7 @@ impl Process {
             ending: None,
             unkillable: false,
             awaits: Awaits {
+                pre_start: false,
                 post_start: spec.hooks.contains_key(&HookKind::PostStart),
                 startup_probe: spec.probes.contains_key(&ProbeKind::Startup),
                 notify: spec.notify,
@@ -216,6 +221,7 @@ impl Process {
             quit_at: None,
             is_expired: false,
             env_files: None,
+            post_stop: None,
             sockets: spec.exec.sockets.iter().map(|socket| socket.address.clone()).collect(),
         });
     }
@@ -229,14 +235,17 @@ impl Process {
     ) {
         // A run ahead of the record is one that an earlier controller started without waiting for the disk.
         if number > self.record.runs {
+            self.end_post_stop(context);
             self.begin_run(number, started, context.now);
         }
         let record = &mut self.record;
         // An update comes twice when the controller is replaced; an exit counts once.
         let Phase::Live(run) = &mut record.phase else { return };
-        if number != record.runs {
+        if number != record.runs || run.post_stop.is_some() {
             return;
         }
+        // The record is behind if it could not be stored.
+        run.awaits.pre_start = false;
         if run.main.is_none() {
             run.started = started;
             record.started_at = Some(context.now.wall_at(started));
@@ -255,10 +264,18 @@ impl Process {
         }
     }
 
-    /// Records the end of the live run, and decides what follows.
+    /// Takes the end of the live run, which counts at once unless it has a `post_stop` to wait for.
     pub(crate) fn finish(&mut self, end: Termination, length: Duration, at: Time, context: &mut Context<'_>) {
+        let ended = RunEnd { end, caused: self.ending().map(|ending| ending.reason), length, at };
+        if !self.begin_post_stop(&ended) {
+            self.count_end(ended, context);
+        }
+    }
+
+    /// Records the end of the live run, and decides what follows.
+    pub(super) fn count_end(&mut self, RunEnd { end, caused, length, at }: RunEnd, context: &mut Context<'_>) {
         let Some(ending) = self.run().map(|run| run.ending.clone()) else { return };
-        let (reason, rule) = end.classify(&self.spec, ending.as_ref().map(|ending| ending.reason), length);
+        let (reason, rule) = end.classify(&self.spec, caused, length);
         let mut ended = EndedRun {
             outcome: reason.outcome(),
             rule,

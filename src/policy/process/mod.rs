@@ -2,6 +2,7 @@
 //!
 //! `machine` has the type and the life of a run. Each other file adds the methods for one concern.
 
+mod around_run;
 mod commands;
 mod health;
 mod hooks;
@@ -20,6 +21,7 @@ mod stop;
 mod transient;
 mod verdict;
 
+pub use around_run::HowItEnded;
 pub use commands::Idle;
 pub use health::Check;
 pub use image::PullStep;

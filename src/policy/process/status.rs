@@ -67,7 +67,9 @@ impl Process {
             },
             Phase::Live(run) => match &run.ending {
                 _ if run.unkillable => (State::Stopping, StateReason::Unkillable),
+                _ if run.post_stop.is_some() => (State::Stopping, StateReason::PostStop),
                 Some(ending) => (State::Stopping, StateReason::Exit(ending.reason)),
+                None if run.awaits.pre_start => (State::Starting, StateReason::PreStart),
                 None if run.main.is_none() => (State::Starting, StateReason::Spawning),
                 None if run.awaits.post_start => (State::Starting, StateReason::PostStart),
                 None if run.awaits.startup_probe => (State::Starting, StateReason::StartupProbe),

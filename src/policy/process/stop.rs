@@ -15,6 +15,12 @@ impl Process {
         let Some(run) = self.run_mut() else { return };
         match &mut run.ending {
             Some(ending) if reason == Reason::Requested => ending.then = then,
+            // The end was of what the process ran before, so it does not decide on what it is to run now.
+            Some(ending)
+                if reason == Reason::Reloaded && run.post_stop.is_some() && ending.then == AfterStop::Policy =>
+            {
+                ending.then = then
+            }
             Some(_) => {}
             None => {
                 let deadline = context.now.time + run.stop.grace;
@@ -63,7 +69,7 @@ impl Process {
     }
 
     pub(crate) fn stop_action(&self) -> Option<Action> {
-        let StopSettings { signal, target, .. } = self.run()?.stop;
+        let StopSettings { signal, target, .. } = self.run().filter(|_| self.check_around_run().is_none())?.stop;
         let deadline = self.ending().filter(|ending| ending.step == StopStep::Signalled)?.deadline;
         Some(Action::Stop { name: self.name.clone(), run: self.record.runs, signal, target, deadline })
     }

@@ -224,6 +224,21 @@ impl Process {
                 "none; two copies never run at once".to_owned(),
                 "Nothing, until the kernel lets it die.".to_owned(),
             ),
+            (Some(Ending { reason, .. }), _) if run.post_stop.is_some() => (
+                format!("Run {number} has ended ({reason}), and its post_stop hook is running."),
+                "hooks.post_stop".to_owned(),
+                "The run counts as over when the hook ends, or at its timeout.".to_owned(),
+            ),
+            (Some(Ending { reason, .. }), _) if run.awaits.pre_start => (
+                format!("dacapo is ending run {number} ({reason}), and is killing its pre_start hook."),
+                "hooks.pre_start".to_owned(),
+                "The run ends without its program having been executed.".to_owned(),
+            ),
+            (None, _) if run.awaits.pre_start => (
+                format!("Run {number} was begun {age} ago, and its pre_start hook is running. {}", self.last_run()),
+                "hooks.pre_start".to_owned(),
+                "Its program is executed if the hook passes. Otherwise that is a HookFailed crash.".to_owned(),
+            ),
             (Some(Ending { reason, step: StopStep::Queued(_), .. }), _) => (
                 format!(
                     "dacapo is to end run {number} ({reason}), after {}, which depends on it.",
