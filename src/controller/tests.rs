@@ -215,8 +215,11 @@ fn the_control_server_answers_a_client_from_what_the_loop_replies() {
         let lifecycle = Lifecycle::new(caller.clone(), keeper.clone(), events.clone(), rig.helpers(), "/absent".into());
         let socket = control::server::listen(&OwnFolder::open(rig.dir.path()).unwrap()).unwrap();
         let mut server = ControlServer::default();
+        let reloads = api::ProcessReloads::new(caller.clone(), keeper.clone(), events.clone(), rig.helpers());
         let execs = api::Execs::new(caller.clone(), keeper.clone(), rig.helpers());
-        server.serve(socket, api::Session::new(caller, keeper, events, lifecycle, server.steps(), execs)).unwrap();
+        server
+            .serve(socket, api::Session::new(caller, keeper, events, lifecycle, server.steps(), execs, reloads))
+            .unwrap();
 
         let client = Client { state_dir: rig.dir.path().to_owned(), deadline: None };
         let ask = off_thread(move || client.query::<String>(&control::Request::Images).unwrap());
