@@ -44,8 +44,8 @@ impl Status {
                 self.has_reason(StateReason::Scheduled)
                     || (follows_clean_exit && self.has_reason(StateReason::AboutToStart))
             }
-            State::Stopping
-            | State::CrashLoopBackOff
+            State::Stopping => follows_clean_exit && self.has_reason(StateReason::PostStop),
+            State::CrashLoopBackOff
             | State::Flapping
             | State::Throttled
             | State::Quarantined
