@@ -36,18 +36,14 @@ pub fn logs(client: &Client, args: &args::Logs) -> Result<(), Error> {
     let mut out = BufWriter::new(io::stdout().lock());
     let mut readers = Vec::new();
     for location in locations {
-        let Location { name, path, .. } = location.clone();
-        let open = || {
-            let mut reader =
-                Reader::open(location, &client.state_dir, if args.previous { Runs::Previous } else { Runs::All })?;
-            if let Some(lines) = args.tail {
-                reader.keep_tail(lines)?;
-            }
-            Ok(reader)
-        };
-        let mut reader = open().map_err(|error| {
-            Failure::new(format!("cannot read {}: {}", client.state_dir.join(path).display(), describe(&error)))
-        })?;
+        let name = location.name.clone();
+        let mut reader =
+            Reader::open(location, &client.state_dir, if args.previous { Runs::Previous } else { Runs::All })
+                .map_err(|error| Failure::new(format!("cannot read {error}")))?;
+        if let Some(lines) = args.tail {
+            let cannot = |error| Failure::new(format!("cannot read the log of {name}: {}", describe(&error)));
+            reader.keep_tail(lines).map_err(cannot)?;
+        }
         reader.timestamps = args.timestamps;
         reader.prefix = if are_many { format!("{name} | ") } else { String::new() };
         // Each log is printed before the next is opened, because there may be more of them than descriptors.

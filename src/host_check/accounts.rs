@@ -12,6 +12,11 @@ pub fn check_accounts(config: &ConfigBuilder, report: &Report) {
     }
     let mut owners = BTreeMap::new();
     for process in config.processes.values() {
+        if let Some((user, group)) = process.spec.log.owner.as_deref().map(split_owner)
+            && let Some(cause) = owners.entry((user, group)).or_insert_with(|| user::owner(user, group).err())
+        {
+            process.error(report, "log.owner", &format!("log.owner: {cause}"), None);
+        }
         for (user, group) in process.sockets.iter().filter_map(|socket| socket.owner.as_deref().map(split_owner)) {
             if let Some(cause) = owners.entry((user, group)).or_insert_with(|| user::owner(user, group).err()) {
                 process.error(report, "sockets", &format!("sockets: {cause}"), None);

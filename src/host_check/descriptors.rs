@@ -35,7 +35,8 @@ fn needed_by(process: &ProcessSpec) -> u64 {
         }
         LogTo::Inherit | LogTo::None => 0,
         LogTo::Stdout => 2,
-        LogTo::File | LogTo::Both => 3,
+        LogTo::Journal => 3,
+        LogTo::File | LogTo::Both => 3 + u64::from(process.log.stderr_path.is_some()),
     };
     for_output + u64::from(process.speaks_sd_notify())
 }

@@ -9,8 +9,9 @@ use crate::config::budget::{FILE_BYTE, SYSTEM_CALL};
 use crate::config::{ConfigBuilder, ProcessBuilder, Report, env_file};
 use crate::container;
 use crate::safe_path;
-use crate::spec::{DEFAULT_PATH, Seccomp, Volume, program_paths, reference};
+use crate::spec::{DEFAULT_PATH, LogTo, Seccomp, Volume, program_paths, reference};
 use crate::sys::describe;
+use crate::sys::stdio::journald;
 
 pub fn check_runtime(config: &ConfigBuilder, report: &Report) {
     let Some(process) = config.processes.values().find(|process| process.is_container()) else { return };
@@ -68,15 +69,17 @@ pub fn check_paths(process: &ProcessBuilder, env_files: &mut EnvFiles, report: &
             EnvFile::Read { search_path: None } | EnvFile::Special => {}
         }
     }
-    if let Some(path) = process.spec.log.path.as_ref().filter(|_| process.spec.log.to.has_file()) {
+    if process.spec.log.to == LogTo::Journal {
+        charge(SYSTEM_CALL)?;
+        if !Path::new(journald::STREAM_SOCKET).exists() {
+            let cause = format!("there is no journal at {}, so its output would be dropped", journald::STREAM_SOCKET);
+            process.warning(report, "log.to", &cause, None);
+        }
+    }
+    for (key, path) in process.spec.log.paths() {
         charge(4 * SYSTEM_CALL)?;
         if let Err(error) = safe_path::check_may_append(path) {
-            process.warning(
-                report,
-                "log.path",
-                &format!("cannot write {}: {}", path.display(), describe(&error)),
-                None,
-            );
+            process.warning(report, key, &format!("cannot write {}: {}", path.display(), describe(&error)), None);
         }
     }
     if let Some(container) = &exec.container {

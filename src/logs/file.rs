@@ -9,7 +9,9 @@ use std::time::{Duration, SystemTime};
 
 use rustix::fs::{AtFlags, OFlags, renameat, statat, unlinkat};
 
+use super::access::FileAccess;
 use super::index::{Index, file_in_series};
+use super::line::Stream;
 use super::paths::{self, LOG_FOLDER};
 use super::quote;
 use crate::safe_path::{FileId, Place};
@@ -21,12 +23,16 @@ const SUCCESSOR_PATIENCE: Duration = Duration::from_millis(100);
 
 pub struct LogFile {
     name: Name,
+    /// Only the file of `log.stderr_path` counts as that of stderr.
+    stream: Stream,
+    access: FileAccess,
     state_dir: Option<Arc<Path>>,
     max_size: u64,
     max_files: u32,
     index: Index,
     open: Option<OpenFile>,
     failing: bool,
+    has_warned_of_access: bool,
 }
 
 struct OpenFile {
@@ -40,11 +46,24 @@ struct OpenFile {
 }
 
 impl LogFile {
-    pub fn new(name: Name, spec: &LogSpec, path: PathBuf, state_dir: Option<Arc<Path>>) -> Self {
-        let earlier = state_dir.as_ref().and_then(|dir| Index::load(dir, &name)).filter(|index| index.path == path);
+    pub fn new(name: Name, stream: Stream, spec: &LogSpec, path: PathBuf, state_dir: Option<Arc<Path>>) -> Self {
+        let earlier =
+            state_dir.as_ref().and_then(|dir| Index::load(dir, &name, stream)).filter(|index| index.path == path);
         let (rotated, marks) = earlier.map(|index| (index.rotated, index.marks)).unwrap_or_default();
         let index = Index { path, format: spec.format, rotated, marks };
-        Self { name, state_dir, max_size: spec.max_size, max_files: spec.max_files, index, open: None, failing: false }
+        let max_size = if spec.max_size == 0 { u64::MAX } else { spec.max_size };
+        Self {
+            name,
+            stream,
+            access: FileAccess::new(spec),
+            has_warned_of_access: false,
+            state_dir,
+            max_size,
+            max_files: spec.max_files,
+            index,
+            open: None,
+            failing: false,
+        }
     }
 
     /// Appends, rotating between lines where it can. Returns how many bytes could not be written.
@@ -85,15 +104,16 @@ impl LogFile {
     /// Writes as many of `lines` as one file has room for, or else rotates it.
     fn append_to(&mut self, mut open: OpenFile, run: u64, lines: &mut &[u8]) -> io::Result<()> {
         let room = if open.rotates { self.max_size.saturating_sub(open.size) } else { u64::MAX };
-        let fitting = match lines.get(..room as usize).filter(|head| head.len() < lines.len()) {
-            None => lines.len(),
-            Some(head) => match memchr::memrchr(b'\n', head) {
-                Some(newline) => newline + 1,
-                // One line is larger than a whole file may be.
-                None if open.size == 0 => memchr::memchr(b'\n', lines).map_or(lines.len(), |newline| newline + 1),
-                None => return self.rotate(open),
-            },
-        };
+        let fitting =
+            match lines.get(..usize::try_from(room).unwrap_or(usize::MAX)).filter(|head| head.len() < lines.len()) {
+                None => lines.len(),
+                Some(head) => match memchr::memrchr(b'\n', head) {
+                    Some(newline) => newline + 1,
+                    // One line is larger than a whole file may be.
+                    None if open.size == 0 => memchr::memchr(b'\n', lines).map_or(lines.len(), |newline| newline + 1),
+                    None => return self.rotate(open),
+                },
+            };
         if self.index.mark(run, self.index.rotated + open.size) {
             self.save_index();
         }
@@ -137,8 +157,9 @@ impl LogFile {
         if let Some(dir) = self.state_dir.as_ref().filter(|dir| path.starts_with(dir.join(LOG_FOLDER))) {
             paths::make_folder(dir, LOG_FOLDER)?;
         }
+        self.access.make_open_folders(path)?;
         let place = Place::find_making_folders(path, 0o750)?;
-        let file = place.open_or_create(OFlags::WRONLY | OFlags::APPEND, 0o640)?;
+        let file = place.open_or_create(OFlags::WRONLY | OFlags::APPEND, self.access.mode_of_new_file())?;
         let found = file.metadata()?;
         let rotates = found.is_file() && !is_device(path) && !place.ends_in_link() && place.check_may_create().is_ok();
         // Positions only rise, even if someone has emptied or moved the file.
@@ -147,7 +168,33 @@ impl LogFile {
         }
         let identity = FileId::from(&found);
         let needs_quoting = place.is_steered() && FileId::of(io::stderr()) == Some(identity);
+        self.set_access(&place, &file, 0);
         Ok(OpenFile { file, identity, size: found.len(), rotates, needs_quoting })
+    }
+
+    /// Gives `log.mode` and `log.owner` to the files that are there already, without waiting for output.
+    pub fn set_access_of_series(&mut self) {
+        for age in 0..self.max_files {
+            let Ok(place) = Place::find(&file_in_series(&self.index.path, age)) else { return };
+            let Ok(file) = place.open_regular() else { return };
+            self.set_access(&place, &file, age);
+        }
+    }
+
+    /// A failure is no reason to lose output.
+    fn set_access(&mut self, place: &Place, file: &File, age: u32) {
+        if !is_device(&self.index.path)
+            && let Err(error) = self.access.apply(place, file)
+            && !std::mem::replace(&mut self.has_warned_of_access, true)
+        {
+            let path = file_in_series(&self.index.path, age);
+            tracing::warn!(
+                process = &*self.name,
+                "cannot set the mode or owner of {}: {}",
+                path.display(),
+                sys::describe(&error)
+            );
+        }
     }
 
     /// Only names in the file's own folder are changed, and no link among them is followed.
@@ -197,7 +244,7 @@ impl LogFile {
     fn save_index(&self) {
         if let Some(dir) = &self.state_dir {
             // A failure is ignored, because only `logs --previous` needs the index.
-            let _ = self.index.save(dir, &self.name);
+            let _ = self.index.save(dir, &self.name, self.stream);
         }
     }
 
@@ -234,7 +281,7 @@ mod tests {
         for (is_deleted, expected) in [(true, "line\n"), (false, "")] {
             let dir = tempfile::tempdir().unwrap();
             let (path, moved) = (dir.path().join("log"), dir.path().join("log.1"));
-            let mut log = LogFile::new("a".into(), &LogSpec::default(), path.clone(), None);
+            let mut log = LogFile::new("a".into(), Stream::Stdout, &LogSpec::default(), path.clone(), None);
             let open = log.open_file().unwrap();
             fs::rename(&path, &moved).unwrap();
             if is_deleted {

@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
+use super::line::Stream;
 use super::paths::{self, INDEX_FOLDER};
 use crate::safe_path::Place;
 use crate::spec::LogFormat;
@@ -51,17 +52,27 @@ impl From<Mark> for [u64; 2] {
 }
 
 impl Index {
-    pub fn load(state_dir: &Path, name: &str) -> Option<Self> {
-        let file = Place::find(&state_dir.join(INDEX_FOLDER).join(name)).ok()?.open_regular().ok()?;
+    pub fn load(state_dir: &Path, name: &str, stream: Stream) -> Option<Self> {
+        let file =
+            Place::find(&state_dir.join(INDEX_FOLDER).join(file_name(name, stream))).ok()?.open_regular().ok()?;
         serde_json::Deserializer::from_reader(BufReader::new(file.take(LARGEST))).into_iter().next()?.ok()
     }
 
     /// Overwrites in place: that works on a full disk, and what is left of a longer index is never read.
-    pub fn save(&self, state_dir: &Path, name: &str) -> io::Result<()> {
+    pub fn save(&self, state_dir: &Path, name: &str, stream: Stream) -> io::Result<()> {
         paths::make_folder(state_dir, INDEX_FOLDER)?;
-        let file =
-            OwnFolder::open(&state_dir.join(INDEX_FOLDER))?.open_file(name, OFlags::WRONLY | OFlags::CREATE, 0o640)?;
+        let file = OwnFolder::open(&state_dir.join(INDEX_FOLDER))?.open_file(
+            &file_name(name, stream),
+            OFlags::WRONLY | OFlags::CREATE,
+            0o640,
+        )?;
         file.write_all_at(&serde_json::to_vec(self)?, 0)
+    }
+
+    pub fn remove(state_dir: &Path, name: &str, stream: Stream) {
+        if let Ok(folder) = OwnFolder::open(&state_dir.join(INDEX_FOLDER)) {
+            folder.remove(&file_name(name, stream));
+        }
     }
 
     /// Records where a run begins, unless that is known. Returns whether the run is new here.
@@ -80,6 +91,14 @@ impl Index {
             [earlier, last] if earlier.run >= run => earlier.start..last.start,
             _ => 0..0,
         }
+    }
+}
+
+/// The files of `log.stderr_path` have an index of their own, under a name that no process can have.
+fn file_name(name: &str, stream: Stream) -> String {
+    match stream {
+        Stream::Stdout => name.to_owned(),
+        Stream::Stderr => format!("{name}@stderr"),
     }
 }
 

@@ -3,9 +3,12 @@
 //! The controller only hands pipes over. They are read by threads, one for each kind of place that output goes, so
 //! that a place which is slow or stuck holds up neither the controller nor output that goes elsewhere.
 
+mod access;
 mod drops;
 mod file;
 mod index;
+mod joiner;
+mod journal;
 pub mod line;
 mod paths;
 mod quote;
@@ -13,6 +16,7 @@ mod rate;
 pub(crate) mod reader;
 pub(crate) mod relay;
 mod route;
+mod series;
 mod sink;
 pub(crate) mod stdio;
 mod thread;

@@ -1,26 +1,15 @@
-//! Reading a series of log files as one text. Clients do this themselves, so a slow one costs the daemon nothing.
+//! Reading a process's log files as one text. Clients do this themselves, so a slow one costs the daemon nothing.
 
-use std::collections::VecDeque;
-use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
-use std::ops::Range;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::MetadataExt;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::index::{Index, file_in_series};
-use super::line::{CriLine, LONGEST, Stream};
-use super::paths::INDEX_FOLDER;
-use crate::safe_path::{FileId, Place};
-use crate::spec::{LogFormat, Name};
-use crate::sys::descriptors;
-
-/// No line that we write is longer. A raw file's may be, and is read in pieces.
-const LONGEST_RECORD: u64 = 2 * LONGEST as u64;
-/// The parts of a line are held, so that the other stream's lines do not land inside it, up to this size.
-const MOST_HELD: usize = 8 << 20;
+use super::index::Index;
+use super::line::Stream;
+use super::series::Series;
+use crate::spec::{LogFormat, Name, is_device};
+use crate::sys::describe;
 
 /// Where a process's log is.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -28,16 +17,32 @@ pub struct Location {
     pub name: Name,
     /// The path may be relative to the state directory, which a client can have mounted somewhere else.
     pub path: PathBuf,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stderr_path: Option<PathBuf>,
     pub format: LogFormat,
     /// This run is the latest that has ended.
     pub last_run: Option<u64>,
 }
 
 impl Location {
-    /// Finds a log by the index that a daemon has left, for when none is running.
+    /// Finds a log by the indexes that a daemon has left, for when none is running.
     pub fn left_in(state_dir: &Path, name: &str) -> Option<Self> {
-        let Index { path, format, marks, .. } = Index::load(state_dir, name)?;
-        Some(Self { name: name.into(), path, format, last_run: marks.last().map(|mark| mark.run) })
+        let [stdout, stderr] = [Stream::Stdout, Stream::Stderr].map(|stream| Index::load(state_dir, name, stream));
+        let last_run = stdout.iter().chain(&stderr).flat_map(|index| &index.marks).map(|mark| mark.run).max();
+        let stderr_path = stderr.as_ref().map(|index| index.path.clone());
+        let Index { path, format, .. } = stdout.or(stderr)?;
+        Some(Self { name: name.into(), path, stderr_path, format, last_run })
+    }
+
+    /// Returns the files to read. A device cannot be read, and is passed over if the other stream has a file.
+    fn files(&self) -> Vec<(Stream, &Path)> {
+        let stdout = (Stream::Stdout, &*self.path);
+        match self.stderr_path.as_deref().filter(|path| !is_device(path)) {
+            None => vec![stdout],
+            // A process that has written only to stderr has left only that index.
+            Some(path) if is_device(&self.path) || path == self.path => vec![(Stream::Stderr, path)],
+            Some(path) => vec![stdout, (Stream::Stderr, path)],
+        }
     }
 }
 
@@ -49,261 +54,90 @@ pub enum Runs {
     Previous,
 }
 
-/// The part of a file that is yet to be read.
-struct Unread {
-    file: File,
-    range: Range<u64>,
-}
-
+/// Merges stdout's and stderr's files by time. Raw files have no times, so stdout's comes first.
 pub struct Reader {
-    location: Location,
-    /// The oldest file comes first.
-    files: VecDeque<Unread>,
-    /// The cursor is in the last file that was read, which may have grown since.
-    current: Option<Cursor>,
-    /// This user's daemon has named the file. The user is noted only if we are root and that user is not.
-    named_by: Option<u32>,
-    stdout_line: UnfinishedLine,
-    stderr_line: UnfinishedLine,
+    series: Vec<Series>,
+    format: LogFormat,
+    /// The series with this index was printed from last.
+    latest: usize,
+    lines_to_skip: usize,
     pub timestamps: bool,
     /// This text is put before each line.
     pub prefix: String,
 }
 
-struct Cursor {
-    identity: FileId,
-    position: u64,
-    /// Holding the file lets its end be read after it has been deleted. Without it, it is found again in the series.
-    file: Option<File>,
-}
-
-#[derive(Default)]
-struct UnfinishedLine {
-    /// This part of the line has not been printed yet.
-    held: Vec<u8>,
-    /// The line has its prefix already.
-    begun: bool,
-}
-
 impl Reader {
-    pub fn open(mut location: Location, state_dir: &Path, runs: Runs) -> io::Result<Self> {
-        location.path = state_dir.join(location.path);
-        let mut index = Index::load(state_dir, &location.name);
-        let named_by = other_user_of(state_dir);
-        let mut series = open_series(&location.path, named_by)?;
-        // A rotation between the two would shift every position.
-        for _ in 0..10 {
-            let again = Index::load(state_dir, &location.name);
-            if again.as_ref().map(|index| index.rotated) == index.as_ref().map(|index| index.rotated) {
-                break;
-            }
-            (index, series) = (again, open_series(&location.path, named_by)?);
-        }
-        let last_run = index.as_ref().zip(location.last_run).map_or(0..0, |(index, run)| index.span_of(run));
-        let mut files = VecDeque::new();
-        let mut start = i128::from(index.map_or(0, |index| index.rotated));
-        for (age, file) in series.into_iter().enumerate() {
-            let length = file.metadata()?.len();
-            start -= if age == 0 { 0 } else { i128::from(length) };
-            let within = |position: u64| (i128::from(position) - start).clamp(0, i128::from(length)) as u64;
-            let range = match runs {
-                Runs::All => 0..length,
-                Runs::Previous => within(last_run.start)..within(last_run.end),
-            };
-            files.push_front(Unread { file, range });
-        }
+    /// An error names the file that cannot be read.
+    pub fn open(location: Location, state_dir: &Path, runs: Runs) -> io::Result<Self> {
+        let open = |(stream, path)| {
+            let path = state_dir.join(path);
+            Series::open(&location, stream, path.clone(), state_dir, runs)
+                .map_err(|error| io::Error::new(error.kind(), format!("{}: {}", path.display(), describe(&error))))
+        };
+        let series = location.files().into_iter().map(open).collect::<io::Result<_>>()?;
         Ok(Self {
-            location,
-            files,
-            current: None,
-            named_by,
-            stdout_line: UnfinishedLine::default(),
-            stderr_line: UnfinishedLine::default(),
+            series,
+            format: location.format,
+            latest: 0,
+            lines_to_skip: 0,
             timestamps: false,
             prefix: String::new(),
         })
     }
 
-    /// Skips all but the last `bytes` bytes.
-    pub fn keep_last_bytes(&mut self, mut bytes: u64) {
-        for Unread { range, .. } in self.files.iter_mut().rev() {
-            range.start = range.start.max(range.end.saturating_sub(bytes));
-            bytes -= range.end.saturating_sub(range.start);
-        }
+    /// Skips all but the last `bytes` bytes of each stream's files.
+    pub fn keep_last_bytes(&mut self, bytes: u64) {
+        self.series.iter_mut().for_each(|series| series.keep_last_bytes(bytes));
     }
 
-    /// Skips all but the last `lines` lines.
+    /// Skips all but the last `lines` lines. Nothing tells which of two raw files has the later ones, so each keeps its own.
     pub fn keep_tail(&mut self, lines: usize) -> io::Result<()> {
-        let (mut needed, mut at_very_end) = (lines.saturating_add(1), true);
-
-        for Unread { file, range } in self.files.iter_mut().rev() {
-            if needed == 0 {
-                range.start = range.end;
-            }
-            let mut window = 64 << 10;
-            while !range.is_empty() {
-                let from = range.end.saturating_sub(window).max(range.start);
-                let mut ends = line_ends(file, range.clone(), from, self.location.format)?;
-                if at_very_end && ends.last() != Some(&range.end) {
-                    ends.push(range.end);
-                }
-                if ends.len() >= needed {
-                    (range.start, needed) = (ends[ends.len() - needed], 0);
-                } else if from == range.start {
-                    needed -= ends.len();
-                } else {
-                    window *= 4;
-                    continue;
-                }
-                at_very_end = false;
-                break;
-            }
+        let kept = self.series.iter_mut().map(|series| series.keep_tail(lines)).sum::<io::Result<usize>>()?;
+        if self.format == LogFormat::Cri {
+            self.lines_to_skip = kept.saturating_sub(lines);
         }
         Ok(())
     }
 
     /// Prints what there is.
     pub fn print(&mut self, out: &mut impl Write) -> io::Result<()> {
-        while let Some(Unread { file, range }) = self.files.pop_front() {
-            let mut position = range.start;
-            each_record(&file, range, |record| {
-                // The rest of a CRI line is still being written.
-                if self.location.format == LogFormat::Raw
-                    || record.ends_with(b"\n")
-                    || record.len() as u64 == LONGEST_RECORD
-                {
-                    position += record.len() as u64;
-                    self.print_record(record, out)?;
-                }
-                Ok(())
-            })?;
-            // Half of the descriptors are left for opening a series, however many logs are being read.
-            let has_room = (file.as_raw_fd() as u64) < descriptors::limit() / 2;
-            self.current =
-                Some(Cursor { identity: FileId::from(&file.metadata()?), position, file: has_room.then_some(file) });
+        while let Some(next) = self.earliest()? {
+            if next != self.latest {
+                self.series[std::mem::replace(&mut self.latest, next)].break_line(out)?;
+            }
+            if self.lines_to_skip == 0 {
+                self.series[next].print_record(&self.prefix, self.timestamps, out)?;
+            } else {
+                let mut skipped = Vec::new();
+                self.series[next].print_record(&self.prefix, self.timestamps, &mut skipped)?;
+                self.lines_to_skip -= usize::from(skipped.ends_with(b"\n"));
+            }
         }
+        self.lines_to_skip = 0;
         Ok(())
+    }
+
+    /// Returns the index of the series whose record comes next.
+    fn earliest(&mut self) -> io::Result<Option<usize>> {
+        let mut earliest: Option<usize> = None;
+        for index in 0..self.series.len() {
+            if self.series[index].advance()?
+                && earliest.is_none_or(|other| self.series[index].next_time() < self.series[other].next_time())
+            {
+                earliest = Some(index);
+            }
+        }
+        Ok(earliest)
     }
 
     /// Prints what has been written since the last call, through any rotations.
     pub fn follow(&mut self, out: &mut impl Write) -> io::Result<()> {
-        if let Some((cursor, found)) = self.current.as_ref().zip(fs::metadata(&self.location.path).ok())
-            && (cursor.identity, cursor.position) == (FileId::from(&found), found.len())
-        {
-            return Ok(());
-        }
-        let mut newer = open_series(&self.location.path, self.named_by)?;
-        if let Some(Cursor { identity: known, position, file }) = self.current.take() {
-            let age = newer.iter().position(|other| other.metadata().is_ok_and(|it| FileId::from(&it) == known));
-            let found_again = age.and_then(|age| newer.drain(age..).next());
-            if let Some(file) = file.or(found_again) {
-                let start = if file.metadata()?.len() < position { 0 } else { position };
-                self.files.push_back(Unread { file, range: start..u64::MAX });
-            }
-        }
-        self.files.extend(newer.into_iter().rev().map(|file| Unread { file, range: 0..u64::MAX }));
+        self.series.iter_mut().try_for_each(Series::look_again)?;
         self.print(out)
     }
 
     /// Prints the lines that were never finished.
     pub fn finish(&mut self, out: &mut impl Write) -> io::Result<()> {
-        for line in [&self.stdout_line, &self.stderr_line] {
-            if !line.held.is_empty() {
-                out.write_all(&line.held)?;
-                out.write_all(b"\n")?;
-            }
-        }
-        Ok(())
+        self.series.iter_mut().try_for_each(|series| series.finish(out))
     }
-
-    fn print_record(&mut self, record: &[u8], out: &mut impl Write) -> io::Result<()> {
-        let parsed = CriLine::parse(record).filter(|_| self.location.format == LogFormat::Cri);
-        let UnfinishedLine { held, begun } = match parsed.as_ref().map(|line| line.stream) {
-            Some(Stream::Stdout) | None => &mut self.stdout_line,
-            Some(Stream::Stderr) => &mut self.stderr_line,
-        };
-        if !*begun {
-            held.extend_from_slice(self.prefix.as_bytes());
-            held.extend(parsed.iter().filter(|_| self.timestamps).flat_map(|line| line.time.iter().chain(b" ")));
-        }
-        held.extend_from_slice(parsed.as_ref().map_or(record, |line| line.text));
-        held.extend(parsed.as_ref().filter(|line| !line.is_partial).map(|_| b'\n'));
-        *begun = !held.ends_with(b"\n");
-        if !*begun || parsed.is_none() || held.len() > MOST_HELD {
-            out.write_all(held)?;
-            held.clear();
-        }
-        Ok(())
-    }
-}
-
-/// Root may read the logs of another user's daemon, which could name any file as one.
-fn other_user_of(state_dir: &Path) -> Option<u32> {
-    let parts = [fs::metadata(state_dir), fs::symlink_metadata(state_dir.join(INDEX_FOLDER))];
-    parts.into_iter().flatten().map(|found| found.uid()).find(|uid| *uid != 0 && rustix::process::geteuid().is_root())
-}
-
-fn open_log(path: &Path, named_by: Option<u32>) -> io::Result<File> {
-    let file = Place::find(path)?.open_regular()?;
-    match named_by {
-        Some(uid) if file.metadata()?.uid() != uid => {
-            let message = format!("the state directory is that of uid {uid}, and this file is not");
-            Err(io::Error::new(io::ErrorKind::PermissionDenied, message))
-        }
-        Some(_) | None => Ok(file),
-    }
-}
-
-/// Opens the files, newest first. A rotation that is under way leaves a gap in the names, which is waited out.
-fn open_series(path: &Path, named_by: Option<u32>) -> io::Result<Vec<File>> {
-    let open = |age| match open_log(&file_in_series(path, age), named_by) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
-    };
-    let mut files = Vec::new();
-    for _ in 0..50 {
-        files.clear();
-        while let Some(file) = open(files.len() as u32)? {
-            files.push(file);
-        }
-        let at_age = |age: usize| fs::metadata(file_in_series(path, age as u32)).ok().as_ref().map(FileId::from);
-        let unmoved = files.iter().enumerate().all(|(age, file)| FileId::of(file) == at_age(age));
-        if unmoved && at_age(files.len() + 1).is_none() && at_age(files.len()).is_none() {
-            break;
-        }
-        std::thread::sleep(std::time::Duration::from_millis(2));
-    }
-    Ok(files)
-}
-
-fn each_record(mut file: &File, range: Range<u64>, mut visit: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
-    file.seek(SeekFrom::Start(range.start))?;
-    let mut text = BufReader::with_capacity(64 << 10, file.take(range.end.saturating_sub(range.start)));
-    let mut record = Vec::new();
-    while text.by_ref().take(LONGEST_RECORD).read_until(b'\n', &mut record)? > 0 {
-        visit(&record)?;
-        // What follows an unfinished record was written after we read it, and is left for the next look.
-        if !record.ends_with(b"\n") && (record.len() as u64) < LONGEST_RECORD {
-            break;
-        }
-        record.clear();
-    }
-    Ok(())
-}
-
-/// Returns the offsets just after each whole line in `range`, from `from` on.
-fn line_ends(file: &File, range: Range<u64>, from: u64, format: LogFormat) -> io::Result<Vec<u64>> {
-    let cri = format == LogFormat::Cri;
-    // Unless it is the start of the range, `from` may be inside a record.
-    let mut skip = from > range.start;
-    let (mut position, mut ends) = (from, Vec::new());
-    each_record(file, from..range.end, |record| {
-        position += record.len() as u64;
-        let continues = !record.ends_with(b"\n") || (cri && CriLine::parse(record).is_some_and(|line| line.is_partial));
-        if !std::mem::take(&mut skip) && !continues {
-            ends.push(position);
-        }
-        Ok(())
-    })?;
-    Ok(ends)
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::spec::LogSpec;
+use crate::spec::{LogSpec, LogTo};
 
 /// This many of the folders that `log.path` names have a thread to themselves.
 const FOLDER_THREADS: usize = 16;
@@ -10,7 +10,9 @@ const FOLDER_THREADS: usize = 16;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Route {
     files: Files,
+    stderr_files: Files,
     has_stdout: bool,
+    has_journal: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -32,7 +34,10 @@ impl Router {
             None => Files::StateDir,
             Some(path) => Files::Folder(self.number_of(path.parent().unwrap_or(path))),
         };
-        Route { files, has_stdout: spec.to.has_stdout() }
+        let stderr_path = spec.stderr_path.as_ref().filter(|_| spec.to.has_file());
+        let stderr_files =
+            stderr_path.map_or(files, |path| Files::Folder(self.number_of(path.parent().unwrap_or(path))));
+        Route { files, stderr_files, has_stdout: spec.to.has_stdout(), has_journal: spec.to == LogTo::Journal }
     }
 
     /// A folder for which no thread is left joins its nearest relative, which is the likeliest to be on the same mount.

@@ -3,12 +3,16 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use super::access::FileAccess;
 use super::file::LogFile;
+use super::index::Index;
+use super::joiner::Joiner;
+use super::journal::Journal;
 use super::line::{Cut, Splitter, Stream, cri_prefix, cri_tag};
 use super::paths;
 use super::rate::RateLimiter;
-use super::stdio::{STDOUT, WhenFull};
-use crate::spec::{LogFormat, LogSpec, Name};
+use super::stdio::{STDERR, STDOUT, WhenFull};
+use crate::spec::{LogFormat, LogSpec, LogTo, Name};
 
 pub struct Sink {
     name: Name,
@@ -16,7 +20,16 @@ pub struct Sink {
     state_dir: Option<Arc<Path>>,
     /// The file is made at the first output.
     file: Option<Box<LogFile>>,
+    stderr_file: Option<Box<LogFile>>,
+    journal: Journal,
     pub limiter: RateLimiter,
+}
+
+/// What is held of the line that a pipe is in the middle of.
+#[derive(Default)]
+pub struct Unfinished {
+    splitter: Splitter,
+    joiner: Joiner,
 }
 
 /// A piece of one run's output.
@@ -30,20 +43,35 @@ pub struct Output<'a> {
 
 impl Sink {
     pub fn new(name: Name, spec: LogSpec, state_dir: Option<Arc<Path>>) -> Self {
-        Self { name, spec, state_dir, file: None, limiter: RateLimiter::default() }
+        let (journal, limiter) = (Journal::new(name.clone()), RateLimiter::default());
+        let mut sink = Self { name, spec, state_dir, file: None, stderr_file: None, journal, limiter };
+        sink.set_access();
+        sink
     }
 
     pub fn reconfigure(&mut self, spec: LogSpec) {
         if spec != self.spec {
             self.spec = spec;
-            self.file = None;
+            (self.file, self.stderr_file) = (None, None);
+            self.journal.close();
+            self.set_access();
+        }
+    }
+
+    fn set_access(&mut self) {
+        if self.spec.to.has_file() && FileAccess::new(&self.spec).is_given() {
+            for stream in [Stream::Stdout, Stream::Stderr] {
+                if let Some(file) = self.file(stream) {
+                    file.set_access_of_series();
+                }
+            }
         }
     }
 
     /// Returns how many of the process's bytes were dropped. `buffer` is only borrowed space.
-    pub fn write(&mut self, output: &Output<'_>, splitter: &mut Splitter, buffer: &mut Vec<u8>) -> u64 {
+    pub fn write(&mut self, output: &Output<'_>, line: &mut Unfinished, buffer: &mut Vec<u8>) -> u64 {
         self.report_drops_if_due(output.run, buffer);
-        self.put(output, self.spec.max_rate, splitter, buffer)
+        self.put(output, self.spec.max_rate, line, buffer)
     }
 
     /// Reports what `log.max_rate` has dropped, if the second in which it did is over.
@@ -59,20 +87,27 @@ impl Sink {
         if dropped > 0 {
             let line = format!("dacapo: dropped {dropped} bytes of output, over log.max_rate = {rate}\n");
             let marker = Output { run, stream: Stream::Stderr, bytes: line.as_bytes(), then: None };
-            self.put(&marker, 0, &mut Splitter::default(), buffer);
+            self.put(&marker, 0, &mut Unfinished::default(), buffer);
         }
     }
 
-    fn put(&mut self, output: &Output<'_>, rate: u64, splitter: &mut Splitter, buffer: &mut Vec<u8>) -> u64 {
+    fn put(&mut self, output: &Output<'_>, rate: u64, line: &mut Unfinished, buffer: &mut Vec<u8>) -> u64 {
+        let Unfinished { splitter, joiner } = line;
+        let to_journal = self.spec.to == LogTo::Journal;
+        let wants_whole_lines = to_journal || (self.spec.to.has_stdout() && !self.spec.prefix);
         let (to_file, to_stdout, cri) =
             (self.spec.to.has_file(), self.spec.to.has_stdout(), self.spec.format == LogFormat::Cri);
         let prefix = if cri && to_file { cri_prefix(jiff::Timestamp::now(), output.stream) } else { String::new() };
         let (mut shown, mut total, mut refused) = (Vec::new(), 0, 0);
         buffer.clear();
+        if !wants_whole_lines {
+            // A reload may have come in the middle of a line.
+            refused += joiner.drop_line(Cut::EndOfOutput);
+        }
         let mut emit = |text: &[u8], cut| {
             let length = text.len() + usize::from(cut == Cut::Newline);
             if !self.limiter.admits(rate, length as u64) {
-                refused += length;
+                refused += length + joiner.drop_line(cut);
                 return;
             }
             total += length;
@@ -84,7 +119,9 @@ impl Sink {
                 buffer.extend_from_slice(text);
                 buffer.extend((cri || cut == Cut::Newline).then_some(b'\n'));
             }
-            if to_stdout {
+            if wants_whole_lines {
+                refused += joiner.push(text, cut, &mut shown);
+            } else if to_stdout {
                 for part in [self.name.as_bytes(), b" | ", text, b"\n"] {
                     shown.extend_from_slice(part);
                 }
@@ -93,40 +130,55 @@ impl Sink {
         splitter.feed(output.bytes, &mut emit);
         if let Some(cut) = output.then {
             splitter.flush(cut, &mut emit);
+            joiner.flush(&mut shown);
         }
 
         let mut dropped = 0;
         if !buffer.is_empty() {
-            let unwritten = self.file().map_or(buffer.len(), |file| file.write(output.run, buffer));
+            let unwritten = self.file(output.stream).map_or(buffer.len(), |file| file.write(output.run, buffer));
             dropped = (total * unwritten).div_ceil(buffer.len());
         }
-        if !shown.is_empty() && !STDOUT.offer(&shown, WhenFull::Wait) {
-            dropped = total;
+        if !shown.is_empty() {
+            let writer = if wants_whole_lines && output.stream == Stream::Stderr { &STDERR } else { &STDOUT };
+            if to_journal {
+                dropped = self.journal.write(&shown);
+            } else if !writer.offer(&shown, WhenFull::Wait) {
+                dropped = if wants_whole_lines { shown.len() } else { total };
+            }
         }
         (dropped + refused) as u64
     }
 
-    fn file(&mut self) -> Option<&mut LogFile> {
+    fn file(&mut self, stream: Stream) -> Option<&mut LogFile> {
+        let open =
+            |stream, path| Box::new(LogFile::new(self.name.clone(), stream, &self.spec, path, self.state_dir.clone()));
+        if let Some(path) = self.spec.stderr_path.as_ref().filter(|_| stream == Stream::Stderr) {
+            return Some(self.stderr_file.get_or_insert_with(|| open(Stream::Stderr, path.clone())));
+        }
         if self.file.is_none() {
-            let path = paths::path(&self.spec, self.state_dir.as_deref(), &self.name)?;
-            self.file = Some(Box::new(LogFile::new(self.name.clone(), &self.spec, path, self.state_dir.clone())));
+            self.file = Some(open(Stream::Stdout, paths::path(&self.spec, self.state_dir.as_deref(), &self.name)?));
+            // With no daemon to ask, `logs` would go on showing a file that the config has given up.
+            if let Some(dir) = self.state_dir.as_ref().filter(|_| self.spec.stderr_path.is_none()) {
+                Index::remove(dir, &self.name, Stream::Stderr);
+            }
         }
         self.file.as_deref_mut()
     }
 
-    pub fn reopen(&mut self) {
-        if let Some(file) = &mut self.file {
-            file.reopen();
-        }
+    fn files(&mut self) -> impl Iterator<Item = &mut Box<LogFile>> {
+        self.file.iter_mut().chain(&mut self.stderr_file)
     }
 
-    /// Reports all that has been dropped, and closes the file.
+    pub fn reopen(&mut self) {
+        self.files().for_each(|file| file.reopen());
+    }
+
+    /// Reports all that has been dropped, and closes the files and the stream to the journal.
     pub fn end_run(&mut self, run: u64, buffer: &mut Vec<u8>) {
         self.report_drops_if_due(run, buffer);
         let dropped = self.limiter.take_dropped();
         self.report_drops(run, dropped, buffer);
-        if let Some(file) = &mut self.file {
-            file.close();
-        }
+        self.files().for_each(|file| file.close());
+        self.journal.close();
     }
 }

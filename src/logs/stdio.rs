@@ -1,19 +1,21 @@
 //! The daemon's own stdout and stderr, written by threads of their own, because nobody may be reading.
 
 use std::os::fd::BorrowedFd;
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, LazyLock, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
+use crate::safe_path::FileId;
+
 pub static STDOUT: StdioWriter = StdioWriter::new(rustix::stdio::stdout());
 pub static STDERR: StdioWriter = StdioWriter::new(rustix::stdio::stderr());
 
 const CAPACITY: usize = 512 << 10;
 /// A reader that has taken nothing for this long is not waited for.
-const STUCK_AFTER: Duration = Duration::from_secs(1);
+pub(super) const STUCK_AFTER: Duration = Duration::from_secs(1);
 /// A pipe takes this much whole, so that lines stay whole when stdout and stderr are one pipe.
 pub(super) const PIECE: usize = 4096;
 
@@ -33,6 +35,8 @@ pub enum WhenFull {
 
 struct Queue {
     bytes: Vec<u8>,
+    /// This many of the bytes could not have waited. They have room of their own, so that no workload crowds them out.
+    urgent: usize,
     has_thread: bool,
     /// The write that is under way began at this time.
     writing_since: Option<Instant>,
@@ -42,18 +46,35 @@ struct Queue {
 
 impl StdioWriter {
     const fn new(fd: BorrowedFd<'static>) -> Self {
-        let queue = Queue { bytes: Vec::new(), has_thread: false, writing_since: None, broken: false };
+        let queue = Queue { bytes: Vec::new(), urgent: 0, has_thread: false, writing_since: None, broken: false };
         Self { fd, queue: Mutex::new(queue), changed: Condvar::new() }
+    }
+
+    /// Where stdout and stderr are one file they have one writer, or else a line could land inside a long one.
+    fn shared(&'static self) -> &'static Self {
+        static ARE_ONE_FILE: LazyLock<bool> = LazyLock::new(|| FileId::of(STDOUT.fd) == FileId::of(STDERR.fd));
+        if *ARE_ONE_FILE { &STDOUT } else { self }
     }
 
     /// Queues whole lines, and returns false if they are lost.
     pub fn offer(&'static self, lines: &[u8], when_full: WhenFull) -> bool {
-        let is_full = |queue: &Queue| !queue.bytes.is_empty() && queue.bytes.len() + lines.len() > CAPACITY;
+        self.shared().enqueue(lines, when_full)
+    }
+
+    fn enqueue(&'static self, lines: &[u8], when_full: WhenFull) -> bool {
+        let is_full = |queue: &Queue| {
+            let used =
+                if when_full == WhenFull::Drop { queue.urgent.min(queue.bytes.len()) } else { queue.bytes.len() };
+            used > 0 && used + lines.len() > CAPACITY
+        };
         let mut queue = self.wait_while(|queue| when_full == WhenFull::Wait && is_full(queue));
         queue.has_thread =
             queue.has_thread || thread::Builder::new().name("stdio".to_owned()).spawn(|| self.write_forever()).is_ok();
         if is_full(&queue) {
             return false;
+        }
+        if when_full == WhenFull::Drop {
+            queue.urgent += lines.len();
         }
         queue.bytes.extend_from_slice(lines);
         self.changed.notify_all();
@@ -64,10 +85,11 @@ impl StdioWriter {
     }
 
     /// Waits until all is written, or the reader is stuck.
-    pub fn drain(&self) {
-        let mut queue = self.wait_while(|queue| !queue.bytes.is_empty() || queue.writing_since.is_some());
+    pub fn drain(&'static self) {
+        let writer = self.shared();
+        let mut queue = writer.wait_while(|queue| !queue.bytes.is_empty() || queue.writing_since.is_some());
         if !queue.has_thread {
-            self.write_without_thread(&mut queue, STUCK_AFTER);
+            writer.write_without_thread(&mut queue, STUCK_AFTER);
         }
     }
 
@@ -105,6 +127,7 @@ impl StdioWriter {
             queue =
                 self.changed.wait_while(queue, |queue| queue.bytes.is_empty()).unwrap_or_else(PoisonError::into_inner);
             let bytes = std::mem::take(&mut queue.bytes);
+            queue.urgent = 0;
             queue.writing_since = Some(Instant::now());
             drop(queue);
             self.changed.notify_all();

@@ -12,9 +12,10 @@ use rustix::event::{EventfdFlags, Timespec, eventfd};
 use rustix::io::Errno;
 use tokio::sync::oneshot;
 
+use super::access::FileAccess;
 use super::drops::Drops;
-use super::line::{Cut, Splitter, Stream};
-use super::sink::{Output, Sink};
+use super::line::{Cut, Stream};
+use super::sink::{Output, Sink, Unfinished};
 use crate::spec::{LogSpec, Name};
 
 /// In epoll this token stands for the waker. A pipe goes by its descriptor.
@@ -103,15 +104,21 @@ impl LogThread {
         Ok(Self { inbox, waker, poller, drops })
     }
 
-    /// Hands over a run's pipes. The thread is not woken for this: it finds the command when a pipe first wakes it.
+    /// Hands over a run's pipes. The thread finds the command when a pipe first wakes it, unless it has a mode or an
+    /// owner to set, which does not wait for output.
     pub fn open(&self, name: Name, run: u64, spec: LogSpec, pipes: [OwnedFd; 2]) -> io::Result<()> {
         let pipes = pipes.map(Arc::new);
         self.drop_earlier_runs_if_stuck(&name);
+        let is_urgent = FileAccess::new(&spec).is_given();
         self.inbox.lock().commands.push_back(LogCommand::Open { name, run, spec, pipes: pipes.clone() });
         let watch = |pipe: &Arc<OwnedFd>| {
             epoll::add(&self.poller, pipe, EventData::new_u64(pipe.as_raw_fd() as u64), EventFlags::IN)
         };
-        Ok(pipes.iter().try_for_each(watch)?)
+        pipes.iter().try_for_each(watch)?;
+        if is_urgent {
+            self.wake();
+        }
+        Ok(())
     }
 
     /// A loop whose log hangs would otherwise use up the daemon's descriptors, two for each run.
@@ -143,8 +150,12 @@ impl LogThread {
         let urgent = !matches!(command, LogCommand::Close { .. });
         self.inbox.lock().commands.push_back(command);
         if urgent {
-            let _ = rustix::io::write(&self.waker, &1_u64.to_ne_bytes());
+            self.wake();
         }
+    }
+
+    fn wake(&self) {
+        let _ = rustix::io::write(&self.waker, &1_u64.to_ne_bytes());
     }
 }
 
@@ -172,7 +183,7 @@ struct Pipe {
     fd: Arc<OwnedFd>,
     name: Name,
     stream: Stream,
-    splitter: Splitter,
+    line: Unfinished,
 }
 
 impl PipeReader {
@@ -191,7 +202,9 @@ impl PipeReader {
                     LogCommand::Close { name, run } => self.close(&name, run),
                     LogCommand::Reconfigure { name, spec } => {
                         if let Some(process) = self.processes.get_mut(&name) {
+                            self.inbox.lock().writing_since = Some(Instant::now());
                             process.sink.reconfigure(spec);
+                            self.inbox.lock().writing_since = None;
                         }
                     }
                     LogCommand::Forget(name) => {
@@ -231,6 +244,7 @@ impl PipeReader {
 
     fn open(&mut self, name: Name, run: u64, spec: LogSpec, pipes: [Arc<OwnedFd>; 2]) {
         self.close(&name, u64::MAX);
+        self.inbox.lock().writing_since = Some(Instant::now());
         let new = || {
             Box::new(Process {
                 sink: Sink::new(name.clone(), spec.clone(), self.state_dir.clone()),
@@ -240,11 +254,12 @@ impl PipeReader {
         };
         let process = self.processes.entry(name.clone()).or_insert_with(new);
         process.sink.reconfigure(spec);
+        self.inbox.lock().writing_since = None;
         process.run = run;
         for (fd, stream) in pipes.into_iter().zip([Stream::Stdout, Stream::Stderr]) {
             let number = fd.as_raw_fd();
             process.pipes.push(number);
-            self.pipes.insert(number, Pipe { fd, name: name.clone(), stream, splitter: Splitter::default() });
+            self.pipes.insert(number, Pipe { fd, name: name.clone(), stream, line: Unfinished::default() });
         }
     }
 
@@ -272,7 +287,7 @@ impl PipeReader {
         };
         let output = Output { run: process.run, stream: pipe.stream, bytes: &self.input, then };
         self.inbox.lock().writing_since = Some(Instant::now());
-        self.drops.add(&pipe.name, process.sink.write(&output, &mut pipe.splitter, &mut self.output));
+        self.drops.add(&pipe.name, process.sink.write(&output, &mut pipe.line, &mut self.output));
         if process.sink.limiter.has_unreported_drops() {
             self.throttled.insert(pipe.name.clone());
         }

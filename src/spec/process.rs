@@ -252,10 +252,17 @@ impl Default for StopSpec {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct LogSpec {
     pub to: LogTo,
     pub path: Option<PathBuf>,
+    /// Without this path, stderr goes to the same file as stdout.
+    pub stderr_path: Option<PathBuf>,
     pub format: LogFormat,
+    pub mode: Option<u32>,
+    pub owner: Option<String>,
+    pub prefix: bool,
+    /// A file is rotated at this size; 0 is never.
     pub max_size: u64,
     pub max_files: u32,
     /// The most bytes that are logged in a second; 0 is no limit.
@@ -264,7 +271,26 @@ pub struct LogSpec {
 
 impl Default for LogSpec {
     fn default() -> Self {
-        Self { to: LogTo::File, path: None, format: LogFormat::Cri, max_size: 10 << 20, max_files: 5, max_rate: 0 }
+        Self {
+            to: LogTo::File,
+            path: None,
+            stderr_path: None,
+            format: LogFormat::Cri,
+            mode: None,
+            owner: None,
+            prefix: true,
+            max_size: 10 << 20,
+            max_files: 5,
+            max_rate: 0,
+        }
+    }
+}
+
+impl LogSpec {
+    /// Returns the paths from the config that output is written to, each with its key.
+    pub fn paths(&self) -> impl Iterator<Item = (&'static str, &Path)> {
+        let paths = [("log.path", &self.path), ("log.stderr_path", &self.stderr_path)];
+        paths.into_iter().filter(|_| self.to.has_file()).filter_map(|(key, path)| Some((key, path.as_deref()?)))
     }
 }
 
@@ -280,7 +306,7 @@ impl LogTo {
 
 words! {
     pub enum StopTarget { Main = "main", Group = "group" }
-    pub enum LogTo { File = "file", Stdout = "stdout", Both = "both", Inherit = "inherit", None = "none" }
+    pub enum LogTo { File = "file", Stdout = "stdout", Both = "both", Journal = "journal", Inherit = "inherit", None = "none" }
     pub enum LogFormat { Cri = "cri", Raw = "raw" }
     pub enum Rlimit {
         As = "as", Core = "core", Cpu = "cpu", Data = "data", Fsize = "fsize", Locks = "locks", Memlock = "memlock",

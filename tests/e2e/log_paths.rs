@@ -352,3 +352,58 @@ fn a_daemon_that_can_make_no_thread_says_so() {
     };
     assert_has(&std::thread::scope(|scope| scope.spawn(start).join().unwrap()), &["not permitted"]);
 }
+
+#[test]
+fn mode_and_owner_hold_for_old_rotated_and_reopened_files_and_change_in_place() {
+    if !have(&["root"]) {
+        return;
+    }
+    let config = |mode| {
+        format!(
+            r#"defaults.log = {{ mode = "{mode}", owner = "65534:1", max_size = "20KiB" }}
+            process.quiet = {{ command = "sleep 1000", log.path = "old" }}
+            process.a = {{ shell = "seq 1000; echo e >&2; sleep 1000", log = {{ path = "made/out", stderr_path = "made/err" }} }}"#
+        )
+    };
+    let lab = Lab::with(&config("0664"));
+    lab.write("old", "earlier\n");
+    let _daemon = lab.daemon_by(&mut lab.program("sh", &["-c", "umask 077; exec $DACAPO daemon --config dacapo.toml"]));
+    let await_all = |mode: &str| {
+        let look = || lab.sh("stat -c '%a %u:%g' old made/out made/out.1 made/err || true");
+        await_until(look, |found| found.lines().eq([&*format!("{mode} 65534:1"); 4]));
+    };
+    await_all("664");
+    assert_eq!(lab.sh("stat -c %a made").trim(), "755");
+    let pid = lab.pid("a");
+    lab.sh("mv made/err made/moved");
+    lab.ok("reload");
+    await_all("664");
+    lab.configure(&config("0600"));
+    lab.ok("reload");
+    await_all("600");
+    assert_eq!((lab.pid("a"), lab.read("old")), (pid, "earlier\n".to_owned()));
+}
+
+#[test]
+fn no_link_leads_to_a_change_of_mode_or_owner() {
+    if !have(&["root"]) {
+        return;
+    }
+    let lab = lab_with(
+        "[process]
+        file.log = { path = 'own/file', mode = '0644', owner = 'nobody' }
+        parent.log = { path = 'own/parent/shared', mode = '0644', owner = 'nobody' }
+        hard.log = { path = 'own/hard', mode = '0644', owner = 'nobody' }
+        older.log = { path = 'own/older', mode = '0644', owner = 'nobody' }",
+    );
+    lab.sh(
+        "cd roots; touch open shared linked; chmod 622 open shared linked; ln linked ../own/hard; touch ../own/older",
+    );
+    link_as_nobody(&lab, "../roots/open", "own/file");
+    link_as_nobody(&lab, "../roots", "own/parent");
+    link_as_nobody(&lab, "../roots/secret", "own/older.1");
+    assert_has(&lab.dacapo(UNTIL_DONE).err, &["cannot set the mode or owner of", "a link leads to it"]);
+    let found = lab.sh("cd roots; stat -c '%a %u' open shared linked secret");
+    assert_eq!(found.lines().collect::<Vec<_>>(), ["622 0", "622 0", "622 0", "600 0"]);
+    assert_eq!(lab.lines("roots/open").len(), 1000);
+}

@@ -132,3 +132,84 @@ fn a_fast_loop_does_not_flood_the_daemons_own_log() {
     assert!(lines.len() < 10 && lines.iter().all(|line| line["process"] == "a"), "{log}");
     assert_has(&log, &["499 more runs"]);
 }
+
+#[test]
+fn stderr_has_files_of_its_own_and_is_still_shown_in_order() {
+    let lab = Lab::with(
+        r#"[process.a]
+        shell = "for i in 1 3 5; do echo $i; until grep -qs F.$i out-0; do sleep 0.01; done; echo $((i + 1)) >&2; until grep -qs F.$((i + 1)) err-0; do sleep 0.01; done; done"
+        replicas = 1
+        restart = "Never"
+        log = { path = "out-{replica}", stderr_path = "err-{replica}", max_size = 100 }
+        [process.bad]
+        shell = "echo cause-$DACAPO_RUN >&2; exit 1"
+        restart = "Never"
+        probe.readiness.exec = ["false"]
+        log = { stderr_path = "bad.err", format = "raw" }
+        [process.device]
+        shell = "echo kept; echo passed on >&2"
+        restart = "Never"
+        log = { stderr_path = "/dev/null", format = "raw" }"#,
+    );
+    let mut daemon = lab.daemon();
+    lab.await_state("a:0", "Succeeded");
+    assert!(lab.read("err-0").ends_with(" stderr F 6\n") && lab.lines("err-0.1").len() == 2);
+    assert!(!lab.read("out-0.1").contains("stderr"));
+    assert_eq!((lab.ok("logs a"), lab.ok("logs a --tail 3")), (numbers(1..=6), numbers(4..=6)));
+    lab.await_state("device", "Succeeded");
+    assert_eq!(lab.ok("logs device"), "kept\n");
+
+    lab.await_state("bad", "Failed");
+    assert_has(&lab.ok("explain bad"), &["cause-1"]);
+    assert_has(&lab.fails("start bad", 1), &["cause-2"]);
+    assert_eq!(lab.ok("logs bad --previous"), "cause-2\n");
+    daemon.end(libc::SIGTERM);
+    assert_eq!((lab.ok("logs a:0"), lab.ok("logs bad")), (numbers(1..=6), "cause-1\ncause-2\n".to_owned()));
+}
+
+#[test]
+fn log_keys_that_clash_or_cannot_work_are_refused() {
+    for (keys, cause) in [
+        ("a.log = { path = 'x', stderr_path = 'x' }", "its log.stderr_path is also its log.path"),
+        ("a.log.path = 'x'\nb.log.stderr_path = 'x'", "its log.stderr_path is also the log.path of \"a\""),
+        ("a = { replicas = 2, log.stderr_path = 'x' }", "its log.stderr_path is also that of \"a\""),
+        ("a.log = { to = 'journal', mode = '0644' }", "log.mode is for a log file"),
+        ("a.log.mode = 644", "an octal mode"),
+        ("a.log.owner = 'no-such-user'", "there is no user"),
+    ] {
+        let lab = Lab::with(&format!("defaults.command = 'true'\n[process]\n{keys}"));
+        assert_has(&lab.fails("check --config dacapo.toml", 2), &[cause]);
+    }
+}
+
+#[test]
+fn a_size_of_zero_never_rotates() {
+    let lab = Lab::with("[process.a]\ncommand = 'seq 300000'\nrestart = 'Never'\nlog.max_size = 0");
+    lab.ok("daemon --config dacapo.toml --until-done");
+    assert!(lab.read("state/logs/a/current.log").len() > 10 << 20);
+    assert_eq!(std::fs::read_dir(lab.path("state/logs/a")).unwrap().count(), 1);
+}
+
+#[test]
+fn with_no_prefix_long_lines_stay_whole_and_stderr_stays_apart() {
+    let lab = Lab::with(
+        r#"daemon.log_format = "json"
+        [process.a]
+        shell = "cat out-$DACAPO_NAME & cat err-$DACAPO_NAME >&2; wait"
+        replicas = 2
+        restart = "Never"
+        log = { to = "stdout", prefix = false }"#,
+    );
+    let line = |file: &str| format!("{{\"text\":\"{}\"}}\n", file.repeat(20_000));
+    for file in ["out-a:0", "out-a:1", "err-a:0", "err-a:1"] {
+        lab.write(file, line(file).repeat(10));
+    }
+    let count = |text: &str, file| text.split_inclusive('\n').filter(|it| *it == line(file)).count();
+    let ran = lab.dacapo("daemon --config dacapo.toml --until-done");
+    assert_eq!((count(&ran.out, "out-a:0"), count(&ran.out, "out-a:1"), ran.out.lines().count()), (10, 10, 20));
+    assert_eq!((count(&ran.err, "err-a:0"), count(&ran.err, "err-a:1")), (10, 10));
+
+    let together = lab.sh("rm -r state; $DACAPO daemon --config dacapo.toml --until-done 2>&1 | cat");
+    assert!(together.lines().all(|line| serde_json::from_str::<serde_json::Value>(line).is_ok()));
+    assert_eq!(together.lines().filter(|line| line.starts_with("{\"text")).count(), 40);
+}

@@ -24,6 +24,7 @@ mod images;
 mod import;
 mod inherit;
 mod input;
+mod journal;
 mod kubeconfig;
 mod lab;
 mod log_paths;

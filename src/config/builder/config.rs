@@ -63,7 +63,7 @@ impl ConfigBuilder {
             has_secrets: self.has_secrets,
             ..Spec::default()
         };
-        let mut log_writers: BTreeMap<Box<Path>, Name> = BTreeMap::new();
+        let mut log_writers: BTreeMap<Box<Path>, (Name, &str)> = BTreeMap::new();
         let mut claims = Claims::new(&self.daemon);
         for process in self.processes.values() {
             let count = process.replicas.unwrap_or(1) as usize;
@@ -79,15 +79,21 @@ impl ConfigBuilder {
             }
             for (name, mut instance) in process.instances() {
                 claims.give(process, &name, &mut instance, report);
-                let log_file =
-                    instance.log.path.as_deref().filter(|path| instance.log.to.has_file() && !is_device(path));
-                if let Some(other) = log_file.and_then(|path| log_writers.insert(path.into(), name.clone())) {
+                for (key, path) in instance.log.paths().filter(|(_, path)| !is_device(path)) {
+                    let Some((other, other_key)) = log_writers.insert(path.into(), (name.clone(), key)) else {
+                        continue;
+                    };
+                    if other == name {
+                        let help = "without log.stderr_path, both streams go to log.path";
+                        process.error(report, key, "its log.stderr_path is also its log.path", Some(help));
+                        continue;
+                    }
                     let (other, _replica) = split_replica(&other);
-                    let cause = format!("its log.path is also that of {other:?}");
+                    let what = if other_key == key { "that".to_owned() } else { format!("the {other_key}") };
                     process.error(
                         report,
-                        "log.path",
-                        &cause,
+                        key,
+                        &format!("its {key} is also {what} of {other:?}"),
                         Some("each process rotates a file of its own; replicas can use {replica}"),
                     );
                 }

@@ -72,7 +72,7 @@ impl ProcessBuilder {
         if self.uses_shell && !given("stop.target") {
             self.spec.stop.target = StopTarget::Group;
         }
-        if given("log.path") && !given("log.to") && !self.spec.log.to.has_file() {
+        if (given("log.path") || given("log.stderr_path")) && !given("log.to") && !self.spec.log.to.has_file() {
             self.spec.log.to = LogTo::File;
         }
 

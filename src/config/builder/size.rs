@@ -74,6 +74,8 @@ impl ProcessBuilder {
             + rules.iter().map(rule).sum::<usize>()
             + strings(tags)
             + paths(&log.path)
+            + paths(&log.stderr_path)
+            + log.owner.as_ref().map_or(0, String::len)
             + handlers.map(handler).sum::<usize>()
             + after.keys().map(|name| STRING + name.len()).sum::<usize>()
     }

@@ -3,7 +3,7 @@
 use super::process::ProcessBuilder;
 use crate::config::syntax::replica::expand_replica;
 use crate::config::syntax::report::Report;
-use crate::spec::{ProbeKind, Profile, Restart};
+use crate::spec::{LogTo, ProbeKind, Profile, Restart};
 
 /// These keys mean nothing without `image` or `rootfs`.
 const CONTAINER_ONLY_KEYS: [&str; 12] = [
@@ -89,6 +89,12 @@ impl ProcessBuilder {
         if self.own.contains_key("singleton.duration") && !given("singleton.lease") {
             self.error(report, "singleton.duration", "it has singleton.duration, but no singleton.lease", None);
         }
+        for key in ["log.stderr_path", "log.mode", "log.owner"] {
+            if self.own.contains_key(key) && !spec.log.to.has_file() {
+                let cause = format!("{key} is for a log file, and it has none with log.to = \"{}\"", spec.log.to);
+                self.error(report, key, &cause, Some(r#"set log.to = "file" or "both""#));
+            }
+        }
         if spec.pace.max_period.is_some_and(|max| max < spec.pace.min_period) {
             self.error(report, "loop.max_period", "loop.max_period is less than loop.min_period", None);
         }
@@ -108,6 +114,14 @@ impl ProcessBuilder {
                 &format!("log.path has no effect with log.to = \"{}\"", spec.log.to),
                 None,
             );
+        }
+        // Where `log.to` is not given, the same config may be run as PID 1, and then has a stdout.
+        if self.own.contains_key("log.prefix")
+            && self.given.contains_key("log.to")
+            && matches!(spec.log.to, LogTo::File | LogTo::None)
+        {
+            let cause = format!("log.prefix has no effect with log.to = \"{}\"", spec.log.to);
+            self.warning(report, "log.prefix", &cause, None);
         }
         // The packaged config gives every process a default for `quarantine.retry`, whatever its profile.
         let mut chosen = self.given.keys().filter(|key| **key != "quarantine.retry" || self.own.contains_key(*key));

@@ -9,7 +9,7 @@ use super::probe::read_probe;
 use super::rlimits::rlimits;
 use super::rule::{RULE_KEYS, exit_codes, rule};
 use super::schedule;
-use super::socket::{SOCKET_KEYS, sockets};
+use super::socket::{SOCKET_KEYS, owner, sockets};
 use crate::config::builder::port::PortBuilder;
 use crate::config::builder::process::{MAX_PROCESSES, ProcessBuilder};
 use crate::config::syntax::command;
@@ -225,10 +225,18 @@ pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
     "log.to": word::<LogTo>() => process.spec.log.to = field.word()?,
     /// The log file. The default is `STATE_DIR/logs/NAME/current.log`.
     "log.path": scalar() => process.spec.log.path = Some(field.path()?),
+    /// A file of its own for stderr, which otherwise shares that of stdout.
+    "log.stderr_path": scalar() => process.spec.log.stderr_path = Some(field.path()?),
+    /// The mode of the log files, in octal, such as `"0644"`. The umask does not apply to it.
+    "log.mode": scalar() => process.spec.log.mode = Some(field.permissions(r#"an octal mode, such as "0644" or 0o644"#)?),
+    /// The owner of the log files, as `USER`, `USER:GROUP` or `:GROUP`.
+    "log.owner": scalar() => process.spec.log.owner = Some(owner(field)?),
+    /// Whether lines on the daemon's stdout begin with the name. Without it, stderr goes to the daemon's stderr.
+    "log.prefix": boolean() => process.spec.log.prefix = field.boolean()?,
     /// Whether each line gets a time and a stream (`cri`), or the bytes are kept as they are (`raw`).
     "log.format": word::<LogFormat>() => process.spec.log.format = field.word()?,
-    /// The size at which a log file is rotated.
-    "log.max_size": scalar() => process.spec.log.max_size = field.positive_size()?,
+    /// The size at which a log file is rotated; 0 is never.
+    "log.max_size": scalar() => process.spec.log.max_size = field.size()?,
     /// How many log files there are in all.
     "log.max_files": count() => process.spec.log.max_files = field.integer(1..=1000)?,
     /// The most bytes that are logged in a second; 0 is no limit. The rest are dropped.

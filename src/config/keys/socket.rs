@@ -49,7 +49,7 @@ fn socket(field: &Field<'_>) -> Option<SocketBuilder> {
     Some(socket).filter(|socket| !socket.address.is_empty())
 }
 
-fn owner(field: &Field<'_>) -> Option<String> {
+pub fn owner(field: &Field<'_>) -> Option<String> {
     let owner = field.text()?;
     let is_valid = split_owner(owner) != (None, None) && owner.matches(':').count() <= 1;
     is_valid.then(|| owner.to_owned()).or_else(|| field.expected(r#""USER", "USER:GROUP" or ":GROUP""#))

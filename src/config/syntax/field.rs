@@ -120,10 +120,6 @@ impl<'a> Field<'a> {
         size.ok().map(|size| size.as_u64()).filter(|size| i64::try_from(*size).is_ok()).or_else(|| self.expected(WHAT))
     }
 
-    pub fn positive_size(&self) -> Option<u64> {
-        Some(self.size()?).filter(|size| *size > 0).or_else(|| self.expected("a size above zero"))
-    }
-
     /// Reads the permission bits of a file, in octal. `what` says what is expected, for the error.
     pub fn permissions(&self, what: &str) -> Option<u32> {
         let text = self.text()?;

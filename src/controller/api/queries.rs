@@ -19,7 +19,7 @@ use crate::logs::Logs;
 use crate::logs::reader::Location;
 use crate::metrics::{Sample, Snapshot};
 use crate::policy::{Core, Counter, Explanation, Now, Outcome, Status};
-use crate::spec::Name;
+use crate::spec::{LogTo, Name};
 
 /// An error lists this many of the processes that a name matches.
 const MOST_LISTED: usize = 20;
@@ -67,7 +67,7 @@ impl View<'_> {
                 };
                 reply(to, explanations.map(|all| all.into_iter().map(with_log).collect()));
             }
-            Query::LogLocations(targets, to) => reply(to, self.each(&targets, |name| self.log_location(name))),
+            Query::LogLocations(targets, to) => reply(to, self.log_locations(&targets)),
             Query::LogLocation(name, to) => reply(to, self.log_location(&name)),
             Query::EnvFileUsers(names, to) => {
                 reply(to, names.into_iter().filter_map(|name| self.env_file_user(name)).collect())
@@ -168,12 +168,27 @@ impl View<'_> {
         Some(TopRow { restarts, recent: record.recent.clone(), status })
     }
 
+    fn log_locations(&self, targets: &Targets) -> Result<Vec<Location>, Failure> {
+        let locations = self.each(targets, |name| self.log_location(name))?;
+        let is_in_journal = |name: &Name| self.core.process(name).is_some_and(|it| it.spec.log.to == LogTo::Journal);
+        let filters = self.each(targets, |name| is_in_journal(name).then(|| format!(" -t {name}")))?;
+        if locations.is_empty() && !filters.is_empty() {
+            return Err(Failure::new(format!(
+                "cannot show the logs of {}: its output goes to the journal\nhelp: journalctl{}",
+                targets.patterns.join(" "),
+                filters.concat()
+            )));
+        }
+        Ok(locations)
+    }
+
     fn log_location(&self, name: &Name) -> Option<Location> {
         let process = self.core.process(name)?;
         // The client may know the state directory by another path, so this one is relative to it.
         let path = crate::logs::path(&process.spec.log, Some(Path::new("")), name)?;
         let last_run = process.record.last_exit.as_ref().map(|exit| exit.run);
-        Some(Location { name: name.clone(), path, format: process.spec.log.format, last_run })
+        let stderr_path = process.spec.log.stderr_path.clone();
+        Some(Location { name: name.clone(), path, stderr_path, format: process.spec.log.format, last_run })
     }
 
     fn metrics(&self) -> Snapshot {

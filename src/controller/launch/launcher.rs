@@ -167,7 +167,7 @@ impl Launcher {
                 streams
             }
             LogTo::None => [Stream::Null; 2],
-            LogTo::File | LogTo::Stdout | LogTo::Both => {
+            LogTo::File | LogTo::Stdout | LogTo::Both | LogTo::Journal => {
                 let pipes = self.pipes.capture(&start, lookups.owner(), logs);
                 descriptors.extend(pipes.map_err(|error| StartError::CannotMake("output pipes", error))?);
                 [Descriptor::Stdout, Descriptor::Stderr].map(Stream::Given)

@@ -18,7 +18,7 @@ const HEAD_START: Duration = Duration::from_millis(10);
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 enum Use {
     EnvFile,
-    Log,
+    Log { key: &'static str },
     Rootfs,
     Mount { read_only: bool },
 }
@@ -32,7 +32,7 @@ pub fn find(specs: &[Spec]) -> io::Result<Vec<String>> {
 
 fn paths_of(process: &ProcessSpec) -> Vec<(Use, PathBuf)> {
     let mut paths: Vec<_> = process.exec.env_file.iter().map(|path| (Use::EnvFile, path.clone())).collect();
-    paths.extend(process.log.path.clone().filter(|_| process.log.to.has_file()).map(|path| (Use::Log, path)));
+    paths.extend(process.log.paths().map(|(key, path)| (Use::Log { key }, path.to_owned())));
     if let Some(container) = &process.exec.container {
         paths.extend(container.rootfs.clone().map(|path| (Use::Rootfs, path)));
         for mount in &container.mounts {
@@ -49,7 +49,7 @@ fn refusal(used_as: Use, path: PathBuf) -> Option<String> {
     let check_may_read = || Place::find(&path)?.pin(Access::Read).map(drop);
     let (action, result) = match used_as {
         Use::EnvFile => ("read env_file", check_may_read()),
-        Use::Log => ("write log.path", safe_path::check_may_append(&path)),
+        Use::Log { key } => (&*format!("write {key}"), safe_path::check_may_append(&path)),
         Use::Rootfs => ("use rootfs", check_may_read()),
         Use::Mount { read_only } => {
             ("mount", Place::find(&path).and_then(|place| pin_mount(&place, read_only).map(drop)))
