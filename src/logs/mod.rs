@@ -10,6 +10,7 @@ mod index;
 mod joiner;
 mod journal;
 pub mod line;
+mod location;
 mod paths;
 mod quote;
 mod rate;

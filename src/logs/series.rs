@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 
 use super::index::{Index, file_in_series};
 use super::line::{CriLine, LONGEST, Stream};
+use super::location::{Location, Runs};
 use super::paths::INDEX_FOLDER;
-use super::reader::{Location, Runs};
 use crate::safe_path::{FileId, Place};
 use crate::spec::LogFormat;
 use crate::sys::descriptors;
