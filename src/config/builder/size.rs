@@ -77,6 +77,8 @@ impl ProcessBuilder {
             + strings(tags)
             + paths(&log.path)
             + self.spec.all_hooks().map(size_of_val).sum::<usize>()
+            + paths(&log.stderr_path)
+            + log.owner.as_ref().map_or(0, String::len)
             + handlers.map(handler).sum::<usize>()
             + after.keys().map(|name| STRING + name.len()).sum::<usize>()
     }
