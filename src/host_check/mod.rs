@@ -7,6 +7,7 @@ mod level;
 mod network;
 mod paths;
 mod resources;
+pub mod sandbox;
 pub mod script;
 
 use crate::config::{Input, Loaded, Parsed, Report};
@@ -45,6 +46,7 @@ fn check_workloads_paths(Parsed { config, report, .. }: &Parsed) {
     let mut env_files = paths::EnvFiles::new();
     for process in config.processes.values() {
         paths::check_paths(process, &mut env_files, report);
+        sandbox::check_paths(process, report);
     }
     paths::check_runtime(config, report);
 }
@@ -54,6 +56,7 @@ fn check(parsed: Parsed, level: CheckLevel) -> Checked {
     cluster::check_node_name(config, level, report);
     if matches!(level, CheckLevel::Run | CheckLevel::Reload | CheckLevel::Check) {
         accounts::check_accounts(config, report);
+        sandbox::check_enforcement(config, report);
     }
     network::check_network(config, level, report);
     let scope = resources::check_resources(config, level, report);

@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::time::Duration;
 
-use rustix::event::epoll;
+use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 
 use super::child::{Child, ChildState, StopState};
 use super::ledger::Ledger;
@@ -313,7 +313,7 @@ impl Runs {
     /// Closes the empty pipes of runs that have ended, which a fast loop would otherwise pile up between two commits.
     pub fn close_empty_pipes(&mut self) {
         for id in self.just_ended.drain(..) {
-            if self.kept.get(&id).is_some_and(|fds| fds.values().all(|fd| rustix::io::ioctl_fionread(fd) == Ok(0))) {
+            if self.kept.get(&id).is_some_and(|fds| fds.values().all(is_empty)) {
                 self.kept.remove(&id);
             }
         }
@@ -331,6 +331,12 @@ impl Runs {
         let orphans = scan.orphans().iter().map(|orphan| signal::kill(orphan.stat.pid, libc::SIGKILL));
         trees.chain(orphans).filter(|found| *found).count() > 0
     }
+}
+
+/// `FIONREAD` would miss what a terminal has yet to pass on to its master.
+fn is_empty(fd: &OwnedFd) -> bool {
+    let mut asked = [PollFd::new(fd, PollFlags::IN)];
+    poll(&mut asked, Some(&Timespec::default())).is_ok() && !asked[0].revents().contains(PollFlags::IN)
 }
 
 fn has_come(fence: Option<Duration>) -> bool {

@@ -10,12 +10,13 @@ use serde::{Deserialize, Serialize, Serializer};
 
 use super::check::{Hook, HookKind, Probe, ProbeKind};
 use super::cluster::Singleton;
-use super::container::{Container, PodNetwork, Pull, PullLogin, Volume, VolumeFile};
+use super::container::{Capabilities, Container, PodNetwork, Pull, PullLogin, Volume, VolumeFile};
 use super::duration::{optional_seconds, seconds};
 use super::name::Name;
 use super::order::Condition;
 use super::pod::{Member, Role};
 use super::restart::{Backoff, Flap, Pace, Profile, Quarantine, Restart, Rule, RuleAction};
+use super::sandbox::Sandbox;
 use super::signal::{Signal, by_name};
 use super::socket::Socket;
 use super::text::{Text, expose_list, expose_map};
@@ -151,6 +152,16 @@ pub struct Exec {
     pub singleton: Option<Singleton>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sockets: Vec<Socket>,
+    /// If this is unset, stdin is at its end, or under `dacapo run` is inherited.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stdin: Option<Stdin>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub tty: bool,
+    /// Only a process on the host has this and `capabilities`. A container has its own settings.
+    #[serde(skip_serializing_if = "Sandbox::is_off")]
+    pub sandbox: Sandbox,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub capabilities: Option<Capabilities>,
     #[serde(flatten)]
     pub container: Option<Box<Container>>,
 }
@@ -174,6 +185,10 @@ fn without_secrets<S: Serializer>(exec: &Exec, serializer: S) -> Result<S::Ok, S
 }
 
 impl Exec {
+    pub fn is_confined_on_host(&self) -> bool {
+        !self.sandbox.is_off() || self.capabilities.is_some()
+    }
+
     pub(super) fn volume_files_mut(&mut self) -> impl Iterator<Item = &mut VolumeFile> {
         let mounts = self.container.iter_mut().flat_map(|container| &mut container.mounts);
         mounts.flat_map(|mount| match &mut mount.source {
@@ -279,6 +294,7 @@ impl LogTo {
 }
 
 words! {
+    pub enum Stdin { Null = "null", Open = "open" }
     pub enum StopTarget { Main = "main", Group = "group" }
     pub enum LogTo { File = "file", Stdout = "stdout", Both = "both", Inherit = "inherit", None = "none" }
     pub enum LogFormat { Cri = "cri", Raw = "raw" }

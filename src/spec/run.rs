@@ -66,6 +66,12 @@ impl RunSettings {
             env_file: _,
             singleton: _,
             container: _,
+            // The launcher makes the streams, which are the same for a container.
+            stdin: _,
+            tty: _,
+            // These are looked up before a start on the host, and a container has neither.
+            sandbox: _,
+            capabilities: _,
         } = exec;
         let env = env.iter().map(|(name, value)| (name.clone(), value.expose().to_owned()));
         Self {

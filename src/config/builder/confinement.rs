@@ -1,11 +1,12 @@
-//! Checking each container's confinement against its other settings and the daemon's.
+//! Checking each process's confinement against its other settings and the daemon's.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use super::config::ConfigBuilder;
 use super::process::ProcessBuilder;
 use crate::config::syntax::report::Report;
-use crate::spec::{Container, Propagation, Spec, SysctlNamespace, Volume, split_replica};
+use crate::spec::{Capabilities, Container, Propagation, Spec, SysctlNamespace, TMP_FOLDERS, Volume, split_replica};
 
 pub const NEEDS_PERMISSION: &str = "needs daemon.allow_privileged = true";
 pub const PERMISSION_HELP: &str = "set that key if this workload may be trusted with the host";
@@ -30,6 +31,54 @@ impl ConfigBuilder {
                     process.error(report, "host_pid", cause, None);
                 }
             }
+        }
+    }
+}
+
+impl ProcessBuilder {
+    /// Moves the keys that both kinds of process have to where this kind keeps them.
+    pub(super) fn place_confinement(&mut self) {
+        if self.is_container() {
+            self.container.no_new_privileges |= std::mem::take(&mut self.spec.exec.sandbox).no_new_privileges;
+        } else if self.own.contains_key("capabilities") && self.container.capabilities != Capabilities::default() {
+            // Those of `[defaults]` have always been for containers alone, and an upgrade must not change what runs.
+            self.spec.exec.capabilities = Some(self.container.capabilities.clone());
+        }
+    }
+
+    pub(super) fn validate_sandbox(&self, report: &Report) {
+        if self.is_container() {
+            for (key, help) in [
+                ("sandbox.read_only", "a container has read_only = true"),
+                ("sandbox.writable", "a container has mounts"),
+                ("sandbox.private_tmp", "a container's /tmp is its own already"),
+            ] {
+                if self.own.contains_key(key) {
+                    self.error(report, key, &format!("{key} is for a process on the host"), Some(help));
+                }
+            }
+            return;
+        }
+        if self.given.contains_key("capabilities") && !self.own.contains_key("capabilities") {
+            let cause = "the capabilities in [defaults] are for containers, and it is on the host";
+            self.warning(report, "capabilities", cause, Some("give it capabilities of its own, or capabilities = {}"));
+        }
+        let sandbox = &self.spec.exec.sandbox;
+        let writable: BTreeSet<&Path> = sandbox.writable.iter().map(|listed| &*listed.path).collect();
+        for path in sandbox.read_only.iter().map(|listed| &*listed.path) {
+            let other = if writable.contains(path) {
+                "sandbox.writable"
+            } else if sandbox.private_tmp && TMP_FOLDERS.map(Path::new).contains(&path) {
+                "sandbox.private_tmp"
+            } else {
+                continue;
+            };
+            let cause = format!("{} is in sandbox.read_only, and {other} makes it writable", path.display());
+            self.error(report, "sandbox.read_only", &cause, None);
+        }
+        if !writable.is_empty() && sandbox.read_only.is_empty() && !sandbox.private_tmp {
+            let cause = "sandbox.writable has no effect, since nothing is read-only";
+            self.warning(report, "sandbox.writable", cause, Some("add sandbox.read_only = true"));
         }
     }
 }
@@ -64,7 +113,7 @@ fn check_sysctls(process: &ProcessBuilder, container: &Container, report: &Repor
 
 fn check_bidirectional_mounts(process: &ProcessBuilder, container: &Container, report: &Report) {
     for mount in container.mounts.iter().filter(|mount| mount.propagation == Some(Propagation::Bidirectional)) {
-        let is_below = |target: &std::path::Path| target != mount.target && target.starts_with(&mount.target);
+        let is_below = |target: &Path| target != mount.target && target.starts_with(&mount.target);
         let cause = if !container.confinement.privileged {
             "only a privileged container may have that"
         } else if !matches!(mount.source, Volume::Host(_) | Volume::Typed { .. }) {

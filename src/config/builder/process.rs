@@ -62,9 +62,10 @@ impl ProcessBuilder {
 
     /// Fills in the defaults that depend on other keys.
     pub fn complete(&mut self, report: &Report) {
-        let given = |key| self.given.contains_key(key);
         let duration = self.lease_duration.unwrap_or(Singleton::DEFAULT_DURATION);
         self.spec.exec.singleton = self.lease.clone().map(|lease| Singleton { lease, duration });
+        self.place_confinement();
+        let given = |key| self.given.contains_key(key);
         if self.is_container() {
             self.spec.exec.inherit_env &= given("inherit_env");
             self.spec.exec.container = Some(Box::new(self.container.clone()));

@@ -25,6 +25,9 @@ fn replica(template: &ProcessSpec, index: u32) -> ProcessSpec {
     for text in spec.exec.command.iter_mut().chain(spec.exec.env.values_mut()) {
         text.edit(expand);
     }
+    for listed in spec.exec.sandbox.read_only.iter_mut().chain(&mut spec.exec.sandbox.writable) {
+        listed.path = expand_path(&listed.path, index);
+    }
     if let Some(singleton) = &mut spec.exec.singleton {
         singleton.lease = expand(&singleton.lease);
     }

@@ -88,7 +88,11 @@ fn exec(exec: &Exec) -> usize {
         user,
         group,
         singleton,
+        sandbox,
+        capabilities,
         container: settings,
+        stdin: _,
+        tty: _,
         inherit_env: _,
         umask: _,
         nice: _,
@@ -101,6 +105,8 @@ fn exec(exec: &Exec) -> usize {
     texts(command.iter().chain(env.values()))
         + strings(env.keys().chain(user).chain(group).chain(lease))
         + paths(env_file.iter().chain(dir))
+        + paths(sandbox.paths().map(|(_, listed)| &listed.path))
+        + strings(capabilities.iter().flat_map(|changes| changes.add.iter().chain(&changes.drop)))
         + settings.as_deref().map_or(0, container)
 }
 

@@ -6,26 +6,15 @@ use crate::config::syntax::report::Report;
 use crate::spec::{ProbeKind, Profile, Restart};
 
 /// These keys mean nothing without `image` or `rootfs`.
-const CONTAINER_ONLY_KEYS: [&str; 12] = [
-    "args",
-    "pull",
-    "mounts",
-    "read_only",
-    "capabilities.add",
-    "capabilities.drop",
-    "seccomp",
-    "devices",
-    "sysctls",
-    "privileged",
-    "host_pid",
-    "host_ipc",
-];
+const CONTAINER_ONLY_KEYS: [&str; 10] =
+    ["args", "pull", "mounts", "read_only", "seccomp", "devices", "sysctls", "privileged", "host_pid", "host_ipc"];
 
 impl ProcessBuilder {
     /// Checks the keys against each other. The process must be in its pod already, since that changes its policy.
     pub fn validate(&self, report: &Report) {
         self.validate_probes(report);
         self.refuse_conflicts(report);
+        self.validate_sandbox(report);
         self.warn_of_surprises(report);
     }
 

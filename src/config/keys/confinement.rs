@@ -1,12 +1,50 @@
-//! The values of the keys that confine a container.
+//! The values of the keys that confine a process.
 
 use std::collections::BTreeMap;
 
-use super::container::mount_target;
+use super::container::{capabilities, mount_target};
 use crate::config::syntax::field::{Field, shortened};
 use crate::config::syntax::node::Value;
+use crate::config::syntax::shape::{list, string};
+use crate::config::syntax::table::{self, Key, keys};
 use crate::spec::words::same_word;
-use crate::spec::{Device, Seccomp, SysctlNamespace};
+use crate::spec::{Capabilities, Device, SandboxPath, Seccomp, SysctlNamespace};
+
+pub const CAPABILITY_KEYS: &[Key<Capabilities>] = keys! { |changes, field|
+    /// The capabilities that it gets, such as `"NET_ADMIN"` or `"ALL"`: besides Docker's 14, or on the host as ambient ones.
+    "add": list(string()) => changes.add = capabilities(field)?,
+    /// The capabilities that are taken from it, such as `"NET_RAW"` or `"ALL"`.
+    "drop": list(string()) => changes.drop = capabilities(field)?,
+};
+
+/// Reads a table of [`CAPABILITY_KEYS`], or a list of all that the process is to have.
+pub fn read_capabilities(changes: &mut Capabilities, field: &Field<'_>) -> Option<()> {
+    if matches!(field.node.value, Value::Table(_)) {
+        table::read(field, CAPABILITY_KEYS, changes);
+    } else {
+        *changes = Capabilities::exactly(capabilities(field)?);
+    }
+    Some(())
+}
+
+/// Reads true, false or a list of paths.
+pub fn read_only_paths(field: &Field<'_>) -> Option<Vec<SandboxPath>> {
+    // A word such as "yes" would otherwise pass for a folder beside the config.
+    if matches!(field.node.value, Value::List(_)) || field.text()?.contains('/') {
+        return field.list(sandbox_path);
+    }
+    Some(Vec::from_iter(field.boolean()?.then(SandboxPath::root)))
+}
+
+pub fn sandbox_path(field: &Field<'_>) -> Option<SandboxPath> {
+    let text = field.text()?;
+    let path = text.strip_prefix('-').unwrap_or(text);
+    if path.is_empty() || matches!(field.node.value, Value::Bare(_)) && matches!(path, "true" | "false") {
+        return field.expected("a path");
+    }
+    let absolute = field.or_fail(std::path::absolute(field.report.folder(&field.node.at).join(path)))?;
+    Some(SandboxPath { path: absolute, is_optional: path != text })
+}
 
 /// The inner `None` is `"unconfined"`.
 pub fn seccomp(field: &Field<'_>) -> Option<Option<Seccomp>> {

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::confinement::{device, seccomp, sysctls};
-use super::container::{MOUNT_KEYS, capabilities, image, mount};
+use super::confinement::{CAPABILITY_KEYS, device, read_capabilities, read_only_paths, sandbox_path, seccomp, sysctls};
+use super::container::{MOUNT_KEYS, image, mount};
 use super::hook::read_hook;
 use super::probe::read_probe;
 use super::rlimits::rlimits;
@@ -22,7 +22,7 @@ use crate::config::syntax::shape::{
 use crate::config::syntax::table::{self, GivenKeys, Key, keys};
 use crate::spec::{
     Condition, Exec, FlapAction, HookKind, LogFormat, LogTo, Name, NetworkMode, Overlap, ProbeKind, Profile, Pull,
-    Restart, Rlimit, StopTarget,
+    Restart, Rlimit, Stdin, StopTarget,
 };
 
 pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
@@ -109,6 +109,10 @@ pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
     "group": scalar() => process.spec.exec.group = Some(field.text()?.to_owned()),
     /// The file mode creation mask, in octal, such as `"022"`.
     "umask": scalar() => process.spec.exec.umask = Some(field.permissions(r#"an octal mask, such as "022" or 0o022"#)?),
+    /// Whether stdin is at its end (`null`), or is a pipe that stays open and empty (`open`).
+    "stdin": word::<Stdin>() => process.spec.exec.stdin = Some(field.word()?),
+    /// Whether stdout and stderr are terminals, so that programs do not buffer their output.
+    "tty": boolean() => process.spec.exec.tty = field.boolean()?,
     /// The nice value, from -20 to 19.
     "nice": number() => process.spec.exec.nice = Some(field.integer(-20..=19)?),
     /// Resource limits, by the names in setrlimit(2), such as `{ nofile = 4096, core = "unlimited" }`.
@@ -187,10 +191,16 @@ pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
     "mounts": list(either(string(), table_of(MOUNT_KEYS))) => process.container.mounts = field.list(mount)?,
     /// Whether the container's root is read-only.
     "read_only": boolean() => process.container.read_only = field.boolean()?,
-    /// The capabilities that the container gets besides Docker's 14, such as `"NET_ADMIN"` or `"ALL"`.
-    "capabilities.add": list(string()) => process.container.capabilities.add = capabilities(field)?,
-    /// The capabilities that are taken from the container, such as `"NET_RAW"` or `"ALL"`.
-    "capabilities.drop": list(string()) => process.container.capabilities.drop = capabilities(field)?,
+    /// All the capabilities that the process has, such as `["NET_BIND_SERVICE"]`, or a table of changes.
+    "capabilities": either(list(string()), table_of(CAPABILITY_KEYS)) => read_capabilities(&mut process.container.capabilities, field)?,
+    /// What a process on the host cannot write: the whole file system, or a list of paths.
+    "sandbox.read_only": either(boolean(), list(string())) => process.spec.exec.sandbox.read_only = read_only_paths(field)?,
+    /// The exceptions to `sandbox.read_only`. A path that begins with `-` may be missing.
+    "sandbox.writable": list(string()) => process.spec.exec.sandbox.writable = field.list(sandbox_path)?,
+    /// Whether set-user-id programs and files' capabilities give the process nothing.
+    "sandbox.no_new_privileges": boolean() => process.spec.exec.sandbox.no_new_privileges = field.boolean()?,
+    /// Whether each run on the host has an empty `/tmp` and `/var/tmp` of its own.
+    "sandbox.private_tmp": boolean() => process.spec.exec.sandbox.private_tmp = field.boolean()?,
     /// The system calls that the container may make: `"default"`, a profile's file, or `"unconfined"`.
     "seccomp": string() => process.container.confinement.seccomp = seccomp(field)?,
     /// The host's devices that the container gets. Each is `"/dev/NAME"`, and perhaps `:TARGET` and `:rwm`.

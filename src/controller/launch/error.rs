@@ -14,7 +14,7 @@ pub const LARGEST_PROGRAM: usize = 6 << 20;
 /// The controller could not make the request to the keeper.
 #[derive(Debug, thiserror::Error)]
 pub enum StartError {
-    /// A user, a group or an env file could not be had.
+    /// A user, a group, an env file or a sandbox could not be had.
     #[error("{0}")]
     Lookup(Box<dyn std::error::Error + Send + Sync>),
     #[error("cannot read {0}: {1}")]
@@ -70,6 +70,9 @@ pub fn explain_spawn_error(SpawnError { step, errno }: SpawnError, exec: &Exec) 
         (SpawnStep::Nice, _) => format!("cannot set nice = {}: {cause}", exec.nice.unwrap_or_default()),
         (SpawnStep::Cgroup, _) => format!("cannot put it in its cgroup: {cause}"),
         (SpawnStep::Stdio, _) => format!("cannot give it its output pipes: {cause}"),
+        (SpawnStep::Session, _) if exec.is_confined_on_host() => {
+            format!("cannot enforce its sandbox or capabilities: {cause}")
+        }
         (SpawnStep::Fork | SpawnStep::Session, _) => format!("cannot make a process: {cause}"),
     }
 }

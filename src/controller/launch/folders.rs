@@ -208,6 +208,30 @@ impl Folder {
         Ok((parent, name))
     }
 
+    /// Finds or makes, in `parent`, a run's own `/tmp` and `/var/tmp`. Those of an earlier run are discarded, and those
+    /// of a later one are used, so that a probe which comes late takes nothing from it.
+    pub fn private_tmp(&self, parent: &str, run: u64) -> io::Result<[PathBuf; 2]> {
+        let root = self.ensure_root()?;
+        self.check_is_free(parent)?;
+        let latest = |found: OwnFolder| found.names().ok()?.find_map(|name| name.to_str().ok()?.parse::<u64>().ok());
+        let names = |run: u64| [run.to_string(), format!("{run}-var")];
+        let existing = match root.folder(parent) {
+            Ok(found) => latest(found).filter(|latest| *latest >= run),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+            Err(error) => return Err(error),
+        };
+        if existing.is_none() {
+            self.discard(parent);
+            self.check_is_free(parent)?;
+            let parent = root.make_folder(parent, PRIVATE)?;
+            // The one that is looked for is made last, so that half of a pair is never found.
+            for name in names(run).iter().rev() {
+                parent.make_folder(name, PRIVATE)?.set_mode(0o1777)?;
+            }
+        }
+        Ok(names(existing.unwrap_or(run)).map(|name| self.path.join(parent).join(name)))
+    }
+
     pub fn bind_socket(&self, name: &str, owner: Option<Owner>) -> io::Result<(PathBuf, OwnedFd)> {
         // A process's name may be longer than a socket's address.
         let name = format!(".notify-{:016x}", BuildHasherDefault::<DefaultHasher>::default().hash_one(name));

@@ -13,7 +13,7 @@ use super::exec::{self, PreparedExec};
 use super::lookups::Lookups;
 use super::pod::PodLaunch;
 use super::program::{Variables, c_string};
-use super::secrets;
+use super::{host, secrets};
 use crate::container::{images, shim};
 use crate::control::exec::Stdio;
 use crate::controller::keeper::{HelperCommand, HelperOutput};
@@ -184,15 +184,23 @@ impl Helpers {
         let context = &*self.0;
         variables.extend(context.identity(&run.name, run.run, run.last_outcome, id));
         variables.extend(run.pid.map(|pid| ("DACAPO_PID", pid.to_string())));
-        let mut tmpdir = None;
+        let (mut tmpdir, mut own, mut private_tmp) = (None, Vec::new(), None);
         if !matches!(purpose, Purpose::EventHook(_)) {
             tmpdir = context.folders.scratch().ok().and_then(|scratch| scratch.existing(&run.name));
             let pod_dir =
                 run.pod.as_ref().map_or(Ok(None), |launch| launch.directory(&context.folders, lookups.owner()))?;
+            own.extend(tmpdir.iter().chain(&pod_dir).cloned());
+            if exec.sandbox.private_tmp {
+                private_tmp = host::private_tmp(context, &run.name, run.run).ok();
+            }
             variables.extend(pod_dir.map(|dir| ("DACAPO_POD_DIR", dir.to_string_lossy().into_owned())));
         }
         let settings = RunSettings::new(exec, &lookups.from_env_files);
-        let program = context.inherited.program(&settings, lookups.account.as_ref(), tmpdir.as_deref(), &variables)?;
+        let mut program =
+            context.inherited.program(&settings, lookups.account.as_ref(), tmpdir.as_deref(), &variables)?;
+        if let Some(sandbox) = &lookups.sandbox {
+            sandbox.confine(&mut program, &own, private_tmp.as_ref())?;
+        }
         Ok(Program { cgroup: context.cgroups.of_helper(&id.slot), ..program })
     }
 

@@ -14,7 +14,7 @@ use super::context::{Attachment, Context, PreparedRun, RunExtras};
 use super::error::{StartError, explain_spawn_error};
 use super::inherit::{Session, StandIns};
 use super::lookups::Lookups;
-use super::pipes::Pipes;
+use super::pipes::{self, Pipes};
 use super::pod::PodLaunch;
 use super::{container, host};
 use crate::config::env_file;
@@ -22,7 +22,7 @@ use crate::controller::sockets::Sockets;
 use crate::keeper::protocol::{Descriptor, Held, RunId, Slot, Spawn, StopPlan, Stream};
 use crate::logs::Logs;
 use crate::policy::{Core, Outcome, Process, Start};
-use crate::spec::{LogTo, Name, PodNetwork, RunSettings, Signal, Spec, StopTarget};
+use crate::spec::{LogTo, Name, PodNetwork, RunSettings, Signal, Spec, Stdin, StopTarget};
 use crate::sys::cgroup;
 use crate::sys::spawn::{SpawnError, SpawnStep};
 
@@ -153,12 +153,28 @@ impl Launcher {
                 Some((container, awaited)) => {
                     container::prepare(context, core, &start, container, awaited, settings, extras)?
                 }
-                None => host::prepare(context, name, &settings, &lookups, extras)?,
+                None => host::prepare(context, name, *run, &settings, &lookups, extras)?,
             };
         descriptors.extend((0..).map(Descriptor::Namespace).zip(namespaces));
         program.new_session = self.session == Session::New || spec.exec.container.is_some();
 
+        let stdin = match spec.exec.stdin {
+            Some(Stdin::Open) => {
+                let pipe =
+                    pipes::open_stdin(lookups.owner()).map_err(|error| StartError::CannotMake("stdin", error))?;
+                descriptors.insert(Descriptor::Stdin, pipe);
+                Stream::Given(Descriptor::Stdin)
+            }
+            Some(Stdin::Null) => Stream::Null,
+            None => self.stdin,
+        };
         let [stdout, stderr] = match spec.log.to {
+            // Wherever the output goes, somebody has to read the terminals.
+            _ if spec.exec.tty => {
+                let terminals = self.pipes.capture(&start, lookups.owner(), logs);
+                descriptors.extend(terminals.map_err(|error| StartError::CannotMake("terminals", error))?);
+                [Descriptor::Stdout, Descriptor::Stderr].map(Stream::Given)
+            }
             LogTo::Inherit => {
                 let session = if spec.exec.container.is_some() { Session::Container } else { self.session };
                 let streams = self.stand_ins.streams(name, lookups.owner(), session, &mut logs.relays);
@@ -177,7 +193,7 @@ impl Launcher {
         let spawn = Spawn {
             id,
             program,
-            stdio: [self.stdin, stdout, stderr],
+            stdio: [stdin, stdout, stderr],
             last_resort: StopPlan {
                 signal: signal.0,
                 group: spec.stop.target == StopTarget::Group,

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::error::StartError;
+use super::sandbox::FoundSandbox;
 use crate::config::env_file;
 use crate::controller::thread::JobQueues;
 use crate::spec::Exec;
@@ -14,6 +15,7 @@ const PATIENCE: Duration = Duration::from_secs(30);
 pub struct Lookups {
     pub account: Option<Account>,
     pub from_env_files: Vec<(String, String)>,
+    pub sandbox: Option<FoundSandbox>,
 }
 
 /// The user and group that must own a run's files, where those are not the daemon's.
@@ -25,7 +27,7 @@ pub struct Owner {
 
 impl Lookups {
     pub fn are_needed(exec: &Exec) -> bool {
-        wants_account(exec) || !exec.env_file.is_empty()
+        wants_account(exec) || !exec.env_file.is_empty() || exec.is_confined_on_host()
     }
 
     pub async fn make(exec: &Exec, queues: &JobQueues) -> Result<Self, StartError> {
@@ -39,6 +41,13 @@ impl Lookups {
         for path in &exec.env_file {
             let (what, path) = (format!("the env file {}", path.display()), path.clone());
             lookups.from_env_files.extend(in_turn(what, queues, move || env_file::read(&path)).await?);
+        }
+        if exec.is_confined_on_host() {
+            // Only sandboxes with the same paths share a queue, so that a dead mount holds up no other.
+            let paths = exec.sandbox.paths().map(|(_, listed)| &listed.path).chain(&exec.dir);
+            let what = format!("the paths of its sandbox ({:?})", Vec::from_iter(paths));
+            let exec = exec.clone();
+            lookups.sandbox = Some(in_turn(what, queues, move || FoundSandbox::look_up(&exec)).await?);
         }
         Ok(lookups)
     }

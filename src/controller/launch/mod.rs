@@ -15,6 +15,7 @@ mod namespaces;
 mod pipes;
 mod pod;
 mod program;
+mod sandbox;
 mod script;
 mod secrets;
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::OwnedFd;
 
-use rustix::fs::OFlags;
+use rustix::fs::{Mode, OFlags};
 use rustix::pipe::{PipeFlags, pipe_with};
 
 use super::lookups::Owner;
@@ -13,9 +13,13 @@ use crate::logs::Logs;
 use crate::policy::Start;
 use crate::spec::Name;
 use crate::sys::descriptors;
+use crate::sys::files::mount::path_of;
+use crate::sys::stdio::pty::{self, Size};
 
 /// With more loops than this, the processors are busy whatever is done.
 const MOST_HELD: usize = 32;
+/// Some programs divide by the size of their terminal, so it has the usual one.
+const TERMINAL_SIZE: Size = Size { rows: 24, columns: 80 };
 
 #[derive(Default)]
 pub struct Pipes {
@@ -34,8 +38,15 @@ struct OutputPipes {
 
 impl OutputPipes {
     fn new() -> io::Result<Self> {
-        let (stdout_reader, stdout) = pipe_with(PipeFlags::CLOEXEC)?;
-        let (stderr_reader, stderr) = pipe_with(PipeFlags::CLOEXEC)?;
+        Self::of([pipe_with(PipeFlags::CLOEXEC)?, pipe_with(PipeFlags::CLOEXEC)?])
+    }
+
+    /// With one terminal for each stream, the log can still tell them apart.
+    fn terminals() -> io::Result<Self> {
+        Self::of([pty::for_output(TERMINAL_SIZE)?, pty::for_output(TERMINAL_SIZE)?])
+    }
+
+    fn of([(stdout_reader, stdout), (stderr_reader, stderr)]: [(OwnedFd, OwnedFd); 2]) -> io::Result<Self> {
         descriptors::check_outside_reserve(&stderr)?;
         rustix::fs::fcntl_setfl(&stdout_reader, OFlags::NONBLOCK)?;
         rustix::fs::fcntl_setfl(&stderr_reader, OFlags::NONBLOCK)?;
@@ -52,7 +63,11 @@ impl OutputPipes {
 impl Pipes {
     /// Has a run's output logged, and returns the descriptors that go with its spawn.
     pub fn capture(&mut self, start: &Start, owner: Option<Owner>, logs: &mut Logs) -> io::Result<Descriptors> {
-        let OutputPipes { readers, writers, for_keeper } = self.spare.take().map_or_else(OutputPipes::new, Ok)?;
+        let OutputPipes { readers, writers, for_keeper } = if start.spec.exec.tty {
+            OutputPipes::terminals()?
+        } else {
+            self.spare.take().map_or_else(OutputPipes::new, Ok)?
+        };
         if let Some(Owner { uid, gid }) = owner {
             for pipe in &writers {
                 // Opening `/dev/stderr` opens the pipe again, which only its owner may do. Plain writes work either way.
@@ -76,4 +91,17 @@ impl Pipes {
             self.spare = OutputPipes::new().ok();
         }
     }
+}
+
+/// Makes a pipe that is open both to read and to write. The run is then its own writer, so its stdin never ends,
+/// whatever becomes of the daemon.
+pub fn open_stdin(owner: Option<Owner>) -> io::Result<OwnedFd> {
+    let (reader, _writer) = pipe_with(PipeFlags::CLOEXEC)?;
+    let pipe = rustix::fs::open(path_of(&reader), OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())?;
+    descriptors::check_outside_reserve(&pipe)?;
+    if let Some(Owner { uid, gid }) = owner {
+        // Only opening `/dev/stdin` again depends on this.
+        let _ = std::os::unix::fs::fchown(&pipe, Some(uid), Some(gid));
+    }
+    Ok(pipe)
 }

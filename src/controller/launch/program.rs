@@ -12,7 +12,7 @@ use crate::controller::fallback;
 use crate::keeper::handover;
 use crate::spec::{DEFAULT_PATH, Limit, Rlimit, RunSettings, program_paths, socket_variables};
 use crate::sys::cgroup::scope;
-use crate::sys::spawn::Program;
+use crate::sys::spawn::{Confinement, Program};
 use crate::sys::user::Account;
 
 /// These variables are about the daemon itself: a workload must not answer to systemd in its name.
@@ -119,6 +119,7 @@ impl InheritedEnv {
             rlimits: limits.into_iter().map(|(limit, numbers)| (resource(limit) as u32, numbers)).collect(),
             cgroup: None,
             limited_by: Vec::new(),
+            confinement: Confinement::default(),
         })
     }
 }

@@ -51,7 +51,7 @@ pub struct Container {
     pub makes_host_paths: bool,
 }
 
-/// Changes to `DEFAULT_CAPABILITIES`. Each is one of `CAPABILITIES`, or `ALL`.
+/// Changes to `DEFAULT_CAPABILITIES`, or on the host to the daemon's. Each is one of `CAPABILITIES`, or `ALL`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Capabilities {
     pub add: Vec<String>,
@@ -221,6 +221,26 @@ impl Capabilities {
         }
     }
 
+    /// The changes that leave exactly these.
+    pub fn exactly(add: Vec<String>) -> Self {
+        let drop = Vec::from_iter(add.iter().all(|name| name != "ALL").then(|| "ALL".to_owned()));
+        Self { add, drop }
+    }
+
+    /// Returns a bit for each capability that a process on the host loses, ranked as in [`Self::granted`].
+    pub fn dropped_bits(&self) -> u64 {
+        bits(&self.drop, 0) | (bits(&self.drop, u64::MAX) & !bits(&self.add, 0))
+    }
+
+    /// Returns a bit for each that it is given, where `ALL` means those in `all`.
+    pub fn added_bits(&self, all: u64) -> u64 {
+        bits(&self.add, all) & !self.dropped_bits()
+    }
+
+    pub fn first_name(bits: u64) -> Option<&'static str> {
+        CAPABILITIES.get(bits.trailing_zeros() as usize).copied()
+    }
+
     /// Returns the capabilities that the container gets. One that is named outranks `ALL`, and between equals `drop`
     /// wins. `ALL` means those that the daemon has itself.
     pub fn granted(&self, we_have: impl Fn(usize) -> bool) -> Vec<&'static str> {
@@ -231,4 +251,9 @@ impl Capabilities {
         };
         CAPABILITIES.into_iter().enumerate().filter(is_granted).map(|(_, name)| name).collect()
     }
+}
+
+fn bits(names: &[String], all: u64) -> u64 {
+    let bit = |name: &String| CAPABILITIES.iter().position(|known| known == name).map_or(all, |number| 1 << number);
+    names.iter().fold(0, |bits, name| bits | bit(name))
 }

@@ -4,6 +4,9 @@
 //! as a step and an errno over a pipe that a successful `exec` closes.
 
 mod clone;
+mod confinement;
+mod landlock;
+mod mounts;
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_char};
@@ -19,6 +22,9 @@ use serde::{Deserialize, Serialize};
 use super::Pid;
 pub use clone::DescriptorTable;
 use clone::clone3;
+pub use confinement::{CapabilityChanges, Confinement, FileRules, bounding_set};
+pub use landlock::has_landlock;
+pub use mounts::{Mount, Mounts, Source, try_mounting};
 
 /// The child sends this in place of a step once it has a table of descriptors of its own.
 const UNSHARED: u8 = u8::MAX;
@@ -48,6 +54,7 @@ pub struct Program {
     pub cgroup: Option<PathBuf>,
     /// The child also joins the cgroups that have these `cgroup.procs` files.
     pub limited_by: Vec<CString>,
+    pub confinement: Confinement,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -61,6 +68,7 @@ pub struct Credentials {
 pub enum SpawnStep {
     Fork,
     Cgroup,
+    /// This step includes confinement, because an older release could not read a new step in the hand-over record.
     Session,
     Stdio,
     Rlimit,
@@ -102,6 +110,7 @@ struct ExecPlan {
     sockets: Vec<RawFd>,
     report: RawFd,
     shares_descriptors: bool,
+    trees: Vec<Option<OwnedFd>>,
 }
 
 /// Starts `program` with the given standard streams, where `None` inherits ours, and with the sockets from descriptor 3
@@ -147,6 +156,7 @@ pub fn spawn(
     let mut plan = ExecPlan {
         argv: pointers(&program.argv),
         env: pointers(&program.env),
+        trees: program.confinement.room_for_trees(),
         program,
         stdio: [stdin?, stdout?, stderr?],
         sockets: sockets.iter().map(AsRawFd::as_raw_fd).collect(),
@@ -249,7 +259,7 @@ fn become_program_or_exit(plan: &mut ExecPlan) -> ! {
     }
 }
 
-fn become_program(plan: &ExecPlan) -> Result<std::convert::Infallible, SpawnError> {
+fn become_program(plan: &mut ExecPlan) -> Result<std::convert::Infallible, SpawnError> {
     let last_error = |step| SpawnError::at(step, io::Error::last_os_error());
     // SAFETY: every pointer below is into the plan or this frame, and has the type that its call expects.
     let call = |step, number, [a, b, c, d]: [usize; 4]| match unsafe { libc::syscall(number, a, b, c, d) } {
@@ -293,6 +303,7 @@ fn become_program(plan: &ExecPlan) -> Result<std::convert::Infallible, SpawnErro
             call(SpawnStep::Cgroup, libc::SYS_openat, [libc::AT_FDCWD as usize, procs.as_ptr() as usize, flags, 0])?;
         call(SpawnStep::Cgroup, libc::SYS_write, [file, c"0".as_ptr() as usize, 1, 0])?;
     }
+    program.confinement.begin(&mut plan.trees).map_err(|errno| SpawnError::at(SpawnStep::Session, errno))?;
     for (resource, limits) in &program.rlimits {
         call(SpawnStep::Rlimit, libc::SYS_prlimit64, [0, *resource as usize, limits.as_ptr() as usize, 0])?;
     }
@@ -312,6 +323,7 @@ fn become_program(plan: &ExecPlan) -> Result<std::convert::Infallible, SpawnErro
         // A change of user sets the dumpable flag to `fs.suid_dumpable`, which allows dumps on most hosts with systemd.
         forbid_dumps()?;
     }
+    program.confinement.finish().map_err(|errno| SpawnError::at(SpawnStep::Session, errno))?;
     // Signals are let in before the steps that can hang on a mount, so that a stop need not wait out its grace.
     let no_signals = 0_u64;
     call(
@@ -334,4 +346,9 @@ fn become_program(plan: &ExecPlan) -> Result<std::convert::Infallible, SpawnErro
         }
     }
     Err(failure)
+}
+
+/// Takes the result of a system call that rustix does not have.
+fn checked(result: libc::c_long) -> rustix::io::Result<libc::c_long> {
+    if result < 0 { Err(rustix::io::Errno::from_raw_os_error(nix::errno::Errno::last_raw())) } else { Ok(result) }
 }

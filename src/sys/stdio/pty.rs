@@ -34,7 +34,12 @@ pub fn as_dev_tty(terminal: BorrowedFd<'_>) -> Option<OwnedFd> {
 
 /// Makes a pseudo-terminal of another's size, which passes output on unchanged. Returns its master and its slave.
 pub fn like(terminal: BorrowedFd<'_>) -> io::Result<(OwnedFd, OwnedFd)> {
-    let (master, slave) = open_with(Size::of(terminal)?)?;
+    for_output(Size::of(terminal)?)
+}
+
+/// Makes a pseudo-terminal that passes output on unchanged. Returns its master and its slave.
+pub fn for_output(size: Size) -> io::Result<(OwnedFd, OwnedFd)> {
+    let (master, slave) = open_with(size)?;
     let mut settings = tcgetattr(&slave)?;
     settings.output_modes -= OutputModes::OPOST;
     tcsetattr(&slave, OptionalActions::Now, &settings)?;
