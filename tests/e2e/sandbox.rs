@@ -75,7 +75,7 @@ fn probes_hooks_and_exec_share_the_runs_private_tmp_and_its_confinement() {
         return;
     }
     let lab = lab_with(
-        r#"pod.both.containers = ["a", "b"]
+        r#"pod.both.main = ["a", "b"]
         process.b.command = "sleep 1000"
         [process.a]
         shell = """set -e; test ! -e /tmp/mine; touch /tmp/mine /var/tmp/mine $TMPDIR/a $DACAPO_POD_DIR/a

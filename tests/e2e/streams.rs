@@ -15,7 +15,7 @@ fn an_open_stdin_and_a_terminal_outlive_a_controller_and_an_upgrade() {
         tty = true"#,
     );
     install(&lab, DACAPO);
-    let _daemon = lab.daemon_by(&mut lab.program(lab.path("bin/dacapo"), &["daemon", "--config", "dacapo.toml"]));
+    let _daemon = lab.daemon_by(&mut lab.program("./bin", &["daemon", "--config", "dacapo.toml"]));
     lab.await_state("plain", "Succeeded");
     let pids = || [lab.pid("reader"), lab.pid("talker")];
     let (before, mut expected) = (pids(), "up\n".to_owned());

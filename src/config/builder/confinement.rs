@@ -61,7 +61,7 @@ impl ProcessBuilder {
         }
         if self.given.contains_key("capabilities") && !self.own.contains_key("capabilities") {
             let cause = "the capabilities in [defaults] are for containers, and it is on the host";
-            self.warning(report, "capabilities", cause, Some("give it capabilities of its own, or capabilities = {}"));
+            self.warning(report, "capabilities", cause, Some("write them in its own table, if it is to have them"));
         }
         let sandbox = &self.spec.exec.sandbox;
         let writable: BTreeSet<&Path> = sandbox.writable.iter().map(|listed| &*listed.path).collect();
