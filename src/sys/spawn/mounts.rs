@@ -4,6 +4,7 @@ use std::ffi::{CStr, CString};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use nix::sched::{CloneFlags, unshare};
 use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, mkdirat, mknodat, openat2};
@@ -11,7 +12,8 @@ use rustix::io::{Errno, Result};
 use rustix::mount::{
     self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags,
 };
-use rustix::process::{chdir, umask};
+use rustix::process::{chdir, getpid, umask};
+use rustix::thread::gettid;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -123,8 +125,15 @@ pub fn try_mounting() -> io::Result<Result<()>> {
     if HAS_WORKED.load(Ordering::Relaxed) {
         return Ok(Ok(()));
     }
-    let attempt = || Mounts { is_root_read_only: true, ..Mounts::default() }.enter(&mut Vec::new());
-    match std::thread::Builder::new().spawn(attempt)?.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
+    let attempt = || (gettid(), Mounts { is_root_read_only: true, ..Mounts::default() }.enter(&mut Vec::new()));
+    let joined = std::thread::Builder::new().spawn(attempt)?.join();
+    let (thread, outcome) = joined.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+    // A joined thread lives on while its namespace is taken down, and a keeper with two threads refuses to fork.
+    // SAFETY: the call takes no pointers, and signal 0 sends nothing.
+    while unsafe { libc::syscall(libc::SYS_tgkill, getpid().as_raw_pid(), thread.as_raw_pid(), 0) } == 0 {
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    match outcome {
         Err(shortage @ (Errno::NOMEM | Errno::NOSPC | Errno::MFILE | Errno::NFILE)) => Err(shortage.into()),
         outcome => Ok(outcome.inspect(|()| HAS_WORKED.store(true, Ordering::Relaxed))),
     }
