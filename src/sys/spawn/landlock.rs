@@ -6,7 +6,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use rustix::fs::{FileType, Mode, OFlags, fstat, open};
 use rustix::io::{Errno, Result};
 
-use super::checked;
+use super::syscall::checked;
 
 /// Before this version, which came with Linux 6.2, any file could still be truncated.
 const LEAST_VERSION: libc::c_long = 3;

@@ -7,6 +7,7 @@ mod clone;
 mod confinement;
 mod landlock;
 mod mounts;
+mod syscall;
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_char};
@@ -346,9 +347,4 @@ fn become_program(plan: &mut ExecPlan) -> Result<std::convert::Infallible, Spawn
         }
     }
     Err(failure)
-}
-
-/// Takes the result of a system call that rustix does not have.
-fn checked(result: libc::c_long) -> rustix::io::Result<libc::c_long> {
-    if result < 0 { Err(rustix::io::Errno::from_raw_os_error(nix::errno::Errno::last_raw())) } else { Ok(result) }
 }

@@ -16,6 +16,8 @@ use rustix::process::{chdir, getpid, umask};
 use rustix::thread::gettid;
 use serde::{Deserialize, Serialize};
 
+use super::syscall::checked;
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Mounts {
     /// A mount on top of the root would not be seen, so the root is changed in place.
@@ -157,5 +159,5 @@ fn make_read_only(tree: BorrowedFd<'_>) -> Result<()> {
     let result = unsafe {
         libc::syscall(libc::SYS_mount_setattr, tree.as_raw_fd(), c"".as_ptr(), flags, &raw const change, size)
     };
-    super::checked(result).map(drop)
+    checked(result).map(drop)
 }
