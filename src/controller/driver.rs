@@ -190,6 +190,9 @@ impl RunReport {
         let update = match self.state.progress {
             Progress::Spawning => RunUpdate::Spawning,
             Progress::Executed { pid, born } => RunUpdate::Executed(MainPid { pid, born }),
+            Progress::AwaitsMain { pid, born, has_ended } => {
+                RunUpdate::AwaitsMain { so_far: MainPid { pid, born }, has_ended }
+            }
             Progress::Unkillable => RunUpdate::Unkillable,
             Progress::Ended { at, end } => RunUpdate::Ended {
                 at: anchor.time(at),

@@ -52,7 +52,7 @@ use crate::keeper::protocol::{AfterExit, Descriptor, Descriptors, Held, Report, 
 use crate::keeper::{ControllerArgs, KeeperInfo};
 use crate::logs::stdio::{STDERR, STDOUT};
 use crate::logs::{Logs, relay};
-use crate::policy::{Action, Event, Now, Operation, Time};
+use crate::policy::{Action, CheckResult, Event, Now, Operation, Time};
 use crate::spec::{Name, ProcessSpec, Signal, StopSpec};
 use crate::store::KeeperRecord;
 use crate::sys::describe;
@@ -475,6 +475,11 @@ impl Controller {
             Report::Run(RunId { slot: Slot::Process(name), run }, state) => {
                 if let Some(report) = self.scripts.examine(RunReport { name, run, state }, self.driver.core().spec()) {
                     self.hear_of_run(report, None);
+                }
+            }
+            Report::LeftProcesses(RunId { slot, run }) => {
+                if let Slot::Process(name) = slot {
+                    self.apply(Event::Checked { name, run, result: CheckResult::LeftProcesses });
                 }
             }
             Report::Shutdown => self.apply(Event::Shutdown),

@@ -41,6 +41,7 @@ impl Keeper {
                     }
                     pid => {
                         self.runs.check_exec(pid as Pid);
+                        self.runs.check_watched(pid as Pid);
                     }
                 }
             }
@@ -73,6 +74,13 @@ impl Keeper {
                     self.systemd.extend_stop(deadline, now);
                 }
             }
+            Request::ExtendGrace { id, deadline } => {
+                let now = clock::monotonic();
+                if self.runs.extend_grace(&id, deadline, now) && self.info.shutting_down {
+                    self.systemd.extend_stop(deadline, now);
+                }
+            }
+            Request::NameMain { id, pid, after } => self.runs.name_main(&id, pid, after, self.poller.as_fd()),
             Request::Signal { id, signal } => {
                 if let Some(child) = self.runs.child(&id) {
                     child.signal(signal);

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::child::{Child, ChildState, StopState};
+use super::child::{Child, ChildState, Naming, StopState, Vacancy};
 use super::info::KeeperInfo;
 use super::ledger::Ledger;
 use super::protocol::{Descriptor, Descriptors, Held, RunEnd, RunId, Slot, StopPlan};
@@ -75,14 +75,21 @@ struct ChildRecord {
     oom: Option<OomWatch>,
     pid_file: Option<PathBuf>,
     fence: Option<Duration>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    naming: Option<Naming>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    vacancy: Option<Vacancy>,
 }
 
 impl From<Child> for ChildRecord {
-    fn from(Child { run, tree, born, state, stop, stop_plan, deadline, fence, oom, due }: Child) -> Self {
+    fn from(Child { run, tree, born, state, stop, stop_plan, deadline, fence, oom, due, naming }: Child) -> Self {
+        let vacancy = if let ChildState::Vacant { vacancy, .. } = state { Some(vacancy) } else { None };
+        // A release that knows of no vacancy ends the run, and needs a time at which to do so.
+        let due = if let ChildState::Vacant { at, .. } = state { Some(at) } else { due };
         let (pid_file, ended) = match state {
             ChildState::Runtime { pid_file } => (Some(pid_file), None),
             ChildState::Running => (None, None),
-            ChildState::Ended { end, at } => (None, Some(EndRecord(end, at))),
+            ChildState::Vacant { end, at, .. } | ChildState::Ended { end, at } => (None, Some(EndRecord(end, at))),
         };
         let killed = match stop {
             StopState::NotBegun | StopState::Signalled => None,
@@ -103,14 +110,19 @@ impl From<Child> for ChildRecord {
             oom,
             pid_file,
             fence,
+            naming,
+            vacancy,
         }
     }
 }
 
 impl From<ChildRecord> for Child {
     fn from(record: ChildRecord) -> Self {
-        let ChildRecord { run, tree, born, stop: stop_plan, deadline, due, oom, fence, .. } = record;
+        let ChildRecord { run, tree, born, stop: stop_plan, deadline, due, oom, fence, naming, .. } = record;
         let state = match (record.ended, record.pid_file) {
+            (Some(EndRecord(end, at)), _) if let Some(vacancy) = record.vacancy => {
+                ChildState::Vacant { end, at, vacancy }
+            }
             (Some(EndRecord(end, at)), _) => ChildState::Ended { end, at },
             (None, Some(pid_file)) => ChildState::Runtime { pid_file },
             (None, None) => ChildState::Running,
@@ -121,7 +133,7 @@ impl From<ChildRecord> for Child {
             None if record.signalled => StopState::Signalled,
             None => StopState::NotBegun,
         };
-        Self { run, tree, born, state, stop, stop_plan, deadline, fence, oom, due }
+        Self { run, tree, born, state, stop, stop_plan, deadline, fence, oom, due, naming }
     }
 }
 
@@ -167,7 +179,11 @@ impl Keeper {
         let mut keeper = Self::without_runs(KeeperInfo { upgrade_error: None, ..info }, held)?;
         (keeper.runs.ledger, keeper.runs.kept, keeper.runs.others) = (ledger, kept, others);
         for (slot, child, launch) in adopted {
-            keeper.runs.insert(slot, child.into(), launch, keeper.poller.as_fd());
+            let child = Child::from(child);
+            if child.awaits_main() && launch.is_none() {
+                keeper.runs.ledger.advance(&slot, child.progress());
+            }
+            keeper.runs.insert(slot, child, launch, keeper.poller.as_fd());
         }
         Ok(Some(keeper))
     }
@@ -180,7 +196,7 @@ impl Keeper {
             version: VERSION,
             info: self.info.clone(),
             held: self.held.iter().map(|(key, fd)| (key.clone(), fd.as_raw_fd())).collect(),
-            ledger: runs.ledger.clone(),
+            ledger: runs.ledger.for_handover(),
             children: runs.children.iter().map(|(slot, child)| (slot.clone(), child.clone().into())).collect(),
             launches: runs
                 .launches

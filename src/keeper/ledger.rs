@@ -67,6 +67,17 @@ impl Ledger {
         }
     }
 
+    /// Leaves out what an older release could not read, and what the keeper's children tell again.
+    pub fn for_handover(&self) -> Self {
+        let mut ledger = self.clone();
+        for Entry { state, .. } in ledger.0.values_mut().flatten() {
+            if let Progress::AwaitsMain { pid, born, .. } = state.progress {
+                state.progress = Progress::Executed { pid, born };
+            }
+        }
+        ledger
+    }
+
     pub fn runs(&self) -> impl Iterator<Item = (RunId, RunState)> {
         self.0.iter().flat_map(|(slot, runs)| {
             runs.iter().map(|Entry { run, state }| (RunId { slot: slot.clone(), run: *run }, state.clone()))

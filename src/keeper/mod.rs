@@ -12,6 +12,7 @@ pub mod handover;
 mod info;
 pub mod ledger;
 mod link;
+mod main_pid;
 pub mod protocol;
 mod runs;
 mod signals;

@@ -181,6 +181,18 @@ pub enum Request {
         group: bool,
         deadline: Duration,
     },
+    /// Put off the SIGKILL of a run that has been sent its stop signal.
+    ExtendGrace {
+        id: RunId,
+        deadline: Duration,
+    },
+    /// Make this pid the main process, if it is in the run's tree.
+    NameMain {
+        id: RunId,
+        pid: Option<Pid>,
+        /// This is all that names a successor to that main process, which had ended before it was read.
+        after: Option<Pid>,
+    },
     /// Put off the fence of this slot's run.
     Renew {
         slot: Slot,
@@ -244,8 +256,17 @@ pub struct Spawn {
     pub oom: Option<OomWatch>,
     /// The program only starts another, and leaves its pid in this file. That one is then the main process.
     pub pid_file: Option<PathBuf>,
+    pub named_by: Option<NamedBy>,
     /// The run is killed at this reading of `CLOCK_BOOTTIME`, which counts suspends, unless that is put off.
     pub fence: Option<Duration>,
+}
+
+/// What may name another process of a run as its main one.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum NamedBy {
+    /// The program is taken for a parent until it is named itself. `MAINPID` counts too.
+    PidFile,
+    Notify,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -271,6 +292,8 @@ pub enum Report {
     Shutdown,
     /// The daemon has been sent some other signal.
     Signal(i32),
+    /// This run's main process has exited by itself, and has left others that are being killed.
+    LeftProcesses(RunId),
     /// This process belongs to no run that can be named.
     Orphan {
         pid: Pid,
@@ -292,6 +315,13 @@ pub enum Progress {
     Executed {
         pid: Pid,
         born: u64,
+    },
+    /// The keeper waits for [`Request::NameMain`]. The hand-over record has this as `Executed`.
+    AwaitsMain {
+        /// The main process so far.
+        pid: Pid,
+        born: u64,
+        has_ended: bool,
     },
     Unkillable,
     /// The main process ended at that time, and by now its whole tree is dead.

@@ -8,12 +8,13 @@ use std::time::Duration;
 
 use rustix::event::epoll;
 
-use super::child::{Child, ChildState, StopState};
+use super::child::{Child, ChildState, Naming, StopState};
 use super::ledger::Ledger;
 use super::protocol::{Descriptor, Descriptors, Progress, Report, RunEnd, RunId, Slot, Spawn, StopPlan, Stream};
 use super::tags::Tags;
 use super::tree::{self, MainProcess, ProcScan, Tree};
 use crate::sys::process::own::WaitStatus;
+use crate::sys::process::watched::Watched;
 use crate::sys::process::{procfs, signal};
 use crate::sys::spawn::{self, DescriptorTable, Launch, SpawnError, SpawnStep};
 use crate::sys::{Pid, clock, descriptors};
@@ -35,7 +36,13 @@ pub struct Runs {
     pub others: BTreeSet<Pid>,
     /// These reports have yet to be sent to the controller.
     pub reports: Vec<Report>,
-    slots_by_pid: BTreeMap<Pid, Slot>,
+    pub(super) slots_by_pid: BTreeMap<Pid, Slot>,
+    /// These programs have named a daemon as their run's main process, and have yet to exit.
+    pub(super) slots_by_parent: BTreeMap<Pid, Slot>,
+    /// These main processes were not our children when they were named.
+    pub(super) watched: BTreeMap<Pid, Watched>,
+    /// This is set only while one of those cannot be waited for.
+    pub(super) poll_at: Option<Duration>,
     timers: BTreeSet<Timer>,
     reported_orphans: BTreeSet<Pid>,
     /// The last few unknown children that were reaped are remembered, since a container may end before its runtime.
@@ -71,7 +78,7 @@ impl Runs {
     }
 
     pub fn spawn(&mut self, request: Spawn, names: &[Descriptor], fds: Vec<OwnedFd>, poller: BorrowedFd<'_>) {
-        let Spawn { id, program, stdio, last_resort, time_limit, oom, pid_file, fence } = request;
+        let Spawn { id, program, stdio, last_resort, time_limit, oom, pid_file, named_by, fence } = request;
         // When we are out of descriptors, none of those that were sent arrive.
         // Each controller is born with all that we hold, and needs the reserve.
         let has_room =
@@ -86,6 +93,7 @@ impl Runs {
             return self.report(&id, Progress::Ended { at: now, end: RunEnd::Fenced });
         }
         let (leads, cgroup) = (program.new_session, program.cgroup.clone());
+        let naming = named_by.map(|by| Naming::new(by, program.credentials.as_ref().map(|user| user.uid)));
         let streams = stdio.map(|stream| match stream {
             Stream::Inherit => None,
             Stream::Null => self.null.as_ref().map(AsFd::as_fd),
@@ -109,7 +117,7 @@ impl Runs {
         let deadline = time_limit.map(|limit| clock::monotonic() + limit);
         let child = Child {
             run: id.run,
-            tree: Tree { main, leads, cgroup, tag: id.tag(&self.token), killed: Vec::new() },
+            tree: Tree { main, leads, cgroup, tag: id.tag(&self.token), killed: Vec::new(), named: None },
             born: clock::ticks(),
             state: pid_file.map_or(ChildState::Running, |pid_file| ChildState::Runtime { pid_file }),
             stop: StopState::NotBegun,
@@ -118,6 +126,7 @@ impl Runs {
             fence,
             oom,
             due: deadline,
+            naming,
         };
         self.insert(id.slot.clone(), child, Some(launch), poller);
         let to_keep = fds.into_iter().filter(|(name, _)| name.is_kept());
@@ -141,7 +150,11 @@ impl Runs {
         }
         if !child.has_ended() {
             self.slots_by_pid.insert(pid, slot.clone());
+            if child.tree.named.is_some() {
+                self.watch(pid, child.born, poller);
+            }
         }
+        self.slots_by_parent.extend(child.parent().map(|parent| (parent, slot.clone())));
         self.timers.extend(child.due.map(|due| Timer { due, slot: slot.clone() }));
         self.children.insert(slot, child);
     }
@@ -155,8 +168,8 @@ impl Runs {
         self.launches.remove(&pid);
         let slot = self.slots_by_pid.get(&pid)?.clone();
         let child = self.children.get(&slot).filter(|child| !child.is_runtime())?;
-        let (run, born) = (child.run, child.born);
-        self.report(&RunId { slot, run }, Progress::Executed { pid, born });
+        let (run, progress) = (child.run, child.progress());
+        self.report(&RunId { slot, run }, progress);
         None
     }
 
@@ -169,6 +182,10 @@ impl Runs {
         self.reported_orphans.remove(&pid);
         self.tags.forget(pid);
         self.others.remove(&pid);
+        self.watched.remove(&pid);
+        if let Some(slot) = self.slots_by_parent.remove(&pid).filter(|_| !self.is_main(pid)) {
+            return self.parent_ended(&slot, pid, status);
+        }
         let Some(slot) = self.slots_by_pid.remove(&pid) else {
             self.reaped_orphans.truncate(MOST_REAPED_ORPHANS);
             return self.reaped_orphans.push_front(ReapedOrphan { pid, status, ticks: clock::ticks() });
@@ -182,27 +199,33 @@ impl Runs {
             }
             failure.get_or_insert(SpawnError { step: SpawnStep::Runtime, errno: 0 });
         }
-        let is_oom = self.children.get(&slot).and_then(|child| child.oom.as_ref()).is_some_and(|oom| oom.has_fired());
+        let Some(child) = self.children.get(&slot) else { return };
         let end = match (failure, status) {
-            (_, WaitStatus::Signal(libc::SIGKILL))
-                if has_come(self.children.get(&slot).and_then(|child| child.fence)) =>
-            {
-                RunEnd::Fenced
-            }
+            (_, WaitStatus::Signal(libc::SIGKILL)) if has_come(child.fence) => RunEnd::Fenced,
             (Some(failure), _) => RunEnd::NotStarted(failure),
-            (None, status) if is_oom => RunEnd::OutOfMemory(status),
-            (None, WaitStatus::Code(code)) => RunEnd::Code(code),
-            (None, WaitStatus::Signal(signal)) => RunEnd::Signal(signal),
+            (None, status) => child.end_by(status),
         };
         let now = cut_off.unwrap_or_else(clock::monotonic);
-        self.change(&slot, |child, _| child.main_ended(end, now));
+        let id = RunId { slot, run: child.run };
+        let has_unread_message = self.has_unread_message(&id);
+        self.change(&id.slot, |child, scan| {
+            child.main_ended(end, now);
+            child.await_successor(has_unread_message, scan);
+        });
+        if let Some(progress) = self.child(&id).filter(|child| child.awaits_main()).map(Child::progress) {
+            self.report(&id, progress);
+        }
+    }
+
+    /// How an orphan with this pid ended, if it was reaped since that reading of [`clock::ticks`].
+    pub(super) fn reaped_since(&self, pid: Pid, ticks: u64) -> Option<WaitStatus> {
+        self.reaped_orphans.iter().find(|orphan| orphan.pid == pid && orphan.ticks >= ticks).map(|it| it.status)
     }
 
     fn adopt(&mut self, slot: &Slot, pid_file: &Path) -> Option<()> {
         let pid: Pid = std::fs::read_to_string(pid_file).ok()?.trim().parse().ok()?;
         let &Child { run, born, .. } = self.children.get(slot)?;
-        let reaped = self.reaped_orphans.iter().find(|orphan| orphan.pid == pid && orphan.ticks >= born);
-        let ended = reaped.map(|orphan| orphan.status);
+        let ended = self.reaped_since(pid, born);
         // The container's process may not be our child yet: crun leaves a helper between us for a moment.
         if ended.is_none() && !signal::kill(pid, 0) {
             return None;
@@ -221,6 +244,12 @@ impl Runs {
         if self.child(id).is_some() {
             self.change(&id.slot, |child, scan| child.begin_stop(plan, deadline, scan));
         }
+    }
+
+    /// Returns whether the run is in its grace period.
+    pub fn extend_grace(&mut self, id: &RunId, deadline: Duration, now: Duration) -> bool {
+        let child = self.children.get_mut(&id.slot).filter(|child| child.run == id.run);
+        child.is_some_and(|child| child.extend_grace(deadline, now))
     }
 
     /// Stops every run as its spawn request said to. Returns when the last grace period ends.
@@ -244,7 +273,7 @@ impl Runs {
         self.slots_by_pid.contains_key(&pid)
     }
 
-    fn change(&mut self, slot: &Slot, change: impl FnOnce(&mut Child, &ProcScan<'_>)) {
+    pub(super) fn change(&mut self, slot: &Slot, change: impl FnOnce(&mut Child, &ProcScan<'_>)) {
         let Some(child) = self.children.get_mut(slot) else { return };
         if let Some(due) = child.due {
             self.timers.remove(&Timer { due, slot: slot.clone() });
@@ -279,24 +308,29 @@ impl Runs {
     }
 
     pub fn deadline(&self) -> Option<Duration> {
-        self.timers.first().map(|timer| timer.due)
+        self.timers.first().map(|timer| timer.due).into_iter().chain(self.poll_at).min()
     }
 
     pub fn check_due(&mut self, now: Duration) {
+        self.poll_watched(now);
         let is_known = |pid| self.slots_by_pid.contains_key(&pid) || self.others.contains(&pid);
         let scan = ProcScan::new(self.has_proc, &self.tags, &is_known);
         let mut updates = Vec::new();
         while self.timers.first().is_some_and(|timer| timer.due <= now) {
             let Some(Timer { slot, .. }) = self.timers.pop_first() else { break };
             let Some(child) = self.children.get_mut(&slot) else { continue };
-            updates.extend(
-                child.check(now, &scan).map(|progress| (RunId { slot: slot.clone(), run: child.run }, progress)),
-            );
+            let id = RunId { slot: slot.clone(), run: child.run };
+            let has_exited_unasked = child.has_ended() && child.stop == StopState::NotBegun;
+            let progress = child.check(now, &scan);
+            if has_exited_unasked && child.stop != StopState::NotBegun && matches!(slot, Slot::Process(_)) {
+                self.reports.push(Report::LeftProcesses(id.clone()));
+            }
+            updates.extend(progress.map(|progress| (id, progress)));
             self.timers.extend(child.due.map(|due| Timer { due, slot }));
         }
         let untraced = tree::untraced(scan.into_orphans(), self.children.values().map(|child| &child.tree));
-        // A container is an orphan from when its runtime exits until that is reaped.
-        if !untraced.is_empty() && !self.children.values().any(Child::is_runtime) {
+        // A container is an orphan from when its runtime exits until that is reaped, and a daemon until it is named.
+        if !untraced.is_empty() && !self.children.values().any(|child| child.is_runtime() || child.awaits_main()) {
             for orphan in untraced.into_iter().filter(|orphan| self.reported_orphans.insert(orphan.stat.pid)) {
                 self.reports.push(Report::Orphan { pid: orphan.stat.pid, name: orphan.stat.name });
             }
@@ -319,7 +353,7 @@ impl Runs {
         }
     }
 
-    fn report(&mut self, id: &RunId, progress: Progress) {
+    pub(super) fn report(&mut self, id: &RunId, progress: Progress) {
         self.reports.extend(self.ledger.advance(&id.slot, progress).map(|state| Report::Run(id.clone(), state)));
     }
 

@@ -27,25 +27,36 @@ pub struct Tree {
     pub tag: String,
     /// Killed processes are remembered because their parents' deaths may make them untraceable.
     #[serde(rename = "doomed")]
-    pub killed: Vec<Killed>,
+    pub killed: Vec<Seen>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub named: Option<Named>,
 }
 
-/// A process that was sent SIGKILL. The hand-over record has it as an array of its fields.
+/// What is known of a main process that a pid file or `MAINPID` has named. It may lead nothing, and not be our child.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Named {
+    born: u64,
+    group: Pid,
+    /// The main processes so far and their sessions' leaders. A daemon may have overwritten its `DACAPO_RUN_ID`.
+    relatives: Vec<Seen>,
+}
+
+/// A pid, and when it was ours. The hand-over record has it as an array of its fields.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(from = "(Pid, u64)", into = "(Pid, u64)")]
-pub struct Killed {
+pub struct Seen {
     pid: Pid,
     at_tick: u64,
 }
 
-impl From<(Pid, u64)> for Killed {
+impl From<(Pid, u64)> for Seen {
     fn from((pid, at_tick): (Pid, u64)) -> Self {
         Self { pid, at_tick }
     }
 }
 
-impl From<Killed> for (Pid, u64) {
-    fn from(Killed { pid, at_tick }: Killed) -> Self {
+impl From<Seen> for (Pid, u64) {
+    fn from(Seen { pid, at_tick }: Seen) -> Self {
         (pid, at_tick)
     }
 }
@@ -59,10 +70,54 @@ pub enum MainProcess {
 
 impl Tree {
     fn main_pid(&self, main: MainProcess) -> Option<Pid> {
-        (main == MainProcess::NotReaped).then_some(self.main)
+        // Another parent may have reaped it just now.
+        let is_ours = |named: &Named| own::has_child(self.main) || procfs::still_alive(self.main, named.born).is_some();
+        (main == MainProcess::NotReaped && self.named.as_ref().is_none_or(is_ours)).then_some(self.main)
     }
 
-    fn signal_main(&self, signal: i32, main: MainProcess) -> bool {
+    fn relatives(&self) -> impl Iterator<Item = &Seen> {
+        self.named.iter().flat_map(|named| &named.relatives)
+    }
+
+    /// Makes this member the main process. The one so far had its pid at `born`.
+    pub fn name_main(&mut self, member: &Stat, born: u64, scan: &ProcScan<'_>) {
+        let now = clock::ticks();
+        let mut relatives = Vec::new();
+        if self.cgroup.is_none() {
+            relatives =
+                self.named.take().map_or_else(|| vec![Seen { pid: self.main, at_tick: born }], |it| it.relatives);
+            relatives.retain(|it| {
+                procfs::still_alive(it.pid, it.at_tick).is_some()
+                    || scan.orphans().iter().any(|orphan| orphan.stat.session == it.pid)
+            });
+            let own_session = procfs::stat(own::pid()).map(|own| own.session);
+            let new = BTreeSet::from_iter(
+                [member.pid].into_iter().chain(Some(member.session).filter(|it| Some(*it) != own_session)),
+            );
+            relatives.retain(|it| !new.contains(&it.pid));
+            relatives.extend(new.into_iter().map(|pid| Seen { pid, at_tick: now }));
+        }
+        (self.main, self.leads) = (member.pid, false);
+        self.named = Some(Named { born: now, group: member.group, relatives });
+    }
+
+    /// The members, and with no cgroup also those orphans that nothing traces, and that `may_be_ours` lets through.
+    ///
+    /// A daemon such as nginx leaves its session, and overwrites its environment with its title.
+    pub fn candidates(&self, main: MainProcess, scan: &ProcScan<'_>, may_be_ours: impl Fn(&Stat) -> bool) -> Vec<Pid> {
+        let mut members = self.members(main, scan);
+        if self.cgroup.is_none() {
+            let untraced =
+                scan.orphans().iter().filter(|it| it.tag.is_none() && !(scan.is_known_child)(it.stat.session));
+            let roots: Vec<Pid> = untraced.filter(|it| may_be_ours(&it.stat)).map(|it| it.stat.pid).collect();
+            if !roots.is_empty() {
+                members.extend(scan.everything().with_descendants(roots));
+            }
+        }
+        members
+    }
+
+    pub fn signal_main(&self, signal: i32, main: MainProcess) -> bool {
         self.main_pid(main).is_some_and(|pid| signal::kill(pid, signal))
     }
 
@@ -71,13 +126,19 @@ impl Tree {
             return cgroup::members(cgroup);
         }
         let traced = scan.orphans().iter().filter(|orphan| self.claims(orphan)).map(|orphan| orphan.stat.pid);
-        let killed = self.killed.iter().filter_map(|it| procfs::still_alive(it.pid, it.at_tick)).map(|stat| stat.pid);
-        let roots: Vec<Pid> = traced.chain(killed).chain(self.main_pid(main)).collect();
+        let seen = self.killed.iter().chain(self.relatives()).filter_map(|it| procfs::still_alive(it.pid, it.at_tick));
+        let roots: Vec<Pid> = traced.chain(seen.map(|stat| stat.pid)).chain(self.main_pid(main)).collect();
         if roots.is_empty() { roots } else { scan.everything().with_descendants(roots) }
     }
 
     fn claims(&self, orphan: &Orphan) -> bool {
-        orphan.tag.as_ref() == Some(&self.tag) || self.sessions().any(|session| session == orphan.stat.session)
+        // A relative may be long gone, and its pid another's.
+        let is_in_session_of = |it: &Seen| {
+            it.pid == orphan.stat.session && procfs::stat(it.pid).is_none_or(|leader| leader.started <= it.at_tick)
+        };
+        orphan.tag.as_ref() == Some(&self.tag)
+            || self.sessions().any(|session| session == orphan.stat.session)
+            || (orphan.tag.is_none() && self.relatives().any(is_in_session_of))
     }
 
     /// A process may fork between being found and being killed, and then only its session tells of the child.
@@ -91,7 +152,13 @@ impl Tree {
             // A very new child may not have made its group yet.
             return signal::kill_group(self.main, signal) || self.signal_main(signal, main);
         }
-        self.members(main, scan).into_iter().filter(|pid| signal::kill(*pid, signal)).count() > 0
+        let mut members = self.members(main, scan);
+        if let Some(named) = &self.named {
+            // The group may have strangers in it, and the daemon may have left it since it was named.
+            let group = procfs::still_alive(self.main, named.born).map_or(named.group, |main| main.group);
+            members.retain(|pid| procfs::stat(*pid).is_some_and(|stat| [group, self.main].contains(&stat.group)));
+        }
+        members.into_iter().filter(|pid| signal::kill(*pid, signal)).count() > 0
     }
 
     /// Sends SIGKILL to all that is left. Returns whether anything was.
@@ -107,7 +174,7 @@ impl Tree {
         let (members, now) = (self.members(main, scan), clock::ticks());
         let killed: Vec<Pid> = members.into_iter().filter(|pid| signal::kill(*pid, libc::SIGKILL)).collect();
         self.killed.retain(|earlier| !killed.contains(&earlier.pid));
-        self.killed.extend(killed.iter().map(|pid| Killed { pid: *pid, at_tick: now }));
+        self.killed.extend(killed.iter().map(|pid| Seen { pid: *pid, at_tick: now }));
         // With no `/proc`, the group is all that can be found. If it could not be searched, more may be left.
         let has_failed = scan.has_failed.get();
         let has_group = self.leads && (!scan.has_proc || has_failed) && signal::kill_group(self.main, libc::SIGKILL);
@@ -120,7 +187,8 @@ pub fn untraced<'a>(mut orphans: Vec<Orphan>, trees: impl Iterator<Item = &'a Tr
     orphans.retain(|orphan| !orphan.unsettled);
     if !orphans.is_empty() {
         let tags: BTreeSet<&String> = trees.clone().map(|tree| &tree.tag).collect();
-        let sessions: BTreeSet<Pid> = trees.flat_map(Tree::sessions).collect();
+        let sessions: BTreeSet<Pid> =
+            trees.flat_map(|tree| tree.sessions().chain(tree.relatives().map(|it| it.pid))).collect();
         orphans
             .retain(|it| !sessions.contains(&it.stat.session) && it.tag.as_ref().is_none_or(|tag| !tags.contains(tag)));
     }
@@ -154,6 +222,11 @@ impl<'a> ProcScan<'a> {
             orphans: OnceCell::new(),
             everything: OnceCell::new(),
         }
+    }
+
+    /// A live process that is no run's main one, and not ours for another reason.
+    pub fn unknown_process(&self, pid: Pid) -> Option<Stat> {
+        procfs::stat(pid).filter(|stat| self.has_proc && pid > 1 && !stat.dead && !(self.is_known_child)(pid))
     }
 
     pub fn orphans(&self) -> &[Orphan] {

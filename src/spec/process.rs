@@ -151,6 +151,9 @@ pub struct Exec {
     pub singleton: Option<Singleton>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sockets: Vec<Socket>,
+    /// The main process is the one that this file names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pid_file: Option<PathBuf>,
     #[serde(flatten)]
     pub container: Option<Box<Container>>,
 }

@@ -65,6 +65,7 @@ impl RunSettings {
             // The other fields decide where and whether the process runs, or have been read already.
             env_file: _,
             singleton: _,
+            pid_file: _,
             container: _,
         } = exec;
         let env = env.iter().map(|(name, value)| (name.clone(), value.expose().to_owned()));

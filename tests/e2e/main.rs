@@ -17,6 +17,7 @@ mod eviction;
 mod exec;
 mod failover;
 mod faults;
+mod forking;
 mod fresh;
 mod hooks;
 mod http;

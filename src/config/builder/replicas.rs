@@ -34,6 +34,7 @@ fn replica(template: &ProcessSpec, index: u32) -> ProcessSpec {
     if let Some(member) = &mut spec.pod {
         member.pod = format!("{}:{index}", member.pod).into();
     }
+    spec.exec.pid_file = spec.exec.pid_file.map(|path| expand_path(&path, index));
     spec.log.path = spec.log.path.map(|path| expand_path(&path, index));
     spec
 }

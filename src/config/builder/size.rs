@@ -88,6 +88,7 @@ fn exec(exec: &Exec) -> usize {
         user,
         group,
         singleton,
+        pid_file,
         container: settings,
         inherit_env: _,
         umask: _,
@@ -100,7 +101,7 @@ fn exec(exec: &Exec) -> usize {
     let lease = singleton.as_ref().map(|singleton| &singleton.lease);
     texts(command.iter().chain(env.values()))
         + strings(env.keys().chain(user).chain(group).chain(lease))
-        + paths(env_file.iter().chain(dir))
+        + paths(env_file.iter().chain(dir).chain(pid_file))
         + settings.as_deref().map_or(0, container)
 }
 

@@ -25,6 +25,7 @@ impl ProcessBuilder {
     /// Checks the keys against each other. The process must be in its pod already, since that changes its policy.
     pub fn validate(&self, report: &Report) {
         self.validate_probes(report);
+        self.validate_pid_file(report);
         self.refuse_conflicts(report);
         self.warn_of_surprises(report);
     }
@@ -41,6 +42,16 @@ impl ProcessBuilder {
                 }
                 ProbeKind::Startup | ProbeKind::Liveness | ProbeKind::Readiness => {}
             }
+        }
+    }
+
+    fn validate_pid_file(&self, report: &Report) {
+        let Some(path) = self.spec.exec.pid_file.as_ref().map(|path| path.to_string_lossy()) else { return };
+        if self.is_container() {
+            let cause = "a container ends with its first process, so it cannot have a pid_file";
+            self.error(report, "pid_file", cause, Some("keep the program in the foreground"));
+        } else if self.replicas.is_some_and(|count| count > 1) && expand_replica(&path, 0) == path {
+            self.error(report, "pid_file", "its replicas would share one pid_file", Some("put {replica} in the path"));
         }
     }
 

@@ -130,7 +130,8 @@ impl Execs {
                     // A client that has gone is noticed by reading.
                     let _ = replies.item(&ExecItem::Started).await;
                 }
-                Progress::Spawning | Progress::Executed { .. } | Progress::Unkillable => {}
+                Progress::Spawning | Progress::Executed { .. } | Progress::AwaitsMain { .. } | Progress::Unkillable => {
+                }
             }
             tokio::select! {
                 changed = progress.changed() => if changed.is_err() {

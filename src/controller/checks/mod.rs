@@ -2,6 +2,7 @@
 
 mod event_hooks;
 mod handler;
+mod pid_file;
 mod run_checks;
 mod sd_notify;
 mod spread;

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
@@ -11,11 +12,13 @@ use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
 
 use super::handler::Attempt;
-use super::sd_notify::NotifySocket;
+use super::pid_file::MainSearch;
+use super::sd_notify::{NotifySocket, Speaker};
 use super::spread::{self, Speed, Turns};
 use crate::controller::launch::{Helpers, Purpose, RunInfo};
 use crate::controller::network::Network;
 use crate::controller::sender::EventSender;
+use crate::keeper::protocol::RunId;
 use crate::policy::{Answer, Check, CheckResult, Core, Event, ProbeResult, Time};
 use crate::spec::words::Word;
 use crate::spec::{Handler, HookKind, Name, ProbeKind, Profile};
@@ -52,6 +55,7 @@ struct Checker {
     started: Instant,
     watchdog: Duration,
     was_ready: bool,
+    pid_file: Option<PathBuf>,
     /// The config has this many processes.
     processes: usize,
     turns: Rc<Turns>,
@@ -96,6 +100,7 @@ impl Checks {
                 started: Instant::now().checked_sub(now.since(live.started)).unwrap_or_else(Instant::now),
                 watchdog: live.watchdog.unwrap_or_default(),
                 was_ready: live.was_ready,
+                pid_file: live.pid_file.clone(),
                 processes: core.spec().processes.len(),
                 turns: self.turns.clone(),
                 notify_socket: self.notify_sockets.get(name).cloned(),
@@ -113,11 +118,12 @@ impl Checks {
 }
 
 impl Task {
-    /// A reload may have changed the probe, and then the task is begun again.
+    /// A reload may have changed the probe, or the run its main process, and then the task is begun again.
     fn serves(&self, check: Check, run: &RunInfo) -> bool {
         let is_changed =
             matches!(check, Check::Probe(kind) if self.run.spec.probes.get(&kind) != run.spec.probes.get(&kind));
-        self.run.run == run.run && !is_changed
+        let has_other_pid = matches!(check, Check::Probe(_)) && run.pid.is_some() && self.run.pid != run.pid;
+        self.run.run == run.run && !is_changed && !has_other_pid
     }
 }
 
@@ -143,8 +149,19 @@ impl Checker {
             }
             Check::Listen => {
                 if let Some(socket) = &self.notify_socket {
-                    socket.listen(|result| self.report(result), &self.events).await;
+                    let speaker = Speaker { run: &self.run, keeper: self.helpers.keeper(), events: &self.events };
+                    socket.listen(speaker, |result| self.report(result)).await;
                 }
+            }
+            Check::MainPid { after } => {
+                let search = MainSearch {
+                    id: RunId::of_process(&self.run.name, self.run.run),
+                    started: self.started,
+                    pid_file: self.pid_file.as_deref(),
+                    notify_socket: self.notify_socket.as_deref(),
+                    helpers: &self.helpers,
+                };
+                search.run(after, |result| self.report(result)).await;
             }
             Check::Watchdog => {
                 if let Some(socket) = &self.notify_socket {

@@ -203,6 +203,7 @@ impl KeeperClient {
             time_limit: Some(timeout),
             oom: None,
             fence: None,
+            named_by: None,
             pid_file,
         });
         let (reply, started) = oneshot::channel();

@@ -152,7 +152,11 @@ impl KeeperLink {
                         let _ = ping.send(());
                     }
                 }
-                Report::Run(..) | Report::Shutdown | Report::Signal(_) | Report::Orphan { .. } => reports.push(report),
+                Report::Run(..)
+                | Report::Shutdown
+                | Report::Signal(_)
+                | Report::Orphan { .. }
+                | Report::LeftProcesses(_) => reports.push(report),
             }
         }
         Ok(reports)

@@ -65,6 +65,9 @@ pub fn explain_spawn_error(SpawnError { step, errno }: SpawnError, exec: &Exec) 
         (SpawnStep::Credentials, _) => {
             format!("cannot become {}: {cause}", exec.user.as_ref().or(exec.group.as_ref()).map_or("", String::as_str))
         }
+        (SpawnStep::Runtime, _) if let Some(path) = &exec.pid_file => {
+            format!("it exited with code 0, and left no live process for its pid_file {} to name", path.display())
+        }
         (SpawnStep::Runtime, _) => "the container runtime failed".to_owned(),
         (SpawnStep::Rlimit, _) => format!("cannot set its rlimits: {cause}"),
         (SpawnStep::Nice, _) => format!("cannot set nice = {}: {cause}", exec.nice.unwrap_or_default()),

@@ -84,6 +84,7 @@ impl PreparedExec {
             time_limit: None,
             oom: None,
             pid_file: None,
+            named_by: None,
             fence: None,
         };
         Self { spawn, descriptors: Descriptors::new(), for_client: BTreeMap::new() }

@@ -16,8 +16,9 @@ use super::program::{Variables, c_string};
 use super::secrets;
 use crate::container::{images, shim};
 use crate::control::exec::Stdio;
-use crate::controller::keeper::{HelperCommand, HelperOutput};
+use crate::controller::keeper::{HelperCommand, HelperOutput, KeeperClient};
 use crate::controller::sockets::Sockets;
+use crate::controller::thread::JobQueue;
 use crate::keeper::protocol::{RunId, Slot};
 use crate::policy::{Core, Outcome, Process};
 use crate::spec::{Exec, Name, ProcessSpec, RunSettings, Text};
@@ -63,7 +64,7 @@ impl RunInfo {
             spec: process.spec.clone(),
             has_secrets: secrets::are_in_reach(&process.spec.exec, core.spec()),
             last_outcome: process.last_outcome(),
-            pid: process.run().and_then(|run| run.main).map(|main| main.pid),
+            pid: process.run().and_then(|run| run.live_pid()),
             pod: PodLaunch::of(&process.spec, core),
         }
     }
@@ -93,6 +94,15 @@ impl Helpers {
 
     pub fn sockets(&self) -> &Sockets {
         &self.0.sockets
+    }
+
+    pub fn keeper(&self) -> &KeeperClient {
+        &self.0.keeper
+    }
+
+    /// The queue for work that may hang on this thing.
+    pub fn queue_for(&self, what: String) -> JobQueue {
+        self.0.lookups.of(what)
     }
 
     /// Returns whether an image has been pulled.

@@ -19,7 +19,7 @@ use super::pod::PodLaunch;
 use super::{container, host};
 use crate::config::env_file;
 use crate::controller::sockets::Sockets;
-use crate::keeper::protocol::{Descriptor, Held, RunId, Slot, Spawn, StopPlan, Stream};
+use crate::keeper::protocol::{Descriptor, Held, NamedBy, RunId, Slot, Spawn, StopPlan, Stream};
 use crate::logs::Logs;
 use crate::policy::{Core, Outcome, Process, Start};
 use crate::spec::{LogTo, Name, PodNetwork, RunSettings, Signal, Spec, StopTarget};
@@ -174,6 +174,8 @@ impl Launcher {
             }
         };
         let signal = stop_signal.filter(|_| spec.stop.defers_to_image).unwrap_or(spec.stop.signal);
+        // A container's pids are of a namespace of its own.
+        let by_notify = (spec.speaks_sd_notify() && spec.exec.container.is_none()).then_some(NamedBy::Notify);
         let spawn = Spawn {
             id,
             program,
@@ -186,6 +188,7 @@ impl Launcher {
             time_limit: None,
             oom,
             pid_file,
+            named_by: spec.exec.pid_file.as_ref().map(|_| NamedBy::PidFile).or(by_notify),
             fence: lease.map(|lease| lease.fence),
         };
         context.keeper.spawn(spawn, descriptors);

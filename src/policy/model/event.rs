@@ -2,6 +2,7 @@
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -72,6 +73,11 @@ pub enum RunUpdate {
     /// The keeper has the run, and its `exec` is under way.
     Spawning,
     Executed(MainPid),
+    /// The run has yet to name its main process, or one to follow the last. It is `Executed` again if it does.
+    AwaitsMain {
+        so_far: MainPid,
+        has_ended: bool,
+    },
     Unkillable,
     /// The run's whole tree is dead.
     Ended {
@@ -103,6 +109,15 @@ pub enum CheckResult {
     /// The run has sent `STATUS=` with this text.
     Status(String),
     WatchdogMissed,
+    /// The run has sent `EXTEND_TIMEOUT_USEC`, and asks for this long from now.
+    ExtendTimeout(Duration),
+    /// The run's pid file has been read in vain. `is_overdue` counts if there is no `startup_timeout`.
+    NoMainPid {
+        cause: String,
+        is_overdue: bool,
+    },
+    /// The main process has exited by itself, and what it left is being killed.
+    LeftProcesses,
     /// The run's image has this STOPSIGNAL.
     StopSignal(Signal),
     /// The variables that the run has from its env files have this digest.

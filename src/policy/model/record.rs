@@ -3,6 +3,7 @@
 //! These types are stored as JSON. A field may be added if it has a default; none may be renamed or removed.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -106,6 +107,9 @@ pub struct Record {
     /// How the process had finished before an operator stopped it. `resume` puts that back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub finished_before_stop: Option<Finished>,
+    /// The latest run whose main process exited by itself, and left others to be killed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub left_processes_in: Option<u64>,
     /// The counters are stored as rows of their own.
     #[serde(skip)]
     pub counters: Counters,
@@ -288,6 +292,14 @@ pub struct Run {
     /// The digest of the variables that the run has from its env files.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub env_files: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pid_file: Option<PathBuf>,
+    /// The main process has ended, and the run may yet name another.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_main_ended: bool,
+    /// The run has asked that `startup_timeout` should not end it before this age.
+    #[serde(default, skip_serializing_if = "Duration::is_zero")]
+    pub startup_extended_to: Duration,
     /// The addresses of the sockets that the run was started with.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sockets: Vec<Address>,
@@ -315,6 +327,10 @@ impl From<StopSettings> for (Signal, StopTarget, Duration) {
 }
 
 impl Run {
+    pub fn live_pid(&self) -> Option<i32> {
+        self.main.filter(|_| !self.has_main_ended).map(|main| main.pid)
+    }
+
     pub fn is_up(&self) -> bool {
         self.main.is_some() && self.awaits == Awaits::default()
     }
@@ -327,6 +343,8 @@ pub struct Awaits {
     pub post_start: bool,
     pub startup_probe: bool,
     pub notify: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub pid_file: bool,
 }
 
 /// A pid, and the kernel's tick count when the run had it.

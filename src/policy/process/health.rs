@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::machine::{Context, Process};
 use super::transient::Streak;
-use crate::policy::model::{CheckResult, ProbeResult, Reason, Run, StopStep, Time};
+use crate::policy::model::{CheckResult, Ending, ProbeResult, Reason, Run, StopStep, Time};
 use crate::spec::duration::show;
 use crate::spec::{HookKind, ProbeKind};
 
@@ -18,6 +18,10 @@ pub enum Check {
     Listen,
     /// Time the gaps between the run's `WATCHDOG=1` messages.
     Watchdog,
+    /// Tell the keeper which pid the run names. `after` is a main process that has ended.
+    MainPid {
+        after: Option<i32>,
+    },
 }
 
 impl Process {
@@ -25,10 +29,13 @@ impl Process {
         let Some(run) = self.run().filter(|run| run.main.is_some()) else { return Vec::new() };
         let goes_on = run.ending.is_none();
         let is_running = goes_on && run.is_up();
+        let has_daemon = goes_on && !run.awaits.pid_file;
+        let after = run.main.filter(|_| run.has_main_ended).map(|main| main.pid);
         let probe = |kind, wanted: bool| (Check::Probe(kind), wanted && self.spec.probes.contains_key(&kind));
         let checks = [
-            (Check::PostStart, goes_on && run.awaits.post_start),
-            probe(ProbeKind::Startup, goes_on && run.awaits.startup_probe && !run.awaits.post_start),
+            (Check::MainPid { after }, run.awaits.pid_file || run.has_main_ended),
+            (Check::PostStart, has_daemon && run.awaits.post_start),
+            probe(ProbeKind::Startup, has_daemon && run.awaits.startup_probe && !run.awaits.post_start),
             probe(ProbeKind::Liveness, is_running),
             probe(ProbeKind::Readiness, is_running),
             (Check::Listen, run.notifies || run.watchdog.is_some()),
@@ -55,6 +62,13 @@ impl Process {
             CheckResult::PreStop => self.checks().contains(&Check::PreStop),
             CheckResult::WatchdogMissed => self.checks().contains(&Check::Watchdog),
             CheckResult::Ready => run.awaits.notify,
+            CheckResult::ExtendTimeout(_) => run.ending.is_some() || self.startup_limit(run).is_some(),
+            CheckResult::NoMainPid { cause, is_overdue } => {
+                let is_awaited = run.awaits.pid_file && run.ending.is_none();
+                self.check_history.pid_file = Some(cause.clone());
+                is_awaited && *is_overdue && self.spec.startup_timeout.is_none()
+            }
+            CheckResult::LeftProcesses => true,
             CheckResult::StopSignal(_) => self.spec.stop.defers_to_image,
             CheckResult::EnvFiles(_) => true,
             CheckResult::Status(status) => {
@@ -92,6 +106,11 @@ impl Process {
         self.inconclusive_probes().any(|(kind, _)| kind != ProbeKind::Liveness)
     }
 
+    /// Why the live run's pid file has named no main process yet.
+    pub(crate) fn pid_file_trouble(&self) -> Option<&str> {
+        self.check_history.pid_file.as_deref().filter(|_| self.run().is_some_and(|run| run.awaits.pid_file))
+    }
+
     /// The probes that the live run should be getting and is not, each with the cause.
     pub fn inconclusive_probes(&self) -> impl Iterator<Item = (ProbeKind, &str)> {
         let all = self.check_history.inconclusive.iter().map(|(kind, cause)| (*kind, cause.as_str()));
@@ -118,7 +137,7 @@ impl Process {
         let is_paused =
             run.inconclusive_since.is_some() && self.spec.probes.keys().any(|kind| *kind != ProbeKind::Liveness);
         let limit = self.spec.startup_timeout.filter(|_| !run.was_ready && !run.ready && !is_paused)?;
-        Some(limit.saturating_add(run.inconclusive_for).saturating_sub(run.pulled_for))
+        Some(limit.saturating_add(run.inconclusive_for).saturating_sub(run.pulled_for).max(run.startup_extended_to))
     }
 
     /// Acts on a result that [`Self::record_check`] has found to matter.
@@ -154,6 +173,18 @@ impl Process {
             }
             CheckResult::PreStop => self.send_signal(context),
             CheckResult::Ready => run.awaits.notify = false,
+            CheckResult::ExtendTimeout(more) => {
+                let until = context.now.time + more;
+                run.startup_extended_to = run.startup_extended_to.max(until.since(run.started));
+                // A grace period that is over stays so, and one that has not begun has its full length to come.
+                let is_in_grace =
+                    |it: &&mut Ending| !matches!(it.step, StopStep::Queued(_)) && context.now.time < it.deadline;
+                if let Some(ending) = run.ending.as_mut().filter(is_in_grace) {
+                    ending.deadline = ending.deadline.max(until);
+                }
+            }
+            CheckResult::NoMainPid { cause, .. } => self.stop_as_crash(Reason::StartupTimeout, cause, None, context),
+            CheckResult::LeftProcesses => self.record.left_processes_in = Some(self.record.runs),
             CheckResult::Status(_) => {}
             CheckResult::StopSignal(signal) => run.stop.signal = signal,
             CheckResult::EnvFiles(digest) => run.env_files = Some(digest),
@@ -197,6 +228,8 @@ impl Process {
             let failing =
                 self.check_history.probes.iter().find_map(|(kind, streak)| Some((kind, streak.last.as_ref().err()?)));
             let detail = failing.map_or_else(String::new, |(kind, cause)| format!("; the {kind} probe said: {cause}"));
+            let pid_file = self.pid_file_trouble().map(|cause| format!("; {cause}"));
+            let detail = pid_file.unwrap_or(detail);
             self.stop_as_crash(
                 Reason::StartupTimeout,
                 format!("it was not ready within {limit}{detail}"),

@@ -60,6 +60,7 @@ impl Process {
             finished_before_reload: None,
             is_rolled_back: false,
             finished_before_stop: None,
+            left_processes_in: None,
             counters: Counters::default(),
         };
         Self::restored(name, spec, record)
@@ -205,6 +206,7 @@ impl Process {
                 post_start: spec.hooks.contains_key(&HookKind::PostStart),
                 startup_probe: spec.probes.contains_key(&ProbeKind::Startup),
                 notify: spec.notify,
+                pid_file: spec.exec.pid_file.is_some(),
             },
             was_ready: false,
             notifies: spec.notify,
@@ -216,6 +218,9 @@ impl Process {
             quit_at: None,
             is_expired: false,
             env_files: None,
+            pid_file: spec.exec.pid_file.clone(),
+            has_main_ended: false,
+            startup_extended_to: Duration::ZERO,
             sockets: spec.exec.sockets.iter().map(|socket| socket.address.clone()).collect(),
         });
     }
@@ -244,7 +249,16 @@ impl Process {
         match update {
             RunUpdate::Spawning => {}
             RunUpdate::Executed(main) => {
-                run.main = Some(main);
+                // Probes are told the pid.
+                if run.main.replace(main).is_some_and(|earlier| earlier.pid != main.pid) {
+                    context.effects.push(Effect::Act(Action::SyncChecks(self.name.clone())));
+                }
+                (run.awaits.pid_file, run.has_main_ended) = (false, false);
+                self.tick(context);
+            }
+            RunUpdate::AwaitsMain { so_far, has_ended } => {
+                (run.main, run.has_main_ended) = (Some(so_far), has_ended);
+                run.awaits.pid_file |= !has_ended;
                 self.tick(context);
             }
             RunUpdate::Unkillable => run.unkillable = true,

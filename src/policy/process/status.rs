@@ -69,6 +69,7 @@ impl Process {
                 _ if run.unkillable => (State::Stopping, StateReason::Unkillable),
                 Some(ending) => (State::Stopping, StateReason::Exit(ending.reason)),
                 None if run.main.is_none() => (State::Starting, StateReason::Spawning),
+                None if run.awaits.pid_file => (State::Starting, StateReason::AwaitingPidFile),
                 None if run.awaits.post_start => (State::Starting, StateReason::PostStart),
                 None if run.awaits.startup_probe => (State::Starting, StateReason::StartupProbe),
                 None if run.awaits.notify => (State::Starting, StateReason::AwaitingNotify),

@@ -12,6 +12,8 @@ pub struct CheckHistory {
     /// These probes could not be made when they were last tried, for these causes.
     pub inconclusive: BTreeMap<ProbeKind, String>,
     pub status: Option<String>,
+    /// Why the pid file has named no main process so far.
+    pub pid_file: Option<String>,
 }
 
 #[derive(Clone, Debug)]

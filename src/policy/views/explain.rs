@@ -52,6 +52,8 @@ const LOGS: Suggestion = Suggestion { verb: "logs -f", effect: "follow its outpu
 const PREVIOUS: Suggestion = Suggestion { verb: "logs --previous", effect: "read the output of the last run" };
 const HISTORY: Suggestion = Suggestion { verb: "history", effect: "list its runs" };
 const ONLY_BY_HAND: &str = "Nothing, until an operator starts it.";
+/// A program that daemonizes has exited within this time.
+const AT_ONCE: Duration = Duration::from_secs(5);
 
 impl Core {
     pub fn explain(&self, name: &Name, now: Now) -> Option<Explanation> {
@@ -264,6 +266,20 @@ impl Process {
                 "command, dir, env_file, user".to_owned(),
                 "It runs as soon as the exec succeeds.".to_owned(),
             ),
+            (None, Some(_)) if run.awaits.pid_file => (
+                format!(
+                    "Run {number} began {age} ago, and has no main process yet{}. {}",
+                    self.pid_file_trouble().map(|cause| format!(": {cause}")).unwrap_or_default(),
+                    self.last_run()
+                ),
+                "pid_file, startup_timeout".to_owned(),
+                "It goes on once the file names one of its processes, and crashes if that takes too long.".to_owned(),
+            ),
+            (None, Some(main)) if run.has_main_ended => (
+                format!("Pid {}, the main process of run {number}, has ended, and may have handed over.", main.pid),
+                if run.pid_file.is_some() { "pid_file" } else { "notify" }.to_owned(),
+                "The run ends within seconds, unless it names a new main process.".to_owned(),
+            ),
             (None, Some(main)) if !run.is_up() => {
                 let (what, setting) = match run.awaits {
                     Awaits { post_start: true, .. } => ("its post_start hook has not ended", "hooks.post_start"),
@@ -418,6 +434,7 @@ impl Core {
             notes.push(("Probe", format!("The {kind} probe is inconclusive, and counts for nothing: {cause}")));
         }
         notes.extend(process.check_history.status.clone().map(|status| ("Status", status)));
+        notes.extend(process.daemonizing_hint().map(|hint| ("Hint", hint)));
         if process.has_outdated_run() {
             notes.push(("Config", "This run has the old settings: a reload has not restarted it yet.".to_owned()));
         }
@@ -510,6 +527,21 @@ impl Process {
             Profile::Dacapo => format!("restart = {}", self.spec.restart),
             Profile::Kubelet => format!("restart = {}, profile = kubelet", self.spec.restart),
         }
+    }
+
+    fn daemonizing_hint(&self) -> Option<String> {
+        let (exit, exec) = (self.record.last_exit.as_ref()?, &self.spec.exec);
+        let is_like_daemon = self.record.left_processes_in >= Some(exit.run)
+            && exit.outcome == Outcome::Clean
+            && exit.length() < AT_ONCE;
+        let or_else =
+            if exec.container.is_some() { "" } else { ", or set pid_file to the file that it writes its pid to" };
+        (is_like_daemon && exec.pid_file.is_none()).then(|| {
+            format!(
+                "It exited at once and left processes, which dacapo killed. That looks like a program that daemonizes: \
+                keep it in the foreground{or_else}."
+            )
+        })
     }
 
     fn last_run(&self) -> String {

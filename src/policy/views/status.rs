@@ -47,7 +47,7 @@ impl Core {
                 name: process.name.clone(),
                 state,
                 reason: reason.map(|reason| reason.to_string()),
-                pid: process.run().and_then(|run| run.main).map(|main| main.pid),
+                pid: process.run().and_then(|run| run.live_pid()),
                 ready: process.is_ready(),
                 runs: record.runs,
                 restarts: record.runs.saturating_sub(1),

@@ -7,3 +7,4 @@ pub(crate) mod memory;
 pub(crate) mod own;
 pub mod procfs;
 pub mod signal;
+pub(crate) mod watched;

@@ -63,6 +63,8 @@ pub struct Stat {
     pub resident_pages: u64,
     /// The process's environment cannot be read just now, because it is in the middle of an `exec` or an exit.
     pub in_flux: bool,
+    /// A dead process has this status for its parent to collect.
+    pub wait_status: Option<i32>,
 }
 
 /// Whether `/proc` is mounted, and for our own pid namespace. One mounted for another would name strangers.
@@ -89,12 +91,19 @@ pub fn stat(pid: Pid) -> Option<Stat> {
         ticks: (14..=17).filter_map(|number| field(number)?.parse::<u64>().ok()).sum(),
         resident_pages: field(24)?.parse().ok()?,
         in_flux: field(26) == Some("0"),
+        wait_status: field(52).and_then(|status| status.parse().ok()),
     })
 }
 
 /// The process that had `pid` at the moment `born`, if it still lives.
 pub fn still_alive(pid: Pid, born: u64) -> Option<Stat> {
     stat(pid).filter(|stat| stat.started <= born && !stat.dead)
+}
+
+pub fn real_uid(pid: Pid) -> Option<u32> {
+    let status = fs::read(format!("/proc/{pid}/status")).ok()?;
+    let status = String::from_utf8_lossy(&status);
+    status.lines().find_map(|line| line.strip_prefix("Uid:"))?.split_whitespace().next()?.parse().ok()
 }
 
 /// The value that a process was given for an environment variable. Reading it waits for its memory, which may be on a dead mount.
