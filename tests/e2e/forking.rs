@@ -193,7 +193,7 @@ fn a_pid_file_that_cannot_work_is_refused() {
     let cases = [
         ("image = 'x', pid_file = 'p'", "cannot have a pid_file"),
         ("command = 'x', replicas = 2, pid_file = 'p'", "share one pid_file"),
-        ("command = 'x', pid_file = ''", "the path of a file"),
+        ("command = 'x', pid_file = ''", "it is empty"),
     ];
     for (keys, error) in cases {
         let lab = Lab::with(&format!("process.a = {{ {keys} }}"));

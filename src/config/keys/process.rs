@@ -1,6 +1,5 @@
 //! The keys of `[process.NAME]` and `[defaults]`.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use super::confinement::{device, seccomp, sysctls};
@@ -137,7 +136,7 @@ pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
     /// While this probe fails, the process is not ready. Nothing restarts.
     "probe.readiness": definition("probe") => read_probe(process, ProbeKind::Readiness, field)?,
     /// The file in which a program that forks leaves the pid of its daemon, which then is the main process.
-    "pid_file": scalar() => process.spec.exec.pid_file = Some(pid_file(field)?),
+    "pid_file": scalar() => process.spec.exec.pid_file = Some(field.path()?),
     /// Whether the process says that it is ready through sd_notify.
     "notify": boolean() => process.spec.notify = field.boolean()?,
     /// The longest time that may pass between the process's sd_notify `WATCHDOG=1` messages.
@@ -249,10 +248,6 @@ pub fn read_process_keys(process: &mut ProcessBuilder, table: &Field<'_>) -> Giv
     }
     process.given.extend(given.clone());
     given
-}
-
-fn pid_file(field: &Field<'_>) -> Option<PathBuf> {
-    if field.text()?.trim().is_empty() { field.expected("the path of a file") } else { field.path() }
 }
 
 fn lease_duration(field: &Field<'_>) -> Option<Duration> {
