@@ -180,6 +180,9 @@ pub struct Exec {
     pub sandbox: Sandbox,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub capabilities: Option<Capabilities>,
+    /// The main process is the one that this file names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pid_file: Option<PathBuf>,
     #[serde(flatten)]
     pub container: Option<Box<Container>>,
 }

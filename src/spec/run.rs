@@ -65,6 +65,7 @@ impl RunSettings {
             // The other fields decide where and whether the process runs, or have been read already.
             env_file: _,
             singleton: _,
+            pid_file: _,
             container: _,
             // The launcher makes the streams, which are the same for a container.
             stdin: _,

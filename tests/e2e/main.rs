@@ -18,6 +18,7 @@ mod eviction;
 mod exec;
 mod failover;
 mod faults;
+mod forking;
 mod fresh;
 mod getting_started;
 mod hooks;

@@ -39,6 +39,7 @@ fn replica(template: &ProcessSpec, index: u32) -> ProcessSpec {
         member.pod = format!("{}:{index}", member.pod).into();
     }
     spec.log.stderr_path = spec.log.stderr_path.map(|path| expand_path(&path, index));
+    spec.exec.pid_file = spec.exec.pid_file.map(|path| expand_path(&path, index));
     spec.log.path = spec.log.path.map(|path| expand_path(&path, index));
     spec
 }

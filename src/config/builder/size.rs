@@ -95,6 +95,7 @@ fn exec(exec: &Exec) -> usize {
         singleton,
         sandbox,
         capabilities,
+        pid_file,
         container: settings,
         stdin: _,
         tty: _,
@@ -109,7 +110,7 @@ fn exec(exec: &Exec) -> usize {
     let lease = singleton.as_ref().map(|singleton| &singleton.lease);
     texts(command.iter().chain(env.values()))
         + strings(env.keys().chain(user).chain(group).chain(lease))
-        + paths(env_file.iter().chain(dir))
+        + paths(env_file.iter().chain(dir).chain(pid_file))
         + paths(sandbox.paths().map(|(_, listed)| &listed.path))
         + strings(capabilities.iter().flat_map(|changes| changes.add.iter().chain(&changes.drop)))
         + settings.as_deref().map_or(0, container)

@@ -1,9 +1,11 @@
 //! Checking a process's keys against each other.
 
+use std::path::Path;
+
 use super::process::ProcessBuilder;
 use crate::config::syntax::replica::expand_replica;
 use crate::config::syntax::report::Report;
-use crate::spec::{HookKind, ProbeKind, Profile, ReloadAction, Restart, RuleAction, LogTo};
+use crate::spec::{Exec, HookKind, LogTo, ProbeKind, Profile, ReloadAction, Restart, RuleAction};
 
 /// These keys mean nothing without `image` or `rootfs`.
 const CONTAINER_ONLY_KEYS: [&str; 10] =
@@ -14,6 +16,7 @@ impl ProcessBuilder {
     pub fn validate(&self, report: &Report) {
         self.validate_probes(report);
         self.validate_hooks(report);
+        self.validate_pid_file(report);
         self.refuse_conflicts(report);
         self.validate_sandbox(report);
         self.warn_of_surprises(report);
@@ -51,6 +54,26 @@ impl ProcessBuilder {
                 self.error(report, key, &format!("{key} runs inside the container, so it cannot be privileged"), None);
             }
         }
+    }
+
+    fn validate_pid_file(&self, report: &Report) {
+        let Some(path) = self.spec.exec.pid_file.as_ref().map(|path| path.to_string_lossy()) else { return };
+        if self.is_container() {
+            let cause = "a container ends with its first process, so it cannot have a pid_file";
+            self.error(report, "pid_file", cause, Some("keep the program in the foreground"));
+        } else if self.replicas.is_some_and(|count| count > 1) && expand_replica(&path, 0) == path {
+            self.error(report, "pid_file", "its replicas would share one pid_file", Some("put {replica} in the path"));
+        } else if self.is_in_private_tmp(Path::new(&*path)) {
+            let cause = "its pid_file is in its private /tmp, where dacapo cannot read it";
+            self.error(report, "pid_file", cause, Some("put it in a folder below /run"));
+        }
+    }
+
+    fn is_in_private_tmp(&self, path: &Path) -> bool {
+        let Exec { sandbox, dir, .. } = &self.spec.exec;
+        let is_in_tmp = |path: &Path| ["/tmp", "/var/tmp"].iter().any(|tmp| path.starts_with(tmp));
+        let mut shared = sandbox.paths().map(|(_, listed)| &listed.path).chain(dir);
+        sandbox.private_tmp && is_in_tmp(path) && !shared.any(|folder| is_in_tmp(folder) && path.starts_with(folder))
     }
 
     fn refuse_conflicts(&self, report: &Report) {

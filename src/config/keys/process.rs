@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::confinement::{device, seccomp, sysctls, CAPABILITY_KEYS, read_capabilities, read_only_paths, sandbox_path};
+use super::confinement::{CAPABILITY_KEYS, device, read_capabilities, read_only_paths, sandbox_path, seccomp, sysctls};
 use super::container::{MOUNT_KEYS, capabilities, image, mount};
 use super::hook::{hook_list, read_hook, read_reload_command};
 use super::probe::read_probe;
@@ -139,6 +139,8 @@ pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
     "probe.liveness": definition("probe") => read_probe(process, ProbeKind::Liveness, field)?,
     /// While this probe fails, the process is not ready. Nothing restarts.
     "probe.readiness": definition("probe") => read_probe(process, ProbeKind::Readiness, field)?,
+    /// The file in which a program that forks leaves the pid of its daemon, which then is the main process.
+    "pid_file": scalar() => process.spec.exec.pid_file = Some(field.path()?),
     /// Whether the process says that it is ready through sd_notify.
     "notify": boolean() => process.spec.notify = field.boolean()?,
     /// The longest time that may pass between the process's sd_notify `WATCHDOG=1` messages.

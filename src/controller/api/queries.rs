@@ -19,7 +19,7 @@ use crate::logs::Logs;
 use crate::logs::reader::Location;
 use crate::metrics::{Sample, Snapshot};
 use crate::policy::{Core, Counter, Explanation, Now, Outcome, State, Status};
-use crate::spec::{Name, LogTo};
+use crate::spec::{LogTo, Name};
 
 /// An error lists this many of the processes that a name matches.
 const MOST_LISTED: usize = 20;

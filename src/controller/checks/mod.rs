@@ -3,6 +3,7 @@
 mod event_hooks;
 mod handler;
 mod hook_list;
+mod pid_file;
 mod run_checks;
 mod sd_notify;
 mod spread;

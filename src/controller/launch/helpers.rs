@@ -16,11 +16,12 @@ use super::program::{Variables, c_string};
 use super::{host, secrets};
 use crate::container::{images, shim};
 use crate::control::exec::Stdio;
-use crate::controller::keeper::{HelperCommand, HelperOutput};
+use crate::controller::keeper::{HelperCommand, HelperOutput, KeeperClient};
 use crate::controller::sockets::Sockets;
+use crate::controller::thread::JobQueue;
 use crate::keeper::protocol::{RunId, Slot};
 use crate::policy::{Core, HowItEnded, Outcome, Process};
-use crate::spec::{Exec, Name, ProcessSpec, RunSettings, Text};
+use crate::spec::{Exec, Name, ProcessSpec, RunSettings, Sandbox, Text};
 use crate::sys::dns;
 use crate::sys::spawn::Program;
 use crate::sys::{Pid, clock, describe};
@@ -69,7 +70,7 @@ impl RunInfo {
             spec: process.spec.clone(),
             has_secrets: secrets::are_in_reach(&process.spec.exec, core.spec()),
             last_outcome: process.last_outcome(),
-            pid: process.run().and_then(|run| run.main).map(|main| main.pid),
+            pid: process.run().and_then(|run| run.live_pid()),
             pod: PodLaunch::of(&process.spec, core),
         }
     }
@@ -89,7 +90,7 @@ impl RunInfo {
 
 /// The settings of a hook with `privileged = true`.
 pub fn privileged(exec: Exec) -> Exec {
-    Exec { user: None, group: None, ..exec }
+    Exec { user: None, group: None, sandbox: Sandbox::default(), capabilities: None, ..exec }
 }
 
 impl Helpers {
@@ -104,6 +105,15 @@ impl Helpers {
 
     pub fn sockets(&self) -> &Sockets {
         &self.0.sockets
+    }
+
+    pub fn keeper(&self) -> &KeeperClient {
+        &self.0.keeper
+    }
+
+    /// The queue for work that may hang on this thing.
+    pub fn queue_for(&self, what: String) -> JobQueue {
+        self.0.lookups.of(what)
     }
 
     /// Returns whether an image has been pulled.
