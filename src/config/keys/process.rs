@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::confinement::{CAPABILITY_KEYS, device, read_capabilities, read_only_paths, sandbox_path, seccomp, sysctls};
-use super::container::{MOUNT_KEYS, capabilities, image, mount};
+use super::container::{MOUNT_KEYS, image, mount};
 use super::hook::{hook_list, read_hook, read_reload_command};
 use super::probe::read_probe;
 use super::rlimits::rlimits;
