@@ -367,9 +367,15 @@ pub enum NodeCommand {
 
 #[derive(Args)]
 pub struct ConfigFlag {
-    /// The config file
-    #[arg(short = 'c', long = "config", value_name = "FILE", default_value = "/etc/dacapo/dacapo.toml")]
-    pub path: PathBuf,
+    /// The config file [default: $DACAPO_CONFIG, else /etc/dacapo/dacapo.toml]
+    #[arg(short = 'c', long = "config", value_name = "FILE")]
+    path: Option<PathBuf>,
+}
+
+impl ConfigFlag {
+    pub fn path(self) -> PathBuf {
+        super::load::config_path(self.path)
+    }
 }
 
 #[derive(Args)]
@@ -477,8 +483,8 @@ pub struct Simulate {
     /// Take the settings of the process NAME in this config
     #[arg(short, long, value_name = "FILE", requires = "name", conflicts_with = "PolicyFlags")]
     pub config: Option<PathBuf>,
-    /// The process in the config
-    #[arg(requires = "config")]
+    /// The process in the config, which is $DACAPO_CONFIG without --config
+    #[arg(conflicts_with = "PolicyFlags")]
     pub name: Option<String>,
     #[command(flatten)]
     pub policy: PolicyFlags,

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::error::Error;
 use super::load::load;
 use super::screen::{Format, print_json};
-use crate::config::{DaemonPid, Input, Setting, is_stdin};
+use crate::config::{DaemonPid, Input, Setting, is_stdin, without_variables};
 use crate::control::Failure;
 use crate::controller;
 use crate::host_check::CheckLevel;
@@ -15,7 +15,10 @@ pub fn config(path: &Path, daemon_flags: Vec<Setting>, format: Format) -> Result
     let mut input = Input { daemon_flags, ..Input::files(path.to_owned(), DaemonPid::Other) };
     let spec = load(&mut input, CheckLevel::Check)?;
     match format {
-        Format::Json => print_json(&spec)?,
+        Format::Json => match without_variables(&spec, &input) {
+            Some(shown) => print_json(&shown)?,
+            None => print_json(&spec)?,
+        },
         Format::Text => {
             let count = spec.processes.len();
             let plural = if count == 1 { "" } else { "es" };

@@ -28,13 +28,13 @@ pub fn run(Cli { state_dir, command }: Cli) -> Result<i32, Error> {
         Command::Daemon { config, listen, network, until_done } => {
             let pid = if own::pid() == 1 { DaemonPid::One } else { DaemonPid::Other };
             let daemon_flags = listen_flag(listen).into_iter().chain(network.setting()).collect();
-            let input = Input { daemon_flags, ..Input::files(config.path, pid) };
+            let input = Input { daemon_flags, ..Input::files(config.path(), pid) };
             let state_dir = Some(state_dir::for_daemon(state_dir)?);
             return daemon::supervise(DaemonOptions { input, state_dir, until_done });
         }
         Command::Check { config, network, json } => {
             let format = if json { Format::Json } else { Format::Text };
-            check::config(&config.path, Vec::from_iter(network.setting()), format)?
+            check::config(&config.path(), Vec::from_iter(network.setting()), format)?
         }
         Command::Simulate(args) => simulate::simulate(args)?,
         Command::Status { names, state, json } => {

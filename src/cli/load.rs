@@ -8,6 +8,11 @@ use crate::config::{DaemonPid, Input};
 use crate::host_check::{self, CheckLevel, Checked};
 use crate::spec::Spec;
 
+/// Returns the config that a flag names, or else the one that the environment does, or else the system's.
+pub fn config_path(flag: Option<PathBuf>) -> PathBuf {
+    flag.or_else(|| super::state_dir::variable("DACAPO_CONFIG")).unwrap_or_else(|| "/etc/dacapo/dacapo.toml".into())
+}
+
 /// Reads a config, and shows what is wrong with it.
 pub fn load(input: &mut Input, level: CheckLevel) -> Result<Spec, Error> {
     let Checked { spec, report, .. } = host_check::read(input, level);

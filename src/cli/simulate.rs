@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::args;
 use super::error::Error;
-use super::load::{load, load_file};
+use super::load::{config_path, load, load_file};
 use super::screen::{Format, or_dash, print_json, print_table};
 use crate::config::{Input, MAIN, Origin};
 use crate::control::Failure;
@@ -19,8 +19,8 @@ const WIDTH: usize = 70;
 
 pub fn simulate(args: args::Simulate) -> Result<(), Error> {
     let script = parse_exits(&args.exits).map_err(|cause| Failure::usage(format!("cannot read --exits: {cause}")))?;
-    let spec = match args.config {
-        Some(path) => load_file(path, CheckLevel::Text)?,
+    let spec = match args.name {
+        Some(_) => load_file(config_path(args.config), CheckLevel::Text)?,
         None => {
             let origin = Origin::Command {
                 command: vec!["simulated".to_owned()],

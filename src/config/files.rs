@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::path::{Path, PathBuf};
 
 use super::syntax::budget;
+use super::syntax::expansion;
 use super::syntax::field::Field;
 use super::syntax::node::{Node, Value};
 use super::syntax::pattern;
@@ -136,7 +137,9 @@ fn parse(report: &Report, source: usize, policies: &BTreeSet<PathBuf>) -> Node {
     if is_manifest(path) || (path.ends_with(STDIN_NAME) && !begins_as_toml(text)) {
         list(yaml::documents(report, source))
     } else {
-        Node::from_toml(report, source)
+        let mut document = Node::from_toml(report, source);
+        expansion::expand_document(&mut document, report);
+        document
     }
 }
 

@@ -14,6 +14,7 @@ mod keys;
 mod machine;
 mod manifest;
 mod schema;
+mod shown;
 mod syntax;
 mod tables;
 
@@ -26,5 +27,6 @@ pub(crate) use input::Parsed;
 pub use input::{DaemonPid, Input, Loaded, Origin};
 pub use machine::Machine;
 pub use schema::{key_paths, schema};
+pub use shown::without_variables;
 pub(crate) use syntax::budget;
 pub use syntax::report::{Report, ReportStyle, Source};

@@ -21,6 +21,10 @@ pub fn schema() -> Value {
         "additionalProperties": false,
         "properties": {
             "include": described("Other config files and manifests to read, by path or by pattern.", list(string())),
+            "expand_env": described(
+                "Whether `${NAME}` and `${NAME:-default}` in this file's values expand from the daemon's environment.",
+                json!({ "type": "boolean" }),
+            ),
             "daemon": described("The daemon's own settings.", table_of(DAEMON_KEYS)),
             "kubernetes": described("What the daemon does on a cluster.", table_of(CLUSTER_KEYS)),
             "defaults": described("The settings that every process starts from.", definition("process")),

@@ -7,12 +7,13 @@ use super::keys::cluster::CLUSTER_KEYS;
 use super::keys::daemon::DAEMON_KEYS;
 use super::keys::pod::POD_KEYS;
 use super::keys::process::{PROCESS_KEYS, read_process_keys};
+use super::syntax::expansion;
 use super::syntax::field::{Field, shortened};
 use super::syntax::node::{Entry, Node, Value};
 use super::syntax::report::{Report, suggest};
 use super::syntax::table::{self, GivenKeys};
 
-const TOP_LEVEL: [&str; 6] = ["include", "daemon", "defaults", "process", "pod", "kubernetes"];
+const TOP_LEVEL: [&str; 7] = ["include", expansion::KEY, "daemon", "defaults", "process", "pod", "kubernetes"];
 /// Reads the tables of the TOML files into `config`. Each process starts from `defaults`, with `[defaults]` added.
 pub fn read(documents: &[Node], defaults: &mut ProcessBuilder, config: &mut ConfigBuilder, report: &Report) {
     let entries = || {
@@ -45,7 +46,7 @@ pub fn read(documents: &[Node], defaults: &mut ProcessBuilder, config: &mut Conf
                 refuse_repeats(&config.kubernetes_given, &given, report);
                 config.kubernetes_given.extend(given);
             }
-            "include" | "process" => {}
+            "include" | expansion::KEY | "process" => {}
             _ => report.error(
                 Some(key_at),
                 format!("cannot load the config: unknown key {:?}", shortened(key)),

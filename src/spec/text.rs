@@ -30,6 +30,11 @@ impl Text {
         Self { shown: PLACEHOLDER.to_owned().into(), hidden: Some(value.to_owned().into()), hashed: None }
     }
 
+    /// A text that came from the environment, and is shown as the config has it.
+    pub fn shown_as(written: &str, value: &str) -> Self {
+        Self { shown: written.to_owned().into(), hidden: Some(value.to_owned().into()), hashed: None }
+    }
+
     /// A text that the fingerprint takes to be empty, because it was in release 0.1.0.
     pub fn unhashed(value: String) -> Self {
         Self { hashed: Some(Arc::default()), ..value.into() }

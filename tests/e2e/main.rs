@@ -15,6 +15,7 @@ mod deploying;
 mod docs;
 mod eviction;
 mod exec;
+mod expand_env;
 mod failover;
 mod faults;
 mod fresh;

@@ -4,7 +4,7 @@ use crate::config::syntax::command;
 use crate::config::syntax::field::Field;
 use crate::config::syntax::shape::{boolean, count, list, number, scalar, string, word};
 use crate::config::syntax::table::{Key, keys};
-use crate::spec::{Cgroups, DaemonSpec, LogLevel, NetworkMode, OwnLogFormat, Subnet, Text};
+use crate::spec::{Cgroups, DaemonSpec, LogLevel, NetworkMode, OwnLogFormat, Subnet};
 
 pub const DAEMON_KEYS: &[Key<DaemonSpec>] = keys! { |daemon, field|
     /// The `HOST:PORT` on which the daemon serves metrics and status over HTTP.
@@ -22,7 +22,7 @@ pub const DAEMON_KEYS: &[Key<DaemonSpec>] = keys! { |daemon, field|
     /// The format of dacapo's own log.
     "log_format": word::<OwnLogFormat>() => daemon.log_format = field.word()?,
     /// The OCI runtime, with any flags. The default is runc, or else crun.
-    "runtime": list(string()) => daemon.runtime = Text::expose_all(&command::read(field)?),
+    "runtime": list(string()) => daemon.runtime = command::read_plain(field)?,
     /// Each `HOST:PORT` or subnet of registries that may have any certificate or speak plain HTTP, as those on loopback may.
     "insecure_registries": list(string()) =>
         daemon.insecure_registries = field.list(|host| host.text().map(str::to_owned))?,

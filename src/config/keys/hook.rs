@@ -14,7 +14,7 @@ pub const HOOK_KEYS: &[Key<Hook>] = keys! { |hook, field|
     /// The hook's program and its arguments.
     "command": list(scalar()) => hook.handler = Handler::Exec { exec: command::read(field)? },
     /// The hook's script for `/bin/sh -c`, in place of `command`.
-    "shell": scalar() => hook.handler = Handler::Exec { exec: command::through_shell(field.text()?) },
+    "shell": scalar() => hook.handler = Handler::Exec { exec: command::script(field)? },
     /// The hook's time limit, in place of `hooks.timeout`.
     "timeout": scalar() => hook.timeout = field.positive_duration()?,
 };

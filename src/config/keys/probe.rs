@@ -21,7 +21,7 @@ pub const PROBE_KEYS: &[Key<ProbeBuilder>] = keys! { |probe, field|
     /// A command, which passes with exit code 0.
     "exec": list(scalar()) => probe.handler = Some(Handler::Exec { exec: command::read(field)? }),
     /// A script for `/bin/sh -c`, which passes with exit code 0.
-    "shell": scalar() => probe.handler = Some(Handler::Exec { exec: command::through_shell(field.text()?) }),
+    "shell": scalar() => probe.handler = Some(Handler::Exec { exec: command::script(field)? }),
     /// A URL, which passes with a status from 200 to 399.
     "http": scalar() => probe.handler = Some(Handler::Http { http: url(field)?, headers: BTreeMap::new() }),
     /// The headers of the `http` request.

@@ -33,7 +33,7 @@ pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
     },
     /// A script for `/bin/sh -c`, in place of `command`.
     "shell": scalar() => {
-        process.spec.exec.command = command::through_shell(field.text()?);
+        process.spec.exec.command = command::script(field)?;
         process.uses_shell = true;
     },
 
@@ -97,7 +97,7 @@ pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
 
     /// The working directory. The default is the config's folder, or the image's directory.
     "dir": scalar() => process.spec.exec.dir = Some(field.path()?),
-    /// Environment variables. Their values are literal: `$` is not expanded.
+    /// Environment variables. Their values are literal, unless the file has `expand_env`.
     "env": map_of(literal()) => env(&mut process.spec.exec, field)?,
     /// Files of variables, which are read at each start. `env` wins over them.
     "env_file": list(string()) => process.spec.exec.env_file = field.list(Field::path)?,
@@ -176,7 +176,7 @@ pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
         process.container.image = None;
     },
     /// The arguments that replace the image's CMD.
-    "args": list(scalar()) => process.container.args = field.list(|word| word.literal("text").map(Into::into))?,
+    "args": list(scalar()) => process.container.args = field.list(Field::concealed)?,
     /// Whether the container is on the host's network, or has a private one.
     "network": word::<NetworkMode>() => process.network = Some(field.word()?),
     /// The ports that a private container publishes, such as `"8080:80"`, `"127.0.0.1:5432:5432"` or `"53:53/udp"`.
@@ -257,8 +257,8 @@ fn env(exec: &mut Exec, field: &Field<'_>) -> Option<()> {
         let variable = field.at(&entry.node);
         if entry.key.is_empty() || entry.key.contains(['=', '\0']) {
             variable.fail::<()>(format_args!("{:?} cannot be the name of a variable", entry.key), None);
-        } else if let Some(value) = variable.literal("text") {
-            exec.env.insert(entry.key.clone(), value.into());
+        } else if let Some(value) = variable.concealed() {
+            exec.env.insert(entry.key.clone(), value);
         }
     }
     Some(())

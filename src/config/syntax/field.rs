@@ -9,8 +9,9 @@ use super::budget;
 use super::node::{Entry, Node, Value};
 use super::replica::expand_replica;
 use super::report::{Report, suggest};
+use super::variables::Expansion;
 use crate::spec::words::Word;
-use crate::spec::{Signal, duration, is_object_name};
+use crate::spec::{Signal, Text, duration, is_object_name};
 
 /// The value of one key, with all that an error about it needs.
 #[derive(Clone, Copy)]
@@ -25,7 +26,19 @@ pub struct Field<'a> {
 impl<'a> Field<'a> {
     /// Reports an error about this value, and returns `None`.
     pub fn fail<T>(&self, cause: impl Display, help: Option<String>) -> Option<T> {
-        self.report.error(Some(&self.node.at), format!("cannot load {}: {}: {cause}", self.subject, self.key), help);
+        let cause = cause.to_string();
+        match self.report.variables.at(&self.node.at).filter(|expansion| expansion.may_be_quoted_in(&cause)) {
+            Some(expansion) => self.report_error(format_args!("{} is not valid here", value_of(&expansion)), None),
+            None => self.report_error(cause, help),
+        }
+    }
+
+    fn report_error<T>(&self, cause: impl Display, help: Option<String>) -> Option<T> {
+        // A value that could not be expanded has been reported as that.
+        if !self.report.variables.has_failed(&self.node.at) {
+            let message = format!("cannot load {}: {}: {cause}", self.subject, self.key);
+            self.report.error(Some(&self.node.at), message, help);
+        }
         None
     }
 
@@ -43,12 +56,13 @@ impl<'a> Field<'a> {
         let found = match &self.node.value {
             _ if self.report.has_stopped() => return None,
             Value::Text(_) | Value::Bare(_) if self.report.is_secret(&self.node.at) => "another value".to_owned(),
-            Value::Text(text) => format!("{:?}", shortened(text)),
+            Value::Text(text) => (self.report.variables.at(&self.node.at))
+                .map_or_else(|| format!("{:?}", shortened(text)), |expansion| value_of(&expansion)),
             Value::Bare(text) => shortened(text).escape_debug().to_string(),
             Value::List(_) => "a list".to_owned(),
             Value::Table(_) => "a table".to_owned(),
         };
-        self.fail(format_args!("expected {what}, found {found}"), None)
+        self.report_error(format_args!("expected {what}, found {found}"), None)
     }
 
     /// Returns a field for a node inside this one, whose errors name the same key.
@@ -58,6 +72,19 @@ impl<'a> Field<'a> {
 
     /// Reads any single value, as it was written. `what` says what is expected, for the error.
     pub fn literal(&self, what: impl Display) -> Option<&'a str> {
+        let text = self.single(what)?;
+        self.report.variables.expose(&self.node.at);
+        Some(text)
+    }
+
+    /// Reads any single value into a text that does not show the variables in it.
+    pub fn concealed(&self) -> Option<Text> {
+        let text = self.single("text")?;
+        Some(self.report.variables.at(&self.node.at).map_or_else(|| text.into(), |expansion| expansion.text()))
+    }
+
+    /// Reads a single value for a reader that does not keep it as a plain string.
+    fn single(&self, what: impl Display) -> Option<&'a str> {
         if let Value::Text(text) | Value::Bare(text) = &self.node.value {
             self.charge(budget::LOOKUP + text.len())?;
         }
@@ -82,12 +109,12 @@ impl<'a> Field<'a> {
     }
 
     pub fn boolean(&self) -> Option<bool> {
-        self.literal("true or false")?.trim().to_lowercase().parse().ok().or_else(|| self.expected("true or false"))
+        self.single("true or false")?.trim().to_lowercase().parse().ok().or_else(|| self.expected("true or false"))
     }
 
     pub fn integer<T: TryFrom<i64> + PartialOrd + Display>(&self, range: RangeInclusive<T>) -> Option<T> {
         let what = format_args!("a whole number from {} to {}", range.start(), range.end()).to_string();
-        let digits = self.literal(&what)?.trim().replace('_', "");
+        let digits = self.single(&what)?.trim().replace('_', "");
         let radix = [("0x", 16), ("0o", 8), ("0b", 2)]
             .into_iter()
             .find_map(|(prefix, radix)| Some((digits.strip_prefix(prefix)?, radix)));
@@ -102,12 +129,12 @@ impl<'a> Field<'a> {
 
     pub fn number(&self, range: RangeInclusive<f64>) -> Option<f64> {
         let what = format!("a number from {} to {}", range.start(), range.end());
-        let number = self.literal(&what)?.trim().replace('_', "").parse().ok();
+        let number = self.single(&what)?.trim().replace('_', "").parse().ok();
         number.filter(|number| range.contains(number)).or_else(|| self.expected(what))
     }
 
     pub fn duration(&self) -> Option<Duration> {
-        self.or_fail(duration::parse(&self.literal("a duration")?.replace('_', "")))
+        self.or_fail(duration::parse(&self.single("a duration")?.replace('_', "")))
     }
 
     pub fn positive_duration(&self) -> Option<Duration> {
@@ -116,7 +143,7 @@ impl<'a> Field<'a> {
 
     pub fn size(&self) -> Option<u64> {
         const WHAT: &str = r#"a size, such as "10MiB" or a number of bytes"#;
-        let size = self.literal(WHAT)?.trim().replace('_', "").parse::<bytesize::ByteSize>();
+        let size = self.single(WHAT)?.trim().replace('_', "").parse::<bytesize::ByteSize>();
         size.ok().map(|size| size.as_u64()).filter(|size| i64::try_from(*size).is_ok()).or_else(|| self.expected(WHAT))
     }
 
@@ -134,13 +161,16 @@ impl<'a> Field<'a> {
     }
 
     pub fn signal(&self) -> Option<Signal> {
-        self.or_fail(Signal::parse(self.literal("a signal")?))
+        self.or_fail(Signal::parse(self.single("a signal")?))
     }
 
     pub fn word<W: Word>(&self) -> Option<W> {
         let choices = W::spellings().join(", ");
-        let typed = self.literal(format_args!("one of {choices}"))?;
+        let typed = self.single(format_args!("one of {choices}"))?;
         W::parse(typed).or_else(|| {
+            if self.report.variables.at(&self.node.at).is_some() {
+                return self.expected(format_args!("one of {choices}"));
+            }
             self.fail(format_args!("{:?} is not one of {choices}", shortened(typed)), suggest(typed, W::spellings()))
         })
     }
@@ -185,6 +215,10 @@ impl<'a> Field<'a> {
             .then(|| name.to_owned())
             .or_else(|| self.fail(format_args!("{:?} is not a valid name", shortened(name)), Some(help.to_owned())))
     }
+}
+
+fn value_of(expansion: &Expansion) -> String {
+    format!("the value of {:?}", shortened(expansion.text().shown()))
 }
 
 /// Cuts a user's text to a length that a message can quote.

@@ -2,6 +2,7 @@
 
 pub mod budget;
 pub mod command;
+pub mod expansion;
 pub mod field;
 pub mod manifest_field;
 pub mod node;
@@ -13,4 +14,5 @@ mod secrecy;
 pub mod shape;
 pub mod table;
 pub mod text;
+mod variables;
 pub mod yaml;

@@ -9,6 +9,7 @@ use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet}
 use serde::{Deserialize, Serialize};
 
 use super::budget::{self, Budget};
+use super::variables::Variables;
 use super::{printable, secrecy};
 use crate::config::machine::Machine;
 use crate::spec::words::nearest;
@@ -61,6 +62,7 @@ pub enum ReportStyle {
 pub struct Report {
     pub(crate) sources: Vec<Source>,
     pub(crate) machine: Machine,
+    pub(in crate::config) variables: Variables,
     problems: RefCell<Vec<Problem>>,
     error_count: Cell<usize>,
     warning_count: Cell<usize>,
@@ -100,7 +102,8 @@ impl Report {
 
     /// A fault in `[defaults]` is found once for each process that takes it, and told once.
     fn add(&self, problem: Problem) -> bool {
-        let (message, help) = (printable::message(&problem.message), problem.help.as_deref().map(printable::message));
+        let shown = |text: &str| printable::message(&self.variables.conceal(text));
+        let (message, help) = (shown(&problem.message), problem.help.as_deref().map(shown));
         let (problem, mut problems) = (Problem { message, help, ..problem }, self.problems.borrow_mut());
         let is_new = !problems.contains(&problem);
         if is_new {

@@ -5,6 +5,15 @@ use serde_json::{Value, json};
 use super::table::Key;
 use crate::spec::words::Word;
 
+/// The pattern of a text that `expand_env` can turn into any value.
+const VARIABLE: &str = r"\$\{";
+
+fn or_variable(mut shape: Value) -> Value {
+    shape["type"] = json!([shape["type"], "string"]);
+    shape["pattern"] = json!(VARIABLE);
+    shape
+}
+
 pub fn string() -> Value {
     json!({ "type": "string" })
 }
@@ -20,20 +29,20 @@ pub fn literal() -> Value {
 }
 
 pub fn boolean() -> Value {
-    json!({ "type": "boolean" })
+    or_variable(json!({ "type": "boolean" }))
 }
 
 pub fn number() -> Value {
-    json!({ "type": "number" })
+    or_variable(json!({ "type": "number" }))
 }
 
 /// A whole number that is not negative.
 pub fn count() -> Value {
-    json!({ "type": "integer", "minimum": 0 })
+    or_variable(json!({ "type": "integer", "minimum": 0 }))
 }
 
 pub fn exit_code() -> Value {
-    json!({ "type": "integer", "minimum": 0, "maximum": 255 })
+    or_variable(json!({ "type": "integer", "minimum": 0, "maximum": 255 }))
 }
 
 /// One of the words of `W`. The spellings are for completion, and the pattern takes the others that dacapo does.
@@ -45,7 +54,7 @@ pub fn word<W: Word>() -> Value {
             .collect()
     };
     let pattern = W::spellings().into_iter().map(letters).collect::<Vec<_>>().join("|");
-    json!({ "anyOf": [{ "enum": W::spellings() }, { "type": "string", "pattern": format!("^({pattern})$") }] })
+    json!({ "anyOf": [{ "enum": W::spellings() }, { "type": "string", "pattern": format!("^({pattern})$|{VARIABLE}") }] })
 }
 
 /// A list, or one item by itself.

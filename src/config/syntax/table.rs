@@ -62,6 +62,9 @@ fn read_below<T>(prefix: &str, table: &Field<'_>, keys: &[Key<T>], target: &mut 
 }
 
 fn unknown_key_help<T>(prefix: &str, typed: &str, keys: &[Key<T>]) -> Option<String> {
+    if typed == super::expansion::KEY {
+        return Some("this key belongs at the top of the file, before any table".to_owned());
+    }
     let paths = || keys.iter().map(|key| key.path);
     let mut siblings: Vec<&str> = paths().filter_map(|path| path.strip_prefix(prefix)?.split('.').next()).collect();
     siblings.dedup();
