@@ -30,7 +30,8 @@ pub struct Cli {
 }
 
 const STATE_DIR_HELP: &str = "The daemon's directory. Without this flag it is $DACAPO_STATE_DIR, else /var/lib/dacapo for root and \
-    $XDG_STATE_HOME/dacapo for others. `run` keeps no state unless this flag is given";
+    $XDG_STATE_HOME/dacapo for others. Where `up` is running, commands use its directory unless one is named. \
+    `run` keeps no state unless this flag is given";
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -58,6 +59,13 @@ pub enum Command {
         /// Exit when nothing more will start by itself: with 0 if all succeeded
         #[arg(long)]
         until_done: bool,
+    },
+    /// Run this folder's dacapo.toml or Procfile, and show its output, until Ctrl-C
+    #[command(after_help = "Example:\n  dacapo up")]
+    Up {
+        /// The config or Procfile [default: ./dacapo.toml, else ./Procfile]
+        #[arg(short, long, value_name = "FILE")]
+        config: Option<PathBuf>,
     },
     /// Validate a config
     #[command(after_help = "Example:\n  dacapo check --config dacapo.toml --json")]
@@ -251,6 +259,12 @@ impl NetworkFlag {
 
 #[derive(Subcommand)]
 pub enum Import {
+    /// Convert a Procfile, with the ports and the .env that `up` gives it
+    #[command(after_help = "Example:\n  dacapo import procfile > dacapo.toml")]
+    Procfile {
+        #[arg(default_value = crate::config::procfile::NAME)]
+        file: PathBuf,
+    },
     /// Convert a supervisord.conf, with what it includes. Run it with supervisord's directory and environment
     #[command(after_help = "Example:\n  dacapo import supervisord /etc/supervisor/supervisord.conf > dacapo.toml")]
     Supervisord { file: PathBuf },

@@ -37,6 +37,11 @@ pub struct DaemonOptions {
 
 /// Returns an exit status, in the keeper and in each of its controllers.
 pub fn supervise(options: DaemonOptions) -> Result<i32, Error> {
+    supervise_with(|| Ok(options))
+}
+
+/// `options` is not called after an upgrade, when a failure would leave the workloads with no keeper.
+pub fn supervise_with(options: impl FnOnce() -> Result<DaemonOptions, Error>) -> Result<i32, Error> {
     let cannot =
         |error| Failure::new(format!("cannot take over from the binary before this one: {}", describe(&error)));
     let keeper = match Keeper::take_over().map_err(cannot)? {
@@ -47,7 +52,7 @@ pub fn supervise(options: DaemonOptions) -> Result<i32, Error> {
             }
             keeper
         }
-        None => start_keeper(options)?,
+        None => start_keeper(options()?)?,
     };
     memory::trim();
     match keeper.run() {
@@ -105,6 +110,7 @@ fn start_keeper(DaemonOptions { mut input, state_dir, until_done }: DaemonOption
 
     let mode = match input.origin {
         Origin::Command { has_state_dir, .. } => KeeperMode::Run { has_state_dir },
+        Origin::Files { .. } if input.is_up => KeeperMode::Up,
         Origin::Files { .. } => KeeperMode::Daemon,
     };
     let setup = Setup {
@@ -144,7 +150,7 @@ fn load(input: &mut Input, state_dir: Option<&Path>) -> Result<StartingSpec, Err
     }
     let is_daemon = matches!(input.origin, Origin::Files { .. });
     let mut loaded = host_check::read(input, if is_daemon { CheckLevel::Daemon } else { CheckLevel::Run });
-    let fall_back_on = state_dir.filter(|_| is_daemon && loaded.spec.is_none() && fallback::is_on());
+    let fall_back_on = state_dir.filter(|_| is_daemon && loaded.spec.is_none() && may_fall_back(input));
     if let Some(state_dir) = fall_back_on {
         print_report(&loaded.report);
         fallback::restore(input, state_dir).map_err(|error| {
@@ -175,9 +181,13 @@ fn load(input: &mut Input, state_dir: Option<&Path>) -> Result<StartingSpec, Err
     Ok(StartingSpec { spec: loaded.spec.ok_or(Error::Config)?, is_fallback: fall_back_on.is_some() })
 }
 
+fn may_fall_back(input: &Input) -> bool {
+    fallback::is_on() && !input.is_up
+}
+
 /// Turns `input` into the last config that was accepted, if the daemon may fall back on that where it is.
 fn earlier_spec(input: &mut Input, state_dir: &Path) -> Option<Spec> {
-    if !fallback::is_on() {
+    if !may_fall_back(input) {
         return None;
     }
     fallback::restore(input, state_dir).ok()?;

@@ -32,6 +32,7 @@ pub fn run(Cli { state_dir, command }: Cli) -> Result<i32, Error> {
             let state_dir = Some(state_dir::for_daemon(state_dir)?);
             return daemon::supervise(DaemonOptions { input, state_dir, until_done });
         }
+        Command::Up { config } => return super::up::up(config, state_dir),
         Command::Check { config, network, json } => {
             let format = if json { Format::Json } else { Format::Text };
             check::config(&config.path(), Vec::from_iter(network.setting()), format)?
@@ -70,17 +71,18 @@ pub fn run(Cli { state_dir, command }: Cli) -> Result<i32, Error> {
         Command::Reload(args) => operate::reload(&client(), args)?,
         Command::Upgrade => operate::upgrade(&client())?,
         Command::Shutdown => client().stream(&Request::Shutdown, |()| Ok(()))?,
-        Command::Image(command) => image::image(command, &state_dir::for_daemon(state_dir)?)?,
+        Command::Image(command) => image::image(command, &state_dir::for_files(state_dir)?)?,
         Command::EnterContainer { bundle, pid_file, task } => {
             return Err(Failure::new(crate::container::shim::enter(&bundle, &pid_file, task)).into());
         }
         Command::Network { json } => super::network::show(&client(), json.format())?,
         Command::SetUpNetwork => super::network::set_up()?,
-        Command::Volume(command) => super::volume::volume(command, &state_dir::for_daemon(state_dir)?)?,
+        Command::Volume(command) => super::volume::volume(command, &state_dir::for_files(state_dir)?)?,
         Command::Node(args) => node::node(args, &client())?,
         Command::Install { destination } => install::install(destination)?,
         Command::Top => top::top(client())?,
         Command::Import(Import::Supervisord { file }) => generate::import(&file)?,
+        Command::Import(Import::Procfile { file }) => generate::import_procfile(&file)?,
         Command::Completions { shell } => generate::completions(shell)?,
         Command::Schema => screen::print_json(&crate::config::schema())?,
         Command::ManPages { folder } => generate::man_pages(&folder)?,

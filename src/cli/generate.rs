@@ -27,6 +27,12 @@ pub fn import(file: &Path) -> Result<(), Error> {
     Ok(())
 }
 
+pub fn import_procfile(file: &Path) -> Result<(), Error> {
+    let (toml, report) = crate::config::procfile::import(file);
+    screen::print_report(&report);
+    Ok(io::stdout().write_all(toml.ok_or(Error::Config)?.as_bytes())?)
+}
+
 pub fn completions(shell: clap_complete::Shell) -> io::Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut public(), "dacapo", &mut script);

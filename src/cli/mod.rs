@@ -19,6 +19,7 @@ mod screen;
 mod simulate;
 mod state_dir;
 mod top;
+mod up;
 mod volume;
 
 use clap::Parser;

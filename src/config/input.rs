@@ -7,11 +7,12 @@ use serde::{Deserialize, Serialize};
 use super::builder::config::ConfigBuilder;
 use super::builder::process::ProcessBuilder;
 use super::flags::{self, Setting};
+use super::import::procfile;
 use super::machine::Machine;
 use super::syntax::node::Node;
 use super::syntax::report::{Report, Source};
 use super::{files, manifest, tables};
-use crate::spec::{Kubernetes, LogTo, Spec};
+use crate::spec::{Kubernetes, LogTo, Spec, is_device};
 
 /// All that a spec is made from. It is kept as it was read, so that a later controller, even of a later release,
 /// makes the same spec whatever has been saved to the files since.
@@ -24,6 +25,9 @@ pub struct Input {
     /// facts of the moment.
     #[serde(default)]
     pub machine: Option<Machine>,
+    /// The daemon is `dacapo up`, which shows all output and starts from no state.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_up: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -71,7 +75,7 @@ impl Parsed {
 
 impl Input {
     pub fn new(origin: Origin) -> Self {
-        Self { origin, daemon_flags: Vec::new(), machine: None }
+        Self { origin, daemon_flags: Vec::new(), machine: None, is_up: false }
     }
 
     pub fn files(path: PathBuf, pid: DaemonPid) -> Self {
@@ -104,7 +108,11 @@ impl Input {
         let mut report = Report::new(machine);
         let mut documents = Vec::new();
         if let Origin::Files { path, sources, .. } = &mut self.origin {
-            documents = files::read_with_includes(path, &mut report);
+            if !procfile::is_procfile(path) {
+                documents = files::read_with_includes(path, &mut report);
+            } else if procfile::read(path, &mut report).is_some() {
+                documents = files::parse_all(&report);
+            }
             sources.clone_from(&report.sources);
         }
         self.build(&documents, report)
@@ -140,6 +148,9 @@ impl Input {
         // What a manifest means depends on the network, which a flag or a TOML file may choose.
         config.choose_networks(&report);
         manifest::read(documents, &defaults, &mut config, &report);
+        if self.is_up {
+            config.processes.values_mut().for_each(show_output);
+        }
         config.form_pods(&report);
         config.check_singletons(&report);
         config.complete_cluster(&report);
@@ -147,4 +158,16 @@ impl Input {
         config.check_confinement(&spec, &report);
         Parsed { config, report, spec }
     }
+}
+
+/// Has a process's output shown under its name, as it is written.
+fn show_output(process: &mut ProcessBuilder) {
+    let log = &mut process.spec.log;
+    if matches!(log.to, LogTo::None | LogTo::Inherit) {
+        return;
+    }
+    // A device such as /dev/stdout would show each line again.
+    let is_only_shown = log.to == LogTo::Stdout || log.path.as_deref().is_some_and(is_device);
+    log.to = if is_only_shown { LogTo::Stdout } else { LogTo::Both };
+    process.spec.exec.tty |= !process.is_container() && !process.given.contains_key("tty");
 }

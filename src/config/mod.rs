@@ -22,6 +22,7 @@ pub(crate) use builder::config::ConfigBuilder;
 pub(crate) use builder::process::ProcessBuilder;
 pub use files::is_stdin;
 pub use flags::{MAIN, Setting};
+pub use import::procfile;
 pub use import::supervisord;
 pub(crate) use input::Parsed;
 pub use input::{DaemonPid, Input, Loaded, Origin};

@@ -7,7 +7,7 @@ use rustix::event::epoll;
 use super::controllers::Role;
 use super::link;
 use super::protocol::{Report, Request, StopPlan};
-use super::state::{FENCE_TOKEN, Keeper, SIGNALS_TOKEN};
+use super::state::{FENCE_TOKEN, Keeper, SIGNALS_TOKEN, TERMINAL_TOKEN};
 use crate::sys::{Pid, clock};
 
 impl Keeper {
@@ -36,6 +36,7 @@ impl Keeper {
                 match event.data.u64() {
                     SIGNALS_TOKEN => self.receive_signals(),
                     FENCE_TOKEN => self.enforce_fences(),
+                    TERMINAL_TOKEN => self.shut_down(),
                     link::TOKEN => {
                         self.read_requests();
                     }

@@ -18,6 +18,9 @@ pub struct KeeperInfo {
     pub descriptor_limit: Option<u64>,
     /// The daemon is `dacapo run`, whose command gets our signals and our terminal.
     pub wrapper: bool,
+    /// The daemon is `dacapo up`, which ends with its terminal.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_up: bool,
     /// A controller is not replaced if there is no state that another controller could go on from.
     pub replaces_controller: bool,
     pub controller_restarts: u64,
@@ -30,6 +33,7 @@ pub struct KeeperInfo {
 #[derive(Clone, Copy)]
 pub enum KeeperMode {
     Daemon,
+    Up,
     Run { has_state_dir: bool },
 }
 
@@ -41,7 +45,8 @@ impl KeeperInfo {
             installed: own::installed_path()?,
             descriptor_limit: descriptors::raise_limit(),
             wrapper: matches!(mode, KeeperMode::Run { .. }),
-            replaces_controller: matches!(mode, KeeperMode::Daemon | KeeperMode::Run { has_state_dir: true }),
+            is_up: matches!(mode, KeeperMode::Up),
+            replaces_controller: !matches!(mode, KeeperMode::Run { has_state_dir: false }),
             controller_restarts: 0,
             shutting_down: false,
             upgrade_error: None,

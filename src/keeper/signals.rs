@@ -23,7 +23,9 @@ impl Keeper {
             let shares_terminal = self.terminal.is_some();
             match signal {
                 SIGCHLD => changed.push(sender),
+                SIGINT if self.info.is_up && self.info.shutting_down => _ = self.runs.kill_everything(),
                 SIGTERM | SIGINT => self.shut_down(),
+                SIGHUP if self.info.is_up => self.shut_down(),
                 // Restarting a command on a terminal that has hung up would help nobody.
                 SIGHUP if shares_terminal && !terminal::is_connected() => self.shut_down(),
                 // The command is suspended with us, and the shell waits to see that we are.
@@ -58,7 +60,7 @@ impl Keeper {
         self.runs.reports.push(Report::Signal(signal));
     }
 
-    fn shut_down(&mut self) {
+    pub(super) fn shut_down(&mut self) {
         self.begin_shutdown();
         self.runs.reports.push(Report::Shutdown);
     }

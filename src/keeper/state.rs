@@ -1,11 +1,12 @@
 //! All that the keeper knows and holds.
 
 use std::collections::BTreeMap;
-use std::io;
+use std::io::{self, IsTerminal};
 use std::os::fd::OwnedFd;
 use std::time::Duration;
 
 use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::stdio::{stderr, stdin, stdout};
 
 use super::info::{KeeperInfo, KeeperMode};
 use super::link::Link;
@@ -22,6 +23,7 @@ use crate::sys::stdio::terminal::Terminal;
 /// These tokens name descriptors in the poller. A child's pipe is named by its pid, which is never this large.
 pub(super) const SIGNALS_TOKEN: u64 = u64::MAX;
 pub(super) const FENCE_TOKEN: u64 = u64::MAX - 2;
+pub(super) const TERMINAL_TOKEN: u64 = u64::MAX - 3;
 
 pub struct Keeper {
     pub(super) info: KeeperInfo,
@@ -80,6 +82,10 @@ impl Keeper {
         epoll::add(&poller, &signals, EventData::new_u64(SIGNALS_TOKEN), EventFlags::IN)?;
         let fence_alarm = clock::alarm()?;
         epoll::add(&poller, &fence_alarm, EventData::new_u64(FENCE_TOKEN), EventFlags::IN)?;
+        // A terminal that closes sends SIGHUP only to its own session, and a shell may not pass that on.
+        for stream in [stdin(), stdout(), stderr()].into_iter().filter(|stream| info.is_up && stream.is_terminal()) {
+            epoll::add(&poller, stream, EventData::new_u64(TERMINAL_TOKEN), EventFlags::HUP | EventFlags::ONESHOT)?;
+        }
         Ok(Self {
             runs: Runs::new(info.identity.token()),
             terminal: if info.wrapper { Terminal::on_stdin() } else { None },

@@ -3,6 +3,7 @@
 //! The controller only hands pipes over. They are read by threads, one for each kind of place that output goes, so
 //! that a place which is slow or stuck holds up neither the controller nor output that goes elsewhere.
 
+pub mod colour;
 mod drops;
 mod file;
 mod index;

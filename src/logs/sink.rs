@@ -67,6 +67,7 @@ impl Sink {
         let (to_file, to_stdout, cri) =
             (self.spec.to.has_file(), self.spec.to.has_stdout(), self.spec.format == LogFormat::Cri);
         let prefix = if cri && to_file { cri_prefix(jiff::Timestamp::now(), output.stream) } else { String::new() };
+        let label = super::colour::label(&self.name);
         let (mut shown, mut total, mut refused) = (Vec::new(), 0, 0);
         buffer.clear();
         let mut emit = |text: &[u8], cut| {
@@ -85,7 +86,7 @@ impl Sink {
                 buffer.extend((cri || cut == Cut::Newline).then_some(b'\n'));
             }
             if to_stdout {
-                for part in [self.name.as_bytes(), b" | ", text, b"\n"] {
+                for part in [label.as_bytes(), b" | ", text, b"\n"] {
                     shown.extend_from_slice(part);
                 }
             }

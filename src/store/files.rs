@@ -53,6 +53,13 @@ pub fn load(state_dir: &Path, verify: Verify) -> Result<Stored, Error> {
     Ok(Stored { lost_commits, ..stored })
 }
 
+/// Deletes the state. The order leaves nothing that would be taken for damage if we died half-way.
+pub fn remove(folder: &OwnFolder) {
+    for name in [COMMITS_FILE, FILE, JOURNAL].into_iter().chain(WAL_FILES) {
+        folder.remove(name);
+    }
+}
+
 fn open_folder(state_dir: &Path) -> io::Result<OwnFolder> {
     let folder = OwnFolder::open(state_dir)?;
     folder.check_entry(FILE)?;

@@ -18,6 +18,7 @@ use crate::spec::Name;
 pub use batch::{Batch, KeeperRecord, Stored};
 pub use database::Verify;
 use database::{Error, WhenBusy};
+pub use files::remove;
 use files::{FILE, Files};
 
 const RETRY: Duration = Duration::from_secs(1);

@@ -57,6 +57,7 @@ mod systemd;
 mod terminal;
 mod three_tier;
 mod top;
+mod up;
 mod upgrade;
 mod users_text;
 mod volumes;

@@ -1,3 +1,4 @@
 //! Converting other supervisors' configs into TOML.
 
+pub mod procfile;
 pub mod supervisord;

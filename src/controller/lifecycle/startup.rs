@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::OwnedFd;
+use std::path::Path;
 use std::sync::Arc;
 
 use crate::controller::setup::Setup;
@@ -65,6 +66,10 @@ impl Startup {
                 if args.runs.is_empty() { store::Verify::AllPages } else { store::Verify::PagesRead },
             )?;
             clear_up_after_last_keeper(&stored, &args.info.identity)?;
+            let is_ours = stored.keeper.as_ref().is_some_and(|last| last.identity == args.info.identity);
+            if setup.input.is_up && !is_ours && args.runs.is_empty() {
+                stored = clear(dir)?;
+            }
             notices.extend(lost_state_notice(&stored, args));
         }
         for notice in notices.iter().chain(&setup.fallback_notice()).chain(&setup.rollback_notice()) {
@@ -73,6 +78,15 @@ impl Startup {
         let storage = Storage::start(setup.state_dir.as_deref()).map_err(StartupError::Thread)?;
         Ok(Self { setup, spec, stored, storage, lock, notices })
     }
+}
+
+/// Removes the last daemon's records and logs, and returns what is left. Its images and volumes stay.
+fn clear(state_dir: &Path) -> Result<Stored, store::LoadError> {
+    if let Ok(folder) = OwnFolder::open(state_dir) {
+        crate::logs::FOLDERS.into_iter().for_each(|name| folder.remove_tree(name));
+        store::remove(&folder);
+    }
+    store::load(state_dir, store::Verify::AllPages)
 }
 
 fn lost_state_notice(stored: &Stored, args: &ControllerArgs) -> Option<String> {

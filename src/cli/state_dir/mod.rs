@@ -1,5 +1,7 @@
 //! Which state directory a command means.
 
+pub mod up;
+
 use std::env;
 use std::path::{Path, PathBuf};
 
@@ -12,10 +14,16 @@ pub fn for_daemon(flag: Option<PathBuf>) -> Result<PathBuf, Failure> {
     named(flag).or_else(own).ok_or_else(|| Failure::usage(help))
 }
 
+/// Returns the directory for a command that works on its files, with a daemon or without.
+pub fn for_files(flag: Option<PathBuf>) -> Result<PathBuf, Failure> {
+    for_daemon(named(flag).or_else(up::live))
+}
+
 /// A user who has no daemon of their own means the system's.
 pub fn for_client(flag: Option<PathBuf>) -> PathBuf {
     let has_daemon = |dir: &Path| dir.join(SOCKET).exists();
     named(flag)
+        .or_else(up::live)
         .or_else(|| own().filter(|dir| has_daemon(dir) || !Path::new(SYSTEM).exists()))
         .unwrap_or_else(|| SYSTEM.into())
 }
