@@ -167,7 +167,7 @@ fn show_output(process: &mut ProcessBuilder) {
         return;
     }
     // A device such as /dev/stdout would show each line again.
-    let is_only_shown = log.to == LogTo::Stdout || log.path.as_deref().is_some_and(is_device);
+    let is_only_shown = log.to == LogTo::Stdout || log.path.take_if(|path| is_device(path)).is_some();
     log.to = if is_only_shown { LogTo::Stdout } else { LogTo::Both };
     process.spec.exec.tty |= !process.is_container() && !process.given.contains_key("tty");
 }

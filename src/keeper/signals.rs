@@ -23,7 +23,7 @@ impl Keeper {
             let shares_terminal = self.terminal.is_some();
             match signal {
                 SIGCHLD => changed.push(sender),
-                SIGINT if self.info.is_up && self.info.shutting_down => _ = self.runs.kill_everything(),
+                SIGINT if self.info.is_up => self.interrupt(from_kernel),
                 SIGTERM | SIGINT => self.shut_down(),
                 SIGHUP if self.info.is_up => self.shut_down(),
                 // Restarting a command on a terminal that has hung up would help nobody.
@@ -58,6 +58,16 @@ impl Keeper {
             self.unhandled_signals.push(signal);
         }
         self.runs.reports.push(Report::Signal(signal));
+    }
+
+    /// The second Ctrl-C kills. A wrapper such as npm passes on the first one too, and that copy does not count.
+    fn interrupt(&mut self, from_kernel: bool) {
+        if !self.info.shutting_down {
+            self.shut_down();
+        } else if from_kernel || !self.has_had_ctrl_c {
+            self.runs.kill_everything();
+        }
+        self.has_had_ctrl_c |= from_kernel;
     }
 
     pub(super) fn shut_down(&mut self) {

@@ -36,6 +36,7 @@ pub struct Keeper {
     pub(super) unhandled_signals: Vec<i32>,
     pub(super) reap_all_at: Option<Duration>,
     pub(super) terminal: Option<Terminal>,
+    pub(super) has_had_ctrl_c: bool,
     pub(super) systemd: Systemd,
     pub(super) signals: Signals,
     /// The alarm is set to the earliest fence.
@@ -95,6 +96,7 @@ impl Keeper {
             after_exit: None,
             unhandled_signals: Vec::new(),
             reap_all_at: None,
+            has_had_ctrl_c: false,
             systemd: Systemd::from_environment(),
             signals,
             fence_alarm,

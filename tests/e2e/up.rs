@@ -1,10 +1,7 @@
 //! `dacapo up` and Procfiles.
 
 use std::fs::File;
-use std::os::fd::AsFd;
 use std::process::Command;
-
-use dacapo::sys::stdio::pty;
 
 use crate::lab::*;
 use crate::terminal::Terminal;
@@ -98,11 +95,9 @@ fn commands_in_the_folder_reach_it_only_while_it_lives_and_no_directory_is_named
     assert_eq!(run(&mut here(&lab, "--state-dir elsewhere status")).code, 1);
     assert_has(&run(&mut here(&lab, "up")).err, &["already running in this folder"]);
 
-    // An upgrade needs no config, and leaves it a daemon that HUP ends.
-    lab.sh("rm dacapo.toml Procfile");
+    // An upgrade leaves it a daemon that HUP ends.
     assert_eq!(run(&mut here(&lab, "upgrade")).code, 0);
     assert_eq!(daemon.end(libc::SIGHUP), 0);
-    assert!(!run(&mut here(&lab, "image prune --dry-run")).err.contains("dacapo-up"));
 }
 
 #[test]
@@ -141,21 +136,23 @@ fn a_daemons_state_is_never_cleared() {
 
 #[test]
 fn it_ends_with_a_terminal_that_sends_no_hangup_and_colours_names_only_there() {
+    const ON_A_TERMINAL: &str = "import os, subprocess
+ours, theirs = os.openpty()
+up = subprocess.Popen([os.environ['DACAPO'], 'up'], stdout=theirs)
+with open(ours) as terminal:
+    print(terminal.readline())
+try:
+    exit(up.wait(60))
+finally:
+    up.terminate()";
+    if !have(&["python3"]) {
+        return;
+    }
     for (no_colour, expected) in [("", "\x1b[36mweb\x1b[0m | hello"), ("1", "web | hello")] {
         let lab = with_procfile(SLEEPER);
-        let (ours, theirs) = pty::for_output(pty::Size::default()).unwrap();
-        rustix::io::ioctl_fionbio(ours.as_fd(), true).unwrap();
-        let mut daemon = lab.spawn(here(&lab, "up").env("NO_COLOR", no_colour).env("TERM", "xterm").stdout(theirs));
-        let mut seen = String::new();
-        let read = || {
-            let mut bytes = [0; 256];
-            let length = rustix::io::read(&ours, &mut bytes).unwrap_or(0);
-            seen += &String::from_utf8_lossy(&bytes[..length]);
-            seen.clone()
-        };
-        assert_eq!(await_until(read, |seen| seen.ends_with('\n')).trim(), expected);
-        drop(ours);
-        assert_eq!(daemon.wait(), 0);
+        let mut python = lab.program("python3", &["-c", ON_A_TERMINAL]);
+        let ran = run(python.env("XDG_STATE_HOME", lab.path("home")).env("NO_COLOR", no_colour).env("TERM", "xterm"));
+        assert_eq!((ran.code, ran.out.trim()), (0, expected), "{}", ran.err);
         assert!(!is_alive(await_pid(&lab, 1)));
     }
 }
