@@ -20,6 +20,7 @@ mod simulate;
 mod state_dir;
 mod supervisorctl;
 mod top;
+mod up;
 mod volume;
 
 use clap::Parser;

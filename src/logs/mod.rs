@@ -4,6 +4,7 @@
 //! that a place which is slow or stuck holds up neither the controller nor output that goes elsewhere.
 
 mod access;
+pub mod colour;
 mod drops;
 mod file;
 mod index;
