@@ -41,7 +41,7 @@ pub fn import(path: &Path) -> (Option<String>, Report) {
 }
 
 /// Makes the TOML the report's one source, so that a later controller needs neither the Procfile nor its `.env`.
-pub(in crate::config) fn read(path: &Path, report: &mut Report) -> Option<()> {
+pub(crate) fn read(path: &Path, report: &mut Report) -> Option<()> {
     let text = convert(path, None, report)?;
     report.sources = vec![Source { path: format!("{} (as TOML)", path.display()).into(), text }];
     Some(())

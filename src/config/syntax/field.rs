@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use super::budget;
 use super::node::{Entry, Node, Value};
+pub use super::printable::shortened;
 use super::replica::expand_replica;
 use super::report::{Report, suggest};
 use super::variables::Expansion;
@@ -219,9 +220,4 @@ impl<'a> Field<'a> {
 
 fn value_of(expansion: &Expansion) -> String {
     format!("the value of {:?}", shortened(expansion.text().shown()))
-}
-
-/// Cuts a user's text to a length that a message can quote.
-pub fn shortened(text: &str) -> &str {
-    &text[..text.floor_char_boundary(160)]
 }

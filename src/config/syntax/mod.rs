@@ -7,6 +7,7 @@ pub mod field;
 pub mod manifest_field;
 pub mod node;
 pub mod pattern;
+mod place;
 mod printable;
 pub mod replica;
 pub mod report;

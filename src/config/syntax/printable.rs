@@ -14,3 +14,8 @@ pub fn message(text: &str) -> String {
 pub fn line(text: &str) -> String {
     text.replace(|c| c != '\t' && escape::is_active(c), "\u{fffd}")
 }
+
+/// Cuts a user's text to a length that a message can quote.
+pub fn shortened(text: &str) -> &str {
+    &text[..text.floor_char_boundary(160)]
+}

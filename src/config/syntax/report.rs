@@ -9,6 +9,7 @@ use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet}
 use serde::{Deserialize, Serialize};
 
 use super::budget::{self, Budget};
+pub use super::place::Place;
 use super::variables::Variables;
 use super::{printable, secrecy};
 use crate::config::machine::Machine;
@@ -34,14 +35,6 @@ impl std::fmt::Debug for Source {
     }
 }
 
-/// Where something was written.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Place {
-    /// An index into the report's sources.
-    pub source: usize,
-    pub span: Range<usize>,
-}
-
 #[derive(Clone, Debug, PartialEq)]
 struct Problem {
     is_error: bool,
@@ -62,7 +55,7 @@ pub enum ReportStyle {
 pub struct Report {
     pub(crate) sources: Vec<Source>,
     pub(crate) machine: Machine,
-    pub(in crate::config) variables: Variables,
+    pub(crate) variables: Variables,
     problems: RefCell<Vec<Problem>>,
     error_count: Cell<usize>,
     warning_count: Cell<usize>,

@@ -7,7 +7,8 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 
-use super::report::Place;
+use super::place::Place;
+use super::printable::shortened;
 use crate::spec::Text;
 
 /// A shorter value would be found in text that has nothing to do with it.
@@ -66,7 +67,7 @@ impl Variables {
         for (name, value) in inside.flat_map(|(_, expansion)| expansion.values()) {
             // Messages quote text with escapes, and cut it short.
             let quoted = format!("{value:?}");
-            let forms = [value, &quoted[1..quoted.len() - 1], super::field::shortened(value)];
+            let forms = [value, &quoted[1..quoted.len() - 1], shortened(value)];
             for form in forms.into_iter().filter(|form| form.len() >= SHORTEST_REPLACED) {
                 exposed.entry(form.to_owned()).or_insert_with(|| name.to_owned());
             }
