@@ -7,7 +7,13 @@ use super::words::words;
 
 words! {
     /// What a process waits for another to be.
-    pub enum Condition { Started = "started", Ready = "ready", Succeeded = "succeeded" }
+    pub enum Condition {
+        Started = "started",
+        Ready = "ready",
+        Succeeded = "succeeded",
+        /// The other has had its turn at start-up, whatever came of it.
+        Ordered = "ordered",
+    }
 }
 
 /// The order in which processes start, as a graph with no cycles.

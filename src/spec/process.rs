@@ -15,7 +15,7 @@ use super::duration::{optional_seconds, seconds};
 use super::name::Name;
 use super::order::Condition;
 use super::pod::{Member, Role};
-use super::restart::{Backoff, Flap, Pace, Profile, Quarantine, Restart, Rule, RuleAction};
+use super::restart::{Backoff, Flap, LimitsReset, Pace, Profile, Quarantine, Restart, Rule, RuleAction};
 use super::signal::{Signal, by_name};
 use super::socket::Socket;
 use super::text::{Text, expose_list, expose_map};
@@ -36,6 +36,7 @@ pub struct ProcessSpec {
     pub flap: Flap,
     pub max_restarts: Option<u32>,
     pub backoff_limit: Option<u32>,
+    pub limits_reset: LimitsReset,
     pub run_once: bool,
     pub essential: bool,
     pub quarantine: Quarantine,
@@ -79,6 +80,7 @@ impl Default for ProcessSpec {
             flap: Flap::default(),
             max_restarts: None,
             backoff_limit: None,
+            limits_reset: LimitsReset::Never,
             run_once: false,
             essential: false,
             quarantine: Quarantine::default(),

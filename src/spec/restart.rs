@@ -11,11 +11,13 @@ use super::words::words;
 words! {
     pub enum Restart { Always, OnFailure, Never }
     pub enum Profile { Dacapo = "dacapo", Kubelet = "kubelet" }
+    pub enum LimitsReset { Never = "never", Daemon = "daemon" }
     pub enum FlapAction { Cooldown = "cooldown", Hold = "hold" }
     pub enum RuleAction {
         Crash = "crash",
         Restart = "restart",
         RestartUncounted = "restart-uncounted",
+        RestartAfresh = "restart-afresh",
         Succeed = "succeed",
         Fail = "fail",
         RestartPod = "restart-pod",
@@ -30,6 +32,8 @@ pub struct Backoff {
     #[serde(serialize_with = "seconds")]
     pub initial: Duration,
     pub factor: f64,
+    #[serde(serialize_with = "seconds", skip_serializing_if = "Duration::is_zero")]
+    pub step: Duration,
     #[serde(serialize_with = "seconds")]
     pub max: Duration,
     #[serde(serialize_with = "seconds")]
@@ -44,6 +48,7 @@ impl Default for Backoff {
             first: Duration::ZERO,
             initial: Duration::from_secs(10),
             factor: 2.0,
+            step: Duration::ZERO,
             max: Duration::from_secs(300),
             reset_after: Duration::from_secs(600),
             jitter: 0.0,

@@ -15,4 +15,5 @@ mod rollouts;
 mod schedules;
 mod simulation;
 mod sockets;
+mod start_up;
 mod tables;

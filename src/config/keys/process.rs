@@ -21,8 +21,8 @@ use crate::config::syntax::shape::{
 };
 use crate::config::syntax::table::{self, GivenKeys, Key, keys};
 use crate::spec::{
-    Condition, Exec, FlapAction, HookKind, LogFormat, LogTo, Name, NetworkMode, Overlap, ProbeKind, Profile, Pull,
-    Restart, Rlimit, StopTarget,
+    Condition, Exec, FlapAction, HookKind, LimitsReset, LogFormat, LogTo, Name, NetworkMode, Overlap, ProbeKind,
+    Profile, Pull, Restart, Rlimit, StopTarget,
 };
 
 pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
@@ -51,6 +51,8 @@ pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
     "backoff.initial": scalar() => process.spec.backoff.initial = field.duration()?,
     /// What each later wait is multiplied by.
     "backoff.factor": number() => process.spec.backoff.factor = field.number(1.0..=1e6)?,
+    /// What each later wait grows by, besides. With `backoff.factor = 1`, the waits grow evenly.
+    "backoff.step": scalar() => process.spec.backoff.step = field.duration()?,
     /// The longest wait after a crash. It caps the first two waits too.
     "backoff.max": scalar() => process.spec.backoff.max = field.duration()?,
     /// A run that is longer than this starts the series of waits again.
@@ -75,6 +77,8 @@ pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
     "max_restarts": count() => process.spec.max_restarts = Some(field.count()?),
     /// The limit on retries after crashes.
     "backoff_limit": count() => process.spec.backoff_limit = Some(field.count()?),
+    /// With `daemon`, a new daemon clears the process's limits and waits, and starts it again if it had used them up.
+    "limits_reset": word::<LimitsReset>() => process.spec.limits_reset = field.word()?,
     /// Once finished, the process does not run again with a new daemon or a changed command.
     "run_once": boolean() => process.spec.run_once = field.boolean()?,
     /// When the process is finished, so is the daemon.

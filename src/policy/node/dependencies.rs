@@ -38,6 +38,8 @@ pub(super) struct UnmetNeed<'a> {
 /// The worst comes last, and is the one to report.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Prospect {
+    /// The other process only has to have its turn, which no restart waits for.
+    Turn,
     Coming,
     Stuck,
 }
@@ -86,11 +88,15 @@ impl Dependencies {
             } else if need.reloading.remove(&process.name) && need.reloading.is_empty() {
                 woken.extend(need.waiters.iter().cloned());
             }
-            for prospect in [Prospect::Coming, Prospect::Stuck] {
+            for prospect in [Prospect::Turn, Prospect::Coming, Prospect::Stuck] {
                 need.unmet.remove(&(prospect, process.name.clone()));
             }
             if !process.meets(need.condition) {
-                let prospect = if process.is_stuck() { Prospect::Stuck } else { Prospect::Coming };
+                let prospect = match need.condition {
+                    Condition::Ordered => Prospect::Turn,
+                    _ if process.is_stuck() => Prospect::Stuck,
+                    Condition::Started | Condition::Ready | Condition::Succeeded => Prospect::Coming,
+                };
                 need.unmet.insert((prospect, process.name.clone()));
             }
             if need.prospect() == before {
@@ -107,14 +113,17 @@ impl Dependencies {
         }
     }
 
-    pub fn gate(&self, name: &Name) -> Option<Gate> {
+    pub fn gate(&self, name: &Name, is_restart: bool) -> Option<Gate> {
         let (_, number) = match self.waiting.get(name) {
             Some(unmet) => *unmet.last()?,
             None => self.unmet_needs(name).max()?,
         };
         let Need { condition, unmet, .. } = &self.needs[number];
         let (prospect, other) = unmet.last()?.clone();
-        Some(Gate::Behind { other, condition: *condition, is_step: false, stuck: prospect == Prospect::Stuck })
+        // The gate is stored, and older releases do not know `ordered`.
+        let condition = if prospect == Prospect::Turn { Condition::Started } else { *condition };
+        let gate = Gate::Behind { other, condition, is_step: false, stuck: prospect == Prospect::Stuck };
+        (prospect != Prospect::Turn || !is_restart).then_some(gate)
     }
 
     pub fn unmet<'a>(&'a self, name: &Name) -> impl Iterator<Item = UnmetNeed<'a>> + use<'a> {
@@ -129,8 +138,10 @@ impl Dependencies {
         self.needs_of(name).filter_map(|need| need.reloading.first())
     }
 
+    /// The needs that hold a restart back too.
     fn needs_of<'a>(&'a self, name: &Name) -> impl Iterator<Item = &'a Need> + use<'a> {
-        self.awaits.get(name).into_iter().flatten().map(|&need| &self.needs[need])
+        let all = self.awaits.get(name).into_iter().flatten().map(|&need| &self.needs[need]);
+        all.filter(|need| need.condition != Condition::Ordered)
     }
 
     pub fn must_succeed(&self, name: &Name) -> bool {

@@ -129,7 +129,8 @@ impl Core {
         if cause == Cause::Operator {
             None
         } else {
-            self.replica_gate(process).or_else(|| self.relations.dependencies.gate(&process.name))
+            self.replica_gate(process)
+                .or_else(|| self.relations.dependencies.gate(&process.name, process.is_restart(cause)))
         }
     }
 
@@ -148,11 +149,11 @@ impl Core {
 
     /// The gate to show for a process that waits behind others: it names the one that holds it up now.
     pub(crate) fn current_gate(&self, process: &Process) -> Option<Gate> {
-        let Phase::Pending { gate: Gate::Behind { is_step, .. }, .. } = process.record.phase else {
+        let Phase::Pending { gate: Gate::Behind { is_step, .. }, cause, .. } = process.record.phase else {
             return None;
         };
         if !is_step {
-            return self.replica_gate(process).or_else(|| self.relations.dependencies.gate(&process.name));
+            return self.dependency_gate(process, cause);
         }
         let pod = self.pod_of(process)?;
         self.gate_behind_step(pod.spec.steps.get(pod.census.places(Mark::Unpassed).next()?)?)

@@ -228,11 +228,10 @@ impl Core {
     /// A new daemon has none of the last one's pod directories, so whatever is to go on begins with its init steps.
     pub(super) fn resume_pods(&mut self) {
         for (name, Pod { spec, record, .. }) in self.pods.clone() {
-            let at_limit = |process: &Process| matches!(process.record.phase, Phase::Done { by, .. } if by.is_limit());
             let is_essential = self.members(&spec).any(|member| member.spec.essential);
             let runs_again = spec.schedule.is_none()
                 && self.mains(&spec).any(Process::runs_again)
-                && (is_essential || !self.members(&spec).any(at_limit));
+                && (is_essential || !self.members(&spec).any(Process::stays_at_limit));
             match record.stage {
                 Stage::Up => self.launch(&name, Launch::Resumed),
                 Stage::Resting | Stage::Finishing { .. } if runs_again => self.begin_job(&name),

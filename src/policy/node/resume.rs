@@ -117,7 +117,7 @@ impl Core {
                     process.record.tally.clear_strikes();
                 }
                 process.finish(Termination::Unknown(reason), length, now, context);
-                if process.spec.essential {
+                if process.spec.essential || process.resets_limits() {
                     process.start_afresh(now);
                 }
                 let would_start = matches!(process.record.phase, Phase::Pending { .. } | Phase::Waiting { .. });

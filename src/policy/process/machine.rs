@@ -27,6 +27,8 @@ pub struct Process {
     pub lease: LeaseStatus,
     /// The process has been started since the core was made.
     launched: bool,
+    /// The latest start since the core was made was a restart.
+    pub(super) was_restarted: bool,
     /// The process is a replica that has left the config, which still has other replicas of it.
     pub(crate) is_surplus: bool,
 }
@@ -74,6 +76,7 @@ impl Process {
             pulls: PullState::default(),
             lease: LeaseStatus::Unknown,
             launched: false,
+            was_restarted: false,
             is_surplus: false,
         }
     }
@@ -169,6 +172,7 @@ impl Process {
             && self.last_outcome() == Some(Outcome::Clean)
             && self.spec.max_restarts.is_none();
         self.launched = true;
+        self.was_restarted = self.is_restart(cause);
         self.begin_run(self.record.runs + 1, context.now.time, context.now);
         let pulled_for = self.use_image(context.now.time);
         if let Some(run) = self.run_mut() {

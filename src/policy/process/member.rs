@@ -36,7 +36,7 @@ impl Process {
         let is_retried = member.retries_whole && (is_final || exit.rule == Some(RuleAction::RestartUncounted));
         in_launch.wants_relaunch = exit.rule == Some(RuleAction::RestartPod)
             || (failed && (is_retried || member.relaunch_after.is_some_and(|limit| in_launch.crashes >= limit)));
-        let is_counted = failed && exit.rule != Some(RuleAction::RestartUncounted);
+        let is_counted = failed && !matches!(exit.rule, Some(RuleAction::RestartUncounted | RuleAction::RestartAfresh));
         if is_counted && (member.role != Role::Sidecar || in_launch.wants_relaunch) {
             self.record.tally.pod_failures = self.record.tally.pod_failures.saturating_add(1);
         }
@@ -67,7 +67,8 @@ impl Process {
         let is_slots_work = self.spec.is_scheduled() && self.role() == Some(Role::Main);
         let cause = match self.record.phase {
             Phase::Pending { cause, .. } if launch != Launch::Fresh || cause == Cause::Operator => cause,
-            Phase::Done { by, .. } if by.is_limit() && launch != Launch::Fresh => return,
+            Phase::Done { by, .. } if by.is_limit() && launch == Launch::Again => return,
+            Phase::Done { .. } if launch == Launch::Resumed && self.stays_at_limit() => return,
             Phase::Done { by, .. } if self.spec.run_once && by != Decider::Pod => return,
             Phase::Done { .. } if launch == Launch::Resumed && is_slots_work => return,
             Phase::Waiting { .. } | Phase::Held if launch != Launch::Fresh => return,

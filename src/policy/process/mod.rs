@@ -15,6 +15,7 @@ mod reload;
 mod restart;
 mod rollout;
 mod sockets;
+mod start_up;
 mod status;
 mod stop;
 mod transient;

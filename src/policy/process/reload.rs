@@ -191,6 +191,9 @@ impl Process {
 
     /// Prepares a process that has no live run for a new daemon.
     pub(crate) fn start_afresh(&mut self, now: Time) {
+        if self.resets_limits() {
+            self.reset_limits(now);
+        }
         if self.spec.essential {
             self.record.tally.restarts = 0;
             self.record.tally.failures = 0;

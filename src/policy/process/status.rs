@@ -198,6 +198,7 @@ impl Process {
                 matches!(self.state(), State::Running | State::Succeeded)
                     || matches!(self.record.phase, Phase::Waiting { wait: Wait::Pace, .. })
             }
+            Condition::Ordered => !self.is_starting_up(),
             Condition::Ready => self.is_ready(),
             Condition::Succeeded => self.state() == State::Succeeded,
         }

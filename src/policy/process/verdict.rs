@@ -58,12 +58,17 @@ impl LimitCounts {
         match run.rule {
             Some(RuleAction::Succeed) => return done(true, Decider::Rule),
             Some(RuleAction::Fail) => return done(false, Decider::Rule),
-            Some(RuleAction::Restart | RuleAction::RestartUncounted | RuleAction::RestartPod) => {}
+            Some(
+                RuleAction::Restart | RuleAction::RestartUncounted | RuleAction::RestartAfresh | RuleAction::RestartPod,
+            ) => {}
             Some(RuleAction::Crash) | None if policy_restarts(spec, run.outcome) => {}
             Some(RuleAction::Crash) | None => return done(clean, Decider::Policy),
         }
         if spec.max_restarts.is_some_and(|limit| self.restarts >= limit) {
             return done(clean, Decider::MaxRestarts);
+        }
+        if run.rule == Some(RuleAction::RestartAfresh) {
+            return self.restart_afresh(spec, run);
         }
         if !clean && run.rule != Some(RuleAction::RestartUncounted) {
             self.failures = self.failures.saturating_add(1);
@@ -73,6 +78,16 @@ impl LimitCounts {
         }
         self.restarts = self.restarts.saturating_add(1);
         self.wait(spec, run)
+    }
+
+    /// Forgets the crashes so far, and this one. Only the pace of a loop keeps a run that ends at once from spinning.
+    fn restart_afresh(&mut self, spec: &ProcessSpec, run: &EndedRun) -> Phase {
+        let (restarts, idle_runs) = (self.restarts.saturating_add(1), self.idle_runs);
+        self.clear_counts();
+        (self.restarts, self.idle_runs) = (restarts, idle_runs);
+        let length = self.pace(&spec.pace, run.length);
+        let wait = if run.outcome == Outcome::Clean { Wait::Pace } else { Wait::Backoff };
+        Phase::Waiting { wait, until: run.at + length, length }
     }
 
     fn wait(&mut self, spec: &ProcessSpec, run: &EndedRun) -> Phase {
@@ -133,7 +148,9 @@ pub(super) fn policy_restarts(spec: &ProcessSpec, outcome: Outcome) -> bool {
 pub fn backoff(backoff: &Backoff, earlier: u32) -> Duration {
     match earlier.checked_sub(1) {
         None => backoff.first.min(backoff.max),
-        Some(steps) => exponential(backoff.initial, backoff.factor, steps, backoff.max),
+        Some(steps) => exponential(backoff.initial, backoff.factor, steps, backoff.max)
+            .saturating_add(backoff.step.saturating_mul(steps))
+            .min(backoff.max),
     }
 }
 

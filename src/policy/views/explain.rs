@@ -149,7 +149,7 @@ impl Core {
                 let (state, reason) = self.process(other)?.state_and_reason();
                 let reason = reason.map_or_else(String::new, |reason| format!(" ({reason})"));
                 let goal = match condition {
-                    Condition::Started => "start",
+                    Condition::Started | Condition::Ordered => "start",
                     Condition::Ready => "be ready",
                     Condition::Succeeded => "succeed",
                 };
@@ -161,6 +161,7 @@ impl Core {
                         "its StatefulSet's podManagementPolicy, OrderedReady".into()
                     } else {
                         let (base_name, _) = split_replica(other);
+                        let condition = process.spec.after.get(base_name).unwrap_or(condition);
                         format!("after.{base_name} = \"{condition}\"")
                     },
                     if *stuck {
