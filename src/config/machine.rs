@@ -84,3 +84,13 @@ pub fn variables() -> impl Iterator<Item = (String, String)> {
 pub fn has_variable(name: &str) -> bool {
     std::env::var_os(name).is_some()
 }
+
+/// The home of a user, or with no name our own, as a shell's `~` gives it.
+pub fn home(user: &str) -> Option<PathBuf> {
+    if user.is_empty() { std::env::home_dir() } else { Some(nix::unistd::User::from_name(user).ok()??.dir) }
+}
+
+/// The hard limit on this process's descriptors.
+pub fn most_open_files() -> u64 {
+    rustix::process::getrlimit(rustix::process::Resource::Nofile).maximum.unwrap_or(u64::MAX)
+}

@@ -51,6 +51,7 @@ mod singletons;
 mod sockets;
 mod spawning;
 mod stack;
+mod supervisord;
 mod survival;
 mod systemd;
 mod terminal;

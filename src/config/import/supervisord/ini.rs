@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 use super::values::{self, Names};
+use super::variables;
 use crate::config::syntax::report::{Place, Report, Source};
 use crate::config::syntax::{budget, pattern, text};
 
@@ -68,6 +69,7 @@ fn included_files(folder: &Path, Setting { value, at }: &Setting, names: &Names,
         report.error(Some(at), format!("cannot import [include]: {cause}"), None);
         String::new()
     });
+    let patterns = variables::with_values(&patterns, &names.environment);
     let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
     let mut files = Vec::new();
     for pattern in patterns.split_whitespace().take_while(|_| !report.has_stopped()) {

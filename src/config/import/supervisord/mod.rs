@@ -1,10 +1,13 @@
 //! Turning a supervisord.conf into TOML. What cannot be carried over is named in a warning.
 
 mod ini;
+mod output;
+mod policy;
 mod program;
 mod reader;
 mod toml_text;
 mod values;
+mod variables;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -14,22 +17,17 @@ use crate::config::machine;
 use crate::config::syntax::budget;
 use crate::config::syntax::report::Report;
 use ini::Section;
-use program::{Import, umask};
+use program::Import;
 use reader::Reader;
 use toml_text::{key, line};
 use values::{Expansion, Names};
 
-const PREAMBLE: &str = "\
-# Imported from supervisord. Unlike there, a process that keeps crashing is paused by the flap cap,
-# a run's children end with it, and SUPERVISOR_ENABLED and SUPERVISOR_SERVER_URL are not set.
-
-[daemon]
-# listen = \"127.0.0.1:9757\"   # for Prometheus
-
-[defaults]
-backoff.initial = \"1s\"   # as after supervisord's failed starts
-";
-const SUPERVISORD_OPTIONS: &str = "environment directory user umask nodaemon";
+const PREAMBLE: &str = "# Imported from supervisord. It works alone, or included from another config.\n";
+const SUPERVISORD_OPTIONS: &str = "environment directory user umask nodaemon minfds childlogdir";
+/// Any daemon has this many descriptors, which is the default of `minfds`.
+const USUAL_FILES: u64 = 1024;
+/// This is the hard limit of dacapo's unit, and of systemd's services in general.
+const UNIT_FILES: u64 = 524_288;
 
 /// Programs are ordered by their group's priority, and then by their own.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,6 +38,7 @@ struct Priority {
 
 struct Program {
     priority: Priority,
+    /// The program starts with the daemon, whatever the environment is.
     autostart: bool,
     tags: Vec<String>,
     tables: Vec<program::Table>,
@@ -48,31 +47,25 @@ struct Program {
 /// Converts the file and those that it includes. Returns TOML unless the report has errors.
 pub fn import(path: &Path) -> (Option<String>, Report) {
     let (mut report, path) = (Report::default(), std::path::absolute(path).unwrap_or_else(|_| path.to_owned()));
-    let variables = machine::variables().map(|(name, value)| (format!("ENV_{name}"), value));
+    let environment = BTreeMap::from_iter(machine::variables().filter(|(_, value)| !value.contains(variables::MARKS)));
+    let variables = environment
+        .iter()
+        .map(|(name, value)| (format!("ENV_{name}"), variables::marked(name).unwrap_or_else(|| value.clone())));
     let host = ("host_node_name".to_owned(), machine::host_name());
     let shared = variables.chain([host]).map(|(name, value)| (name, Expansion::Text(value))).collect();
-    let names = Names { shared: Rc::new(shared), ..Names::default() };
+    let names = Names { shared: Rc::new(shared), environment: Rc::new(environment), ..Names::default() };
     let sections = ini::read(&path, &names, &mut report);
     let toml = convert(&sections, names, &report).filter(|_| !report.has_errors());
     (toml, report)
 }
 
 fn convert(sections: &[Section], mut names: Names, report: &Report) -> Option<String> {
-    let mut import = Import { dir: machine::working_directory(), log_files: BTreeSet::new() };
-    let mut toml = PREAMBLE.to_owned();
+    let dir = machine::working_directory().to_string_lossy().into_owned();
+    let mut import = Import { dir, log_access: line("log.mode", "0644", ""), ..Import::default() };
     if let Some(section) = sections.iter().find(|section| section.name == "supervisord") {
-        let reader = Reader { section, names: names.clone(), report };
-        reader.warn_of_others(SUPERVISORD_OPTIONS);
-        import.dir.push(reader.read("directory", "", |text| Ok(text.to_owned()))?);
-        let user = reader.read("user", "", |text| Ok(text.to_owned()))?;
-        if !user.is_empty() {
-            toml += &line("user", user, "");
-        }
-        toml += &umask(&reader)?;
-        for (name, value) in BTreeMap::from_iter(reader.read("environment", "", values::environment)?) {
-            toml += &line(&format!("env.{}", key(&name)), &*value, "");
-            Rc::make_mut(&mut names.shared).insert(format!("ENV_{name}"), Expansion::Text(value));
-        }
+        read_supervisord(&Reader { section, names: names.clone(), report }, &mut import)?;
+        let own = import.env.iter().map(|(name, value)| (format!("ENV_{name}"), Expansion::Text(value.clone())));
+        Rc::make_mut(&mut names.shared).extend(own);
     }
 
     let reader = |section| Reader { section, names: names.clone(), report };
@@ -103,7 +96,7 @@ fn convert(sections: &[Section], mut names: Names, report: &Report) -> Option<St
                         "`dacapo status` and the other commands need no setting up"
                     }
                     "inet_http_server" => "daemon.listen serves metrics, and is read-only",
-                    "eventlistener" => "see hooks.on_crash, resources.memory and the probes",
+                    "eventlistener" => "see essential, hooks.on_crash, resources.memory and the probes",
                     _ => "dacapo imports [program:NAME] and [group:NAME]",
                 };
                 report.warning(
@@ -117,7 +110,44 @@ fn convert(sections: &[Section], mut names: Names, report: &Report) -> Option<St
     if programs.is_empty() && !report.has_errors() {
         report.error(None, "cannot import it: there is no [program:NAME] in it, or in what it includes", None);
     }
-    Some(toml + &in_order(programs, report)?)
+    let tables = in_order(programs, report)?;
+    let Some(expanding) = variables::for_expand_env(&tables) else { return Some(format!("{PREAMBLE}{tables}")) };
+    let needed = Vec::from_iter(BTreeSet::from_iter(variables::names_in(&tables))).join(", ");
+    report.warning(
+        None,
+        format!("the daemon needs these variables in its environment: {needed}"),
+        Some("under systemd, give them to it with `systemctl edit dacapo`, and restart it".to_owned()),
+    );
+    Some(format!("{PREAMBLE}{}{expanding}", line("expand_env", true, "for %(ENV_X)s")))
+}
+
+/// Reads what the programs inherit from supervisord itself.
+fn read_supervisord(reader: &Reader<'_>, import: &mut Import) -> Option<()> {
+    reader.warn_of_others(SUPERVISORD_OPTIONS);
+    // supervisord takes its directory and its umask as it goes into the background.
+    if reader.read("nodaemon", "false", values::boolean)? {
+        for key in ["directory", "umask"].into_iter().filter(|key| reader.section.get(key).is_some()) {
+            reader.warn(key, "supervisord ignores it with nodaemon, and so does the import");
+        }
+    } else {
+        import.dir = reader.path("directory", &import.dir)?;
+        import.umask = reader.read("umask", "", values::umask)?;
+    }
+    if let Some(mask) = import.umask {
+        import.log_access = line("log.mode", format!("{:04o}", 0o666 & !mask), "");
+    }
+    import.user = Some(reader.text("user", "")?).filter(|user| !user.is_empty());
+    import.log_access.extend(import.user.iter().filter(|user| *user != "root").map(|it| line("log.owner", &**it, "")));
+    if reader.section.get("childlogdir").is_some() {
+        import.child_log_dir = Some(reader.path("childlogdir", &import.dir)?);
+    }
+    let soft = u64::from(reader.read("minfds", "0", values::number::<u32>)?);
+    if soft > USUAL_FILES {
+        let hard = machine::most_open_files().min(UNIT_FILES).max(soft);
+        import.rlimits = line("rlimits.nofile", format!("{soft}:{hard}"), "minfds");
+    }
+    import.env.extend(reader.read_with_variables("environment", "", values::environment)?);
+    Some(())
 }
 
 fn read_program(reader: Reader<'_>, group: Option<&Reader<'_>>, import: &mut Import) -> Option<Program> {
@@ -129,13 +159,13 @@ fn read_program(reader: Reader<'_>, group: Option<&Reader<'_>>, import: &mut Imp
     let tables = program::tables(&reader, &reader.name(), group_name, import)?;
     Some(Program {
         priority: Priority { group: priority(group.unwrap_or(&reader))?, own: priority(&reader)? },
-        autostart: reader.read("autostart", "true", values::boolean)?,
+        autostart: reader.setting("autostart", "true", values::boolean)? == true.into(),
         tags: group.map(Reader::name).into_iter().chain((tables.len() > 1).then(|| reader.name())).collect(),
         tables,
     })
 }
 
-/// Writes the programs so that each waits for those of the priority before it to have started.
+/// Writes the programs so that each starts after those of the priority before it, and stops before them.
 fn in_order(mut programs: Vec<Program>, report: &Report) -> Option<String> {
     programs.sort_by_key(|program| program.priority);
     let (mut toml, mut earlier) = (String::new(), Vec::new());
@@ -148,25 +178,16 @@ fn in_order(mut programs: Vec<Program>, report: &Report) -> Option<String> {
                 toml += &line("tags", program.tags.clone(), "address them as @TAG");
             }
             for other in &earlier {
-                let line = line(&format!("after.{other}"), "started", "priority");
+                let line = line(&format!("after.{other}"), "ordered", "priority");
                 report.charge(4 * (budget::STRING + line.len()), None)?;
                 toml += &line;
             }
-            if !earlier.is_empty() {
-                let cause =
-                    "priority becomes `after`, which also holds a process back for as long as an earlier one is down";
-                report.warning(
-                    None,
-                    cause,
-                    Some("delete the `after` lines where the order does not matter".to_owned()),
-                );
-            }
         }
-        let started = peers.iter().filter(|program| program.autostart).flat_map(|program| &program.tables);
-        let names: Vec<_> = started.map(|table| key(&table.name)).collect();
-        if !names.is_empty() {
-            earlier = names;
+        // Programs that are not started do not pass the order on.
+        if peers.iter().any(|program| program.autostart && !program.tables.is_empty()) {
+            earlier.clear();
         }
+        earlier.extend(peers.iter().flat_map(|program| &program.tables).map(|table| key(&table.name)));
     }
     Some(toml)
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use super::variables::{self, MARKS};
 use crate::config::syntax::report::{Place, Report};
 use crate::spec::SignalError;
 
@@ -12,6 +13,8 @@ pub struct Names {
     /// These names are the same for every program, so they are not copied for each.
     pub shared: Rc<BTreeMap<String, Expansion>>,
     pub own: BTreeMap<String, Expansion>,
+    /// The value that each of the environment's variables has now.
+    pub environment: Rc<BTreeMap<String, String>>,
 }
 
 /// A byte of a value may become a word or a variable of its own.
@@ -39,6 +42,8 @@ pub enum ValueError {
     TrailingBackslash,
     #[error("it expands to too much")]
     TooLarge,
+    #[error("it has U+FDD0 or U+FDD1, which are not characters")]
+    Noncharacter,
     #[error("it is empty")]
     Empty,
     #[error(r#"near {near:?}, expected KEY="value" pairs with commas between them"#)]
@@ -59,6 +64,9 @@ impl ValueError {
 pub fn expand(text: &str, names: &Names, at: &Place, report: &Report) -> Result<String, ValueError> {
     let charge = |bytes: usize| report.charge((1 + bytes) * PARSED_BYTE, Some(at)).ok_or(ValueError::TooLarge);
     charge(text.len())?;
+    if text.contains(MARKS) {
+        return Err(ValueError::Noncharacter);
+    }
     let (mut expanded, mut rest) = (String::new(), text);
     while let Some((before, after)) = rest.split_once('%') {
         expanded += before;
@@ -76,7 +84,15 @@ pub fn expand(text: &str, names: &Names, at: &Place, report: &Report) -> Result<
             None => ValueError::UnknownName(name.to_owned()),
         };
         let (value, length) = match names.own.get(name).or(names.shared.get(name)).ok_or_else(unknown)? {
-            Expansion::Text(text) => (text.clone(), text.chars().count()),
+            Expansion::Text(text) => {
+                let values = variables::names_in(text).filter_map(|name| names.environment.get(name));
+                charge(values.map(String::len).sum())?;
+                // Padding depends on the value.
+                let text =
+                    if width.is_empty() { text.clone() } else { variables::with_values(text, &names.environment) };
+                let length = text.chars().count();
+                (text, length)
+            }
             Expansion::Number(number) => (number.to_string(), number.to_string().len()),
             Expansion::Replica(0) => ("{replica}".to_owned(), 1),
             Expansion::Replica(first) => (format!("{{replica+{first}}}"), first.to_string().len()),
@@ -95,7 +111,7 @@ pub fn expand(text: &str, names: &Names, at: &Place, report: &Report) -> Result<
 
 /// Reads `KEY="value",KEY=value`. Quotes are taken off, and a backslash is only a backslash.
 pub fn environment(text: &str) -> Result<Vec<(String, String)>, ValueError> {
-    let is_in_word = |c: char| c.is_alphanumeric() || "_/.+-():{}".contains(c);
+    let is_in_word = |c: char| c.is_alphanumeric() || "_/.+-():{}".contains(c) || MARKS.contains(&c);
     let (mut tokens, mut rest) = (Vec::new(), text.trim_start());
     while let Some(first) = rest.chars().next() {
         let length = match first {
@@ -107,7 +123,7 @@ pub fn environment(text: &str) -> Result<Vec<(String, String)>, ValueError> {
         rest = rest[length..].trim_start();
     }
     let pair = |tokens: &[&str]| match tokens {
-        [key, "=", value] | [key, "=", value, "," | ";"] if *value != "," => {
+        [key, "=", value] | [key, "=", value, "," | ";"] if *value != "," && !key.contains(MARKS) => {
             Ok(((*key).to_owned(), value.trim_matches(['"', '\'']).to_owned()))
         }
         _ => Err(ValueError::NotPairs { near: tokens.first().copied().unwrap_or_default().to_owned() }),
@@ -151,6 +167,12 @@ pub fn boolean(text: &str) -> Result<bool, ValueError> {
 
 pub fn number<T: std::str::FromStr>(text: &str) -> Result<T, ValueError> {
     text.trim().parse().map_err(|_| ValueError::expected("a whole number", text))
+}
+
+/// An empty text is no mask.
+pub fn umask(text: &str) -> Result<Option<u32>, ValueError> {
+    let mask = (!text.is_empty()).then(|| u32::from_str_radix(text.trim_start_matches("0o"), 8));
+    mask.transpose().map_err(|_| ValueError::expected("an octal mask", text))
 }
 
 /// Reads a size, whose units are powers of 1024.
