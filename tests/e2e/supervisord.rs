@@ -89,6 +89,11 @@ impl Site {
     /// Awaits the state of each program and the number of its starts so far, in the order of `PROGRAMS`.
     #[track_caller]
     fn settles_at(&self, expected: &str) {
+        // supervisorctl is slow, so it is asked only once the starts are there.
+        let starts = expected.split(' ').map(|word| word.split_once('/').unwrap().1.parse().unwrap());
+        for ((name, ..), count) in PROGRAMS.iter().zip(starts) {
+            self.lab.await_lines(name, count);
+        }
         let look = || {
             let states = self.states();
             let state = |name: &str| states.get(name).map_or("?", String::as_str);
