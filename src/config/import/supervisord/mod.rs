@@ -5,6 +5,7 @@ mod output;
 mod policy;
 mod program;
 mod reader;
+mod shared;
 mod toml_text;
 mod values;
 mod variables;
@@ -17,8 +18,8 @@ use crate::config::machine;
 use crate::config::syntax::budget;
 use crate::config::syntax::report::Report;
 use ini::Section;
-use program::Import;
 use reader::Reader;
+use shared::Import;
 use toml_text::{key, line};
 use values::{Expansion, Names};
 

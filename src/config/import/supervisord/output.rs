@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use super::program::Import;
 use super::reader::Reader;
+use super::shared::Import;
 use super::toml_text::line;
 use super::values;
 use super::variables::MARKS;

@@ -1,11 +1,12 @@
 //! One `[program:x]`, as the lines of a `[process.NAME]`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use toml::Value;
 
 use super::output::Streams;
 use super::reader::Reader;
+use super::shared::Import;
 use super::toml_text::{key, line};
 use super::values::{self, Expansion};
 use super::{policy, variables};
@@ -37,22 +38,6 @@ enum Command {
     Words(Vec<String>),
     /// The daemon splits it, once it has put the variables in.
     ToSplit(String),
-}
-
-/// What the programs share. It is written into each of them, since `[defaults]` would hold for other files too.
-#[derive(Default)]
-pub struct Import {
-    /// The working directory of supervisord itself.
-    pub dir: String,
-    pub user: Option<String>,
-    pub umask: Option<u32>,
-    pub env: BTreeMap<String, String>,
-    pub child_log_dir: Option<String>,
-    /// The line that gives `minfds`.
-    pub rlimits: String,
-    /// The lines that give a log file its mode and owner.
-    pub log_access: String,
-    pub log_files: BTreeSet<String>,
 }
 
 /// Returns one table with replicas if `{replica}` can say how the processes differ, and otherwise a table for each.
