@@ -52,12 +52,12 @@ use crate::keeper::protocol::{AfterExit, Descriptor, Descriptors, Held, Report, 
 use crate::keeper::{ControllerArgs, KeeperInfo};
 use crate::logs::stdio::{STDERR, STDOUT};
 use crate::logs::{Logs, relay};
-use crate::policy::{Action, Event, Now, Operation, Time};
+use crate::policy::{Action, CheckResult, Event, Now, Operation, Time};
 use crate::spec::{Name, ProcessSpec, Signal, StopSpec};
 use crate::store::KeeperRecord;
 use crate::sys::describe;
 use crate::sys::process::memory;
-use api::{ControlServer, Execs, HttpServer, RecentEvents, Session, View};
+use api::{ControlServer, Execs, HttpServer, ProcessReloads, RecentEvents, Session, View};
 use calls::{Begun, Call, Caller, Configured, NewConfig, reply};
 use checks::{Checks, EventHooks};
 use clock::Clocks;
@@ -109,6 +109,7 @@ struct Controller {
     scripts: Scripts,
     checks: Checks,
     execs: Execs,
+    process_reloads: ProcessReloads,
     hooks: EventHooks,
     images: ImagePulls,
     leases: Leases,
@@ -207,6 +208,7 @@ impl Controller {
             has_announced_shutdown: false,
             exit: None,
             execs: Execs::new(caller.clone(), keeper.clone(), helpers.clone()),
+            process_reloads: ProcessReloads::new(caller.clone(), keeper.clone(), events.clone(), helpers.clone()),
             checks: Checks::new(helpers.clone(), network.clone(), events.clone()),
             hooks: EventHooks::new(helpers.clone(), events.clone()),
             images: ImagePulls::new(helpers.clone(), events.clone()),
@@ -270,6 +272,7 @@ impl Controller {
             self.lifecycle.clone(),
             self.control.steps(),
             self.execs.clone(),
+            self.process_reloads.clone(),
         );
         self.control.serve(socket, session)
     }
@@ -479,6 +482,11 @@ impl Controller {
             Report::Run(RunId { slot: Slot::Process(name), run }, state) => {
                 if let Some(report) = self.scripts.examine(RunReport { name, run, state }, self.driver.core().spec()) {
                     self.hear_of_run(report, None);
+                }
+            }
+            Report::LeftProcesses(RunId { slot, run }) => {
+                if let Slot::Process(name) = slot {
+                    self.apply(Event::Checked { name, run, result: CheckResult::LeftProcesses });
                 }
             }
             Report::Shutdown => self.apply(Event::Shutdown),

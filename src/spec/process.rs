@@ -8,14 +8,15 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::check::{Hook, HookKind, Probe, ProbeKind};
+use super::check::{Hook, HookKind, HookList, Probe, ProbeKind, ReloadAction};
 use super::cluster::Singleton;
-use super::container::{Container, PodNetwork, Pull, PullLogin, Volume, VolumeFile};
+use super::container::{Capabilities, Container, PodNetwork, Pull, PullLogin, Volume, VolumeFile};
 use super::duration::{optional_seconds, seconds};
 use super::name::Name;
 use super::order::Condition;
 use super::pod::{Member, Role};
 use super::restart::{Backoff, Flap, LimitsReset, Pace, Profile, Quarantine, Restart, Rule, RuleAction};
+use super::sandbox::Sandbox;
 use super::signal::{Signal, by_name};
 use super::socket::Socket;
 use super::text::{Text, expose_list, expose_map};
@@ -58,7 +59,9 @@ pub struct ProcessSpec {
     pub notify: bool,
     #[serde(serialize_with = "optional_seconds")]
     pub watchdog: Option<Duration>,
-    pub hooks: BTreeMap<HookKind, Box<Hook>>,
+    pub hooks: BTreeMap<HookKind, HookList>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reload: Option<ReloadAction>,
     /// What the process waits for, keyed by the name of a process or pod without a replica index.
     pub after: BTreeMap<Name, Condition>,
     pub pod: Option<Member>,
@@ -97,6 +100,7 @@ impl Default for ProcessSpec {
             notify: false,
             watchdog: None,
             hooks: BTreeMap::new(),
+            reload: None,
             after: BTreeMap::new(),
             pod: None,
             pull: Pull::IfNotPresent,
@@ -116,6 +120,21 @@ impl ProcessSpec {
 
     pub fn network(&self) -> Option<&PodNetwork> {
         self.exec.container.as_ref()?.network.as_ref()
+    }
+
+    pub fn hooks_of(&self, kind: HookKind) -> &[Hook] {
+        self.hooks.get(&kind).map_or(&[], |list| &list.0)
+    }
+
+    /// Every hook, with the commands of `reload.command`.
+    pub fn all_hooks(&self) -> impl Iterator<Item = &Hook> {
+        let reload = if let Some(ReloadAction::Command(list)) = &self.reload { Some(list) } else { None };
+        self.hooks.values().chain(reload).flat_map(|list| &list.0)
+    }
+
+    pub fn all_hooks_mut(&mut self) -> impl Iterator<Item = &mut Hook> {
+        let reload = if let Some(ReloadAction::Command(list)) = &mut self.reload { Some(list) } else { None };
+        self.hooks.values_mut().chain(reload).flat_map(|list| &mut list.0)
     }
 
     pub fn speaks_sd_notify(&self) -> bool {
@@ -153,6 +172,19 @@ pub struct Exec {
     pub singleton: Option<Singleton>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub sockets: Vec<Socket>,
+    /// If this is unset, stdin is at its end, or under `dacapo run` is inherited.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stdin: Option<Stdin>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub tty: bool,
+    /// Only a process on the host has this and `capabilities`. A container has its own settings.
+    #[serde(skip_serializing_if = "Sandbox::is_off")]
+    pub sandbox: Sandbox,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub capabilities: Option<Capabilities>,
+    /// The main process is the one that this file names.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pid_file: Option<PathBuf>,
     #[serde(flatten)]
     pub container: Option<Box<Container>>,
 }
@@ -176,6 +208,10 @@ fn without_secrets<S: Serializer>(exec: &Exec, serializer: S) -> Result<S::Ok, S
 }
 
 impl Exec {
+    pub fn is_confined_on_host(&self) -> bool {
+        !self.sandbox.is_off() || self.capabilities.is_some()
+    }
+
     pub(super) fn volume_files_mut(&mut self) -> impl Iterator<Item = &mut VolumeFile> {
         let mounts = self.container.iter_mut().flat_map(|container| &mut container.mounts);
         mounts.flat_map(|mount| match &mut mount.source {
@@ -254,10 +290,17 @@ impl Default for StopSpec {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct LogSpec {
     pub to: LogTo,
     pub path: Option<PathBuf>,
+    /// Without this path, stderr goes to the same file as stdout.
+    pub stderr_path: Option<PathBuf>,
     pub format: LogFormat,
+    pub mode: Option<u32>,
+    pub owner: Option<String>,
+    pub prefix: bool,
+    /// A file is rotated at this size; 0 is never.
     pub max_size: u64,
     pub max_files: u32,
     /// The most bytes that are logged in a second; 0 is no limit.
@@ -266,7 +309,26 @@ pub struct LogSpec {
 
 impl Default for LogSpec {
     fn default() -> Self {
-        Self { to: LogTo::File, path: None, format: LogFormat::Cri, max_size: 10 << 20, max_files: 5, max_rate: 0 }
+        Self {
+            to: LogTo::File,
+            path: None,
+            stderr_path: None,
+            format: LogFormat::Cri,
+            mode: None,
+            owner: None,
+            prefix: true,
+            max_size: 10 << 20,
+            max_files: 5,
+            max_rate: 0,
+        }
+    }
+}
+
+impl LogSpec {
+    /// Returns the paths from the config that output is written to, each with its key.
+    pub fn paths(&self) -> impl Iterator<Item = (&'static str, &Path)> {
+        let paths = [("log.path", &self.path), ("log.stderr_path", &self.stderr_path)];
+        paths.into_iter().filter(|_| self.to.has_file()).filter_map(|(key, path)| Some((key, path.as_deref()?)))
     }
 }
 
@@ -281,8 +343,9 @@ impl LogTo {
 }
 
 words! {
+    pub enum Stdin { Null = "null", Open = "open" }
     pub enum StopTarget { Main = "main", Group = "group" }
-    pub enum LogTo { File = "file", Stdout = "stdout", Both = "both", Inherit = "inherit", None = "none" }
+    pub enum LogTo { File = "file", Stdout = "stdout", Both = "both", Journal = "journal", Inherit = "inherit", None = "none" }
     pub enum LogFormat { Cri = "cri", Raw = "raw" }
     pub enum Rlimit {
         As = "as", Core = "core", Cpu = "cpu", Data = "data", Fsize = "fsize", Locks = "locks", Memlock = "memlock",

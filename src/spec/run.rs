@@ -65,7 +65,14 @@ impl RunSettings {
             // The other fields decide where and whether the process runs, or have been read already.
             env_file: _,
             singleton: _,
+            pid_file: _,
             container: _,
+            // The launcher makes the streams, which are the same for a container.
+            stdin: _,
+            tty: _,
+            // These are looked up before a start on the host, and a container has neither.
+            sandbox: _,
+            capabilities: _,
         } = exec;
         let env = env.iter().map(|(name, value)| (name.clone(), value.expose().to_owned()));
         Self {

@@ -16,14 +16,18 @@ impl ProcessBuilder {
 
 fn replica(template: &ProcessSpec, index: u32) -> ProcessSpec {
     let mut spec = template.clone();
-    let probes = spec.probes.values_mut().map(|probe| &mut probe.handler);
-    let hooks = spec.hooks.values_mut().map(|hook| &mut hook.handler);
     let expand = |text: &str| expand_replica(text, index);
-    for handler in probes.chain(hooks) {
-        handler.edit(expand);
+    for probe in spec.probes.values_mut() {
+        probe.handler.edit(expand);
+    }
+    for hook in spec.all_hooks_mut() {
+        hook.handler.edit(expand);
     }
     for text in spec.exec.command.iter_mut().chain(spec.exec.env.values_mut()) {
         text.edit(expand);
+    }
+    for listed in spec.exec.sandbox.read_only.iter_mut().chain(&mut spec.exec.sandbox.writable) {
+        listed.path = expand_path(&listed.path, index);
     }
     if let Some(singleton) = &mut spec.exec.singleton {
         singleton.lease = expand(&singleton.lease);
@@ -34,6 +38,8 @@ fn replica(template: &ProcessSpec, index: u32) -> ProcessSpec {
     if let Some(member) = &mut spec.pod {
         member.pod = format!("{}:{index}", member.pod).into();
     }
+    spec.log.stderr_path = spec.log.stderr_path.map(|path| expand_path(&path, index));
+    spec.exec.pid_file = spec.exec.pid_file.map(|path| expand_path(&path, index));
     spec.log.path = spec.log.path.map(|path| expand_path(&path, index));
     spec
 }

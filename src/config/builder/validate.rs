@@ -1,31 +1,24 @@
 //! Checking a process's keys against each other.
 
+use std::path::Path;
+
 use super::process::ProcessBuilder;
 use crate::config::syntax::replica::expand_replica;
 use crate::config::syntax::report::Report;
-use crate::spec::{ProbeKind, Profile, Restart, RuleAction};
+use crate::spec::{Exec, HookKind, LogTo, ProbeKind, Profile, ReloadAction, Restart, RuleAction};
 
 /// These keys mean nothing without `image` or `rootfs`.
-const CONTAINER_ONLY_KEYS: [&str; 12] = [
-    "args",
-    "pull",
-    "mounts",
-    "read_only",
-    "capabilities.add",
-    "capabilities.drop",
-    "seccomp",
-    "devices",
-    "sysctls",
-    "privileged",
-    "host_pid",
-    "host_ipc",
-];
+const CONTAINER_ONLY_KEYS: [&str; 10] =
+    ["args", "pull", "mounts", "read_only", "seccomp", "devices", "sysctls", "privileged", "host_pid", "host_ipc"];
 
 impl ProcessBuilder {
     /// Checks the keys against each other. The process must be in its pod already, since that changes its policy.
     pub fn validate(&self, report: &Report) {
         self.validate_probes(report);
+        self.validate_hooks(report);
+        self.validate_pid_file(report);
         self.refuse_conflicts(report);
+        self.validate_sandbox(report);
         self.warn_of_surprises(report);
     }
 
@@ -42,6 +35,45 @@ impl ProcessBuilder {
                 ProbeKind::Startup | ProbeKind::Liveness | ProbeKind::Readiness => {}
             }
         }
+    }
+
+    fn validate_hooks(&self, report: &Report) {
+        let reload_keys = ["reload.signal", "reload.command"];
+        // One of the process's own replaces the other in `[defaults]`.
+        let is_chosen = reload_keys.iter().filter(|key| self.own.contains_key(*key)).count() == 1;
+        if reload_keys.iter().all(|key| self.given.contains_key(key)) && !is_chosen {
+            self.error(report, "reload.command", "it has both reload.signal and reload.command", None);
+        }
+        let reload = if let Some(ReloadAction::Command(list)) = &self.spec.reload { &list.0[..] } else { &[] };
+        for (key, hooks) in [
+            ("hooks.post_start", self.spec.hooks_of(HookKind::PostStart)),
+            ("hooks.pre_stop", self.spec.hooks_of(HookKind::PreStop)),
+            ("reload.command", reload),
+        ] {
+            if self.is_container() && hooks.iter().any(|hook| hook.privileged) {
+                self.error(report, key, &format!("{key} runs inside the container, so it cannot be privileged"), None);
+            }
+        }
+    }
+
+    fn validate_pid_file(&self, report: &Report) {
+        let Some(path) = self.spec.exec.pid_file.as_ref().map(|path| path.to_string_lossy()) else { return };
+        if self.is_container() {
+            let cause = "a container ends with its first process, so it cannot have a pid_file";
+            self.error(report, "pid_file", cause, Some("keep the program in the foreground"));
+        } else if self.replicas.is_some_and(|count| count > 1) && expand_replica(&path, 0) == path {
+            self.error(report, "pid_file", "its replicas would share one pid_file", Some("put {replica} in the path"));
+        } else if self.is_in_private_tmp(Path::new(&*path)) {
+            let cause = "its pid_file is in its private /tmp, where dacapo cannot read it";
+            self.error(report, "pid_file", cause, Some("put it in a folder below /run"));
+        }
+    }
+
+    fn is_in_private_tmp(&self, path: &Path) -> bool {
+        let Exec { sandbox, dir, .. } = &self.spec.exec;
+        let is_in_tmp = |path: &Path| ["/tmp", "/var/tmp"].iter().any(|tmp| path.starts_with(tmp));
+        let mut shared = sandbox.paths().map(|(_, listed)| &listed.path).chain(dir);
+        sandbox.private_tmp && is_in_tmp(path) && !shared.any(|folder| is_in_tmp(folder) && path.starts_with(folder))
     }
 
     fn refuse_conflicts(&self, report: &Report) {
@@ -89,6 +121,12 @@ impl ProcessBuilder {
         if self.own.contains_key("singleton.duration") && !given("singleton.lease") {
             self.error(report, "singleton.duration", "it has singleton.duration, but no singleton.lease", None);
         }
+        for key in ["log.stderr_path", "log.mode", "log.owner"] {
+            if self.own.contains_key(key) && !spec.log.to.has_file() {
+                let cause = format!("{key} is for a log file, and it has none with log.to = \"{}\"", spec.log.to);
+                self.error(report, key, &cause, Some(r#"set log.to = "file" or "both""#));
+            }
+        }
         if spec.pace.max_period.is_some_and(|max| max < spec.pace.min_period) {
             self.error(report, "loop.max_period", "loop.max_period is less than loop.min_period", None);
         }
@@ -119,6 +157,14 @@ impl ProcessBuilder {
                 &format!("log.path has no effect with log.to = \"{}\"", spec.log.to),
                 None,
             );
+        }
+        // Where `log.to` is not given, the same config may be run as PID 1, and then has a stdout.
+        if self.own.contains_key("log.prefix")
+            && self.given.contains_key("log.to")
+            && matches!(spec.log.to, LogTo::File | LogTo::None)
+        {
+            let cause = format!("log.prefix has no effect with log.to = \"{}\"", spec.log.to);
+            self.warning(report, "log.prefix", &cause, None);
         }
         // The packaged config gives every process a default for `quarantine.retry`, whatever its profile.
         let mut chosen = self.given.keys().filter(|key| **key != "quarantine.retry" || self.own.contains_key(*key));

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use super::confinement::{device, seccomp, sysctls};
-use super::container::{MOUNT_KEYS, capabilities, image, mount};
-use super::hook::read_hook;
+use super::confinement::{CAPABILITY_KEYS, device, read_capabilities, read_only_paths, sandbox_path, seccomp, sysctls};
+use super::container::{MOUNT_KEYS, image, mount};
+use super::hook::{hook_list, read_hook, read_reload_command};
 use super::probe::read_probe;
 use super::rlimits::rlimits;
 use super::rule::{RULE_KEYS, exit_codes, rule};
 use super::schedule;
-use super::socket::{SOCKET_KEYS, sockets};
+use super::socket::{SOCKET_KEYS, owner, sockets};
 use crate::config::builder::port::PortBuilder;
 use crate::config::builder::process::{MAX_PROCESSES, ProcessBuilder};
 use crate::config::syntax::command;
@@ -22,7 +22,7 @@ use crate::config::syntax::shape::{
 use crate::config::syntax::table::{self, GivenKeys, Key, keys};
 use crate::spec::{
     Condition, Exec, FlapAction, HookKind, LimitsReset, LogFormat, LogTo, Name, NetworkMode, Overlap, ProbeKind,
-    Profile, Pull, Restart, Rlimit, StopTarget,
+    Profile, Pull, ReloadAction, Restart, Rlimit, Stdin, StopTarget,
 };
 
 pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
@@ -113,6 +113,10 @@ pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
     "group": scalar() => process.spec.exec.group = Some(field.text()?.to_owned()),
     /// The file mode creation mask, in octal, such as `"022"`.
     "umask": scalar() => process.spec.exec.umask = Some(field.permissions(r#"an octal mask, such as "022" or 0o022"#)?),
+    /// Whether stdin is at its end (`null`), or is a pipe that stays open and empty (`open`).
+    "stdin": word::<Stdin>() => process.spec.exec.stdin = Some(field.word()?),
+    /// Whether stdout and stderr are terminals, so that programs do not buffer their output.
+    "tty": boolean() => process.spec.exec.tty = field.boolean()?,
     /// The nice value, from -20 to 19.
     "nice": number() => process.spec.exec.nice = Some(field.integer(-20..=19)?),
     /// Resource limits, by the names in setrlimit(2), such as `{ nofile = 4096, core = "unlimited" }`.
@@ -139,14 +143,20 @@ pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
     "probe.liveness": definition("probe") => read_probe(process, ProbeKind::Liveness, field)?,
     /// While this probe fails, the process is not ready. Nothing restarts.
     "probe.readiness": definition("probe") => read_probe(process, ProbeKind::Readiness, field)?,
+    /// The file in which a program that forks leaves the pid of its daemon, which then is the main process.
+    "pid_file": scalar() => process.spec.exec.pid_file = Some(field.path()?),
     /// Whether the process says that it is ready through sd_notify.
     "notify": boolean() => process.spec.notify = field.boolean()?,
     /// The longest time that may pass between the process's sd_notify `WATCHDOG=1` messages.
     "watchdog": scalar() => process.spec.watchdog = Some(field.positive_duration()?),
+    /// This hook runs before each run, which starts only if it passes. If it fails, that is a `HookFailed` crash.
+    "hooks.pre_start": hook_list() => read_hook(process, HookKind::PreStart, field)?,
     /// This hook runs beside each new run. If it fails, the run is stopped as a `HookFailed` crash.
-    "hooks.post_start": either(list(scalar()), definition("hook")) => read_hook(process, HookKind::PostStart, field)?,
+    "hooks.post_start": hook_list() => read_hook(process, HookKind::PostStart, field)?,
     /// This hook runs before the stop signal, inside the grace period.
-    "hooks.pre_stop": either(list(scalar()), definition("hook")) => read_hook(process, HookKind::PreStop, field)?,
+    "hooks.pre_stop": hook_list() => read_hook(process, HookKind::PreStop, field)?,
+    /// This hook runs after each run has ended, and before the next starts.
+    "hooks.post_stop": hook_list() => read_hook(process, HookKind::PostStop, field)?,
     /// This hook runs after each crash, a final one too.
     "hooks.on_crash": either(list(scalar()), definition("hook")) => read_hook(process, HookKind::OnCrash, field)?,
     /// This hook runs when the process becomes `Flapping`.
@@ -157,6 +167,10 @@ pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
     "hooks.on_recover": either(list(scalar()), definition("hook")) => read_hook(process, HookKind::OnRecover, field)?,
     /// The time limit of the hooks that have none of their own.
     "hooks.timeout": scalar() => process.hook_timeout = Some(field.positive_duration()?),
+    /// The signal that `dacapo reload NAME` sends to the main process.
+    "reload.signal": scalar() => process.spec.reload = Some(ReloadAction::Signal(field.signal()?)),
+    /// The command that `dacapo reload NAME` runs. It is written as a hook is.
+    "reload.command": hook_list() => read_reload_command(process, field)?,
 
     /// The processes or pods to wait for: names, which must be ready, or a table of names and conditions.
     "after": either(map_of(word::<Condition>()), list(string())) => process.spec.after.extend(after(field)?),
@@ -191,10 +205,16 @@ pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
     "mounts": list(either(string(), table_of(MOUNT_KEYS))) => process.container.mounts = field.list(mount)?,
     /// Whether the container's root is read-only.
     "read_only": boolean() => process.container.read_only = field.boolean()?,
-    /// The capabilities that the container gets besides Docker's 14, such as `"NET_ADMIN"` or `"ALL"`.
-    "capabilities.add": list(string()) => process.container.capabilities.add = capabilities(field)?,
-    /// The capabilities that are taken from the container, such as `"NET_RAW"` or `"ALL"`.
-    "capabilities.drop": list(string()) => process.container.capabilities.drop = capabilities(field)?,
+    /// All the capabilities that the process has, such as `["NET_BIND_SERVICE"]`, or a table of changes.
+    "capabilities": either(list(string()), table_of(CAPABILITY_KEYS)) => read_capabilities(&mut process.container.capabilities, field)?,
+    /// What a process on the host cannot write: the whole file system, or a list of paths.
+    "sandbox.read_only": either(boolean(), list(string())) => process.spec.exec.sandbox.read_only = read_only_paths(field)?,
+    /// The exceptions to `sandbox.read_only`. A path that begins with `-` may be missing.
+    "sandbox.writable": list(string()) => process.spec.exec.sandbox.writable = field.list(sandbox_path)?,
+    /// Whether set-user-id programs and files' capabilities give the process nothing.
+    "sandbox.no_new_privileges": boolean() => process.spec.exec.sandbox.no_new_privileges = field.boolean()?,
+    /// Whether each run on the host has an empty `/tmp` and `/var/tmp` of its own.
+    "sandbox.private_tmp": boolean() => process.spec.exec.sandbox.private_tmp = field.boolean()?,
     /// The system calls that the container may make: `"default"`, a profile's file, or `"unconfined"`.
     "seccomp": string() => process.container.confinement.seccomp = seccomp(field)?,
     /// The host's devices that the container gets. Each is `"/dev/NAME"`, and perhaps `:TARGET` and `:rwm`.
@@ -229,10 +249,18 @@ pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
     "log.to": word::<LogTo>() => process.spec.log.to = field.word()?,
     /// The log file. The default is `STATE_DIR/logs/NAME/current.log`.
     "log.path": scalar() => process.spec.log.path = Some(field.path()?),
+    /// A file of its own for stderr, which otherwise shares that of stdout.
+    "log.stderr_path": scalar() => process.spec.log.stderr_path = Some(field.path()?),
+    /// The mode of the log files, in octal, such as `"0644"`. The umask does not apply to it.
+    "log.mode": scalar() => process.spec.log.mode = Some(field.permissions(r#"an octal mode, such as "0644" or 0o644"#)?),
+    /// The owner of the log files, as `USER`, `USER:GROUP` or `:GROUP`.
+    "log.owner": scalar() => process.spec.log.owner = Some(owner(field)?),
+    /// Whether lines on the daemon's stdout begin with the name. Without it, stderr goes to the daemon's stderr.
+    "log.prefix": boolean() => process.spec.log.prefix = field.boolean()?,
     /// Whether each line gets a time and a stream (`cri`), or the bytes are kept as they are (`raw`).
     "log.format": word::<LogFormat>() => process.spec.log.format = field.word()?,
-    /// The size at which a log file is rotated.
-    "log.max_size": scalar() => process.spec.log.max_size = field.positive_size()?,
+    /// The size at which a log file is rotated; 0 is never.
+    "log.max_size": scalar() => process.spec.log.max_size = field.size()?,
     /// How many log files there are in all.
     "log.max_files": count() => process.spec.log.max_files = field.integer(1..=1000)?,
     /// The most bytes that are logged in a second; 0 is no limit. The rest are dropped.

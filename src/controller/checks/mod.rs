@@ -2,10 +2,13 @@
 
 mod event_hooks;
 mod handler;
+mod hook_list;
+mod pid_file;
 mod run_checks;
 mod sd_notify;
 mod spread;
 mod stopwatch;
 
 pub use event_hooks::EventHooks;
+pub use hook_list::HookRunner;
 pub use run_checks::Checks;

@@ -61,6 +61,8 @@ pub enum Queued {
     Forget(Slot),
     /// The reply has the end of any other helper in the same slot.
     Predecessor(RunId, oneshot::Sender<Option<HelperEnd>>),
+    /// The helpers whose slots begin as this one does are to be killed. The reply has their ends.
+    KillAll(Slot, oneshot::Sender<Vec<HelperEnd>>),
     /// The reply has the pipe to read: `output`, or the first one's if the id has been run before.
     Helper {
         spawn: Box<Spawn>,
@@ -162,6 +164,19 @@ impl KeeperClient {
         Ok(HelperOutput { end, timed_out, is_late, text: String::from_utf8_lossy(&text).trim().to_owned() })
     }
 
+    /// Kills the helpers whose slots begin as this one does, whichever controller started them, and waits for their ends.
+    pub async fn kill_helpers(&self, first: Slot) {
+        let (reply, ends) = oneshot::channel();
+        self.queue(Queued::KillAll(first, reply));
+        for mut ended in ends.await.unwrap_or_default() {
+            tokio::select! {
+                biased;
+                _ = ended.wait_for(Option::is_some) => {}
+                () = self.overdue(KILL_PATIENCE) => {}
+            }
+        }
+    }
+
     /// Returns once a keeper that is answering has had the time to start a helper, time it out and report its end.
     async fn overdue(&self, timeout: Duration) {
         tokio::time::sleep(timeout).await;
@@ -203,6 +218,7 @@ impl KeeperClient {
             time_limit: Some(timeout),
             oom: None,
             fence: None,
+            named_by: None,
             pid_file,
         });
         let (reply, started) = oneshot::channel();

@@ -14,15 +14,15 @@ use super::context::{Attachment, Context, PreparedRun, RunExtras};
 use super::error::{StartError, explain_spawn_error};
 use super::inherit::{Session, StandIns};
 use super::lookups::Lookups;
-use super::pipes::Pipes;
+use super::pipes::{self, Pipes};
 use super::pod::PodLaunch;
 use super::{container, host};
 use crate::config::env_file;
 use crate::controller::sockets::Sockets;
-use crate::keeper::protocol::{Descriptor, Held, RunId, Slot, Spawn, StopPlan, Stream};
+use crate::keeper::protocol::{Descriptor, Held, NamedBy, RunId, Slot, Spawn, StopPlan, Stream};
 use crate::logs::Logs;
 use crate::policy::{Core, Outcome, Process, Start};
-use crate::spec::{LogTo, Name, PodNetwork, RunSettings, Signal, Spec, StopTarget};
+use crate::spec::{LogTo, Name, PodNetwork, RunSettings, Signal, Spec, Stdin, StopTarget};
 use crate::sys::cgroup;
 use crate::sys::spawn::{SpawnError, SpawnStep};
 
@@ -153,12 +153,28 @@ impl Launcher {
                 Some((container, awaited)) => {
                     container::prepare(context, core, &start, container, awaited, settings, extras)?
                 }
-                None => host::prepare(context, name, &settings, &lookups, extras)?,
+                None => host::prepare(context, name, *run, &settings, &lookups, extras)?,
             };
         descriptors.extend((0..).map(Descriptor::Namespace).zip(namespaces));
         program.new_session = self.session == Session::New || spec.exec.container.is_some();
 
+        let stdin = match spec.exec.stdin {
+            Some(Stdin::Open) => {
+                let pipe =
+                    pipes::open_stdin(lookups.owner()).map_err(|error| StartError::CannotMake("stdin", error))?;
+                descriptors.insert(Descriptor::Stdin, pipe);
+                Stream::Given(Descriptor::Stdin)
+            }
+            Some(Stdin::Null) => Stream::Null,
+            None => self.stdin,
+        };
         let [stdout, stderr] = match spec.log.to {
+            // Wherever the output goes, somebody has to read the terminals.
+            _ if spec.exec.tty => {
+                let terminals = self.pipes.capture(&start, lookups.owner(), logs);
+                descriptors.extend(terminals.map_err(|error| StartError::CannotMake("terminals", error))?);
+                [Descriptor::Stdout, Descriptor::Stderr].map(Stream::Given)
+            }
             LogTo::Inherit => {
                 let session = if spec.exec.container.is_some() { Session::Container } else { self.session };
                 let streams = self.stand_ins.streams(name, lookups.owner(), session, &mut logs.relays);
@@ -167,17 +183,19 @@ impl Launcher {
                 streams
             }
             LogTo::None => [Stream::Null; 2],
-            LogTo::File | LogTo::Stdout | LogTo::Both => {
+            LogTo::File | LogTo::Stdout | LogTo::Both | LogTo::Journal => {
                 let pipes = self.pipes.capture(&start, lookups.owner(), logs);
                 descriptors.extend(pipes.map_err(|error| StartError::CannotMake("output pipes", error))?);
                 [Descriptor::Stdout, Descriptor::Stderr].map(Stream::Given)
             }
         };
         let signal = stop_signal.filter(|_| spec.stop.defers_to_image).unwrap_or(spec.stop.signal);
+        // A container's pids are of a namespace of its own.
+        let by_notify = (spec.speaks_sd_notify() && spec.exec.container.is_none()).then_some(NamedBy::Notify);
         let spawn = Spawn {
             id,
             program,
-            stdio: [self.stdin, stdout, stderr],
+            stdio: [stdin, stdout, stderr],
             last_resort: StopPlan {
                 signal: signal.0,
                 group: spec.stop.target == StopTarget::Group,
@@ -186,6 +204,7 @@ impl Launcher {
             time_limit: None,
             oom,
             pid_file,
+            named_by: spec.exec.pid_file.as_ref().map(|_| NamedBy::PidFile).or(by_notify),
             fence: lease.map(|lease| lease.fence),
         };
         context.keeper.spawn(spawn, descriptors);

@@ -3,13 +3,14 @@
 //! These types are stored as JSON. A field may be added if it has a default; none may be renamed or removed.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::counters::Counters;
-use super::exit::{Exit, Reason};
+use super::exit::{Exit, Reason, Termination};
 use super::rollout::{InRollout, RolloutId, RolloutRecord, Unproven};
 use super::time::Time;
 use crate::spec::{Address, Condition, Name, Signal, StopTarget};
@@ -106,6 +107,9 @@ pub struct Record {
     /// How the process had finished before an operator stopped it. `resume` puts that back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub finished_before_stop: Option<Finished>,
+    /// The latest run whose main process exited by itself, and left others to be killed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub left_processes_in: Option<u64>,
     /// The counters are stored as rows of their own.
     #[serde(skip)]
     pub counters: Counters,
@@ -241,7 +245,7 @@ impl Decider {
     }
 }
 
-/// A run, from the decision to start it until its whole tree is dead.
+/// A run, from the decision to start it until its whole tree is dead and its `post_stop` is over.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Run {
     pub started: Time,
@@ -288,9 +292,30 @@ pub struct Run {
     /// The digest of the variables that the run has from its env files.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub env_files: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pid_file: Option<PathBuf>,
+    /// The main process has ended, and the run may yet name another.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_main_ended: bool,
+    /// The run has asked that `startup_timeout` should not end it before this age.
+    #[serde(default, skip_serializing_if = "Duration::is_zero")]
+    pub startup_extended_to: Duration,
     /// The addresses of the sockets that the run was started with.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub sockets: Vec<Address>,
+    /// The run's tree is dead, and its end counts once `post_stop` is over.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub post_stop: Option<Box<RunEnd>>,
+}
+
+/// How and when a run has ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RunEnd {
+    pub end: Termination,
+    /// Why dacapo was ending the run, if it was.
+    pub caused: Option<Reason>,
+    pub length: Duration,
+    pub at: Time,
 }
 
 /// How a run is to be stopped. It is stored as an array of its fields, in this order.
@@ -315,6 +340,15 @@ impl From<StopSettings> for (Signal, StopTarget, Duration) {
 }
 
 impl Run {
+    /// Whether the limits on the run's age apply. `pre_start` has a time limit of its own.
+    pub fn is_ageing(&self) -> bool {
+        self.ending.is_none() && !self.awaits.pre_start
+    }
+
+    pub fn live_pid(&self) -> Option<i32> {
+        self.main.filter(|_| !self.has_main_ended).map(|main| main.pid)
+    }
+
     pub fn is_up(&self) -> bool {
         self.main.is_some() && self.awaits == Awaits::default()
     }
@@ -324,9 +358,14 @@ impl Run {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Awaits {
+    /// The run has not gone to the keeper yet.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub pre_start: bool,
     pub post_start: bool,
     pub startup_probe: bool,
     pub notify: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub pid_file: bool,
 }
 
 /// A pid, and the kernel's tick count when the run had it.
