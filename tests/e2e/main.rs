@@ -56,6 +56,7 @@ mod sockets;
 mod spawning;
 mod stack;
 mod streams;
+mod supervisord;
 mod survival;
 mod systemd;
 mod terminal;

@@ -27,6 +27,8 @@ pub struct Process {
     pub lease: LeaseStatus,
     /// The process has been started since the core was made.
     launched: bool,
+    /// The latest start since the core was made was a restart.
+    pub(super) was_restarted: bool,
     /// The process is a replica that has left the config, which still has other replicas of it.
     pub(crate) is_surplus: bool,
 }
@@ -75,6 +77,7 @@ impl Process {
             pulls: PullState::default(),
             lease: LeaseStatus::Unknown,
             launched: false,
+            was_restarted: false,
             is_surplus: false,
         }
     }
@@ -171,6 +174,7 @@ impl Process {
             && self.spec.max_restarts.is_none()
             && !self.spec.hooks.contains_key(&HookKind::PostStop);
         self.launched = true;
+        self.was_restarted = self.is_restart(cause);
         self.begin_run(self.record.runs + 1, context.now.time, context.now);
         let pulled_for = self.use_image(context.now.time);
         let has_hooks_first = self.has_hooks_before_run();
