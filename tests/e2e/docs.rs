@@ -172,7 +172,7 @@ fn every_command_has_an_example_and_every_example_parses() {
         let words: Vec<_> = shlex::split(line)
             .unwrap()
             .into_iter()
-            .take_while(|word| !["&", "&&", ">", "|"].contains(&&**word))
+            .take_while(|word| !["&", "&&", ">", "2>", "|"].contains(&&**word))
             .collect();
         dacapo::cli::parse_only(&words).unwrap_or_else(|error| panic!("{line}: {error}"));
     }
