@@ -615,7 +615,7 @@ impl Controller {
 
     /// Returns whether the process has a run to signal.
     fn signal(&self, name: &Name, signal: Signal) -> bool {
-        let running = self.driver.core().process(name).filter(|it| it.run().is_some_and(|run| run.main.is_some()));
+        let running = self.driver.core().process(name).filter(|process| process.can_be_signalled());
         let Some(process) = running else { return false };
         self.keeper.send(Request::Signal { id: RunId::of_process(name, process.record.runs), signal: signal.0 });
         true

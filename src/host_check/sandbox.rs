@@ -7,7 +7,7 @@ use rustix::thread::{CapabilitySet, capabilities};
 
 use crate::config::budget::SYSTEM_CALL;
 use crate::config::{ConfigBuilder, ProcessBuilder, Report};
-use crate::spec::{Capabilities, Exec};
+use crate::spec::{Capabilities, Exec, HookKind};
 use crate::sys::describe;
 use crate::sys::spawn::{self, CapabilityChanges};
 
@@ -110,6 +110,10 @@ pub(super) fn check_enforcement(config: &ConfigBuilder, report: &Report) {
 
 /// A missing path is only a warning here, since a deploy may put it there before the start.
 pub(super) fn check_paths(process: &ProcessBuilder, report: &Report) -> Option<()> {
+    // Only a privileged hook runs without the sandbox, and so can make its paths.
+    if process.spec.hooks_of(HookKind::PreStart).first().is_some_and(|hook| hook.privileged) {
+        return Some(());
+    }
     for (key, listed) in process.spec.exec.sandbox.paths().filter(|(_, listed)| !listed.is_optional) {
         report.charge(SYSTEM_CALL, process.place(key))?;
         if !listed.path.exists() && !listed.path.to_string_lossy().contains("{replica") {

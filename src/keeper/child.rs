@@ -179,8 +179,13 @@ impl Child {
         if self.stop != StopState::NotBegun || matches!(self.state, ChildState::Ended { .. }) {
             return;
         }
-        if let ChildState::Vacant { vacancy, .. } = &mut self.state {
-            vacancy.until = vacancy.until.into_iter().chain([clock::monotonic() + NAMING_IN_STOP]).min();
+        if let ChildState::Vacant { vacancy, at, .. } = &mut self.state {
+            let now = clock::monotonic();
+            // A run that was waiting for its pid file has lasted until now, and its back-off must not count from earlier.
+            if vacancy.until.is_none() {
+                *at = now;
+            }
+            vacancy.until = vacancy.until.into_iter().chain([now + NAMING_IN_STOP]).min();
         }
         self.stop_plan = plan;
         self.stop = StopState::Signalled;

@@ -292,7 +292,7 @@ pub enum Report {
     Shutdown,
     /// The daemon has been sent some other signal.
     Signal(i32),
-    /// This run's main process has exited by itself, and has left others that are being killed.
+    /// This run's main process has exited by itself, and has left others behind.
     LeftProcesses(RunId),
     /// This process belongs to no run that can be named.
     Orphan {

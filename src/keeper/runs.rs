@@ -315,15 +315,18 @@ impl Runs {
         self.poll_watched(now);
         let is_known = |pid| self.slots_by_pid.contains_key(&pid) || self.others.contains(&pid);
         let scan = ProcScan::new(self.has_proc, &self.tags, &is_known);
-        let mut updates = Vec::new();
+        let (mut updates, mut seem_to_leave_nothing) = (Vec::new(), Vec::new());
         while self.timers.first().is_some_and(|timer| timer.due <= now) {
             let Some(Timer { slot, .. }) = self.timers.pop_first() else { break };
             let Some(child) = self.children.get_mut(&slot) else { continue };
             let id = RunId { slot: slot.clone(), run: child.run };
-            let has_exited_unasked = child.has_ended() && child.stop == StopState::NotBegun;
+            let has_exited_unasked =
+                child.has_ended() && child.stop == StopState::NotBegun && matches!(slot, Slot::Process(_));
             let progress = child.check(now, &scan);
-            if has_exited_unasked && child.stop != StopState::NotBegun && matches!(slot, Slot::Process(_)) {
+            if has_exited_unasked && child.stop != StopState::NotBegun {
                 self.reports.push(Report::LeftProcesses(id.clone()));
+            } else if has_exited_unasked && child.tree.cgroup.is_none() {
+                seem_to_leave_nothing.push((id.clone(), child.tree.main));
             }
             updates.extend(progress.map(|progress| (id, progress)));
             self.timers.extend(child.due.map(|due| Timer { due, slot }));
@@ -332,6 +335,9 @@ impl Runs {
         // A container is an orphan from when its runtime exits until that is reaped, and a daemon until it is named.
         if !untraced.is_empty() && !self.children.values().any(|child| child.is_runtime() || child.awaits_main()) {
             for orphan in untraced.into_iter().filter(|orphan| self.reported_orphans.insert(orphan.stat.pid)) {
+                // A daemon that has hidden its origin most likely comes from a run that began before it and has just ended.
+                let parents = seem_to_leave_nothing.extract_if(.., |(_, main)| *main < orphan.stat.pid);
+                self.reports.extend(parents.map(|(id, _)| Report::LeftProcesses(id)));
                 self.reports.push(Report::Orphan { pid: orphan.stat.pid, name: orphan.stat.name });
             }
         }

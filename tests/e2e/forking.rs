@@ -194,9 +194,50 @@ fn a_pid_file_that_cannot_work_is_refused() {
         ("image = 'x', pid_file = 'p'", "cannot have a pid_file"),
         ("command = 'x', replicas = 2, pid_file = 'p'", "share one pid_file"),
         ("command = 'x', pid_file = ''", "it is empty"),
+        ("command = 'x', dir = '/tmp', pid_file = '/tmp/p', sandbox.private_tmp = true", "in its private /tmp"),
     ];
     for (keys, error) in cases {
         let lab = Lab::with(&format!("process.a = {{ {keys} }}"));
         assert_has(&lab.fails("check --config dacapo.toml", 2), &[error]);
     }
+}
+
+#[test]
+fn explain_also_knows_a_daemon_that_has_left_its_session_and_its_environment() {
+    let config = r#"[process.a]
+        shell = "env -i TITLE=x setsid sh -c 'echo > hidden; exec sleep 1000' & until [ -e hidden ]; do sleep 0.02; done""#;
+    with_and_without_cgroups(config, |lab| {
+        lab.await_state("a", "Succeeded");
+        assert_has(&lab.ok("explain a"), &["daemonizes"]);
+    });
+}
+
+#[test]
+fn no_signal_is_said_to_be_sent_while_there_is_no_main_process() {
+    let config = r#"[process.late]
+        shell = "sleep 1000 &"
+        pid_file = "none"
+        startup_timeout = "1m"
+        [process.gone]
+        shell = "sleep 1000 & echo $$ > pid; until [ -e go ]; do sleep 0.02; done"
+        pid_file = "pid"
+        reload.signal = "HUP""#;
+    with_and_without_cgroups(config, |lab| {
+        lab.await_status("late", |status| status["reason"] == "AwaitingPidFile" && status["pid"].is_null());
+        await_until(|| lab.dacapo("signal late CONT").code, |code| *code == 1);
+        await_main(lab, "gone", pid_in(lab, "pid"));
+        lab.write("go", "");
+        lab.await_status("gone", |status| status["pid"].is_null());
+        assert_has(&lab.fails("reload gone", 1), &["cannot reload gone"]);
+    });
+}
+
+#[test]
+fn the_wait_for_a_pid_file_is_part_of_the_runs_length() {
+    let config = "process.a = { shell = 'sleep 1000 &', pid_file = 'none', startup_timeout = '2s' }";
+    with_and_without_cgroups(config, |lab| {
+        let status = lab.await_state("a", "Failed");
+        let time = |key: &str| text(&status["last_exit"][key]).parse::<jiff::Timestamp>().unwrap();
+        assert!(time("finished_at").duration_since(time("started_at")).as_secs() >= 1, "{status}");
+    });
 }

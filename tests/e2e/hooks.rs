@@ -216,3 +216,17 @@ fn hooks_and_reloads_that_cannot_work_are_refused() {
         assert_has(&lab.fails("check --config dacapo.toml", 2), &[error]);
     }
 }
+
+#[test]
+fn a_run_has_the_settings_that_a_reload_during_its_pre_start_gave_it() {
+    let config = r#"[process.a]
+        command = "sleep 1000"
+        hooks.pre_start.shell = "echo >> begun; until [ -e go ]; do sleep 0.02; done""#;
+    let lab = Lab::with(&format!("{config}\nnotify = true"));
+    let _daemon = lab.daemon();
+    lab.await_lines("begun", 1);
+    lab.configure(config);
+    lab.ok("reload");
+    lab.write("go", "");
+    assert_eq!(lab.await_state("a", "Running")["runs"], 1);
+}

@@ -168,3 +168,20 @@ fn keys_that_cannot_work_together_are_named() {
         assert_has(&lab.fails("check --config dacapo.toml", code), &[cause]);
     }
 }
+
+#[test]
+fn a_privileged_pre_start_can_make_a_writable_path_and_check_does_not_warn_of_it() {
+    if !have(&["root"]) {
+        return;
+    }
+    let lab = Lab::with(
+        r#"[process.a]
+        command = "touch made/file"
+        restart = "Never"
+        sandbox = { read_only = true, writable = "made" }
+        hooks.pre_start = { command = "mkdir made", privileged = true }"#,
+    );
+    assert!(!lab.sh("$DACAPO check --config dacapo.toml 2>&1").contains("does not exist"));
+    let _daemon = lab.daemon();
+    lab.await_state("a", "Succeeded");
+}

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::process::ProcessBuilder;
 use crate::config::syntax::replica::expand_replica;
 use crate::config::syntax::report::Report;
-use crate::spec::{Exec, HookKind, LogTo, ProbeKind, Profile, ReloadAction, Restart, RuleAction};
+use crate::spec::{Exec, HookKind, LogTo, ProbeKind, Profile, ReloadAction, Restart, RuleAction, TMP_FOLDERS};
 
 /// These keys mean nothing without `image` or `rootfs`.
 const CONTAINER_ONLY_KEYS: [&str; 10] =
@@ -71,7 +71,9 @@ impl ProcessBuilder {
 
     fn is_in_private_tmp(&self, path: &Path) -> bool {
         let Exec { sandbox, dir, .. } = &self.spec.exec;
-        let is_in_tmp = |path: &Path| ["/tmp", "/var/tmp"].iter().any(|tmp| path.starts_with(tmp));
+        // `/tmp` itself is replaced even if it is the working directory.
+        let is_in_tmp =
+            |path: &Path| TMP_FOLDERS.map(Path::new).iter().any(|tmp| path.starts_with(tmp) && path != *tmp);
         let mut shared = sandbox.paths().map(|(_, listed)| &listed.path).chain(dir);
         sandbox.private_tmp && is_in_tmp(path) && !shared.any(|folder| is_in_tmp(folder) && path.starts_with(folder))
     }

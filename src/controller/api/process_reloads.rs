@@ -53,6 +53,9 @@ impl ProcessReloads {
         let Some(run) = self.caller.query(|reply| Query::RunningRun(name.clone(), reply)).await else {
             return Err(format!("it is not running\nhelp: `dacapo explain {name}` says why"));
         };
+        if run.pid.is_none() {
+            return Err(format!("its main process has just ended\nhelp: `dacapo explain {name}` says what follows"));
+        }
         match &run.spec.reload {
             None => Err(format!(
                 "it has neither reload.signal nor reload.command\n\

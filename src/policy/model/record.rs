@@ -107,7 +107,7 @@ pub struct Record {
     /// How the process had finished before an operator stopped it. `resume` puts that back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub finished_before_stop: Option<Finished>,
-    /// The latest run whose main process exited by itself, and left others to be killed.
+    /// The latest run whose main process exited by itself, and left others behind.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub left_processes_in: Option<u64>,
     /// The counters are stored as rows of their own.

@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use super::health::Check;
 use super::machine::{Context, Process};
-use crate::policy::model::{Action, AfterStop, Cause, Effect, Ending, Outcome, Reason, RunEnd, StopStep, Termination};
+use crate::policy::model::{
+    Action, AfterStop, Cause, Effect, Ending, Outcome, Reason, Run, RunEnd, StopStep, Termination,
+};
 use crate::spec::{HookKind, Signal};
 
 /// What `post_stop` is told of a run.
@@ -46,8 +48,10 @@ impl Process {
     }
 
     pub(super) fn pass_pre_start(&mut self, context: &mut Context<'_>) {
+        // The program is executed with the settings of this moment, which a reload may have changed during the hook.
+        let afresh = self.new_run(context.now.time);
         let Some(run) = self.run_mut() else { return };
-        (run.awaits.pre_start, run.started) = (false, context.now.time);
+        *run = Run { fingerprint: run.fingerprint, spared: run.spared, pulled_for: run.pulled_for, ..afresh };
         context.effects.push(Effect::Act(Action::Start(self.start_request())));
     }
 

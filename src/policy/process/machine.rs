@@ -199,14 +199,19 @@ impl Process {
         }
         (record.runs, record.is_rolled_back) = (number, false);
         record.started_at = Some(now.wall_at(started));
-        let (spec, stop) = (&self.spec, self.spec.stop);
         self.check_history = CheckHistory::default();
-        record.phase = Phase::Live(Run {
+        self.record.phase = Phase::Live(self.new_run(started));
+    }
+
+    /// A run with the settings that the process has now.
+    pub(super) fn new_run(&self, started: Time) -> Run {
+        let (spec, stop) = (&self.spec, self.spec.stop);
+        Run {
             started,
             main: None,
             ready: false,
             seen: started,
-            fingerprint: record.fingerprint,
+            fingerprint: self.record.fingerprint,
             stop: StopSettings { signal: stop.signal, target: stop.target, grace: stop.grace },
             ending: None,
             unkillable: false,
@@ -232,7 +237,7 @@ impl Process {
             has_main_ended: false,
             startup_extended_to: Duration::ZERO,
             sockets: spec.exec.sockets.iter().map(|socket| socket.address.clone()).collect(),
-        });
+        }
     }
 
     pub(crate) fn apply_run_update(

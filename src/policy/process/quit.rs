@@ -7,8 +7,8 @@ use crate::spec::Signal;
 const QUIT: Signal = Signal(libc::SIGQUIT);
 
 impl Process {
-    pub(crate) fn can_be_signalled(&self) -> bool {
-        self.run().is_some_and(|run| run.main.is_some())
+    pub fn can_be_signalled(&self) -> bool {
+        self.run().is_some_and(|run| run.live_pid().is_some())
     }
 
     pub(crate) fn note_quit(&mut self, now: Time) {

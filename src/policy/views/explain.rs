@@ -554,7 +554,7 @@ impl Process {
             if exec.container.is_some() { "" } else { ", or set pid_file to the file that it writes its pid to" };
         (is_like_daemon && exec.pid_file.is_none()).then(|| {
             format!(
-                "It exited at once and left processes, which dacapo killed. That looks like a program that daemonizes: \
+                "It exited at once and left processes behind. That looks like a program that daemonizes: \
                 keep it in the foreground{or_else}."
             )
         })
