@@ -257,6 +257,13 @@ pub enum Import {
     /// Convert a supervisord.conf, with what it includes. Run it with supervisord's directory and environment
     #[command(after_help = "Example:\n  dacapo import supervisord /etc/supervisor/supervisord.conf > dacapo.toml")]
     Supervisord { file: PathBuf },
+    /// Convert systemd services, with their drop-ins, timers and sockets
+    #[command(after_help = "Example:\n  dacapo import systemd /lib/systemd/system/nginx.service > nginx.toml")]
+    Systemd {
+        /// A service, timer or socket. For a template, name an instance, as in postgresql@15-main.service
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+    },
 }
 
 #[derive(Subcommand)]

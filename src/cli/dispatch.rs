@@ -85,6 +85,7 @@ pub fn run(Cli { state_dir, command }: Cli) -> Result<i32, Error> {
         Command::Install { destination } => install::install(destination)?,
         Command::Top => top::top(client())?,
         Command::Import(Import::Supervisord { file }) => generate::import(&file)?,
+        Command::Import(Import::Systemd { files }) => generate::import_systemd(&files)?,
         Command::Completions { shell } => generate::completions(shell)?,
         Command::Schema => screen::print_json(&crate::config::schema())?,
         Command::ManPages { folder } => generate::man_pages(&folder)?,

@@ -1,18 +1,25 @@
 //! The commands that print something for another program: `import`, `completions`, and the man pages.
 
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use clap::CommandFactory;
 
 use super::args::Cli;
 use super::error::Error;
 use super::screen;
-use crate::config::{Input, Origin, ReportStyle, Source, supervisord};
+use crate::config::{Input, Origin, Report, ReportStyle, Source, supervisord, systemd};
 use crate::control::Failure;
 
 pub fn import(file: &Path) -> Result<(), Error> {
-    let (toml, report) = supervisord::import(file);
+    print_imported(supervisord::import(file))
+}
+
+pub fn import_systemd(files: &[PathBuf]) -> Result<(), Error> {
+    print_imported(systemd::import(files))
+}
+
+fn print_imported((toml, report): (Option<String>, Report)) -> Result<(), Error> {
     screen::print_report(&report);
     let source = Source { path: "the imported TOML".into(), text: toml.ok_or(Error::Config)? };
     io::stdout().write_all(source.text.as_bytes())?;

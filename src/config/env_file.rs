@@ -3,6 +3,7 @@
 use sha2::{Digest, Sha256};
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use super::syntax::report::line_number;
@@ -41,8 +42,17 @@ enum LineError {
     UnclosedQuote,
 }
 
-pub fn read(path: &Path) -> Result<Vec<(String, String)>, EnvFileError> {
-    let text = text::read(path).map_err(|cause| EnvFileError::Unreadable { path: path.to_owned(), cause })?;
+/// Returns the path of a file that is written as `-/PATH`, and so may be missing.
+pub fn optional(written: &Path) -> Option<&Path> {
+    written.to_str()?.strip_prefix('-').map(Path::new).filter(|path| path.is_absolute())
+}
+
+pub fn read(written: &Path) -> Result<Vec<(String, String)>, EnvFileError> {
+    let path = optional(written).unwrap_or(written);
+    let text = match text::read(path) {
+        Err(ReadError::Io(error)) if error.kind() == ErrorKind::NotFound && path != written => String::new(),
+        result => result.map_err(|cause| EnvFileError::Unreadable { path: path.to_owned(), cause })?,
+    };
     parse(&text).map_err(|cause| EnvFileError::Malformed { path: path.to_owned(), cause })
 }
 

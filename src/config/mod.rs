@@ -22,6 +22,7 @@ pub(crate) use builder::process::ProcessBuilder;
 pub use files::is_stdin;
 pub use flags::{MAIN, Setting};
 pub use import::supervisord;
+pub use import::systemd;
 pub(crate) use input::Parsed;
 pub use input::{DaemonPid, Input, Loaded, Origin};
 pub use machine::Machine;

@@ -54,9 +54,11 @@ pub fn check_paths(process: &ProcessBuilder, env_files: &mut EnvFiles, report: &
     let exec = &process.spec.exec;
     let charge = |amount| report.charge(amount, process.at.as_ref());
     let mut search_of_files = None;
-    for path in &exec.env_file {
+    for written in &exec.env_file {
         charge(SYSTEM_CALL)?;
-        match env_files.entry(path.clone()).or_insert_with(|| read_env_file(path, process, report)) {
+        let path = env_file::optional(written).unwrap_or(written);
+        match env_files.entry(path.to_owned()).or_insert_with(|| read_env_file(path, process, report)) {
+            EnvFile::Missing if path != written => {}
             EnvFile::Missing => {
                 process.warning(report, "env_file", &format!("env_file {} does not exist", path.display()), None)
             }

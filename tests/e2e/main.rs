@@ -53,6 +53,7 @@ mod spawning;
 mod stack;
 mod survival;
 mod systemd;
+mod systemd_units;
 mod terminal;
 mod three_tier;
 mod top;

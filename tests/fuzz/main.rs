@@ -93,6 +93,20 @@ fn supervisord() {
 }
 
 #[test]
+fn units() {
+    let service = "[Unit]\nDescription=%I é\nAfter=a@z.service\nRequires=a@z.service\nConditionPathExists=!/%f\n\
+        [Service]\nType=notify\nEnvironment=\"A=b c\" D=\\x41\nEnvironmentFile=-/nowhere\nUser=x\nUMask=027\n\
+        ExecStartPre=+-/bin/a ; b \\\n \\;\nExecStart=@/bin/a b $A ${D}x $$ '%i'\nExecReload=kill -HUP $MAINPID\n\
+        ExecStop=-a\nRestart=on-abnormal\nRestartSec=1.5s\nSuccessExitStatus=3 USR1\nLimitNOFILE=1K:infinity\n\
+        RuntimeDirectory=a/b\nProtectSystem=full\nReadWritePaths=-/a\nCapabilityBoundingSet=~CAP_KILL\n\
+        StandardOutput=append:/a\nStandardError=file:/b\nMemoryMax=1G\nWatchdogSec=3\n";
+    let job = "[Service]\nType=oneshot\nExecStart=+a\nExecStart=-b\nExecStart=c\nTimeoutSec=1min 2s\n\
+        [Timer]\nOnCalendar=Mon..Fri *-*-* 1,2:0/15 UTC\nOnUnitActiveSec=1h\nOnBootSec=3\n\
+        [Socket]\nListenStream=/run/%i\nListenStream=[::]:80\nListenDatagram=0.0.0.0:53\nSocketUser=a\nBacklog=5\n";
+    fuzz(500, &[service, job], targets::units);
+}
+
+#[test]
 fn env_files() {
     fuzz(3000, &["# note\nexport A = b # why\nB=\"one\\n\ntwo\"\nC='x'\n"], targets::env_files);
 }

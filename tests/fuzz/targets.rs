@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use dacapo::config::{Input, Origin, ReportStyle, Source, env_file, supervisord};
+use dacapo::config::{Input, Origin, ReportStyle, Source, env_file, supervisord, systemd};
 use dacapo::control::Request;
 use dacapo::keeper::protocol;
 use dacapo::logs::line::{CriLine, Cut, Splitter, cri_tag};
@@ -48,6 +48,26 @@ pub fn supervisord(bytes: &[u8]) {
         Some(text) => load("/imported.toml", &text),
         None => assert!(report.has_errors()),
     }
+}
+
+/// What is imported loads. The same text is a service, its timer and its socket, each of which reads its own section.
+pub fn units(bytes: &[u8]) {
+    // A pattern in `EnvironmentFile=` could walk through all of this machine's files.
+    let searches = |line: &str| line.contains("EnvironmentFile") && line.contains(['*', '?', '[']);
+    if String::from_utf8_lossy(bytes).lines().any(searches) {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    for name in ["a@.service", "a@.timer", "a@.socket"] {
+        std::fs::write(folder.path().join(name), bytes).unwrap();
+    }
+    let (imported, report) = systemd::import(&["a@x-y.service", "a@z.service"].map(|name| folder.path().join(name)));
+    assert_is_text(&report.render(ReportStyle::Plain));
+    let Some(text) = imported else { return assert!(report.has_errors()) };
+    let source = Source { path: "/imported.toml".into(), text };
+    let loaded =
+        Input::new(Origin::Files { path: source.path.clone(), sources: vec![source], is_pid_one: false }).replay();
+    assert!(loaded.spec.is_some(), "{}", loaded.report.render(ReportStyle::Plain));
 }
 
 /// What an env file gives can be put in an environment.

@@ -1,3 +1,4 @@
 //! Converting other supervisors' configs into TOML.
 
 pub mod supervisord;
+pub mod systemd;

@@ -1,5 +1,6 @@
 //! The keys of `[process.NAME]` and `[defaults]`.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::confinement::{device, seccomp, sysctls};
@@ -12,6 +13,7 @@ use super::schedule;
 use super::socket::{SOCKET_KEYS, sockets};
 use crate::config::builder::port::PortBuilder;
 use crate::config::builder::process::{MAX_PROCESSES, ProcessBuilder};
+use crate::config::env_file;
 use crate::config::syntax::command;
 use crate::config::syntax::field::Field;
 use crate::config::syntax::node::Value;
@@ -99,8 +101,8 @@ pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
     "dir": scalar() => process.spec.exec.dir = Some(field.path()?),
     /// Environment variables. Their values are literal: `$` is not expanded.
     "env": map_of(literal()) => env(&mut process.spec.exec, field)?,
-    /// Files of variables, which are read at each start. `env` wins over them.
-    "env_file": list(string()) => process.spec.exec.env_file = field.list(Field::path)?,
+    /// Files of variables, which are read at each start. `env` wins over them. `-/PATH` may be missing.
+    "env_file": list(string()) => process.spec.exec.env_file = field.list(env_file)?,
     /// Whether the process gets the daemon's environment.
     "inherit_env": boolean() => process.spec.exec.inherit_env = field.boolean()?,
     /// The user to run as, by name or number. It also sets the groups, `HOME`, `USER` and `LOGNAME`.
@@ -250,6 +252,11 @@ pub fn read_process_keys(process: &mut ProcessBuilder, table: &Field<'_>) -> Giv
 
 fn lease_duration(field: &Field<'_>) -> Option<Duration> {
     Some(field.duration()?).filter(|duration| duration.as_secs() > 0).or_else(|| field.expected("a second or more"))
+}
+
+fn env_file(field: &Field<'_>) -> Option<PathBuf> {
+    let written = PathBuf::from(field.text()?);
+    if env_file::optional(&written).is_some() { Some(written) } else { field.path() }
 }
 
 fn env(exec: &mut Exec, field: &Field<'_>) -> Option<()> {

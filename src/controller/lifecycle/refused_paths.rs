@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
+use crate::config::env_file;
 use crate::container::pin_mount;
 use crate::safe_path::{self, Access, Place};
 use crate::spec::{ProcessSpec, Spec, Volume};
@@ -31,7 +32,8 @@ pub fn find(specs: &[Spec]) -> io::Result<Vec<String>> {
 }
 
 fn paths_of(process: &ProcessSpec) -> Vec<(Use, PathBuf)> {
-    let mut paths: Vec<_> = process.exec.env_file.iter().map(|path| (Use::EnvFile, path.clone())).collect();
+    let env_files = process.exec.env_file.iter().map(|path| env_file::optional(path).unwrap_or(path));
+    let mut paths: Vec<_> = env_files.map(|path| (Use::EnvFile, path.to_owned())).collect();
     paths.extend(process.log.path.clone().filter(|_| process.log.to.has_file()).map(|path| (Use::Log, path)));
     if let Some(container) = &process.exec.container {
         paths.extend(container.rootfs.clone().map(|path| (Use::Rootfs, path)));

@@ -143,7 +143,7 @@ words! {
 }
 
 /// Linux's capabilities, in the order of their numbers.
-const CAPABILITIES: [&str; 41] = [
+pub const CAPABILITIES: [&str; 41] = [
     "CHOWN",
     "DAC_OVERRIDE",
     "DAC_READ_SEARCH",

@@ -3,7 +3,7 @@
 mod ini;
 mod program;
 mod reader;
-mod toml_text;
+pub(super) mod toml_text;
 mod values;
 
 use std::collections::{BTreeMap, BTreeSet};

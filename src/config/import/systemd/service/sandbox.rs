@@ -1,0 +1,131 @@
+//! Confinement: the settings that become `sandbox` and `capabilities`.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use super::context::Identity;
+use super::directories::Directories;
+use crate::config::import::systemd::table::Table;
+use crate::config::import::systemd::unit::Unit;
+use crate::config::import::systemd::unit::values;
+use crate::spec::{CAPABILITIES, Capabilities};
+
+/// A setting whose name begins with one of these holds a service in.
+const CONFINING: &str = "Protect Private Restrict SystemCall Device IPAddress IPIngress IPEgress SocketBind Memory \
+    LockPersonality NoNewPrivileges NoExecPaths ExecPaths Inaccessible ReadOnly TemporaryFileSystem Bind Root \
+    CapabilityBoundingSet SecureBits AppArmor SELinux Smack DynamicUser RemoveIPC KeyringMode ProcSubset \
+    NetworkNamespacePath IPCNamespacePath MountFlags TasksMax CPUQuota Limit UMask";
+/// These begin in the same way, and do not.
+const NOT_CONFINING: [&str; 4] = ["BindsTo", "BindIPv6Only", "MemoryAccounting", "MemoryLow"];
+
+pub fn is_confinement(key: &str) -> bool {
+    CONFINING.split(' ').any(|start| key.starts_with(start)) && !NOT_CONFINING.contains(&key)
+}
+
+pub fn write(unit: &Unit, identity: &Identity, directories: &Directories, table: &mut Table) {
+    let is_dynamic = unit.flag("DynamicUser").is_some();
+    file_system(unit, is_dynamic, directories, table);
+    let private_tmp = unit.get("PrivateTmp", |text| values::boolean(text).or((text == "disconnected").then_some(true)));
+    if is_dynamic || private_tmp == Some(true) {
+        table.set("sandbox.private_tmp", true);
+    }
+    if unit.flag("NoNewPrivileges").is_some() || is_dynamic {
+        table.set("sandbox.no_new_privileges", true);
+    }
+    capabilities(unit, identity, table);
+    if let Some(setting) = unit.list("RootDirectory RootImage").pop() {
+        unit.leave_out(setting, "it would run on the host's files, so it waits for `dacapo start`; see `rootfs`");
+        table.is_held = true;
+    }
+}
+
+fn file_system(unit: &Unit, is_dynamic: bool, directories: &Directories, table: &mut Table) {
+    let level = |words| {
+        move |text: &str| values::boolean(text).map(|on| if on { "yes" } else { "no" }).or(values::one_of(words)(text))
+    };
+    let system = unit.get("ProtectSystem", level("full strict"));
+    let mut read_only: Vec<&str> = match system {
+        Some("yes") => vec!["/usr", "-/boot", "-/efi"],
+        Some("full") => vec!["/usr", "-/boot", "-/efi", "/etc"],
+        _ => Vec::new(),
+    };
+    if let Some((setting, home)) = unit.find("ProtectHome", level("read-only tmpfs")).filter(|(_, home)| *home != "no")
+    {
+        read_only.extend(["-/home", "-/root", "-/run/user"]);
+        if home != "read-only" {
+            unit.confines_less(setting, "the home folders are read-only, but not hidden");
+        }
+    }
+    let paths = |keys| {
+        let paths = unit.words(keys).into_iter().filter_map(|(setting, word)| {
+            let (is_optional, path) = values::optional(&word);
+            let path = values::absolute_path(path.strip_prefix('+').unwrap_or(path));
+            if path.is_none() {
+                unit.leave_out(setting, &format!("{word:?} is not an absolute path"));
+            }
+            path.map(|path| {
+                (setting, if is_optional || directories.contain(&path) { format!("-{path}") } else { path })
+            })
+        });
+        paths.collect::<Vec<_>>()
+    };
+    let listed = paths("ReadOnlyPaths ReadOnlyDirectories");
+    let writable = paths("ReadWritePaths ReadWriteDirectories").into_iter().map(|(_, path)| path);
+    // These folders are made at each start, so `check` must not ask for them.
+    let writable: Vec<_> = writable.chain(directories.writable().map(|path| format!("-{path}"))).collect();
+    read_only.extend(listed.iter().map(|(_, path)| path.as_str()));
+
+    if system == Some("strict") || is_dynamic || read_only.iter().any(|path| values::optional(path).1 == "/") {
+        table.set("sandbox.read_only", true);
+        let open = writable.iter().map(|path| values::optional(path).1).chain(["/dev", "/proc", "/sys"]);
+        let open: BTreeSet<_> = open.map(Path::new).collect();
+        for (setting, path) in listed.iter().map(|(setting, path)| (setting, values::optional(path).1)) {
+            if let Some(above) = Path::new(path).ancestors().find(|above| open.contains(above)) {
+                unit.confines_less(setting, &format!("{path} can be written, as all of {} can", above.display()));
+            }
+        }
+    } else if read_only.is_empty() {
+        return;
+    } else {
+        table.set("sandbox.read_only", read_only);
+    }
+    table.set_some("sandbox.writable", Some(writable).filter(|paths| !paths.is_empty()));
+}
+
+fn capabilities(unit: &Unit, identity: &Identity, table: &mut Table) {
+    let all = BTreeSet::from(CAPABILITIES);
+    let bounding = capability_set(unit, "CapabilityBoundingSet", &all);
+    let ambient = &capability_set(unit, "AmbientCapabilities", &BTreeSet::new()) & &bounding;
+    // For a user, `add` grants what it names, which the bounding set alone must not do.
+    let (added, dropped) = match identity.is_root() {
+        _ if bounding == all && identity.is_root() => return,
+        true => (bounding, vec!["ALL"]),
+        false if ambient == bounding && bounding != all => (ambient, vec!["ALL"]),
+        false => (ambient, Vec::from_iter(&all - &bounding)),
+    };
+    table.set_some("capabilities.drop", Some(dropped).filter(|names| !names.is_empty()));
+    table.set_some("capabilities.add", Some(Vec::from_iter(added)).filter(|names| !names.is_empty()));
+}
+
+/// The first assignment replaces the default. Later ones add to the set, or with `~` take from it.
+fn capability_set(unit: &Unit, key: &str, default: &BTreeSet<&'static str>) -> BTreeSet<&'static str> {
+    let mut set = default.clone();
+    for setting in unit.assignments(key) {
+        setting.is_handled.set(true);
+        let (is_inverted, names) = setting.value.strip_prefix('~').map_or((false, &*setting.value), |it| (true, it));
+        let mut named = BTreeSet::new();
+        for name in names.split_whitespace().map(|name| name.trim_matches(['"', '\''])) {
+            match Capabilities::parse(name).ok().and_then(|name| CAPABILITIES.into_iter().find(|it| *it == name)) {
+                Some(name) => drop(named.insert(name)),
+                None => unit.differs(setting, &format!("{name:?} is no capability, and is ignored")),
+            }
+        }
+        set = match (named.is_empty() || set == *default, is_inverted) {
+            (true, false) => named,
+            (true, true) => &BTreeSet::from(CAPABILITIES) - &named,
+            (false, false) => &set | &named,
+            (false, true) => &set - &named,
+        };
+    }
+    set
+}
