@@ -172,7 +172,7 @@ fn sockets_hooks_and_order_work_under_the_daemon() {
     lab.write(
         "web.service",
         format!(
-            "[Unit]\nRequires=web.socket setup.service\nAfter=setup.service\n[Service]\nExecStartPre=-/bin/false\n\
+            "[Unit]\nRequires=web.socket setup.service\nAfter=setup.service job.service\n[Service]\nExecStartPre=-/bin/false\n\
              ExecStartPre={say} pre\nExecStart=/bin/sh -c '{say} $LISTEN_FDS $LISTEN_FDNAMES; exec sleep 1000'\n\
              ExecReload={say} reload $MAINPID\nExecStop={say} stop\nExecStopPost={say} post\n"
         ),
@@ -181,15 +181,21 @@ fn sockets_hooks_and_order_work_under_the_daemon() {
         "setup.service",
         format!("[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart={say} up\nExecStop={say} down\n"),
     );
-    assert_has(&import(&lab, "web.socket setup.service").1, &["ListenFIFO= is not carried over", "web.socket:4"]);
+    let job = format!("[Unit]\nAfter=setup.service\n[Service]\nType=oneshot\nExecStart=sleep 0.5\nExecStart={say} job");
+    lab.write("job.service", job);
+    assert_has(
+        &import(&lab, "web.socket setup.service job.service").1,
+        &["ListenFIFO= is not carried over", "web.socket:4"],
+    );
     let mut daemon = lab.daemon();
     let reload = format!("<reload><{}>", lab.pid("web"));
-    lab.await_lines("said", 3);
+    lab.await_lines("said", 4);
     assert_eq!(lab.sh("stat -c %a web.sock").trim(), "600");
     lab.ok("reload web");
-    lab.await_lines("said", 4);
+    lab.await_lines("said", 5);
+    assert_eq!(lab.status("job")["state"], "Succeeded");
     daemon.end(libc::SIGTERM);
-    assert_eq!(lab.lines("said"), ["<up>", "<pre>", "<1><web.socket>", &reload, "<stop>", "<post>", "<down>"]);
+    assert_eq!(lab.lines("said"), ["<up>", "<job>", "<pre>", "<1><web.socket>", &reload, "<stop>", "<post>", "<down>"]);
 }
 
 #[test]

@@ -6,7 +6,7 @@ use super::Process;
 use super::service::Type;
 use super::unit::name::UnitName;
 use super::unit::words::Escapes;
-use crate::config::import::supervisord::toml_text::key;
+use crate::config::import::supervisord::toml_text::{key, line};
 
 pub fn write(processes: &mut [Process<'_>]) {
     let mut indexes = BTreeMap::new();
@@ -49,6 +49,7 @@ pub fn write(processes: &mut [Process<'_>]) {
             }
         }
     }
+    let mut awaited_jobs = BTreeSet::new();
     for (own, others) in earlier.into_iter().enumerate() {
         for other in others {
             let Process { service, kind, is_scheduled, .. } = &processes[other];
@@ -57,9 +58,14 @@ pub fn write(processes: &mut [Process<'_>]) {
                 (true, Type::Oneshot) => "succeeded",
                 (true, Type::Simple | Type::Notify | Type::Forking | Type::Remaining) => "ready",
             };
+            awaited_jobs.extend((condition == "ordered" && *kind == Type::Oneshot).then_some(other));
             let name = key(&service.unit.name.process());
             processes[own].table.set(&format!("after.{name}"), condition);
         }
+    }
+    // `ordered` waits until the other is `Running` or has ended, and systemd waits for the end of a oneshot.
+    for job in awaited_jobs {
+        processes[job].table.lines += &line("notify", true, "it is Starting until it ends, so that others wait for it");
     }
 }
 

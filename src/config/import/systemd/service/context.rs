@@ -1,6 +1,7 @@
 //! What a service runs with: its user, directory, limits and output.
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 
 use super::directories::Directories;
 use super::script::quote;
@@ -103,7 +104,7 @@ enum Output {
 }
 
 /// `log_files` has the files that other processes write.
-pub fn output(unit: &Unit, log_files: &mut BTreeSet<String>, table: &mut Table) {
+pub fn output(unit: &Unit, log_files: &mut BTreeSet<PathBuf>, table: &mut Table) {
     let mut stream = |key, same: Option<&Output>| {
         let (setting, output) = unit.find(key, |text| match text.split_once(':') {
             Some(("file" | "append" | "truncate", path)) => values::absolute_path(path).map(Output::File),
@@ -116,7 +117,7 @@ pub fn output(unit: &Unit, log_files: &mut BTreeSet<String>, table: &mut Table) 
             return None;
         }
         if let Output::File(path) = &output {
-            if !log_files.insert(path.clone()) {
+            if !log_files.insert(path.into()) {
                 unit.leave_out(setting, "another process writes that file");
                 return None;
             } else if !setting.value.starts_with("append:") {

@@ -1,4 +1,4 @@
-//! A service's variables: `Environment=`, `EnvironmentFile=` and `PassEnvironment=`.
+//! A service's variables: `Environment=`, `EnvironmentFile=` and `UnsetEnvironment=`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;

@@ -10,6 +10,7 @@ pub mod sandbox;
 mod script;
 
 use std::collections::BTreeSet;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use super::table::Table;
@@ -44,7 +45,7 @@ struct Commands<'a> {
 }
 
 /// `sockets` has the addresses that dacapo holds for it, and `log_files` the files that other processes write.
-pub fn write(unit: &Unit, sockets: &[String], log_files: &mut BTreeSet<String>, table: &mut Table) -> Option<Type> {
+pub fn write(unit: &Unit, sockets: &[String], log_files: &mut BTreeSet<PathBuf>, table: &mut Table) -> Option<Type> {
     let (identity, directories) = (Identity::read(unit), Directories::read(unit));
     let environment = Environment::read(unit, directories.variables());
     let kind = read_type(unit, table);
@@ -81,24 +82,25 @@ pub fn write(unit: &Unit, sockets: &[String], log_files: &mut BTreeSet<String>, 
     let start_timeout = start(unit, kind, table);
     let stop_timeout = stop(unit, table);
 
+    let hooks = |commands: &[Command<'_>]| Vec::from_iter(commands.iter().map(|it| hook(unit, it, &prelude)));
     let mut pre_start = conditions::hooks(unit);
-    pre_start.extend(directories.making(&identity));
-    pre_start.extend(commands.pre_start.iter().map(|command| hook(unit, command, &prelude)));
-    let mut post_stop: Vec<_> = commands.post_stop.iter().map(|command| hook(unit, command, &prelude)).collect();
+    pre_start.extend(directories.making(&identity).into_iter().chain(hooks(&commands.pre_start)));
+    let (mut pre_stop, mut post_stop) = (hooks(&commands.pre_stop), hooks(&commands.post_stop));
     post_stop.extend(directories.removal(sockets).filter(|_| !keeps_runtime_directory(unit, kind)));
-    let post_start = joined(unit, &commands.post_start, &prelude).map(Runnable::into_hook);
-    let mut pre_stop = joined(unit, &commands.pre_stop, &prelude).map(Runnable::into_hook);
-    for hook in post_stop.iter_mut().chain(&mut pre_stop) {
+    for hook in pre_stop.iter_mut().chain(&mut post_stop) {
         hook.insert("timeout".to_owned(), values::show(stop_timeout).into());
     }
-    if !pre_start.is_empty() || post_start.is_some() || !commands.reload.is_empty() {
+    if !pre_start.is_empty() || !commands.post_start.is_empty() || !commands.reload.is_empty() {
         table.set_duration("hooks.timeout", start_timeout);
     }
     table.set_tables("hooks.pre_start", pre_start);
-    table.set_some("hooks.post_start", post_start);
-    table.set_some("hooks.pre_stop", pre_stop);
+    table.set_tables("hooks.post_start", hooks(&commands.post_start));
+    table.set_tables("hooks.pre_stop", pre_stop);
     table.set_tables("hooks.post_stop", post_stop);
-    reload(unit, &commands.reload, &prelude, table);
+    match reload_signal(unit, &commands.reload) {
+        Some(signal) => table.set("reload.signal", signal),
+        None => table.set_tables("reload.command", hooks(&commands.reload)),
+    }
     Some(kind)
 }
 
@@ -185,7 +187,9 @@ impl<'a> Commands<'a> {
     fn main_privilege(&self, unit: &Unit) -> Privilege {
         let has = |privilege| self.main.iter().any(|command| command.privilege == privilege);
         if self.main.is_empty() || has(Privilege::None) {
-            warn_of_lost_privilege(unit, &self.main);
+            for command in self.main.iter().filter(|command| command.privilege != Privilege::None) {
+                unit.differs(command.setting, "it has the user and the sandbox of the commands around it");
+            }
             return Privilege::None;
         }
         let hooks = [&self.pre_start, &self.post_start, &self.reload, &self.pre_stop, &self.post_stop];
@@ -196,13 +200,6 @@ impl<'a> Commands<'a> {
     }
 }
 
-fn warn_of_lost_privilege(unit: &Unit, commands: &[Command<'_>]) {
-    for command in commands.iter().filter(|command| command.privilege != Privilege::None) {
-        unit.differs(command.setting, "it is not privileged, and has the user and the sandbox of the process");
-    }
-}
-
-/// Returns an item of `pre_start` or `post_stop`.
 fn hook(unit: &Unit, command: &Command<'_>, prelude: &[String]) -> toml::Table {
     let runnable = Runnable::new(std::slice::from_ref(command), prelude);
     if command.privilege == Privilege::Root {
@@ -212,13 +209,6 @@ fn hook(unit: &Unit, command: &Command<'_>, prelude: &[String]) -> toml::Table {
         if command.privilege == Privilege::None { runnable.into_hook() } else { runnable.into_privileged_hook() };
     hook.extend(command.ignores_failure.then(|| ("ignore_failure".to_owned(), true.into())));
     hook
-}
-
-/// Makes one command of several, for the keys that take no list.
-fn joined(unit: &Unit, commands: &[Command<'_>], prelude: &[String]) -> Option<Runnable> {
-    warn_of_lost_privilege(unit, commands);
-    let runnable = Runnable::new(commands, prelude);
-    Some(if commands.last()?.ignores_failure { runnable.ignoring_failure() } else { runnable })
 }
 
 fn keeps_runtime_directory(unit: &Unit, kind: Type) -> bool {
@@ -263,14 +253,11 @@ fn stop(unit: &Unit, table: &mut Table) -> Duration {
     timeout
 }
 
-fn reload(unit: &Unit, commands: &[Command<'_>], prelude: &[String], table: &mut Table) {
-    if let [only] = commands
-        && let Some(signal) = only.signal_to_main()
-    {
-        table.set("reload.signal", signal);
-    } else if let Some(runnable) = joined(unit, commands, prelude) {
-        table.set("reload.command", runnable.into_words());
-    } else if unit.list("Type").last().is_some_and(|setting| setting.value == "notify-reload") {
-        table.set("reload.signal", unit.get("ReloadSignal", values::signal).unwrap_or("SIGHUP".to_owned()));
+fn reload_signal(unit: &Unit, commands: &[Command<'_>]) -> Option<String> {
+    let is_signalled = unit.list("Type").last().is_some_and(|setting| setting.value == "notify-reload");
+    match commands {
+        [] if is_signalled => Some(unit.get("ReloadSignal", values::signal).unwrap_or("SIGHUP".to_owned())),
+        [only] => only.signal_to_main(),
+        _ => None,
     }
 }

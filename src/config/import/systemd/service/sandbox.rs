@@ -24,9 +24,10 @@ pub fn is_confinement(key: &str) -> bool {
 
 pub fn write(unit: &Unit, identity: &Identity, directories: &Directories, table: &mut Table) {
     let is_dynamic = unit.flag("DynamicUser").is_some();
-    file_system(unit, is_dynamic, directories, table);
     let private_tmp = unit.get("PrivateTmp", |text| values::boolean(text).or((text == "disconnected").then_some(true)));
-    if is_dynamic || private_tmp == Some(true) {
+    let has_private_tmp = is_dynamic || private_tmp == Some(true);
+    file_system(unit, is_dynamic, has_private_tmp, directories, table);
+    if has_private_tmp {
         table.set("sandbox.private_tmp", true);
     }
     if unit.flag("NoNewPrivileges").is_some() || is_dynamic {
@@ -39,7 +40,7 @@ pub fn write(unit: &Unit, identity: &Identity, directories: &Directories, table:
     }
 }
 
-fn file_system(unit: &Unit, is_dynamic: bool, directories: &Directories, table: &mut Table) {
+fn file_system(unit: &Unit, is_dynamic: bool, has_private_tmp: bool, directories: &Directories, table: &mut Table) {
     let level = |words| {
         move |text: &str| values::boolean(text).map(|on| if on { "yes" } else { "no" }).or(values::one_of(words)(text))
     };
@@ -69,13 +70,20 @@ fn file_system(unit: &Unit, is_dynamic: bool, directories: &Directories, table: 
         });
         paths.collect::<Vec<_>>()
     };
-    let listed = paths("ReadOnlyPaths ReadOnlyDirectories");
+    let mut listed = paths("ReadOnlyPaths ReadOnlyDirectories");
+    let is_tmp = |path: &str| ["/tmp", "/var/tmp"].map(Path::new).contains(&plain(path));
+    for (setting, path) in listed.extract_if(.., |(_, path)| has_private_tmp && is_tmp(path)) {
+        unit.confines_less(setting, &format!("its private {} can be written", plain(&path).display()));
+    }
     let writable = paths("ReadWritePaths ReadWriteDirectories").into_iter().map(|(_, path)| path);
     // These folders are made at each start, so `check` must not ask for them.
-    let writable: Vec<_> = writable.chain(directories.writable().map(|path| format!("-{path}"))).collect();
+    let mut writable: Vec<_> = writable.chain(directories.writable().map(|path| format!("-{path}"))).collect();
     read_only.extend(listed.iter().map(|(_, path)| path.as_str()));
+    let closed: BTreeSet<_> = read_only.iter().map(|path| plain(path)).collect();
+    writable.retain(|path| !closed.contains(plain(path)));
 
-    if system == Some("strict") || is_dynamic || read_only.iter().any(|path| values::optional(path).1 == "/") {
+    let is_all = system == Some("strict") || is_dynamic || closed.contains(Path::new("/"));
+    if is_all && writable.extract_if(.., |path| plain(path) == Path::new("/")).count() == 0 {
         table.set("sandbox.read_only", true);
         let open = writable.iter().map(|path| values::optional(path).1).chain(["/dev", "/proc", "/sys"]);
         let open: BTreeSet<_> = open.map(Path::new).collect();
@@ -92,13 +100,19 @@ fn file_system(unit: &Unit, is_dynamic: bool, directories: &Directories, table: 
     table.set_some("sandbox.writable", Some(writable).filter(|paths| !paths.is_empty()));
 }
 
+/// Returns a listed path without its `-`.
+fn plain(listed: &str) -> &Path {
+    Path::new(values::optional(listed).1)
+}
+
 fn capabilities(unit: &Unit, identity: &Identity, table: &mut Table) {
     let all = BTreeSet::from(CAPABILITIES);
     let bounding = capability_set(unit, "CapabilityBoundingSet", &all);
     let ambient = &capability_set(unit, "AmbientCapabilities", &BTreeSet::new()) & &bounding;
     // For a user, `add` grants what it names, which the bounding set alone must not do.
     let (added, dropped) = match identity.is_root() {
-        _ if bounding == all && identity.is_root() => return,
+        // The daemon must have all that `add` names, so a set that leaves out only a few is written as those few.
+        true if bounding.len() > all.len() / 2 => (BTreeSet::new(), Vec::from_iter(&all - &bounding)),
         true => (bounding, vec!["ALL"]),
         false if ambient == bounding && bounding != all => (ambient, vec!["ALL"]),
         false => (ambient, Vec::from_iter(&all - &bounding)),

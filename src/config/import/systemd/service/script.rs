@@ -60,23 +60,6 @@ impl Runnable {
         Self::Shell(script)
     }
 
-    /// Returns the same, with an exit code that is always 0.
-    pub fn ignoring_failure(self) -> Self {
-        match self {
-            Self::Words(words) => {
-                Self::Shell(words.iter().map(|word| quote(word) + " ").collect::<String>() + "|| true")
-            }
-            Self::Shell(script) => Self::Shell(format!("({script}) || true")),
-        }
-    }
-
-    pub fn into_words(self) -> Vec<String> {
-        match self {
-            Self::Words(words) => words,
-            Self::Shell(script) => vec!["/bin/sh".to_owned(), "-c".to_owned(), script],
-        }
-    }
-
     pub fn into_pair(self) -> (&'static str, Value) {
         match self {
             Self::Words(words) => ("command", words.into()),
