@@ -199,6 +199,20 @@ fn sockets_hooks_and_order_work_under_the_daemon() {
 }
 
 #[test]
+fn a_daemon_outlives_a_starter_that_may_fail() {
+    let lab = Lab::new();
+    let file = lab.path("pid").display().to_string();
+    let start = format!("ExecStart=-/bin/sh -c 'setsid sleep 1000 & echo $! > {file}; exit 1'");
+    lab.write("db.service", format!("[Service]\nType=forking\nPIDFile={file}\nTimeoutStartSec=0\n{start}\n"));
+    assert_eq!(import(&lab, "db.service").0["db"]["startup_timeout"], "3650d");
+    let _daemon = lab.daemon();
+    let pid = number(&lab.await_status("db", |status| status["ready"] == true)["pid"]);
+    assert_eq!(lab.lines("pid"), [pid.to_string()]);
+    lab.ok("stop db");
+    assert!(!is_alive(pid as i32));
+}
+
+#[test]
 fn what_is_not_carried_over_is_named_with_its_line_in_a_warning_and_a_comment() {
     let lab = Lab::new();
     lab.write(
@@ -214,7 +228,7 @@ fn what_is_not_carried_over_is_named_with_its_line_in_a_warning_and_a_comment() 
         (5, "confinement is lost: PrivateTmp="),
         (6, "OOMScoreAdjust= is not carried over"),
         (12, "confinement is lost: NoNewPrivileges="),
-        (13, "After= is not carried over: b.service"),
+        (13, "After= is not carried over: this import does not have b.service"),
     ];
     for (line, message) in named {
         assert_has(&warnings, &[&format!("a.service:{line}:"), message]);

@@ -43,8 +43,7 @@ pub fn write(processes: &mut [Process<'_>]) {
                 }
             }
             if !outside.is_empty() {
-                let cause =
-                    format!("{} is not in this import; put it in the unit that starts dacapo", outside.join(", "));
+                let cause = format!("this import does not have {}; add the line to dacapo.service", outside.join(", "));
                 unit.leave_out(setting, &cause);
             }
         }

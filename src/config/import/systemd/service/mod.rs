@@ -54,8 +54,13 @@ pub fn write(unit: &Unit, sockets: &[String], log_files: &mut BTreeSet<PathBuf>,
     let mut surroundings = Table::default();
     let mut prelude = environment.prelude();
     prelude.extend(context::working_directory(unit, &directories, &mut surroundings));
+    let failure_is_ignored = commands.main.last().filter(|command| command.ignores_failure);
     let (key, main) = match kind {
         Type::Remaining => ("command", vec!["/bin/sleep", "infinity"].into()),
+        // PostgreSQL's starter fails when a recovery takes long, and the server must then be left to go on.
+        Type::Forking if failure_is_ignored.is_some() => {
+            Runnable::new(&commands.main, &prelude).ignoring_failure().into_pair()
+        }
         Type::Simple | Type::Notify | Type::Forking | Type::Oneshot => {
             Runnable::new(&commands.main, &prelude).into_pair()
         }
@@ -74,9 +79,8 @@ pub fn write(unit: &Unit, sockets: &[String], log_files: &mut BTreeSet<PathBuf>,
     }
     context::output(unit, log_files, table);
 
-    let failure_is_ignored = commands.main.last().filter(|command| command.ignores_failure);
     if let Some(command) = failure_is_ignored.filter(|_| kind == Type::Forking) {
-        unit.differs(command.setting, "in spite of the `-`, the start fails if this command does");
+        unit.differs(command.setting, "the `-` holds for this command, and a failure of its daemon is still a crash");
     }
     restart::write(unit, kind, failure_is_ignored.is_some() && kind != Type::Forking, table);
     let start_timeout = start(unit, kind, table);
@@ -229,8 +233,11 @@ fn start(unit: &Unit, kind: Type, table: &mut Table) -> Duration {
     };
     let lifetime = unit.get("RuntimeMaxSec", values::timeout);
     limit("watchdog", unit.get("WatchdogSec", values::timeout));
-    limit("startup_timeout", Some(timeout).filter(|_| matches!(kind, Type::Notify | Type::Forking)));
     limit("timeout", if kind == Type::Oneshot { Some(timeout) } else { lifetime.filter(|_| kind != Type::Remaining) });
+    // `pid_file` has a time limit of its own unless one is given.
+    if kind == Type::Forking || (kind == Type::Notify && timeout < INFINITY) {
+        table.set_duration("startup_timeout", timeout);
+    }
     table.set_some("notify", (kind == Type::Notify).then_some(true));
     unit.get("NotifyAccess", values::one_of("all main exec"));
     // With any other type, the process that was started is the main one.
@@ -249,7 +256,9 @@ fn stop(unit: &Unit, table: &mut Table) -> Duration {
         unit.differs(setting, "whatever is left of a run is killed when the run ends");
     }
     table.set("stop.target", if matches!(mode, None | Some((_, "control-group"))) { "group" } else { "main" });
-    unit.get("SendSIGKILL", |text| values::boolean(text).filter(|is_sent| *is_sent || timeout == INFINITY));
+    if let Some((setting, false)) = unit.find("SendSIGKILL", values::boolean).filter(|_| timeout < INFINITY) {
+        unit.leave_out(setting, "it is killed when `stop.grace` is over");
+    }
     timeout
 }
 

@@ -60,6 +60,14 @@ impl Runnable {
         Self::Shell(script)
     }
 
+    /// Returns the same, with an exit code that is always 0.
+    pub fn ignoring_failure(self) -> Self {
+        Self::Shell(match self {
+            Self::Words(words) => words.iter().map(|word| quote(word) + " ").collect::<String>() + "|| true",
+            Self::Shell(script) => format!("({script}) || true"),
+        })
+    }
+
     pub fn into_pair(self) -> (&'static str, Value) {
         match self {
             Self::Words(words) => ("command", words.into()),
