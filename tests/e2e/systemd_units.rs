@@ -219,7 +219,7 @@ fn what_is_not_carried_over_is_named_with_its_line_in_a_warning_and_a_comment() 
         "a.service",
         "[Service]\nExecStart=/bin/true\nSystemCallFilter=@system-service\nProtectHome=yes\nPrivateTmp=maybe\n\
          OOMScoreAdjust=-900\nPrivateNetwork=no\nUser=nobody\nCapabilityBoundingSet=CAP_NET_RAW CAP_KILL\n\
-         AmbientCapabilities=CAP_KILL\n[Unit]\nNoNewPrivileges=yes\nAfter=b.service\n",
+         AmbientCapabilities=CAP_KILL\n[Unit]\nNoNewPrivileges=yes\nAfter=b.service\n[Service]\nMemorySwapMax=0\n",
     );
     let (processes, warnings) = import(&lab, "a.service");
     let named = [
@@ -229,6 +229,7 @@ fn what_is_not_carried_over_is_named_with_its_line_in_a_warning_and_a_comment() 
         (6, "OOMScoreAdjust= is not carried over"),
         (12, "confinement is lost: NoNewPrivileges="),
         (13, "After= is not carried over: this import does not have b.service"),
+        (15, "confinement is lost: MemorySwapMax="),
     ];
     for (line, message) in named {
         assert_has(&warnings, &[&format!("a.service:{line}:"), message]);

@@ -43,6 +43,11 @@ pub fn import(paths: &[PathBuf]) -> (Option<String>, Report) {
         if let Some(other) = names.insert(unit.name.process(), &unit.name) {
             unit.fail::<()>(None, &format!("{other} would have the same name, {}; rename one", unit.name.process()));
         }
+        if unit.file.parent().is_some_and(|folder| folder.ends_with("systemd/user")) {
+            unit.warn(
+                "it is a user's unit, and is read as the system's: check `user`, `dir` and what %h and %t became",
+            );
+        }
         let of_type = |suffix| Vec::from_iter(triggers.iter().filter(|trigger| trigger.name.suffix == suffix));
         let (mut table, mut activation) = (Table::default(), Table::default());
         let sockets = socket::write(&of_type("socket"), &mut addresses, &mut activation);

@@ -181,7 +181,9 @@ impl Unit {
         let last: BTreeMap<_, _> = self.settings.iter().map(|it| ((&it.section, &it.key), &it.value)).collect();
         for setting @ Setting { section, key, .. } in self.settings.iter().filter(|it| !it.is_handled.get()) {
             let value = last[&(section, key)];
-            let is_off = value.is_empty() || (sandbox::is_confinement(key) && values::boolean(value) == Some(false));
+            // A 0 may be a limit, as in `MemorySwapMax=0`.
+            let is_false = values::boolean(value) == Some(false) && value != "0";
+            let is_off = value.is_empty() || (sandbox::is_confinement(key) && is_false);
             let is_extension = section.starts_with("X-") || key.starts_with("X-");
             let has_effect = section != "Install" && !WITHOUT_EFFECT.split(' ').any(|it| it == key);
             if has_effect && !is_off && !is_extension {
