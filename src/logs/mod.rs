@@ -3,16 +3,21 @@
 //! The controller only hands pipes over. They are read by threads, one for each kind of place that output goes, so
 //! that a place which is slow or stuck holds up neither the controller nor output that goes elsewhere.
 
+mod access;
 mod drops;
 mod file;
 mod index;
+mod joiner;
+mod journal;
 pub mod line;
+mod location;
 mod paths;
 mod quote;
 mod rate;
 pub(crate) mod reader;
 pub(crate) mod relay;
 mod route;
+mod series;
 mod sink;
 pub(crate) mod stdio;
 mod thread;

@@ -62,9 +62,10 @@ impl ProcessBuilder {
 
     /// Fills in the defaults that depend on other keys.
     pub fn complete(&mut self, report: &Report) {
-        let given = |key| self.given.contains_key(key);
         let duration = self.lease_duration.unwrap_or(Singleton::DEFAULT_DURATION);
         self.spec.exec.singleton = self.lease.clone().map(|lease| Singleton { lease, duration });
+        self.place_confinement();
+        let given = |key| self.given.contains_key(key);
         if self.is_container() {
             self.spec.exec.inherit_env &= given("inherit_env");
             self.spec.exec.container = Some(Box::new(self.container.clone()));
@@ -72,7 +73,7 @@ impl ProcessBuilder {
         if self.uses_shell && !given("stop.target") {
             self.spec.stop.target = StopTarget::Group;
         }
-        if given("log.path") && !given("log.to") && !self.spec.log.to.has_file() {
+        if (given("log.path") || given("log.stderr_path")) && !given("log.to") && !self.spec.log.to.has_file() {
             self.spec.log.to = LogTo::File;
         }
 
@@ -92,7 +93,7 @@ impl ProcessBuilder {
                 None => {}
             }
         }
-        for hook in self.spec.hooks.values_mut().filter(|hook| hook.timeout.is_zero()) {
+        for hook in self.spec.all_hooks_mut().filter(|hook| hook.timeout.is_zero()) {
             hook.timeout = self.hook_timeout.unwrap_or(Hook::DEFAULT_TIMEOUT);
         }
     }
