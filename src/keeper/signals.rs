@@ -23,7 +23,9 @@ impl Keeper {
             let shares_terminal = self.terminal.is_some();
             match signal {
                 SIGCHLD => changed.push(sender),
+                SIGINT if self.info.is_up => self.interrupt(from_kernel),
                 SIGTERM | SIGINT => self.shut_down(),
+                SIGHUP if self.info.is_up => self.shut_down(),
                 // Restarting a command on a terminal that has hung up would help nobody.
                 SIGHUP if shares_terminal && !terminal::is_connected() => self.shut_down(),
                 // The command is suspended with us, and the shell waits to see that we are.
@@ -58,7 +60,17 @@ impl Keeper {
         self.runs.reports.push(Report::Signal(signal));
     }
 
-    fn shut_down(&mut self) {
+    /// The second Ctrl-C kills. A wrapper such as npm passes on the first one too, and that copy does not count.
+    fn interrupt(&mut self, from_kernel: bool) {
+        if !self.info.shutting_down {
+            self.shut_down();
+        } else if from_kernel || !self.has_had_ctrl_c {
+            self.runs.kill_everything();
+        }
+        self.has_had_ctrl_c |= from_kernel;
+    }
+
+    pub(super) fn shut_down(&mut self) {
         self.begin_shutdown();
         self.runs.reports.push(Report::Shutdown);
     }

@@ -98,6 +98,7 @@ impl Sink {
         let (to_file, to_stdout, cri) =
             (self.spec.to.has_file(), self.spec.to.has_stdout(), self.spec.format == LogFormat::Cri);
         let prefix = if cri && to_file { cri_prefix(jiff::Timestamp::now(), output.stream) } else { String::new() };
+        let label = super::colour::label(&self.name);
         let (mut shown, mut total, mut refused) = (Vec::new(), 0, 0);
         buffer.clear();
         if !wants_whole_lines {
@@ -122,7 +123,7 @@ impl Sink {
             if wants_whole_lines {
                 refused += joiner.push(text, cut, &mut shown);
             } else if to_stdout {
-                for part in [self.name.as_bytes(), b" | ", text, b"\n"] {
+                for part in [label.as_bytes(), b" | ", text, b"\n"] {
                     shown.extend_from_slice(part);
                 }
             }

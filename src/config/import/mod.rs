@@ -1,4 +1,5 @@
 //! Converting other supervisors' configs into TOML.
 
+pub mod procfile;
 pub mod supervisord;
 pub mod systemd;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::confinement::{CAPABILITY_KEYS, device, read_capabilities, read_only_paths, sandbox_path, seccomp, sysctls};
-use super::container::{MOUNT_KEYS, capabilities, image, mount};
+use super::container::{MOUNT_KEYS, image, mount};
 use super::hook::{hook_list, read_hook, read_reload_command};
 use super::probe::read_probe;
 use super::rlimits::rlimits;
@@ -35,7 +35,7 @@ pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
     },
     /// A script for `/bin/sh -c`, in place of `command`.
     "shell": scalar() => {
-        process.spec.exec.command = command::through_shell(field.text()?);
+        process.spec.exec.command = command::script(field)?;
         process.uses_shell = true;
     },
 
@@ -99,7 +99,7 @@ pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
 
     /// The working directory. The default is the config's folder, or the image's directory.
     "dir": scalar() => process.spec.exec.dir = Some(field.path()?),
-    /// Environment variables. Their values are literal: `$` is not expanded.
+    /// Environment variables. Their values are literal, unless the file has `expand_env`.
     "env": map_of(literal()) => env(&mut process.spec.exec, field)?,
     /// Files of variables, which are read at each start. `env` wins over them. `-/PATH` may be missing.
     "env_file": list(string()) => process.spec.exec.env_file = field.list(env_file)?,
@@ -192,7 +192,7 @@ pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
         process.container.image = None;
     },
     /// The arguments that replace the image's CMD.
-    "args": list(scalar()) => process.container.args = field.list(|word| word.literal("text").map(Into::into))?,
+    "args": list(scalar()) => process.container.args = field.list(Field::concealed)?,
     /// Whether the container is on the host's network, or has a private one.
     "network": word::<NetworkMode>() => process.network = Some(field.word()?),
     /// The ports that a private container publishes, such as `"8080:80"`, `"127.0.0.1:5432:5432"` or `"53:53/udp"`.
@@ -292,8 +292,8 @@ fn env(exec: &mut Exec, field: &Field<'_>) -> Option<()> {
         let variable = field.at(&entry.node);
         if entry.key.is_empty() || entry.key.contains(['=', '\0']) {
             variable.fail::<()>(format_args!("{:?} cannot be the name of a variable", entry.key), None);
-        } else if let Some(value) = variable.literal("text") {
-            exec.env.insert(entry.key.clone(), value.into());
+        } else if let Some(value) = variable.concealed() {
+            exec.env.insert(entry.key.clone(), value);
         }
     }
     Some(())
