@@ -59,6 +59,7 @@ mod streams;
 mod supervisord;
 mod survival;
 mod systemd;
+mod systemd_units;
 mod terminal;
 mod three_tier;
 mod top;

@@ -2,3 +2,4 @@
 
 pub mod procfile;
 pub mod supervisord;
+pub mod systemd;
