@@ -3,3 +3,4 @@
 pub mod procfile;
 pub mod supervisord;
 pub mod systemd;
+mod toml_text;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::supervisord::toml_text::{key, line};
+use super::toml_text::{key, line};
 use crate::config::builder::process::MAX_PROCESSES;
 use crate::config::syntax::field::{Field, shortened};
 use crate::config::syntax::node::{Node, Value};

@@ -5,9 +5,7 @@ mod output;
 mod policy;
 mod program;
 mod reader;
-pub(super) mod toml_text;
 mod shared;
-mod toml_text;
 mod values;
 mod variables;
 
@@ -15,13 +13,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::rc::Rc;
 
+use crate::config::import::toml_text::{key, line};
 use crate::config::machine;
 use crate::config::syntax::budget;
 use crate::config::syntax::report::Report;
 use ini::Section;
 use reader::Reader;
 use shared::Import;
-use toml_text::{key, line};
 use values::{Expansion, Names};
 
 const PREAMBLE: &str = "# Imported from supervisord. It works alone, or included from another config.\n";

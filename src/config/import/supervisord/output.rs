@@ -4,9 +4,9 @@ use std::path::Path;
 
 use super::reader::Reader;
 use super::shared::Import;
-use super::toml_text::line;
 use super::values;
 use super::variables::MARKS;
+use crate::config::import::toml_text::line;
 
 const OWN_STREAMS: [&str; 8] = [
     "/dev/stdout",

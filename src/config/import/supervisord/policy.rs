@@ -3,8 +3,8 @@
 use toml::Value;
 
 use super::reader::Reader;
-use super::toml_text::line;
 use super::values::{self, ValueError};
+use crate::config::import::toml_text::line;
 use crate::spec::Signal;
 
 #[derive(Clone, Copy, PartialEq)]

@@ -7,10 +7,10 @@ use toml::Value;
 use super::output::Streams;
 use super::reader::Reader;
 use super::shared::Import;
-use super::toml_text::{key, line};
 use super::values::{self, Expansion};
 use super::{policy, variables};
 use crate::config::builder::process::MAX_PROCESSES;
+use crate::config::import::toml_text::{key, line};
 use crate::config::syntax::replica::expand_replica;
 
 pub const KEYS: &str = "command process_name numprocs numprocs_start priority autostart autorestart startsecs \

@@ -12,7 +12,7 @@ mod unit;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use crate::config::import::supervisord::toml_text::{key, line};
+use crate::config::import::toml_text::{key, line};
 use crate::config::syntax::report::Report;
 use selection::Service;
 use table::Table;

@@ -6,7 +6,7 @@ use super::Process;
 use super::service::Type;
 use super::unit::name::UnitName;
 use super::unit::words::Escapes;
-use crate::config::import::supervisord::toml_text::{key, line};
+use crate::config::import::toml_text::{key, line};
 
 pub fn write(processes: &mut [Process<'_>]) {
     let mut indexes = BTreeMap::new();

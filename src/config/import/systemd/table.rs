@@ -5,7 +5,7 @@ use std::time::Duration;
 use toml::Value;
 
 use super::unit::values;
-use crate::config::import::supervisord::toml_text::line;
+use crate::config::import::toml_text::line;
 
 #[derive(Default)]
 pub struct Table {
