@@ -13,6 +13,8 @@ pub fn explain_unknown(error: &clap::Error) -> Option<String> {
         "pid" => "`dacapo status NAME` shows its pid, and --json has the daemon's too",
         "avail" => "`dacapo status` lists every process in the config",
         "maintail" => "`dacapo events` lists the latest changes, and the daemon's own log is on its stderr",
+        "clear" => "logs rotate by themselves, at `log.max_size`; `dacapo reset NAME` clears back-off and limits",
+        "version" => "`dacapo --version` shows this binary's version, and `dacapo status --json` has the daemon's",
         _ => return None,
     };
     Some(format!("cannot run `{word}`: that is a command of supervisorctl's\nhelp: {help}"))

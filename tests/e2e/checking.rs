@@ -71,6 +71,8 @@ fn a_word_of_supervisorctls_gets_ours_in_its_error() {
         ("status shop:web", 1, "as web"),
         ("update", 2, "dacapo reload"),
         ("tail -f web", 2, "dacapo logs"),
+        ("clear web", 2, "log.max_size"),
+        ("version", 2, "dacapo --version"),
         ("pid web", 2, "dacapo status"),
     ] {
         assert_has(&lab.fails(line, code), &[ours]);

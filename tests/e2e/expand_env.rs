@@ -94,6 +94,35 @@ fn check_shows_variables_as_they_were_written() {
 }
 
 #[test]
+fn check_shows_no_value_inside_lists_probes_and_hooks_or_in_a_tidied_path() {
+    let lab = Lab::with(
+        r#"
+        expand_env = true
+        [process.a]
+        command = "true"
+        env_file = "${DIR}/env"
+        sandbox.writable = ["${DIR}"]
+        hooks.pre_start = [{ command = "true", timeout = "${N}s" }]
+        probe.liveness = { http = "http://127.0.0.1:1/", period = "${N}s", headers.X = "${SHORT}" }
+        rlimits.nofile = "${N}"
+        success_codes = ["${CODE}", 0]
+        [process.job]
+        command = "true"
+        schedule = { cron = "@daily", zone = "${ZONE}" }
+        "#,
+    );
+    let variables = [("DIR", "./hunter//2"), ("N", "4821"), ("SHORT", "z!"), ("CODE", "77"), ("ZONE", "asia/tokyo")];
+    let Ran { out, err, .. } = check(&lab, "--json", &variables);
+    assert!(["hunter", "Tokyo", "z!"].iter().all(|value| !format!("{out}{err}").contains(value)), "{out}{err}");
+    let process = &serde_json::from_str::<Value>(&out).unwrap()["processes"]["a"];
+    assert_eq!(process["env_file"], json!(["${DIR}/env"]));
+    assert_eq!(process["hooks"]["pre_start"]["timeout"], "${N}s");
+    assert_eq!(process["probe"]["liveness"]["period"], "${N}s");
+    assert_eq!(process["rlimits"]["nofile"], json!({ "soft": "${N}", "hard": "${N}" }));
+    assert_eq!(process["success_codes"], json!(["${CODE}", 0]));
+}
+
+#[test]
 fn no_message_quotes_a_value() {
     let keys = "replicas restart timeout stop.signal user dir env_file tags after sockets schedule.cron schedule.zone \
         image rlimits.nofile probe.liveness.http resources.memory mounts ports hooks.on_crash umask";

@@ -60,6 +60,20 @@ fn a_procfile_and_its_import_run_alike_with_ports_variables_and_the_release_firs
 }
 
 #[test]
+fn a_watcher_in_a_procfile_has_a_stdin_that_stays_open() {
+    let lab = with_procfile("release: cat\ncss: timeout 0.2 cat; echo $?; exec sleep 600");
+    let _up = up(&lab);
+    assert_eq!(lab.await_lines("out", 1), ["css | 124"]);
+}
+
+#[test]
+fn a_no_break_space_in_a_command_is_named() {
+    let ran = with_procfile("web: true\nworker: sleep\u{a0}1").dacapo("import procfile");
+    assert_eq!(ran.code, 0);
+    assert_has(&ran.err, &["Procfile:2", "no-break space"]);
+}
+
+#[test]
 fn what_is_wrong_with_a_procfile_is_named() {
     assert_has(&run(&mut here(&Lab::new(), "up")).err, &["cannot find dacapo.toml or a Procfile"]);
     let cases = [

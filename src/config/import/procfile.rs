@@ -84,7 +84,11 @@ fn convert(path: &Path, dir: Option<&Path>, report: &mut Report) -> Option<Strin
         toml += &line("log.to", "both", "");
         if *name == RELEASE {
             toml += &line("restart", "Never", "");
-        } else if has_release {
+            continue;
+        }
+        // Watchers such as esbuild's and Tailwind's exit at the end of their input.
+        toml += &line("stdin", "open", "");
+        if has_release {
             toml += &line(&format!("after.{RELEASE}"), "succeeded", "");
         }
     }
@@ -112,6 +116,12 @@ fn parse<'a>(text: &'a str, report: &Report) -> Vec<Process<'a>> {
             continue;
         };
         let at = node.at;
+        if command.contains('\u{a0}') {
+            // The place goes in the text, because `read` replaces the source that it is in.
+            let message =
+                format!("{}: the command has a no-break space, at which no shell splits words", report.locate(&at));
+            report.warning(None, message, Some("type a plain space in its place".to_owned()));
+        }
         if let Some(first) = places.insert(name, at.clone()) {
             let message = format!("cannot load process {name:?}: it is already defined at {}", report.locate(&first));
             report.error(Some(&at), message, None);

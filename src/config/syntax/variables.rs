@@ -5,6 +5,7 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Component, Path, PathBuf};
 use std::rc::Rc;
 
 use super::place::Place;
@@ -56,6 +57,11 @@ impl Variables {
         self.expansions.borrow().is_empty()
     }
 
+    /// Returns the sources that have variables in them.
+    pub fn sources(&self) -> BTreeSet<usize> {
+        self.expansions.borrow().keys().map(|(source, _)| *source).collect()
+    }
+
     pub fn at(&self, at: &Place) -> Option<Rc<Expansion>> {
         self.expansions.borrow().get(&(at.source, at.span.start)).cloned()
     }
@@ -67,7 +73,9 @@ impl Variables {
         for (name, value) in inside.flat_map(|(_, expansion)| expansion.values()) {
             // Messages quote text with escapes, and cut it short.
             let quoted = format!("{value:?}");
-            let forms = [value, &quoted[1..quoted.len() - 1], shortened(value)];
+            // A path loses its `./` and its doubled slashes.
+            let path: PathBuf = Path::new(value).components().filter(|part| *part != Component::CurDir).collect();
+            let forms = [value, &quoted[1..quoted.len() - 1], shortened(value), path.to_str().unwrap_or(value)];
             for form in forms.into_iter().filter(|form| form.len() >= SHORTEST_REPLACED) {
                 exposed.entry(form.to_owned()).or_insert_with(|| name.to_owned());
             }
