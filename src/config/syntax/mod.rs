@@ -15,5 +15,5 @@ mod secrecy;
 pub mod shape;
 pub mod table;
 pub mod text;
-mod variables;
+pub mod variables;
 pub mod yaml;
