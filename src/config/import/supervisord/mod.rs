@@ -5,8 +5,9 @@ mod output;
 mod policy;
 mod program;
 mod reader;
-mod shared;
 pub(super) mod toml_text;
+mod shared;
+mod toml_text;
 mod values;
 mod variables;
 
