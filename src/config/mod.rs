@@ -24,6 +24,7 @@ pub use files::is_stdin;
 pub use flags::{MAIN, Setting};
 pub use import::procfile;
 pub use import::supervisord;
+pub use import::systemd;
 pub(crate) use input::Parsed;
 pub use input::{DaemonPid, Input, Loaded, Origin};
 pub use machine::Machine;

@@ -2,3 +2,5 @@
 
 pub mod procfile;
 pub mod supervisord;
+pub mod systemd;
+mod toml_text;
