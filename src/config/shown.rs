@@ -92,8 +92,10 @@ impl<'a> Written<'a> {
                 }
             }
             // Such a list may have been sorted, so its items cannot be paired.
-            (Toml::List(nodes), Value::Array(items)) if items.iter().all(is_single) && nodes.iter().any(|node| self.variables.at(&node.at).is_some()) => {
- *items = nodes.iter().map(as_written).collect();
+            (Toml::List(nodes), Value::Array(items))
+                if items.iter().all(is_single) && nodes.iter().any(|node| self.variables.at(&node.at).is_some()) =>
+            {
+                *items = nodes.iter().map(as_written).collect();
             }
             (Toml::List(nodes), Value::Array(items)) => {
                 items.iter_mut().zip(nodes).for_each(|(item, node)| self.show(item, node));
