@@ -1,7 +1,9 @@
 //! Turning systemd's units into TOML. What cannot be carried over is named in a warning, and in a comment.
 
 mod calendar;
+mod files;
 mod order;
+mod process;
 mod selection;
 mod service;
 mod socket;
@@ -14,6 +16,7 @@ use std::path::PathBuf;
 
 use crate::config::import::supervisord::toml_text::{key, line};
 use crate::config::syntax::report::Report;
+use process::Process;
 use selection::Service;
 use table::Table;
 use unit::{Unit, comment};
@@ -22,13 +25,6 @@ const PREAMBLE: &str = "\
 # Imported from systemd. Unlike there, each process starts with the daemon whether or not its unit was enabled,
 # clean exits count toward no start limit, and output goes to `dacapo logs` unless the unit said where.
 ";
-
-struct Process<'a> {
-    service: &'a Service,
-    kind: service::Type,
-    is_scheduled: bool,
-    table: Table,
-}
 
 /// Converts the units, with their drop-ins, timers and sockets. Returns TOML unless the report has errors.
 pub fn import(paths: &[PathBuf]) -> (Option<String>, Report) {

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Process;
-use super::service::Type;
+use super::process::Process;
+use super::service::kind::Type;
 use super::unit::name::UnitName;
 use super::unit::words::Escapes;
 use crate::config::import::supervisord::toml_text::{key, line};

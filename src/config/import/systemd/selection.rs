@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::files::{self, SearchPath};
 use super::unit::Unit;
-use super::unit::files::{self, SearchPath};
 use super::unit::name::UnitName;
 use crate::config::builder::process::MAX_PROCESSES;
 use crate::config::syntax::report::Report;

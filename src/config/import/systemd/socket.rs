@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::service::context::is_account;
+use super::service::identity::is_account;
 use super::table::{Table, inline};
 use super::unit::Unit;
 use super::unit::name::valid_name;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::context::Identity;
+use super::identity::Identity;
 use super::script::{Runnable, quote};
 use crate::config::import::systemd::unit::Unit;
 use crate::config::import::systemd::unit::values;

@@ -2,11 +2,13 @@
 
 mod command;
 mod conditions;
-pub mod context;
+mod context;
 mod directories;
 mod environment;
+pub mod identity;
+pub mod kind;
 mod restart;
-pub mod sandbox;
+mod sandbox;
 mod script;
 
 use std::collections::BTreeSet;
@@ -17,22 +19,13 @@ use super::table::Table;
 use super::unit::Unit;
 use super::unit::values::{self, INFINITY};
 use command::{Command, Privilege};
-use context::Identity;
 use directories::Directories;
 use environment::Environment;
+use identity::Identity;
+use kind::Type;
 use script::Runnable;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(90);
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Type {
-    Simple,
-    Notify,
-    Forking,
-    Oneshot,
-    /// A oneshot that has something to do when it is stopped, and so needs a process that stays until then.
-    Remaining,
-}
 
 /// A service's commands, by when they run.
 struct Commands<'a> {
@@ -48,7 +41,7 @@ struct Commands<'a> {
 pub fn write(unit: &Unit, sockets: &[String], log_files: &mut BTreeSet<PathBuf>, table: &mut Table) -> Option<Type> {
     let (identity, directories) = (Identity::read(unit), Directories::read(unit));
     let environment = Environment::read(unit, directories.variables());
-    let kind = read_type(unit, table);
+    let kind = kind::read(unit, table);
     let commands = Commands::read(unit, kind, &environment)?;
 
     let mut surroundings = Table::default();
@@ -106,37 +99,6 @@ pub fn write(unit: &Unit, sockets: &[String], log_files: &mut BTreeSet<PathBuf>,
         None => table.set_tables("reload.command", hooks(&commands.reload)),
     }
     Some(kind)
-}
-
-fn read_type(unit: &Unit, table: &mut Table) -> Type {
-    let has = |keys| !unit.list(keys).is_empty();
-    let written = unit.find("Type", values::one_of("simple exec idle dbus notify notify-reload forking oneshot"));
-    let kind = match written {
-        Some((_, "notify" | "notify-reload")) => Type::Notify,
-        Some((_, "forking")) => Type::Forking,
-        Some((_, "oneshot")) => Type::Oneshot,
-        None if !has("ExecStart") => Type::Oneshot,
-        _ => Type::Simple,
-    };
-    match written {
-        Some((setting, "dbus")) => {
-            unit.differs(setting, "it is ready after a second, whether or not it has its bus name")
-        }
-        Some((setting, "forking")) if !has("PIDFile") => {
-            let cause = "with no PIDFile=, dacapo cannot follow the fork, so it waits for `dacapo start`";
-            unit.differs(setting, &format!("{cause}; add `pid_file`, or make it stay in the foreground"));
-            table.is_held = true;
-        }
-        _ => {}
-    }
-    match unit.flag("RemainAfterExit") {
-        Some(_) if kind == Type::Oneshot && (has("ExecStop") || has("ExecStopPost")) => return Type::Remaining,
-        Some(setting) => {
-            unit.differs(setting, "it ends as `Succeeded`, and any process that it leaves behind is killed")
-        }
-        None => {}
-    }
-    kind
 }
 
 impl<'a> Commands<'a> {

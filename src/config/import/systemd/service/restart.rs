@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::Type;
+use super::kind::Type;
 use crate::config::import::systemd::table::{Table, inline};
 use crate::config::import::systemd::unit::Unit;
 use crate::config::import::systemd::unit::values;

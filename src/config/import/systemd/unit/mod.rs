@@ -1,6 +1,6 @@
 //! Reading a unit's settings, with an account of those that are not carried over.
 
-pub mod files;
+mod confinement;
 pub mod name;
 mod specifiers;
 pub mod syntax;
@@ -11,11 +11,11 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::service::sandbox;
 use crate::config::syntax::field::shortened;
 use crate::config::syntax::report::{Place, Report};
 use crate::config::syntax::text::MAX_BYTES;
 use crate::escape;
+use confinement::is_confinement;
 use name::UnitName;
 use syntax::Setting;
 use words::Escapes;
@@ -140,7 +140,7 @@ impl Unit {
     }
 
     pub fn leave_out(&self, setting: &Setting, cause: &str) {
-        let what = if sandbox::is_confinement(&setting.key) { "confinement is lost: " } else { "" };
+        let what = if is_confinement(&setting.key) { "confinement is lost: " } else { "" };
         let cause = if cause.is_empty() { String::new() } else { format!(": {cause}") };
         self.note(false, Some(setting), format!("{what}{}= is not carried over{cause}", shortened(&setting.key)));
     }
@@ -183,7 +183,7 @@ impl Unit {
             let value = last[&(section, key)];
             // A 0 may be a limit, as in `MemorySwapMax=0`.
             let is_false = values::boolean(value) == Some(false) && value != "0";
-            let is_off = value.is_empty() || (sandbox::is_confinement(key) && is_false);
+            let is_off = value.is_empty() || (is_confinement(key) && is_false);
             let is_extension = section.starts_with("X-") || key.starts_with("X-");
             let has_effect = section != "Install" && !WITHOUT_EFFECT.split(' ').any(|it| it == key);
             if has_effect && !is_off && !is_extension {

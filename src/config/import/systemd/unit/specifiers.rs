@@ -3,8 +3,9 @@
 use std::path::Path;
 
 use super::name::{UnitName, unescape};
+use crate::config::env_file;
+use crate::config::machine;
 use crate::config::syntax::text;
-use crate::config::{env_file, machine};
 
 /// The specifiers whose values are those of the machine that does the import.
 pub const OF_THE_MACHINE: &str = "aAbBHlmMoqvwW";

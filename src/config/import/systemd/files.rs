@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::Unit;
-use super::name::UnitName;
-use super::syntax;
+use super::unit::Unit;
+use super::unit::name::UnitName;
+use super::unit::syntax;
 use crate::config::syntax::report::{Report, Source};
 use crate::config::syntax::text;
 
