@@ -7,7 +7,6 @@ mod program;
 mod reader;
 mod shared;
 pub(super) mod toml_text;
-mod toml_text;
 mod values;
 mod variables;
 

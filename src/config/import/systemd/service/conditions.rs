@@ -1,6 +1,7 @@
 //! The conditions and assertions about paths, which become a test before each start.
 
-use super::script::{Runnable, quote};
+use super::script::Runnable;
+use super::shell::quote;
 use crate::config::import::systemd::unit::Unit;
 
 /// Each check, and the options of test(1) that make it.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::directories::Directories;
-use super::script::quote;
+use super::shell::quote;
 use crate::config::import::systemd::table::Table;
 use crate::config::import::systemd::unit::Unit;
 use crate::config::import::systemd::unit::values;

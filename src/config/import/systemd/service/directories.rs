@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::identity::Identity;
-use super::script::{Runnable, quote};
+use super::script::Runnable;
+use super::shell::quote;
 use crate::config::import::systemd::unit::Unit;
 use crate::config::import::systemd::unit::values;
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::script::quote;
+use super::shell::quote;
 use crate::config::env_file;
 use crate::config::import::systemd::table::Table;
 use crate::config::import::systemd::unit::Unit;

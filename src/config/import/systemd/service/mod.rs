@@ -10,6 +10,7 @@ pub mod kind;
 mod restart;
 mod sandbox;
 mod script;
+mod shell;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;

@@ -3,6 +3,7 @@
 use toml::Value;
 
 use super::command::{Argument, Command, Part};
+use super::shell::quote;
 use crate::config::import::systemd::table::inline;
 
 /// This shell function splits a value as systemd does. It prints each character in quotes, so `eval` runs none of it.
@@ -114,9 +115,4 @@ fn part(part: &Part) -> String {
         Part::Text(text) => quote(text),
         Part::Variable(name) => format!("\"${{{name}}}\""),
     }
-}
-
-pub fn quote(text: &str) -> String {
-    // Only a NUL cannot be quoted, and a unit that has one is refused as it is read.
-    shlex::Quoter::new().allow_nul(true).quote(text).unwrap_or_default().into_owned()
 }
