@@ -153,3 +153,16 @@ fn logs_keep_their_extension_their_mode_and_their_streams() {
         assert_eq!(lab.sh(&format!("stat -c %a logs/{name}.log")).trim(), "644");
     }
 }
+
+#[test]
+fn a_log_file_does_not_take_the_smaller_limits_of_the_other_stream() {
+    let lab = Lab::new();
+    lab.write(
+        "a.conf",
+        "[program:a]\ncommand = true\nstdout_logfile = out.log\nstderr_logfile = err.log\n\
+         stderr_logfile_maxbytes = 1MB\nstderr_logfile_backups = 0\n",
+    );
+    let ran = lab.dacapo("import supervisord a.conf");
+    assert_has(&ran.out, &["log.max_size = \"50MiB\"", "log.max_files = 11"]);
+    assert_has(&ran.err, &["rotated alike"]);
+}

@@ -199,6 +199,40 @@ fn sockets_hooks_and_order_work_under_the_daemon() {
 }
 
 #[test]
+fn each_command_of_a_oneshot_succeeds_or_fails_by_itself() {
+    let (lab, say) = lab_with_say();
+    let cases = [
+        ("early", "ExecStart=/bin/false\nExecStartPost=-/bin/true".to_owned(), "Failed"),
+        ("late", "ExecStart=/bin/true\nExecStart=-/bin/false".to_owned(), "Succeeded"),
+        ("listed", format!("ExecStart=/bin/sh -c 'exit 3'\nExecStart={say} listed"), "Succeeded"),
+        ("other", format!("ExecStart=/bin/sh -c 'exit 5'\nExecStart={say} other"), "Failed"),
+        ("path", "Environment=PATH=/nowhere\nExecStart=true".to_owned(), "Succeeded"),
+    ];
+    for (name, lines, _) in &cases {
+        lab.write(&format!("{name}.service"), format!("[Service]\nType=oneshot\nSuccessExitStatus=3 4\n{lines}\n"));
+    }
+    import(&lab, &lab.sh("echo *.service"));
+    let _daemon = lab.daemon();
+    for (name, _, state) in cases {
+        lab.await_state(name, state);
+    }
+    assert_eq!(lab.lines("said"), ["<listed>"]);
+}
+
+#[test]
+fn a_start_that_will_not_happen_and_a_daemon_that_will_be_killed_are_named() {
+    let lab = Lab::new();
+    lab.write("job.service", "[Service]\nType=oneshot\nExecStart=/bin/true\n[Install]\nWantedBy=multi-user.target\n");
+    lab.write("job.timer", "[Timer]\nOnCalendar=daily\n");
+    let lines = "Type=oneshot\nRemainAfterExit=yes\nExecStart=/bin/true\nExecStop=/bin/true";
+    lab.write("app.service", format!("[Unit]\nWants=job.service\n[Service]\n{lines}\n"));
+    assert_has(
+        &import(&lab, "app.service job.service").1,
+        &["not also at boot", "job.service runs only at the slots", "that its commands leave behind is killed"],
+    );
+}
+
+#[test]
 fn a_daemon_outlives_a_starter_that_may_fail() {
     let lab = Lab::new();
     let file = lab.path("pid").display().to_string();

@@ -157,16 +157,17 @@ fn before_extension(path: &str, addition: &str) -> String {
 /// Both files of a process are rotated alike, so they get the settings that keep the most.
 fn sizes(reader: &Reader<'_>, streams: &[&str]) -> Option<String> {
     let (mut sizes, mut backups) = (Vec::new(), Vec::new());
-    // A stream that says nothing of its rotation follows one that does.
+    // A stream that names neither a file nor its rotation follows one that does.
     let given = |option: &str| {
-        let keys = streams.iter().map(|stream| format!("{stream}_logfile_{option}"));
-        Vec::from_iter(keys.filter(|key| reader.section.get(key).is_some()))
+        let keys = streams.iter().map(|stream| (format!("{stream}_logfile"), format!("{stream}_logfile_{option}")));
+        let has = |key: &str| reader.section.get(key).is_some();
+        Vec::from_iter(keys.filter(|(file, key)| has(file) || has(key)).map(|(_, key)| key))
     };
     for key in given("maxbytes") {
-        sizes.push(reader.read(&key, "", values::size)?);
+        sizes.push(reader.read(&key, "50MB", values::size)?);
     }
     for key in given("backups") {
-        backups.push(reader.read(&key, "", values::number::<u32>)?);
+        backups.push(reader.read(&key, "10", values::number::<u32>)?);
     }
     if sizes.first() != sizes.last() || backups.first() != backups.last() {
         reader.warn("stderr_logfile", "both streams are rotated alike, by the settings that keep more");

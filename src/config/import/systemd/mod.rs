@@ -19,6 +19,7 @@ use crate::config::syntax::report::Report;
 use process::Process;
 use selection::Service;
 use table::Table;
+use unit::syntax::Setting;
 use unit::{Unit, comment};
 
 const PREAMBLE: &str = "\
@@ -48,6 +49,10 @@ pub fn import(paths: &[PathBuf]) -> (Option<String>, Report) {
         let (mut table, mut activation) = (Table::default(), Table::default());
         let sockets = socket::write(&of_type("socket"), &mut addresses, &mut activation);
         let is_scheduled = timer::write(&of_type("timer"), &mut activation);
+        let is_for_boot = |it: &&Setting| it.section == "Install" && matches!(&*it.key, "WantedBy" | "RequiredBy");
+        if let Some(setting) = unit.settings.iter().find(is_for_boot).filter(|_| is_scheduled) {
+            unit.differs(setting, "it runs only at the slots of its schedule, and not also at boot");
+        }
         if let Some(kind) = service::write(unit, &sockets, &mut log_files, &mut table) {
             table.lines += &activation.lines;
             if table.is_held || activation.is_held {

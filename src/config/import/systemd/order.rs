@@ -34,6 +34,9 @@ pub fn write(processes: &mut [Process<'_>]) {
                             earlier[second].insert(first);
                         }
                     }
+                    (Some(other), _) if processes[other].is_scheduled => {
+                        unit.leave_out(setting, &format!("{word} runs only at the slots of its schedule"));
+                    }
                     // Each imported service is started anyway.
                     (Some(_), "Wants") => {}
                     (Some(other), _) => {
@@ -51,8 +54,8 @@ pub fn write(processes: &mut [Process<'_>]) {
     let mut awaited_jobs = BTreeSet::new();
     for (own, others) in earlier.into_iter().enumerate() {
         for other in others {
-            let Process { service, kind, is_scheduled, .. } = &processes[other];
-            let condition = match (required.contains(&(own, other)) && !is_scheduled, kind) {
+            let Process { service, kind, .. } = &processes[other];
+            let condition = match (required.contains(&(own, other)), kind) {
                 (false, _) => "ordered",
                 (true, Type::Oneshot) => "succeeded",
                 (true, Type::Simple | Type::Notify | Type::Forking | Type::Remaining) => "ready",

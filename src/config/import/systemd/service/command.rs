@@ -9,6 +9,7 @@ use crate::config::import::systemd::unit::words::{self, Escapes};
 
 /// systemd sets these for a command, and dacapo does not.
 const NOT_SET: &str = "SERVICE_RESULT EXIT_CODE EXIT_STATUS INVOCATION_ID CREDENTIALS_DIRECTORY";
+const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 pub struct Command<'a> {
     pub setting: &'a Setting,
@@ -17,6 +18,8 @@ pub struct Command<'a> {
     pub arguments: Vec<Argument>,
     pub has_own_name: bool,
     pub ignores_failure: bool,
+    /// The codes besides 0 after which the next command still runs.
+    pub success_codes: Vec<i64>,
     pub privilege: Privilege,
 }
 
@@ -103,6 +106,8 @@ fn parse<'a>(
     } else if prefixes.contains('@') && rest.is_empty() {
         return Err("with `@`, the program's name for itself must follow it".to_owned());
     }
+    let is_searched = !program.contains('/') && environment.sets("PATH");
+    let program = if is_searched { in_system_folders(unit, setting, program) } else { program };
     let mut arguments = Vec::new();
     for word in rest {
         let word = unit.expand(setting, word)?;
@@ -119,7 +124,16 @@ fn parse<'a>(
         (false, _) => Privilege::None,
     };
     let (has_own_name, ignores_failure) = (prefixes.contains('@'), prefixes.contains('-'));
-    Ok(Command { setting, program, arguments, has_own_name, ignores_failure, privilege })
+    Ok(Command { setting, program, arguments, has_own_name, ignores_failure, success_codes: Vec::new(), privilege })
+}
+
+/// systemd looks for a program in fixed folders, and dacapo would look in the `PATH` that the unit sets.
+fn in_system_folders(unit: &Unit, setting: &Setting, name: String) -> String {
+    let mut paths = SYSTEM_PATH.split(':').map(|folder| format!("{folder}/{name}"));
+    paths.find(|path| Path::new(path).is_file()).unwrap_or_else(|| {
+        unit.differs(setting, &format!("{name} is looked for in the unit's PATH, which systemd does not search"));
+        name
+    })
 }
 
 /// Puts in the variables that are known now. `$NAME` counts only as a whole word, and `${NAME}` anywhere.

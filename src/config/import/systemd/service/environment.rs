@@ -94,6 +94,10 @@ impl Environment {
         }
     }
 
+    pub fn sets(&self, name: &str) -> bool {
+        self.variables.contains_key(name) || self.in_files.contains(name)
+    }
+
     /// Returns a variable's value, unless that is known only at each start. One that is not set is empty.
     pub fn known(&self, name: &str) -> Option<&str> {
         match self.variables.get(name) {

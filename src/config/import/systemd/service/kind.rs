@@ -36,7 +36,11 @@ pub fn read(unit: &Unit, table: &mut Table) -> Type {
         _ => {}
     }
     match unit.flag("RemainAfterExit") {
-        Some(_) if kind == Type::Oneshot && (has("ExecStop") || has("ExecStopPost")) => return Type::Remaining,
+        Some(setting) if kind == Type::Oneshot && (has("ExecStop") || has("ExecStopPost")) => {
+            let cause = "a `sleep` stands for it, and any process that its commands leave behind is killed";
+            unit.differs(setting, &format!("{cause}; if they start a daemon, run that with `pid_file`"));
+            return Type::Remaining;
+        }
         Some(setting) => {
             unit.differs(setting, "it ends as `Succeeded`, and any process that it leaves behind is killed")
         }

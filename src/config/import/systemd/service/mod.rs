@@ -48,7 +48,8 @@ pub fn write(unit: &Unit, sockets: &[String], log_files: &mut BTreeSet<PathBuf>,
     let mut surroundings = Table::default();
     let mut prelude = environment.prelude();
     prelude.extend(context::working_directory(unit, &directories, &mut surroundings));
-    let failure_is_ignored = commands.main.last().filter(|command| command.ignores_failure);
+    // Among several commands, the script keeps each `-` to its own.
+    let failure_is_ignored = commands.main.last().filter(|command| command.ignores_failure && commands.main.len() == 1);
     let (key, main) = match kind {
         Type::Remaining => ("command", vec!["/bin/sleep", "infinity"].into()),
         // PostgreSQL's starter fails when a recovery takes long, and the server must then be left to go on.
@@ -134,6 +135,12 @@ impl<'a> Commands<'a> {
                 return unit.fail(Some(second.setting), cause);
             }
         }
+        let success_codes = restart::listed_success_codes(unit);
+        let hooks = all.pre_start.iter().chain(&all.post_stop);
+        for command in hooks.filter(|it| it.setting.key == "ExecStart" && !success_codes.is_empty()) {
+            unit.differs(command.setting, "it runs as a hook, for which SuccessExitStatus= does not count");
+        }
+        all.main.iter_mut().for_each(|command| command.success_codes.clone_from(&success_codes));
         Some(all)
     }
 

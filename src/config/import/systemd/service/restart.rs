@@ -63,6 +63,11 @@ fn signals(names: impl IntoIterator<Item = impl Into<String>>) -> Statuses {
     Statuses { signals: names.into_iter().map(Into::into).collect(), ..Statuses::default() }
 }
 
+/// Returns the codes besides 0 that are a success.
+pub fn listed_success_codes(unit: &Unit) -> Vec<i64> {
+    Statuses::read(unit, "SuccessExitStatus").codes.into_iter().filter(|code| *code != 0).collect()
+}
+
 /// `ignores_failure` is the `-` before the main command, which makes each exit a success.
 pub fn write(unit: &Unit, kind: Type, ignores_failure: bool, table: &mut Table) {
     let policy = unit.get("Restart", values::one_of(POLICIES)).unwrap_or("no");

@@ -27,8 +27,8 @@ pub enum Runnable {
 }
 
 impl Runnable {
-    /// Runs the commands in order until one fails, after the lines of `prelude`. The last takes the shell's place, so
-    /// whether it may fail is left to the caller.
+    /// Runs the commands in order until one fails, after the lines of `prelude`. A command that is alone takes the
+    /// shell's place, so whether it may fail is left to the caller.
     pub fn new(commands: &[Command<'_>], prelude: &[String]) -> Self {
         let arguments = || commands.iter().flat_map(|command| &command.arguments);
         let mut lines = prelude.to_vec();
@@ -47,10 +47,12 @@ impl Runnable {
         }
         for (index, command) in commands.iter().enumerate() {
             let call = call(command, &mut lines);
-            lines.push(match (index + 1 == commands.len(), command.ignores_failure) {
-                (true, _) => call,
-                (false, true) => format!("({call}) || true"),
-                (false, false) => format!("({call}) || exit"),
+            let successes = Vec::from_iter(command.success_codes.iter().map(i64::to_string)).join("|");
+            lines.push(match (index + 1 == commands.len(), command.ignores_failure && commands.len() > 1) {
+                (_, true) => format!("({call}) || true"),
+                (true, false) => call,
+                (false, false) if successes.is_empty() => format!("({call}) || exit"),
+                (false, false) => format!("({call}) || case $? in {successes}) ;; *) exit ;; esac"),
             });
         }
         let script = lines.join("\n");
