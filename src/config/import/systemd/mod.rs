@@ -1,7 +1,9 @@
 //! Turning systemd's units into TOML. What cannot be carried over is named in a warning, and in a comment.
 
 mod calendar;
+mod files;
 mod order;
+mod process;
 mod selection;
 mod service;
 mod socket;
@@ -14,21 +16,16 @@ use std::path::PathBuf;
 
 use crate::config::import::toml_text::{key, line};
 use crate::config::syntax::report::Report;
+use process::Process;
 use selection::Service;
 use table::Table;
+use unit::syntax::Setting;
 use unit::{Unit, comment};
 
 const PREAMBLE: &str = "\
 # Imported from systemd. Unlike there, each process starts with the daemon whether or not its unit was enabled,
 # clean exits count toward no start limit, and output goes to `dacapo logs` unless the unit said where.
 ";
-
-struct Process<'a> {
-    service: &'a Service,
-    kind: service::Type,
-    is_scheduled: bool,
-    table: Table,
-}
 
 /// Converts the units, with their drop-ins, timers and sockets. Returns TOML unless the report has errors.
 pub fn import(paths: &[PathBuf]) -> (Option<String>, Report) {
@@ -52,6 +49,10 @@ pub fn import(paths: &[PathBuf]) -> (Option<String>, Report) {
         let (mut table, mut activation) = (Table::default(), Table::default());
         let sockets = socket::write(&of_type("socket"), &mut addresses, &mut activation);
         let is_scheduled = timer::write(&of_type("timer"), &mut activation);
+        let is_for_boot = |it: &&Setting| it.section == "Install" && matches!(&*it.key, "WantedBy" | "RequiredBy");
+        if let Some(setting) = unit.settings.iter().find(is_for_boot).filter(|_| is_scheduled) {
+            unit.differs(setting, "it runs only at the slots of its schedule, and not also at boot");
+        }
         if let Some(kind) = service::write(unit, &sockets, &mut log_files, &mut table) {
             table.lines += &activation.lines;
             if table.is_held || activation.is_held {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
-use super::script::quote;
+use super::shell::quote;
 use crate::config::env_file;
 use crate::config::import::systemd::table::Table;
 use crate::config::import::systemd::unit::Unit;
@@ -92,6 +92,10 @@ impl Environment {
                 unit.differs(setting, &format!("line {number} of {} may give another value: {how}", path.display()));
             }
         }
+    }
+
+    pub fn sets(&self, name: &str) -> bool {
+        self.variables.contains_key(name) || self.in_files.contains(name)
     }
 
     /// Returns a variable's value, unless that is known only at each start. One that is not set is empty.

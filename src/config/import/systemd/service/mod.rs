@@ -2,12 +2,15 @@
 
 mod command;
 mod conditions;
-pub mod context;
+mod context;
 mod directories;
 mod environment;
+pub mod identity;
+pub mod kind;
 mod restart;
-pub mod sandbox;
+mod sandbox;
 mod script;
+mod shell;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -17,22 +20,13 @@ use super::table::Table;
 use super::unit::Unit;
 use super::unit::values::{self, INFINITY};
 use command::{Command, Privilege};
-use context::Identity;
 use directories::Directories;
 use environment::Environment;
+use identity::Identity;
+use kind::Type;
 use script::Runnable;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(90);
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Type {
-    Simple,
-    Notify,
-    Forking,
-    Oneshot,
-    /// A oneshot that has something to do when it is stopped, and so needs a process that stays until then.
-    Remaining,
-}
 
 /// A service's commands, by when they run.
 struct Commands<'a> {
@@ -48,13 +42,14 @@ struct Commands<'a> {
 pub fn write(unit: &Unit, sockets: &[String], log_files: &mut BTreeSet<PathBuf>, table: &mut Table) -> Option<Type> {
     let (identity, directories) = (Identity::read(unit), Directories::read(unit));
     let environment = Environment::read(unit, directories.variables());
-    let kind = read_type(unit, table);
+    let kind = kind::read(unit, table);
     let commands = Commands::read(unit, kind, &environment)?;
 
     let mut surroundings = Table::default();
     let mut prelude = environment.prelude();
     prelude.extend(context::working_directory(unit, &directories, &mut surroundings));
-    let failure_is_ignored = commands.main.last().filter(|command| command.ignores_failure);
+    // Among several commands, the script keeps each `-` to its own.
+    let failure_is_ignored = commands.main.last().filter(|command| command.ignores_failure && commands.main.len() == 1);
     let (key, main) = match kind {
         Type::Remaining => ("command", vec!["/bin/sleep", "infinity"].into()),
         // PostgreSQL's starter fails when a recovery takes long, and the server must then be left to go on.
@@ -108,37 +103,6 @@ pub fn write(unit: &Unit, sockets: &[String], log_files: &mut BTreeSet<PathBuf>,
     Some(kind)
 }
 
-fn read_type(unit: &Unit, table: &mut Table) -> Type {
-    let has = |keys| !unit.list(keys).is_empty();
-    let written = unit.find("Type", values::one_of("simple exec idle dbus notify notify-reload forking oneshot"));
-    let kind = match written {
-        Some((_, "notify" | "notify-reload")) => Type::Notify,
-        Some((_, "forking")) => Type::Forking,
-        Some((_, "oneshot")) => Type::Oneshot,
-        None if !has("ExecStart") => Type::Oneshot,
-        _ => Type::Simple,
-    };
-    match written {
-        Some((setting, "dbus")) => {
-            unit.differs(setting, "it is ready after a second, whether or not it has its bus name")
-        }
-        Some((setting, "forking")) if !has("PIDFile") => {
-            let cause = "with no PIDFile=, dacapo cannot follow the fork, so it waits for `dacapo start`";
-            unit.differs(setting, &format!("{cause}; add `pid_file`, or make it stay in the foreground"));
-            table.is_held = true;
-        }
-        _ => {}
-    }
-    match unit.flag("RemainAfterExit") {
-        Some(_) if kind == Type::Oneshot && (has("ExecStop") || has("ExecStopPost")) => return Type::Remaining,
-        Some(setting) => {
-            unit.differs(setting, "it ends as `Succeeded`, and any process that it leaves behind is killed")
-        }
-        None => {}
-    }
-    kind
-}
-
 impl<'a> Commands<'a> {
     fn read(unit: &'a Unit, kind: Type, environment: &Environment) -> Option<Self> {
         let others_are_privileged = unit.flag("PermissionsStartOnly").is_some();
@@ -171,6 +135,12 @@ impl<'a> Commands<'a> {
                 return unit.fail(Some(second.setting), cause);
             }
         }
+        let success_codes = restart::listed_success_codes(unit);
+        let hooks = all.pre_start.iter().chain(&all.post_stop);
+        for command in hooks.filter(|it| it.setting.key == "ExecStart" && !success_codes.is_empty()) {
+            unit.differs(command.setting, "it runs as a hook, for which SuccessExitStatus= does not count");
+        }
+        all.main.iter_mut().for_each(|command| command.success_codes.clone_from(&success_codes));
         Some(all)
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use super::Type;
+use super::kind::Type;
 use crate::config::import::systemd::table::{Table, inline};
 use crate::config::import::systemd::unit::Unit;
 use crate::config::import::systemd::unit::values;
@@ -61,6 +61,11 @@ impl Statuses {
 
 fn signals(names: impl IntoIterator<Item = impl Into<String>>) -> Statuses {
     Statuses { signals: names.into_iter().map(Into::into).collect(), ..Statuses::default() }
+}
+
+/// Returns the codes besides 0 that are a success.
+pub fn listed_success_codes(unit: &Unit) -> Vec<i64> {
+    Statuses::read(unit, "SuccessExitStatus").codes.into_iter().filter(|code| *code != 0).collect()
 }
 
 /// `ignores_failure` is the `-` before the main command, which makes each exit a success.
