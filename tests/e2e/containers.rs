@@ -58,7 +58,7 @@ fn an_images_settings_are_honoured_and_can_be_overridden() {
         return;
     }
     let lab = lab_with(
-        "[process]\nplain = {}\nargs.args = 'other'\nown = { shell = 'echo $(id -u) $PWD $A', user = '5', dir = '/etc', env.A = 'own' }",
+        "[process]\nplain.stop.grace = '10s'\nargs.args = 'other'\nown = { shell = 'echo $(id -u) $PWD $A', user = '5', dir = '/etc', env.A = 'own' }",
     );
     lab.sh(r#"umoci config --image layout:base --config.user app --config.workingdir /home/app --config.env A=image \
         --config.stopsignal SIGUSR1 --config.entrypoint sh --config.entrypoint -c --config.cmd usual --config.entrypoint \

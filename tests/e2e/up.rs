@@ -126,6 +126,10 @@ fn survivors_are_dead_and_the_state_is_cleared_at_each_start_but_not_for_a_new_c
     assert_eq!(run(&mut here(&lab, "stop other")).code, 0);
     kill(number(&status("web")["daemon"]["controller_pid"]) as i32, libc::SIGKILL);
     assert_eq!(status("other")["processes"][0]["state"], "Stopped");
+    // A controller that outlived its keeper would end the workloads itself.
+    let controller = number(&status("web")["daemon"]["controller_pid"]) as i32;
+    kill(first.pid(), libc::SIGSTOP);
+    kill(controller, libc::SIGKILL);
     first.end(libc::SIGKILL);
     assert!(is_alive(survivor));
 

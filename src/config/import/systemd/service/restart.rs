@@ -9,11 +9,12 @@ use crate::config::import::systemd::unit::Unit;
 use crate::config::import::systemd::unit::values;
 
 const POLICIES: &str = "no always on-success on-failure on-abnormal on-abort on-watchdog";
-/// A death by one of these is a success, except for a oneshot.
-const CLEAN_SIGNALS: &str = "SIGHUP SIGINT SIGTERM SIGPIPE";
+/// A death by one of these is a success, except for a oneshot. systemd lists SIGPIPE too, but there it is ignored and
+/// ends nothing, so here it must not pass for a success.
+const CLEAN_SIGNALS: &str = "SIGHUP SIGINT SIGTERM";
 /// These are the other signals that end a process which has no handler for them.
 const UNCLEAN_SIGNALS: &str = "SIGQUIT SIGILL SIGTRAP SIGABRT SIGBUS SIGFPE SIGKILL SIGUSR1 SIGSEGV SIGUSR2 SIGALRM \
-    SIGXCPU SIGXFSZ SIGVTALRM SIGPROF SIGIO SIGPWR SIGSYS";
+    SIGXCPU SIGXFSZ SIGVTALRM SIGPROF SIGIO SIGPIPE SIGPWR SIGSYS";
 /// The names of exit codes, each list with the code of its first.
 const CODE_NAMES: [(i64, &str); 2] = [
     (0, "SUCCESS FAILURE INVALIDARGUMENT NOTIMPLEMENTED NOPERMISSION NOTINSTALLED NOTCONFIGURED NOTRUNNING"),
