@@ -38,7 +38,7 @@ pub fn without_variables(spec: &Spec, input: &Input) -> Option<Value> {
         }
     }
     for name in spec.pods.keys() {
-        if let Some(pod) = config.pods.get(base_name(name)) {
+        if let Some(pod) = config.pods.get(base_name(name)).filter(|pod| pod.at.is_some()) {
             written.show_keys(&mut json["pods"][&**name], &pod.given);
         } else if let Some(process) = config.processes.get(base_name(name)) {
             // The schedule of a process is shown in the pod that is made for it.
