@@ -16,11 +16,12 @@ use super::sockets::SocketChanges;
 use super::state_dir::Published;
 use crate::config::Input;
 use crate::control::{Failure, Overview, Selection, Targets, TopRow};
+use crate::controller::meters::{Survey, Wanted};
 use crate::logs::reader::Location;
 use crate::metrics::Snapshot;
 use crate::policy::node_pods::PodSummary;
 use crate::policy::{
-    Change, Exit, Explanation, Operation, OperationError, OperationId, ReloadMode, ReloadPlan, RolloutId, Status,
+    Change, Event, Exit, Explanation, Operation, OperationError, OperationId, ReloadMode, ReloadPlan, RolloutId, Status,
 };
 use crate::spec::{Name, Signal, Spec};
 
@@ -47,6 +48,8 @@ pub enum Call {
     /// A config that has loaded is to be put in force.
     Configure(Box<NewConfig>, Reply<Result<Configured, Failure>>),
     ReloadRefused,
+    /// These events have what a scrape has measured. The reply comes once the counters are stored.
+    Count(Vec<Event>, Reply<()>),
     /// The new binary has agreed to take over.
     Upgrade(Reply<Result<(), Failure>>),
 }
@@ -110,6 +113,7 @@ pub enum Query {
     /// Each receiver in the reply is answered once one log thread has put all that was written so far in its files.
     SyncLogs(Reply<Vec<oneshot::Receiver<()>>>),
     Metrics(Reply<Snapshot>),
+    Survey(Wanted, Reply<Survey>),
     /// The reply names an essential process that is not ready.
     Unready(Reply<Option<Name>>),
 }

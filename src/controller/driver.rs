@@ -10,10 +10,11 @@ use super::journal::{Announced, Journal, Released, WriteResult};
 use crate::keeper::protocol::{Progress, RunEnd, RunState};
 use crate::policy::{
     Anchor, Core, Effect, Event, LostKeeper, MainPid, Mode, Now, Operation, OperationError, OperationId, Operations,
-    Reason, Reload, Resume, RunUpdate, Termination, Time,
+    Reason, Reload, Resume, RunUpdate, Termination, Time, Usage,
 };
 use crate::spec::{Name, Signal, Spec};
 use crate::store::{Batch, KeeperRecord, Stored};
+use crate::sys::cgroup::meter::Totals;
 use crate::sys::process::own::WaitStatus;
 use crate::sys::spawn::SpawnError;
 
@@ -102,7 +103,8 @@ impl<W> Driver<W> {
 
     /// Ends a run that never reached the keeper.
     pub fn end_unspawned(&mut self, now: Now, name: Name, run: u64, end: Termination) {
-        self.apply(now, Event::Run { name, run, started: now.time, update: RunUpdate::Ended { end, at: now.time } });
+        let update = RunUpdate::Ended { end, at: now.time, used: Usage::default() };
+        self.apply(now, Event::Run { name, run, started: now.time, update });
     }
 
     pub fn begin(&mut self, now: Now, operation: Operation, names: &[Name]) -> Result<OperationId, OperationError> {
@@ -181,6 +183,10 @@ impl<W> Driver<W> {
     }
 }
 
+pub(super) fn usage_from(Totals { cpu_micros, throttled_micros, oom_kills }: Totals) -> Usage {
+    Usage { cpu_micros, throttled_micros, oom_kills }
+}
+
 impl RunReport {
     fn to_event(&self, anchor: &Anchor, explain: impl Fn(&Name, SpawnError) -> String) -> Event {
         let termination = |status| match status {
@@ -196,6 +202,7 @@ impl RunReport {
             Progress::Unkillable => RunUpdate::Unkillable,
             Progress::Ended { at, end } => RunUpdate::Ended {
                 at: anchor.time(at),
+                used: usage_from(self.state.used),
                 end: match end {
                     RunEnd::Code(code) => Termination::Code(code),
                     RunEnd::Signal(signal) => Termination::Signal(Signal(signal)),

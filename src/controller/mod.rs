@@ -20,6 +20,7 @@ mod keeper;
 mod launch;
 mod leases;
 mod lifecycle;
+mod meters;
 mod network;
 mod own_log;
 mod sender;
@@ -59,7 +60,7 @@ use crate::sys::describe;
 use crate::sys::process::memory;
 use api::{ControlServer, Execs, HttpServer, ProcessReloads, RecentEvents, Session, View};
 use calls::{Begun, Call, Caller, Configured, NewConfig, reply};
-use checks::{Checks, EventHooks};
+use checks::{Checks, EventHooks, MemoryWatch};
 use clock::Clocks;
 use cluster::ClusterAgent;
 use daemon_log::DaemonLog;
@@ -71,6 +72,7 @@ use launch::{Context, Helpers, Launched, Launcher, Scripts};
 use leases::Leases;
 pub(crate) use lifecycle::upgrade;
 use lifecycle::{ExitReason, Lifecycle, PendingExit, Startup};
+use meters::Meters;
 use network::Network;
 use sender::{EventSender, Message};
 use setup::Setup;
@@ -108,6 +110,8 @@ struct Controller {
     network: Network,
     scripts: Scripts,
     checks: Checks,
+    meters: Meters,
+    memory_watch: MemoryWatch,
     execs: Execs,
     process_reloads: ProcessReloads,
     hooks: EventHooks,
@@ -210,6 +214,8 @@ impl Controller {
             execs: Execs::new(caller.clone(), keeper.clone(), helpers.clone()),
             process_reloads: ProcessReloads::new(caller.clone(), keeper.clone(), events.clone(), helpers.clone()),
             checks: Checks::new(helpers.clone(), network.clone(), events.clone()),
+            meters: Meters::default(),
+            memory_watch: MemoryWatch::start(caller.clone(), events.clone()),
             hooks: EventHooks::new(helpers.clone(), events.clone()),
             images: ImagePulls::new(helpers.clone(), events.clone()),
             leases: Leases::new(keeper.clone(), info.identity.clone(), helpers.clone(), events.clone()),
@@ -251,6 +257,7 @@ impl Controller {
         controller.execs.inherit(&mut held, controller.control.seats());
         controller.announce();
         for (report, kept) in inherited {
+            controller.meters.hear(&report);
             controller.inherit(report, kept);
         }
         spawn_local(drops::report_forever(controller.logs.drops.clone(), controller.events.clone()));
@@ -489,6 +496,7 @@ impl Controller {
                     self.apply(Event::Checked { name, run, result: CheckResult::LeftProcesses });
                 }
             }
+            Report::Reaped { id, cpu_micros } => self.meters.hear_of_reaped(&id, cpu_micros),
             Report::Shutdown => self.apply(Event::Shutdown),
             Report::Signal(signal) if self.info.wrapper => {
                 if signal == libc::SIGQUIT {
@@ -514,9 +522,13 @@ impl Controller {
     fn hear_of_run(&mut self, report: RunReport, cause: Option<String>) {
         let (spec, has_ended) = (self.driver.core().spec().clone(), report.state.has_ended());
         let (name, run) = (report.name.clone(), report.run);
+        self.meters.hear(&report);
         let explain = |name: &Name, error| cause.clone().unwrap_or_else(|| self.launcher.explain(&spec, name, error));
         self.driver.hear_of_run(self.now(), report, explain);
         self.announce();
+        if spec.processes.get(&name).is_some_and(|process| process.max_memory.is_some()) {
+            self.memory_watch.wake();
+        }
         if has_ended { self.clear_up(&name, run) } else { self.launcher.run_goes_on(&name, run) }
     }
 
@@ -567,6 +579,7 @@ impl Controller {
                     sockets: self.launcher.sockets(),
                     network: &self.network,
                     logs: &self.logs,
+                    meters: &self.meters,
                     cluster: &self.cluster,
                     events: &mut self.recent_events,
                 };
@@ -595,6 +608,12 @@ impl Controller {
                 if let Ok(setup) = self.setup.to_fd() {
                     self.keeper.hold(Held::Setup, Some(setup));
                 }
+            }
+            Call::Count(events, stored) => {
+                for event in events {
+                    self.apply(event);
+                }
+                self.driver.after_commit(self.now(), stored);
             }
             Call::Upgrade(to) => reply(to, self.begin_upgrade().map_err(Failure::from)),
         }
@@ -648,6 +667,7 @@ impl Controller {
         }
         let last_rollout = self.driver.core().node().last_rollout;
         self.apply(Event::Reload { spec: Arc::new(spec), reload });
+        self.memory_watch.wake();
         // The reload is about to give up its hold on the sockets that it has bound.
         self.launcher.sockets().sync_all(self.driver.core());
         Ok(Configured { plan, rollout: Some(self.driver.core().node().last_rollout).filter(|id| *id != last_rollout) })

@@ -173,7 +173,10 @@ fn a_containers_folder_on_disk_is_made_by_a_job_and_removed_if_the_run_is_abando
 fn an_event_hook_goes_through_the_keeper_and_its_failure_is_a_warning() {
     run(async {
         let mut rig = Rig::new("process.a = { command = 'x', hooks.on_crash = 'tell someone' }");
-        let (now, update) = (Time::default(), RunUpdate::Ended { end: Termination::Code(1), at: Time::default() });
+        let (now, update) = (
+            Time::default(),
+            RunUpdate::Ended { end: Termination::Code(1), at: Time::default(), used: Default::default() },
+        );
         let mut hooks = EventHooks::new(rig.helpers(), rig.events.clone());
         for effect in rig.core.handle(Now::default(), Event::Run { name: "a".into(), run: 1, started: now, update }) {
             if let Effect::Act(Action::RunHook(hook, change)) = effect {
@@ -191,7 +194,7 @@ fn an_event_hook_goes_through_the_keeper_and_its_failure_is_a_warning() {
         assert!(!hooks.is_idle());
 
         let progress = Progress::Ended { at: Duration::ZERO, end: RunEnd::Code(3) };
-        rig.keeper.send(&Report::Run(spawn.id, RunState { started: Duration::ZERO, progress }), Vec::new());
+        rig.keeper.send(&Report::Run(spawn.id, RunState::new(Duration::ZERO, progress)), Vec::new());
         rig.keeper.flush().unwrap();
         let (name, hook) = loop {
             tokio::select! {

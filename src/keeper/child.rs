@@ -354,12 +354,15 @@ impl Child {
             self.due = Some(next_look(at, now));
             return None;
         }
-        // Some kernels kill whatever is cloned into a cgroup that was once killed, so it is not reused.
+        Some(Progress::Ended { at, end })
+    }
+
+    /// Some kernels kill whatever is cloned into a cgroup that was once killed, so it is not reused.
+    pub fn remove_killed_cgroup(&self) {
         if let (Some(cgroup), StopState::Killed { .. } | StopState::Unkillable { .. }) = (&self.tree.cgroup, self.stop)
         {
             cgroup::remove(cgroup);
         }
-        Some(Progress::Ended { at, end })
     }
 
     /// This test spares a loop with no cgroup a search of all our children at each exit.

@@ -37,7 +37,7 @@ impl Ledger {
         let runs = self.0.entry(id.slot.clone()).or_insert_with(|| VecDeque::with_capacity(1));
         let is_next = runs.back().is_none_or(|latest| latest.run < id.run && latest.state.has_ended());
         if is_next {
-            runs.push_back(Entry { run: id.run, state: RunState { started: now, progress: Progress::Spawning } });
+            runs.push_back(Entry { run: id.run, state: RunState::new(now, Progress::Spawning) });
         }
         is_next
     }
@@ -47,6 +47,10 @@ impl Ledger {
         let Entry { state, .. } = self.0.get_mut(slot)?.back_mut()?;
         state.progress = progress;
         Some(state.clone())
+    }
+
+    pub fn latest_mut(&mut self, slot: &Slot) -> Option<&mut RunState> {
+        Some(&mut self.0.get_mut(slot)?.back_mut()?.state)
     }
 
     pub fn latest(&self, slot: Slot) -> Option<(RunId, RunState)> {

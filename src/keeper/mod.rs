@@ -20,6 +20,7 @@ mod state;
 mod systemd;
 mod tags;
 mod tree;
+mod usage;
 
 pub(crate) use controllers::{ControllerArgs, KnownRun, Role};
 pub use info::{KeeperInfo, KeeperMode};

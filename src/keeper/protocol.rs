@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::sys::Pid;
 use crate::sys::cgroup::limits::OomWatch;
+use crate::sys::cgroup::meter::{Meter, Totals};
 use crate::sys::process::own::WaitStatus;
 use crate::sys::spawn::{Program, SpawnError};
 
@@ -254,6 +255,7 @@ pub struct Spawn {
     /// The run is killed this long after the keeper has started it, if it is still there.
     pub time_limit: Option<Duration>,
     pub oom: Option<OomWatch>,
+    pub meter: Option<Box<Meter>>,
     /// The program only starts another, and leaves its pid in this file. That one is then the main process.
     pub pid_file: Option<PathBuf>,
     pub named_by: Option<NamedBy>,
@@ -294,6 +296,11 @@ pub enum Report {
     Signal(i32),
     /// This run's main process has exited by itself, and has left others behind.
     LeftProcesses(RunId),
+    /// The members of this run that the keeper has reaped so far have used this much, which no cgroup has counted.
+    Reaped {
+        id: RunId,
+        cpu_micros: u64,
+    },
     /// This process belongs to no run that can be named.
     Orphan {
         pid: Pid,
@@ -307,6 +314,22 @@ pub enum Report {
 pub struct RunState {
     pub started: Duration,
     pub progress: Progress,
+    /// A process's run has this until it has ended.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub meter: Option<Box<Meter>>,
+    /// Until the run has ended, this has only what [`Report::Reaped`] tells.
+    #[serde(default, skip_serializing_if = "is_nothing")]
+    pub used: Totals,
+}
+
+impl RunState {
+    pub fn new(started: Duration, progress: Progress) -> Self {
+        Self { started, progress, meter: None, used: Totals::default() }
+    }
+}
+
+fn is_nothing(used: &Totals) -> bool {
+    *used == Totals::default()
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -39,6 +39,8 @@ pub struct Runs {
     pub(super) slots_by_pid: BTreeMap<Pid, Slot>,
     /// These programs have named a daemon as their run's main process, and have yet to exit.
     pub(super) slots_by_parent: BTreeMap<Pid, Slot>,
+    /// The runs with no cgroup whose main processes have been reaped, by the sessions that those led.
+    pub(super) slots_by_session: BTreeMap<Pid, Slot>,
     /// These main processes were not our children when they were named.
     pub(super) watched: BTreeMap<Pid, Watched>,
     /// This is set only while one of those cannot be waited for.
@@ -51,7 +53,7 @@ pub struct Runs {
     null: Option<File>,
     token: String,
     has_proc: bool,
-    tags: Tags,
+    pub(super) tags: Tags,
 }
 
 struct ReapedOrphan {
@@ -78,7 +80,7 @@ impl Runs {
     }
 
     pub fn spawn(&mut self, request: Spawn, names: &[Descriptor], fds: Vec<OwnedFd>, poller: BorrowedFd<'_>) {
-        let Spawn { id, program, stdio, last_resort, time_limit, oom, pid_file, named_by, fence } = request;
+        let Spawn { id, program, stdio, last_resort, time_limit, oom, meter, pid_file, named_by, fence } = request;
         // When we are out of descriptors, none of those that were sent arrive.
         // Each controller is born with all that we hold, and needs the reserve.
         let has_room =
@@ -114,6 +116,9 @@ impl Runs {
             Ok(spawned) => spawned,
             Err(failure) => return self.report(&id, Progress::Ended { at: now, end: RunEnd::NotStarted(failure) }),
         };
+        if let Some(state) = self.ledger.latest_mut(&id.slot) {
+            state.meter = meter;
+        }
         let deadline = time_limit.map(|limit| clock::monotonic() + limit);
         let child = Child {
             run: id.run,
@@ -205,6 +210,9 @@ impl Runs {
             (Some(failure), _) => RunEnd::NotStarted(failure),
             (None, status) => child.end_by(status),
         };
+        if child.tree.cgroup.is_none() {
+            self.slots_by_session.insert(pid, slot.clone());
+        }
         let now = cut_off.unwrap_or_else(clock::monotonic);
         let id = RunId { slot, run: child.run };
         let has_unread_message = self.has_unread_message(&id);
@@ -343,11 +351,15 @@ impl Runs {
         }
         for (id, progress) in updates {
             if matches!(progress, Progress::Ended { .. }) {
-                self.children.remove(&id.slot);
+                self.read_meter(&id.slot);
+                if let Some(child) = self.children.remove(&id.slot) {
+                    child.remove_killed_cgroup();
+                }
                 self.just_ended.push(id.clone());
             }
             self.report(&id, progress);
         }
+        self.slots_by_session.retain(|_, slot| self.children.contains_key(slot));
     }
 
     /// Closes the empty pipes of runs that have ended, which a fast loop would otherwise pile up between two commits.

@@ -6,7 +6,7 @@ use libc::{SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM, SIGTSTP,
 
 use super::protocol::Report;
 use super::state::Keeper;
-use crate::sys::process::own::{self, WaitStatus};
+use crate::sys::process::own::{self, Changed, WaitStatus};
 use crate::sys::process::signal::Received;
 use crate::sys::stdio::terminal;
 use crate::sys::stdio::terminal::Restore;
@@ -82,7 +82,7 @@ impl Keeper {
 
     /// Returns whether a child had changed.
     fn reap_one(&mut self, only: Option<Pid>) -> bool {
-        let Some((pid, status)) = own::reap(only) else { return false };
+        let Some(Changed { pid, status, session, cpu }) = own::reap(only) else { return false };
         let is_controller = self.controller.link().is_some_and(|link| link.pid == pid);
         match status {
             Some(status) if is_controller => self.controller_ended(status),
@@ -97,6 +97,7 @@ impl Keeper {
             None => {}
         }
         if let Some(status) = status {
+            self.runs.charge(pid, session, cpu);
             self.runs.reaped(pid, status);
         }
         true

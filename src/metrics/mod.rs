@@ -6,7 +6,9 @@ pub mod http;
 mod page;
 mod sample;
 mod snapshot;
+mod usage;
 
 pub use page::{Page, PageHandle};
 pub use sample::Sample;
 pub use snapshot::Snapshot;
+pub use usage::UsageSample;

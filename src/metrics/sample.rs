@@ -19,6 +19,7 @@ pub struct Sample {
     pub(super) started_at: Option<jiff::Timestamp>,
     pub(super) last_clean_at: Option<jiff::Timestamp>,
     counters: Counters,
+    has_max_memory: bool,
 }
 
 impl From<&Process> for Sample {
@@ -35,6 +36,7 @@ impl From<&Process> for Sample {
             started_at: record.started_at,
             last_clean_at: record.last_clean_at,
             counters: record.counters.clone(),
+            has_max_memory: process.spec.max_memory.is_some(),
         }
     }
 }
@@ -58,8 +60,11 @@ impl Sample {
 
     pub(super) fn exits(&self) -> Vec<Metric> {
         let counts = Reason::ALL.iter().map(|reason| (*reason, self.count(Counter::Exits(*reason))));
-        let shown =
-            counts.filter(|(reason, count)| *count > 0.0 || matches!(reason, Reason::Completed | Reason::Error));
+        let shown = counts.filter(|(reason, count)| {
+            *count > 0.0
+                || matches!(reason, Reason::Completed | Reason::Error)
+                || (self.has_max_memory && *reason == Reason::MemoryReached)
+        });
         shown
             .map(|(reason, count)| {
                 self.series(&[("outcome", reason.outcome().as_str()), ("reason", reason.as_str())], count)

@@ -1,16 +1,21 @@
 //! The text of one scrape.
 
+use std::collections::BTreeMap;
+
 use prometheus::proto::{Metric, MetricType};
 
 use super::cluster;
 use super::encode::{family, series};
 use super::sample::Sample;
+use super::usage::{self, UsageSample};
 use crate::policy::Counter;
 use crate::policy::node_pods::PodSummary;
+use crate::spec::Name;
 
 /// A copy of what a scrape needs, so that the text can be made away from the controller's thread.
 pub struct Snapshot {
     pub processes: Vec<Sample>,
+    pub usage: Vec<UsageSample>,
     pub store_healthy: bool,
     /// It is unset if no container is on the private network.
     pub network_healthy: Option<bool>,
@@ -20,7 +25,8 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn render(&self) -> String {
+    /// `memory` has the bytes of each process that has a run.
+    pub fn render(&self, memory: &BTreeMap<Name, u64>) -> String {
         use MetricType::{COUNTER, GAUGE, HISTOGRAM};
         let mut text = String::new();
         let per_process = |series: &dyn Fn(&Sample) -> Vec<Metric>| self.processes.iter().flat_map(series).collect();
@@ -120,6 +126,7 @@ impl Snapshot {
             "Always 1, with the version as a label.",
             vec![series(&[("version", crate::VERSION)], 1.0)],
         );
+        usage::render(&self.usage, memory, &mut text);
         cluster::render(&self.cluster, &mut text);
         text
     }

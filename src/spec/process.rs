@@ -54,6 +54,7 @@ pub struct ProcessSpec {
     pub timeout: Option<Duration>,
     #[serde(serialize_with = "optional_seconds")]
     pub max_lifetime: Option<Duration>,
+    pub max_memory: Option<u64>,
     #[serde(rename = "probe")]
     pub probes: BTreeMap<ProbeKind, Box<Probe>>,
     pub notify: bool,
@@ -96,6 +97,7 @@ impl Default for ProcessSpec {
             startup_timeout: None,
             timeout: None,
             max_lifetime: None,
+            max_memory: None,
             probes: BTreeMap::new(),
             notify: false,
             watchdog: None,

@@ -10,6 +10,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
 use super::batch::{Batch, Stored};
+use super::reasons::{from_stored, to_stored};
 use crate::policy::{Counter, Exit, Record};
 use crate::spec::Name;
 use crate::sys;
@@ -121,7 +122,7 @@ fn read_all(db: &Connection, verify: Verify) -> Result<Stored, Error> {
     stored.cluster = meta_below(db, "cluster")?;
     for row in db.prepare("SELECT name, record FROM process")?.query_map([], |row| <(String, String)>::try_from(row))? {
         let (name, record) = row?;
-        stored.saved.processes.insert(name.into(), serde_json::from_str::<Record>(&record)?);
+        stored.saved.processes.insert(name.into(), from_stored::<Record>(&record)?);
     }
     for row in db
         .prepare("SELECT process, name, value FROM counter")?
@@ -139,7 +140,7 @@ fn read_all(db: &Connection, verify: Verify) -> Result<Stored, Error> {
 fn meta<T: DeserializeOwned>(db: &Connection, key: &str) -> Result<Option<T>, Error> {
     let json: Option<String> =
         db.query_row("SELECT value FROM meta WHERE key = ?", [key], |row| row.get(0)).optional()?;
-    Ok(json.map(|json| serde_json::from_str(&json)).transpose()?)
+    Ok(json.map(|json| from_stored(&json)).transpose()?)
 }
 
 /// Returns the values whose keys are `KIND/NAME`, by name.
@@ -201,7 +202,7 @@ impl Database {
         };
         put("clock", Some(serde_json::to_string(&batch.clock)?))?;
         put("tenure", Some(serde_json::to_string(&batch.keeper)?))?;
-        put("node", Some(serde_json::to_string(&batch.node)?))?;
+        put("node", Some(to_stored(&batch.node)?))?;
         for (name, record) in &batch.pods {
             put(&format!("pod/{name}"), record.as_ref().map(serde_json::to_string).transpose()?)?;
         }
@@ -214,7 +215,7 @@ impl Database {
             run("DELETE FROM history WHERE process = ?", params![name])?;
         }
         for (name, record) in &batch.records {
-            let json = serde_json::to_string(record)?;
+            let json = to_stored(record)?;
             run(
                 "INSERT INTO process VALUES (?1, ?2) ON CONFLICT DO UPDATE SET record = ?2 WHERE record != ?2",
                 params![name, json],
@@ -231,7 +232,7 @@ impl Database {
             for exit in exits {
                 run(
                     "INSERT OR REPLACE INTO history VALUES (?, ?, ?)",
-                    params![name, exit.run as i64, serde_json::to_string(exit)?],
+                    params![name, exit.run as i64, to_stored(exit)?],
                 )?;
             }
             let newest = exits.back().map_or(0, |exit| exit.run as i64);
@@ -251,6 +252,6 @@ impl Database {
     pub fn history(&self, name: &str) -> Result<Vec<Exit>, Error> {
         let mut query = self.0.prepare_cached("SELECT exit FROM history WHERE process = ? ORDER BY run")?;
         let rows = query.query_map([name], |row| row.get::<_, String>(0))?;
-        rows.map(|json| Ok(serde_json::from_str(&json?)?)).collect()
+        rows.map(|json| Ok(from_stored(&json?)?)).collect()
     }
 }

@@ -3,6 +3,7 @@
 mod batch;
 mod database;
 mod files;
+mod reasons;
 
 use std::io;
 use std::path::{Path, PathBuf};

@@ -19,6 +19,11 @@ pub fn boottime() -> Duration {
     read(ClockId::Boottime)
 }
 
+/// The CPU time that this thread has used.
+pub fn thread_cpu() -> Duration {
+    read(ClockId::ThreadCPUTime)
+}
+
 /// The present time, in the unit of the start times in `/proc`.
 pub fn ticks() -> u64 {
     (boottime().as_nanos() * u128::from(rustix::param::clock_ticks_per_second()) / 1_000_000_000) as u64

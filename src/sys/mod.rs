@@ -13,6 +13,7 @@ pub mod process;
 pub(crate) mod runtime_paths;
 pub mod spawn;
 pub(crate) mod stdio;
+pub(crate) mod usage;
 pub(crate) mod user;
 
 pub use crate::errno::describe;

@@ -65,6 +65,7 @@ mod three_tier;
 mod top;
 mod up;
 mod upgrade;
+mod usage;
 mod users_text;
 mod volumes;
 mod watch;

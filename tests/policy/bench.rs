@@ -113,7 +113,7 @@ impl Bench {
     #[track_caller]
     pub fn end(&mut self, name: &str, end: Termination) {
         assert!(self.process(name).run().is_some(), "{name} is {}", self.state(name));
-        self.report_run(name, RunUpdate::Ended { end, at: self.now.time });
+        self.report_run(name, RunUpdate::Ended { end, at: self.now.time, used: Default::default() });
     }
 
     #[track_caller]

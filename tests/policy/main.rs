@@ -4,6 +4,7 @@ mod bench;
 mod extremes;
 mod gates;
 mod growth;
+mod max_memory;
 mod operations;
 mod pods;
 mod probes;

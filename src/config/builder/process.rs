@@ -76,6 +76,10 @@ impl ProcessBuilder {
         if (given("log.path") || given("log.stderr_path")) && !given("log.to") && !self.spec.log.to.has_file() {
             self.spec.log.to = LogTo::File;
         }
+        if self.spec.max_memory.zip(self.spec.exec.resources.memory).is_some_and(|(max, limit)| max >= limit) {
+            let cause = "max_memory is never reached, because the kernel kills at resources.memory";
+            self.warning(report, "max_memory", cause, Some("set max_memory well below resources.memory"));
+        }
 
         for (kind, probe) in std::mem::take(&mut self.probes) {
             let key = format!("probe.{kind}");

@@ -139,6 +139,8 @@ pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
     "timeout": scalar() => process.spec.timeout = Some(field.positive_duration()?),
     /// A run that lasts this long is restarted, which is no crash. Replicas go one at a time.
     "max_lifetime": scalar() => process.spec.max_lifetime = Some(field.positive_duration()?),
+    /// A run whose whole tree stays above this much memory, such as `"512MiB"`, is restarted, which is no crash.
+    "max_memory": scalar() => process.spec.max_memory = Some(memory(field)?),
     /// This probe runs until it passes, and the other two wait for it. If it fails, the run is stopped.
     "probe.startup": definition("probe") => read_probe(process, ProbeKind::Startup, field)?,
     /// If this probe fails, the run is stopped as a `ProbeFailed` crash.

@@ -20,8 +20,9 @@ pub struct RecentEvents {
 
 impl RecentEvents {
     pub fn publish(&mut self, mut change: Change) {
-        // A message may quote a command, or what a probe printed.
-        if let Some(exit) = &mut change.last_exit {
+        // A message may quote a command, or what a probe printed. The one about memory has only sizes.
+        if let Some(exit) = change.last_exit.as_mut().filter(|exit| exit.reason != crate::policy::Reason::MemoryReached)
+        {
             exit.message = None;
         }
         let change = Rc::new(change);

@@ -8,6 +8,7 @@ use crate::control::{self, Failure, Overview, Targets, TopRow};
 use crate::controller::calls::{EnvFileUser, EventStream, Query, reply};
 use crate::controller::cluster::ClusterAgent;
 use crate::controller::launch::RunInfo;
+use crate::controller::meters::Meters;
 use crate::controller::network::Network;
 use crate::controller::setup::Setup;
 use crate::controller::sockets::{SocketChanges, Sockets};
@@ -17,7 +18,7 @@ use crate::escape;
 use crate::keeper::KeeperInfo;
 use crate::logs::Logs;
 use crate::logs::reader::Location;
-use crate::metrics::{Sample, Snapshot};
+use crate::metrics::{Sample, Snapshot, UsageSample};
 use crate::policy::{Core, Counter, Explanation, Now, Outcome, State, Status};
 use crate::spec::{LogTo, Name};
 
@@ -35,6 +36,7 @@ pub struct View<'a> {
     pub storage: &'a Storage,
     pub store_trouble: Option<String>,
     pub logs: &'a Logs,
+    pub meters: &'a Meters,
     pub sockets: &'a Sockets,
     pub network: &'a Network,
     pub cluster: &'a ClusterAgent,
@@ -102,6 +104,7 @@ impl View<'_> {
             Query::StoreTrouble(to) => reply(to, self.store_trouble),
             Query::SyncLogs(to) => reply(to, self.logs.sync()),
             Query::Metrics(to) => reply(to, self.metrics()),
+            Query::Survey(wanted, to) => reply(to, self.meters.survey(wanted, core, self.keeper)),
             Query::Unready(to) => {
                 let unready = core.processes().find(|process| process.spec.essential && !process.is_ready());
                 reply(to, unready.map(|process| process.name.clone()));
@@ -198,6 +201,7 @@ impl View<'_> {
     fn metrics(&self) -> Snapshot {
         Snapshot {
             processes: self.core.processes().map(Sample::from).collect(),
+            usage: self.core.processes().map(|it| UsageSample::new(it, self.meters.limits(&it.name))).collect(),
             store_healthy: self.store_trouble.is_none(),
             network_healthy: self.core.spec().has_private_network().then(|| self.network.troubles().is_empty()),
             controller_restarts: self.keeper.controller_restarts,

@@ -8,7 +8,9 @@ mod run_checks;
 mod sd_notify;
 mod spread;
 mod stopwatch;
+mod usage;
 
 pub use event_hooks::EventHooks;
 pub use hook_list::HookRunner;
 pub use run_checks::Checks;
+pub use usage::{Measurer, MemoryWatch};

@@ -217,6 +217,7 @@ impl KeeperClient {
             last_resort: StopPlan { signal: libc::SIGKILL, group: true, grace: Duration::ZERO },
             time_limit: Some(timeout),
             oom: None,
+            meter: None,
             fence: None,
             named_by: None,
             pid_file,

@@ -170,6 +170,7 @@ impl KeeperLink {
                 | Report::Shutdown
                 | Report::Signal(_)
                 | Report::Orphan { .. }
+                | Report::Reaped { .. }
                 | Report::LeftProcesses(_) => reports.push(report),
             }
         }

@@ -6,9 +6,10 @@ use std::path::PathBuf;
 
 use super::error::StartError;
 use crate::keeper::protocol::Slot;
-use crate::spec::Resources;
+use crate::spec::{Exec, Resources};
 use crate::sys::cgroup::delegation;
 use crate::sys::cgroup::limits::{self, Limit, OomWatch};
+use crate::sys::cgroup::meter::{Limits, Meter};
 use crate::sys::runtime_paths::RuntimePaths;
 use crate::sys::spawn::Program;
 use crate::sys::{Pid, cgroup};
@@ -149,6 +150,29 @@ impl Cgroups {
         }
         let v2 = root.join(leaf).join("container");
         ContainerCgroup { relative, oom: Some(OomWatch::new(&v2, limits::Version::V2)), v2: Some(v2) }
+    }
+
+    /// The cgroups that will count for a run, once they have been prepared.
+    pub fn meter(&self, name: &str, exec: &Exec) -> Meter {
+        let (Resources { memory, cpu, pids }, is_container) = (exec.resources, exec.container.is_some());
+        let kind = match is_container {
+            true => CgroupKind::Container,
+            false if exec.resources == Resources::default() => CgroupKind::Process,
+            false => CgroupKind::Limited,
+        };
+        let with = |controller: &str| match (self.v1_roots.get(controller), &self.container_roots[..]) {
+            (_, [root]) if is_container => Some(root.join(kind.name(name)).join("container")),
+            (Some(root), _) => Some(root.join(kind.name(name))),
+            (None, _) => self.path(kind, name),
+        };
+        let meter = Meter {
+            tree: self.path(kind, name),
+            memory: with("memory").filter(|_| is_container || memory.is_some()),
+            cpu: cpu.and_then(|_| with("cpu")),
+            limits: Limits { memory, cores: cpu, pids },
+            ..Meter::default()
+        };
+        meter.zeroed()
     }
 
     /// Removes the cgroups of a process on the host, as far as they are empty.

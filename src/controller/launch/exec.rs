@@ -83,6 +83,7 @@ impl PreparedExec {
             last_resort: StopPlan { signal: libc::SIGKILL, group: true, grace: Duration::ZERO },
             time_limit: None,
             oom: None,
+            meter: None,
             pid_file: None,
             named_by: None,
             fence: None,

@@ -203,6 +203,7 @@ impl Launcher {
             },
             time_limit: None,
             oom,
+            meter: Some(Box::new(context.cgroups.meter(name, &spec.exec))),
             pid_file,
             named_by: spec.exec.pid_file.as_ref().map(|_| NamedBy::PidFile).or(by_notify),
             fence: lease.map(|lease| lease.fence),

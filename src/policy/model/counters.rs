@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::exit::{Outcome, Reason};
 use crate::spec::words::Word;
 
@@ -19,6 +21,9 @@ pub enum Counter {
     /// The runs whose length fell in one of the [`RUN_LENGTH_BUCKETS`].
     RunsInBucket(u8),
     RunMicros,
+    CpuMicros,
+    ThrottledMicros,
+    OomKills,
 }
 
 impl Counter {
@@ -32,6 +37,9 @@ impl Counter {
             Counter::DroppedBytes => "dropped_bytes".to_owned(),
             Counter::RunsInBucket(bucket) => format!("runs_in_bucket.{bucket}"),
             Counter::RunMicros => "run_micros".to_owned(),
+            Counter::CpuMicros => "cpu_micros".to_owned(),
+            Counter::ThrottledMicros => "throttled_micros".to_owned(),
+            Counter::OomKills => "oom_kills".to_owned(),
         }
     }
 
@@ -40,9 +48,33 @@ impl Counter {
             Some(("restarts", outcome)) => Outcome::parse(outcome).map(Counter::Restarts),
             Some(("exits", reason)) => Reason::parse(reason).map(Counter::Exits),
             Some(("runs_in_bucket", bucket)) => bucket.parse().ok().map(Counter::RunsInBucket),
-            _ => {
-                [Self::FlapTrips, Self::Paced, Self::DroppedBytes, Self::RunMicros].into_iter().find(|c| c.key() == key)
-            }
+            _ => [Self::FlapTrips, Self::Paced, Self::DroppedBytes, Self::RunMicros]
+                .into_iter()
+                .chain([Self::CpuMicros, Self::ThrottledMicros, Self::OomKills])
+                .find(|c| c.key() == key),
+        }
+    }
+}
+
+/// What a run's whole tree has used since it started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    pub cpu_micros: u64,
+    pub throttled_micros: u64,
+    pub oom_kills: u64,
+}
+
+impl Usage {
+    pub fn is_zero(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub(crate) fn beyond(self, earlier: Self) -> Self {
+        Self {
+            cpu_micros: self.cpu_micros.saturating_sub(earlier.cpu_micros),
+            throttled_micros: self.throttled_micros.saturating_sub(earlier.throttled_micros),
+            oom_kills: self.oom_kills.saturating_sub(earlier.oom_kills),
         }
     }
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::counters::Usage;
 use super::exit::{Exit, Outcome, Termination};
 use super::record::MainPid;
 use super::rollout::{Reload, RolloutStep};
@@ -83,6 +84,7 @@ pub enum RunUpdate {
     Ended {
         end: Termination,
         at: Time,
+        used: Usage,
     },
 }
 
@@ -127,6 +129,10 @@ pub enum CheckResult {
     StopSignal(Signal),
     /// The variables that the run has from its env files have this digest.
     EnvFiles(u64),
+    /// The run has used this much so far.
+    Used(Usage),
+    /// The run, which has a `max_memory`, uses this many bytes.
+    Memory(u64),
 }
 
 words! {

@@ -16,6 +16,7 @@ words! {
         Error, Signaled, OOMKilled, StartError, Rule,
         ProbeFailed, StartupTimeout, Timeout, HookFailed,
         Requested, Shutdown, Reloaded, LifetimeReached, PodRestart, Fenced, KeeperLost, NodeLost,
+        MemoryReached,
     }
 }
 
@@ -37,7 +38,7 @@ impl Reason {
             Completed => Outcome::Clean,
             Error | Signaled | OOMKilled | StartError | Rule => Outcome::Crash,
             ProbeFailed | StartupTimeout | Timeout | HookFailed => Outcome::Crash,
-            Requested | Shutdown | Reloaded | LifetimeReached | PodRestart | Fenced => Outcome::Stopped,
+            Requested | Shutdown | Reloaded | LifetimeReached | MemoryReached | PodRestart | Fenced => Outcome::Stopped,
             KeeperLost | NodeLost => Outcome::Lost,
         }
     }
@@ -159,6 +160,9 @@ impl Exit {
         match self.outcome {
             Outcome::Clean => format!("Run {run} exited clean{how} after {length}."),
             Outcome::Crash => format!("Run {run} crashed{how} after {length} ({reason}){detail}."),
+            Outcome::Stopped if reason == Reason::MemoryReached => {
+                format!("Run {run} was stopped after {length} ({reason}){detail}.")
+            }
             Outcome::Stopped => format!("Run {run} was stopped after {length} ({reason})."),
             Outcome::Lost => format!("Run {run} was lost when the keeper or the machine died ({reason})."),
         }

@@ -8,7 +8,7 @@ mod rollout;
 mod state;
 mod time;
 
-pub use counters::{Counter, Counters, RUN_LENGTH_BUCKETS};
+pub use counters::{Counter, Counters, RUN_LENGTH_BUCKETS, Usage};
 pub use event::*;
 pub use exit::{Exit, Outcome, Reason, Termination};
 pub use record::*;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::counters::Counters;
+use super::counters::{Counters, Usage};
 use super::exit::{Exit, Reason, Termination};
 use super::rollout::{InRollout, RolloutId, RolloutRecord, Unproven};
 use super::time::Time;
@@ -95,7 +95,7 @@ pub struct Record {
     /// The live run is to be stopped once the next can start.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pending_restart: Option<PendingRestart>,
-    /// This run has reached `max_lifetime`, and the other replicas wait until a later one is ready.
+    /// This run has reached `max_lifetime` or `max_memory`, and the other replicas wait until a later one is ready.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub renews_run: Option<u64>,
     /// How the process had finished before a reload made it run again. A rollback puts that back.
@@ -306,6 +306,20 @@ pub struct Run {
     /// The run's tree is dead, and its end counts once `post_stop` is over.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub post_stop: Option<Box<RunEnd>>,
+    /// This much of what the run has used is in the counters.
+    #[serde(default, skip_serializing_if = "Usage::is_zero")]
+    pub counted: Usage,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub above_memory: Option<AboveMemory>,
+}
+
+/// A run has been above `max_memory` at every look since some time.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AboveMemory {
+    pub since: Time,
+    pub bytes: u64,
+    /// That has gone on for long enough, and the run waits for its turn among the replicas.
+    pub is_due: bool,
 }
 
 /// How and when a run has ended.
@@ -343,6 +357,11 @@ impl Run {
     /// Whether the limits on the run's age apply. `pre_start` has a time limit of its own.
     pub fn is_ageing(&self) -> bool {
         self.ending.is_none() && !self.awaits.pre_start
+    }
+
+    /// Whether the run has reached `max_lifetime` or `max_memory`.
+    pub fn is_spent(&self) -> bool {
+        self.is_expired || self.above_memory.is_some_and(|above| above.is_due)
     }
 
     pub fn live_pid(&self) -> Option<i32> {
@@ -438,6 +457,13 @@ pub struct LimitCounts {
     pub failed_retries: u32,
     /// The number of crashes that count towards the pod's `backoff_limit`.
     pub pod_failures: u32,
+    /// The number of restarts for `max_memory` in a row whose runs went above it soon after their start.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub early_memory_restarts: u32,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 /// How far a member of a pod has got since the pod was last launched.

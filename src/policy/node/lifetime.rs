@@ -1,4 +1,4 @@
-//! Taking the replicas that have reached `max_lifetime` one at a time.
+//! Taking the replicas that have reached `max_lifetime` or `max_memory` one at a time.
 
 use super::core::Core;
 use crate::policy::process::Process;
@@ -12,7 +12,7 @@ impl Core {
         true
     }
 
-    /// The replica that has to be back before this one's `max_lifetime` is acted on.
+    /// The replica that has to be back before this one's `max_lifetime` or `max_memory` is acted on.
     pub(crate) fn renewal_awaited_by(&self, process: &Process) -> Option<&Name> {
         self.index.lifetimes.being_replaced(&process.name).filter(|_| process.awaits_renewal())
     }

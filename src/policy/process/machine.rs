@@ -8,7 +8,8 @@ use super::transient::{CheckHistory, PullState};
 use super::verdict::EndedRun;
 use crate::policy::model::{
     Action, AfterStop, Awaits, Cause, Counter, Counters, Effect, Exit, Gate, InLaunch, LeaseStatus, LimitCounts, Now,
-    Outcome, Phase, Reason, Record, Run, RunEnd, RunUpdate, Start, StopSettings, StopStep, Termination, Time, Wait,
+    Outcome, Phase, Reason, Record, Run, RunEnd, RunUpdate, Start, StopSettings, StopStep, Termination, Time, Usage,
+    Wait,
 };
 use crate::spec::{HookKind, Name, ProbeKind, ProcessSpec};
 
@@ -233,6 +234,8 @@ impl Process {
             is_expired: false,
             env_files: None,
             post_stop: None,
+            counted: Usage::default(),
+            above_memory: None,
             pid_file: spec.exec.pid_file.clone(),
             has_main_ended: false,
             startup_extended_to: Duration::ZERO,
@@ -280,8 +283,9 @@ impl Process {
                 self.tick(context);
             }
             RunUpdate::Unkillable => run.unkillable = true,
-            RunUpdate::Ended { end, at } => {
+            RunUpdate::Ended { end, at, used } => {
                 let length = at.since(run.started);
+                self.count_usage(used);
                 self.finish(end, length, at, context);
             }
         }

@@ -20,6 +20,7 @@ mod start_up;
 mod status;
 mod stop;
 mod transient;
+mod usage;
 mod verdict;
 
 pub use around_run::HowItEnded;

@@ -20,7 +20,7 @@ impl Process {
     /// Whether this update is the end of the live run, in answer to a QUIT. An exit after `stop.grace` is not, even if it
     /// is clean, or a thread dump would end a clean loop.
     pub(crate) fn ends_on_quit(&self, number: u64, update: &RunUpdate) -> bool {
-        let (Some(run), RunUpdate::Ended { end, at }) = (self.run(), update) else { return false };
+        let (Some(run), RunUpdate::Ended { end, at, .. }) = (self.run(), update) else { return false };
         number == self.record.runs
             && run.ending.is_none()
             && run.quit_at.is_some_and(|quit| at.since(quit) <= run.stop.grace)

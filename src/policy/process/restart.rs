@@ -17,6 +17,9 @@ impl Process {
     pub(crate) fn restart_now(&mut self, context: &mut Context<'_>) {
         if let Some(PendingRestart { reason, cause }) = self.record.pending_restart.take() {
             self.stop(reason, AfterStop::Start(cause), context);
+            if reason == Reason::MemoryReached {
+                self.note_memory_stop();
+            }
         }
     }
 
@@ -65,17 +68,17 @@ impl Process {
         // The run has ended by itself meanwhile, and the next one is still owed to whoever asked for it.
         self.record.pending_restart = None;
         let would_wait = matches!(self.record.phase, Phase::Waiting { .. } | Phase::Held | Phase::Done { .. });
-        if would_wait && reason != Reason::LifetimeReached {
+        if would_wait && !matches!(reason, Reason::LifetimeReached | Reason::MemoryReached) {
             self.record.phase = Phase::pending(cause, context.now.time);
         }
     }
 
-    /// Whether the run has reached `max_lifetime`, and nothing is being done about it yet.
+    /// Whether the run has reached `max_lifetime` or `max_memory`, and nothing is being done about it yet.
     pub(crate) fn awaits_renewal(&self) -> bool {
-        self.run().is_some_and(|run| run.is_expired) && self.goes_on() && !self.is_being_replaced()
+        self.run().is_some_and(|run| run.is_spent()) && self.goes_on() && !self.is_being_replaced()
     }
 
-    /// Whether `max_lifetime` or a rollout has taken the process, and it is not back yet.
+    /// Whether `max_lifetime`, `max_memory` or a rollout has taken the process, and it is not back yet.
     pub(crate) fn is_being_replaced(&self) -> bool {
         let is_rolling = self.rollout_progress().is_some_and(|it| matches!(it, StepProgress::Begun { .. }));
         is_rolling || self.record.renews_run.is_some() || self.has_pending_restart()
@@ -83,14 +86,15 @@ impl Process {
 
     pub(crate) fn renew(&mut self, context: &mut Context<'_>) {
         self.record.renews_run = Some(self.record.runs);
-        self.restart(Reason::LifetimeReached, Cause::Launch, context);
+        let is_expired = self.run().is_some_and(|run| run.is_expired);
+        self.restart(if is_expired { Reason::LifetimeReached } else { Reason::MemoryReached }, Cause::Launch, context);
     }
 
     pub(super) fn end_renewal(&mut self) {
         let Some(old_run) = self.record.renews_run else { return };
         let exited_clean = self.exit_after(old_run).is_some_and(|exit| exit.outcome == Outcome::Clean);
         // A run that lives out its own lifetime without ever being ready must not hold up the others for good.
-        let is_up = self.record.runs > old_run && (self.is_ready() || self.run().is_some_and(|run| run.is_expired));
+        let is_up = self.record.runs > old_run && (self.is_ready() || self.run().is_some_and(|run| run.is_spent()));
         let is_idle = matches!(self.record.phase, Phase::Done { .. } | Phase::Pending { gate: Gate::Lease, .. });
         let is_called_off = self.record.runs == old_run && self.goes_on() && !self.has_pending_restart();
         if exited_clean || is_up || is_idle || is_called_off || self.is_set_aside() || self.record.removed.is_some() {

@@ -36,7 +36,10 @@ impl Process {
     pub(crate) fn is_restart(&self, cause: Cause) -> bool {
         self.record.last_exit.as_ref().is_some_and(|exit| {
             (cause == Cause::Policy && exit.outcome != Outcome::Lost)
-                || matches!(exit.reason, Reason::Reloaded | Reason::LifetimeReached | Reason::PodRestart)
+                || matches!(
+                    exit.reason,
+                    Reason::Reloaded | Reason::LifetimeReached | Reason::MemoryReached | Reason::PodRestart
+                )
         })
     }
 

@@ -14,6 +14,8 @@ pub struct CheckHistory {
     pub status: Option<String>,
     /// Why the pid file has named no main process so far.
     pub pid_file: Option<String>,
+    /// The bytes of memory at the last look for `max_memory`.
+    pub memory: Option<u64>,
 }
 
 #[derive(Clone, Debug)]

@@ -469,7 +469,9 @@ impl Core {
                 format!("This run goes on until {other} is as its `after` asks, since the next could not start."),
             ));
         }
-        if let Some(other) = self.renewal_awaited_by(process) {
+        let awaited = self.renewal_awaited_by(process);
+        notes.extend(process.memory_notes(awaited.map(|name| &**name), now.time).map(|note| ("Memory", note)));
+        if let Some(other) = awaited.filter(|_| process.run().is_some_and(|run| run.is_expired)) {
             notes.push((
                 "Lifetime",
                 format!("This run has reached max_lifetime, and is restarted when {other} is back."),

@@ -156,7 +156,7 @@ impl Simulation {
                 (at, end) = (deadline, Termination::Signal(signal));
             }
         }
-        self.send(at, run_event(RunUpdate::Ended { end, at }));
+        self.send(at, run_event(RunUpdate::Ended { end, at, used: Default::default() }));
         let (state, exit) = self.find(|effect| {
             let Effect::Announce(change) = effect else { return None };
             let exit = change.last_exit.clone().filter(|_| change.event == ChangeKind::Exited)?;

@@ -3,6 +3,7 @@
 pub(crate) mod delegation;
 pub(crate) mod limit_watch;
 pub(crate) mod limits;
+pub mod meter;
 pub(crate) mod scope;
 
 use std::ffi::CString;

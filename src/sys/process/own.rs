@@ -4,8 +4,11 @@ use std::ffi::{CStr, OsStr};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
+use std::process::ExitStatus;
 use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{WaitId, WaitIdOptions, WaitOptions};
@@ -60,17 +63,42 @@ pub enum WaitStatus {
     Signal(i32),
 }
 
-/// Returns a child that has changed state, and how it ended, unless it was only suspended. Asking after any child,
-/// and not `only` one, has the kernel look at all of them.
-pub fn reap(only: Option<Pid>) -> Option<(Pid, Option<WaitStatus>)> {
-    let options = WaitOptions::NOHANG | WaitOptions::UNTRACED;
-    let changed = match only {
-        Some(pid) => rustix::process::waitpid(Some(rustix::process::Pid::from_raw(pid)?), options),
-        None => rustix::process::wait(options),
-    };
-    let (pid, status) = changed.ok()??;
-    let end = status.exit_status().map(WaitStatus::Code).or(status.terminating_signal().map(WaitStatus::Signal));
-    Some((pid.as_raw_pid(), end))
+/// A child that has changed state.
+pub struct Changed {
+    pub pid: Pid,
+    /// How it ended, unless it was only suspended.
+    pub status: Option<WaitStatus>,
+    pub session: Option<Pid>,
+    /// Its CPU time, with that of the children that it has reaped.
+    pub cpu: Duration,
+}
+
+/// Asking after any child, and not `only` one, has the kernel look at all of them.
+pub fn reap(only: Option<Pid>) -> Option<Changed> {
+    let pid = only.or_else(next_changed).filter(|pid| *pid > 0)?;
+    // SAFETY: the call takes no pointers. It comes first, because a child that has been reaped has no session.
+    let session = Some(unsafe { libc::getsid(pid) }).filter(|session| *session > 0);
+    // SAFETY: a `rusage` is all numbers.
+    let (mut status, mut usage) = (0, unsafe { std::mem::zeroed::<libc::rusage>() });
+    // SAFETY: both pointers are to values of the types that the call writes.
+    if unsafe { libc::wait4(pid, &mut status, libc::WNOHANG | libc::WUNTRACED, &mut usage) } != pid {
+        // A child that was suspended a moment ago may have been continued since, and others may be waiting.
+        return only.is_none().then_some(Changed { pid, status: None, session, cpu: Duration::ZERO });
+    }
+    let status = ExitStatus::from_raw(status);
+    let status = status.code().map(WaitStatus::Code).or(status.signal().map(WaitStatus::Signal));
+    let length = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
+    Some(Changed { pid, status, session, cpu: length(usage.ru_utime) + length(usage.ru_stime) })
+}
+
+/// Finds a child that has changed state, and leaves it as it is.
+fn next_changed() -> Option<Pid> {
+    let options = libc::WEXITED | libc::WSTOPPED | libc::WNOHANG | libc::WNOWAIT;
+    // SAFETY: a zeroed `siginfo_t` is valid, and its pid stays 0 unless the call fills it in for a child.
+    unsafe {
+        let mut info = std::mem::zeroed::<libc::siginfo_t>();
+        (libc::waitid(libc::P_ALL, 0, &mut info, options) == 0).then(|| info.si_pid())
+    }
 }
 
 /// Reaps a child that is known to be exiting.

@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::io::Read;
 use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
@@ -60,7 +62,6 @@ pub struct Stat {
     pub started: u64,
     /// The process has used this much CPU time, with that of the children that it has reaped.
     pub ticks: u64,
-    pub resident_pages: u64,
     /// The process's environment cannot be read just now, because it is in the middle of an `exec` or an exit.
     pub in_flux: bool,
     /// A dead process has this status for its parent to collect.
@@ -72,9 +73,38 @@ pub fn is_ours() -> bool {
     fs::read_link("/proc/self").is_ok_and(|link| link.as_os_str() == own_pid().to_string().as_str())
 }
 
+/// Reads a file that the kernel makes in one piece, and so has ended at the first short read. That takes three system
+/// calls, which is half of what `fs::read` makes.
+pub fn read_record(path: impl AsRef<Path>) -> Option<String> {
+    let (mut file, mut buffer) = (fs::File::open(path).ok()?, [0; 4096]);
+    let length = file.read(&mut buffer).ok()?;
+    let mut bytes = buffer[..length].to_vec();
+    if length == buffer.len() {
+        file.read_to_end(&mut bytes).ok()?;
+    }
+    Some(String::from_utf8_lossy(&bytes).into_owned())
+}
+
+/// The number on the line that begins with this key.
+pub fn number_after(record: &str, key: &str) -> Option<u64> {
+    record.lines().find_map(|line| line.strip_prefix(key))?.split_whitespace().next()?.parse().ok()
+}
+
+/// A process's anonymous and shared memory that is in RAM.
+pub fn resident_bytes(pid: Pid) -> Option<u64> {
+    let status = read_record(format!("/proc/{pid}/status"))?;
+    Some((number_after(&status, "RssAnon:")? + number_after(&status, "RssShmem:")?) << 10)
+}
+
+/// The same, with each page divided among the processes that have it. It walks the page tables, and may hang as
+/// [`env_var`] may.
+pub fn proportional_bytes(pid: Pid) -> Option<u64> {
+    let rollup = read_record(format!("/proc/{pid}/smaps_rollup"))?;
+    Some((number_after(&rollup, "Pss_Anon:")? + number_after(&rollup, "Pss_Shmem:")?) << 10)
+}
+
 pub fn stat(pid: Pid) -> Option<Stat> {
-    let bytes = fs::read(format!("/proc/{pid}/stat")).ok()?;
-    let text = String::from_utf8_lossy(&bytes);
+    let text = read_record(format!("/proc/{pid}/stat"))?;
     // The name may hold anything, spaces and brackets too.
     let (name, rest) = text.split_once('(')?.1.rsplit_once(')')?;
     let fields: Vec<&str> = rest.split_whitespace().collect();
@@ -89,7 +119,6 @@ pub fn stat(pid: Pid) -> Option<Stat> {
         session: field(6)?.parse().ok()?,
         started: field(22)?.parse().ok()?,
         ticks: (14..=17).filter_map(|number| field(number)?.parse::<u64>().ok()).sum(),
-        resident_pages: field(24)?.parse().ok()?,
         in_flux: field(26) == Some("0"),
         wait_status: field(52).and_then(|status| status.parse().ok()),
     })

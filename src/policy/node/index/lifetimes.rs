@@ -1,4 +1,4 @@
-//! Finding the replicas that have reached `max_lifetime`, and those that they wait for.
+//! Finding the replicas that have reached `max_lifetime` or `max_memory`, and those that they wait for.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,7 +6,7 @@ use crate::policy::model::Time;
 use crate::policy::process::Process;
 use crate::spec::{Name, base_name};
 
-/// Each look-up is by the name without its index, and has only processes with a `max_lifetime`.
+/// Each look-up is by the name without its index, and has only processes with one of those keys.
 #[derive(Default)]
 pub(crate) struct Lifetimes {
     /// The replicas that wait for their turn, oldest first.
@@ -58,5 +58,5 @@ impl Lifetimes {
 }
 
 fn base_with_lifetime(process: &Process) -> Option<&str> {
-    process.spec.max_lifetime.map(|_| base_name(&process.name))
+    (process.spec.max_lifetime.is_some() || process.spec.max_memory.is_some()).then(|| base_name(&process.name))
 }
