@@ -191,6 +191,7 @@ pub fn events(client: &Client, extent: EventsExtent, format: Format) -> Result<(
             .as_ref()
             .filter(|_| *event == ChangeKind::Exited)
             .map_or_else(String::new, |exit| format!("  {}", exit.sentence()));
+        let exit = change.missed.as_ref().map_or(exit, |missed| format!("  {}", missed.sentence()));
         writeln!(io::stdout(), "{time:.3}  {process}  {event:<8}  {state}{reason}{}", escape::line(&exit))
     };
     let mut has_connected = false;

@@ -1,6 +1,7 @@
 //! Telling the daemon's log what happens to processes, without letting a fast loop flood it.
 //!
-//! Each kind of line is logged once a minute for each process. The exits that go unsaid are summed up afterwards.
+//! Each kind of line is logged once a minute for each process. The exits and missed slots that go unsaid are
+//! summed up afterwards.
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -20,13 +21,14 @@ pub struct DaemonLog {
     window_ends: Time,
     said: BTreeMap<Name, Vec<u64>>,
     unsaid: BTreeMap<Name, UnsaidExits>,
+    unsaid_misses: BTreeMap<Name, u64>,
 }
 
 #[derive(Default)]
 struct UnsaidExits {
     all: u64,
     clean: u64,
-    has_crashed: bool,
+    has_warning: bool,
 }
 
 /// Warns of each process that stays down because of what an earlier daemon stored, since no change will tell of it.
@@ -52,7 +54,19 @@ impl DaemonLog {
     pub fn tell(&mut self, change: &Change, about: &Process, now: Time) {
         self.tick(now);
         let process = &*change.process;
+        if let Some(missed) = &change.missed {
+            if self.is_new(&change.process, &missed.cause) {
+                warn!(process, "{}", missed.sentence());
+            } else {
+                *self.unsaid_misses.entry(change.process.clone()).or_default() += missed.count;
+            }
+            return;
+        }
         let exit = change.last_exit.as_ref().filter(|_| change.event == ChangeKind::Exited);
+        let is_warning = exit.is_some_and(|exit| {
+            matches!(exit.outcome, Outcome::Crash | Outcome::Lost)
+                || about.record.killed_after_grace_in == Some(exit.run)
+        });
         let kind = (
             change.event as u8,
             change.state as u8,
@@ -64,7 +78,7 @@ impl DaemonLog {
                 let unsaid = self.unsaid.entry(change.process.clone()).or_default();
                 unsaid.all += 1;
                 unsaid.clean += u64::from(exit.outcome == Outcome::Clean);
-                unsaid.has_crashed |= matches!(exit.outcome, Outcome::Crash | Outcome::Lost);
+                unsaid.has_warning |= is_warning;
             }
             return;
         }
@@ -75,7 +89,7 @@ impl DaemonLog {
             (_, state, None) => state.to_string(),
         };
         match (exit, change.event) {
-            (Some(exit), _) if matches!(exit.outcome, Outcome::Crash | Outcome::Lost) => {
+            (Some(exit), _) if is_warning => {
                 warn!(process, "{} {state}", exit.sentence())
             }
             (Some(exit), _) => info!(process, "{} {state}", exit.sentence()),
@@ -116,7 +130,7 @@ impl DaemonLog {
     }
 
     pub fn deadline(&self) -> Option<Time> {
-        (!self.unsaid.is_empty()).then_some(self.window_ends)
+        (!self.unsaid.is_empty() || !self.unsaid_misses.is_empty()).then_some(self.window_ends)
     }
 
     pub fn tick(&mut self, now: Time) {
@@ -129,9 +143,12 @@ impl DaemonLog {
     }
 
     pub fn sum_up(&mut self) {
-        for (name, UnsaidExits { all, clean, has_crashed }) in std::mem::take(&mut self.unsaid) {
+        for (name, count) in std::mem::take(&mut self.unsaid_misses) {
+            warn!(process = &*name, "It missed more slots as before: {count}");
+        }
+        for (name, UnsaidExits { all, clean, has_warning }) in std::mem::take(&mut self.unsaid) {
             let summary = format!("{all} more runs ended as before, {clean} of them clean");
-            if has_crashed { warn!(process = &*name, "{summary}") } else { info!(process = &*name, "{summary}") }
+            if has_warning { warn!(process = &*name, "{summary}") } else { info!(process = &*name, "{summary}") }
         }
     }
 }

@@ -346,6 +346,11 @@ impl Child {
             self.state = ChildState::Ended { end, at };
         }
         if self.kill(scan) {
+            // A group that has outlasted its grace has lasted until now, which tells the controller of the kill.
+            let is_cut_off = self.stop_plan.group && self.end_of_grace().is_some_and(|end| end <= now);
+            if let (ChildState::Ended { at, .. }, true) = (&mut self.state, is_cut_off) {
+                *at = now;
+            }
             return self.await_death(now);
         }
         self.due = None;

@@ -324,7 +324,7 @@ pub enum Progress {
         has_ended: bool,
     },
     Unkillable,
-    /// The main process ended at that time, and by now its whole tree is dead.
+    /// The main process ended at that time, or its group was killed after its grace. By now its whole tree is dead.
     Ended {
         at: Duration,
         end: RunEnd,

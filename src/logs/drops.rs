@@ -1,4 +1,4 @@
-//! Counting the output that was dropped.
+//! The output that was dropped: how much, and which logs cannot take any.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, PoisonError};
@@ -12,6 +12,8 @@ use crate::spec::Name;
 pub struct Drops {
     counts: Mutex<BTreeMap<Name, u64>>,
     pub added: Notify,
+    /// Why each log that cannot be written cannot.
+    errors: Mutex<BTreeMap<Name, String>>,
 }
 
 impl Drops {
@@ -20,6 +22,19 @@ impl Drops {
             *self.counts.lock().unwrap_or_else(PoisonError::into_inner).entry(name.clone()).or_default() += bytes;
             self.added.notify_one();
         }
+    }
+
+    pub(super) fn set_error(&self, name: &Name, error: Option<&str>) {
+        let mut errors = self.errors.lock().unwrap_or_else(PoisonError::into_inner);
+        match error {
+            Some(error) => errors.insert(name.clone(), error.to_owned()),
+            None => errors.remove(name),
+        };
+    }
+
+    /// Why the process's log cannot be written, if it cannot.
+    pub fn error(&self, name: &Name) -> Option<String> {
+        self.errors.lock().unwrap_or_else(PoisonError::into_inner).get(name).cloned()
     }
 
     pub fn take(&self) -> BTreeMap<Name, u64> {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use rustix::fs::{AtFlags, OFlags, renameat, statat, unlinkat};
+use rustix::fs::{AtFlags, OFlags, renameat, statat, statvfs, unlinkat};
 
 use super::access::FileAccess;
 use super::index::{Index, file_in_series};
@@ -20,6 +20,8 @@ use crate::sys::{self, descriptors};
 
 /// `logrotate` makes the new file just after it has moved the old one, and would put aside one that we had made first.
 const SUCCESSOR_PATIENCE: Duration = Duration::from_millis(100);
+/// A disk may refuse a write while it still has a few blocks free.
+const ENOUGH_SPACE: u64 = 256 << 10;
 
 pub struct LogFile {
     name: Name,
@@ -31,8 +33,22 @@ pub struct LogFile {
     max_files: u32,
     index: Index,
     open: Option<OpenFile>,
-    failing: bool,
+    failure: Option<Failure>,
     has_warned_of_access: bool,
+}
+
+/// Why the last write failed.
+struct Failure {
+    message: String,
+    cure: Cure,
+}
+
+/// What would show that a log can be written again, besides a write that succeeds.
+#[derive(Clone, Copy)]
+enum Cure {
+    Opening,
+    FreeSpace,
+    OnlyWriting,
 }
 
 struct OpenFile {
@@ -62,7 +78,7 @@ impl LogFile {
             max_files: spec.max_files,
             index,
             open: None,
-            failing: false,
+            failure: None,
         }
     }
 
@@ -70,33 +86,65 @@ impl LogFile {
     pub fn write(&mut self, run: u64, mut lines: &[u8]) -> usize {
         let result = self.append(run, &mut lines);
         self.leave_reserve();
-        let path = self.index.path.display();
-        match &result {
-            Err(error) if !self.failing => {
-                tracing::warn!(
-                    process = &*self.name,
-                    "cannot write {path}: {}; dropping output until it can be",
-                    sys::describe(error)
-                );
+        match result {
+            Ok(()) => self.clear_failure(),
+            Err((error, cure)) => {
+                let message = format!("cannot write {}: {}", self.index.path.display(), sys::describe(&error));
+                if self.failure.is_none() {
+                    tracing::warn!(process = &*self.name, "{message}; dropping output until it can be");
+                }
+                self.failure = Some(Failure { message, cure });
             }
-            Ok(()) if self.failing => tracing::info!(process = &*self.name, "{path} can be written again"),
-            Ok(()) | Err(_) => {}
         }
-        self.failing = result.is_err();
         lines.len()
     }
 
+    /// Why the file cannot be written, if it cannot.
+    pub fn error(&self) -> Option<&str> {
+        self.failure.as_ref().map(|failure| &*failure.message)
+    }
+
+    /// Looks whether the cause of a failure is gone, since a quiet process may not write again for a long time.
+    pub fn recheck(&mut self) {
+        let is_cured = match self.failure.as_ref().map(|failure| failure.cure) {
+            Some(Cure::Opening) => {
+                self.open = self.open_file().ok();
+                self.open.is_some()
+            }
+            Some(Cure::FreeSpace) => {
+                fs::metadata(&self.index.path).is_ok_and(|found| found.is_file())
+                    && statvfs(&self.index.path)
+                        .is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) >= ENOUGH_SPACE)
+            }
+            Some(Cure::OnlyWriting) | None => false,
+        };
+        self.leave_reserve();
+        if is_cured {
+            self.clear_failure();
+        }
+    }
+
+    fn clear_failure(&mut self) {
+        if self.failure.take().is_some() {
+            tracing::info!(process = &*self.name, "{} can be written again", self.index.path.display());
+        }
+    }
+
     /// Writes `lines`, and leaves in it what was not written.
-    fn append(&mut self, run: u64, lines: &mut &[u8]) -> io::Result<()> {
+    fn append(&mut self, run: u64, lines: &mut &[u8]) -> Result<(), (io::Error, Cure)> {
+        let with_cure = |error: io::Error| {
+            let cure = if error.kind() == io::ErrorKind::StorageFull { Cure::FreeSpace } else { Cure::OnlyWriting };
+            (error, cure)
+        };
         while !lines.is_empty() {
             let open = match self.take_if_in_place() {
                 Some(open) => open,
-                None => self.open_file()?,
+                None => self.open_file().map_err(|error| (error, Cure::Opening))?,
             };
             if open.needs_quoting {
-                return quote::write(&mut self.open.insert(open).file, &self.name, lines);
+                return quote::write(&mut self.open.insert(open).file, &self.name, lines).map_err(with_cure);
             }
-            self.append_to(open, run, lines)?;
+            self.append_to(open, run, lines).map_err(with_cure)?;
         }
         Ok(())
     }

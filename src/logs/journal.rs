@@ -22,7 +22,8 @@ pub struct Journal {
     name: Name,
     /// The stream is opened at a run's first output.
     stream: Option<Stream>,
-    failing: bool,
+    /// Why the last write failed, if it did.
+    pub error: Option<String>,
 }
 
 struct Stream {
@@ -33,7 +34,7 @@ struct Stream {
 
 impl Journal {
     pub fn new(name: Name) -> Self {
-        Self { name, stream: None, failing: false }
+        Self { name, stream: None, error: None }
     }
 
     /// Sends whole lines. Returns how many bytes could not be sent.
@@ -48,7 +49,7 @@ impl Journal {
         }
         self.stream.take_if(|stream| descriptors::check_outside_reserve(&stream.socket).is_err());
         match result {
-            Err(error) if !self.failing => {
+            Err(error) if self.error.is_none() => {
                 let cause = if error == Errno::AGAIN {
                     "it is not reading".to_owned()
                 } else {
@@ -58,11 +59,13 @@ impl Journal {
                     process = &*self.name,
                     "cannot write to the journal: {cause}; dropping output until it can be"
                 );
+                self.error = Some(format!("cannot write to the journal: {cause}"));
             }
-            Ok(()) if self.failing => tracing::info!(process = &*self.name, "the journal can be written again"),
+            Ok(()) if self.error.take().is_some() => {
+                tracing::info!(process = &*self.name, "the journal can be written again")
+            }
             Ok(()) | Err(_) => {}
         }
-        self.failing = result.is_err();
         lines.len()
     }
 

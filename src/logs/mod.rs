@@ -66,6 +66,7 @@ impl Logs {
     /// Takes the read ends of a run's stdout and stderr.
     pub fn open(&mut self, name: &Name, run: u64, spec: &LogSpec, pipes: [OwnedFd; 2]) -> io::Result<()> {
         if spec.to == LogTo::Inherit {
+            self.forget(name);
             let mut streams = pipes.into_iter().zip([Stream::Stdout, Stream::Stderr]);
             return streams.try_for_each(|(pipe, stream)| self.relays.add(name, stream, pipe));
         }

@@ -170,6 +170,16 @@ impl Sink {
         self.file.iter_mut().chain(&mut self.stderr_file)
     }
 
+    /// Why the log cannot be written, if it cannot.
+    pub fn error(&self) -> Option<&str> {
+        let of_journal = self.journal.error.as_deref().filter(|_| self.spec.to == LogTo::Journal);
+        self.file.iter().chain(&self.stderr_file).find_map(|file| file.error()).or(of_journal)
+    }
+
+    pub fn recheck(&mut self) {
+        self.files().for_each(|file| file.recheck());
+    }
+
     pub fn reopen(&mut self) {
         self.files().for_each(|file| file.reopen());
     }

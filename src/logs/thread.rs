@@ -25,6 +25,8 @@ const READ_SIZE: usize = 64 << 10;
 const LAST_READS: usize = 32;
 /// While output is being dropped, the thread wakes this often to see whether that is to be reported.
 const DROP_REPORT_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 200_000_000 };
+/// While a log cannot be written, the thread looks this often whether it can again.
+const RECHECK_INTERVAL: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 /// A write that has taken this long is taken to hang.
 const STUCK_AFTER: Duration = Duration::from_secs(2);
 
@@ -97,6 +99,8 @@ impl LogThread {
             processes: BTreeMap::new(),
             pipes: BTreeMap::new(),
             throttled: BTreeSet::new(),
+            unwritable: BTreeSet::new(),
+            rechecked: Instant::now(),
             input: Vec::with_capacity(READ_SIZE),
             output: Vec::new(),
         };
@@ -169,6 +173,9 @@ struct PipeReader {
     pipes: BTreeMap<RawFd, Pipe>,
     /// These processes have dropped output that has yet to be reported.
     throttled: BTreeSet<Name>,
+    /// The logs of these processes cannot be written.
+    unwritable: BTreeSet<Name>,
+    rechecked: Instant,
     input: Vec<u8>,
     output: Vec<u8>,
 }
@@ -189,7 +196,9 @@ struct Pipe {
 impl PipeReader {
     fn run(mut self) {
         loop {
-            self.read_ready(Some(&DROP_REPORT_INTERVAL).filter(|_| !self.throttled.is_empty()));
+            let recheck = Some(&RECHECK_INTERVAL).filter(|_| !self.unwritable.is_empty());
+            self.read_ready(Some(&DROP_REPORT_INTERVAL).filter(|_| !self.throttled.is_empty()).or(recheck));
+            self.recheck_if_due();
             self.throttled.retain(|name| {
                 self.processes.get_mut(name).is_some_and(|process| {
                     process.sink.report_drops_if_due(process.run, &mut self.output);
@@ -206,10 +215,12 @@ impl PipeReader {
                             process.sink.reconfigure(spec);
                             self.inbox.lock().writing_since = None;
                         }
+                        self.report_error(&name);
                     }
                     LogCommand::Forget(name) => {
                         self.close(&name, u64::MAX);
                         self.processes.remove(&name);
+                        self.report_error(&name);
                     }
                     LogCommand::Reopen => {
                         self.inbox.lock().writing_since = Some(Instant::now());
@@ -232,6 +243,32 @@ impl PipeReader {
                 }
             }
         }
+    }
+
+    fn recheck_if_due(&mut self) {
+        if self.unwritable.is_empty() || self.rechecked.elapsed().as_secs() < RECHECK_INTERVAL.tv_sec.unsigned_abs() {
+            return;
+        }
+        self.rechecked = Instant::now();
+        self.inbox.lock().writing_since = Some(self.rechecked);
+        for name in self.unwritable.clone() {
+            if let Some(process) = self.processes.get_mut(&name) {
+                process.sink.recheck();
+            }
+            self.report_error(&name);
+        }
+        self.inbox.lock().writing_since = None;
+    }
+
+    /// Lets the controller see whether the process's log can be written.
+    fn report_error(&mut self, name: &Name) {
+        let error = self.processes.get(name).and_then(|process| process.sink.error());
+        if error.is_some() {
+            self.unwritable.insert(name.clone());
+        } else if !self.unwritable.remove(name) {
+            return;
+        }
+        self.drops.set_error(name, error);
     }
 
     fn read_ready(&mut self, timeout: Option<&Timespec>) {
@@ -291,6 +328,7 @@ impl PipeReader {
         if process.sink.limiter.has_unreported_drops() {
             self.throttled.insert(pipe.name.clone());
         }
+        let name = pipe.name.clone();
         if then.is_some() {
             // The keeper has the pipe too, so closing ours would not take it off the list.
             let _ = epoll::delete(&self.poller, &pipe.fd);
@@ -300,6 +338,7 @@ impl PipeReader {
                 process.sink.end_run(process.run, &mut self.output);
             }
         }
+        self.report_error(&name);
         self.inbox.lock().writing_since = None;
         !self.input.is_empty()
     }

@@ -3,7 +3,9 @@
 use prometheus::proto::{self, Metric};
 
 use super::encode::series;
-use crate::policy::{Counter, Counters, Outcome, Process, RUN_LENGTH_BUCKETS, Reason, State};
+use crate::policy::{
+    Counter, Counters, Outcome, Process, RUN_LENGTH_BUCKETS, Reason, ScheduleStatus, State, StateReason,
+};
 use crate::spec::Name;
 use crate::spec::words::Word;
 
@@ -18,15 +20,20 @@ pub struct Sample {
     pub(super) last_code: Option<i32>,
     pub(super) started_at: Option<jiff::Timestamp>,
     pub(super) last_clean_at: Option<jiff::Timestamp>,
+    waiting: Option<StateReason>,
+    /// The process alone knows neither this nor the next, so the caller sets them.
+    pub schedule: Option<ScheduleStatus>,
+    pub log_writable: bool,
     counters: Counters,
 }
 
 impl From<&Process> for Sample {
     fn from(process: &Process) -> Self {
         let record = &process.record;
+        let (state, reason) = process.state_and_reason();
         Self {
             name: process.name.clone(),
-            state: process.state(),
+            state,
             ready: process.is_ready(),
             probe_inconclusive: (!process.spec.probes.is_empty())
                 .then(|| process.inconclusive_probes().next().is_some()),
@@ -34,6 +41,9 @@ impl From<&Process> for Sample {
             last_code: record.last_exit.as_ref().and_then(|exit| exit.code),
             started_at: record.started_at,
             last_clean_at: record.last_clean_at,
+            waiting: reason.filter(|_| matches!(state, State::Pending | State::Starting | State::Throttled)),
+            schedule: None,
+            log_writable: true,
             counters: record.counters.clone(),
         }
     }
@@ -72,6 +82,10 @@ impl Sample {
             .iter()
             .map(|state| self.series(&[("state", state.as_str())], f64::from(*state == self.state)))
             .collect()
+    }
+
+    pub(super) fn waiting(&self) -> Vec<Metric> {
+        Vec::from_iter(self.waiting.map(|reason| self.series(&[("reason", &reason.to_string())], 1.0)))
     }
 
     pub(super) fn run_lengths(&self) -> Vec<Metric> {

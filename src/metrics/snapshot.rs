@@ -16,6 +16,7 @@ pub struct Snapshot {
     pub network_healthy: Option<bool>,
     pub controller_restarts: u64,
     pub last_reload_ok: bool,
+    pub rollout_halted: bool,
     pub cluster: PodSummary,
 }
 
@@ -90,6 +91,49 @@ impl Snapshot {
             "Bytes of output that were not kept.",
             total(Counter::DroppedBytes),
         );
+        add(
+            "dacapo_log_writable",
+            GAUGE,
+            "0 while the process's log cannot be written.",
+            one_per_process(&|it| Some(it.log_writable.into())),
+        );
+        add(
+            "dacapo_process_waiting",
+            GAUGE,
+            "1 while the process is Pending, Starting or Throttled, with the reason.",
+            per_process(&Sample::waiting),
+        );
+        add(
+            "dacapo_grace_kills_total",
+            COUNTER,
+            "Runs that were killed at the end of their grace period.",
+            total(Counter::GraceKills),
+        );
+        add(
+            "dacapo_schedule_missed_total",
+            COUNTER,
+            "Slots whose deadline passed, or that a later slot superseded.",
+            one_per_process(&|it| Some(it.schedule.as_ref()?.missed as f64)),
+        );
+        add(
+            "dacapo_schedule_next_timestamp_seconds",
+            GAUGE,
+            "When the next slot comes, unless the schedule is stopped.",
+            one_per_process(&|it| seconds(it.schedule.as_ref()?.next_slot)),
+        );
+        add(
+            "dacapo_schedule_last_success_timestamp_seconds",
+            GAUGE,
+            "When a job last succeeded, or 0.",
+            one_per_process(&|it| Some(seconds(it.schedule.as_ref()?.last_success).unwrap_or_default())),
+        );
+        add(
+            "dacapo_schedule_overdue_seconds",
+            GAUGE,
+            "How long ago the oldest slot came that no job has followed, else 0.",
+            one_per_process(&|it| Some(it.schedule.as_ref()?.overdue.as_secs_f64())),
+        );
+        add("dacapo_rollout_halted", GAUGE, "1 while a rollout is halted.", of_daemon(self.rollout_halted.into()));
         add(
             "dacapo_store_healthy",
             GAUGE,

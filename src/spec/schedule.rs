@@ -18,6 +18,9 @@ const LONGEST: usize = 1000;
 /// Dates fall on the same weekdays again after this many years.
 const CALENDAR_CYCLE: i16 = 28;
 
+/// This many steps count the slots of any expression for over a year.
+const MOST_COUNTING_STEPS: usize = 10_000;
+
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Schedule {
     pub cron: Slots,
@@ -148,6 +151,37 @@ impl Schedule {
         }
     }
 
+    /// The number of slots from the slot `first` to the slot `last`, with both. What is left after
+    /// [`MOST_COUNTING_STEPS`] is estimated from their rate.
+    pub fn count(&self, first: Timestamp, last: Timestamp) -> u64 {
+        let seconds_to = |time: Timestamp| time.as_second().abs_diff(first.as_second());
+        let cron = match &self.cron.recurrence {
+            Recurrence::Calendar(cron) => cron,
+            Recurrence::Every(period) => return seconds_to(last) / period.unsigned_abs() + 1,
+        };
+        let (mut count, mut slot) = (0, first);
+        for _ in 0..MOST_COUNTING_STEPS {
+            let (slots, counted_to) =
+                self.rest_of_hour(cron, slot).filter(|(_, end)| *end <= last).unwrap_or((1, slot));
+            count += slots;
+            let Some(next) = self.after(counted_to).filter(|next| *next <= last) else { return count };
+            slot = next;
+        }
+        count * seconds_to(last) / seconds_to(slot).max(1) + 1
+    }
+
+    /// The number of slots from this one to the end of its hour, and that hour's last second, unless the clocks change
+    /// about then.
+    fn rest_of_hour(&self, cron: &Cron, slot: Timestamp) -> Option<(u64, Timestamp)> {
+        const NEAR: Duration = Duration::from_secs(3 * 3600);
+        if self.zone.to_offset(slot.checked_sub(NEAR).ok()?) != self.zone.to_offset(slot.checked_add(NEAR).ok()?) {
+            return None;
+        }
+        let minute = u32::from(self.zone.to_datetime(slot).minute().unsigned_abs());
+        let slots = (minute..60).filter(|minute| matches!(cron.pattern.minute_match(*minute), Ok(true))).count();
+        Some((slots as u64, slot + Duration::from_secs(u64::from(60 - minute) * 60 - 1)))
+    }
+
     fn local(&self, time: Timestamp) -> Option<jiff::ZonedDateTime> {
         Some(jiff::ZonedDateTime::new(Timestamp::from_second(time.as_second()).ok()?, self.zone.clone()))
     }
@@ -193,6 +227,22 @@ mod tests {
                 time = schedule.after(time).unwrap();
                 assert_eq!(time, format!("2026-{expected}Z").parse().unwrap(), "{cron} from {from}");
                 assert_eq!(schedule.latest(time + Duration::from_millis(1500)), Some(time), "{cron} from {from}");
+            }
+        }
+    }
+
+    #[test]
+    fn slots_are_counted_as_they_would_have_come() {
+        let zone = TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap();
+        for cron in ["*/7 * * * *", "0,30 1-3 * * *", "30 2 * * *", "5 4 * * FRI", "@every 90m"] {
+            let cron = Slots::parse(cron).unwrap();
+            let schedule = Schedule { cron, zone: zone.clone(), overlap: Overlap::Forbid, deadline: None };
+            for from in ["2026-03-28T12:10Z", "2026-10-24T12:10Z"] {
+                let first = schedule.after(from.parse().unwrap()).unwrap();
+                let slots = std::iter::successors(Some(first), |slot| schedule.after(*slot));
+                for (count, last) in (1..=300).zip(slots).step_by(23) {
+                    assert_eq!(schedule.count(first, last), count, "{} from {from}", schedule.cron.text);
+                }
             }
         }
     }

@@ -55,7 +55,7 @@ fn status_history_and_events_have_their_fields_with_null_for_what_is_absent() {
     );
     let history = lab.json("history a");
     assert_eq!((&history[0]["run"], &history[1], history.get(2)), (&json!(2), exit, None));
-    let never_run = json!({"name": "b", "state": "Stopped", "reason": "AutostartOff", "pid": null, "pod": null, "lease_holder": null, "outdated": [], "ready": false, "runs": 0,
+    let never_run = json!({"name": "b", "state": "Stopped", "reason": "AutostartOff", "pid": null, "pod": null, "lease_holder": null, "outdated": [], "log_error": null, "ready": false, "runs": 0,
         "restarts": 0, "next_start": null, "last_exit": null, "started_at": null});
     assert_eq!(lab.status("b"), never_run);
     assert_eq!(lab.json("status")["daemon"]["keeper_pid"], daemon.pid());

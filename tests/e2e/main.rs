@@ -35,6 +35,7 @@ mod log_paths;
 mod logs;
 mod lost_state;
 mod manifests;
+mod missed;
 mod network_config;
 mod network_host;
 mod network_lab;

@@ -83,3 +83,75 @@ fn a_stopped_job_skips_its_slots_and_a_start_runs_it_once() {
     bench.pass(0.5 * HOUR);
     assert_eq!(bench.take_actions(), "start job");
 }
+
+fn schedule(bench: &Bench) -> ScheduleStatus {
+    bench.core.schedule_status(bench.process("job"), bench.now).unwrap()
+}
+
+#[test]
+fn a_slot_behind_a_hung_job_is_missed_at_its_deadline_or_at_the_next_slot() {
+    for (settings, missed) in [("", [0, 0, 1, 8]), ("schedule.deadline = '10m'", [0, 1, 1, 9])] {
+        let mut bench = hourly(settings);
+        for (hours, missed) in [1.1, 0.1, 0.9, 7.4].into_iter().zip(missed) {
+            bench.pass(hours * HOUR);
+            assert_eq!(schedule(&bench).missed, missed, "{settings}");
+            assert!(schedule(&bench).next_slot.unwrap() > bench.now.wall);
+        }
+        assert_eq!(schedule(&bench).overdue.as_secs_f64().round(), 8.5 * HOUR);
+        bench.exit("job", 0);
+        assert_eq!(schedule(&bench).last_success, Some(bench.now.wall));
+        assert_eq!(bench.take_actions(), if settings.is_empty() { "start job" } else { "" });
+        assert_eq!(schedule(&bench).overdue.is_zero(), settings.is_empty());
+    }
+}
+
+#[test]
+fn a_slot_behind_after_is_missed_and_only_one_that_is_in_time_runs() {
+    let cases = [
+        ("", 2, "start db, start job"),
+        ("schedule.overlap = 'replace'", 2, "start db, start job"),
+        ("schedule.deadline = '40m'", 2, "start db, start job"),
+        ("schedule.deadline = '10m'", 3, "start db"),
+    ];
+    for (settings, missed, actions) in cases {
+        let mut bench = Bench::new(&format!(
+            "process.db.autostart = false\n[process.job]\nschedule.cron = '0 * * * *'\nschedule.zone = 'UTC'\nafter.db = 'ready'\n{settings}"
+        ));
+        bench.pass(2.5 * HOUR);
+        bench.lose_keeper();
+        bench.pass(HOUR);
+        assert_eq!((schedule(&bench).missed, schedule(&bench).overdue), (missed, seconds(2.5 * HOUR)), "{settings}");
+        bench.command(Command::Start, "db");
+        if bench.process("job").run().is_some() {
+            bench.exit("job", 0);
+        }
+        assert_eq!((bench.take_actions().as_str(), schedule(&bench).missed), (actions, missed), "{settings}");
+    }
+}
+
+#[test]
+fn the_slots_of_any_downtime_are_counted_once() {
+    for (cron, days, missed) in
+        [("@every 1s", 3650, 315_359_999), ("* * * * *", 365, 525_599), ("* * * * *", 3650, 5_255_999)]
+    {
+        let mut bench = Bench::new(&format!("[process.job]\nschedule = {{ cron = '{cron}', zone = 'UTC' }}"));
+        bench.now = bench.now.advanced_to(bench.now.time + seconds(f64::from(days) * 24.0 * HOUR));
+        for _ in 0..2 {
+            bench.lose_keeper();
+            assert_eq!(schedule(&bench).missed, missed, "{cron} for {days} days");
+        }
+    }
+}
+
+#[test]
+fn a_stopped_schedule_misses_nothing() {
+    let mut bench = hourly("");
+    bench.command(Command::Stop, "job");
+    bench.exit("job", 143);
+    bench.pass(3.5 * HOUR);
+    bench.now = bench.now.advanced_to(bench.now.time + seconds(5.0 * HOUR));
+    bench.lose_keeper();
+    assert_eq!(schedule(&bench).next_slot, None);
+    bench.command(Command::Resume, "job");
+    assert_eq!((schedule(&bench).missed, schedule(&bench).overdue), (0, seconds(0.0)));
+}

@@ -18,7 +18,7 @@ use crate::keeper::KeeperInfo;
 use crate::logs::Logs;
 use crate::logs::reader::Location;
 use crate::metrics::{Sample, Snapshot};
-use crate::policy::{Core, Counter, Explanation, Now, Outcome, State, Status};
+use crate::policy::{Core, Counter, Explanation, Now, Outcome, Process, RolloutState, State, Status};
 use crate::spec::{LogTo, Name};
 
 /// An error lists this many of the processes that a name matches.
@@ -53,15 +53,19 @@ impl View<'_> {
                     .cloned()
                     .chain(self.setup.fallback_notice())
                     .chain(self.probe_notice())
+                    .chain(self.log_notice())
                     .chain(self.sockets.warnings(core))
                     .chain(self.network.troubles())
                     .collect();
                 reply(to, self.overview(&targets).map(|overview| (overview, warnings)));
             }
-            Query::Statuses(names, to) => reply(to, core.statuses(&names, self.now)),
+            Query::Statuses(names, to) => reply(to, self.statuses(&names)),
             Query::Explanations(targets, to) => {
                 let explanations = targets.resolve(core).map(|names| core.explanations(&names, self.now));
-                let with_log = |it: Explanation| {
+                let with_log = |mut it: Explanation| {
+                    it.status.log_error = self.logs.drops.error(&it.status.name);
+                    let note = |error| ("Log".to_owned(), format!("Its output is being dropped: {error}"));
+                    it.notes.extend(it.status.log_error.as_ref().map(note));
                     let log = self.log_location(&it.status.name);
                     (it, log)
                 };
@@ -113,6 +117,11 @@ impl View<'_> {
         Ok(targets.resolve(self.core)?.iter().filter_map(make).collect())
     }
 
+    fn statuses(&self, names: &[Name]) -> Vec<Status> {
+        let with_log_error = |status: Status| Status { log_error: self.logs.drops.error(&status.name), ..status };
+        self.core.statuses(names, self.now).into_iter().map(with_log_error).collect()
+    }
+
     fn overview(&self, targets: &Targets) -> Result<Overview, Failure> {
         let daemon = control::Daemon {
             version: crate::VERSION.to_owned(),
@@ -122,7 +131,7 @@ impl View<'_> {
             config_fallback: self.setup.is_fallback,
             config_rolled_back: self.setup.rollback_notice(),
         };
-        let processes = self.core.statuses(&targets.resolve(self.core)?, self.now);
+        let processes = self.statuses(&targets.resolve(self.core)?);
         Ok(Overview { daemon, processes, rollouts: self.core.rollout_statuses() })
     }
 
@@ -164,6 +173,16 @@ impl View<'_> {
         Some(format!("the {kind} probe of {name} is inconclusive{others}: {}", escape::line(cause)))
     }
 
+    fn log_notice(&self) -> Option<String> {
+        let mut unwritable = self.core.processes().filter_map(|it| Some((&it.name, self.logs.drops.error(&it.name)?)));
+        let (name, error) = unwritable.next()?;
+        let others = match unwritable.count() {
+            0 => String::new(),
+            count => format!(", as are the logs of {count} more"),
+        };
+        Some(format!("the log of {name} is unwritable{others}: {}", escape::line(&error)))
+    }
+
     fn top_row(&self, status: Status) -> Option<TopRow> {
         let record = &self.core.process(&status.name)?.record;
         let [clean, crash] =
@@ -196,8 +215,15 @@ impl View<'_> {
     }
 
     fn metrics(&self) -> Snapshot {
+        let sample = |process: &Process| {
+            let mut sample = Sample::from(process);
+            sample.schedule = self.core.schedule_status(process, self.now);
+            sample.log_writable = self.logs.drops.error(&process.name).is_none();
+            sample
+        };
         Snapshot {
-            processes: self.core.processes().map(Sample::from).collect(),
+            processes: self.core.processes().map(sample).collect(),
+            rollout_halted: self.core.rollout_statuses().iter().any(|rollout| rollout.state == RolloutState::Halted),
             store_healthy: self.store_trouble.is_none(),
             network_healthy: self.core.spec().has_private_network().then(|| self.network.troubles().is_empty()),
             controller_restarts: self.keeper.controller_restarts,

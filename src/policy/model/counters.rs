@@ -16,6 +16,9 @@ pub enum Counter {
     FlapTrips,
     Paced,
     DroppedBytes,
+    MissedSlots,
+    /// The runs that were killed at the end of their grace period.
+    GraceKills,
     /// The runs whose length fell in one of the [`RUN_LENGTH_BUCKETS`].
     RunsInBucket(u8),
     RunMicros,
@@ -30,6 +33,8 @@ impl Counter {
             Counter::FlapTrips => "flap_trips".to_owned(),
             Counter::Paced => "paced".to_owned(),
             Counter::DroppedBytes => "dropped_bytes".to_owned(),
+            Counter::MissedSlots => "missed_slots".to_owned(),
+            Counter::GraceKills => "grace_kills".to_owned(),
             Counter::RunsInBucket(bucket) => format!("runs_in_bucket.{bucket}"),
             Counter::RunMicros => "run_micros".to_owned(),
         }
@@ -41,7 +46,9 @@ impl Counter {
             Some(("exits", reason)) => Reason::parse(reason).map(Counter::Exits),
             Some(("runs_in_bucket", bucket)) => bucket.parse().ok().map(Counter::RunsInBucket),
             _ => {
-                [Self::FlapTrips, Self::Paced, Self::DroppedBytes, Self::RunMicros].into_iter().find(|c| c.key() == key)
+                [Self::FlapTrips, Self::Paced, Self::DroppedBytes, Self::MissedSlots, Self::GraceKills, Self::RunMicros]
+                    .into_iter()
+                    .find(|c| c.key() == key)
             }
         }
     }

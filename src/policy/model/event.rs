@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::exit::{Exit, Outcome, Termination};
+use super::missed::MissedSlots;
 use super::record::MainPid;
 use super::rollout::{Reload, RolloutStep};
 use super::state::State;
@@ -202,6 +203,9 @@ pub struct Change {
     /// The number of the latest run.
     pub run: u64,
     pub ready: bool,
+    /// The change is that slots have been missed. Its `event` is `changed`, since older clients know no other word.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub missed: Option<Box<MissedSlots>>,
     /// Nothing more will happen to the process without an operator.
     #[serde(skip)]
     pub is_stuck: bool,

@@ -159,7 +159,7 @@ impl Exit {
         match self.outcome {
             Outcome::Clean => format!("Run {run} exited clean{how} after {length}."),
             Outcome::Crash => format!("Run {run} crashed{how} after {length} ({reason}){detail}."),
-            Outcome::Stopped => format!("Run {run} was stopped after {length} ({reason})."),
+            Outcome::Stopped => format!("Run {run} was stopped after {length} ({reason}){detail}."),
             Outcome::Lost => format!("Run {run} was lost when the keeper or the machine died ({reason})."),
         }
     }

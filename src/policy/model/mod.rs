@@ -3,6 +3,7 @@
 mod counters;
 mod event;
 mod exit;
+mod missed;
 mod record;
 mod rollout;
 mod state;
@@ -11,6 +12,7 @@ mod time;
 pub use counters::{Counter, Counters, RUN_LENGTH_BUCKETS};
 pub use event::*;
 pub use exit::{Exit, Outcome, Reason, Termination};
+pub use missed::MissedSlots;
 pub use record::*;
 pub use rollout::*;
 pub use state::{State, StateReason};

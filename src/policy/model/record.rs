@@ -110,6 +110,12 @@ pub struct Record {
     /// The latest run whose main process exited by itself, and left others behind.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub left_processes_in: Option<u64>,
+    /// The latest run that was killed at the end of its grace period.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub killed_after_grace_in: Option<u64>,
+    /// When a job of a scheduled process last succeeded.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_success_at: Option<Timestamp>,
     /// The counters are stored as rows of their own.
     #[serde(skip)]
     pub counters: Counters,
@@ -466,12 +472,31 @@ pub struct PodRecord {
     pub schedule: String,
     /// Every slot up to this moment has been run or passed over.
     pub settled_to: Timestamp,
-    /// The last slot that was too late to start.
+    /// The last slot that was missed.
     pub missed: Option<Timestamp>,
+    /// Why it was. Earlier releases store only the slots whose deadline had passed, and no cause.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub missed_cause: Option<String>,
+    /// The first slot that has been missed since a job last ran.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub missed_since: Option<Timestamp>,
+    /// What `settled_to` was when the job began.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub job_slot: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unstarted: Option<UnstartedSlot>,
     /// The fingerprints of the init steps at the latest launch. Release 0.1.0 does not store them.
     pub init_steps: Option<Vec<u64>>,
     /// A rolling reload has changed the init steps to these, and has not come to this pod yet.
     pub spared: Option<Vec<u64>>,
+}
+
+/// A slot whose job has begun, and has had no run yet.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UnstartedSlot {
+    pub slot: Timestamp,
+    /// The process that its `after` waits for, if that is what holds it up.
+    pub behind: Option<Name>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -57,7 +57,7 @@ impl Jobs {
         set_membership(&mut turns.taken, name, !is_fresh && stage != Stage::Resting);
         set_membership(&mut turns.wanted, name, is_fresh && !pod.census.has(Mark::Live));
 
-        let slot = pod.spec.schedule.as_ref().map(|_| pod.record.settled_to);
+        let slot = pod.spec.schedule.as_ref().map(|_| pod.record.job_slot.unwrap_or(pod.record.settled_to));
         let share = Share { job: (base, slot), failures: pod.census.failures() };
         let job = self.jobs.entry(share.job.clone()).or_default();
         job.replicas += 1;

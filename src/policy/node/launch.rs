@@ -26,7 +26,7 @@ impl Core {
         pod.members().filter_map(|name| self.process(name))
     }
 
-    fn mains<'a>(&'a self, pod: &'a PodSpec) -> impl Iterator<Item = &'a Process> {
+    pub(super) fn mains<'a>(&'a self, pod: &'a PodSpec) -> impl Iterator<Item = &'a Process> {
         pod.main.iter().filter_map(|name| self.process(name))
     }
 
@@ -48,6 +48,7 @@ impl Core {
 
     /// Moves a pod to its next stage, if it is time to. A change of stage wakes the pod again.
     pub(super) fn reconcile_pod(&mut self, name: &Name) {
+        self.follow_unstarted_slot(name);
         self.carry_out_pending_relaunch(name);
         let Some(pod) = self.pods.get(name) else { return };
         // A job that has woken its replicas has forgotten them, and this one may yet go on.
@@ -130,7 +131,7 @@ impl Core {
     }
 
     /// Wakes the next replica if there is room for it. That one does the same, until the room is used up.
-    fn pass_turn_on(&mut self, name: &Name, pod: &PodSpec) {
+    pub(super) fn pass_turn_on(&mut self, name: &Name, pod: &PodSpec) {
         if self.has_turn(name, pod) {
             self.index.woken_pods.extend(self.relations.jobs.next_in_turn(name).cloned());
         }
@@ -139,7 +140,11 @@ impl Core {
     /// Arranges for the pod to be launched with new limits, once whatever is left of it has been stopped.
     pub(super) fn begin_job(&mut self, name: &Name) {
         let (Some(spec), now) = (self.pod(name).map(|pod| pod.spec.clone()), self.now.time) else { return };
-        self.update_pod(name, |record| (record.stage, record.began) = (Stage::Relaunching { fresh: true }, now));
+        self.update_pod(name, |record| {
+            (record.stage, record.began) = (Stage::Relaunching { fresh: true }, now);
+            record.job_slot = spec.schedule.as_ref().map(|_| record.settled_to);
+            (record.unstarted, record.missed_since) = (None, None);
+        });
         for member in spec.members() {
             self.update(member, |member, _| member.join_launch(Launch::Fresh, now));
         }
@@ -220,6 +225,7 @@ impl Core {
                 if Some(&record.schedule) != schedule.as_ref() {
                     (record.schedule, record.settled_to) =
                         (schedule.unwrap_or_default(), record.settled_to.max(now.wall));
+                    (record.unstarted, record.missed_since) = (None, None);
                 }
             });
         }

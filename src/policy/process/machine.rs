@@ -63,6 +63,8 @@ impl Process {
             is_rolled_back: false,
             finished_before_stop: None,
             left_processes_in: None,
+            killed_after_grace_in: None,
+            last_success_at: None,
             counters: Counters::default(),
         };
         Self::restored(name, spec, record)
@@ -289,6 +291,7 @@ impl Process {
 
     /// Takes the end of the live run, which counts at once unless it has a `post_stop` to wait for.
     pub(crate) fn finish(&mut self, end: Termination, length: Duration, at: Time, context: &mut Context<'_>) {
+        self.note_kill_after_grace(&end, at);
         let ended = RunEnd { end, caused: self.ending().map(|ending| ending.reason), length, at };
         if !self.begin_post_stop(&ended) {
             self.count_end(ended, context);
@@ -346,6 +349,12 @@ impl Process {
         let finished_at = context.now.wall_at(at);
         if ended.outcome == Outcome::Clean {
             record.last_clean_at = Some(finished_at);
+        }
+        if spec.is_scheduled()
+            && ending.as_ref().is_none_or(|ending| ending.then == AfterStop::Policy)
+            && matches!(record.phase, Phase::Done { succeeded: true, .. })
+        {
+            record.last_success_at = Some(finished_at);
         }
         let exit = Exit {
             run: record.runs,

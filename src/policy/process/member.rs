@@ -2,7 +2,7 @@
 
 use super::machine::Process;
 use super::verdict::{EndedRun, policy_restarts};
-use crate::policy::model::{Cause, Decider, InLaunch, Outcome, Phase, State, Time};
+use crate::policy::model::{AfterStop, Cause, Decider, InLaunch, Outcome, Phase, State, Time};
 use crate::spec::{Name, Role, RuleAction};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -57,6 +57,17 @@ impl Process {
     /// Whether an operator, or quarantine, keeps the process out of any launch.
     pub(crate) fn is_set_aside(&self) -> bool {
         matches!(self.record.phase, Phase::Stopped | Phase::Dormant | Phase::Quarantined)
+    }
+
+    /// Whether an operator has stopped the process, or is stopping it, or has never started it.
+    pub(crate) fn is_kept_stopped(&self) -> bool {
+        matches!(self.record.phase, Phase::Stopped | Phase::Dormant)
+            || self.ending().is_some_and(|ending| ending.then == AfterStop::StayStopped)
+    }
+
+    /// Whether a slot that goes by with no run of the process is a miss. A standby leaves its slots to another node.
+    pub(crate) fn is_expected_in_slots(&self) -> bool {
+        !self.is_kept_stopped() && self.lease_holder().is_none()
     }
 
     pub(crate) fn join_launch(&mut self, launch: Launch, now: Time) {

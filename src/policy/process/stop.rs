@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use super::machine::{Context, Process};
-use crate::policy::model::{Action, AfterStop, Effect, Ending, Reason, StopSettings, StopStep};
-use crate::spec::HookKind;
+use crate::policy::model::{
+    Action, AfterStop, Counter, Effect, Ending, Reason, StopSettings, StopStep, Termination, Time,
+};
+use crate::spec::{HookKind, Signal, StopTarget};
 
 /// What is left of the grace period however long `pre_stop` took, as on the kubelet.
 const LAST_GRACE: Duration = Duration::from_secs(2);
@@ -66,6 +68,22 @@ impl Process {
             ending.deadline = ending.deadline.max(context.now.time + LAST_GRACE);
         }
         context.effects.extend(self.stop_action().map(Effect::Act));
+    }
+
+    /// Counts the end of the live run, and says so in its message, if the SIGKILL after its grace period caused it.
+    pub(super) fn note_kill_after_grace(&mut self, end: &Termination, at: Time) {
+        let Some(run) = self.run_mut() else { return };
+        let StopSettings { signal, target, grace } = run.stop;
+        let is_asked_for = signal == Signal::KILL || grace.is_zero();
+        // A group may outlast its main process, whose code then says nothing of the kill.
+        let is_killed = !is_asked_for
+            && end.code().is_some_and(|code| code == Signal::KILL.exit_code() || target == StopTarget::Group);
+        let is_over = |ending: &&mut Ending| ending.step == StopStep::Signalled && at >= ending.deadline;
+        let Some(ending) = run.ending.as_mut().filter(is_over).filter(|_| is_killed) else { return };
+        let fault = ending.message.take().map_or_else(String::new, |fault| format!("{fault}; "));
+        ending.message = Some(format!("{fault}killed by SIGKILL, as it outlasted its grace period after {signal}"));
+        self.record.killed_after_grace_in = Some(self.record.runs);
+        self.record.counters.add(Counter::GraceKills, 1);
     }
 
     pub(crate) fn stop_action(&self) -> Option<Action> {

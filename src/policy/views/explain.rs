@@ -207,7 +207,11 @@ impl Core {
                 "It starts when this node gets the Lease; no command goes round that.".into(),
             ),
             Gate::Schedule => (
-                "It is scheduled, and its first slot has not come.".into(),
+                if self.pod_of(process)?.record.missed.is_some() {
+                    "It is scheduled, and waits for its next slot.".into()
+                } else {
+                    "It is scheduled, and its first slot has not come.".into()
+                },
                 "schedule.cron".into(),
                 format!("It starts {when}."),
             ),
@@ -475,18 +479,13 @@ impl Core {
                 format!("This run has reached max_lifetime, and is restarted when {other} is back."),
             ));
         }
-        if let Some((member, pod)) = process.spec.pod.as_ref().zip(self.pod_of(process)) {
-            if member.pod != process.name {
-                let (role, launch) = (member.role, pod.record.launch);
-                notes.push(("Pod", format!("{}, as {role}; launches so far: {launch}", member.pod)));
-            }
-            if let Some(schedule) = &pod.spec.schedule {
-                let next = pod.next_slot.map(|slot| format!("; the next slot is {slot:.0}")).unwrap_or_default();
-                let missed =
-                    pod.record.missed.map(|slot| format!("; {slot:.0} missed its deadline")).unwrap_or_default();
-                notes.push(("Schedule", format!("{} ({}){next}{missed}", schedule.cron.text, schedule.zone_name())));
-            }
+        if let Some((member, pod)) = process.spec.pod.as_ref().zip(self.pod_of(process))
+            && member.pod != process.name
+        {
+            let (role, launch) = (member.role, pod.record.launch);
+            notes.push(("Pod", format!("{}, as {role}; launches so far: {launch}", member.pod)));
         }
+        notes.extend(self.describe_schedule(process, now));
         notes.into_iter().map(|(label, note)| (label.to_owned(), note)).collect()
     }
 

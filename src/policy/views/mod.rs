@@ -3,9 +3,11 @@
 mod explain;
 pub mod node_pods;
 mod rollouts;
+mod schedule;
 pub mod simulate;
 mod status;
 
 pub use explain::Explanation;
-pub use rollouts::RolloutStatus;
+pub use rollouts::{RolloutState, RolloutStatus};
+pub use schedule::ScheduleStatus;
 pub use status::{Outdated, Status};

@@ -31,6 +31,9 @@ pub struct Status {
     /// What has changed since the live run started. The core knows nothing of files, so its caller adds those.
     #[serde(default)]
     pub outdated: Vec<Outdated>,
+    /// Why the process's log cannot be written. The core's caller adds this too.
+    #[serde(default)]
+    pub log_error: Option<String>,
 }
 
 impl Status {
@@ -84,10 +87,11 @@ impl Core {
                 next_start: self
                     .next_start(process, &queue)
                     .map(|time| now.wall_at(time))
-                    .or_else(|| self.next_slot(process)),
+                    .or_else(|| self.next_slot(process, now)),
                 last_exit: record.last_exit.clone(),
                 started_at: record.started_at,
                 outdated: self.outdated(process),
+                log_error: None,
                 lease_holder: process.lease_holder().map(str::to_owned),
                 pod: process.pod_name().cloned().filter(|pod| *pod != process.name),
             }
@@ -101,9 +105,9 @@ impl Core {
         causes.into_iter().filter(|(_, holds)| *holds).map(|(cause, _)| cause).collect()
     }
 
-    fn next_slot(&self, process: &Process) -> Option<Timestamp> {
+    fn next_slot(&self, process: &Process, now: Now) -> Option<Timestamp> {
         let pod = self.pod_of(process).filter(|pod| pod.record.stage == Stage::Resting && !process.is_set_aside())?;
-        pod.next_slot
+        pod.coming_slot(now.wall)
     }
 
     fn next_start(&self, process: &Process, budget_queue: &[&(Time, Name)]) -> Option<Time> {
