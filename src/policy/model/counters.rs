@@ -18,6 +18,9 @@ pub enum Counter {
     FlapTrips,
     Paced,
     DroppedBytes,
+    MissedSlots,
+    /// The runs that were killed at the end of their grace period.
+    GraceKills,
     /// The runs whose length fell in one of the [`RUN_LENGTH_BUCKETS`].
     RunsInBucket(u8),
     RunMicros,
@@ -35,6 +38,8 @@ impl Counter {
             Counter::FlapTrips => "flap_trips".to_owned(),
             Counter::Paced => "paced".to_owned(),
             Counter::DroppedBytes => "dropped_bytes".to_owned(),
+            Counter::MissedSlots => "missed_slots".to_owned(),
+            Counter::GraceKills => "grace_kills".to_owned(),
             Counter::RunsInBucket(bucket) => format!("runs_in_bucket.{bucket}"),
             Counter::RunMicros => "run_micros".to_owned(),
             Counter::CpuMicros => "cpu_micros".to_owned(),
@@ -50,7 +55,7 @@ impl Counter {
             Some(("runs_in_bucket", bucket)) => bucket.parse().ok().map(Counter::RunsInBucket),
             _ => [Self::FlapTrips, Self::Paced, Self::DroppedBytes, Self::RunMicros]
                 .into_iter()
-                .chain([Self::CpuMicros, Self::ThrottledMicros, Self::OomKills])
+                .chain([Self::MissedSlots, Self::GraceKills, Self::CpuMicros, Self::ThrottledMicros, Self::OomKills])
                 .find(|c| c.key() == key),
         }
     }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::counters::Usage;
 use super::exit::{Exit, Outcome, Termination};
+use super::missed::MissedSlots;
 use super::record::MainPid;
 use super::rollout::{Reload, RolloutStep};
 use super::state::State;
@@ -208,6 +209,9 @@ pub struct Change {
     /// The number of the latest run.
     pub run: u64,
     pub ready: bool,
+    /// The change is that slots have been missed. Its `event` is `changed`, since older clients know no other word.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub missed: Option<Box<MissedSlots>>,
     /// Nothing more will happen to the process without an operator.
     #[serde(skip)]
     pub is_stuck: bool,
