@@ -3,7 +3,7 @@
 use prometheus::proto::{self, Metric};
 
 use super::encode::series;
-use crate::policy::{Counter, Counters, Outcome, Process, RUN_LENGTH_BUCKETS, Reason, State};
+use crate::policy::{Counter, Counters, Outcome, Process, RUN_LENGTH_BUCKETS, Reason, State, StepProgress};
 use crate::spec::Name;
 use crate::spec::words::Word;
 
@@ -18,6 +18,8 @@ pub struct Sample {
     pub(super) last_code: Option<i32>,
     pub(super) started_at: Option<jiff::Timestamp>,
     pub(super) last_clean_at: Option<jiff::Timestamp>,
+    pub(super) stopped_in_a_row: usize,
+    pub(super) halts_rollout: bool,
     counters: Counters,
 }
 
@@ -34,6 +36,8 @@ impl From<&Process> for Sample {
             last_code: record.last_exit.as_ref().and_then(|exit| exit.code),
             started_at: record.started_at,
             last_clean_at: record.last_clean_at,
+            stopped_in_a_row: record.recent.chars().rev().take_while(|mark| *mark == Outcome::Stopped.mark()).count(),
+            halts_rollout: record.rollout.as_ref().is_some_and(|part| matches!(part.progress, StepProgress::Halted(_))),
             counters: record.counters.clone(),
         }
     }
@@ -58,8 +62,9 @@ impl Sample {
 
     pub(super) fn exits(&self) -> Vec<Metric> {
         let counts = Reason::ALL.iter().map(|reason| (*reason, self.count(Counter::Exits(*reason))));
-        let shown =
-            counts.filter(|(reason, count)| *count > 0.0 || matches!(reason, Reason::Completed | Reason::Error));
+        let shown = counts.filter(|(reason, count)| {
+            *count > 0.0 || matches!(reason, Reason::Completed | Reason::Error | Reason::OOMKilled)
+        });
         shown
             .map(|(reason, count)| {
                 self.series(&[("outcome", reason.outcome().as_str()), ("reason", reason.as_str())], count)

@@ -77,6 +77,18 @@ impl Snapshot {
             one_per_process(&|it| seconds(it.last_clean_at)),
         );
         add("dacapo_run_duration_seconds", HISTOGRAM, "How long runs lasted.", per_process(&Sample::run_lengths));
+        add(
+            "dacapo_runs_stopped_in_a_row",
+            GAUGE,
+            "How many of the latest runs in a row dacapo has stopped, up to 10.",
+            one_per_process(&|it| Some(it.stopped_in_a_row as f64)),
+        );
+        add(
+            "dacapo_process_halts_rollout",
+            GAUGE,
+            "1 for a process that a rollout has halted at.",
+            one_per_process(&|it| it.halts_rollout.then_some(1.0)),
+        );
         add("dacapo_flap_trips_total", COUNTER, "Times that the flap cap has tripped.", total(Counter::FlapTrips));
         add(
             "dacapo_loop_paced_total",

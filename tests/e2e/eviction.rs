@@ -58,6 +58,8 @@ fn crashing_and_stuck_pods_are_evicted_and_no_others() {
     };
     expect([("crasher", "dry_run"), ("guarded", "dry_run"), ("stuck", "dry_run")]);
     assert_eq!(evicted(&cluster), [""; 0]);
+    let held = r#"dacapo_pod_evictions_total{namespace="default",strategy="PodLifeTime",result="owner_backoff"}"#;
+    assert_eq!(lab.metric(held), 0.0);
     assert_has(&lab.read("daemon.log"), &["LowNodeUtilization is not supported"]);
 
     cluster.install(json!({ "eviction": { "policy": OLD_POLICY, "dryRun": false } }));
