@@ -1,7 +1,7 @@
 # promtool test rules alerts_days_test.yml
 # These cases last for days, so the rules are evaluated less often.
 rule_files: [alerts.yml]
-evaluation_interval: 5m
+evaluation_interval: 30m
 tests:
   - name: a loop that stays hung
     interval: 5m
