@@ -4,7 +4,7 @@ use prometheus::proto::{self, Metric};
 
 use super::encode::series;
 use crate::policy::{
-    Counter, Counters, Outcome, Process, RUN_LENGTH_BUCKETS, Reason, ScheduleStatus, State, StateReason,
+    Counter, Counters, Outcome, Process, RUN_LENGTH_BUCKETS, Reason, ScheduleStatus, State, StateReason, StepProgress,
 };
 use crate::spec::Name;
 use crate::spec::words::Word;
@@ -24,6 +24,8 @@ pub struct Sample {
     /// The process alone knows neither this nor the next, so the caller sets them.
     pub schedule: Option<ScheduleStatus>,
     pub log_writable: bool,
+    pub(super) stopped_in_a_row: usize,
+    pub(super) halts_rollout: bool,
     counters: Counters,
     has_max_memory: bool,
 }
@@ -45,6 +47,8 @@ impl From<&Process> for Sample {
             waiting: reason.filter(|_| matches!(state, State::Pending | State::Starting | State::Throttled)),
             schedule: None,
             log_writable: true,
+            stopped_in_a_row: record.recent.chars().rev().take_while(|mark| *mark == Outcome::Stopped.mark()).count(),
+            halts_rollout: record.rollout.as_ref().is_some_and(|part| matches!(part.progress, StepProgress::Halted(_))),
             counters: record.counters.clone(),
             has_max_memory: process.spec.max_memory.is_some(),
         }
@@ -72,7 +76,7 @@ impl Sample {
         let counts = Reason::ALL.iter().map(|reason| (*reason, self.count(Counter::Exits(*reason))));
         let shown = counts.filter(|(reason, count)| {
             *count > 0.0
-                || matches!(reason, Reason::Completed | Reason::Error)
+                || matches!(reason, Reason::Completed | Reason::Error | Reason::OOMKilled)
                 || (self.has_max_memory && *reason == Reason::MemoryReached)
         });
         shown
