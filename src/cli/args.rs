@@ -112,8 +112,13 @@ pub enum Command {
     #[command(after_help = "Example:\n  dacapo logs --previous --tail 20 worker")]
     Logs(Logs),
     /// Print the latest changes of state
-    #[command(after_help = "Example:\n  dacapo events -f --json")]
+    #[command(after_help = "Example:\n  dacapo events web --since 1h")]
     Events {
+        /// Names, globs or @TAGs; a name may be of a process that has been removed
+        names: Vec<String>,
+        /// Only those since then: a duration such as 10m, or an RFC 3339 time
+        #[arg(long, value_name = "WHEN", value_parser = super::moment::parse)]
+        since: Option<jiff::Timestamp>,
         /// Go on printing new ones
         #[arg(short, long)]
         follow: bool,

@@ -3,12 +3,11 @@
 use super::args::{Cli, Command, Import, NoWaitFlag};
 use super::daemon::DaemonOptions;
 use super::error::Error;
-use super::inspect::EventsExtent;
 use super::screen::Format;
 use super::{check, daemon, generate, image, inspect, install, logs, node, operate, screen, simulate, state_dir, top};
 use crate::config::{DaemonPid, Input, Origin, Setting};
 use crate::control::client::Client;
-use crate::control::{Failure, Request, Targets};
+use crate::control::{EventsRequest, Failure, Request, Targets};
 use crate::policy::{self, Until};
 use crate::sys::process::own;
 
@@ -47,9 +46,8 @@ pub fn run(Cli { state_dir, command }: Cli) -> Result<i32, Error> {
         }
         Command::History { name, json } => inspect::history(&client(), named(name), json.format())?,
         Command::Explain { name } => inspect::explain(&client(), named(name))?,
-        Command::Events { follow, json } => {
-            let extent = if follow { EventsExtent::Follow } else { EventsExtent::Recent };
-            inspect::events(&client(), extent, json.format())?
+        Command::Events { names, since, follow, json } => {
+            inspect::events(&client(), EventsRequest { follow, patterns: names, since, after: None }, json.format())?
         }
         Command::Logs(args) => logs::logs(&client(), &args)?,
         Command::Start { selection, no_wait, until_done } => {

@@ -159,7 +159,7 @@ impl Client {
         socket: &mut BufReader<UnixStream>,
         line: &mut Vec<u8>,
     ) -> Result<(), Error> {
-        let waits_by_design = matches!(request, Request::Wait { .. } | Request::Events { follow: true });
+        let waits_by_design = matches!(request, Request::Wait { .. }) || request.follows_events();
         loop {
             socket.get_ref().set_read_timeout(self.time_left().or((!waits_by_design).then_some(LONGEST_SILENCE)))?;
             match socket.read_until(b'\n', line).map_err(Error::from) {

@@ -4,6 +4,7 @@
 
 use std::num::NonZeroUsize;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::exec::ExecRequest;
@@ -39,8 +40,10 @@ pub enum Request {
     /// The answer is one list, with a [`TopRow`] for each process.
     #[serde(rename = "glance")]
     Top,
-    /// The answer is each change of state.
-    Events { follow: bool },
+    /// The answer is each change of state, with its number.
+    Events(EventsRequest),
+    /// The same, with names or `--since`, which an older daemon would ignore.
+    SelectedEvents(EventsRequest),
     /// The answer is the status of each process, once the command has done its work there.
     Operate {
         command: Command,
@@ -77,7 +80,43 @@ pub enum Request {
     Shutdown,
 }
 
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct EventsRequest {
+    pub follow: bool,
+    /// An empty list means every process.
+    pub patterns: Vec<String>,
+    pub since: Option<Timestamp>,
+    /// The number of the last event that the client has had from an earlier controller, or 0 if it has had none.
+    pub after: Option<i64>,
+}
+
+impl From<EventsRequest> for Request {
+    fn from(request: EventsRequest) -> Self {
+        let is_plain = request.patterns.is_empty() && request.since.is_none();
+        if is_plain { Request::Events(request) } else { Request::SelectedEvents(request) }
+    }
+}
+
 impl Request {
+    pub fn follows_events(&self) -> bool {
+        matches!(self, Request::Events(request) | Request::SelectedEvents(request) if request.follow)
+    }
+
+    /// Whether the request may cause events, which then name its user.
+    pub fn causes_events(&self) -> bool {
+        matches!(
+            self,
+            Request::Operate { .. }
+                | Request::OperateUntilDone { .. }
+                | Request::Signal { .. }
+                | Request::Reload { dry_run: false, .. }
+                | Request::ReloadAndWait { .. }
+                | Request::ReloadProcesses { .. }
+                | Request::Shutdown
+        )
+    }
+
     /// Whether the client can read a [`Reply::Progress`], which release 0.1.0 cannot.
     pub fn wants_progress(&self) -> bool {
         matches!(

@@ -104,6 +104,10 @@ impl Replies {
         self.writer.as_ref().peer_cred().is_ok_and(|peer| peer.uid() == 0 || peer.uid() == ours)
     }
 
+    pub fn peer_uid(&self) -> Option<u32> {
+        Some(self.writer.as_ref().peer_cred().ok()?.uid())
+    }
+
     /// Sends descriptors with an item. It must be the first reply, for which there is always room.
     pub fn item_with(&self, item: &impl Serialize, fds: &[OwnedFd]) -> io::Result<()> {
         let line = serde_json::to_string(&Reply::Item(item))? + "\n";

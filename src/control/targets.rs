@@ -110,6 +110,16 @@ impl Targets {
         Ok(())
     }
 
+    /// Sorts the patterns into globs, and names or tags, for a caller that has to try each glob on each name.
+    pub fn globs_and_words(&self) -> Result<(Vec<glob::Pattern>, BTreeSet<String>), Failure> {
+        let (globs, words): (BTreeSet<_>, _) =
+            self.patterns.iter().cloned().partition(|it| !it.starts_with('@') && it.contains(WILDCARDS));
+        if globs.len() > MAX_GLOBS {
+            return Err(Failure::usage(format!("cannot match {} globs: the limit is {MAX_GLOBS}", globs.len())));
+        }
+        Ok((globs.iter().map(|glob| read_glob(glob)).collect::<Result<_, _>>()?, words))
+    }
+
     fn check_glob_count(&self) -> Result<(), Failure> {
         let is_counted = |pattern: &&String| {
             !pattern.starts_with('@') && pattern.strip_suffix('*').unwrap_or(pattern).contains(WILDCARDS)
@@ -123,6 +133,11 @@ impl Targets {
         }
         Ok(())
     }
+}
+
+fn read_glob(pattern: &str) -> Result<glob::Pattern, Failure> {
+    glob::Pattern::new(pattern)
+        .map_err(|error| Failure::usage(format!("cannot read the pattern {pattern:?}: {}", error.msg)))
 }
 
 fn in_order(names: BTreeSet<&Name>) -> Vec<Name> {
@@ -163,8 +178,7 @@ impl<'a> Indexes<'a> {
         if let Some(tag) = pattern.strip_prefix('@') {
             return Ok(self.by_tag.get(tag).cloned().unwrap_or_default());
         }
-        let glob = glob::Pattern::new(pattern)
-            .map_err(|error| Failure::usage(format!("cannot read the pattern {pattern:?}: {}", error.msg)))?;
+        let glob = read_glob(pattern)?;
         let search = |index: &Index<'a>| match pattern.split_once(WILDCARDS) {
             None => index.get(pattern).cloned().unwrap_or_default(),
             Some((prefix, _)) => {

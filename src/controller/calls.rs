@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
@@ -20,9 +19,10 @@ use crate::logs::reader::Location;
 use crate::metrics::Snapshot;
 use crate::policy::node_pods::PodSummary;
 use crate::policy::{
-    Change, Exit, Explanation, Operation, OperationError, OperationId, ReloadMode, ReloadPlan, RolloutId, Status,
+    Exit, Explanation, NumberedChange, Operation, OperationError, OperationId, ReloadMode, ReloadPlan, RolloutId, Status,
 };
 use crate::spec::{Name, Signal, Spec};
+use crate::store::{EventNames, EventQuery, Found};
 
 pub type Reply<T> = oneshot::Sender<T>;
 
@@ -34,6 +34,7 @@ pub enum Call {
     Begin {
         operation: Operation,
         targets: Targets,
+        by: Option<Name>,
         reply: Reply<Result<Begun, Failure>>,
     },
     /// The client has gone.
@@ -42,11 +43,15 @@ pub enum Call {
     Signal {
         targets: Targets,
         signal: Signal,
+        by: Option<Name>,
         reply: Reply<Result<Vec<(Name, bool)>, Failure>>,
     },
     /// A config that has loaded is to be put in force.
     Configure(Box<NewConfig>, Reply<Result<Configured, Failure>>),
     ReloadRefused,
+    /// A user has had this process read its own config again.
+    ProcessReloaded { name: Name, by: Name },
+    Shutdown { by: Option<Name> },
     /// The new binary has agreed to take over.
     Upgrade(Reply<Result<(), Failure>>),
 }
@@ -55,6 +60,7 @@ pub struct NewConfig {
     pub spec: Spec,
     pub input: Input,
     pub mode: ReloadMode,
+    pub by: Option<Name>,
     /// The socket is there if the config listens somewhere new.
     pub http_socket: Option<OwnedFd>,
 }
@@ -93,10 +99,9 @@ pub enum Query {
     AwaitsRollback(Reply<bool>),
     TopRows(Reply<Vec<TopRow>>),
     History(Name, Reply<Option<oneshot::Receiver<Vec<Exit>>>>),
-    Events {
-        follow: bool,
-        reply: Reply<EventStream>,
-    },
+    FollowEvents(Reply<EventStream>),
+    StoredEvents(EventQuery, Reply<Option<oneshot::Receiver<Found<Vec<NumberedChange>>>>>),
+    EventNames(Reply<Option<oneshot::Receiver<Found<EventNames>>>>),
     Network(Reply<Network>),
     Pods(Reply<PodSummary>),
     Spec(Reply<Arc<Spec>>),
@@ -124,8 +129,10 @@ pub struct EnvFileUser {
 pub type ExplanationWithLog = (Explanation, Option<Location>);
 
 pub struct EventStream {
-    pub recent: Vec<Rc<Change>>,
-    pub live: Option<broadcast::Receiver<Rc<Change>>>,
+    /// These are all the events whose numbers are above `recent_after`, up to the first that is live.
+    pub recent: Vec<Arc<NumberedChange>>,
+    pub recent_after: i64,
+    pub live: broadcast::Receiver<Arc<NumberedChange>>,
 }
 
 impl Caller {

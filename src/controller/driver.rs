@@ -9,7 +9,7 @@ use super::clock::Clocks;
 use super::journal::{Announced, Journal, Released, WriteResult};
 use crate::keeper::protocol::{Progress, RunEnd, RunState};
 use crate::policy::{
-    Anchor, Core, Effect, Event, LostKeeper, MainPid, Mode, Now, Operation, OperationError, OperationId, Operations,
+    Anchor, Attributions, Change, ChangeKind, Command, Core, Effect, Event, Given, NumberedChange, ReloadMode, LostKeeper, MainPid, Mode, Now, Operation, OperationError, OperationId, Operations,
     Reason, Reload, Resume, RunUpdate, Termination, Time,
 };
 use crate::spec::{Name, Signal, Spec};
@@ -21,6 +21,9 @@ use crate::sys::spawn::SpawnError;
 pub struct Driver<W> {
     core: Core,
     operations: Operations,
+    attributions: Attributions,
+    /// A rollback is the doing of whoever asked for the latest reload.
+    reloaded_by: Option<Name>,
     journal: Journal<W>,
     anchor: Anchor,
     keeper: KeeperRecord,
@@ -58,14 +61,18 @@ impl<W> Driver<W> {
             let reason = if last.identity.boot == keeper.identity.boot { Reason::KeeperLost } else { Reason::NodeLost };
             LostKeeper { reason, last_seen }
         });
+        let mut attributions = Attributions::restored(stored.attributions);
+        if lost_keeper.is_some() {
+            attributions.clear();
+        }
         let anchor = Anchor::resume(stored.clock, &keeper.identity.boot, clocks.monotonic, clocks.wall);
         let now = Now { time: anchor.time(clocks.monotonic), wall: clocks.wall };
         let run_events = runs.iter().map(|report| report.to_event(&anchor, &explain)).collect();
         let (core, effects) =
             Core::resume(now, Resume { spec, mode, seed, saved: stored.saved, reload, lost_keeper, run_events });
 
-        let (operations, journal) = (Operations::default(), Journal::new(now.time));
-        let mut driver = Self { core, operations, journal, anchor, keeper, announced: Announced::default() };
+        let (operations, journal) = (Operations::default(), Journal::new(now, stored.last_event));
+        let mut driver = Self { core, operations, attributions, reloaded_by: None, journal, anchor, keeper, announced: Announced::default() };
         driver.absorb(effects, now);
         for report in runs {
             driver.acknowledge_if_ended(report, now);
@@ -91,8 +98,33 @@ impl<W> Driver<W> {
     }
 
     pub fn apply(&mut self, now: Now, event: Event) {
+        self.apply_by(now, event, None);
+    }
+
+    /// `by` is the user who has asked for a reload or a shutdown.
+    pub fn apply_by(&mut self, now: Now, event: Event, mut by: Option<Name>) {
+        match &event {
+            Event::Reload { reload, .. } if reload.mode == ReloadMode::Rollback => by = self.reloaded_by.clone(),
+            Event::Reload { .. } => self.reloaded_by = by.clone(),
+            Event::Shutdown => {}
+            _ => {
+                let effects = self.operations.handle(&mut self.core, now, event);
+                return self.absorb(effects, now);
+            }
+        }
+        let given = self.prepare_for_command(now, by.as_ref(), &[]);
         let effects = self.operations.handle(&mut self.core, now, event);
-        self.absorb(effects, now);
+        self.absorb_command(given, effects, now);
+    }
+
+    /// Records a command that changes no state by itself, with the signal that it has sent, if any.
+    pub fn note_command(&mut self, now: Now, name: &Name, command: &str, signal: Option<Signal>, by: &Name) {
+        let Some(process) = self.core.process(name) else { return };
+        if let Some(signal) = signal {
+            self.attributions.signalled(process, signal, by, now.time);
+        }
+        let change = process.as_change(ChangeKind::Changed, now);
+        self.journal.add_event(Change { by: Some(by.clone()), command: Some(command.into()), ..change }, now.time);
     }
 
     pub fn hear_of_run(&mut self, now: Now, report: RunReport, explain: impl Fn(&Name, SpawnError) -> String) {
@@ -106,8 +138,20 @@ impl<W> Driver<W> {
     }
 
     pub fn begin(&mut self, now: Now, operation: Operation, names: &[Name]) -> Result<OperationId, OperationError> {
+        self.begin_by(now, operation, names, None)
+    }
+
+    pub fn begin_by(
+        &mut self,
+        now: Now,
+        operation: Operation,
+        names: &[Name],
+        by: Option<&Name>,
+    ) -> Result<OperationId, OperationError> {
+        let moves = matches!(operation, Operation::Command { command: Command::Start | Command::Stop | Command::Restart, .. });
+        let given = self.prepare_for_command(now, by, if moves { names } else { &[] });
         let (id, effects) = self.operations.begin(&mut self.core, now, operation, names)?;
-        self.absorb(effects, now);
+        self.absorb_command(given, effects, now);
         Ok(id)
     }
 
@@ -124,6 +168,11 @@ impl<W> Driver<W> {
         std::mem::take(&mut self.announced)
     }
 
+    /// The events that may be shown now, in order.
+    pub fn take_events(&mut self, now: Now) -> Vec<Arc<NumberedChange>> {
+        self.journal.take_events(now.time)
+    }
+
     /// Tells the core the time, if its deadline has come.
     pub fn tick(&mut self, now: Now) {
         if self.core.deadline().is_some_and(|deadline| deadline <= now.time) {
@@ -135,7 +184,7 @@ impl<W> Driver<W> {
     pub fn take_batch(&mut self, now: Now) -> Option<Batch> {
         let batch = self.journal.take_batch(&self.core, now.time)?;
         self.anchor.seen = now;
-        Some(Batch { clock: self.anchor.clone(), keeper: self.keeper.clone(), ..batch })
+        Some(Batch { clock: self.anchor.clone(), keeper: self.keeper.clone(), attributions: self.attributions.take_unsaved(), ..batch })
     }
 
     pub fn written(&mut self, result: WriteResult) {
@@ -170,7 +219,21 @@ impl<W> Driver<W> {
         if self.journal.has_released() { Some(now.time) } else { self.journal.deadline(now.time) }
     }
 
-    fn absorb(&mut self, effects: Vec<Effect>, now: Now) {
+    /// What is due anyway is done first, so that it is not put down to the user.
+    fn prepare_for_command<'a>(&mut self, now: Now, by: Option<&'a Name>, names: &'a [Name]) -> Given<'a> {
+        if by.is_some() {
+            self.tick(now);
+        }
+        Given { by, names, last_rollout: self.core.node().last_rollout }
+    }
+
+    fn absorb_command(&mut self, given: Given<'_>, mut effects: Vec<Effect>, now: Now) {
+        self.attributions.begin(given, &mut effects, &self.core);
+        self.journal.absorb(effects, &self.core, now.time, &mut self.announced);
+    }
+
+    fn absorb(&mut self, mut effects: Vec<Effect>, now: Now) {
+        self.attributions.follow(&mut effects, &self.core, now.time);
         self.journal.absorb(effects, &self.core, now.time, &mut self.announced);
     }
 

@@ -3,9 +3,10 @@
 //! This is pure, like the core, so that the crash simulation drives the same code as the controller does.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::policy::{Action, Change, Core, Effect, Outcome, RolloutStep, Time};
+use crate::policy::{Action, Change, Core, Effect, Now, NumberedChange, Outcome, RolloutStep, Time};
 use crate::spec::Name;
 use crate::store::Batch;
 
@@ -63,10 +64,18 @@ pub struct Journal<W> {
     /// A commit has been under way since then, and these wait for it.
     writing: Option<(Time, Vec<Released<W>>)>,
     released: Vec<Released<W>>,
+    last_event: i64,
+    /// The number of this controller's first event is above this.
+    event_floor: i64,
+    /// The events that followers have not been given. The first are settled, and the next are in the commit under way.
+    events: Vec<Arc<NumberedChange>>,
+    events_settled: usize,
+    events_taken: usize,
 }
 
 impl<W> Journal<W> {
-    pub fn new(now: Time) -> Self {
+    /// The last controller may have shown events that it could not store, so numbers go on from the wall time if they can.
+    pub fn new(Now { time: now, wall }: Now, last_event: i64) -> Self {
         Self {
             batch: Batch::default(),
             changed: BTreeSet::new(),
@@ -79,6 +88,11 @@ impl<W> Journal<W> {
             due: Some(now),
             writing: None,
             released: Vec::new(),
+            last_event,
+            event_floor: wall.as_microsecond(),
+            events: Vec::new(),
+            events_settled: 0,
+            events_taken: 0,
         }
     }
 
@@ -113,10 +127,33 @@ impl<W> Journal<W> {
                     self.released.push(Released::Act(Action::Start(start)))
                 }
                 Effect::Act(action) => self.hold(Released::Act(action), now),
-                Effect::Announce(change) => announced.changes.push(change),
+                Effect::Announce(change) => {
+                    self.add_event(change.clone(), now + LAZILY);
+                    announced.changes.push(change);
+                }
                 Effect::AnnounceStep(step) => announced.steps.push(step),
             }
         }
+    }
+
+    /// Has the event stored by `due`. It goes with the commit of the change that it tells of, and asks for no earlier one.
+    pub fn add_event(&mut self, mut change: Change, due: Time) {
+        // A message may quote a command, or what a probe printed.
+        if let Some(exit) = &mut change.last_exit {
+            exit.message = None;
+        }
+        self.last_event = self.last_event.max(self.event_floor) + 1;
+        let event = Arc::new(NumberedChange { id: self.last_event, change });
+        self.batch.events.add(event.clone());
+        self.events.push(event);
+        self.write_by(due);
+    }
+
+    /// The events that are on disk, or have failed to get there.
+    pub fn take_events(&mut self, now: Time) -> Vec<Arc<NumberedChange>> {
+        let count = if self.is_stalled(now) { self.events.len() } else { self.events_settled };
+        (self.events_settled, self.events_taken) = (0, self.events_taken.saturating_sub(count));
+        self.events.drain(..count).collect()
     }
 
     /// The core has been told of this run's end, so the keeper may forget it after the next commit.
@@ -157,6 +194,7 @@ impl<W> Journal<W> {
         (batch.node, batch.history) = (core.node().clone(), core.spec().daemon.history);
         let record = |name: Name| core.process(&name).map(|process| (name.clone(), process.record.clone()));
         batch.records = std::mem::take(&mut self.changed).into_iter().filter_map(record).collect();
+        (batch.last_event, self.events_taken) = (self.last_event, self.events.len());
         self.writing = Some((now, std::mem::take(&mut self.held)));
         self.ended_in_writing = std::mem::take(&mut self.ended);
         Some(batch)
@@ -166,6 +204,7 @@ impl<W> Journal<W> {
     pub fn written(&mut self, result: WriteResult) {
         if let WriteResult::Committed | WriteResult::CommitFailed = result {
             self.released.extend(self.writing.take().into_iter().flat_map(|(_, waiting)| waiting));
+            self.events_settled = self.events_taken;
             self.ended_unsaved.extend(std::mem::take(&mut self.ended_in_writing));
         }
         match result {

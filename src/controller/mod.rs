@@ -193,6 +193,7 @@ impl Controller {
         }
         let is_new_daemon = stored.keeper.as_ref().is_some_and(|last| last.identity != info.identity);
         let cluster = ClusterAgent::new(std::mem::take(&mut stored.cluster));
+        let recent_events = RecentEvents::new(stored.last_event);
         let remembered = Remembered {
             spec: spec.clone(),
             reload: setup.reloads.last,
@@ -221,7 +222,7 @@ impl Controller {
             state_dir: StateDirWatch::start(setup.state_dir.clone(), locks)?,
             notices,
             caller,
-            recent_events: RecentEvents::default(),
+            recent_events,
             launcher,
             network,
             scripts: Scripts::new(context),
@@ -426,10 +427,14 @@ impl Controller {
     }
 
     fn apply(&mut self, event: Event) {
+        self.apply_by(event, None);
+    }
+
+    fn apply_by(&mut self, event: Event, by: Option<Name>) {
         if matches!(event, Event::Shutdown) {
             self.logs.relays.hurry();
         }
-        self.driver.apply(self.now(), event);
+        self.driver.apply_by(self.now(), event, by);
         self.announce();
     }
 
@@ -445,7 +450,6 @@ impl Controller {
                 self.daemon_log.tell(&change, process, self.now().time);
             }
             self.network.process_has_changed(&change.process);
-            self.recent_events.publish(change);
         }
         for step in steps {
             tracing::info!(rollout = step.id.0, "{}", step.text);
@@ -460,6 +464,9 @@ impl Controller {
         let now = self.now();
         if self.driver.take_batch(now).is_some_and(|batch| self.storage.commit(batch)) {
             self.driver.written(WriteResult::Committed);
+        }
+        for event in self.driver.take_events(now) {
+            self.recent_events.publish(event);
         }
         for released in self.driver.take_released(now) {
             self.release(released);
@@ -572,8 +579,8 @@ impl Controller {
                 };
                 view.answer(query);
             }
-            Call::Begin { operation, targets, reply } => {
-                if let Err(Ok(Begun { id, .. })) = reply.send(self.begin(operation, &targets)) {
+            Call::Begin { operation, targets, by, reply } => {
+                if let Err(Ok(Begun { id, .. })) = reply.send(self.begin(operation, &targets, by)) {
                     self.answer(Call::Abandon(id));
                 }
             }
@@ -581,10 +588,19 @@ impl Controller {
                 self.driver.abandon(id);
                 self.control.abandon(id);
             }
-            Call::Signal { targets, signal, reply: to } => {
-                let send = |name: Name| (name.clone(), self.signal(&name, signal));
-                reply(to, targets.resolve(self.driver.core()).map(|names| names.into_iter().map(send).collect()));
+            Call::Signal { targets, signal, by, reply: to } => {
+                let names = targets.resolve(self.driver.core());
+                let send = |name: Name| {
+                    let was_sent = self.signal(&name, signal);
+                    if let Some(by) = by.as_ref().filter(|_| was_sent) {
+                        self.driver.note_command(self.now(), &name, &format!("signal {signal}"), Some(signal), by);
+                    }
+                    (name, was_sent)
+                };
+                reply(to, names.map(|names| names.into_iter().map(send).collect()));
             }
+            Call::ProcessReloaded { name, by } => self.driver.note_command(self.now(), &name, "reload", None, &by),
+            Call::Shutdown { by } => self.apply_by(Event::Shutdown, by),
             Call::Configure(config, to) => {
                 self.logs.reopen();
                 reply(to, self.configure(*config))
@@ -600,11 +616,11 @@ impl Controller {
         }
     }
 
-    fn begin(&mut self, operation: Operation, targets: &Targets) -> Result<Begun, Failure> {
+    fn begin(&mut self, operation: Operation, targets: &Targets, by: Option<Name>) -> Result<Begun, Failure> {
         let selection = targets.select(self.driver.core(), operation)?;
         let id = self
             .driver
-            .begin(self.now(), operation, &selection.names)
+            .begin_by(self.now(), operation, &selection.names, by.as_ref())
             .map_err(|error| Failure::new(error.to_string()))?;
         let rollout =
             matches!(operation, Operation::RollingRestart { .. }).then_some(self.driver.core().node().last_rollout);
@@ -622,7 +638,7 @@ impl Controller {
     }
 
     /// Gives each part its share of a new config. If this fails, nothing has changed.
-    fn configure(&mut self, NewConfig { spec, input, mode, http_socket }: NewConfig) -> Result<Configured, Failure> {
+    fn configure(&mut self, NewConfig { spec, input, mode, by, http_socket }: NewConfig) -> Result<Configured, Failure> {
         if self.driver.core().node().shutdown.is_some() {
             return Err(Failure::new("cannot reload: the daemon is shutting down"));
         }
@@ -647,7 +663,7 @@ impl Controller {
             }
         }
         let last_rollout = self.driver.core().node().last_rollout;
-        self.apply(Event::Reload { spec: Arc::new(spec), reload });
+        self.apply_by(Event::Reload { spec: Arc::new(spec), reload }, by);
         // The reload is about to give up its hold on the sockets that it has bound.
         self.launcher.sockets().sync_all(self.driver.core());
         Ok(Configured { plan, rollout: Some(self.driver.core().node().last_rollout).filter(|id| *id != last_rollout) })
@@ -671,7 +687,6 @@ impl Controller {
     async fn exit(mut self, reason: ExitReason) -> i32 {
         self.control.stop_accepting();
         self.store_cluster();
-        self.recent_events.close();
         self.daemon_log.sum_up();
         if reason == ExitReason::KeeperLost {
             // Their records stay as they are, so that the next daemon finds them lost, as it would after a power cut.
@@ -687,6 +702,7 @@ impl Controller {
             self.store_and_answer_until(self.launcher.sockets().remove_files()).await;
         }
         self.store_and_answer_until(self.events.committed()).await;
+        self.recent_events.close();
         self.store_and_answer_until(timeout(CLIENT_PATIENCE, self.control.all_answered())).await;
         self.store_and_answer_until(thread::await_all(self.logs.finish(), LOG_PATIENCE)).await;
         self.store_and_answer_until(self.logs.relays.finish()).await;

@@ -7,9 +7,9 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::sync::oneshot;
 
 use super::journal::WriteResult;
-use crate::policy::Exit;
+use crate::policy::{Exit, NumberedChange};
 use crate::spec::Name;
-use crate::store::{Batch, Store, WriteError, Written};
+use crate::store::{Batch, EventNames, EventQuery, Found, Store, WriteError, Written};
 
 /// The trouble that is reported while a commit does not end.
 pub const STALLED: &str = "the state's disk does not answer";
@@ -69,6 +69,14 @@ impl Storage {
 
     pub fn history(&self, name: Name) -> Option<oneshot::Receiver<Vec<Exit>>> {
         self.store.as_ref().map(|store| store.history(name))
+    }
+
+    pub fn events(&self, query: EventQuery) -> Option<oneshot::Receiver<Found<Vec<NumberedChange>>>> {
+        self.store.as_ref().map(|store| store.events(query))
+    }
+
+    pub fn event_names(&self) -> Option<oneshot::Receiver<Found<EventNames>>> {
+        self.store.as_ref().map(Store::event_names)
     }
 
     /// Waits for what has been sent, and leaves the state in one file.

@@ -13,6 +13,6 @@ mod views;
 
 pub use model::*;
 pub use node::{Core, HookEvent, HookQueues, LostKeeper, Mode, Pod, ReloadPlan, Resume};
-pub use operations::{Operation, OperationError, OperationId, Operations, Until};
+pub use operations::{Attribution, Attributions, Given, Operation, OperationError, OperationId, Operations, Until};
 pub use process::{Check, HowItEnded, Idle, LeaseIntent, Process, PullStep, WantedSocket, WantedSockets};
 pub use views::{Explanation, Outdated, RolloutStatus, Status, node_pods, simulate};

@@ -15,7 +15,7 @@ use crate::spec::Name;
 use crate::sys;
 
 /// A migration only adds, and updates `format`: `oldest_schema` rises only when an older release would misread the file.
-const MIGRATIONS: &[M<'_>] = &[M::up(include_str!("schema-1.sql"))];
+const MIGRATIONS: &[M<'_>] = &[M::up(include_str!("schema-1.sql")), M::up(include_str!("schema-2.sql"))];
 const SCHEMA: i64 = MIGRATIONS.len() as i64;
 /// A commit waits this long for someone else's lock, such as a `sqlite3` shell's.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(3);
@@ -76,6 +76,10 @@ pub enum WhenBusy {
 
 /// Reads the state and the number of its commits, and never changes the file.
 pub fn load(path: &Path, verify: Verify) -> Result<(Stored, u64), Error> {
+    read_only(path, |db| Ok((read_all(db, verify)?, meta(db, "commits")?.unwrap_or(0))))
+}
+
+pub fn read_only<T>(path: &Path, read: impl Fn(&Connection) -> Result<T, Error>) -> Result<T, Error> {
     // SQLite would take an empty file for a new database, and delete its WAL.
     if path.metadata()?.len() == 0 {
         return Err(Error::Corrupt("it is empty".to_owned()));
@@ -83,7 +87,7 @@ pub fn load(path: &Path, verify: Verify) -> Result<(Stored, u64), Error> {
     let read = |file: &str, setup| {
         let db = Connection::open_with_flags(file, OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI)?;
         db.execute_batch(setup)?;
-        Ok((read_all(&db, verify)?, meta(&db, "commits")?.unwrap_or(0)))
+        read(&db)
     };
     let uri = format!("file:{}", path.to_string_lossy().replace('%', "%25").replace('?', "%3f").replace('#', "%23"));
     read(&uri, "PRAGMA cache_size = -128; BEGIN").or_else(|error| match error {
@@ -119,6 +123,9 @@ fn read_all(db: &Connection, verify: Verify) -> Result<Stored, Error> {
     stored.saved.node = meta(db, "node")?.unwrap_or_default();
     stored.saved.pods = meta_below(db, "pod")?;
     stored.cluster = meta_below(db, "cluster")?;
+    // These only say who gave a command, so one that a later release has written is no reason to refuse the state.
+    stored.attributions = meta_below(db, "by").unwrap_or_default();
+    stored.last_event = meta(db, "last_event")?.unwrap_or(0);
     for row in db.prepare("SELECT name, record FROM process")?.query_map([], |row| <(String, String)>::try_from(row))? {
         let (name, record) = row?;
         stored.saved.processes.insert(name.into(), serde_json::from_str::<Record>(&record)?);
@@ -208,6 +215,9 @@ impl Database {
         for (key, value) in &batch.cluster {
             put(&format!("cluster/{key}"), value.as_ref().map(ToString::to_string))?;
         }
+        for (name, attribution) in &batch.attributions {
+            put(&format!("by/{name}"), attribution.as_ref().map(serde_json::to_string).transpose()?)?;
+        }
         for name in &batch.forgotten {
             run("DELETE FROM process WHERE name = ?", params![name])?;
             run("DELETE FROM counter WHERE process = ?", params![name])?;
@@ -240,11 +250,17 @@ impl Database {
                 params![name, newest - i64::from(batch.history)],
             )?;
         }
+        batch.events.write(&tx)?;
+        put("last_event", Some(batch.last_event.to_string()))?;
         let commits = meta::<u64>(&tx, "commits")?.unwrap_or(0) + 1;
         put("commits", Some(commits.to_string()))?;
         tx.commit()?;
         self.0.busy_timeout(BUSY_TIMEOUT)?;
         Ok(commits)
+    }
+
+    pub fn connection(&self) -> &Connection {
+        &self.0
     }
 
     /// The runs come oldest first.

@@ -7,6 +7,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use rusqlite::Connection;
 use rustix::fs::{Mode, OFlags, openat};
 
 use super::batch::{Batch, Stored};
@@ -51,6 +52,14 @@ pub fn load(state_dir: &Path, verify: Verify) -> Result<Stored, Error> {
         return Err(Error::Corrupt("its WAL is damaged or missing, and had all of its commits".to_owned()));
     }
     Ok(Stored { lost_commits, ..stored })
+}
+
+/// Reads from a state that cannot be opened for writing. There is nothing to read if it has never been written.
+pub fn read_only<T: Default>(state_dir: &Path, read: impl Fn(&Connection) -> Result<T, Error>) -> Result<T, Error> {
+    if open_folder(state_dir)?.stat(FILE).is_err() {
+        return Ok(T::default());
+    }
+    database::read_only(&state_dir.join(FILE), read)
 }
 
 /// Deletes the state. The order leaves nothing that would be taken for damage if we died half-way.
@@ -116,6 +125,10 @@ impl Files {
             let _ = file.write_all_at(format!("{commits:<20}\n").as_bytes(), 0);
         }
         Ok(())
+    }
+
+    pub fn database(&self) -> &Database {
+        &self.database
     }
 
     pub fn history(&self, name: &str) -> Result<Vec<Exit>, Error> {

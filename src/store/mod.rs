@@ -2,6 +2,7 @@
 
 mod batch;
 mod database;
+mod events;
 mod files;
 
 use std::io;
@@ -10,14 +11,16 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
+use rusqlite::Connection;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::sync::oneshot;
 
-use crate::policy::Exit;
+use crate::policy::{Exit, NumberedChange};
 use crate::spec::Name;
 pub use batch::{Batch, KeeperRecord, Stored};
 pub use database::Verify;
 use database::{Error, WhenBusy};
+pub(crate) use events::{EVENTS_IN_A_PAGE, EventNames, EventQuery};
 pub use files::remove;
 use files::{FILE, Files};
 
@@ -36,6 +39,16 @@ pub(crate) struct WriteError {
     path: PathBuf,
     cause: Error,
 }
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read the state in {}: {cause}", .path.display())]
+pub(crate) struct ReadError {
+    path: PathBuf,
+    cause: Error,
+}
+
+/// What has been found of the batches sent so far. With an error, it has only what is not on disk yet.
+pub(crate) type Found<T> = (T, Option<ReadError>);
 
 impl LoadError {
     fn help(&self) -> String {
@@ -72,6 +85,8 @@ enum Job {
     Commit(Box<Batch>),
     Restore,
     History(Name, oneshot::Sender<Vec<Exit>>),
+    Events(EventQuery, oneshot::Sender<Found<Vec<NumberedChange>>>),
+    EventNames(oneshot::Sender<Found<EventNames>>),
 }
 
 impl Store {
@@ -102,6 +117,19 @@ impl Store {
     pub fn history(&self, name: Name) -> oneshot::Receiver<Vec<Exit>> {
         let (reply, answer) = oneshot::channel();
         let _ = self.jobs.send(Job::History(name, reply));
+        answer
+    }
+
+    /// The answer is the oldest page of the events that are asked for.
+    pub fn events(&self, query: EventQuery) -> oneshot::Receiver<Found<Vec<NumberedChange>>> {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.jobs.send(Job::Events(query, reply));
+        answer
+    }
+
+    pub fn event_names(&self) -> oneshot::Receiver<Found<EventNames>> {
+        let (reply, answer) = oneshot::channel();
+        let _ = self.jobs.send(Job::EventNames(reply));
         answer
     }
 
@@ -140,6 +168,20 @@ impl Writer {
                 Ok(Job::History(name, reply)) => {
                     // Whoever asked may have gone.
                     let _ = reply.send(self.history(&name));
+                }
+                Ok(Job::Events(query, reply)) => {
+                    let (mut page, error) = self.read(|db| events::read_page(db, &query));
+                    if let Some(batch) = &self.unsaved {
+                        batch.events.fill(&mut page, &query);
+                    }
+                    let _ = reply.send((page, error));
+                }
+                Ok(Job::EventNames(reply)) => {
+                    let (mut names, error) = self.read(events::read_names);
+                    if let Some(batch) = &self.unsaved {
+                        batch.events.add_names(&mut names);
+                    }
+                    let _ = reply.send((names, error));
                 }
                 Ok(Job::Restore) => {
                     self.is_restore_allowed = true;
@@ -184,6 +226,20 @@ impl Writer {
         }
         self.unsaved = None;
         Ok(())
+    }
+
+    fn read<T: Default>(&self, read: impl Fn(&Connection) -> rusqlite::Result<T>) -> Found<T> {
+        let result = match &self.files {
+            Some(files) => read(files.database().connection()).map_err(Error::from),
+            // The file may be an earlier release's, which has no events until it can be migrated.
+            None => files::read_only(&self.state_dir, |db| {
+                Ok(if db.table_exists(None, "event")? { read(db)? } else { T::default() })
+            }),
+        };
+        match result {
+            Ok(found) => (found, None),
+            Err(cause) => (T::default(), Some(ReadError { path: self.state_dir.join(FILE), cause })),
+        }
     }
 
     fn history(&self, name: &str) -> Vec<Exit> {

@@ -72,6 +72,10 @@ pub fn owner(user: Option<&str>, group: Option<&str>) -> Result<(Option<u32>, Op
     Ok((user.map(|(uid, _)| uid), group.map(find_group).transpose()?.or(of_user)))
 }
 
+pub fn name_of(uid: u32) -> Option<String> {
+    Some(User::from_uid(Uid::from_raw(uid)).ok()??.name)
+}
+
 fn find_user(user: &str) -> Result<(u32, Option<User>), LookupError> {
     if let Some(uid) = id(user) {
         return Ok((uid, User::from_uid(Uid::from_raw(uid)).ok().flatten()));

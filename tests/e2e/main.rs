@@ -14,6 +14,7 @@ mod container_paths;
 mod containers;
 mod deploying;
 mod docs;
+mod events;
 mod eviction;
 mod exec;
 mod expand_env;

@@ -1,5 +1,7 @@
 //! The state of `top`'s screen, and what each key does to it.
 
+use std::collections::BTreeMap;
+
 use ratatui::crossterm::event::KeyCode;
 
 use super::poller::{Action, Snapshot};
@@ -15,6 +17,8 @@ pub struct Top {
     pub selected: usize,
     /// The index of the first row that is shown.
     pub offset: usize,
+    /// The width of each column. It never shrinks, so that the table keeps still while a loop comes and goes.
+    pub widths: BTreeMap<&'static str, usize>,
     pub hides_log: bool,
     /// This command is carried out if the next key is `y`.
     pub unconfirmed: Option<Unconfirmed>,

@@ -7,9 +7,9 @@ use ratatui::Frame;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Color, Style, Stylize};
 use ratatui::text::{Line, Span};
-use ratatui::widgets::{Block, Borders, Cell, Paragraph, Row, Table};
+use ratatui::widgets::{Block, Borders, Paragraph, Row, Table};
 
-use super::poller::LogTail;
+use super::poller::{LogTail, Snapshot};
 use super::state::{Top, Unconfirmed};
 use crate::cli::screen::{Tone, between, has_colour, or_dash};
 use crate::control::TopRow;
@@ -18,8 +18,10 @@ use crate::policy::Outcome;
 use crate::spec::words::Word;
 
 const KEYS: &str = "j/k move  s start  x stop  r restart  l log  q quit   + clean  x crash  - stop";
-const COLUMNS: [(&str, u16); 8] =
-    [("STATE", 16), ("CLEAN", 5), ("CRASH", 5), ("OTHER", 5), ("RECENT", 10), ("NEXT", 6), ("CPU", 4), ("MEM", 5)];
+const COLUMNS: [&str; 10] = ["STATE", "CLEAN", "CRASH", "OTHER", "RECENT", "READY", "PID", "UP/NEXT", "CPU", "MEM"];
+/// On a narrow screen these columns are left out, in this order, until names have this much room.
+const DISPENSABLE: [&str; 3] = ["OTHER", "CLEAN", "RECENT"];
+const ROOM_FOR_NAMES: usize = 10;
 
 pub fn draw(top: &mut Top, frame: &mut Frame<'_>) {
     let log_height = if top.hides_log { 0 } else { frame.area().height / 3 };
@@ -51,36 +53,58 @@ pub fn draw(top: &mut Top, frame: &mut Frame<'_>) {
 fn draw_table(top: &mut Top, frame: &mut Frame<'_>, area: Rect) {
     let height = usize::from(area.height.saturating_sub(1)).max(1);
     top.offset = top.offset.clamp((top.selected + 1).saturating_sub(height), top.selected);
-    let longest = top.snapshot.rows.iter().map(|row| row.status.name.len()).max().unwrap_or_default().max(4);
-    let name_width =
-        longest.min(usize::from(area.width.saturating_sub(COLUMNS.iter().map(|(_, width)| width + 1).sum())).max(4));
     let now = Timestamp::now();
-    let row = |(index, TopRow { status, restarts, recent }): (usize, &TopRow)| {
-        let usage = status.pid.and_then(|pid| top.snapshot.usage.get(&pid));
-        let marks = Outcome::ALL.iter().map(|outcome| (outcome.mark(), style(Tone::of_outcome(*outcome))));
-        let strip = recent
-            .chars()
-            .filter_map(|mark| marks.clone().find(|(known, _)| *known == mark))
-            .map(|(mark, style)| Span::styled(mark.to_string(), style));
-        let cells = [
-            Cell::from(fit_name(&status.name, name_width)),
-            Cell::from(status.state.as_str()).style(style(Tone::of(status.state))),
-        ]
-        .into_iter()
-        .chain(restarts.map(|count| Cell::from(abbreviate(count, 1000))))
-        .chain([
-            Cell::from(Line::from_iter(strip)),
-            Cell::from(or_dash(status.next_start.map(|start| between(now, start)))),
-            Cell::from(or_dash(usage.map(|usage| format!("{:.0}%", usage.cores * 100.0)))),
-            Cell::from(or_dash(usage.map(|usage| abbreviate(usage.bytes, 1024)))),
-        ]);
-        if index == top.selected { Row::new(cells).reversed() } else { Row::new(cells) }
+    let visible = || top.snapshot.rows.iter().enumerate().skip(top.offset).take(height);
+    let cells: Vec<_> = visible().map(|(_, row)| cells(row, &top.snapshot, now)).collect();
+    for (column, title) in COLUMNS.into_iter().enumerate() {
+        let width = top.widths.entry(title).or_insert(title.len());
+        *width = cells.iter().map(|row| row[column].width()).fold(*width, usize::max);
+    }
+
+    let longest = top.snapshot.rows.iter().map(|row| row.status.name.len()).max().unwrap_or_default().max(4);
+    let room = |titles: &[&str]| {
+        usize::from(area.width).saturating_sub(titles.iter().map(|title| top.widths[title] + 1).sum())
     };
-    let rows = top.snapshot.rows.iter().enumerate().skip(top.offset).take(height).map(row);
-    let columns = || [("NAME", name_width as u16)].into_iter().chain(COLUMNS);
-    let table =
-        Table::new(rows, columns().map(|(_, width)| width)).header(Row::new(columns().map(|(title, _)| title)).bold());
-    frame.render_widget(table, area);
+    let mut titles = COLUMNS.to_vec();
+    for title in DISPENSABLE {
+        if room(&titles) < longest.min(ROOM_FOR_NAMES) {
+            titles.retain(|other| *other != title);
+        }
+    }
+    let name_width = longest.min(room(&titles).max(4));
+    let rows = visible().zip(cells).map(|((index, row), cells)| {
+        let shown = cells.into_iter().zip(COLUMNS).filter(|(_, title)| titles.contains(title)).map(|(cell, _)| cell);
+        let row = Row::new([Line::from(fit_name(&row.status.name, name_width))].into_iter().chain(shown));
+        if index == top.selected { row.reversed() } else { row }
+    });
+    let widths = [name_width].into_iter().chain(titles.iter().map(|title| top.widths[title]));
+    let header = Row::new(["NAME"].into_iter().chain(titles.iter().copied())).bold();
+    frame.render_widget(Table::new(rows, widths.map(|width| width as u16)).header(header), area);
+}
+
+/// Returns a cell for each of [`COLUMNS`].
+fn cells(TopRow { status, restarts, recent }: &TopRow, snapshot: &Snapshot, now: Timestamp) -> [Line<'static>; 10] {
+    let usage = status.pid.and_then(|pid| snapshot.usage.get(&pid));
+    let marks = Outcome::ALL.iter().map(|outcome| (outcome.mark(), style(Tone::of_outcome(*outcome))));
+    let strip = recent
+        .chars()
+        .filter_map(|mark| marks.clone().find(|(known, _)| *known == mark))
+        .map(|(mark, style)| Span::styled(mark.to_string(), style));
+    let [clean, crash, other] = restarts.map(|count| Line::from(abbreviate(count, 1000)));
+    let uptime = status.pid.and(status.started_at).map(|start| between(start, now));
+    let next = status.next_start.map(|start| format!("in {}", between(now, start)));
+    [
+        Span::styled(status.state.as_str(), style(Tone::of(status.state))).into(),
+        clean,
+        crash,
+        other,
+        Line::from_iter(strip),
+        if status.ready { "yes" } else { "no" }.into(),
+        or_dash(status.pid).into(),
+        or_dash(uptime.or(next)).into(),
+        or_dash(usage.map(|usage| format!("{:.0}%", usage.cores * 100.0))).into(),
+        or_dash(usage.map(|usage| abbreviate(usage.bytes, 1024))).into(),
+    ]
 }
 
 fn draw_log(top: &Top, frame: &mut Frame<'_>, area: Rect) {

@@ -115,7 +115,7 @@ async fn greet(
     }
     let answering = answering.subscribe();
     let is_watcher =
-        matches!(request, Request::Wait { .. } | Request::Events { follow: true } | Request::Follow { .. });
+        matches!(request, Request::Wait { .. } | Request::Follow { .. }) || request.follows_events();
     let seat = if is_watcher { seats.for_watcher(&replies) } else { seats.for_command(&replies) };
     // These requests would be left half done if they had to make way.
     let must_finish = matches!(

@@ -3,6 +3,7 @@
 mod accept;
 mod control;
 mod env_files;
+mod event_patterns;
 mod events;
 mod exec;
 mod http;
@@ -12,6 +13,7 @@ mod queries;
 mod requests;
 mod scrapes;
 mod seats;
+mod users;
 
 pub use control::ControlServer;
 pub use events::RecentEvents;

@@ -10,6 +10,7 @@ use crate::control::{Failure, Progress, Selection, Targets};
 use crate::controller::calls::{Begun, Call, Caller};
 use crate::controller::sender::EventSender;
 use crate::policy::{Operation, OperationError, OperationId, RolloutId, RolloutStep};
+use crate::spec::Name;
 
 /// A client that falls further behind than this misses some steps.
 const BACKLOG: usize = 1024;
@@ -35,6 +36,7 @@ impl Steps {
 pub struct Follower<'a> {
     caller: &'a Caller,
     events: &'a EventSender,
+    by: Option<Name>,
     steps: broadcast::Receiver<Rc<RolloutStep>>,
 }
 
@@ -44,8 +46,8 @@ pub struct Outcome {
 }
 
 impl<'a> Follower<'a> {
-    pub fn new(caller: &'a Caller, events: &'a EventSender, steps: &Steps) -> Self {
-        Self { caller, events, steps: steps.0.subscribe() }
+    pub fn new(caller: &'a Caller, events: &'a EventSender, steps: &Steps, by: Option<Name>) -> Self {
+        Self { caller, events, by, steps: steps.0.subscribe() }
     }
 
     /// Fails if the operation could not be begun, or its client has gone.
@@ -56,7 +58,7 @@ impl<'a> Follower<'a> {
         replies: &mut Replies,
     ) -> Result<Outcome, Failure> {
         let Begun { id, selection, rollout, result } =
-            self.caller.call(|reply| Call::Begin { operation, targets, reply }).await?;
+            self.caller.call(|reply| Call::Begin { operation, targets, by: self.by.clone(), reply }).await?;
         let _abandon = AbandonOnDrop { caller: self.caller, id };
         if let Some(note) = selection.note() {
             replies.warn(note).await?;

@@ -8,7 +8,7 @@ use tokio::sync::Mutex;
 
 use crate::control::server::Replies;
 use crate::control::{Failure, Targets};
-use crate::controller::calls::{Caller, Query};
+use crate::controller::calls::{Call, Caller, Query};
 use crate::controller::checks::HookRunner;
 use crate::controller::keeper::KeeperClient;
 use crate::controller::launch::{Helpers, Purpose};
@@ -32,11 +32,16 @@ impl ProcessReloads {
     }
 
     /// Reloads one process after another. One that fails does not keep the others from theirs.
-    pub(super) async fn answer(&self, targets: Targets, replies: &mut Replies) -> Result<(), Failure> {
+    pub(super) async fn answer(&self, targets: Targets, by: Option<Name>, replies: &mut Replies) -> Result<(), Failure> {
         let (mut failures, mut reloaded) = (Vec::new(), Vec::new());
         for name in self.caller.query(|reply| Query::Names(targets, reply)).await? {
             match self.reload(&name).await {
-                Ok(()) => reloaded.push(name),
+                Ok(()) => {
+                    if let Some(by) = by.clone() {
+                        self.caller.send(Call::ProcessReloaded { name: name.clone(), by });
+                    }
+                    reloaded.push(name);
+                }
                 Err(cause) => failures.push(format!("cannot reload {name}: {cause}")),
             }
         }

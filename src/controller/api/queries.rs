@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::events::RecentEvents;
 use crate::control::{self, Failure, Overview, Targets, TopRow};
-use crate::controller::calls::{EnvFileUser, EventStream, Query, reply};
+use crate::controller::calls::{EnvFileUser, Query, reply};
 use crate::controller::cluster::ClusterAgent;
 use crate::controller::launch::RunInfo;
 use crate::controller::network::Network;
@@ -87,9 +87,9 @@ impl View<'_> {
                 reply(to, statuses.into_iter().filter_map(|status| self.top_row(status)).collect());
             }
             Query::History(name, to) => reply(to, self.storage.history(name)),
-            Query::Events { follow, reply: to } => {
-                reply(to, EventStream { recent: self.events.recent(), live: follow.then(|| self.events.subscribe()) });
-            }
+            Query::FollowEvents(to) => reply(to, self.events.subscribe()),
+            Query::StoredEvents(query, to) => reply(to, self.storage.events(query)),
+            Query::EventNames(to) => reply(to, self.storage.event_names()),
             Query::Network(to) => reply(to, self.network.clone()),
             Query::Pods(to) => reply(to, self.cluster.summary()),
             Query::Spec(to) => reply(to, core.spec().clone()),

@@ -4,23 +4,24 @@ use std::num::NonZeroUsize;
 use std::time::Duration;
 
 use serde::Serialize;
-use tokio::sync::broadcast::error::RecvError;
 
 use super::env_files::EnvFiles;
+use super::events;
 use super::exec::Execs;
 use super::operations::{Follower, Outcome, Steps};
 use super::process_reloads::ProcessReloads;
+use super::users::Users;
 use crate::control::server::{Hangup, Replies};
 use crate::control::{Failure, HistoryEntry, Progress, Request, Targets};
-use crate::controller::calls::{Call, Caller, Configured, EventStream, Query};
+use crate::controller::calls::{Call, Caller, Configured, Query};
 use crate::controller::keeper::KeeperClient;
 use crate::controller::lifecycle::Lifecycle;
 use crate::controller::sender::EventSender;
 use crate::controller::thread::await_all;
 use crate::keeper::protocol::Held;
 use crate::logs::reader::Location;
-use crate::policy::{Command, Event, OnHalt, Operation, OperationError, ReloadMode, ReloadPlan, RolloutId, Until};
-use crate::spec::Signal;
+use crate::policy::{Command, OnHalt, Operation, OperationError, ReloadMode, ReloadPlan, RolloutId, Until};
+use crate::spec::{Name, Signal};
 
 /// An answer waits this long at most for output to reach its files.
 const LOG_PATIENCE: Duration = Duration::from_millis(1500);
@@ -36,6 +37,9 @@ pub struct Session {
     env_files: EnvFiles,
     pub(super) execs: Execs,
     process_reloads: ProcessReloads,
+    users: Users,
+    /// The user who has sent the request that is being answered, if it may cause events.
+    by: Option<Name>,
 }
 
 impl Session {
@@ -48,7 +52,7 @@ impl Session {
         execs: Execs,
         process_reloads: ProcessReloads,
     ) -> Self {
-        Self { caller, keeper, events, lifecycle, steps, env_files: EnvFiles::default(), execs, process_reloads }
+        Self { caller, keeper, events, lifecycle, steps, env_files: EnvFiles::default(), execs, process_reloads, users: Users::default(), by: None }
     }
 
     pub(super) async fn answer(&self, request: &Request, hangup: Hangup, replies: &mut Replies) {
@@ -56,15 +60,19 @@ impl Session {
         let only_waits = matches!(
             request,
             Request::Wait { .. }
-                | Request::Events { .. }
+                | Request::Events(_) | Request::SelectedEvents(_)
                 | Request::Operate { .. }
                 | Request::OperateUntilDone { .. }
                 | Request::Follow { .. }
         );
         replies.wants_progress = request.wants_progress();
+        let mut session = self.clone();
+        if let Some(uid) = replies.peer_uid().filter(|_| request.causes_events()) {
+            session.by = Some(self.users.name_of(uid).await);
+        }
         let result = tokio::select! {
             biased;
-            result = self.carry_out(request.clone(), replies) => result,
+            result = session.carry_out(request.clone(), replies) => result,
             () = hangup.wait(), if only_waits => return,
         };
         replies.conclude(result).await;
@@ -122,7 +130,10 @@ impl Session {
                 send_each(summary.rows, replies).await?;
             }
             Request::Top => replies.item(&caller.query(Query::TopRows).await).await?,
-            Request::Events { follow } => self.events(follow, replies).await?,
+            Request::Events(request) | Request::SelectedEvents(request) => {
+                // Boxing keeps this large future out of every other request.
+                Box::pin(events::answer(request, caller, &self.events, replies)).await?
+            }
             Request::Operate { command, targets, wait, rolling, .. } => {
                 let until = if wait { Until::InEffect } else { Until::Given };
                 self.operate(command, targets, until, rolling, replies).await?;
@@ -150,9 +161,9 @@ impl Session {
                 let rolling = rolling.map(|at_a_time| ReloadMode::Rolling { at_a_time, on_halt });
                 self.reload(rolling.unwrap_or(ReloadMode::Wait), replies).await?;
             }
-            Request::ReloadProcesses { targets } => self.process_reloads.answer(targets, replies).await?,
+            Request::ReloadProcesses { targets } => self.process_reloads.answer(targets, self.by.clone(), replies).await?,
             Request::Upgrade => self.lifecycle.upgrade().await?,
-            Request::Shutdown => self.events.send(Event::Shutdown),
+            Request::Shutdown => caller.send(Call::Shutdown { by: self.by.clone() }),
         }
         match caller.query(Query::StoreTrouble).await {
             Some(trouble) => {
@@ -163,7 +174,7 @@ impl Session {
     }
 
     fn follower(&self) -> Follower<'_> {
-        Follower::new(&self.caller, &self.events, &self.steps)
+        Follower::new(&self.caller, &self.events, &self.steps, self.by.clone())
     }
 
     async fn operate(
@@ -186,7 +197,7 @@ impl Session {
 
     async fn reload(&self, mode: ReloadMode, replies: &mut Replies) -> Result<(), Failure> {
         let follower = self.follower();
-        let (Configured { plan, rollout }, warnings) = self.lifecycle.reload(mode).await?;
+        let (Configured { plan, rollout }, warnings) = self.lifecycle.reload(mode, self.by.clone()).await?;
         send_plan(&plan, warnings, replies).await?;
         match rollout {
             Some(rollout) => self.follow(follower, rollout, replies).await,
@@ -247,23 +258,8 @@ impl Session {
         send_each(locations, replies).await
     }
 
-    async fn events(&self, follow: bool, replies: &mut Replies) -> Result<(), Failure> {
-        let EventStream { recent, live } = self.caller.query(|reply| Query::Events { follow, reply }).await;
-        send_each(recent, replies).await?;
-        let Some(mut live) = live else { return Ok(()) };
-        loop {
-            match live.recv().await {
-                Ok(change) => replies.item(&change).await?,
-                Err(RecvError::Lagged(missed)) => {
-                    replies.warn(format!("warning: {missed} events came too fast to be shown")).await?
-                }
-                Err(RecvError::Closed) => return Ok(()),
-            }
-        }
-    }
-
     async fn signal(&self, targets: Targets, signal: Signal, replies: &mut Replies) -> Result<(), Failure> {
-        let outcomes = self.caller.call(|reply| Call::Signal { targets, signal, reply }).await?;
+        let outcomes = self.caller.call(|reply| Call::Signal { targets, signal, by: self.by.clone(), reply }).await?;
         // The keeper takes requests in order, so when it answers this one it has sent the signals.
         self.keeper.ping().await;
         let mut failures = Vec::new();

@@ -20,7 +20,7 @@ use crate::controller::thread::{JobQueue, NotDone};
 use crate::host_check::{self, CheckLevel, Checked};
 use crate::keeper::protocol::Request;
 use crate::policy::{Event, ReloadMode, ReloadPlan};
-use crate::spec::Spec;
+use crate::spec::{Name, Spec};
 use crate::sys::process::memory;
 
 /// Reading the config may hang on a mount, a directory server or a name server.
@@ -84,9 +84,9 @@ impl Lifecycle {
     }
 
     /// Reads the config again, and takes it on only if all of it is good. Returns what that did, and any warnings.
-    pub async fn reload(&self, mode: ReloadMode) -> Result<(Configured, String), Failure> {
+    pub async fn reload(&self, mode: ReloadMode, by: Option<Name>) -> Result<(Configured, String), Failure> {
         let _turn = self.one_at_a_time.lock().await;
-        self.reload_in_turn(mode, self.read()).await
+        self.reload_in_turn(mode, by, self.read()).await
     }
 
     /// The keeper keeps the signal until now, so one that comes during an upgrade goes to the next controller.
@@ -105,7 +105,7 @@ impl Lifecycle {
             Ok(read)
         };
         // The reload logs its own result.
-        if let Ok((_, warnings)) = self.reload_in_turn(ReloadMode::Hangup, read_unless_rolled_back).await
+        if let Ok((_, warnings)) = self.reload_in_turn(ReloadMode::Hangup, None, read_unless_rolled_back).await
             && !warnings.is_empty()
         {
             tracing::warn!("{}", warnings.trim_end());
@@ -118,7 +118,7 @@ impl Lifecycle {
         if !self.caller.query(Query::AwaitsRollback).await {
             return;
         }
-        if let Err(failure) = self.reload_in_turn(ReloadMode::Rollback, self.replay_last_good()).await {
+        if let Err(failure) = self.reload_in_turn(ReloadMode::Rollback, None, self.replay_last_good()).await {
             self.events.send(Event::RollbackFailed(failure.to_string()));
         }
     }
@@ -126,10 +126,11 @@ impl Lifecycle {
     async fn reload_in_turn(
         &self,
         mode: ReloadMode,
+        by: Option<Name>,
         read: impl Future<Output = Result<Read, Failure>>,
     ) -> Result<(Configured, String), Failure> {
         self.keeper.send(Request::Reloading);
-        let mut result = async { self.apply(read.await?, mode).await }.await;
+        let mut result = async { self.apply(read.await?, mode, by).await }.await;
         self.keeper.send(Request::Ready);
         match &mut result {
             Ok((Configured { plan: ReloadPlan { start, stop, restart, update, .. }, .. }, warnings)) => {
@@ -197,6 +198,7 @@ impl Lifecycle {
         &self,
         Read { spec, input, warnings }: Read,
         mode: ReloadMode,
+        by: Option<Name>,
     ) -> Result<(Configured, String), Failure> {
         let _sockets = match mode {
             ReloadMode::AtOnce | ReloadMode::Hangup | ReloadMode::Wait => {
@@ -213,7 +215,7 @@ impl Lifecycle {
             http_socket =
                 Some(bound.map_err(cannot("look up daemon.listen"))?.map_err(|it| Failure::new(it.to_string()))?);
         }
-        let config = Box::new(NewConfig { spec, input, mode, http_socket });
+        let config = Box::new(NewConfig { spec, input, mode, by, http_socket });
         Ok((self.caller.call(|reply| Call::Configure(config, reply)).await?, warnings))
     }
 

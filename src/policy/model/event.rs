@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::exit::{Exit, Outcome, Termination};
 use super::record::MainPid;
 use super::rollout::{Reload, RolloutStep};
-use super::state::State;
+use super::state::{State, StateReason};
 use super::time::Time;
 use crate::spec::words::words;
 use crate::spec::{Address, HookKind, Name, ProbeKind, ProcessSpec, Signal, Spec, StopTarget};
@@ -202,12 +202,38 @@ pub struct Change {
     /// The number of the latest run.
     pub run: u64,
     pub ready: bool,
+    /// The user whose command has caused the change. The core leaves it empty, for `Attributions` to fill in.
+    #[serde(default)]
+    pub by: Option<Name>,
+    /// The event tells of this command, such as a signal, which changes no state by itself.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<Name>,
     /// Nothing more will happen to the process without an operator.
     #[serde(skip)]
     pub is_stuck: bool,
     /// The process is final or waits for something with no end in sight, which a command should not sit through.
     #[serde(skip)]
     pub is_open_ended: bool,
+}
+
+impl Change {
+    pub fn has_reason(&self, reason: StateReason) -> bool {
+        self.reason.as_ref().is_some_and(|own| *own == reason.to_string())
+    }
+
+    pub fn is_since(&self, since: Option<Timestamp>) -> bool {
+        since.is_none_or(|since| self.time >= since)
+    }
+}
+
+/// A change with its place among all events. The numbers rise, from one controller and daemon to the next too.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NumberedChange {
+    /// A daemon of release 0.1.0 sends none, which is read as 0.
+    #[serde(default)]
+    pub id: i64,
+    #[serde(flatten)]
+    pub change: Change,
 }
 
 words! {

@@ -188,6 +188,8 @@ impl Process {
             last_exit: self.record.last_exit.clone(),
             run: self.record.runs,
             ready: self.is_ready(),
+            by: None,
+            command: None,
             is_stuck: self.is_stuck() && !self.has_pending_restart(),
             is_open_ended: (state.is_final() && !self.has_pending_restart())
                 || matches!(reason, Some(StateReason::ImagePullBackOff | StateReason::Standby)),
