@@ -10,6 +10,8 @@ mod targets;
 
 pub(crate) use failure::Failure;
 pub(crate) use protocol::Reply;
-pub use protocol::{Daemon, EventsRequest, HistoryEntry, NetworkOverview, Overview, PodAddress, Progress, Request, TopRow};
+pub use protocol::{
+    Daemon, EventsRequest, HistoryEntry, NetworkOverview, Overview, PodAddress, Progress, Request, TopRow,
+};
 pub(crate) use socket::SOCKET;
 pub(crate) use targets::{Selection, Targets};

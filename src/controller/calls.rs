@@ -19,7 +19,8 @@ use crate::logs::reader::Location;
 use crate::metrics::Snapshot;
 use crate::policy::node_pods::PodSummary;
 use crate::policy::{
-    Exit, Explanation, NumberedChange, Operation, OperationError, OperationId, ReloadMode, ReloadPlan, RolloutId, Status,
+    Exit, Explanation, NumberedChange, Operation, OperationError, OperationId, ReloadMode, ReloadPlan, RolloutId,
+    Status,
 };
 use crate::spec::{Name, Signal, Spec};
 use crate::store::{EventNames, EventQuery, Found};
@@ -50,8 +51,13 @@ pub enum Call {
     Configure(Box<NewConfig>, Reply<Result<Configured, Failure>>),
     ReloadRefused,
     /// A user has had this process read its own config again.
-    ProcessReloaded { name: Name, by: Name },
-    Shutdown { by: Option<Name> },
+    ProcessReloaded {
+        name: Name,
+        by: Name,
+    },
+    Shutdown {
+        by: Option<Name>,
+    },
     /// The new binary has agreed to take over.
     Upgrade(Reply<Result<(), Failure>>),
 }

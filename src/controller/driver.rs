@@ -9,8 +9,9 @@ use super::clock::Clocks;
 use super::journal::{Announced, Journal, Released, WriteResult};
 use crate::keeper::protocol::{Progress, RunEnd, RunState};
 use crate::policy::{
-    Anchor, Attributions, Change, ChangeKind, Command, Core, Effect, Event, Given, NumberedChange, ReloadMode, LostKeeper, MainPid, Mode, Now, Operation, OperationError, OperationId, Operations,
-    Reason, Reload, Resume, RunUpdate, Termination, Time,
+    Anchor, Attributions, Change, ChangeKind, Command, Core, Effect, Event, Given, LostKeeper, MainPid, Mode, Now,
+    NumberedChange, Operation, OperationError, OperationId, Operations, Reason, Reload, ReloadMode, Resume, RunUpdate,
+    Termination, Time,
 };
 use crate::spec::{Name, Signal, Spec};
 use crate::store::{Batch, KeeperRecord, Stored};
@@ -72,7 +73,16 @@ impl<W> Driver<W> {
             Core::resume(now, Resume { spec, mode, seed, saved: stored.saved, reload, lost_keeper, run_events });
 
         let (operations, journal) = (Operations::default(), Journal::new(now, stored.last_event));
-        let mut driver = Self { core, operations, attributions, reloaded_by: None, journal, anchor, keeper, announced: Announced::default() };
+        let mut driver = Self {
+            core,
+            operations,
+            attributions,
+            reloaded_by: None,
+            journal,
+            anchor,
+            keeper,
+            announced: Announced::default(),
+        };
         driver.absorb(effects, now);
         for report in runs {
             driver.acknowledge_if_ended(report, now);
@@ -148,7 +158,8 @@ impl<W> Driver<W> {
         names: &[Name],
         by: Option<&Name>,
     ) -> Result<OperationId, OperationError> {
-        let moves = matches!(operation, Operation::Command { command: Command::Start | Command::Stop | Command::Restart, .. });
+        let moves =
+            matches!(operation, Operation::Command { command: Command::Start | Command::Stop | Command::Restart, .. });
         let given = self.prepare_for_command(now, by, if moves { names } else { &[] });
         let (id, effects) = self.operations.begin(&mut self.core, now, operation, names)?;
         self.absorb_command(given, effects, now);
@@ -184,7 +195,12 @@ impl<W> Driver<W> {
     pub fn take_batch(&mut self, now: Now) -> Option<Batch> {
         let batch = self.journal.take_batch(&self.core, now.time)?;
         self.anchor.seen = now;
-        Some(Batch { clock: self.anchor.clone(), keeper: self.keeper.clone(), attributions: self.attributions.take_unsaved(), ..batch })
+        Some(Batch {
+            clock: self.anchor.clone(),
+            keeper: self.keeper.clone(),
+            attributions: self.attributions.take_unsaved(),
+            ..batch
+        })
     }
 
     pub fn written(&mut self, result: WriteResult) {

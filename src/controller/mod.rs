@@ -638,7 +638,10 @@ impl Controller {
     }
 
     /// Gives each part its share of a new config. If this fails, nothing has changed.
-    fn configure(&mut self, NewConfig { spec, input, mode, by, http_socket }: NewConfig) -> Result<Configured, Failure> {
+    fn configure(
+        &mut self,
+        NewConfig { spec, input, mode, by, http_socket }: NewConfig,
+    ) -> Result<Configured, Failure> {
         if self.driver.core().node().shutdown.is_some() {
             return Err(Failure::new("cannot reload: the daemon is shutting down"));
         }

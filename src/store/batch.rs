@@ -69,7 +69,20 @@ impl Batch {
 
     /// Adds a later batch to one that could not be written. However long that goes on, it grows no larger than the state.
     pub fn merge(&mut self, later: Batch) {
-        let Batch { clock, keeper, node, forgotten, records, pods, cluster, exits, events, last_event, attributions, history } = later;
+        let Batch {
+            clock,
+            keeper,
+            node,
+            forgotten,
+            records,
+            pods,
+            cluster,
+            exits,
+            events,
+            last_event,
+            attributions,
+            history,
+        } = later;
         (self.clock, self.keeper, self.node, self.history) = (clock, keeper, node, history);
         for name in forgotten {
             self.forget(name);

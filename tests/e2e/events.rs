@@ -15,14 +15,14 @@ fn events(lab: &Lab, args: &str) -> Vec<Value> {
     parse(&lab.ok(&format!("events --json {args}")))
 }
 
-/// Each event as `KIND RUN`, followed by `!` if it is by our user.
+/// Each event as `KIND RUN`, followed by `!` if it is by our user. Readiness comes at a time of its own, and is left out.
 fn story(lab: &Lab, name: &str) -> String {
     let user = lab.sh("id -un");
     let tell = |event: &Value| {
         assert!(event.get("by").is_some_and(|by| by.is_null() || by == user.trim()), "{event}");
         format!("{} {}{}", text(&event["event"]), event["run"], if event["by"].is_null() { "" } else { "!" })
     };
-    events(lab, name).iter().map(tell).collect::<Vec<_>>().join(", ")
+    events(lab, name).iter().filter(|event| event["event"] != "ready").map(tell).collect::<Vec<_>>().join(", ")
 }
 
 #[test]
@@ -33,7 +33,7 @@ fn events_are_chosen_by_name_tag_and_time_and_outlast_the_controller_the_daemon_
     lab.ok("wait '*' --for ready");
     lab.configure(KEPT);
     lab.ok("reload");
-    await_until(|| story(&lab, "old"), |story| story == "starting 1, ready 1, stopping 1!, removed 1!");
+    await_until(|| story(&lab, "old"), |story| story == "starting 1, started 1, stopping 1!, removed 1!");
     let before = events(&lab, "");
     kill(lab.controller(), libc::SIGKILL);
     lab.ok("status");
@@ -44,7 +44,7 @@ fn events_are_chosen_by_name_tag_and_time_and_outlast_the_controller_the_daemon_
     let _daemon = lab.daemon();
     lab.ok("wait web --for ready");
     assert_eq!(events(&lab, "")[..before.len()], before);
-    assert_eq!(story(&lab, "web:0"), "starting 1, ready 1, stopping 1!, exited 1!, starting 2, ready 2");
+    assert_eq!(story(&lab, "web:0"), "starting 1, started 1, stopping 1!, exited 1!, starting 2, started 2");
 
     for (args, expected) in [
         ("web", "web:0 web:1"),
@@ -66,6 +66,7 @@ fn a_command_and_what_directly_follows_have_its_user_but_a_later_crash_has_none(
     let _daemon = lab.daemon();
     lab.pid("a");
     lab.ok("restart a");
+    assert!(events(&lab, "a").last().is_some_and(|event| event["event"] == "ready" && event["by"].is_string()));
     lab.ok("signal a CONT");
     kill(lab.pid("a"), libc::SIGKILL);
     lab.await_state("a", "CrashLoopBackOff");
@@ -75,8 +76,8 @@ fn a_command_and_what_directly_follows_have_its_user_but_a_later_crash_has_none(
     lab.await_status("a", |status| status["last_exit"]["run"] == 3);
     assert_eq!(
         story(&lab, "a"),
-        "starting 1, ready 1, stopping 1!, exited 1!, starting 2!, ready 2!, changed 2!, exited 2, \
-         starting 3!, ready 3!, changed 3!, exited 3!"
+        "starting 1, started 1, stopping 1!, exited 1!, starting 2!, started 2!, changed 2!, exited 2, \
+         starting 3!, started 3!, changed 3!, exited 3!"
     );
     assert_has(&lab.ok("events a"), &[&format!("TERM  by {}", lab.sh("id -un"))]);
 }
@@ -94,7 +95,10 @@ fn a_rollout_keeps_its_user_when_the_controller_is_killed() {
     lab.write("go", "");
     client.wait();
     for name in ["a:0", "a:1"] {
-        await_until(|| story(&lab, name), |it| it.ends_with("ready 1, stopping 1!, exited 1!, starting 2!, ready 2!"));
+        await_until(
+            || story(&lab, name),
+            |it| it.ends_with("started 1, stopping 1!, exited 1!, starting 2!, started 2!"),
+        );
     }
 }
 
@@ -102,12 +106,12 @@ fn a_rollout_keeps_its_user_when_the_controller_is_killed() {
 fn a_clean_loop_pushes_out_only_itself_and_is_followed_across_controllers_without_a_commit_for_each_run() {
     let lab = Lab::with(
         "process.quiet.command = 'sleep 1000'
-         process.loop = { shell = '[ -e crashed ] || { touch crashed; exit 3; }', autostart = false, min_interval = '0s' }",
+         process.loop = { shell = '[ -e crashed ] || { touch crashed; exit 3; }', autostart = false, loop.min_period = '0s' }",
     );
     let mut daemon = lab.daemon();
-    lab.pid("quiet");
+    lab.ok("wait quiet --for ready");
     let mut follower = lab.spawn(lab.command("events -f --json").stdout(File::create(lab.path("seen")).unwrap()));
-    lab.await_lines("seen", 2);
+    lab.await_lines("seen", 3);
     lab.ok("start --no-wait loop");
     let commits = || lab.read("state/state.db-commits").trim().parse::<u64>().unwrap();
     let before = commits();
@@ -121,7 +125,7 @@ fn a_clean_loop_pushes_out_only_itself_and_is_followed_across_controllers_withou
     assert!(kept.len() < 120, "{}", kept.len());
     assert!(story(&lab, "loop").starts_with("starting 1!, "));
     assert!(kept.iter().any(|event| event["event"] == "exited" && event["last_exit"]["code"] == 3));
-    assert_eq!(story(&lab, "quiet"), "starting 1, ready 1");
+    assert_eq!(story(&lab, "quiet"), "starting 1, started 1");
 
     let runs = number(&lab.status("loop")["runs"]);
     daemon.end(libc::SIGTERM);
@@ -129,7 +133,7 @@ fn a_clean_loop_pushes_out_only_itself_and_is_followed_across_controllers_withou
     let seen = parse(&lab.read("seen"));
     let exits = seen.iter().filter(|event| event["process"] == "loop" && event["event"] == "exited");
     assert_eq!(Vec::from_iter(exits.map(|event| number(&event["last_exit"]["run"]))), Vec::from_iter(1..=runs));
-    assert_eq!(seen.iter().filter(|event| event["process"] == "quiet").count(), 4);
+    assert_eq!(seen.iter().filter(|event| event["process"] == "quiet").count(), 5);
 }
 
 #[test]
@@ -137,11 +141,11 @@ fn events_are_shown_while_the_state_cannot_be_written_and_stored_afterwards() {
     let lab = Lab::with("process.a.command = 'sleep 1000'");
     let _daemon = lab.daemon();
     lab.pid("a");
-    assert_eq!(story(&lab, "a"), "starting 1, ready 1");
+    assert_eq!(story(&lab, "a"), "starting 1, started 1");
     let lock = rusqlite::Connection::open(lab.path("state/state.db")).unwrap();
     lock.execute_batch("BEGIN IMMEDIATE").unwrap();
     lab.ok("stop a");
-    let expected = "starting 1, ready 1, stopping 1!, exited 1!";
+    let expected = "starting 1, started 1, stopping 1!, exited 1!";
     assert_eq!(story(&lab, "a"), expected);
     drop(lock);
     await_until(|| lab.dacapo("status").err, |warnings| !warnings.contains("only in memory"));
@@ -162,5 +166,5 @@ fn removed_names_share_one_bound() {
         lab.ok("reload");
     }
     assert_eq!(events(&lab, "first second").len(), 10_000);
-    assert_eq!(story(&lab, "a"), "starting 1, ready 1");
+    assert_eq!(story(&lab, "a"), "starting 1, started 1");
 }

@@ -147,6 +147,8 @@ fn this_build_takes_over_from_the_first_release_and_hands_back_with_nothing_chan
     assert_eq!(lab.ok("reload"), "no process changes\n");
     assert_eq!(snapshot(&lab), before);
     assert_has(&run(&mut lab.program(old, &["status"])).out, &["web.app:1"]);
+    lab.ok("signal app CONT");
+    assert_has(&run(&mut lab.program(old, &["events"])).out, &["app  changed"]);
 
     lab.configure(&format!("{NEWER_KEYS}\n{CONFIG}\n{NEWER_PROCESSES}"));
     lab.ok("reload");
@@ -160,6 +162,7 @@ fn this_build_takes_over_from_the_first_release_and_hands_back_with_nothing_chan
 
     change_to(&lab, DACAPO, dacapo::VERSION);
     assert_eq!(snapshot(&lab), before);
+    assert_has(&lab.ok("events app"), &["signal SIGCONT  by "]);
     lab.ok("restart app box web");
     let dirs = lab.await_lines("pod-dirs", 3);
     assert!(dirs.iter().all(|dir| *dir == dirs[0]), "{dirs:?}");

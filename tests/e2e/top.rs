@@ -21,12 +21,13 @@ fn top_fits_80x24_with_1000_processes_and_its_keys_work() {
     terminal.await_text("xx ");
     assert_has(
         &terminal.await_text("hostile"),
-        &["1000 Stopped", "CrashLoopBackOff 0     1     0     xx", "MEM", r"\u{1b}[2J", "q quit"],
+        &["1000 Stopped", "CrashLoopBackOff 0     1     0     xx", "READY PID UP/NEXT", "MEM", r"\u{1b}[2J", "q quit"],
     );
 
     terminal.tmux(&["send-keys", "G", "s"]);
     let pid = lab.pid("many:999");
-    terminal.await_text("0%");
+    assert_has(&terminal.await_text("0%"), &[&format!(" {pid} ")]);
+    terminal.await_text(" yes ");
     terminal.tmux(&["send-keys", "x", "n", "r"]);
     terminal.await_text("restart many:999? y/n");
     terminal.tmux(&["send-keys", "y"]);

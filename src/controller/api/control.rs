@@ -114,8 +114,7 @@ async fn greet(
         return;
     }
     let answering = answering.subscribe();
-    let is_watcher =
-        matches!(request, Request::Wait { .. } | Request::Follow { .. }) || request.follows_events();
+    let is_watcher = matches!(request, Request::Wait { .. } | Request::Follow { .. }) || request.follows_events();
     let seat = if is_watcher { seats.for_watcher(&replies) } else { seats.for_command(&replies) };
     // These requests would be left half done if they had to make way.
     let must_finish = matches!(

@@ -60,7 +60,8 @@ impl Patterns {
             || spec.processes.get(name).is_some_and(|process| {
                 let has_tag = process.tags.iter().any(|tag| self.words.contains(&format!("@{tag}")));
                 // As in other commands, a word means a pod only if no process has that name.
-                let pod = process.pod.as_ref().map(|member| &member.pod).filter(|pod| !spec.processes.contains_key(*pod));
+                let pod =
+                    process.pod.as_ref().map(|member| &member.pod).filter(|pod| !spec.processes.contains_key(*pod));
                 has_tag || pod.is_some_and(|pod| self.matches(pod))
             });
         is_meant && self.selected.insert(name.clone())

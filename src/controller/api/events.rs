@@ -85,9 +85,9 @@ pub async fn answer(
         query.up_to = stream.recent_after;
     }
 
-    let is_behind = after.is_some_and(|after| after < query.up_to);
+    let is_behind = after.is_some_and(|after| (1..query.up_to).contains(&after));
     let names = if is_behind || !patterns.is_empty() {
-        stored(caller.query(Query::EventNames).await, replies).await?
+        stored(caller.query(Query::EventNames).await, follow, replies).await?
     } else {
         Default::default()
     };
@@ -101,7 +101,7 @@ pub async fn answer(
     if is_behind && let Some((name, _)) = names.iter().find(|(name, from)| **from > query.after && is_wanted(*name)) {
         replies.warn(format!("warning: some events of {name} may have come too fast to be shown")).await?;
     }
-    send_stored(query, caller, replies).await?;
+    send_stored(query, follow, caller, replies).await?;
 
     let Some(EventStream { recent: mut next, mut live, .. }) = stream else { return Ok(()) };
     next.retain(|event| after.is_none_or(|after| event.id > after));
@@ -125,9 +125,15 @@ pub async fn answer(
     }
 }
 
-async fn send_stored(mut query: EventQuery, caller: &Caller, replies: &mut Replies) -> Result<(), Failure> {
+async fn send_stored(
+    mut query: EventQuery,
+    follow: bool,
+    caller: &Caller,
+    replies: &mut Replies,
+) -> Result<(), Failure> {
     while query.after < query.up_to {
-        let page = stored(caller.query(|reply| Query::StoredEvents(query.clone(), reply)).await, replies).await?;
+        let answer = caller.query(|reply| Query::StoredEvents(query.clone(), reply)).await;
+        let page = stored(answer, follow, replies).await?;
         for event in &page {
             replies.item(event).await?;
         }
@@ -140,11 +146,18 @@ async fn send_stored(mut query: EventQuery, caller: &Caller, replies: &mut Repli
 /// Waits for the store's answer. What it cannot read is warned of, and the rest is shown.
 async fn stored<T: Default>(
     answer: Option<oneshot::Receiver<(T, Option<ReadError>)>>,
+    follow: bool,
     replies: &mut Replies,
 ) -> Result<T, Failure> {
     let Some(answer) = answer else { return Ok(T::default()) };
     let Ok(Ok((found, error))) = timeout(STORE_PATIENCE, answer).await else {
-        return Err(Failure::new(format!("cannot read the events: {STALLED}")));
+        if !follow {
+            return Err(Failure::new(format!(
+                "cannot read the events: {STALLED}\nhelp: `dacapo events -f` shows new ones"
+            )));
+        }
+        replies.warn(format!("warning: {STALLED}; earlier events are left out")).await?;
+        return Ok(T::default());
     };
     if let Some(error) = error {
         replies.warn(format!("warning: {error}; earlier events are left out")).await?;

@@ -32,7 +32,12 @@ impl ProcessReloads {
     }
 
     /// Reloads one process after another. One that fails does not keep the others from theirs.
-    pub(super) async fn answer(&self, targets: Targets, by: Option<Name>, replies: &mut Replies) -> Result<(), Failure> {
+    pub(super) async fn answer(
+        &self,
+        targets: Targets,
+        by: Option<Name>,
+        replies: &mut Replies,
+    ) -> Result<(), Failure> {
         let (mut failures, mut reloaded) = (Vec::new(), Vec::new());
         for name in self.caller.query(|reply| Query::Names(targets, reply)).await? {
             match self.reload(&name).await {

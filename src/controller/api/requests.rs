@@ -52,7 +52,18 @@ impl Session {
         execs: Execs,
         process_reloads: ProcessReloads,
     ) -> Self {
-        Self { caller, keeper, events, lifecycle, steps, env_files: EnvFiles::default(), execs, process_reloads, users: Users::default(), by: None }
+        Self {
+            caller,
+            keeper,
+            events,
+            lifecycle,
+            steps,
+            env_files: EnvFiles::default(),
+            execs,
+            process_reloads,
+            users: Users::default(),
+            by: None,
+        }
     }
 
     pub(super) async fn answer(&self, request: &Request, hangup: Hangup, replies: &mut Replies) {
@@ -60,7 +71,8 @@ impl Session {
         let only_waits = matches!(
             request,
             Request::Wait { .. }
-                | Request::Events(_) | Request::SelectedEvents(_)
+                | Request::Events(_)
+                | Request::SelectedEvents(_)
                 | Request::Operate { .. }
                 | Request::OperateUntilDone { .. }
                 | Request::Follow { .. }
@@ -161,7 +173,9 @@ impl Session {
                 let rolling = rolling.map(|at_a_time| ReloadMode::Rolling { at_a_time, on_halt });
                 self.reload(rolling.unwrap_or(ReloadMode::Wait), replies).await?;
             }
-            Request::ReloadProcesses { targets } => self.process_reloads.answer(targets, self.by.clone(), replies).await?,
+            Request::ReloadProcesses { targets } => {
+                self.process_reloads.answer(targets, self.by.clone(), replies).await?
+            }
             Request::Upgrade => self.lifecycle.upgrade().await?,
             Request::Shutdown => caller.send(Call::Shutdown { by: self.by.clone() }),
         }

@@ -68,9 +68,8 @@ impl Attributions {
 
     /// Takes in the effects of a command, all of which are its doing.
     pub fn begin(&mut self, Given { by, names, last_rollout }: Given<'_>, effects: &mut [Effect], core: &Core) {
-        let attribution = |process: &Process, awaits| {
-            by.map(|by| Attribution { by: by.clone(), run: process.record.runs, awaits })
-        };
+        let attribution =
+            |process: &Process, awaits| by.map(|by| Attribution { by: by.clone(), run: process.record.runs, awaits });
         // A process that was on its way already shows no change, and is this command's from now on.
         for process in names.iter().filter_map(|name| core.process(name)) {
             if awaits_turn(process) {
@@ -105,7 +104,8 @@ impl Attributions {
 
     /// A command that is still stopping or starting the process keeps what follows.
     pub fn signalled(&mut self, process: &Process, signal: Signal, by: &Name, now: Time) {
-        if self.open.get(&process.name).is_none_or(|it| it.awaits != Awaited::Turn) && process.state() != State::Stopping
+        if self.open.get(&process.name).is_none_or(|it| it.awaits != Awaited::Turn)
+            && process.state() != State::Stopping
         {
             let awaits = Awaited::Exit { signal, until: now + process.spec.stop.grace };
             self.set(&process.name, Some(Attribution { by: by.clone(), run: process.record.runs, awaits }));
@@ -147,7 +147,8 @@ impl Attributions {
             let next = Attribution { by: open.by.clone(), run, awaits: Awaited::Rest };
             (Some(open.by.clone()), (!is_at_rest(change, process)).then_some(next))
         };
-        let has_its_turn = process.record.rollout.as_ref().is_some_and(|it| matches!(it.progress, StepProgress::Begun { .. }));
+        let has_its_turn =
+            process.record.rollout.as_ref().is_some_and(|it| matches!(it.progress, StepProgress::Begun { .. }));
         match open.awaits {
             Awaited::Turn if is_commanded_stop => caused(change.run),
             Awaited::Turn if awaits_turn(process) => (None, Some(open.clone())),
@@ -179,7 +180,8 @@ impl Attributions {
 
 fn awaits_turn(process: &Process) -> bool {
     let is_queued = |progress: &StepProgress| matches!(progress, StepProgress::Queued | StepProgress::Next { .. });
-    process.has_pending_restart() || process.record.rollout.as_ref().is_some_and(|it| it.restarts && is_queued(&it.progress))
+    process.has_pending_restart()
+        || process.record.rollout.as_ref().is_some_and(|it| it.restarts && is_queued(&it.progress))
 }
 
 /// Whether the process has got as far as a command takes it.
@@ -187,5 +189,7 @@ fn is_at_rest(change: &Change, process: &Process) -> bool {
     let is_relaunched = process.record.in_launch.wants_relaunch;
     let waits_for_long = change.is_stuck || change.is_open_ended || change.has_reason(StateReason::Scheduled);
     let is_up = change.ready && change.state == State::Running;
-    change.event == ChangeKind::Removed || change.state == State::Stopped || (!is_relaunched && (is_up || waits_for_long))
+    change.event == ChangeKind::Removed
+        || change.state == State::Stopped
+        || (!is_relaunched && (is_up || waits_for_long))
 }

@@ -1,18 +1,21 @@
 //! `status`, `history`, `explain` and `events`: the commands that only look.
 
+mod events;
+
 use std::io::{self, Write};
 
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::error::Error;
-use super::screen::{Format, between, or_dash, print_json, print_json_line, print_table};
+use super::screen::{Format, between, or_dash, print_json, print_table};
 use crate::control::client::{self, Client};
-use crate::control::{EventsRequest, Failure, HistoryEntry, Overview, Request, Targets};
+use crate::control::{Failure, HistoryEntry, Overview, Request, Targets};
 use crate::escape;
 use crate::logs::reader::{Location, Reader, Runs};
-use crate::policy::{Change, ChangeKind, Exit, Explanation, NumberedChange, Outdated, Status};
+use crate::policy::{Exit, Explanation, Outdated, Status};
 use crate::spec::duration::show;
+pub use events::events;
 
 const OUTPUT_LINES: usize = 10;
 const OUTPUT_WIDTH: usize = 300;
@@ -169,32 +172,4 @@ pub fn last_output(client: &Client, location: Location, runs: Runs, lines: usize
     reader.print(&mut output)?;
     reader.finish(&mut output)?;
     Ok(String::from_utf8_lossy(&output).into_owned())
-}
-
-pub fn events(client: &Client, mut request: EventsRequest, format: Format) -> Result<(), Error> {
-    loop {
-        let mut last = request.after.unwrap_or(0);
-        let result = client.stream(&request.clone().into(), |NumberedChange { id, change }| {
-            last = last.max(id);
-            if format == Format::Json { print_json_line(&change) } else { print_event(&change) }
-        });
-        match result {
-            // The controller has been replaced, or the daemon has ended; the next attempt tells which.
-            Ok(()) | Err(client::Error::Interrupted) if request.follow => request.after = Some(last),
-            Err(client::Error::NoDaemon(_)) if request.after.is_some() => return Ok(()),
-            result => return Ok(result?),
-        }
-    }
-}
-
-fn print_event(change: &Change) -> io::Result<()> {
-    let Change { time, process, event, state, .. } = change;
-    let reason = change.reason.as_ref().map_or_else(String::new, |reason| format!(" ({reason})"));
-    let details = [
-        change.last_exit.as_ref().filter(|_| *event == ChangeKind::Exited).map(Exit::sentence),
-        change.command.as_deref().map(str::to_owned),
-        change.by.as_ref().map(|user| format!("by {user}")),
-    ];
-    let details: String = details.into_iter().flatten().map(|detail| format!("  {detail}")).collect();
-    writeln!(io::stdout(), "{time:.3}  {process}  {event:<8}  {state}{reason}{}", escape::line(&details))
 }
