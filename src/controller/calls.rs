@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
-use std::rc::Rc;
 use std::sync::Arc;
 
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
@@ -21,9 +20,11 @@ use crate::logs::reader::Location;
 use crate::metrics::Snapshot;
 use crate::policy::node_pods::PodSummary;
 use crate::policy::{
-    Change, Event, Exit, Explanation, Operation, OperationError, OperationId, ReloadMode, ReloadPlan, RolloutId, Status,
+    Event, Exit, Explanation, NumberedChange, Operation, OperationError, OperationId, ReloadMode, ReloadPlan, RolloutId,
+    Status,
 };
 use crate::spec::{Name, Signal, Spec};
+use crate::store::{EventNames, EventQuery, Found};
 
 pub type Reply<T> = oneshot::Sender<T>;
 
@@ -35,6 +36,7 @@ pub enum Call {
     Begin {
         operation: Operation,
         targets: Targets,
+        by: Option<Name>,
         reply: Reply<Result<Begun, Failure>>,
     },
     /// The client has gone.
@@ -43,6 +45,7 @@ pub enum Call {
     Signal {
         targets: Targets,
         signal: Signal,
+        by: Option<Name>,
         reply: Reply<Result<Vec<(Name, bool)>, Failure>>,
     },
     /// A config that has loaded is to be put in force.
@@ -50,6 +53,14 @@ pub enum Call {
     ReloadRefused,
     /// These events have what a scrape has measured. The reply comes once the counters are stored.
     Count(Vec<Event>, Reply<()>),
+    /// A user has had this process read its own config again.
+    ProcessReloaded {
+        name: Name,
+        by: Name,
+    },
+    Shutdown {
+        by: Option<Name>,
+    },
     /// The new binary has agreed to take over.
     Upgrade(Reply<Result<(), Failure>>),
 }
@@ -58,6 +69,7 @@ pub struct NewConfig {
     pub spec: Spec,
     pub input: Input,
     pub mode: ReloadMode,
+    pub by: Option<Name>,
     /// The socket is there if the config listens somewhere new.
     pub http_socket: Option<OwnedFd>,
 }
@@ -96,10 +108,9 @@ pub enum Query {
     AwaitsRollback(Reply<bool>),
     TopRows(Reply<Vec<TopRow>>),
     History(Name, Reply<Option<oneshot::Receiver<Vec<Exit>>>>),
-    Events {
-        follow: bool,
-        reply: Reply<EventStream>,
-    },
+    FollowEvents(Reply<EventStream>),
+    StoredEvents(EventQuery, Reply<Option<oneshot::Receiver<Found<Vec<NumberedChange>>>>>),
+    EventNames(Reply<Option<oneshot::Receiver<Found<EventNames>>>>),
     Network(Reply<Network>),
     Pods(Reply<PodSummary>),
     Spec(Reply<Arc<Spec>>),
@@ -128,8 +139,10 @@ pub struct EnvFileUser {
 pub type ExplanationWithLog = (Explanation, Option<Location>);
 
 pub struct EventStream {
-    pub recent: Vec<Rc<Change>>,
-    pub live: Option<broadcast::Receiver<Rc<Change>>>,
+    /// These are all the events whose numbers are above `recent_after`, up to the first that is live.
+    pub recent: Vec<Arc<NumberedChange>>,
+    pub recent_after: i64,
+    pub live: broadcast::Receiver<Arc<NumberedChange>>,
 }
 
 impl Caller {

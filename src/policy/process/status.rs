@@ -189,6 +189,8 @@ impl Process {
             run: self.record.runs,
             ready: self.is_ready(),
             missed: None,
+            by: None,
+            command: None,
             is_stuck: self.is_stuck() && !self.has_pending_restart(),
             is_open_ended: (state.is_final() && !self.has_pending_restart())
                 || matches!(reason, Some(StateReason::ImagePullBackOff | StateReason::Standby)),

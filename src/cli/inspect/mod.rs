@@ -1,18 +1,21 @@
 //! `status`, `history`, `explain` and `events`: the commands that only look.
 
+mod events;
+
 use std::io::{self, Write};
 
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::error::Error;
-use super::screen::{Format, between, or_dash, print_json, print_json_line, print_table};
+use super::screen::{Format, between, or_dash, print_json, print_table};
 use crate::control::client::{self, Client};
 use crate::control::{Failure, HistoryEntry, Overview, Request, Targets};
 use crate::escape;
 use crate::logs::reader::{Location, Reader, Runs};
-use crate::policy::{Change, ChangeKind, Exit, Explanation, Outdated, Status};
+use crate::policy::{Exit, Explanation, Outdated, Status};
 use crate::spec::duration::show;
+pub use events::events;
 
 const OUTPUT_LINES: usize = 10;
 const OUTPUT_WIDTH: usize = 300;
@@ -169,38 +172,4 @@ pub fn last_output(client: &Client, location: Location, runs: Runs, lines: usize
     reader.print(&mut output)?;
     reader.finish(&mut output)?;
     Ok(String::from_utf8_lossy(&output).into_owned())
-}
-
-/// Whether `events` ends after the recent events, or waits for new ones.
-#[derive(Clone, Copy, PartialEq)]
-pub enum EventsExtent {
-    Recent,
-    Follow,
-}
-
-pub fn events(client: &Client, extent: EventsExtent, format: Format) -> Result<(), Error> {
-    let follow = extent == EventsExtent::Follow;
-    let print = |change: Change| {
-        if format == Format::Json {
-            return print_json_line(&change);
-        }
-        let Change { time, process, event, state, .. } = &change;
-        let reason = change.reason.as_ref().map_or_else(String::new, |reason| format!(" ({reason})"));
-        let exit = change
-            .last_exit
-            .as_ref()
-            .filter(|_| *event == ChangeKind::Exited)
-            .map_or_else(String::new, |exit| format!("  {}", exit.sentence()));
-        let exit = change.missed.as_ref().map_or(exit, |missed| format!("  {}", missed.sentence()));
-        writeln!(io::stdout(), "{time:.3}  {process}  {event:<8}  {state}{reason}{}", escape::line(&exit))
-    };
-    let mut has_connected = false;
-    loop {
-        match client.stream(&Request::Events { follow }, print) {
-            // The controller has been replaced, or the daemon has ended; the next attempt tells which.
-            Ok(()) | Err(client::Error::Interrupted) if follow => has_connected = true,
-            Err(client::Error::NoDaemon(_)) if has_connected => return Ok(()),
-            result => return Ok(result?),
-        }
-    }
 }
