@@ -108,8 +108,8 @@ pub enum Command {
     /// Say why a process is in its state, and what happens next
     #[command(after_help = "Example:\n  dacapo explain worker")]
     Explain { name: String },
-    /// Print the output of a process
-    #[command(after_help = "Example:\n  dacapo logs --previous --tail 20 worker")]
+    /// Print the output of processes, merged by time
+    #[command(after_help = "Example:\n  dacapo logs --previous --tail 20 worker\n  dacapo logs --since 10m web worker")]
     Logs(Logs),
     /// Print the latest changes of state
     #[command(after_help = "Example:\n  dacapo events -f --json")]
@@ -521,15 +521,25 @@ pub struct Simulate {
 
 #[derive(Args)]
 pub struct Logs {
-    /// A name, a glob or an @TAG
-    pub name: String,
-    /// Go on printing new output, across runs
+    /// Names, globs or @TAGs
+    #[arg(required = true, value_name = "NAME")]
+    pub names: Vec<String>,
+    /// Only lines from this time on: a duration before now, such as 10m, or RFC 3339
+    #[arg(long, value_name = "TIME", value_parser = super::moment::parse)]
+    pub since: Option<jiff::Timestamp>,
+    /// Only lines up to this time, which is written as for --since
+    #[arg(long, value_name = "TIME", value_parser = super::moment::parse)]
+    pub until: Option<jiff::Timestamp>,
+    /// Only the output of this run, as `history` numbers them
+    #[arg(long, value_name = "N", conflicts_with = "previous", value_parser = clap::value_parser!(u64).range(1..))]
+    pub run: Option<u64>,
+    /// Go on printing new output, across runs and from new processes that match
     #[arg(short, long)]
     pub follow: bool,
     /// Only the output of the last run that ended
     #[arg(short, long, conflicts_with = "follow")]
     pub previous: bool,
-    /// Only the last N lines
+    /// Only the last N lines of each process
     #[arg(short = 'n', long, value_name = "N")]
     pub tail: Option<usize>,
     /// Begin each line with its time

@@ -12,6 +12,7 @@ mod inspect;
 mod install;
 mod load;
 mod logs;
+mod moment;
 mod network;
 mod node;
 mod operate;

@@ -79,7 +79,7 @@ pub enum Query {
     Overview(Targets, Reply<Result<(Overview, Vec<String>), Failure>>),
     Statuses(Vec<Name>, Reply<Vec<Status>>),
     Explanations(Targets, Reply<Result<Vec<ExplanationWithLog>, Failure>>),
-    LogLocations(Targets, Reply<Result<Vec<Location>, Failure>>),
+    LogLocations(Targets, Reply<Result<LogsWithNotes, Failure>>),
     /// The reply is the log of a process, which need not be in the config any more.
     LogLocation(Name, Reply<Option<Location>>),
     /// The reply has those of these processes whose runs have read env files.
@@ -122,6 +122,8 @@ pub struct EnvFileUser {
 }
 
 pub type ExplanationWithLog = (Explanation, Option<Location>);
+/// The notes are about the processes whose output goes to no file.
+pub type LogsWithNotes = (Vec<Location>, Vec<String>);
 
 pub struct EventStream {
     pub recent: Vec<Rc<Change>>,

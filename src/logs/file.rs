@@ -49,8 +49,9 @@ impl LogFile {
     pub fn new(name: Name, stream: Stream, spec: &LogSpec, path: PathBuf, state_dir: Option<Arc<Path>>) -> Self {
         let earlier =
             state_dir.as_ref().and_then(|dir| Index::load(dir, &name, stream)).filter(|index| index.path == path);
-        let (rotated, marks) = earlier.map(|index| (index.rotated, index.marks)).unwrap_or_default();
-        let index = Index { path, format: spec.format, rotated, marks };
+        let (rotated, marks, older_marks) =
+            earlier.map(|index| (index.rotated, index.marks, index.older_marks)).unwrap_or_default();
+        let index = Index { path, format: spec.format, rotated, marks, older_marks };
         let max_size = if spec.max_size == 0 { u64::MAX } else { spec.max_size };
         Self {
             name,
@@ -243,7 +244,7 @@ impl LogFile {
 
     fn save_index(&self) {
         if let Some(dir) = &self.state_dir {
-            // A failure is ignored, because only `logs --previous` needs the index.
+            // A failure is ignored, because the output itself does not need the index.
             let _ = self.index.save(dir, &self.name, self.stream);
         }
     }

@@ -3,6 +3,7 @@
 //! A position counts bytes from the very start of the series, so rotation moves none. The index is kept apart from
 //! the logs, whose folder holds nothing that a log shipper should not read.
 
+use std::collections::BTreeSet;
 use std::io::{self, BufReader, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
@@ -17,8 +18,11 @@ use crate::safe_path::Place;
 use crate::spec::LogFormat;
 use crate::sys::files::folder::OwnFolder;
 
-/// An index is a path and a few numbers.
+/// An index is a path and some numbers.
 const LARGEST: u64 = 64 << 10;
+/// The index is written at each run, and with this many marks it still fits in a page.
+const MARKED_RUNS: usize = 100;
+const STDERR_SUFFIX: &str = "@stderr";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Index {
@@ -29,6 +33,9 @@ pub struct Index {
     pub rotated: u64,
     /// The last two runs that wrote anything each have a mark.
     pub marks: Vec<Mark>,
+    /// The runs before those are kept apart, because an older release expects two marks at most.
+    #[serde(default)]
+    pub older_marks: Vec<Mark>,
 }
 
 /// The position at which a run's output begins. It is stored as an array of its fields, in this order.
@@ -79,9 +86,34 @@ impl Index {
     pub fn mark(&mut self, run: u64, position: u64) -> bool {
         let is_new = self.marks.last().is_none_or(|last| last.run != run);
         if is_new {
-            self.marks = self.marks.last().copied().into_iter().chain([Mark { run, start: position }]).collect();
+            self.older_marks.extend(self.marks.drain(..self.marks.len().saturating_sub(1)));
+            self.marks.push(Mark { run, start: position });
+            self.older_marks.drain(..(self.older_marks.len() + self.marks.len()).saturating_sub(MARKED_RUNS));
         }
         is_new
+    }
+
+    /// Returns the positions that a run wrote, or `None` if they are no longer known.
+    pub fn exact_span_of(&self, run: u64) -> Option<Range<u64>> {
+        let mut later = Mark { run: u64::MAX, start: u64::MAX };
+        for mark in self.older_marks.iter().chain(&self.marks).rev() {
+            // The numbers begin again when a process is removed and added, and earlier marks are not its own.
+            if mark.run >= later.run || mark.run < run {
+                return Some(0..0);
+            }
+            if mark.run == run {
+                return Some(mark.start..later.start);
+            }
+            later = *mark;
+        }
+        (later.start == 0).then_some(0..0)
+    }
+
+    /// Returns the names of the processes that have an index.
+    pub fn names(state_dir: &Path) -> BTreeSet<String> {
+        let entries = std::fs::read_dir(state_dir.join(INDEX_FOLDER)).into_iter().flatten().flatten();
+        let files = entries.filter_map(|entry| entry.file_name().into_string().ok());
+        files.map(|file| file.trim_end_matches(STDERR_SUFFIX).to_owned()).collect()
     }
 
     /// Returns the positions that an ended run wrote. In a fast loop its mark may be gone, and then a later run stands in.
@@ -98,7 +130,7 @@ impl Index {
 fn file_name(name: &str, stream: Stream) -> String {
     match stream {
         Stream::Stdout => name.to_owned(),
-        Stream::Stderr => format!("{name}@stderr"),
+        Stream::Stderr => format!("{name}{STDERR_SUFFIX}"),
     }
 }
 

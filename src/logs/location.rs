@@ -1,5 +1,6 @@
 //! Which files, and which runs in them, a client is to read.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,9 @@ pub struct Location {
     pub format: LogFormat,
     /// This run is the latest that has ended.
     pub last_run: Option<u64>,
+    /// This many runs have begun. Only a daemon knows it.
+    #[serde(default)]
+    pub runs: Option<u64>,
 }
 
 impl Location {
@@ -28,7 +32,12 @@ impl Location {
         let last_run = stdout.iter().chain(&stderr).flat_map(|index| &index.marks).map(|mark| mark.run).max();
         let stderr_path = stderr.as_ref().map(|index| index.path.clone());
         let Index { path, format, .. } = stdout.or(stderr)?;
-        Some(Self { name: name.into(), path, stderr_path, format, last_run })
+        Some(Self { name: name.into(), path, stderr_path, format, last_run, runs: None })
+    }
+
+    /// Returns the names for which [`Self::left_in`] may find a log.
+    pub fn names_left_in(state_dir: &Path) -> BTreeSet<String> {
+        Index::names(state_dir)
     }
 
     /// Returns the files to read. A device cannot be read, and is passed over if the other stream has a file.
@@ -49,4 +58,6 @@ pub enum Runs {
     All,
     /// Only the latest run that has ended is read.
     Previous,
+    /// Only the run with this number is read.
+    Only(u64),
 }

@@ -18,7 +18,6 @@ mod rate;
 pub(crate) mod reader;
 pub(crate) mod relay;
 mod route;
-mod series;
 mod sink;
 pub(crate) mod stdio;
 mod thread;

@@ -213,3 +213,86 @@ fn with_no_prefix_long_lines_stay_whole_and_stderr_stays_apart() {
     assert!(together.lines().all(|line| serde_json::from_str::<serde_json::Value>(line).is_ok()));
     assert_eq!(together.lines().filter(|line| line.starts_with("{\"text")).count(), 40);
 }
+
+#[test]
+fn logs_are_merged_and_cut_by_time_across_files_with_or_without_a_daemon() {
+    let lab = Lab::with(
+        "defaults = { command = 'echo x', restart = 'Never' }\nprocess.a.tags = ['t']\nprocess.b = { replicas = 1, tags = ['t'] }",
+    );
+    let mut daemon = lab.daemon();
+    lab.ok("wait '*' --for Succeeded");
+    await_until(|| lab.ok("logs @t").lines().count(), |lines| *lines == 2);
+    let time = |second: i64| jiff::Timestamp::from_second(1_700_000_000 + second).unwrap();
+    let record = |second: i64, text: String| format!("{:.9} stdout {text}\n", time(second));
+    let records = |seconds: std::ops::Range<i64>| -> String {
+        seconds.step_by(2).map(|second| record(second, format!("F {second}"))).collect()
+    };
+    lab.write("state/logs/a/current.log.1", records(0..10_000));
+    lab.write("state/logs/a/current.log", records(10_000..20_000));
+    let long = record(20_001, "P lo".into()) + &record(20_005, "F ng".into());
+    lab.write("state/logs/b:0/current.log", records(1..20_000) + &long);
+    let merged = |seconds: std::ops::RangeInclusive<i64>| -> String {
+        seconds.map(|second| format!("{} | {second}\n", ["a", "b:0"][second as usize % 2])).collect()
+    };
+    assert!(lab.ok("logs @t") == merged(0..=19_999) + "b:0 | long\n");
+    daemon.end(libc::SIGTERM);
+    let window = format!("--since {} --until {}", time(9_990), time(10_010));
+    assert_eq!(lab.ok(&format!("logs b a {window}")), merged(9_990..=10_010));
+    assert_eq!(lab.ok(&format!("logs '*' {window} --tail 2 -f")), merged(10_007..=10_010));
+    assert_eq!(lab.ok(&format!("logs b --since {} --until {}", time(20_000), time(20_002))), "long\n");
+    assert_eq!(lab.ok(&format!("logs b --since {}", time(20_002))) + &lab.ok("logs a --since 1h"), "");
+    assert_has(&lab.fails("logs a --since yesterday", 2), &["RFC 3339"]);
+    assert_has(&lab.fails("logs a --since 1m --until 1h", 2), &["is after"]);
+}
+
+#[test]
+fn more_logs_than_descriptors_are_merged_with_long_lines_whole() {
+    let lab = Lab::with("[process.a]\ncommand = 'cat data'\nreplicas = 40\nrestart = 'Never'\nlog.max_size = '50KiB'");
+    let line = "x".repeat(70_000);
+    lab.write("data", format!("{line}\n"));
+    lab.ok("daemon --config dacapo.toml --until-done");
+    let log = lab.sh("ulimit -n 24; $DACAPO logs a --since 1h");
+    assert_eq!(log.lines().filter(|it| it.split_once(" | ").is_some_and(|(_, text)| text == line)).count(), 40);
+}
+
+#[test]
+fn a_run_is_shown_by_its_number_until_it_is_no_longer_kept() {
+    let lab = Lab::with(
+        "[process.a]\nshell = 'seq ${DACAPO_RUN}001 ${DACAPO_RUN}100'\nloop.min_period = 0\nmax_restarts = 8\nlog = { max_size = '3KiB', max_files = 8 }",
+    );
+    let _daemon = lab.daemon();
+    await_until(|| lab.ok("logs a --tail 1"), |log| log == "9100\n");
+    assert_eq!(lab.ok("logs a --run 6"), numbers(6001..=6100));
+    assert_eq!(lab.ok("logs a --run 9 -f --tail 2"), numbers(9099..=9100));
+    assert_has(&lab.fails("logs a --run 1", 1), &["no longer kept"]);
+    assert_has(&lab.fails("logs a --run 10", 1), &["has not begun"]);
+}
+
+#[test]
+fn a_log_that_cannot_be_merged_gets_a_note_and_does_not_fail_the_rest() {
+    let lab = Lab::with(
+        "defaults = { command = 'printf hi', restart = 'Never' }\n[process]\na = {}\nj = { command = 'true', log.to = 'journal' }\nquiet.command = 'true'\nraw.log.format = 'raw'",
+    );
+    let _daemon = lab.daemon();
+    lab.ok("wait a quiet raw --for Succeeded");
+    let ran = lab.dacapo("logs '*'");
+    assert_eq!((ran.code, &*ran.out), (0, "raw | hi\na | hi\n"));
+    assert_has(&ran.err, &["journalctl -t j", "quiet: the log is missing", "raw: a raw log"]);
+    assert_eq!(lab.ok("logs a raw --since 1h"), "a | hi\n");
+    assert_has(&lab.fails("logs raw --since 1h", 2), &["keeps no times"]);
+}
+
+#[test]
+fn following_picks_up_new_replicas_after_a_controllers_death() {
+    let config = |replicas| format!("[process.a]\nshell = 'echo first; exec sleep 1000'\nreplicas = {replicas}");
+    let lab = Lab::with(&config(2));
+    let _daemon = lab.daemon();
+    let _follower = lab.spawn(lab.command("logs -f a").stdout(File::create(lab.path("followed")).unwrap()));
+    lab.await_lines("followed", 2);
+    let controller = lab.controller();
+    kill(controller, libc::SIGKILL);
+    await_until(|| lab.controller(), |now| *now != controller);
+    lab.configure(&config(3));
+    lab.ok("reload");
+    assert_eq!(lab.await_lines("followed", 3)[2..], ["a:2 | first"]);
+}

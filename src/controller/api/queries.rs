@@ -5,7 +5,7 @@ use std::path::Path;
 
 use super::events::RecentEvents;
 use crate::control::{self, Failure, Overview, Targets, TopRow};
-use crate::controller::calls::{EnvFileUser, EventStream, Query, reply};
+use crate::controller::calls::{EnvFileUser, EventStream, LogsWithNotes, Query, reply};
 use crate::controller::cluster::ClusterAgent;
 use crate::controller::launch::RunInfo;
 use crate::controller::network::Network;
@@ -172,7 +172,7 @@ impl View<'_> {
         Some(TopRow { restarts, recent: record.recent.clone(), status })
     }
 
-    fn log_locations(&self, targets: &Targets) -> Result<Vec<Location>, Failure> {
+    fn log_locations(&self, targets: &Targets) -> Result<LogsWithNotes, Failure> {
         let locations = self.each(targets, |name| self.log_location(name))?;
         let is_in_journal = |name: &Name| self.core.process(name).is_some_and(|it| it.spec.log.to == LogTo::Journal);
         let filters = self.each(targets, |name| is_in_journal(name).then(|| format!(" -t {name}")))?;
@@ -183,7 +183,19 @@ impl View<'_> {
                 filters.concat()
             )));
         }
-        Ok(locations)
+        let mut notes = Vec::new();
+        if !filters.is_empty() {
+            notes.push(format!(
+                "note: output that goes to the journal is not shown; see journalctl{}",
+                filters.concat()
+            ));
+        }
+        let has_no_file = |name: &Name| !is_in_journal(name) && self.log_location(name).is_none();
+        let others = self.each(targets, |name| has_no_file(name).then(|| name.clone()))?;
+        if !others.is_empty() {
+            notes.push(format!("note: output that does not go to a file is not shown: {}", others.join(", ")));
+        }
+        Ok((locations, notes))
     }
 
     fn log_location(&self, name: &Name) -> Option<Location> {
@@ -191,8 +203,9 @@ impl View<'_> {
         // The client may know the state directory by another path, so this one is relative to it.
         let path = crate::logs::path(&process.spec.log, Some(Path::new("")), name)?;
         let last_run = process.record.last_exit.as_ref().map(|exit| exit.run);
+        let runs = Some(process.record.runs);
         let stderr_path = process.spec.log.stderr_path.clone();
-        Some(Location { name: name.clone(), path, stderr_path, format: process.spec.log.format, last_run })
+        Some(Location { name: name.clone(), path, stderr_path, format: process.spec.log.format, last_run, runs })
     }
 
     fn metrics(&self) -> Snapshot {

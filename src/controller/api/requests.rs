@@ -236,12 +236,15 @@ impl Session {
 
     async fn logs(&self, targets: Targets, replies: &mut Replies) -> Result<(), Failure> {
         let named = targets.patterns.join(" ");
-        let locations = self.caller.query(|reply| Query::LogLocations(targets, reply)).await?;
+        let (locations, notes) = self.caller.query(|reply| Query::LogLocations(targets, reply)).await?;
         if locations.is_empty() {
             let help = r#"help: set log.to = "file" or "both""#;
             return Err(Failure::new(format!(
                 "cannot show the logs of {named}: its output does not go to a file\n{help}"
             )));
+        }
+        for note in notes {
+            replies.warn(note).await?;
         }
         self.settle().await;
         send_each(locations, replies).await

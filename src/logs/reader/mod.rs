@@ -1,23 +1,59 @@
 //! Reading a process's log files as one text. Clients do this themselves, so a slow one costs the daemon nothing.
 
+mod files;
+mod merge;
+mod search;
+mod series;
+
 use std::io::{self, Write};
 use std::path::Path;
 
+use jiff::Timestamp;
+
 pub use super::location::{Location, Runs};
-use super::series::Series;
-use crate::spec::LogFormat;
+use crate::spec::{LogFormat, Name};
 use crate::sys::describe;
+pub use merge::Merger;
+use series::Series;
+
+/// The times between which a line must have begun. Both ends are included.
+#[derive(Clone, Copy)]
+pub struct Window {
+    pub since: Option<Timestamp>,
+    pub until: Option<Timestamp>,
+}
+
+impl Window {
+    pub fn is_open(self) -> bool {
+        self.since.is_none() && self.until.is_none()
+    }
+}
+
+/// How much the files still have of the runs that were asked for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kept {
+    All,
+    End,
+    Nothing,
+    NothingWritten,
+}
+
+#[derive(Default)]
+struct Style {
+    timestamps: bool,
+    /// This text is put before each line.
+    prefix: String,
+}
 
 /// Merges stdout's and stderr's files by time. Raw files have no times, so stdout's comes first.
 pub struct Reader {
+    name: Name,
     series: Vec<Series>,
     format: LogFormat,
     /// The series with this index was printed from last.
     latest: usize,
     lines_to_skip: usize,
-    pub timestamps: bool,
-    /// This text is put before each line.
-    pub prefix: String,
+    style: Style,
 }
 
 impl Reader {
@@ -30,13 +66,23 @@ impl Reader {
         };
         let series = location.files().into_iter().map(open).collect::<io::Result<_>>()?;
         Ok(Self {
+            name: location.name,
             series,
             format: location.format,
             latest: 0,
             lines_to_skip: 0,
-            timestamps: false,
-            prefix: String::new(),
+            style: Style::default(),
         })
+    }
+
+    pub fn kept(&self) -> Kept {
+        let kept = self.series.iter().map(|series| series.kept).filter(|kept| *kept != Kept::NothingWritten);
+        kept.reduce(|one, other| if one == other { one } else { Kept::End }).unwrap_or(Kept::NothingWritten)
+    }
+
+    /// Skips the lines that began outside the window. The log must have times.
+    pub fn keep_window(&mut self, window: Window) -> io::Result<()> {
+        self.series.iter_mut().try_for_each(|series| series.keep_window(window))
     }
 
     /// Skips all but the last `bytes` bytes of each stream's files.
@@ -56,18 +102,21 @@ impl Reader {
     /// Prints what there is.
     pub fn print(&mut self, out: &mut impl Write) -> io::Result<()> {
         while let Some(next) = self.earliest()? {
-            if next != self.latest {
-                self.series[std::mem::replace(&mut self.latest, next)].break_line(out)?;
-            }
-            if self.lines_to_skip == 0 {
-                self.series[next].print_record(&self.prefix, self.timestamps, out)?;
-            } else {
-                let mut skipped = Vec::new();
-                self.series[next].print_record(&self.prefix, self.timestamps, &mut skipped)?;
-                self.lines_to_skip -= usize::from(skipped.ends_with(b"\n"));
-            }
+            self.print_record(next, out)?;
         }
-        self.lines_to_skip = 0;
+        Ok(())
+    }
+
+    fn print_record(&mut self, next: usize, out: &mut impl Write) -> io::Result<()> {
+        let latest = std::mem::replace(&mut self.latest, next);
+        if next != latest && (self.format == LogFormat::Raw || !self.style.prefix.is_empty()) {
+            self.series[latest].break_line(out)?;
+        }
+        if self.lines_to_skip == 0 {
+            self.series[next].print_record(&self.style, out)?;
+        } else {
+            self.lines_to_skip -= usize::from(self.series[next].print_record(&self.style, &mut io::sink())?);
+        }
         Ok(())
     }
 
@@ -81,13 +130,10 @@ impl Reader {
                 earliest = Some(index);
             }
         }
+        if earliest.is_none() {
+            self.lines_to_skip = 0;
+        }
         Ok(earliest)
-    }
-
-    /// Prints what has been written since the last call, through any rotations.
-    pub fn follow(&mut self, out: &mut impl Write) -> io::Result<()> {
-        self.series.iter_mut().try_for_each(Series::look_again)?;
-        self.print(out)
     }
 
     /// Prints the lines that were never finished.
