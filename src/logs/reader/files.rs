@@ -83,7 +83,7 @@ impl Unread {
 impl Read for Unread {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let wanted = self.range.end.saturating_sub(self.range.start).min(buffer.len() as u64) as usize;
-        let read = |file: &File| file.read_at(&mut buffer[..wanted], self.range.start);
+        let mut read = |file: &File| file.read_at(&mut buffer[..wanted], self.range.start);
         let count = match &self.held {
             _ if wanted == 0 => None,
             Some(file) => Some(read(file)),
