@@ -20,8 +20,8 @@ use crate::logs::reader::Location;
 use crate::metrics::Snapshot;
 use crate::policy::node_pods::PodSummary;
 use crate::policy::{
-    Event, Exit, Explanation, NumberedChange, Operation, OperationError, OperationId, ReloadMode, ReloadPlan, RolloutId,
-    Status,
+    Event, Exit, Explanation, NumberedChange, Operation, OperationError, OperationId, ReloadMode, ReloadPlan,
+    RolloutId, Status,
 };
 use crate::spec::{Name, Signal, Spec};
 use crate::store::{EventNames, EventQuery, Found};
@@ -94,7 +94,7 @@ pub enum Query {
     Overview(Targets, Reply<Result<(Overview, Vec<String>), Failure>>),
     Statuses(Vec<Name>, Reply<Vec<Status>>),
     Explanations(Targets, Reply<Result<Vec<ExplanationWithLog>, Failure>>),
-    LogLocations(Targets, Reply<Result<Vec<Location>, Failure>>),
+    LogLocations(Targets, Reply<Result<LogsWithNotes, Failure>>),
     /// The reply is the log of a process, which need not be in the config any more.
     LogLocation(Name, Reply<Option<Location>>),
     /// The reply has those of these processes whose runs have read env files.
@@ -137,6 +137,8 @@ pub struct EnvFileUser {
 }
 
 pub type ExplanationWithLog = (Explanation, Option<Location>);
+/// The notes are about the processes whose output goes to no file.
+pub type LogsWithNotes = (Vec<Location>, Vec<String>);
 
 pub struct EventStream {
     /// These are all the events whose numbers are above `recent_after`, up to the first that is live.

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::policy::{Action, Change, Core, Effect, Now, NumberedChange, Outcome, RolloutStep, Time};
+use crate::policy::{Action, Change, Core, Effect, Now, NumberedChange, Outcome, Reason, RolloutStep, Time};
 use crate::spec::Name;
 use crate::store::Batch;
 
@@ -138,8 +138,8 @@ impl<W> Journal<W> {
 
     /// Has the event stored by `due`. It goes with the commit of the change that it tells of, and asks for no earlier one.
     pub fn add_event(&mut self, mut change: Change, due: Time) {
-        // A message may quote a command, or what a probe printed.
-        if let Some(exit) = &mut change.last_exit {
+        // A message may quote a command, or what a probe printed. The one about memory has only sizes.
+        if let Some(exit) = change.last_exit.as_mut().filter(|exit| exit.reason != Reason::MemoryReached) {
             exit.message = None;
         }
         self.last_event = self.last_event.max(self.event_floor) + 1;
