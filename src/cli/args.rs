@@ -117,7 +117,7 @@ pub enum Command {
         /// Names, globs or @TAGs; a name may be of a process that has been removed
         names: Vec<String>,
         /// Only those since then: a duration such as 10m, or an RFC 3339 time
-        #[arg(long, value_name = "WHEN", value_parser = super::moment::parse)]
+        #[arg(long, value_name = "TIME", value_parser = super::moment::parse)]
         since: Option<jiff::Timestamp>,
         /// Go on printing new ones
         #[arg(short, long)]
