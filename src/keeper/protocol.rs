@@ -315,10 +315,10 @@ pub struct RunState {
     pub started: Duration,
     pub progress: Progress,
     /// A process's run has this until it has ended.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(default)]
     pub meter: Option<Box<Meter>>,
     /// Until the run has ended, this has only what [`Report::Reaped`] tells.
-    #[serde(default, skip_serializing_if = "is_nothing")]
+    #[serde(default)]
     pub used: Totals,
 }
 
@@ -326,10 +326,6 @@ impl RunState {
     pub fn new(started: Duration, progress: Progress) -> Self {
         Self { started, progress, meter: None, used: Totals::default() }
     }
-}
-
-fn is_nothing(used: &Totals) -> bool {
-    *used == Totals::default()
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
