@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::io::{self, Write};
 
-use super::Reader;
+use super::process::Reader;
 use super::search::Time;
 use super::series::Series;
 use crate::spec::Name;

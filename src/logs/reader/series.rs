@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use super::files::{Files, Unread};
+use super::options::{Kept, Style, Window};
 use super::search::{LONGEST_RECORD, Time, TimeSearch, line_ends};
-use super::{Kept, Style, Window};
 use crate::logs::index::Index;
 use crate::logs::line::{CriLine, Stream};
 use crate::logs::location::{Location, Runs};
