@@ -84,14 +84,25 @@ fn memory_of(members: &[Pid], harmless_bytes: u64, depth: &mut Depth) -> Memory 
         _ if sum - largest <= NEGLIGIBLE_BYTES && harmless_bytes == 0 => Memory { bytes: sum, at_least: largest },
         Depth::Deep(left) if sum > largest.max(harmless_bytes) && !left.is_zero() => {
             let began = clock::thread_cpu();
-            // A process that may not be traced shows no page tables.
-            let share = |pid: &Pid| procfs::proportional_bytes(*pid).or_else(|| procfs::resident_bytes(*pid));
-            let bytes = members.iter().filter_map(share).sum();
+            let memory = shared_out(members);
             *left = left.saturating_sub(clock::thread_cpu() - began);
-            Memory { bytes, at_least: bytes }
+            memory
         }
         Depth::Deep(_) | Depth::Shallow => Memory { bytes: sum, at_least: largest },
     }
+}
+
+/// Counts each page once, as far as the members' page tables can be read.
+fn shared_out(members: &[Pid]) -> Memory {
+    let (mut shares, mut untraced) = (0, Vec::new());
+    for pid in members {
+        match procfs::proportional_bytes(*pid) {
+            Some(share) => shares += share,
+            // A process that may not be traced shows no page tables, so any of its pages may be another's too.
+            None => untraced.extend(procfs::resident_bytes(*pid)),
+        }
+    }
+    Memory { bytes: shares + untraced.iter().sum::<u64>(), at_least: untraced.into_iter().fold(shares, u64::max) }
 }
 
 /// One look at all of `/proc`, for the trees that have no cgroup.

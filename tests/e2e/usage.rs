@@ -152,3 +152,39 @@ fn a_tree_that_stays_above_max_memory_is_restarted_gracefully() {
     let _daemon = lab.daemon();
     assert_eq!(lab.history("leak")[0], "stopped/MemoryReached");
 }
+
+#[test]
+fn memory_is_seen_after_the_first_thread_has_exited() {
+    if !have(&["python3"]) {
+        return;
+    }
+    let lab = Lab::with(
+        r#"daemon.listen = '127.0.0.1:0'
+        process.a.command = ['python3', '-c', '''import ctypes, threading, time
+held = b"x" * (40 << 20)
+threading.Thread(target=time.sleep, args=[1000]).start()
+ctypes.CDLL(None).pthread_exit(0)''']"#,
+    );
+    let _daemon = lab.daemon();
+    let pid = lab.await_status("a", |status| status["pid"].is_number())["pid"].take();
+    await_until(|| std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap(), |status| status.contains("zombie"));
+    assert!(series(&lab, "memory_bytes", "a") > 40.0 * MIB);
+}
+
+#[test]
+fn workers_that_may_not_be_traced_are_not_restarted_for_the_pages_that_they_share() {
+    if !have(&["root", "setpriv", "perl"]) {
+        return;
+    }
+    let lab = Lab::with(
+        r#"defaults = { max_memory = '30MiB', user = 'nobody', dir = '/' }
+        [process]
+        forks.command = ['perl', '-e', 'vec($x, 20 << 20, 8) = 1; fork; fork; sleep 1000']
+        leak.command = ['perl', '-e', 'sleep 4; vec($x, 40 << 20, 8) = 1; fork; sleep 1000']"#,
+    );
+    let untracing = ["--bounding-set", "-sys_ptrace", DACAPO, "daemon", "--config", "dacapo.toml"];
+    let _daemon = lab.daemon_by(&mut lab.program("setpriv", &untracing));
+    lab.await_status("leak", |status| status["runs"] == 2);
+    assert_eq!(lab.history("leak")[0], "stopped/MemoryReached");
+    assert_eq!(lab.status("forks")["runs"], 1);
+}

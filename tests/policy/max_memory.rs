@@ -1,6 +1,6 @@
 //! When a run that is above `max_memory` is restarted.
 
-use dacapo::policy::{CheckResult, Event};
+use dacapo::policy::{CheckResult, Command, Event};
 
 use crate::bench::Bench;
 
@@ -42,11 +42,55 @@ fn replicas_go_one_at_a_time_and_a_raised_limit_spares_the_rest() {
     assert_eq!(bench.take_actions(), "stop w:0");
     bench.exit("w:0", 0);
     bench.pass(4.9);
-    assert_eq!(bench.take_actions(), "");
+    assert_eq!(bench.take_actions(), "start w:0");
     bench.pass(0.1);
     assert_eq!(bench.take_actions(), "stop w:1");
     bench.reload(&config.replace("10MiB", "30MiB"));
     bench.exit("w:1", 0);
     bench.pass(10.0);
-    assert_eq!(bench.take_actions(), "");
+    assert_eq!(bench.take_actions(), "start w:1");
+}
+
+#[test]
+fn a_replica_that_is_above_it_again_before_it_is_ready_keeps_its_turn() {
+    let mut bench = Bench::new("process.w = { replicas = 2, max_memory = '10MiB', ready_after = 30 }");
+    bench.pass(30.0);
+    for (seconds, stop) in [(8, "stop w:0"), (20, "stop w:0"), (30, "stop w:1")] {
+        bench.take_actions();
+        assert_eq!(use_memory(&mut bench, "w:0 w:1", 20, 100), Some(seconds));
+        assert_eq!(bench.take_actions(), stop);
+        bench.exit(&stop["stop ".len()..], 0);
+    }
+}
+
+#[test]
+fn a_long_run_below_it_ends_the_pacing_however_it_ends() {
+    let mut bench = Bench::new("process.w.max_memory = '10MiB'");
+    for seconds in [8, 20, 40] {
+        assert_eq!(use_memory(&mut bench, "w", 20, 100), Some(seconds));
+        bench.exit("w", 0);
+    }
+    bench.pass(3600.0);
+    bench.exit("w", 0);
+    assert_eq!(use_memory(&mut bench, "w", 20, 100), Some(8));
+}
+
+#[test]
+fn a_restart_that_waits_for_a_dependency_is_called_off_once_it_is_not_needed() {
+    let config = "process = { db = {}, w = { max_memory = '10MiB', after = { db = 'started' } } }";
+    for is_raised in [false, true] {
+        let mut bench = Bench::new(config);
+        bench.command(Command::Stop, "db");
+        bench.exit("db", 0);
+        assert_eq!(use_memory(&mut bench, "w", 20, 10), None);
+        assert!(bench.process("w").record.pending_restart.is_some());
+        if is_raised {
+            bench.reload(&config.replace("10MiB", "30MiB"));
+        } else {
+            use_memory(&mut bench, "w", 5, 0);
+        }
+        bench.command(Command::Start, "db");
+        bench.pass(10.0);
+        assert_eq!((bench.state("w").as_str(), bench.process("w").record.runs), ("Running", 1));
+    }
 }

@@ -204,7 +204,7 @@ impl Process {
             CheckResult::StopSignal(signal) => run.stop.signal = signal,
             CheckResult::EnvFiles(digest) => run.env_files = Some(digest),
             CheckResult::Used(usage) => return self.count_usage(usage),
-            CheckResult::Memory(bytes) => self.apply_memory(bytes, context.now.time),
+            CheckResult::Memory(bytes) => self.apply_memory(bytes, context),
             CheckResult::WatchdogMissed => {
                 let message = format!("it missed its watchdog of {}", show(run.watchdog.unwrap_or_default()));
                 self.stop_as_crash(Reason::ProbeFailed, message, None, context);
@@ -238,7 +238,7 @@ impl Process {
         }
         run.was_ready |= run.ready;
         run.is_expired = spec.max_lifetime.is_some_and(|lifetime| age >= lifetime);
-        run.above_memory.take_if(|above| spec.max_memory.is_none_or(|limit| above.bytes <= limit));
+        self.update_memory();
 
         let passed = |limit: Option<Duration>| limit.filter(|limit| age >= *limit).map(show);
         let is_overdue = self.run().and_then(|run| self.startup_limit(run)).is_some_and(|limit| age >= limit);

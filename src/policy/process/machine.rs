@@ -314,6 +314,7 @@ impl Process {
             random_fraction: self.random_fraction(context.seed),
         };
         self.record.tally.credit(&self.spec, &ended);
+        self.end_memory_pace(length);
         if end == Termination::Unknown(Reason::Fenced) && matches!(self.lease, LeaseStatus::Held(_)) {
             self.lease = LeaseStatus::Unknown;
         }

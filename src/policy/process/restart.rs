@@ -94,7 +94,7 @@ impl Process {
         let Some(old_run) = self.record.renews_run else { return };
         let exited_clean = self.exit_after(old_run).is_some_and(|exit| exit.outcome == Outcome::Clean);
         // A run that lives out its own lifetime without ever being ready must not hold up the others for good.
-        let is_up = self.record.runs > old_run && (self.is_ready() || self.run().is_some_and(|run| run.is_spent()));
+        let is_up = self.record.runs > old_run && (self.is_ready() || self.run().is_some_and(|run| run.is_expired));
         let is_idle = matches!(self.record.phase, Phase::Done { .. } | Phase::Pending { gate: Gate::Lease, .. });
         let is_called_off = self.record.runs == old_run && self.goes_on() && !self.has_pending_restart();
         if exited_clean || is_up || is_idle || is_called_off || self.is_set_aside() || self.record.removed.is_some() {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 
-use super::machine::Process;
+use super::machine::{Context, Process};
 use super::verdict::exponential;
 use crate::policy::model::{AboveMemory, Counter, Reason, Time, Usage};
 use crate::spec::duration::show;
@@ -48,14 +48,38 @@ impl Process {
     pub(super) fn record_memory(&mut self, bytes: u64, now: Time) -> bool {
         self.check_history.memory = Some(bytes);
         let stage = |above: Option<AboveMemory>| above.map(|above| above.is_due);
-        let is_open = self.watched_memory().is_some() && !self.has_pending_restart();
+        let is_open = self.watched_memory().is_some()
+            && self.pending_restart().is_none_or(|pending| pending.reason == Reason::MemoryReached);
         is_open && stage(self.judge_memory(bytes, now)) != stage(self.above_memory())
     }
 
-    pub(super) fn apply_memory(&mut self, bytes: u64, now: Time) {
-        let above = self.judge_memory(bytes, now);
+    pub(super) fn apply_memory(&mut self, bytes: u64, context: &mut Context<'_>) {
+        let above = self.judge_memory(bytes, context.now.time);
         if let Some(run) = self.run_mut() {
             run.above_memory = above;
+        }
+        // A replica that is not back yet keeps its turn, or each in turn would be stopped before any is ready.
+        let has_turn = self.record.renews_run.is_some_and(|old_run| old_run < self.record.runs);
+        if has_turn && above.is_some_and(|above| above.is_due) {
+            self.renew(context);
+        }
+    }
+
+    /// Drops what no longer holds now that the run uses less, or a reload has raised `max_memory`.
+    pub(super) fn update_memory(&mut self) {
+        let limit = self.spec.max_memory;
+        let Some(run) = self.run_mut() else { return };
+        run.above_memory.take_if(|above| limit.is_none_or(|limit| above.bytes <= limit));
+        if run.above_memory.is_none() {
+            self.record.pending_restart.take_if(|pending| pending.reason == Reason::MemoryReached);
+        }
+    }
+
+    /// A run that has got through its first minute below `max_memory` ends the pacing, however it ends.
+    pub(super) fn end_memory_pace(&mut self, length: Duration) {
+        let Some(run) = self.run() else { return };
+        if run.above_memory.map_or(length, |above| above.since.since(run.started)) >= EARLY {
+            self.record.tally.early_memory_restarts = 0;
         }
     }
 
@@ -83,9 +107,10 @@ impl Process {
         let Some(run) = self.run_mut() else { return };
         let Some(ending) = run.ending.as_mut().filter(|ending| ending.reason == Reason::MemoryReached) else { return };
         ending.message = Some(format!("it used {message}"));
-        let is_early = above.since.since(run.started) < EARLY;
-        let count = &mut self.record.tally.early_memory_restarts;
-        *count = if is_early { count.saturating_add(1) } else { 0 };
+        if above.since.since(run.started) < EARLY {
+            let count = &mut self.record.tally.early_memory_restarts;
+            *count = count.saturating_add(1);
+        }
     }
 
     fn describe_excess(&self) -> Option<String> {
@@ -95,21 +120,18 @@ impl Process {
     }
 
     /// What `explain` says of `max_memory`. `awaited` is the replica that has to be back first.
-    pub(crate) fn memory_notes(&self, awaited: Option<&str>, now: Time) -> impl Iterator<Item = String> {
-        let last = self.record.last_exit.as_ref().filter(|exit| exit.reason == Reason::MemoryReached);
-        let live = self.above_memory().filter(|_| self.goes_on()).and_then(|above| {
-            let due = self.memory_restart_at(above.since)?;
-            let next = match awaited {
-                Some(other) => format!("It is restarted when {other} is back."),
-                None if above.is_due => "It is restarted once the next run can start.".to_owned(),
-                None if due > above.since + LONGEST_SPIKE => format!(
-                    "The last restart did not help, so the next is paced, and comes in {}. Raise max_memory if it needs this much.",
-                    show(due.since(now))
-                ),
-                None => format!("It is restarted in {} if it stays there.", show(due.since(now))),
-            };
-            Some(format!("This run uses {}. {next}", self.describe_excess()?))
-        });
-        last.map(|exit| exit.sentence()).into_iter().chain(live)
+    pub(crate) fn memory_note(&self, awaited: Option<&str>, now: Time) -> Option<String> {
+        let above = self.above_memory().filter(|_| self.goes_on())?;
+        let due = self.memory_restart_at(above.since)?;
+        let next = match awaited {
+            Some(other) => format!("It is restarted when {other} is back."),
+            None if above.is_due => "It is restarted once the next run can start.".to_owned(),
+            None if due > above.since + LONGEST_SPIKE => format!(
+                "The last restart did not help, so the next is paced, and comes in {}. Raise max_memory if it needs this much.",
+                show(due.since(now))
+            ),
+            None => format!("It is restarted in {} if it stays there.", show(due.since(now))),
+        };
+        Some(format!("This run uses {}. {next}", self.describe_excess()?))
     }
 }

@@ -474,7 +474,7 @@ impl Core {
             ));
         }
         let awaited = self.renewal_awaited_by(process);
-        notes.extend(process.memory_notes(awaited.map(|name| &**name), now.time).map(|note| ("Memory", note)));
+        notes.extend(process.memory_note(awaited.map(|name| &**name), now.time).map(|note| ("Memory", note)));
         if let Some(other) = awaited.filter(|_| process.run().is_some_and(|run| run.is_expired)) {
             notes.push((
                 "Lifetime",

@@ -92,15 +92,26 @@ pub fn number_after(record: &str, key: &str) -> Option<u64> {
 
 /// A process's anonymous and shared memory that is in RAM.
 pub fn resident_bytes(pid: Pid) -> Option<u64> {
-    let status = read_record(format!("/proc/{pid}/status"))?;
-    Some((number_after(&status, "RssAnon:")? + number_after(&status, "RssShmem:")?) << 10)
+    bytes_in(pid, "status", ["RssAnon:", "RssShmem:"])
 }
 
 /// The same, with each page divided among the processes that have it. It walks the page tables, and may hang as
 /// [`env_var`] may.
 pub fn proportional_bytes(pid: Pid) -> Option<u64> {
-    let rollup = read_record(format!("/proc/{pid}/smaps_rollup"))?;
-    Some((number_after(&rollup, "Pss_Anon:")? + number_after(&rollup, "Pss_Shmem:")?) << 10)
+    bytes_in(pid, "smaps_rollup", ["Pss_Anon:", "Pss_Shmem:"])
+}
+
+/// Adds up two sizes in a file about a process's memory.
+fn bytes_in(pid: Pid, file: &str, [anonymous, shared]: [&str; 2]) -> Option<u64> {
+    let read = |path: String| {
+        let record = read_record(path)?;
+        Some((number_after(&record, anonymous)? + number_after(&record, shared)?) << 10)
+    };
+    // A process whose first thread has exited shows its memory only through the others.
+    read(format!("/proc/{pid}/{file}")).or_else(|| {
+        let thread = numbers_in(&format!("/proc/{pid}/task")).find(|thread| *thread != pid)?;
+        read(format!("/proc/{pid}/task/{thread}/{file}"))
+    })
 }
 
 pub fn stat(pid: Pid) -> Option<Stat> {
