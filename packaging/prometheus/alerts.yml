@@ -139,18 +139,23 @@ groups:
         annotations:
           summary: "{{ $labels.process }} on {{ $labels.instance }} waits for a dependency that needs an operator"
           runbook: docs/runbook.md#dacapodependencyfailed
-      # A job that has caught up after one gap, such as a restart of the daemon, needs nobody.
+      # A job that has caught up after one gap, such as a restart of the daemon, needs nobody. One that always
+      # overruns keeps DacapoJobHung pending on and off, so steady misses give way to that only once it fires.
       - alert: DacapoSlotsMissed
         expr: |-
           (
-            increase(dacapo_schedule_missed_total[1h]) > 0
-            and (dacapo_schedule_overdue_seconds > 0 or time() - dacapo_schedule_last_success_timestamp_seconds > 3600)
+            (
+              increase(dacapo_schedule_missed_total[1h]) > 0
+              and (dacapo_schedule_overdue_seconds > 0 or time() - dacapo_schedule_last_success_timestamp_seconds > 3600)
+              or dacapo_schedule_overdue_seconds > 900 and increase(dacapo_schedule_missed_total[1d]) > 0
+              or dacapo_schedule_overdue_seconds > 900 unless on (job, instance, process) dacapo_process_waiting{reason!="Scheduled"}
+              or dacapo_schedule_overdue_seconds > 86400
+            )
+            unless on (job, instance, process) ALERTS{alertname="DacapoJobHung"}
             or increase(dacapo_schedule_missed_total[30m]) > 0 and increase(dacapo_schedule_missed_total[30m] offset 30m) > 0
-            or dacapo_schedule_overdue_seconds > 900 and increase(dacapo_schedule_missed_total[1d]) > 0
-            or dacapo_schedule_overdue_seconds > 900 unless on (job, instance, process) dacapo_process_waiting
           )
           and dacapo_schedule_next_timestamp_seconds
-          unless on (job, instance, process) ALERTS{alertname=~"Dacapo(RolloutHalted|LimitReached|Quarantined|Flapping|OOMKilled|CrashLooping|JobHung|DependencyFailed)"}
+          unless on (job, instance, process) ALERTS{alertname=~"Dacapo(RolloutHalted|LimitReached|Quarantined|Flapping|OOMKilled|CrashLooping|DependencyFailed)"}
           unless on (job, instance, process) max_over_time(ALERTS{alertname=~"Dacapo(RolloutHalted|LimitReached|Quarantined|Flapping|JobHung|DependencyFailed)", alertstate="firing"}[1h])
         for: 30s
         labels: {severity: warning}
@@ -207,8 +212,11 @@ groups:
         expr: |-
           dacapo_process_waiting{reason!~"Scheduled|Standby|WaitingForTurn|DependencyFailed"} == 1
           unless on (job, instance, process) dacapo_process_state{state="Starting"} == 1
-          unless on (job, instance, process) dacapo_schedule_missed_total
-          unless on (job, instance, process) ALERTS{alertname=~"Dacapo(RolloutHalted|LimitReached|Quarantined|Flapping|OOMKilled|CrashLooping)"}
+          unless (
+            dacapo_process_waiting{reason=~"WaitingForDependency|PodInitializing"}
+            and on (job, instance, process) dacapo_schedule_missed_total
+          )
+          unless on (job, instance, process) ALERTS{alertname=~"Dacapo(RolloutHalted|LimitReached|Quarantined|Flapping|OOMKilled|CrashLooping|SlotsMissed)"}
           unless (
             dacapo_process_waiting{reason=~"WaitingForDependency|PodInitializing"}
             and on (job, instance) (

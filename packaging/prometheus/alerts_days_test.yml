@@ -67,6 +67,21 @@ tests:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 2d
         exp_samples: [{labels: '{alertname="DacapoSlotsMissed"}', value: 1}]
+  - name: a weekly job that has missed a slot, and still waits behind after
+    interval: 5m
+    input_series:
+      - {series: 'dacapo_schedule_missed_total{process="a"}', values: 0x11 1x400}
+      - {series: 'dacapo_schedule_overdue_seconds{process="a"}', values: 601200+300x410}
+      - {series: 'dacapo_schedule_next_timestamp_seconds{process="a"}', values: 1x410}
+      - {series: 'dacapo_schedule_last_success_timestamp_seconds{process="a"}', values: 0x410}
+      - {series: 'dacapo_process_waiting{process="a",reason="WaitingForDependency"}', values: 1x410}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 3h
+        exp_samples: [{labels: '{alertname="DacapoSlotsMissed"}', value: 1}]
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 30h
+        exp_samples: [{labels: '{alertname="DacapoSlotsMissed"}', value: 1}]
   - name: a nightly job between its slots
     interval: 5m
     input_series:

@@ -406,6 +406,69 @@ tests:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 20m
         exp_samples: [{labels: '{alertname="DacapoDependencyFailed"}', value: 1}]
+  - name: a job that always overruns, and so misses every other slot
+    interval: 1m
+    input_series:
+      - {series: 'dacapo_schedule_missed_total{process="a"}', values: 0+1x40}
+      - {series: 'dacapo_schedule_overdue_seconds{process="a"}', values: 0 20 0 20 0 20 0 20 0 20 0 20 0 20 0 20 0 20 0 20 0 20 0 20 0 20 0 20 0 20 0 20 0 20 0 20 0 20 0 20}
+      - {series: 'dacapo_schedule_next_timestamp_seconds{process="a"}', values: 1x40}
+      - {series: 'dacapo_schedule_last_success_timestamp_seconds{process="a"}', values: 0x40}
+      - {series: 'dacapo_process_state{process="a",state="Running"}', values: 1x40}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 38m
+        exp_samples: [{labels: '{alertname="DacapoSlotsMissed"}', value: 1}]
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 39m
+        exp_samples: [{labels: '{alertname="DacapoSlotsMissed"}', value: 1}]
+  - name: a job whose first slots passed their deadlines while the daemon was down
+    interval: 1m
+    input_series:
+      - {series: 'dacapo_schedule_missed_total{process="a"}', values: 2x10}
+      - {series: 'dacapo_schedule_overdue_seconds{process="a"}', values: 7200+60x10}
+      - {series: 'dacapo_schedule_next_timestamp_seconds{process="a"}', values: 1x10}
+      - {series: 'dacapo_schedule_last_success_timestamp_seconds{process="a"}', values: 0x10}
+      - {series: 'dacapo_process_waiting{process="a",reason="Scheduled"}', values: 1x10}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 5m
+        exp_samples: [{labels: '{alertname="DacapoSlotsMissed"}', value: 1}]
+  - name: a nightly job whose image cannot be pulled
+    interval: 1m
+    input_series:
+      - {series: 'dacapo_schedule_missed_total{process="a"}', values: 0x40}
+      - {series: 'dacapo_schedule_overdue_seconds{process="a"}', values: 0x40}
+      - {series: 'dacapo_schedule_next_timestamp_seconds{process="a"}', values: 1x40}
+      - {series: 'dacapo_schedule_last_success_timestamp_seconds{process="a"}', values: 0x40}
+      - {series: 'dacapo_process_waiting{process="a",reason="ImagePullBackOff"}', values: 1x40}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 40m
+        exp_samples: [{labels: '{alertname="DacapoStuckWaiting"}', value: 1}]
+  - name: a frequent job whose image cannot be pulled
+    interval: 1m
+    input_series:
+      - {series: 'dacapo_schedule_missed_total{process="a"}', values: 0+1x40}
+      - {series: 'dacapo_schedule_overdue_seconds{process="a"}', values: 0+60x40}
+      - {series: 'dacapo_schedule_next_timestamp_seconds{process="a"}', values: 1x40}
+      - {series: 'dacapo_schedule_last_success_timestamp_seconds{process="a"}', values: 0x40}
+      - {series: 'dacapo_process_waiting{process="a",reason="ImagePullBackOff"}', values: 1x40}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 40m
+        exp_samples: [{labels: '{alertname="DacapoSlotsMissed"}', value: 1}]
+  - name: a nightly job that waits for a long one
+    interval: 1m
+    input_series:
+      - {series: 'dacapo_schedule_missed_total{process="a"}', values: 0x40}
+      - {series: 'dacapo_schedule_overdue_seconds{process="a"}', values: 0+60x40}
+      - {series: 'dacapo_schedule_next_timestamp_seconds{process="a"}', values: 1x40}
+      - {series: 'dacapo_schedule_last_success_timestamp_seconds{process="a"}', values: 0x40}
+      - {series: 'dacapo_process_waiting{process="a",reason="WaitingForDependency"}', values: 1x40}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 40m
+        exp_samples: []
   - name: a job whose schedule is stopped
     interval: 1m
     input_series:

@@ -29,6 +29,7 @@ const OUTAGES: &str = r#"
     never-ready = { command = "sleep 1000", notify = true }
     no-longer-ready = { command = "sleep 1000", probe.readiness = { shell = "! test -e go", period = "1s" } }
     hung = { command = "sleep 1000", schedule.cron = "@every 2s" }
+    replaced = { command = "sleep 1000", schedule = { cron = "@every 7s", overlap = "replace" } }
     late = { command = "true", schedule.cron = "@every 2s", after = { yearly = "succeeded" } }
     failed = { command = "false", restart = "Never" }
     waiter = { command = "sleep 1000", after = { failed = "succeeded" } }
@@ -176,6 +177,7 @@ fn each_outage_fires_one_alert_a_healthy_process_none_and_the_dashboard_has_data
         "leak DacapoMemoryReached",
         "never-ready DacapoNotReady",
         "no-longer-ready DacapoNotReady",
+        "replaced DacapoJobHung",
         "stubborn DacapoKilledAfterGrace",
         "unlogged DacapoLogUnwritable",
         "waiter DacapoDependencyFailed",
