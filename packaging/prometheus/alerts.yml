@@ -54,12 +54,17 @@ groups:
         annotations:
           summary: "The kernel has killed in {{ $labels.process }} on {{ $labels.instance }} for want of memory"
           runbook: docs/runbook.md#dacapooomkilled
+      # The crashes that another alert has told of are no news once the process is mended.
       - alert: DacapoCrashLooping
         expr: |-
           increase(dacapo_restarts_total{cause="crash"}[30m]) > 3
           and increase(dacapo_restarts_total{cause="crash"}[10m]) > 0
           unless on (job, instance, process) dacapo_process_state{state=~"Stopped|Succeeded"} == 1
           unless on (job, instance, process) ALERTS{alertname=~"Dacapo(RolloutHalted|LimitReached|Quarantined|Flapping|OOMKilled)"}
+          unless on (job, instance, process) (
+            max_over_time(ALERTS{alertname=~"Dacapo(RolloutHalted|LimitReached|Quarantined|Flapping)", alertstate="firing"}[10m])
+            and on (job, instance, process) dacapo_process_ready == 1
+          )
         for: 1m
         labels: {severity: warning}
         annotations:
@@ -139,23 +144,20 @@ groups:
         annotations:
           summary: "{{ $labels.process }} on {{ $labels.instance }} waits for a dependency that needs an operator"
           runbook: docs/runbook.md#dacapodependencyfailed
-      # A job that has caught up after one gap, such as a restart of the daemon, needs nobody. One that always
-      # overruns keeps DacapoJobHung pending on and off, so steady misses give way to that only once it fires.
+      # A job that has caught up after one gap, such as a restart of the daemon, needs nobody. Short slots or
+      # deadlines keep DacapoJobHung and DacapoDependencyFailed pending on and off, so this gives way only once they fire.
       - alert: DacapoSlotsMissed
         expr: |-
           (
-            (
-              increase(dacapo_schedule_missed_total[1h]) > 0
-              and (dacapo_schedule_overdue_seconds > 0 or time() - dacapo_schedule_last_success_timestamp_seconds > 3600)
-              or dacapo_schedule_overdue_seconds > 900 and increase(dacapo_schedule_missed_total[1d]) > 0
-              or dacapo_schedule_overdue_seconds > 900 unless on (job, instance, process) dacapo_process_waiting{reason!="Scheduled"}
-              or dacapo_schedule_overdue_seconds > 86400
-            )
-            unless on (job, instance, process) ALERTS{alertname="DacapoJobHung"}
+            increase(dacapo_schedule_missed_total[1h]) > 0
+            and (dacapo_schedule_overdue_seconds > 0 or time() - dacapo_schedule_last_success_timestamp_seconds > 3600)
             or increase(dacapo_schedule_missed_total[30m]) > 0 and increase(dacapo_schedule_missed_total[30m] offset 30m) > 0
+            or dacapo_schedule_overdue_seconds > 900 and increase(dacapo_schedule_missed_total[1d]) > 0
+            or dacapo_schedule_overdue_seconds > 900 unless on (job, instance, process) dacapo_process_waiting{reason!="Scheduled"}
+            or dacapo_schedule_overdue_seconds > 86400
           )
           and dacapo_schedule_next_timestamp_seconds
-          unless on (job, instance, process) ALERTS{alertname=~"Dacapo(RolloutHalted|LimitReached|Quarantined|Flapping|OOMKilled|CrashLooping|DependencyFailed)"}
+          unless on (job, instance, process) ALERTS{alertname=~"Dacapo(RolloutHalted|LimitReached|Quarantined|Flapping|OOMKilled|CrashLooping)"}
           unless on (job, instance, process) max_over_time(ALERTS{alertname=~"Dacapo(RolloutHalted|LimitReached|Quarantined|Flapping|JobHung|DependencyFailed)", alertstate="firing"}[1h])
         for: 30s
         labels: {severity: warning}

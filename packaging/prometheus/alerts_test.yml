@@ -511,6 +511,17 @@ tests:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 20m
         exp_samples: [{labels: '{alertname="DacapoRolloutHalted"}', value: 1}]
+  - name: a halted rollout that is mended
+    interval: 1m
+    input_series:
+      - {series: 'dacapo_restarts_total{process="a",cause="crash"}', values: 0+1x9 9x10}
+      - {series: 'dacapo_rollout_halted', values: 1x9 0x10}
+      - {series: 'dacapo_process_halts_rollout{process="a"}', values: 1x9 stale}
+      - {series: 'dacapo_process_ready{process="a"}', values: 0x9 1x10}
+    promql_expr_test:
+      - expr: count by (alertname) (max_over_time(ALERTS{alertstate="firing"}[20m]))
+        eval_time: 20m
+        exp_samples: [{labels: '{alertname="DacapoRolloutHalted"}', value: 1}]
   - name: a halted rollout hides no other process
     interval: 1m
     input_series:

@@ -31,6 +31,7 @@ const OUTAGES: &str = r#"
     hung = { command = "sleep 1000", schedule.cron = "@every 2s" }
     replaced = { command = "sleep 1000", schedule = { cron = "@every 7s", overlap = "replace" } }
     late = { command = "true", schedule.cron = "@every 2s", after = { yearly = "succeeded" } }
+    expired = { command = "true", schedule = { cron = "@every 4s", deadline = "1s" }, after = { stopped = "ready" } }
     failed = { command = "false", restart = "Never" }
     waiter = { command = "sleep 1000", after = { failed = "succeeded" } }
     stubborn = { shell = "trap '' TERM; touch trapped; sleep 1000", stop.grace = "100ms" }
@@ -170,6 +171,7 @@ fn each_outage_fires_one_alert_a_healthy_process_none_and_the_dashboard_has_data
     lab.fails("restart --rolling deployed", 1);
     let expected = [
         "deployed DacapoRolloutHalted",
+        "expired DacapoSlotsMissed",
         "failed DacapoLimitReached",
         "flapper DacapoFlapping",
         "hung DacapoJobHung",
