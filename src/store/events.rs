@@ -22,6 +22,7 @@ enum Class {
     CleanLoop = 0,
     Command = 1,
     Other = 2,
+    Missed = 3,
 }
 
 impl Class {
@@ -34,10 +35,15 @@ impl Class {
             ChangeKind::Stopping => [StateReason::PostStop, StateReason::Exit(Reason::PodRestart)]
                 .into_iter()
                 .any(|reason| change.has_reason(reason)),
-            ChangeKind::Changed => !matches!(change.state, State::Failed | State::Quarantined | State::Stopped),
+            ChangeKind::Changed => {
+                let has_lost_readiness = change.state == State::Running && !change.ready;
+                let has_halted = matches!(change.state, State::Failed | State::Quarantined | State::Stopped);
+                !has_lost_readiness && !has_halted && !change.has_reason(StateReason::DependencyFailed)
+            }
             ChangeKind::Removed => false,
         };
         match change.by {
+            _ if change.missed.is_some() => Class::Missed,
             Some(_) => Class::Command,
             None if has_ended_well && is_usual => Class::CleanLoop,
             None => Class::Other,

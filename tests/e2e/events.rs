@@ -168,3 +168,40 @@ fn removed_names_share_one_bound() {
     assert_eq!(events(&lab, "first second").len(), 10_000);
     assert_eq!(story(&lab, "a"), "starting 1, started 1");
 }
+
+#[test]
+fn a_loss_of_readiness_after_a_clean_exit_outlasts_the_clean_runs_that_follow() {
+    let lab = Lab::with(
+        "[process.a]
+         shell = 'while [ $DACAPO_RUN = 2 ] && [ ! -e go ]; do sleep 0.05; done; [ $DACAPO_RUN -lt 70 ] || sleep 1000'
+         loop.min_period = '0s'
+         probe.readiness = { shell = '! test -e ill', period = '100ms', timeout = '20s' }",
+    );
+    let _daemon = lab.daemon();
+    lab.await_status("a", |status| status["runs"] == 2 && status["ready"] == true);
+    lab.write("ill", "");
+    lab.await_status("a", |status| status["ready"] == false);
+    lab.write("go", "");
+    lab.await_status("a", |status| status["runs"] == 70);
+    let story = story(&lab, "a");
+    assert!(story.contains("changed 2,") && !story.contains("exited 3,"), "{story}");
+}
+
+#[test]
+fn missed_slots_outlast_the_clean_runs_that_follow() {
+    let lab = Lab::with(
+        "[process.a]
+         shell = 'while [ $DACAPO_RUN = 2 ] && [ ! -e go ]; do sleep 0.05; done; [ $DACAPO_RUN -lt 70 ] || sleep 1000'
+         schedule.cron = '@every 1s'",
+    );
+    let _daemon = lab.daemon();
+    let has_missed = |events: &Vec<Value>| events.iter().any(|it| it["run"] == 2 && it["missed"].is_object());
+    await_until(|| events(&lab, "a"), has_missed);
+    lab.write("go", "");
+    // Without its schedule the job makes its clean runs in no time.
+    lab.configure(&lab.read("dacapo.toml").replace("schedule.cron = '@every 1s'", "loop.min_period = '0s'"));
+    lab.ok("reload");
+    lab.await_status("a", |status| status["runs"] == 70);
+    assert!(has_missed(&events(&lab, "a")));
+    assert!(!story(&lab, "a").contains("exited 5,"));
+}
