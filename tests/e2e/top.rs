@@ -44,6 +44,19 @@ fn top_fits_80x24_with_1000_processes_and_its_keys_work() {
 }
 
 #[test]
+fn top_on_a_narrow_screen_leaves_out_columns_and_cuts_none() {
+    if !have(&["tmux", "bash"]) {
+        return;
+    }
+    let lab = Lab::with("process.a-long-name.command = 'sleep 1000'");
+    let _daemon = lab.daemon();
+    let pid = lab.pid("a-long-name");
+    let terminal = Terminal::open(&lab);
+    terminal.type_line("stty cols 34; $DACAPO top");
+    assert_has(&terminal.await_text(" yes "), &[&format!("Running yes   {pid}")]);
+}
+
+#[test]
 fn simulate_draws_both_timelines_on_one_scale() {
     let drawing = Lab::new().ok("simulate --exits 0@10s*2,1@10s");
     assert_has(

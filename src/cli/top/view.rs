@@ -20,7 +20,8 @@ use crate::spec::words::Word;
 const KEYS: &str = "j/k move  s start  x stop  r restart  l log  q quit   + clean  x crash  - stop";
 const COLUMNS: [&str; 10] = ["STATE", "CLEAN", "CRASH", "OTHER", "RECENT", "READY", "PID", "UP/NEXT", "CPU", "MEM"];
 /// On a narrow screen these columns are left out, in this order, until names have this much room.
-const DISPENSABLE: [&str; 3] = ["OTHER", "CLEAN", "RECENT"];
+/// A cell that was cut instead would show a wrong number.
+const DISPENSABLE: [&str; 8] = ["OTHER", "CLEAN", "RECENT", "CPU", "MEM", "CRASH", "UP/NEXT", "PID"];
 const ROOM_FOR_NAMES: usize = 10;
 
 pub fn draw(top: &mut Top, frame: &mut Frame<'_>) {
