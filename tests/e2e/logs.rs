@@ -296,3 +296,11 @@ fn following_picks_up_new_replicas_after_a_controllers_death() {
     lab.ok("reload");
     assert_eq!(lab.await_lines("followed", 3)[2..], ["a:2 | first"]);
 }
+
+#[test]
+fn the_last_time_there_is_can_be_given_and_a_wrong_date_is_told_why() {
+    let lab = Lab::with("process.a = { command = 'echo x', restart = 'Never' }");
+    lab.ok("daemon --config dacapo.toml --until-done");
+    assert_eq!(lab.ok("logs a --until 9999-12-31T23:59:59Z"), "x\n");
+    assert_has(&lab.fails("logs a --since 2026-02-30T00:00:00Z", 2), &["RFC 3339", "day"]);
+}
