@@ -34,6 +34,7 @@ fn events_are_chosen_by_name_tag_and_time_and_outlast_the_controller_the_daemon_
     lab.configure(KEPT);
     lab.ok("reload");
     await_until(|| story(&lab, "old"), |story| story == "starting 1, started 1, stopping 1!, removed 1!");
+    assert_has(&lab.ok("events old"), &["old  removed   -  by "]);
     let before = events(&lab, "");
     kill(lab.controller(), libc::SIGKILL);
     lab.ok("status");

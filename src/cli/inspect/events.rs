@@ -28,6 +28,8 @@ pub fn events(client: &Client, mut request: EventsRequest, format: Format) -> Re
 fn print_event(change: &Change) -> io::Result<()> {
     let Change { time, process, event, state, .. } = change;
     let reason = change.reason.as_ref().map_or_else(String::new, |reason| format!(" ({reason})"));
+    // The state of a removed process is the one that it would come back in, such as `Pending (AboutToStart)`.
+    let state = if *event == ChangeKind::Removed { "-".to_owned() } else { format!("{state}{reason}") };
     let details = [
         change.last_exit.as_ref().filter(|_| *event == ChangeKind::Exited).map(Exit::sentence),
         change.missed.as_ref().map(|missed| missed.sentence()),
@@ -35,5 +37,5 @@ fn print_event(change: &Change) -> io::Result<()> {
         change.by.as_ref().map(|user| format!("by {user}")),
     ];
     let details: String = details.into_iter().flatten().map(|detail| format!("  {detail}")).collect();
-    writeln!(io::stdout(), "{time:.3}  {process}  {event:<8}  {state}{reason}{}", escape::line(&details))
+    writeln!(io::stdout(), "{time:.3}  {process}  {event:<8}  {state}{}", escape::line(&details))
 }
