@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::protocol::{Progress, RunId, RunState, Slot};
+use crate::sys::cgroup::meter::{Meter, Totals};
 
 /// For each slot the ledger has the runs that are not acknowledged, oldest first, and always the latest.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -13,21 +14,40 @@ pub struct Ledger(BTreeMap<Slot, VecDeque<Entry>>);
 
 /// One run of a slot. The hand-over record has it as an array of its fields.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(from = "(u64, RunState)", into = "(u64, RunState)")]
+#[serde(from = "StoredEntry", into = "StoredEntry")]
 struct Entry {
     run: u64,
     state: RunState,
 }
 
-impl From<(u64, RunState)> for Entry {
-    fn from((run, state): (u64, RunState)) -> Self {
+#[derive(Serialize, Deserialize)]
+struct StoredEntry(u64, #[serde(with = "StoredRunState")] RunState);
+
+/// The hand-over record leaves out what is empty, which the channel's format cannot do.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "RunState")]
+struct StoredRunState {
+    started: Duration,
+    progress: Progress,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    meter: Option<Box<Meter>>,
+    #[serde(default, skip_serializing_if = "is_nothing")]
+    used: Totals,
+}
+
+fn is_nothing(used: &Totals) -> bool {
+    *used == Totals::default()
+}
+
+impl From<StoredEntry> for Entry {
+    fn from(StoredEntry(run, state): StoredEntry) -> Self {
         Self { run, state }
     }
 }
 
-impl From<Entry> for (u64, RunState) {
+impl From<Entry> for StoredEntry {
     fn from(Entry { run, state }: Entry) -> Self {
-        (run, state)
+        Self(run, state)
     }
 }
 

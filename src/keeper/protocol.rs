@@ -315,10 +315,8 @@ pub struct RunState {
     pub started: Duration,
     pub progress: Progress,
     /// A process's run has this until it has ended.
-    #[serde(default)]
     pub meter: Option<Box<Meter>>,
     /// Until the run has ended, this has only what [`Report::Reaped`] tells.
-    #[serde(default)]
     pub used: Totals,
 }
 

@@ -103,7 +103,9 @@ spec:
 /// Each of these is newer than 0.1.0, and is used and then removed before going back.
 const NEWER_KEYS: &str = "defaults.quarantine.retry = '1h'\ndefaults.rollout = { pause = '1s', timeout = '1m' }
     daemon.subnet = '10.99.0.0/24'\ndaemon.allow_privileged = true";
-const NEWER_PROCESSES: &str = "[process.held]\ncommand = 'sleep 1000'\nsockets = 'held.sock'";
+const NEWER_PROCESSES: &str = "[process.held]\ncommand = 'sleep 1000'\nsockets = 'held.sock'
+max_memory = '1GiB'
+backoff.step = '1s'";
 
 /// A daemon of 0.1.0 whose processes have all come to rest.
 fn old_daemon() -> Option<(Lab, Running)> {
