@@ -85,7 +85,7 @@ fn on_a_full_disk_restarts_go_on_and_when_it_is_freed_all_is_written() {
 
     std::fs::remove_file(lab.path("state/filler")).unwrap();
     await_until(|| lab.metric("dacapo_store_healthy"), |healthy| *healthy == 1.0);
-    let stopped = lab.status("crasher");
+    let stopped = lab.await_status("crasher", |status| status["log_error"].is_null());
     kill(lab.controller(), libc::SIGKILL);
     assert_eq!((lab.status("crasher"), lab.pid("sleeper")), (stopped, pid));
     lab.fails("start crasher", 1);
