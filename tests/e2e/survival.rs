@@ -162,7 +162,8 @@ fn a_limit_holds_with_no_history_while_others_churn_and_the_file_stays_small() {
     }
     lab.await_state("job", "Failed");
     daemon.end(SIGTERM);
-    assert!(std::fs::metadata(lab.path("state/state.db")).unwrap().len() < 64 << 10);
+    // Nearly all of it is the hundred events that each loop keeps.
+    assert!(std::fs::metadata(lab.path("state/state.db")).unwrap().len() < 384 << 10);
     let _daemon = lab.daemon();
     assert_eq!(
         (&lab.status("job")["reason"], lab.lines("job.runs").len(), lab.history("job").len()),

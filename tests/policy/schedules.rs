@@ -122,6 +122,7 @@ fn a_slot_behind_after_is_missed_and_only_one_that_is_in_time_runs() {
         bench.pass(HOUR);
         assert_eq!((schedule(&bench).missed, schedule(&bench).overdue), (missed, seconds(2.5 * HOUR)), "{settings}");
         bench.command(Command::Start, "db");
+        bench.pass(60.0);
         if bench.process("job").run().is_some() {
             bench.exit("job", 0);
         }
