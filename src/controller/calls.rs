@@ -65,6 +65,24 @@ pub enum Call {
     Upgrade(Reply<Result<(), Failure>>),
 }
 
+impl Call {
+    /// Whether the call may signal or end a run, or change what follows it.
+    pub fn acts_on_runs(&self) -> bool {
+        match self {
+            Call::Begin { .. }
+            | Call::Signal { .. }
+            | Call::Configure(..)
+            | Call::Shutdown { .. }
+            | Call::Upgrade(_) => true,
+            Call::Query(_)
+            | Call::Abandon(_)
+            | Call::ReloadRefused
+            | Call::Count(..)
+            | Call::ProcessReloaded { .. } => false,
+        }
+    }
+}
+
 pub struct NewConfig {
     pub spec: Spec,
     pub input: Input,

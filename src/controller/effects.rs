@@ -32,9 +32,15 @@ impl Controller {
         let (core, now) = (self.driver.core(), self.now().time);
         match action {
             Action::Start(start) => {
-                let attaching = self.network.attach(&start);
-                if let Some(prepared) = self.launcher.prepare(start, attaching, core) {
-                    self.launch(prepared);
+                let (name, run, follows_clean_run) = (start.name.clone(), start.run, start.at_once);
+                if !self.grants.take_used(&name, run) {
+                    let attaching = self.network.attach(&start);
+                    if let Some(prepared) = self.launcher.prepare(start, attaching, core) {
+                        self.launch(prepared);
+                    }
+                }
+                if follows_clean_run {
+                    self.grant_after(name, run);
                 }
             }
             Action::Stop { name, run, signal, target, deadline } => {
@@ -60,7 +66,7 @@ impl Controller {
                 if let Some(process) = core.process(&name) {
                     // What the run left has been kept for its `post_stop`.
                     if had_post_stop && process.run().is_none() {
-                        self.launcher.run_has_ended(&name, process.record.runs, Some(process));
+                        self.launcher.run_has_ended(&name, Some(process));
                     }
                     if begun.contains(&Check::PostStop) && self.has_announced_shutdown {
                         let hooks = process.spec.hooks_of(HookKind::PostStop);
@@ -95,6 +101,17 @@ impl Controller {
         match self.launcher.launch(prepared, self.driver.core(), self.leases.grant(&name), &mut self.logs) {
             Ok(launched) => self.follow(name, run, launched),
             Err(error) => self.end_unspawned(name, run, Termination::StartError(error.to_string())),
+        }
+    }
+
+    fn grant_after(&mut self, name: Name, run: u64) {
+        let may_grant = self.grants.has_room() && self.exit.is_none();
+        let Some(next) = self.driver.core().grant_after(&name, run).filter(|_| may_grant) else { return };
+        // The run before it is not to wait for this one's preparation.
+        self.link.flush();
+        // What cannot be prepared now is tried again at its start, which then reports the failure.
+        if let Ok(pipes) = self.launcher.grant(&next, self.driver.core(), &mut self.logs) {
+            self.grants.add(name, pipes);
         }
     }
 

@@ -67,7 +67,7 @@ use daemon_log::DaemonLog;
 use driver::{Driver, Remembered, RunReport};
 use images::ImagePulls;
 use journal::{Announced, WriteResult};
-use keeper::{KeeperClient, KeeperLink};
+use keeper::{Grants, KeeperClient, KeeperLink};
 use launch::{Context, Helpers, Launched, Launcher, Scripts};
 use leases::Leases;
 pub(crate) use lifecycle::upgrade;
@@ -100,6 +100,7 @@ struct Controller {
 
     link: KeeperLink,
     keeper: KeeperClient,
+    grants: Grants<Intervention>,
     events: EventSender,
     messages: UnboundedReceiver<Message>,
     calls: UnboundedReceiver<Call>,
@@ -125,6 +126,12 @@ struct Controller {
     control: ControlServer,
     http: HttpServer,
     recent_events: RecentEvents,
+}
+
+/// Something from outside that may change what follows a run, and so waits until no grant is open.
+enum Intervention {
+    Call(Call),
+    Signal(i32),
 }
 
 /// Runs until the daemon ends, or its keeper does. Returns this process's exit status.
@@ -210,6 +217,7 @@ impl Controller {
         let mut controller = Self {
             driver: Driver::resume(Clocks::read(), remembered, |name, error| launcher.explain(&spec, name, error)),
             actions: VecDeque::new(),
+            grants: Grants::new(keeper.clone()),
             has_announced_shutdown: false,
             exit: None,
             execs: Execs::new(caller.clone(), keeper.clone(), helpers.clone()),
@@ -313,10 +321,7 @@ impl Controller {
     /// Picks up a run from an earlier controller. The core has heard of it already.
     fn inherit(&mut self, RunReport { name, run, state }: RunReport, mut kept: Descriptors) {
         if let Some(pipes) = kept.remove(&Descriptor::StdoutReader).zip(kept.remove(&Descriptor::StderrReader)) {
-            let log = self.driver.core().process(&name).map(|process| process.spec.log.clone()).unwrap_or_default();
-            if let Err(error) = self.logs.open(&name, run, &log, <[OwnedFd; 2]>::from(pipes)) {
-                tracing::warn!(process = &*name, "cannot read its output: {}", describe(&error));
-            }
+            self.read_output(&name, run, pipes.into());
         }
         if state.has_ended() {
             return self.clear_up(&name, run);
@@ -335,6 +340,14 @@ impl Controller {
             None
         });
         self.follow(name, run, Launched { notify_socket, stop_signal, env_files: None });
+    }
+
+    /// Logs the output of a run that has begun already.
+    fn read_output(&mut self, name: &Name, run: u64, pipes: [OwnedFd; 2]) {
+        let log = self.driver.core().process(name).map(|process| process.spec.log.clone()).unwrap_or_default();
+        if let Err(error) = self.logs.open(name, run, &log, pipes) {
+            tracing::warn!(process = &**name, "cannot read its output: {}", describe(&error));
+        }
     }
 
     /// Runs the event loop until the controller has a reason to exit.
@@ -368,7 +381,9 @@ impl Controller {
                 Some(result) = self.storage.next_written() => self.driver.written(result),
                 Some(swept) = self.state_dir.next(), if self.exit.is_none() => self.restore_files(swept),
                 Some(message) = self.messages.recv() => self.receive(message),
-                Some(call) = self.calls.recv() => self.answer(call),
+                Some(call) = self.calls.recv() => {
+                    if call.acts_on_runs() { self.intervene(Intervention::Call(call)) } else { self.answer(call) }
+                }
                 () = self.network.changed() => {}
                 Some(prepared) = self.launcher.next_prepared() => self.launch(prepared),
                 Some((report, cause)) = self.scripts.next_examined() => self.hear_of_run(report, cause),
@@ -504,14 +519,21 @@ impl Controller {
                 }
             }
             Report::Reaped { id, cpu_micros } => self.meters.hear_of_reaped(&id, cpu_micros),
-            Report::Shutdown => self.apply(Event::Shutdown),
-            Report::Signal(signal) if self.info.wrapper => {
-                if signal == libc::SIGQUIT {
-                    self.apply(Event::Quit(crate::config::MAIN.into()));
+            Report::GrantUsed(RunId { slot, run }) => {
+                if let Slot::Process(name) = slot
+                    && let Some(pipes) = self.grants.mark_used(&name, run)
+                {
+                    self.read_output(&name, run, pipes);
                 }
-                self.signal(&crate::config::MAIN.into(), Signal(signal));
-                self.keeper.send(Request::SignalHandled(signal));
             }
+            Report::GrantsRevoked => {
+                for intervention in self.grants.revoked() {
+                    self.intervene(intervention);
+                }
+            }
+            // The keeper has revoked its grants already.
+            Report::Shutdown => self.apply(Event::Shutdown),
+            Report::Signal(signal) if self.info.wrapper => self.intervene(Intervention::Signal(signal)),
             Report::Signal(libc::SIGHUP) => {
                 self.logs.reopen();
                 let lifecycle = self.lifecycle.clone();
@@ -522,6 +544,20 @@ impl Controller {
             Report::Signal(signal) => self.keeper.send(Request::SignalHandled(signal)),
             // The link has dealt with these.
             Report::Run(RunId { slot: Slot::Helper { .. }, .. }, _) | Report::Ping | Report::Pong => {}
+        }
+    }
+
+    fn intervene(&mut self, intervention: Intervention) {
+        match self.grants.revoke_before(intervention) {
+            Some(Intervention::Call(call)) => self.answer(call),
+            Some(Intervention::Signal(signal)) => {
+                if signal == libc::SIGQUIT {
+                    self.apply(Event::Quit(crate::config::MAIN.into()));
+                }
+                self.signal(&crate::config::MAIN.into(), Signal(signal));
+                self.keeper.send(Request::SignalHandled(signal));
+            }
+            None => {}
         }
     }
 
@@ -536,7 +572,9 @@ impl Controller {
         if spec.processes.get(&name).is_some_and(|process| process.max_memory.is_some()) {
             self.memory_watch.wake();
         }
-        if has_ended { self.clear_up(&name, run) } else { self.launcher.run_goes_on(&name, run) }
+        if has_ended {
+            self.clear_up(&name, run);
+        }
     }
 
     /// Has each part clear up after a run whose end the core has heard of.
@@ -548,7 +586,8 @@ impl Controller {
         }
         self.execs.run_has_ended(name, run);
         self.network.run_has_ended(name, run);
-        self.launcher.run_has_ended(name, run, process);
+        self.grants.run_has_ended(name);
+        self.launcher.run_has_ended(name, process);
         if process.is_none() {
             self.launcher.forget(name, &self.link.forget(name));
         }

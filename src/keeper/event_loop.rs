@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use rustix::event::epoll;
 
 use super::controllers::Role;
+use super::grants::Grant;
 use super::link;
 use super::protocol::{Report, Request, StopPlan};
 use super::state::{FENCE_TOKEN, Keeper, SIGNALS_TOKEN, TERMINAL_TOKEN};
@@ -22,7 +23,9 @@ impl Keeper {
                 self.reap_all();
             }
             let now = clock::monotonic();
-            self.runs.check_due(now);
+            for grant in self.runs.check_due(now) {
+                self.runs.use_grant(grant, self.poller.as_fd());
+            }
             if let Some(role) = self.replace_controller(now) {
                 return role;
             }
@@ -66,6 +69,12 @@ impl Keeper {
                 if has_fence {
                     self.enforce_fences();
                 }
+            }
+            Request::Grant(..) if self.info.shutting_down => {}
+            Request::Grant(spawn, names) => self.runs.add_grant(Grant { spawn, names, fds }),
+            Request::RevokeGrants => {
+                self.runs.grants.clear();
+                self.runs.reports.push(Report::GrantsRevoked);
             }
             Request::Renew { slot, fence } => self.move_fence(&slot, fence),
             Request::Stop { id, signal, group, deadline } => {

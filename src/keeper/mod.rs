@@ -8,6 +8,7 @@ mod controllers;
 mod event_loop;
 mod fence;
 mod fork;
+mod grants;
 pub mod handover;
 mod info;
 pub mod ledger;

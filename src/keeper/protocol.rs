@@ -175,6 +175,10 @@ impl From<String> for Held {
 pub enum Request {
     /// The list names the descriptors that come with the request, in their order.
     Spawn(Box<Spawn>, Vec<Descriptor>),
+    /// Spawn this run as soon as the one before it, which must be live, has exited with 0 and its tree is dead.
+    Grant(Box<Spawn>, Vec<Descriptor>),
+    /// Drop every grant, and answer with [`Report::GrantsRevoked`].
+    RevokeGrants,
     /// Send the signal, once, and SIGKILL to the whole tree at the deadline.
     Stop {
         id: RunId,
@@ -243,6 +247,11 @@ impl Request {
         let (names, fds) = descriptors.into_iter().unzip();
         (Request::Spawn(spawn, names), fds)
     }
+
+    pub fn grant(spawn: Box<Spawn>, descriptors: Descriptors) -> (Self, Vec<OwnedFd>) {
+        let (names, fds) = descriptors.into_iter().unzip();
+        (Request::Grant(spawn, names), fds)
+    }
 }
 
 /// The one way to start anything.
@@ -290,6 +299,9 @@ pub struct StopPlan {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Report {
     Run(RunId, RunState),
+    /// This run starts by its grant. The end of the one before it is reported next.
+    GrantUsed(RunId),
+    GrantsRevoked,
     /// The daemon has been told to end.
     Shutdown,
     /// The daemon has been sent some other signal.

@@ -9,6 +9,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 
 use super::child::{Child, ChildState, Naming, StopState};
+use super::grants::Grant;
 use super::ledger::Ledger;
 use super::protocol::{Descriptor, Descriptors, Progress, Report, RunEnd, RunId, Slot, Spawn, StopPlan, Stream};
 use super::tags::Tags;
@@ -36,6 +37,7 @@ pub struct Runs {
     pub others: BTreeSet<Pid>,
     /// These reports have yet to be sent to the controller.
     pub reports: Vec<Report>,
+    pub(super) grants: BTreeMap<Slot, Grant>,
     pub(super) slots_by_pid: BTreeMap<Pid, Slot>,
     /// These programs have named a daemon as their run's main process, and have yet to exit.
     pub(super) slots_by_parent: BTreeMap<Pid, Slot>,
@@ -319,7 +321,8 @@ impl Runs {
         self.timers.first().map(|timer| timer.due).into_iter().chain(self.poll_at).min()
     }
 
-    pub fn check_due(&mut self, now: Duration) {
+    /// Returns the grants that are now to be used.
+    pub(super) fn check_due(&mut self, now: Duration) -> Vec<Grant> {
         self.poll_watched(now);
         let is_known = |pid| self.slots_by_pid.contains_key(&pid) || self.others.contains(&pid);
         let scan = ProcScan::new(self.has_proc, &self.tags, &is_known);
@@ -349,6 +352,7 @@ impl Runs {
                 self.reports.push(Report::Orphan { pid: orphan.stat.pid, name: orphan.stat.name });
             }
         }
+        let mut grants = Vec::new();
         for (id, progress) in updates {
             if matches!(progress, Progress::Ended { .. }) {
                 self.read_meter(&id.slot);
@@ -356,10 +360,12 @@ impl Runs {
                     child.remove_killed_cgroup();
                 }
                 self.just_ended.push(id.clone());
+                grants.extend(self.take_grant(&id, &progress));
             }
             self.report(&id, progress);
         }
         self.slots_by_session.retain(|_, slot| self.children.contains_key(slot));
+        grants
     }
 
     /// Closes the empty pipes of runs that have ended, which a fast loop would otherwise pile up between two commits.

@@ -143,6 +143,25 @@ impl ProcessSpec {
         self.notify || self.watchdog.is_some()
     }
 
+    /// Whether each exit with 0 is followed at once by a run that can be prepared while the last one lives.
+    pub fn is_flat_out_loop(&self) -> bool {
+        let restarts_at_once = self.restart == Restart::Always
+            && self.profile == Profile::Dacapo
+            && self.success_codes.contains(&0)
+            && self.rules.is_empty()
+            && self.max_restarts.is_none()
+            && self.pace.min_period.is_zero()
+            && self.pace.delay.is_zero()
+            && self.after.is_empty()
+            && self.pod.is_none();
+        let ends_only_by_itself = [self.startup_timeout, self.timeout, self.max_lifetime] == [None; 3]
+            && self.max_memory.is_none()
+            && self.probes.is_empty()
+            && self.hooks.is_empty()
+            && !self.speaks_sd_notify();
+        restarts_at_once && ends_only_by_itself && self.exec.can_be_prepared_ahead()
+    }
+
     /// Whether the process can ever be `Succeeded`.
     pub fn can_succeed(&self) -> bool {
         self.restart != Restart::Always
@@ -212,6 +231,34 @@ fn without_secrets<S: Serializer>(exec: &Exec, serializer: S) -> Result<S::Ok, S
 impl Exec {
     pub fn is_confined_on_host(&self) -> bool {
         !self.sandbox.is_off() || self.capabilities.is_some()
+    }
+
+    /// Whether a run needs nothing that is looked up at its start, or made once the last run is dead.
+    fn can_be_prepared_ahead(&self) -> bool {
+        let Self {
+            command: _,
+            dir: _,
+            env: _,
+            inherit_env: _,
+            umask: _,
+            nice: _,
+            rlimits: _,
+            stdin: _,
+            tty: _,
+            env_file,
+            user,
+            group,
+            resources,
+            singleton,
+            sockets,
+            sandbox,
+            capabilities,
+            pid_file,
+            container,
+        } = self;
+        let needs_no_lookup = env_file.is_empty() && user.is_none() && group.is_none() && sockets.is_empty();
+        let is_unconfined = sandbox.is_off() && capabilities.is_none() && *resources == Resources::default();
+        needs_no_lookup && is_unconfined && singleton.is_none() && pid_file.is_none() && container.is_none()
     }
 
     pub(super) fn volume_files_mut(&mut self) -> impl Iterator<Item = &mut VolumeFile> {

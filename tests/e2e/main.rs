@@ -23,6 +23,7 @@ mod faults;
 mod forking;
 mod fresh;
 mod getting_started;
+mod grants;
 mod hooks;
 mod http;
 mod images;

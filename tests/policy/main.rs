@@ -3,6 +3,7 @@
 mod bench;
 mod extremes;
 mod gates;
+mod grants;
 mod growth;
 mod max_memory;
 mod operations;

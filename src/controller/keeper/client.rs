@@ -93,6 +93,11 @@ impl KeeperClient {
         self.queue(Queued::Request(request, fds));
     }
 
+    pub fn grant(&self, spawn: Spawn, descriptors: Descriptors) {
+        let (request, fds) = Request::grant(Box::new(spawn), descriptors);
+        self.queue(Queued::Request(request, fds));
+    }
+
     /// Starts a helper for [`Self::watch`].
     pub fn spawn_watched(&self, spawn: Spawn, descriptors: Descriptors) {
         self.queue(Queued::Expect(spawn.id.clone()));

@@ -167,6 +167,8 @@ impl KeeperLink {
                     }
                 }
                 Report::Run(..)
+                | Report::GrantUsed(_)
+                | Report::GrantsRevoked
                 | Report::Shutdown
                 | Report::Signal(_)
                 | Report::Orphan { .. }

@@ -14,12 +14,12 @@ use super::context::{Attachment, Context, PreparedRun, RunExtras};
 use super::error::{StartError, explain_spawn_error};
 use super::inherit::{Session, StandIns};
 use super::lookups::Lookups;
-use super::pipes::{self, Pipes};
+use super::pipes::{self, OutputPipes};
 use super::pod::PodLaunch;
 use super::{container, host};
 use crate::config::env_file;
 use crate::controller::sockets::Sockets;
-use crate::keeper::protocol::{Descriptor, Held, NamedBy, RunId, Slot, Spawn, StopPlan, Stream};
+use crate::keeper::protocol::{Descriptor, Descriptors, Held, NamedBy, RunId, Slot, Spawn, StopPlan, Stream};
 use crate::logs::Logs;
 use crate::policy::{Core, Outcome, Process, Start};
 use crate::spec::{LogTo, Name, PodNetwork, RunSettings, Signal, Spec, Stdin, StopTarget};
@@ -31,7 +31,6 @@ pub struct Launcher {
     stdin: Stream,
     /// Runs on the host are in this session.
     session: Session,
-    pipes: Pipes,
     stand_ins: StandIns,
     /// These runs' users, env files, images and sockets are being looked up, by the tasks in `lookups`.
     preparing: BTreeMap<Name, u64>,
@@ -71,13 +70,21 @@ pub struct Launched {
     pub env_files: Option<u64>,
 }
 
+/// All that has been made for a run that has not gone to the keeper yet.
+struct Request {
+    spawn: Spawn,
+    descriptors: Descriptors,
+    /// The logs are to read the run's output from these.
+    pipes: Option<[OwnedFd; 2]>,
+    launched: Launched,
+}
+
 impl Launcher {
     pub fn new(context: Rc<Context>, stdin: Stream, session: Session) -> Self {
         Self {
             context,
             stdin,
             session,
-            pipes: Pipes::default(),
             stand_ins: StandIns::default(),
             preparing: BTreeMap::new(),
             lookups: JoinSet::new(),
@@ -124,8 +131,33 @@ impl Launcher {
         lease: LeaseGrant,
         logs: &mut Logs,
     ) -> Result<Launched, StartError> {
-        let (context, Found { lookups, awaited }) = (&*self.context, found?);
-        let Start { name, run, spec, last_outcome, .. } = &start;
+        let Request { spawn, descriptors, pipes, launched } = self.request(&start, found?, core, lease, logs)?;
+        if let Some(pipes) = pipes {
+            let opened = logs.open(&start.name, start.run, &start.spec.log, pipes);
+            opened.map_err(|error| StartError::CannotMake("output pipes", error))?;
+        }
+        self.context.keeper.spawn(spawn, descriptors);
+        Ok(launched)
+    }
+
+    /// Lets the keeper start a run once the live one has exited clean. Returns the pipes that are then to be logged.
+    pub fn grant(&mut self, start: &Start, core: &Core, logs: &mut Logs) -> Result<Option<[OwnedFd; 2]>, StartError> {
+        let Request { spawn, descriptors, pipes, .. } =
+            self.request(start, Found::default(), core, LeaseGrant::default(), logs)?;
+        self.context.keeper.grant(spawn, descriptors);
+        Ok(pipes)
+    }
+
+    fn request(
+        &mut self,
+        start: &Start,
+        Found { lookups, awaited }: Found,
+        core: &Core,
+        lease: LeaseGrant,
+        logs: &mut Logs,
+    ) -> Result<Request, StartError> {
+        let context = &*self.context;
+        let Start { name, run, spec, last_outcome, .. } = start;
         let id = RunId::of_process(name, *run);
         let lease = spec.exec.singleton.as_ref().map(|_| lease);
         let mut extras = RunExtras {
@@ -151,9 +183,9 @@ impl Launcher {
         let PreparedRun { mut program, oom, pid_file, stop_signal, namespaces } =
             match spec.exec.container.as_ref().zip(awaited) {
                 Some((container, awaited)) => {
-                    container::prepare(context, core, &start, container, awaited, settings, extras)?
+                    container::prepare(context, core, start, container, awaited, settings, extras)?
                 }
-                None => host::prepare(context, name, *run, &settings, &lookups, extras)?,
+                None => host::prepare(context, start, &settings, &lookups, extras)?,
             };
         descriptors.extend((0..).map(Descriptor::Namespace).zip(namespaces));
         program.new_session = self.session == Session::New || spec.exec.container.is_some();
@@ -168,13 +200,17 @@ impl Launcher {
             Some(Stdin::Null) => Stream::Null,
             None => self.stdin,
         };
+        let mut pipes = None;
+        let mut capture = |OutputPipes { readers, for_keeper }| {
+            descriptors.extend(for_keeper);
+            pipes = Some(readers);
+            [Descriptor::Stdout, Descriptor::Stderr].map(Stream::Given)
+        };
         let [stdout, stderr] = match spec.log.to {
             // Wherever the output goes, somebody has to read the terminals.
-            _ if spec.exec.tty => {
-                let terminals = self.pipes.capture(&start, lookups.owner(), logs);
-                descriptors.extend(terminals.map_err(|error| StartError::CannotMake("terminals", error))?);
-                [Descriptor::Stdout, Descriptor::Stderr].map(Stream::Given)
-            }
+            _ if spec.exec.tty => capture(
+                OutputPipes::terminals(lookups.owner()).map_err(|error| StartError::CannotMake("terminals", error))?,
+            ),
             LogTo::Inherit => {
                 let session = if spec.exec.container.is_some() { Session::Container } else { self.session };
                 let streams = self.stand_ins.streams(name, lookups.owner(), session, &mut logs.relays);
@@ -183,11 +219,9 @@ impl Launcher {
                 streams
             }
             LogTo::None => [Stream::Null; 2],
-            LogTo::File | LogTo::Stdout | LogTo::Both | LogTo::Journal => {
-                let pipes = self.pipes.capture(&start, lookups.owner(), logs);
-                descriptors.extend(pipes.map_err(|error| StartError::CannotMake("output pipes", error))?);
-                [Descriptor::Stdout, Descriptor::Stderr].map(Stream::Given)
-            }
+            LogTo::File | LogTo::Stdout | LogTo::Both | LogTo::Journal => capture(
+                OutputPipes::new(lookups.owner()).map_err(|error| StartError::CannotMake("output pipes", error))?,
+            ),
         };
         let signal = stop_signal.filter(|_| spec.stop.defers_to_image).unwrap_or(spec.stop.signal);
         // A container's pids are of a namespace of its own.
@@ -208,23 +242,15 @@ impl Launcher {
             named_by: spec.exec.pid_file.as_ref().map(|_| NamedBy::PidFile).or(by_notify),
             fence: lease.map(|lease| lease.fence),
         };
-        context.keeper.spawn(spawn, descriptors);
         let env_files = (!spec.exec.env_file.is_empty()).then(|| env_file::digest(&lookups.from_env_files));
-        Ok(Launched { notify_socket, stop_signal, env_files })
-    }
-
-    /// The keeper has told of a run that goes on, so now is a good moment to get ready for the next.
-    pub fn run_goes_on(&mut self, name: &Name, run: u64) {
-        self.pipes.release_before(name, run);
-        self.pipes.make_spare();
+        Ok(Request { spawn, descriptors, pipes, launched: Launched { notify_socket, stop_signal, env_files } })
     }
 
     /// Clears up after a run whose end the core has heard of. `process` may be on to its next run already.
-    pub fn run_has_ended(&mut self, name: &Name, run: u64, process: Option<&Process>) {
+    pub fn run_has_ended(&mut self, name: &Name, process: Option<&Process>) {
         if process.is_some_and(|process| process.run().is_some()) {
-            return self.pipes.release_before(name, run);
+            return;
         }
-        self.release_pipes(name);
         if process.is_none_or(|process| process.state().is_final()) {
             self.stand_ins.forget(name);
         }
@@ -236,15 +262,10 @@ impl Launcher {
     }
 
     /// Clears up after a run that has not reached the keeper. The core must not have started the next one yet.
-    pub fn abandon(&mut self, name: &Name, process: Option<&Process>) {
-        self.release_pipes(name);
+    pub fn abandon(&self, name: &Name, process: Option<&Process>) {
         if process.is_some_and(|process| process.spec.exec.container.is_some()) {
             self.context.folders.discard_for_containers(name);
         }
-    }
-
-    fn release_pipes(&mut self, name: &Name) {
-        self.pipes.release_before(name, u64::MAX);
     }
 
     pub fn end_launch(&self, pod: &str) {

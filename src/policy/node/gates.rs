@@ -7,7 +7,7 @@ use super::census::Mark;
 use super::core::Core;
 use super::pod::Pod;
 use super::replica_order::neighbour;
-use crate::policy::model::{Cause, Gate, Outcome, Phase, Stage, Time};
+use crate::policy::model::{Cause, Gate, Outcome, Phase, Stage, Start, Time};
 use crate::policy::process::Process;
 use crate::spec::{Condition, Name, Profile, Role, duration};
 
@@ -85,6 +85,28 @@ impl Core {
         if self.process(name).is_some_and(Process::wants_pull) {
             self.update(name, Process::pull);
         }
+    }
+
+    /// The start that is sure to follow at once if this run exits with 0, and so may be granted ahead of time.
+    ///
+    /// The keeper may use a grant before the core hears of the exit, so the caller revokes it before any command, signal
+    /// or reload. Nothing else can change the core's mind about such a start.
+    pub fn grant_after(&self, name: &str, run: u64) -> Option<Start> {
+        let process = self.process(name).filter(|process| process.record.runs == run && process.goes_on())?;
+        let (spec, record) = (&process.spec, &process.record);
+        // The end of another essential process would begin a shutdown with no outside event.
+        let is_undisturbed = self.index.essential == usize::from(spec.essential)
+            && record.rollout.is_none()
+            && record.pending_restart.is_none()
+            && !process.has_outdated_run()
+            && process.run()?.quit_at.is_none();
+        (spec.is_flat_out_loop() && is_undisturbed).then(|| Start {
+            name: process.name.clone(),
+            run: run + 1,
+            spec: spec.clone(),
+            last_outcome: Some(Outcome::Clean),
+            at_once: true,
+        })
     }
 
     fn closed_gate(&self, process: &Process, cause: Cause) -> Option<Gate> {

@@ -34,6 +34,8 @@ pub(super) struct Index {
     pub retiring: usize,
     /// The number of processes that run, or will start without anyone's help.
     pub active: usize,
+    /// The number of processes that are `essential`.
+    pub essential: usize,
     pub rollouts: RolloutIndex,
     pub lifetimes: Lifetimes,
     /// The processes that a rollout has started, and has not seen to be well.
@@ -67,6 +69,7 @@ impl Index {
         self.live += usize::from(entry.is_live);
         self.retiring += usize::from(entry.is_retiring);
         self.active += usize::from(entry.is_active);
+        self.essential += usize::from(process.spec.essential);
         if let Some(deadline) = process.deadline() {
             self.timers.insert((deadline, name.clone()));
         }
@@ -96,6 +99,7 @@ impl Index {
         self.live -= usize::from(entry.is_live);
         self.retiring -= usize::from(entry.is_retiring);
         self.active -= usize::from(entry.is_active);
+        self.essential -= usize::from(process.spec.essential);
         if let Some(deadline) = process.deadline() {
             self.timers.remove(&(deadline, name.clone()));
         }
