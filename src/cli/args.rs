@@ -40,6 +40,9 @@ pub enum Command {
     Run {
         #[command(flatten)]
         policy: PolicyFlags,
+        /// Delete all that is in this folder between runs, but not before the first or after the last. May be repeated
+        #[arg(long, value_name = "DIR")]
+        clean: Vec<String>,
         /// Serve /metrics, /healthz and /readyz on this address
         #[arg(long, value_name = "HOST:PORT")]
         listen: Option<String>,

@@ -178,7 +178,12 @@ fn load(input: &mut Input, state_dir: Option<&Path>) -> Result<StartingSpec, Err
         return Err(Failure::new(scope.enter().to_string()).into());
     }
     print_report(&loaded.report);
-    Ok(StartingSpec { spec: loaded.spec.ok_or(Error::Config)?, is_fallback: fall_back_on.is_some() })
+    let spec = loaded.spec.ok_or(Error::Config)?;
+    // A daemon finds these at each start, so that one folder on a dead mount does not keep the rest down.
+    if !is_daemon && let Some((_, refusal)) = host_check::clean::refusals(&spec, state_dir).pop() {
+        return Err(Failure::usage(refusal).into());
+    }
+    Ok(StartingSpec { spec, is_fallback: fall_back_on.is_some() })
 }
 
 fn may_fall_back(input: &Input) -> bool {

@@ -19,8 +19,10 @@ pub fn run(Cli { state_dir, command }: Cli) -> Result<i32, Error> {
     let listen_flag =
         |address: Option<String>| Vec::from_iter(address.map(|address| Setting::new("--listen", "listen", &address)));
     match command {
-        Command::Run { policy, listen, command } => {
-            let origin = Origin::Command { command, settings: policy.settings(), has_state_dir: state_dir.is_some() };
+        Command::Run { policy, clean, listen, command } => {
+            let mut settings = policy.settings();
+            settings.extend(clean.iter().map(|folder| Setting::text("--clean", "clean", folder)));
+            let origin = Origin::Command { command, settings, has_state_dir: state_dir.is_some() };
             let input = Input { daemon_flags: listen_flag(listen), ..Input::new(origin) };
             return daemon::supervise(DaemonOptions { input, state_dir, until_done: false });
         }

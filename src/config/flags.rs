@@ -27,6 +27,12 @@ impl Setting {
         Self { flag: flag.to_owned(), assignment: format!("{key}={value}") }
     }
 
+    /// The value is text, even if it looks like a list or has quotes around it.
+    pub fn text(flag: &str, key: &str, value: &str) -> Self {
+        // A string in JSON is one in TOML too, but for this character.
+        Self::new(flag, key, &serde_json::Value::from(value).to_string().replace('\x7f', "\\u007f"))
+    }
+
     /// Returns a table that holds this one key.
     fn parse(&self, report: &mut Report) -> Option<Node> {
         let source = report.sources.len();
@@ -58,11 +64,14 @@ pub fn main_process(command: &[String], settings: &[Setting], report: &mut Repor
     process.spec.log.to = LogTo::Inherit;
     for setting in settings {
         if let Some(node) = setting.parse(report) {
+            // Each flag adds to the folders of those before it.
+            let earlier = std::mem::take(&mut process.spec.clean);
             let given = read_process_keys(
                 &mut process,
                 &Field { node: &node, report, subject: "the command line", key: &setting.flag },
             );
             process.own.extend(given);
+            process.spec.clean.splice(..0, earlier);
         }
     }
     if let Some(directory) = report.machine.linked_directory.as_ref().filter(|_| !process.is_container()) {

@@ -64,7 +64,7 @@ pub(crate) struct Parsed {
     /// The settings, with where each was written.
     pub config: ConfigBuilder,
     pub report: Report,
-    spec: Spec,
+    pub spec: Spec,
 }
 
 impl Parsed {
@@ -156,6 +156,7 @@ impl Input {
         config.complete_cluster(&report);
         let spec = config.build(config.order(&report), &report);
         config.check_confinement(&spec, &report);
+        config.check_clean(&spec, &report);
         Parsed { config, report, spec }
     }
 }

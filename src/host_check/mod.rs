@@ -1,6 +1,7 @@
 //! Reading a config, and checking it against this machine.
 
 mod accounts;
+pub mod clean;
 mod cluster;
 mod descriptors;
 mod level;
@@ -41,7 +42,8 @@ pub fn report_for_reload(input: &Input) -> Report {
     check(parsed, CheckLevel::Reload).report
 }
 
-fn check_workloads_paths(Parsed { config, report, .. }: &Parsed) {
+fn check_workloads_paths(Parsed { config, report, spec }: &Parsed) {
+    clean::check(config, spec, report);
     cluster::check_kubeconfig(config, report);
     let mut env_files = paths::EnvFiles::new();
     for process in config.processes.values() {

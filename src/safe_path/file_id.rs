@@ -8,7 +8,7 @@ use rustix::fs::{Stat, fstat};
 use serde::{Deserialize, Serialize};
 
 /// A file's device and inode, which no other file has while it exists.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct FileId {
     device: u64,
     inode: u64,

@@ -45,6 +45,9 @@ pub struct ProcessSpec {
     #[serde(serialize_with = "seconds")]
     pub ready_after: Duration,
     pub tags: Vec<String>,
+    /// These folders are emptied between runs.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub clean: Vec<PathBuf>,
     pub stop: StopSpec,
     pub rollout: RolloutSpec,
     pub log: LogSpec,
@@ -91,6 +94,7 @@ impl Default for ProcessSpec {
             autostart: true,
             ready_after: Duration::from_secs(1),
             tags: Vec::new(),
+            clean: Vec::new(),
             stop: StopSpec::default(),
             rollout: RolloutSpec::default(),
             log: LogSpec::default(),

@@ -5,6 +5,7 @@ mod boot;
 mod cgroup_v2;
 mod chaos;
 mod checking;
+mod clean;
 mod clients;
 mod cluster;
 mod commands;

@@ -1,6 +1,7 @@
 //! A config while it is being read: the settings so far, where each was written, and the checks between them.
 
 pub mod claims;
+mod clean;
 pub mod cluster;
 pub mod config;
 pub mod confinement;

@@ -29,6 +29,9 @@ fn replica(template: &ProcessSpec, index: u32) -> ProcessSpec {
     for listed in spec.exec.sandbox.read_only.iter_mut().chain(&mut spec.exec.sandbox.writable) {
         listed.path = expand_path(&listed.path, index);
     }
+    for folder in &mut spec.clean {
+        *folder = expand_path(folder, index);
+    }
     if let Some(singleton) = &mut spec.exec.singleton {
         singleton.lease = expand(&singleton.lease);
     }

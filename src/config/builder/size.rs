@@ -63,7 +63,7 @@ impl ProcessBuilder {
 
     /// Returns the size of a copy of the spec, without the bytes that copies share.
     pub fn spec_size(&self) -> usize {
-        let ProcessSpec { success_codes, rules, tags, log, probes, after, .. } = &self.spec;
+        let ProcessSpec { success_codes, rules, tags, clean, log, probes, after, .. } = &self.spec;
         let hooks = self.spec.all_hooks();
         let rule = |rule: &Rule| {
             size_of::<Rule>() + size_of::<i32>() * (rule.codes.len() + rule.not_codes.len() + rule.signals.len())
@@ -75,6 +75,7 @@ impl ProcessBuilder {
             + size_of_val(&success_codes[..])
             + rules.iter().map(rule).sum::<usize>()
             + strings(tags)
+            + paths(clean)
             + paths(&log.path)
             + self.spec.all_hooks().map(size_of_val).sum::<usize>()
             + paths(&log.stderr_path)

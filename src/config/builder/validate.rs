@@ -17,6 +17,7 @@ impl ProcessBuilder {
         self.validate_probes(report);
         self.validate_hooks(report);
         self.validate_pid_file(report);
+        self.validate_clean(report);
         self.refuse_conflicts(report);
         self.validate_sandbox(report);
         self.warn_of_surprises(report);
@@ -69,7 +70,7 @@ impl ProcessBuilder {
         }
     }
 
-    fn is_in_private_tmp(&self, path: &Path) -> bool {
+    pub(super) fn is_in_private_tmp(&self, path: &Path) -> bool {
         let Exec { sandbox, dir, .. } = &self.spec.exec;
         // `/tmp` itself is replaced even if it is the working directory.
         let is_in_tmp =

@@ -103,6 +103,8 @@ pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
 
     /// The working directory. The default is the config's folder, or the image's directory.
     "dir": scalar() => process.spec.exec.dir = Some(field.path()?),
+    /// Folders that are emptied between runs. They are left as they are before the first run, and after the last.
+    "clean": list(string()) => process.spec.clean = field.list(folder_to_clean)?,
     /// Environment variables. Their values are literal, unless the file has `expand_env`.
     "env": map_of(literal()) => env(&mut process.spec.exec, field)?,
     /// Files of variables, which are read at each start. `env` wins over them. `-/PATH` may be missing.
@@ -286,6 +288,15 @@ pub fn read_process_keys(process: &mut ProcessBuilder, table: &Field<'_>) -> Giv
 
 fn lease_duration(field: &Field<'_>) -> Option<Duration> {
     Some(field.duration()?).filter(|duration| duration.as_secs() > 0).or_else(|| field.expected("a second or more"))
+}
+
+fn folder_to_clean(field: &Field<'_>) -> Option<PathBuf> {
+    // Other paths are read without the spaces around them, which here could empty another folder.
+    if field.literal("text")? == field.text()? {
+        field.path()
+    } else {
+        field.fail("it begins or ends with a space", None)
+    }
 }
 
 fn env_file(field: &Field<'_>) -> Option<PathBuf> {

@@ -16,7 +16,7 @@ use super::hook_list::HookRunner;
 use super::pid_file::MainSearch;
 use super::sd_notify::{NotifySocket, Speaker};
 use super::spread::{self, Speed, Turns};
-use crate::controller::launch::{Helpers, Purpose, RunInfo};
+use crate::controller::launch::{Cleaning, Helpers, Purpose, RunInfo};
 use crate::controller::network::Network;
 use crate::controller::sender::EventSender;
 use crate::keeper::protocol::RunId;
@@ -57,6 +57,7 @@ struct Checker {
     watchdog: Duration,
     was_ready: bool,
     owed_post_stop: Option<HowItEnded>,
+    cleaning: Option<Cleaning>,
     pid_file: Option<PathBuf>,
     /// The config has this many processes.
     processes: usize,
@@ -107,6 +108,7 @@ impl Checks {
                 watchdog: live.watchdog.unwrap_or_default(),
                 was_ready: live.was_ready,
                 owed_post_stop: process.owed_post_stop(),
+                cleaning: Cleaning::due(process, core),
                 pid_file: live.pid_file.clone(),
                 processes: core.spec().processes.len(),
                 turns: self.turns.clone(),
@@ -144,12 +146,7 @@ impl Checker {
     async fn run(self, check: Check) {
         match check {
             Check::Probe(kind) => self.probe(kind).await,
-            Check::PreStart => {
-                self.post_stop().await;
-                self.report(CheckResult::PreStart(
-                    self.run_hooks(&self.run, HookKind::PreStart, Purpose::PreStart).await,
-                ));
-            }
+            Check::PreStart => self.before_run().await,
             Check::KillPreStart => {
                 self.helpers.kill_beside(&self.run.name, HookKind::PreStart.as_str()).await;
                 self.report(CheckResult::PreStartKilled);
@@ -291,6 +288,24 @@ impl Checker {
             self.report(CheckResult::Probe(kind, ProbeResult::Inconclusive("it is waiting for its turn".to_owned())));
         }
         queued.await
+    }
+
+    /// `post_stop` finds the folders as the last run left them, and what `pre_start` puts in them stays.
+    async fn before_run(&self) {
+        self.post_stop().await;
+        if let Some(cleaning) = self.cleaning.clone() {
+            // Boxing keeps this large future out of every idle task.
+            let cleaned = Box::pin(self.helpers.clean(cleaning)).await;
+            self.report(CheckResult::Cleaned(cleaned.clone()));
+            if cleaned.is_err() {
+                return;
+            }
+            // Otherwise a new controller could empty the folders again, after the hook.
+            if self.run.spec.hooks.contains_key(&HookKind::PreStart) {
+                self.events.committed().await;
+            }
+        }
+        self.report(CheckResult::PreStart(self.run_hooks(&self.run, HookKind::PreStart, Purpose::PreStart).await));
     }
 
     async fn post_stop(&self) {

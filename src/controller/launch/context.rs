@@ -33,6 +33,8 @@ pub struct Context {
     pub(super) pod_namespaces: PodNamespaces,
     /// The token names the keeper in cgroups and in `DACAPO_RUN_ID`.
     pub(super) token: String,
+    /// The daemon was started by this path.
+    pub(super) binary: PathBuf,
 }
 
 /// What a run is given besides its settings.
@@ -75,6 +77,7 @@ impl Context {
             sockets: Sockets::new(keeper.clone()),
             pod_namespaces: PodNamespaces::new(keeper.clone()),
             token: info.identity.token(),
+            binary: info.installed.clone(),
             keeper,
             events,
         }

@@ -109,6 +109,11 @@ impl Folders {
         self.containers.as_ref().ok_or(StartError::NoTemporaryDirectory)
     }
 
+    pub fn temporary_paths(&self) -> Vec<PathBuf> {
+        let of_containers = self.containers.iter().flat_map(|folders| [&*folders.disk, &folders.memory]);
+        self.scratch.iter().chain(of_containers).map(|folder| folder.path.clone()).collect()
+    }
+
     pub fn image_store(&self) -> &Path {
         &self.image_store
     }

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::clean::Cleaning;
 use super::context::Context;
 use super::error::StartError;
 use super::exec::{self, PreparedExec};
@@ -96,6 +97,10 @@ pub fn privileged(exec: Exec) -> Exec {
 impl Helpers {
     pub fn new(context: Rc<Context>) -> Self {
         Self(context)
+    }
+
+    pub async fn clean(&self, cleaning: Cleaning) -> Result<(), String> {
+        cleaning.run(&self.0).await
     }
 
     /// The folder that `dacapo image` is given as its state directory.

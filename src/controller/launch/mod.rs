@@ -1,6 +1,7 @@
 //! Starting runs and helpers, and owning what they are given: cgroups, folders, pipes and sockets.
 
 mod cgroups;
+mod clean;
 mod container;
 mod context;
 mod error;
@@ -19,6 +20,7 @@ mod sandbox;
 mod script;
 mod secrets;
 
+pub use clean::Cleaning;
 pub use context::{Attachment, Context};
 pub use error::{StartError, explain_spawn_error};
 pub use exec::PreparedExec;

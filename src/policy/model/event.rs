@@ -104,6 +104,8 @@ pub type Answer = Result<String, String>;
 #[derive(Clone, Debug)]
 pub enum CheckResult {
     Probe(ProbeKind, ProbeResult),
+    /// The folders in `clean` are ready for the run, or cannot be made so.
+    Cleaned(Result<(), String>),
     PreStart(Answer),
     /// Nothing is left of the `pre_start` of a run that is being ended.
     PreStartKilled,

@@ -116,6 +116,9 @@ pub struct Record {
     /// When a job of a scheduled process last succeeded.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_success_at: Option<Timestamp>,
+    /// A run has had the folders in `clean`, and they have not been emptied since.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_dirty: bool,
     /// The counters are stored as rows of their own.
     #[serde(skip)]
     pub counters: Counters,
@@ -386,6 +389,9 @@ pub struct Awaits {
     /// The run has not gone to the keeper yet.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub pre_start: bool,
+    /// The folders in `clean` have still to be made ready, which comes before the `pre_start` hook.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub clean: bool,
     pub post_start: bool,
     pub startup_probe: bool,
     pub notify: bool,

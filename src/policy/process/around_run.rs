@@ -1,6 +1,6 @@
-//! The hooks around a run: `pre_start` before it goes to the keeper, and `post_stop` before its end counts.
+//! The work around a run: `clean` and `pre_start` before it goes to the keeper, and `post_stop` before its end counts.
 //!
-//! The process is live during both, so whatever waits for a run's end waits for them too.
+//! The process is live during each, so whatever waits for a run's end waits for them too.
 
 use std::time::Duration;
 
@@ -45,6 +45,24 @@ impl Process {
     pub(super) fn has_hooks_before_run(&self) -> bool {
         let has = |kind| self.spec.hooks.contains_key(&kind);
         has(HookKind::PreStart) || (has(HookKind::PostStop) && self.last_outcome() == Some(Outcome::Lost))
+    }
+
+    pub(super) fn pass_clean(&mut self) {
+        self.record.is_dirty = false;
+        if let Some(run) = self.run_mut() {
+            run.awaits.clean = false;
+        }
+    }
+
+    pub(super) fn fail_clean(&mut self, cause: String, context: &mut Context<'_>) {
+        self.finish(Termination::StartError(cause), Duration::ZERO, context.now.time, context);
+    }
+
+    /// A run that ends with nothing executed does not count, so a mistyped command costs no files.
+    pub(super) fn note_use_of_folders(&mut self, reason: Reason) {
+        let has_executed = self.run().is_some_and(|run| !run.awaits.clean)
+            && (reason != Reason::StartError || self.spec.hooks.contains_key(&HookKind::PreStart));
+        self.record.is_dirty = !self.spec.clean.is_empty() && (self.record.is_dirty || has_executed);
     }
 
     pub(super) fn pass_pre_start(&mut self, context: &mut Context<'_>) {

@@ -64,7 +64,7 @@ impl Process {
                 moves_startup_timeout || self.is_decisive(*kind)
             }
             CheckResult::Probe(..) => false,
-            CheckResult::PreStart(_) => self.check_around_run() == Some(Check::PreStart),
+            CheckResult::Cleaned(_) | CheckResult::PreStart(_) => self.check_around_run() == Some(Check::PreStart),
             CheckResult::PreStartKilled => self.check_around_run() == Some(Check::KillPreStart),
             CheckResult::PostStop => self.check_around_run() == Some(Check::PostStop),
             CheckResult::PostStart(_) => self.checks().contains(&Check::PostStart),
@@ -178,6 +178,8 @@ impl Process {
                     context,
                 );
             }
+            CheckResult::Cleaned(Ok(())) => return self.pass_clean(),
+            CheckResult::Cleaned(Err(cause)) => return self.fail_clean(cause, context),
             CheckResult::PreStart(Ok(_)) => self.pass_pre_start(context),
             CheckResult::PreStart(Err(cause)) => return self.fail_pre_start(&cause, context),
             CheckResult::PreStartKilled => return self.end_unstarted(context),

@@ -66,6 +66,7 @@ impl Process {
             left_processes_in: None,
             killed_after_grace_in: None,
             last_success_at: None,
+            is_dirty: false,
             counters: Counters::default(),
         };
         Self::restored(name, spec, record)
@@ -180,11 +181,12 @@ impl Process {
         self.was_restarted = self.is_restart(cause);
         self.begin_run(self.record.runs + 1, context.now.time, context.now);
         let pulled_for = self.use_image(context.now.time);
-        let has_hooks_first = self.has_hooks_before_run();
+        let has_folders = !self.spec.clean.is_empty();
+        let has_work_first = has_folders || self.has_hooks_before_run();
         if let Some(run) = self.run_mut() {
-            (run.pulled_for, run.awaits.pre_start) = (pulled_for, has_hooks_first);
+            (run.pulled_for, run.awaits.pre_start, run.awaits.clean) = (pulled_for, has_work_first, has_folders);
         }
-        if !has_hooks_first {
+        if !has_work_first {
             context.effects.push(Effect::Act(Action::Start(Start { at_once, ..self.start_request() })));
         }
     }
@@ -220,6 +222,7 @@ impl Process {
             unkillable: false,
             awaits: Awaits {
                 pre_start: false,
+                clean: false,
                 post_start: spec.hooks.contains_key(&HookKind::PostStart),
                 startup_probe: spec.probes.contains_key(&ProbeKind::Startup),
                 notify: spec.notify,
@@ -264,7 +267,7 @@ impl Process {
             return;
         }
         // The record is behind if it could not be stored.
-        run.awaits.pre_start = false;
+        (run.awaits.pre_start, run.awaits.clean) = (false, false);
         if run.main.is_none() {
             run.started = started;
             record.started_at = Some(context.now.wall_at(started));
@@ -315,6 +318,7 @@ impl Process {
         };
         self.record.tally.credit(&self.spec, &ended);
         self.end_memory_pace(length);
+        self.note_use_of_folders(reason);
         if end == Termination::Unknown(Reason::Fenced) && matches!(self.lease, LeaseStatus::Held(_)) {
             self.lease = LeaseStatus::Unknown;
         }

@@ -241,6 +241,11 @@ impl Process {
                 "hooks.pre_start".to_owned(),
                 "The run ends without its program having been executed.".to_owned(),
             ),
+            (None, _) if run.awaits.clean => (
+                format!("Run {number} was begun {age} ago, and its folders are being emptied. {}", self.last_run()),
+                "clean".to_owned(),
+                "It goes on once they are empty. If they cannot be emptied, that is a StartError.".to_owned(),
+            ),
             (None, _) if run.awaits.pre_start => (
                 format!("Run {number} was begun {age} ago, and its pre_start hook is running. {}", self.last_run()),
                 "hooks.pre_start".to_owned(),

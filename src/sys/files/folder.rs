@@ -8,12 +8,13 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{
-    AtFlags, Dir, FileType, Mode, OFlags, RenameFlags, Stat, chmodat, fchmod, fstat, fsync, mkdirat, openat, renameat,
-    renameat_with, stat, statat, unlinkat,
+    AtFlags, FileType, Mode, OFlags, RenameFlags, Stat, fchmod, fstat, fsync, mkdirat, openat, renameat, renameat_with,
+    stat, statat, unlinkat,
 };
 use rustix::io::Errno;
 use rustix::process::geteuid;
 
+use super::removal::{Removal, list};
 use crate::safe_path::{Access, FileId, Place};
 
 /// A file is written under its name with this added, and then renamed.
@@ -186,7 +187,7 @@ impl OwnFolder {
     }
 
     pub fn names(&self) -> io::Result<impl Iterator<Item = CString> + use<>> {
-        names_in(&self.fd)
+        Ok(list(self.fd.as_fd())?.map_while(Result::ok))
     }
 
     /// Removes something in the folder with all that is below, as far as that can be done.
@@ -222,63 +223,12 @@ pub fn remove_tree_in(folder: BorrowedFd<'_>, name: &OsStr) -> io::Result<()> {
     remove_below(folder, vec![CString::new(name.as_encoded_bytes())?])
 }
 
-/// A folder that is being emptied.
-struct Level {
-    inode: u64,
-    left: Vec<CString>,
-}
-
-/// The removal follows no link and enters no mount. However deep the tree, it uses no recursion and three descriptors.
+/// Whatever cannot be removed is left, with no error.
 fn remove_below(top: BorrowedFd<'_>, names: Vec<CString>) -> io::Result<()> {
-    let mut folder = top.try_clone_to_owned()?;
-    let mut levels = vec![Level { inode: fstat(top)?.st_ino, left: names }];
-    while let Some(level) = levels.last_mut() {
-        if let Some(name) = level.left.last() {
-            match remove_or_enter(&folder, name) {
-                Some(below) => {
-                    levels.push(Level { inode: fstat(&below)?.st_ino, left: names_in(&below)?.collect() });
-                    folder = below;
-                }
-                None => {
-                    level.left.pop();
-                }
-            }
-            continue;
-        }
-        levels.pop();
-        let Some(above) = levels.last_mut() else { break };
-        folder = open_folder(&folder, c"..")?;
-        if fstat(&folder)?.st_ino != above.inode {
-            return Err(io::Error::other("the folder was moved while it was being removed"));
-        }
-        if let Some(emptied) = above.left.pop() {
-            let _ = unlinkat(&folder, &emptied, AtFlags::REMOVEDIR);
-        }
-    }
-    Ok(())
+    Removal::default().remove(top, names).map(drop)
 }
 
-/// Returns a folder that has to be emptied first. A mount is busy, and so is left alone.
-fn remove_or_enter(folder: &OwnedFd, name: &CString) -> Option<OwnedFd> {
-    if unlinkat(folder, name, AtFlags::empty()) != Err(Errno::ISDIR) {
-        return None;
-    }
-    if !matches!(unlinkat(folder, name, AtFlags::REMOVEDIR), Err(Errno::NOTEMPTY | Errno::EXIST)) {
-        return None;
-    }
-    // Root is never held back by a mode, and this call would follow a link that had just taken the folder's place.
-    if !geteuid().is_root() {
-        let _ = chmodat(folder, name, Mode::RWXU, AtFlags::empty());
-    }
-    open_folder(folder, name).ok()
-}
-
-fn names_in(folder: &OwnedFd) -> io::Result<impl Iterator<Item = CString> + use<>> {
-    let names = Dir::read_from(folder)?.map_while(Result::ok).map(|entry| entry.file_name().to_owned());
-    Ok(names.filter(|name| !matches!(name.as_bytes(), b"." | b"..")))
-}
-
-fn open_folder(parent: impl AsFd, name: impl rustix::path::Arg) -> rustix::io::Result<OwnedFd> {
+pub(super) fn open_folder(parent: impl AsFd, name: impl rustix::path::Arg) -> rustix::io::Result<OwnedFd> {
     openat(parent, name, OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
 }
 
@@ -291,7 +241,7 @@ pub(super) fn is_same_file(one: rustix::io::Result<Stat>, other: rustix::io::Res
     one.is_ok_and(|one| other.is_ok_and(|other| FileId::from(&one) == FileId::from(&other)))
 }
 
-fn is_ours(file: &Stat) -> bool {
+pub(super) fn is_ours(file: &Stat) -> bool {
     file.st_uid == geteuid().as_raw()
 }
 

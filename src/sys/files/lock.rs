@@ -6,6 +6,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use nix::fcntl::{FcntlArg, fcntl};
 use rustix::fs::{FlockOperation, OFlags, fcntl_lock, flock, stat};
 use rustix::io::Errno;
 use rustix::process::{Flock, FlockType, fcntl_getlk};
@@ -74,4 +75,31 @@ pub fn holder_of_deleted(state_dir: &Path) -> Option<Pid> {
 pub fn against_cleaners(folder: &OwnFolder) -> io::Result<OwnedFd> {
     flock(folder, FlockOperation::NonBlockingLockShared)?;
     folder.as_fd().try_clone_to_owned()
+}
+
+/// Marks a folder as one daemon's, until every copy of the descriptor is closed. Returns false if it is another's.
+///
+/// A folder takes only read locks, which never conflict. So each daemon locks a byte that its token chooses, and looks
+/// for a lock on any other. That also lets a new controller pass the lock which the keeper holds for the last one.
+pub fn claim_folder(folder: impl AsFd, token: &str) -> io::Result<bool> {
+    let own = token.bytes().fold(0, |sum: i64, byte| (sum * 257 + i64::from(byte)) % i64::from(i32::MAX)) + 1;
+    let range = |kind: i32, l_start, l_len| libc::flock {
+        l_type: kind as i16,
+        l_whence: libc::SEEK_SET as i16,
+        l_start,
+        l_len,
+        l_pid: 0,
+    };
+    let is_free = |start, length| {
+        let mut found = range(libc::F_WRLCK, start, length);
+        fcntl(&folder, FcntlArg::F_OFD_GETLK(&mut found))?;
+        io::Result::Ok(i32::from(found.l_type) == libc::F_UNLCK)
+    };
+    let is_alone = || io::Result::Ok(is_free(0, own)? && is_free(own + 1, 0)?);
+    // The first look keeps a newcomer from disturbing the holder, and the second finds one that came at the same moment.
+    if !is_alone()? {
+        return Ok(false);
+    }
+    fcntl(&folder, FcntlArg::F_OFD_SETLK(&range(libc::F_RDLCK, own, 1)))?;
+    is_alone()
 }

@@ -5,3 +5,4 @@ pub(crate) mod folder;
 pub(crate) mod lock;
 pub(crate) mod memfd;
 pub mod mount;
+pub(crate) mod removal;
