@@ -154,9 +154,15 @@ fn at_and_above(path: &Path) -> BTreeSet<FileId> {
     // A folder that `..` leaves holds nothing of the path.
     let last_climb = path.ancestors().position(|above| above.ends_with(".."));
     let on_the_way = path.ancestors().take(last_climb.map_or(usize::MAX, |position| position + 1));
-    let real: Vec<_> = on_the_way.filter_map(|above| above.canonicalize().ok()).collect();
+    let real: Vec<_> =
+        on_the_way.filter(|above| !is_led_astray(above)).filter_map(|above| above.canonicalize().ok()).collect();
     let folders: BTreeSet<_> = real.iter().flat_map(|path| path.ancestors()).collect();
     folders.into_iter().filter_map(id_of).collect()
+}
+
+/// If such a link counted, a workload could keep a neighbour down by linking its log into the neighbour's folder.
+fn is_led_astray(path: &Path) -> bool {
+    Place::find(path).is_ok_and(|place| place.pin(Access::Write).is_err_and(|error| safe_path::is_refusal(&error)))
 }
 
 fn id_of(path: &Path) -> Option<FileId> {

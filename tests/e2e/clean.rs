@@ -82,6 +82,17 @@ fn root_does_not_follow_a_workloads_link_above_the_folder() {
 }
 
 #[test]
+fn a_workloads_link_does_not_get_a_neighbours_folder_refused() {
+    if !have(&["root"]) {
+        return;
+    }
+    let lab =
+        Lab::with("[process.a]\ncommand = 'true'\nclean = 'a'\n[process.b]\ncommand = 'true'\nlog.path = 'b/log'");
+    lab.sh("mkdir -m 755 a b; touch a/file; ln -s ../a/file b/log; chown -h nobody b b/log");
+    lab.ok("check --config dacapo.toml");
+}
+
+#[test]
 fn a_mount_is_emptied_and_those_below_it_stay() {
     if !have(&["root", "unshare"]) {
         return;
