@@ -32,9 +32,10 @@ impl Protected {
         let system = SYSTEM_FOLDERS.split_whitespace().map(|folder| ("the system's folder", PathBuf::from(folder)));
         let state_dir = state_dir.and_then(|dir| std::path::absolute(dir).ok());
         let own = state_dir.iter().map(|dir| ("the state directory", dir.clone()));
+        let own = own.chain([("dacapo's binary", binary.to_owned())]).chain(output_files());
         let of_processes: BTreeSet<_> = spec.processes.values().flat_map(|process| needs(process)).collect();
         let mut holders = BTreeMap::new();
-        for (what, path) in system.chain(own).chain([("dacapo's binary", binary.to_owned())]).chain(of_processes) {
+        for (what, path) in system.chain(own).chain(of_processes) {
             for folder in at_and_above(&path) {
                 holders.entry(folder).or_insert_with(|| format!("it would delete {what}, {}", path.display()));
             }
@@ -120,6 +121,12 @@ pub fn cannot_clean(path: &Path, error: &io::Error) -> String {
 
 fn refusal(cause: &str) -> io::Error {
     io::Error::new(io::ErrorKind::PermissionDenied, cause)
+}
+
+/// The files that a shell has sent our stdout and stderr to, which are the log of `dacapo run`.
+fn output_files() -> impl Iterator<Item = (&'static str, PathBuf)> {
+    let targets = ["/proc/self/fd/1", "/proc/self/fd/2"].into_iter().filter_map(|link| std::fs::read_link(link).ok());
+    targets.filter(|path| path.is_absolute()).map(|path| ("dacapo's output", path))
 }
 
 /// The files on the host that a process's next run needs, each with what it is.

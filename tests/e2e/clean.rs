@@ -150,6 +150,7 @@ fn what_dacapo_or_the_command_needs_is_refused() {
         ("--clean work/sub/.. -- link/true", "the command"),
         ("--clean work --set env.PATH=work -- true", "the command"),
         ("--clean work --clean work/sub -- true", "which is cleaned too"),
+        ("--clean work -- true > work/sub/out.log", "dacapo's output"),
         ("--clean tools -- true", "dacapo's binary"),
         ("--clean link/ -- true", "it is a symbolic link"),
         ("--clean file -- true", "not a directory"),
