@@ -16,6 +16,7 @@ pub mod controller;
 mod errno;
 mod escape;
 mod host_check;
+mod inject;
 pub mod keeper;
 pub mod logs;
 mod metrics;

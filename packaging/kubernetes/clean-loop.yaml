@@ -1,34 +1,59 @@
 # A worker that exits 0 after each batch, on any stock cluster, with no CrashLoopBackOff.
-# A real crash still ends the container, so the kubelet counts it and backs off as usual.
-# Only TMPDIR and the process tree are fresh for each batch: the container's files stay.
+# This is what `dacapo inject --listen :9757` makes of a plain Deployment: see docs/clean-loop.md.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
   name: worker
 spec:
   selector:
-    matchLabels: {app: worker}
+    matchLabels:
+      app: worker
   template:
     metadata:
-      labels: {app: worker}
+      labels:
+        app: worker
     spec:
-      # Longer than dacapo's own stop.grace of 30 s.
-      terminationGracePeriodSeconds: 40
-      initContainers:
-        - name: install
-          image: dacapo:0.2.0
-          command: [dacapo, install, /tools/]
-          volumeMounts:
-            - {name: tools, mountPath: /tools}
       containers:
         - name: worker
-          image: busybox:1.37
-          command: [/tools/dacapo, run, --backoff-limit, "0", --listen, ":9757", --]
-          args: [sh, -c, "echo one batch"]
-          ports:
-            - {name: metrics, containerPort: 9757}
+          image: "busybox:1.37"
+          command:
+            - /.dacapo/dacapo
+            - run
+            - --backoff-limit
+            - "0"
+            - --listen
+            - ":9757"
+            - "--"
+            - sh
+            - -c
+            - echo one batch
           volumeMounts:
-            - {name: tools, mountPath: /tools, readOnly: true}
+            - mountPath: /.dacapo
+              name: dacapo
+              readOnly: true
+          ports:
+            - containerPort: 9757
+              name: dacapo
+      initContainers:
+        - name: dacapo-install
+          image: "dacapo:0.2.0"
+          command:
+            - dacapo
+            - install
+            - /.dacapo/
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities:
+              drop:
+                - ALL
+            readOnlyRootFilesystem: true
+            runAsNonRoot: true
+            seccompProfile:
+              type: RuntimeDefault
+          volumeMounts:
+            - mountPath: /.dacapo
+              name: dacapo
       volumes:
-        - name: tools
-          emptyDir: {}
+        - emptyDir: {}
+          name: dacapo
+      terminationGracePeriodSeconds: 40

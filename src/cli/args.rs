@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 
+use super::passed_on::PassedOn;
 use super::screen::Format;
-use crate::config::Setting;
+use crate::config::{Input, Origin, Setting};
 use crate::control::Targets;
 use crate::policy::State;
 use crate::spec::duration;
@@ -39,10 +40,7 @@ pub enum Command {
     #[command(after_help = "Example:\n  dacapo run --restart OnFailure --backoff-limit 6 -- ./migrate up")]
     Run {
         #[command(flatten)]
-        policy: PolicyFlags,
-        /// Serve /metrics, /healthz and /readyz on this address
-        #[arg(long, value_name = "HOST:PORT")]
-        listen: Option<String>,
+        flags: RunFlags,
         #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
         command: Vec<String>,
     },
@@ -233,6 +231,9 @@ pub enum Command {
         #[arg(value_name = "DEST")]
         destination: PathBuf,
     },
+    /// Print Kubernetes manifests with their containers under `dacapo run`, so that a clean exit is no crash
+    #[command(after_help = "Example:\n  dacapo inject --image registry.example/dacapo:VERSION worker.yaml")]
+    Inject(InjectArgs),
     /// Print another supervisor's config as dacapo's
     #[command(subcommand, after_help = "Example:\n  dacapo import supervisord /etc/supervisor/supervisord.conf")]
     Import(Import),
@@ -250,6 +251,46 @@ pub enum Command {
     EnterContainer { bundle: PathBuf, pid_file: PathBuf, task: crate::container::shim::Task },
     #[command(name = crate::network::host::COMMAND, hide = true)]
     SetUpNetwork,
+}
+
+// `inject` takes these too, and passes them on.
+#[derive(Args)]
+pub struct RunFlags {
+    #[command(flatten)]
+    policy: PolicyFlags,
+    /// Serve /metrics, /healthz and /readyz on this address
+    #[arg(long, value_name = "HOST:PORT")]
+    pub listen: Option<String>,
+}
+
+impl RunFlags {
+    pub fn settings(&self) -> Vec<Setting> {
+        self.policy.settings()
+    }
+
+    pub fn input(&self, command: Vec<String>, has_state_dir: bool) -> Input {
+        let listen = self.listen.iter().map(|address| Setting::new("--listen", "listen", address));
+        let origin = Origin::Command { command, settings: self.settings(), has_state_dir };
+        Input { daemon_flags: listen.collect(), ..Input::new(origin) }
+    }
+}
+
+#[derive(Args)]
+pub struct InjectArgs {
+    /// The image that has dacapo in it, as the cluster pulls it
+    #[arg(long)]
+    pub image: String,
+    /// Wrap only the containers with this name; may be repeated
+    #[arg(long, value_name = "NAME")]
+    pub container: Vec<String>,
+    /// In reading an image's entry point, allow any certificate and plain HTTP for this registry or subnet
+    #[arg(long, value_name = "HOST:PORT")]
+    pub insecure_registry: Vec<String>,
+    /// The manifests, as YAML or JSON, or - for stdin
+    #[arg(default_value = "-")]
+    pub file: PathBuf,
+    #[command(flatten)]
+    pub run: PassedOn<RunFlags>,
 }
 
 #[derive(Args)]

@@ -5,7 +5,7 @@ use super::daemon::DaemonOptions;
 use super::error::Error;
 use super::screen::Format;
 use super::{check, daemon, generate, image, inspect, install, logs, node, operate, screen, simulate, state_dir, top};
-use crate::config::{DaemonPid, Input, Origin, Setting};
+use crate::config::{DaemonPid, Input, Setting};
 use crate::control::client::Client;
 use crate::control::{EventsRequest, Failure, Request, Targets};
 use crate::policy::{self, Until};
@@ -19,9 +19,8 @@ pub fn run(Cli { state_dir, command }: Cli) -> Result<i32, Error> {
     let listen_flag =
         |address: Option<String>| Vec::from_iter(address.map(|address| Setting::new("--listen", "listen", &address)));
     match command {
-        Command::Run { policy, listen, command } => {
-            let origin = Origin::Command { command, settings: policy.settings(), has_state_dir: state_dir.is_some() };
-            let input = Input { daemon_flags: listen_flag(listen), ..Input::new(origin) };
+        Command::Run { flags, command } => {
+            let input = flags.input(command, state_dir.is_some());
             return daemon::supervise(DaemonOptions { input, state_dir, until_done: false });
         }
         Command::Daemon { config, listen, network, until_done } => {
@@ -82,6 +81,7 @@ pub fn run(Cli { state_dir, command }: Cli) -> Result<i32, Error> {
         Command::Volume(command) => super::volume::volume(command, &state_dir::for_files(state_dir)?)?,
         Command::Node(args) => node::node(args, &client())?,
         Command::Install { destination } => install::install(destination)?,
+        Command::Inject(args) => super::inject::inject(args, state_dir.as_deref())?,
         Command::Top => top::top(client())?,
         Command::Import(Import::Supervisord { file }) => generate::import(&file)?,
         Command::Import(Import::Systemd { files }) => generate::import_systemd(&files)?,

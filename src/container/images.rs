@@ -51,7 +51,7 @@ pub struct Settings {
     pub env: Option<Vec<String>>,
     pub user: Option<String>,
     pub working_dir: Option<String>,
-    stop_signal: Option<String>,
+    pub stop_signal: Option<String>,
     /// A table whose keys are paths. Release 0.1.0 did not keep it, and so pulled images that have anything here.
     #[serde(skip_serializing_if = "Option::is_none")]
     volumes: Option<serde_json::Value>,

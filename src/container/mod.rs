@@ -27,6 +27,8 @@ mod platform;
 pub mod pull;
 #[cfg(feature = "containers")]
 mod registry;
+#[cfg(feature = "containers")]
+pub mod remote_config;
 mod runtime;
 pub mod shim;
 #[cfg(feature = "containers")]

@@ -28,6 +28,7 @@ mod http;
 mod images;
 mod import;
 mod inherit;
+mod inject;
 mod input;
 mod journal;
 mod kubeconfig;
