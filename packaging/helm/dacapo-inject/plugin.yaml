@@ -6,5 +6,4 @@ version: 0.2.0
 runtime: subprocess
 runtimeConfig:
   platformCommand:
-    - command: dacapo
-      args: [inject]
+    - command: ${HELM_PLUGIN_DIR}/inject.sh
