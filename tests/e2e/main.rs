@@ -29,6 +29,7 @@ mod http;
 mod images;
 mod import;
 mod inherit;
+mod inject;
 mod input;
 mod journal;
 mod kubeconfig;
