@@ -310,6 +310,13 @@ groups:
         annotations:
           summary: "Evictions in {{ $labels.namespace }} are being held back"
           runbook: docs/runbook.md#dacapopodevictionheld
+      - alert: DacapoPodEvictionFailing
+        expr: >-
+          increase(dacapo_pod_evictions_total{result="error"}[1h]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "dacapo on {{ $labels.instance }} cannot evict pods in {{ $labels.namespace }}"
+          runbook: docs/runbook.md#dacapopodevictionfailing
       - alert: DacapoPodWatchDown
         expr: >-
           dacapo_pod_watch_healthy == 0

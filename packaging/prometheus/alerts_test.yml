@@ -86,6 +86,22 @@ tests:
           - {labels: '{alertname="DacapoPodFailed"}', value: 1}
           - {labels: '{alertname="DacapoPodStuck"}', value: 1}
           - {labels: '{alertname="DacapoPodEvictionHeld"}', value: 1}
+  - name: evictions that fail for a while, beside some that a budget holds
+    interval: 1m
+    input_series:
+      - {series: 'dacapo_pod_evictions_total{result="error"}', values: 0x9 1+1x9 10x80}
+      - {series: 'dacapo_pod_evictions_total{result="disruption_budget"}', values: 0+1x100}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 5m
+        exp_samples: []
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples:
+          - {labels: '{alertname="DacapoPodEvictionFailing"}', value: 1}
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 90m
+        exp_samples: []
   - name: a loop that hangs through a restart, until it moves again
     interval: 1m
     input_series:

@@ -108,12 +108,13 @@ fn connect(config: Option<PathBuf>, named: Option<String>) -> Result<(Api, Strin
 }
 
 fn print_pods(rows: &[PodRow]) -> io::Result<()> {
-    let cells = |PodRow { namespace, pod, container, state, restarts, eviction }: &PodRow| {
+    let cells = |PodRow { namespace, pod, container, state, restarts, eviction, protected }: &PodRow| {
+        let protected = protected.as_ref().map(|why| format!("protected: {why}"));
         let counts = [restarts.clean, restarts.crash, restarts.lost, restarts.unknown].map(|count| count.to_string());
         [
             &[namespace.clone(), pod.clone(), container.clone(), state.to_string()][..],
             &counts,
-            &[or_dash(eviction.as_ref())],
+            &[or_dash(protected.as_ref().or(eviction.as_ref()))],
         ]
         .concat()
     };

@@ -46,10 +46,12 @@ pub fn render(PodSummary { rows, decisions, is_synced }: &PodSummary, text: &mut
     family(text, "dacapo_pod_watch_healthy", GAUGE, "0 while the watch on pods is down.", Vec::from_iter(synced));
 }
 
-/// Prometheus sees no increase in a series that begins at 1, so held evictions begin at 0 wherever there is a pod.
+/// Prometheus sees no increase in a series that begins at 1, so held and failed evictions begin at 0 wherever there is a pod.
 fn with_first_holds<'a>(rows: &'a [PodRow], decisions: &'a [([String; 3], u64)]) -> BTreeMap<[&'a str; 3], u64> {
     let zeros = rows.iter().flat_map(|row| {
-        StrategyName::ALL.iter().map(move |strategy| ([&*row.namespace, strategy.as_str(), "owner_backoff"], 0))
+        StrategyName::ALL.iter().flat_map(move |strategy| {
+            ["owner_backoff", "error"].map(|result| ([&*row.namespace, strategy.as_str(), result], 0))
+        })
     });
     let mut counts = BTreeMap::from_iter(zeros);
     counts.extend(decisions.iter().map(|(labels, count)| (labels.each_ref().map(String::as_str), *count)));

@@ -96,7 +96,11 @@ impl Client {
 fn classify(error: &(dyn std::error::Error + 'static)) -> Error {
     let causes = || std::iter::successors(Some(error), |error| error.source());
     match causes().find_map(|cause| cause.downcast_ref::<kube::Error>()) {
-        Some(kube::Error::Api(status)) => Error::Status { code: status.code, message: status.message.clone() },
+        Some(kube::Error::Api(status)) => Error::Status {
+            code: status.code,
+            message: status.message.trim_end().to_owned(),
+            causes: status.details.iter().flat_map(|it| &it.causes).map(|cause| cause.reason.clone()).collect(),
+        },
         _ => Error::Unreachable { cause: causes().last().unwrap_or(error).to_string() },
     }
 }

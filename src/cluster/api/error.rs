@@ -2,9 +2,9 @@
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// The server answered with this HTTP status.
+    /// The server answered with this HTTP status, and with causes of these types.
     #[error("{message}")]
-    Status { code: u16, message: String },
+    Status { code: u16, message: String, causes: Vec<String> },
     #[error("cannot reach the API server: {cause}")]
     Unreachable { cause: String },
     #[error("the API server does not answer")]
@@ -47,5 +47,9 @@ impl Error {
 
     pub fn is_too_many_requests(&self) -> bool {
         self.code() == Some(429)
+    }
+
+    pub fn has_cause(&self, cause: &str) -> bool {
+        matches!(self, Self::Status { causes, .. } if causes.iter().any(|it| it == cause))
     }
 }

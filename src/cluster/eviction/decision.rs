@@ -15,6 +15,8 @@ use crate::spec::StrategyName;
 const LONGEST_INSTANCE: usize = 128;
 const LONGEST_NOTE: usize = 1000;
 
+const ERROR: &str = "error";
+
 pub enum Decision {
     Evicted,
     DryRun,
@@ -25,8 +27,15 @@ pub enum Decision {
 pub enum EvictionError {
     #[error(transparent)]
     Refused(#[from] Refusal),
+    #[error("the disruption budget {0} does not allow it")]
+    HeldByBudget(String),
     #[error(transparent)]
-    DisruptionBudget(api::Error),
+    RefusedForBudget(api::Error),
+    /// The request for the eviction itself has failed, which an admission webhook may cause for one pod alone.
+    #[error(transparent)]
+    NotAccepted(api::Error),
+    #[error("it has more than one disruption budget ({}), and the API server evicts no such pod", .0.join(", "))]
+    SeveralBudgets(Vec<String>),
     #[error("other agents keep changing the ledger of evictions")]
     TooManyConflicts,
     #[error(transparent)]
@@ -36,15 +45,28 @@ pub enum EvictionError {
 impl Decision {
     /// Returns the metric's `result` label, which is also stored.
     pub fn label(&self) -> &'static str {
+        use EvictionError::*;
         match self {
             Self::Evicted => "evicted",
             Self::DryRun => "dry_run",
-            Self::NotEvicted(error) => match error {
-                EvictionError::DisruptionBudget(_) => "disruption_budget",
-                EvictionError::Refused(Refusal::Limit(_)) => "limit",
-                EvictionError::Refused(Refusal::OwnerLimit { .. } | Refusal::OwnerBackoff { .. }) => "owner_backoff",
-                EvictionError::TooManyConflicts | EvictionError::Api(_) => "error",
-            },
+            Self::NotEvicted(HeldByBudget(_) | RefusedForBudget(_)) => "disruption_budget",
+            Self::NotEvicted(Refused(Refusal::Limit(_))) => "limit",
+            Self::NotEvicted(Refused(Refusal::OwnerLimit { .. } | Refusal::OwnerBackoff { .. })) => "owner_backoff",
+            Self::NotEvicted(NotAccepted(_) | SeveralBudgets(_) | TooManyConflicts | Api(_)) => ERROR,
+        }
+    }
+
+    /// Whether something has gone wrong, rather than a budget or a safeguard doing its job.
+    pub fn is_error(&self) -> bool {
+        self.label() == ERROR
+    }
+
+    /// Whether the API server is out of reach or overloaded, so that more requests would only add to that.
+    pub fn ends_cycle(&self) -> bool {
+        match self {
+            Self::NotEvicted(EvictionError::Api(error)) => error.code().is_none() || error.is_too_many_requests(),
+            Self::NotEvicted(EvictionError::TooManyConflicts) => true,
+            Self::NotEvicted(_) | Self::Evicted | Self::DryRun => false,
         }
     }
 
@@ -61,10 +83,8 @@ impl Decision {
         let (kind, reason) = match self {
             Self::Evicted => ("Normal", "Evicted"),
             Self::DryRun => ("Normal", "EvictionDryRun"),
-            Self::NotEvicted(error) => match error {
-                EvictionError::Refused(_) | EvictionError::DisruptionBudget(_) => ("Warning", "EvictionBlocked"),
-                EvictionError::TooManyConflicts | EvictionError::Api(_) => ("Warning", "EvictionFailed"),
-            },
+            Self::NotEvicted(_) if self.is_error() => ("Warning", "EvictionFailed"),
+            Self::NotEvicted(_) => ("Warning", "EvictionBlocked"),
         };
         Event {
             metadata: ObjectMeta { generate_name: Some(format!("{}-", pod.name)), ..ObjectMeta::default() },

@@ -1,6 +1,6 @@
 //! The cycle that evicts this node's pods.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,9 +11,11 @@ use k8s_openapi::api::policy::v1::Eviction;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, ObjectMeta, Preconditions};
 use serde_json::Value;
 
+use super::budgets::Budgets;
 use super::decision::{Decision, EvictionError};
-use super::log::{Limit, Refusal};
-use super::protection::{is_protected, is_protected_by_cluster};
+use super::log::{Limit, Proposal, Refusal};
+use super::protection::{cluster_protection, own_protection};
+use super::retries::Retries;
 use super::shared_log::SharedLog;
 use super::strategy::{self, Match};
 use crate::cluster::api::{Api, Error, path};
@@ -22,6 +24,9 @@ use crate::cluster::pods::pod_table::{PodCounts, PodTable};
 use crate::spec::words::Word;
 use crate::spec::{self, EvictionPolicy, Strategy};
 
+/// The API server gives this cause with a budget's 429, and none with that of its own overload.
+const BUDGET_CAUSE: &str = "DisruptionBudget";
+
 pub struct Evictor {
     api: Api,
     node: String,
@@ -29,21 +34,26 @@ pub struct Evictor {
     policy: EvictionPolicy,
     settings: spec::Eviction,
     log: SharedLog,
+    budgets: Budgets,
+    retries: Retries,
     evicted_in_cycle: u32,
+    /// The node is read once in a cycle, and only if there is a pod to evict.
+    is_node_selected: Option<bool>,
 }
 
-/// A pod that a strategy would evict, as the watch last saw it. The most urgent sort last.
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Candidate {
-    urgency: i64,
-    uid: String,
-    path: String,
+/// What comes of a strategy's match with a pod.
+enum Outcome {
+    /// The pod has gone, or no longer matches.
+    Passed,
+    Protected(&'static str),
+    Decided(Decision),
 }
 
 impl Evictor {
     pub fn new(api: Api, node: String, table: Arc<PodTable>, policy: EvictionPolicy, settings: spec::Eviction) -> Self {
-        let log = SharedLog::new(api.clone(), &settings);
-        Self { api, node, table, policy, settings, log, evicted_in_cycle: 0 }
+        let (log, budgets) = (SharedLog::new(api.clone(), settings.clone()), Budgets::new(api.clone()));
+        let retries = Retries::default();
+        Self { api, node, table, policy, settings, log, budgets, retries, evicted_in_cycle: 0, is_node_selected: None }
     }
 
     pub async fn run(mut self) {
@@ -51,96 +61,136 @@ impl Evictor {
             tokio::time::sleep(Duration::from_millis(200)).await;
         }
         loop {
-            if let Err(error) = self.cycle().await {
-                tracing::warn!("cannot look for pods to evict: {error}");
-            }
+            self.cycle().await;
             tokio::time::sleep(self.settings.interval).await;
         }
     }
 
-    async fn cycle(&mut self) -> Result<(), Error> {
-        self.evicted_in_cycle = 0;
-        self.log.begin_cycle();
-        if !self.policy_selects_this_node().await? {
-            return Ok(());
-        }
-        let mut decided = BTreeSet::new();
-        for strategy in self.policy.strategies.clone() {
-            for Candidate { uid, path, .. } in self.candidates(&strategy).into_iter().rev() {
-                // The watch may be behind, so the pod is matched again as it is now.
-                let Some(json) = self.api.get_optional::<Value>(&path).await? else { continue };
-                let pod = Pod::new(&json);
-                let Some(Match { why, .. }) = self.match_pod(&strategy, &pod, &self.table.counts(&pod)) else {
-                    continue;
-                };
-                if is_protected_by_cluster(&self.api, &self.node, &strategy.evictor, &pod, &json).await?
-                    || !decided.insert(uid)
-                {
+    async fn cycle(&mut self) {
+        (self.evicted_in_cycle, self.is_node_selected) = (0, None);
+        self.retries.begin_cycle();
+        let (mut decided, mut protections) = (BTreeSet::new(), BTreeMap::new());
+        'cycle: for strategy in self.policy.strategies.clone() {
+            for (pod, found) in self.candidates(&strategy) {
+                if decided.contains(&pod.uid) || self.retries.is_waiting(&pod.uid) {
                     continue;
                 }
-                let decision = self.evict(&pod).await.unwrap_or_else(|error| Some(Decision::NotEvicted(error)));
-                if let Some(decision) = decision {
-                    self.record(&pod, &strategy, &decision, &why).await;
+                let outcome = self.consider(&strategy, &pod, &found).await;
+                match outcome.unwrap_or_else(|error| Outcome::Decided(Decision::NotEvicted(error))) {
+                    Outcome::Passed => {}
+                    Outcome::Protected(why) => _ = protections.insert(pod.uid, why.to_owned()),
+                    Outcome::Decided(decision) => {
+                        self.record(&pod, &strategy, &decision, &found.why).await;
+                        protections.remove(&pod.uid);
+                        decided.insert(pod.uid);
+                        if decision.ends_cycle() {
+                            break 'cycle;
+                        }
+                    }
                 }
             }
         }
-        Ok(())
+        self.table.set_protections(protections);
+        self.log.end_cycle();
+        self.budgets.end_cycle();
     }
 
-    async fn policy_selects_this_node(&self) -> Result<bool, Error> {
-        if self.policy.nodes.is_empty() {
-            return Ok(true);
-        }
-        let node: Node = self.api.get(&path::object::<Node>(&self.node)).await?;
-        Ok(self.policy.nodes.selects(&node.metadata.labels.unwrap_or_default()))
-    }
-
-    fn candidates(&self, strategy: &Strategy) -> Vec<Candidate> {
-        let mut candidates = self.table.pods(|pod, counts| {
-            let Match { urgency, .. } = self.match_pod(strategy, pod, counts)?;
-            let path = path::object_in::<v1::Pod>(&pod.namespace, &pod.name);
-            Some(Candidate { urgency, uid: pod.uid.clone(), path })
-        });
-        candidates.sort();
+    /// Returns the pods that a strategy matches as the watch last saw them, with the most urgent first.
+    fn candidates(&self, strategy: &Strategy) -> Vec<(Pod, Match)> {
+        let mut candidates =
+            self.table.pods(|pod, counts| self.match_pod(strategy, pod, counts).map(|found| (pod.clone(), found)));
+        candidates.sort_by_key(|(_, found)| std::cmp::Reverse(found.urgency));
         candidates
     }
 
     fn match_pod(&self, strategy: &Strategy, pod: &Pod, counts: &PodCounts) -> Option<Match> {
-        let now = Timestamp::now();
-        strategy::match_pod(strategy, pod, counts, &self.settings, now)
-            .filter(|_| !is_protected(&strategy.evictor, pod, now))
+        strategy::match_pod(strategy, pod, counts, &self.settings, Timestamp::now()).filter(|_| !pod.is_deleted)
     }
 
-    /// Returns `None` if the pod has gone meanwhile.
-    async fn evict(&mut self, pod: &Pod) -> Result<Option<Decision>, EvictionError> {
+    async fn consider(&mut self, strategy: &Strategy, watched: &Pod, found: &Match) -> Result<Outcome, EvictionError> {
+        if let Some(why) = own_protection(&strategy.evictor, watched, Timestamp::now()) {
+            return Ok(Outcome::Protected(why));
+        }
+        if !self.policy_selects_this_node().await? {
+            return Ok(Outcome::Protected("the policy does not select this node (nodeSelector)"));
+        }
+        // A pod that is held as it was before needs no request of its own.
+        if let Some(last) = self.table.counts(watched).decision
+            && let Err(hold) = self.check(watched, found).await.map_err(Decision::NotEvicted)
+            && (hold.label() == last || hold.ends_cycle())
+        {
+            return Ok(Outcome::Decided(hold));
+        }
+
+        // The watch may be behind, so the pod is matched again as it is now.
+        let path = path::object_in::<v1::Pod>(&watched.namespace, &watched.name);
+        let Some(json) = self.api.get_optional::<Value>(&path).await? else { return Ok(Outcome::Passed) };
+        let pod = Pod::new(&json);
+        let found = self.match_pod(strategy, &pod, &self.table.counts(&pod));
+        let Some(found) = found.filter(|_| pod.uid == watched.uid) else { return Ok(Outcome::Passed) };
+        let protection = match own_protection(&strategy.evictor, &pod, Timestamp::now()) {
+            None => {
+                cluster_protection(&self.api, &mut self.budgets, &self.node, &strategy.evictor, &pod, &json).await?
+            }
+            own => own,
+        };
+        if let Some(why) = protection {
+            return Ok(Outcome::Protected(why));
+        }
+        self.check(&pod, &found).await?;
+        self.evict(&pod, &found).await
+    }
+
+    async fn policy_selects_this_node(&mut self) -> Result<bool, Error> {
+        if self.is_node_selected.is_none() && !self.policy.nodes.is_empty() {
+            let node: Node = self.api.get(&path::object::<Node>(&self.node)).await?;
+            self.is_node_selected = Some(self.policy.nodes.selects(&node.metadata.labels.unwrap_or_default()));
+        }
+        Ok(self.is_node_selected.unwrap_or(true))
+    }
+
+    /// Finds whatever would hold an eviction, by reading only.
+    async fn check(&mut self, pod: &Pod, found: &Match) -> Result<(), EvictionError> {
+        if !self.settings.dry_run {
+            self.budgets.check(pod).await?;
+        }
         if self.policy.per_node.is_some_and(|limit| self.evicted_in_cycle >= limit) {
             return Err(Refusal::Limit(Limit::PerNode).into());
         }
-        let before = self.log.update(|log| log.enter(pod, &self.policy, &self.settings, Timestamp::now())).await?;
+        let proposal = Proposal { pod, node: &self.node, is_fault: found.is_fault };
+        self.log.read().await?.check(proposal, &self.policy, &self.settings, Timestamp::now())?;
+        Ok(())
+    }
+
+    async fn evict(&mut self, pod: &Pod, found: &Match) -> Result<Outcome, EvictionError> {
+        let proposal = Proposal { pod, node: &self.node, is_fault: found.is_fault };
+        let counted =
+            self.log.update(|log| log.enter(proposal, &self.policy, &self.settings, Timestamp::now())).await?;
         self.evicted_in_cycle += 1;
         if self.settings.dry_run {
-            return Ok(Some(Decision::DryRun));
+            return Ok(Outcome::Decided(Decision::DryRun));
         }
 
         let Err(error) = self.api.create(&path::eviction(&pod.namespace, &pod.name), &self.eviction_of(pod)).await
         else {
-            return Ok(Some(Decision::Evicted));
+            return Ok(Outcome::Decided(Decision::Evicted));
         };
+        self.retries.put_off(&pod.uid);
         // With no clear refusal the eviction may have happened, and stays counted.
         if error.code().is_some_and(|code| code <= 500) {
             self.evicted_in_cycle -= 1;
             let take_back = self.log.update(|log| {
-                log.take_back(pod, before.clone());
+                log.take_back(pod, counted.as_ref());
                 Ok(())
             });
             take_back.await?;
         }
         if error.is_not_found() || error.is_conflict() {
-            Ok(None)
-        } else if error.is_too_many_requests() {
-            Err(EvictionError::DisruptionBudget(error))
+            Ok(Outcome::Passed)
+        } else if error.has_cause(BUDGET_CAUSE) {
+            Err(EvictionError::RefusedForBudget(error))
         } else {
-            Err(error.into())
+            Err(EvictionError::NotAccepted(error))
         }
     }
 
@@ -161,14 +211,30 @@ impl Evictor {
 
     /// Counts a decision, logs it and makes an Event of it, unless it repeats the last one about this pod.
     async fn record(&self, pod: &Pod, strategy: &Strategy, decision: &Decision, why: &str) {
-        if !self.table.count_decision(pod, strategy.name.as_str(), decision.label()) {
+        let is_repeat = self.table.counts(pod).decision.as_deref() == Some(decision.label());
+        let note = decision.note(strategy.name, why);
+        if decision.is_error() {
+            // Each error is counted, so that its alert lasts as long as it does.
+            tracing::warn!(pod = pod.key(), "{note}");
+        } else if is_repeat {
+            return;
+        } else {
+            tracing::info!(pod = pod.key(), "{note}");
+        }
+        self.table.count_decision(pod, strategy.name.as_str(), decision.label());
+        if is_repeat {
             return;
         }
-        let note = decision.note(strategy.name, why);
-        tracing::info!(pod = pod.key(), "{note}");
         let event = decision.event(pod, &self.node, &note, Timestamp::now());
         if let Err(error) = self.api.create(&path::all_in::<Event>(&pod.namespace), &event).await {
             tracing::warn!(pod = pod.key(), "cannot make an Event: {error}");
         }
+    }
+}
+
+/// A reload may have turned eviction off, and then nothing is protected from it.
+impl Drop for Evictor {
+    fn drop(&mut self) {
+        self.table.set_protections(BTreeMap::new());
     }
 }

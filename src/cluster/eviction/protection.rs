@@ -4,10 +4,10 @@ use jiff::Timestamp;
 use k8s_openapi::Resource;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::{self, Namespace, Node};
-use k8s_openapi::api::policy::v1::PodDisruptionBudget;
 use k8s_openapi::api::scheduling::v1::PriorityClass;
 use serde_json::Value;
 
+use super::budgets::Budgets;
 use super::node_fit::fits;
 use super::strategy::age;
 use crate::cluster::api::{Api, Error, path};
@@ -17,65 +17,81 @@ use crate::spec::{Evictor, Protection, Selector};
 
 const SYSTEM_CRITICAL: i32 = 2_000_000_000;
 
-/// Checks the protections that the pod itself shows.
-pub fn is_protected(evictor: &Evictor, pod: &Pod, now: Timestamp) -> bool {
-    let applies = |protection: &Protection| match protection {
-        Protection::FailedBarePods => pod.owners.is_empty(),
-        Protection::DaemonSetPods => pod.owners.iter().any(|owner| owner.kind == DaemonSet::KIND),
-        Protection::PodsWithLocalStorage => pod.has_local_storage,
-        Protection::SystemCriticalPods => {
-            pod.priority >= evictor.priority.unwrap_or(SYSTEM_CRITICAL).min(SYSTEM_CRITICAL)
+const HIGH_PRIORITY: &str = "its priority is too high (SystemCriticalPods)";
+const NO_BUDGET: &str = "it has no disruption budget (PodsWithoutPDB)";
+
+/// Returns the protection that the pod itself shows, in words that name the policy's setting.
+pub fn own_protection(evictor: &Evictor, pod: &Pod, now: Timestamp) -> Option<&'static str> {
+    if pod.allows_eviction {
+        return None;
+    }
+    let named = evictor.protections.iter().map(|protection| match protection {
+        Protection::FailedBarePods => (pod.owners.is_empty(), "it has no owner (FailedBarePods)"),
+        Protection::DaemonSetPods => {
+            (pod.owners.iter().any(|owner| owner.kind == DaemonSet::KIND), "a DaemonSet owns it (DaemonSetPods)")
         }
-        Protection::PodsWithPVC => pod.has_volume_claim,
-        Protection::PodsWithResourceClaims => pod.has_resource_claim,
-        Protection::PodsWithoutPDB => false,
-    };
-    let is_kept = pod.is_static
-        || (pod.owners.is_empty() && pod.phase != Phase::Failed)
-        || evictor.protections.iter().any(applies)
-        || !evictor.labels.selects(&pod.labels)
-        || evictor.min_age.is_some_and(|least| age(pod.created, now) < least.as_secs() as i64)
-        || (evictor.honours_no_eviction && pod.prefers_no_eviction);
-    pod.is_deleted || (is_kept && !pod.allows_eviction)
+        Protection::PodsWithLocalStorage => {
+            (pod.has_local_storage, "it has an emptyDir or a hostPath (PodsWithLocalStorage)")
+        }
+        Protection::SystemCriticalPods => {
+            (pod.priority >= evictor.priority.unwrap_or(SYSTEM_CRITICAL).min(SYSTEM_CRITICAL), HIGH_PRIORITY)
+        }
+        Protection::PodsWithPVC => (pod.has_volume_claim, "it has a volume claim (PodsWithPVC)"),
+        Protection::PodsWithResourceClaims => {
+            (pod.has_resource_claim, "it has a resource claim (PodsWithResourceClaims)")
+        }
+        Protection::PodsWithoutPDB => (false, NO_BUDGET),
+    });
+    let is_young = evictor.min_age.is_some_and(|least| age(pod.created, now) < least.as_secs() as i64);
+    let others = [
+        (pod.is_static, "it is a static pod"),
+        (pod.owners.is_empty() && pod.phase != Phase::Failed, "it has no owner"),
+        (!evictor.labels.selects(&pod.labels), "the evictor does not select it (labelSelector)"),
+        (is_young, "it is too young (minPodAge)"),
+        (evictor.honours_no_eviction && pod.prefers_no_eviction, "it prefers no eviction (noEvictionPolicy)"),
+    ];
+    others.into_iter().chain(named).find_map(|(applies, why)| applies.then_some(why))
 }
 
-/// Checks the protections that need the API server. `json` is the whole of `pod`.
-pub async fn is_protected_by_cluster(
+/// Returns the protection that only the API server can show. `json` is the whole of `pod`.
+pub async fn cluster_protection(
     api: &Api,
+    budgets: &mut Budgets,
     this_node: &str,
     evictor: &Evictor,
     pod: &Pod,
     json: &Value,
-) -> Result<bool, Error> {
+) -> Result<Option<&'static str>, Error> {
     if let Some(nodes) = &evictor.node_fit
         && !fits_another_node(api, this_node, nodes, json).await?
     {
-        return Ok(true);
+        return Ok(Some("it fits no other node (nodeFit)"));
     }
     if !evictor.namespace_labels.is_empty() {
         let namespace: Value = api.get(&path::object::<Namespace>(&pod.namespace)).await?;
         if !evictor.namespace_labels.selects(&parse(&namespace["metadata"]["labels"])) {
-            return Ok(true);
+            return Ok(Some("the evictor does not select its namespace (namespaceLabelSelector)"));
         }
     }
     if pod.allows_eviction {
-        return Ok(false);
+        return Ok(None);
     }
     if let Some(class) = &evictor.priority_class
         && evictor.protections.contains(&Protection::SystemCriticalPods)
     {
         let class: Value = api.get(&path::object::<PriorityClass>(class)).await?;
         if pod.priority >= parse(&class["value"]) {
-            return Ok(true);
+            return Ok(Some(HIGH_PRIORITY));
         }
     }
     if let Some(owner) = pod.owners.first()
         && evictor.min_replicas > 1
         && count_replicas(api, &pod.namespace, &owner.uid).await? < evictor.min_replicas as usize
     {
-        return Ok(true);
+        return Ok(Some("its owner has too few pods (minReplicas)"));
     }
-    Ok(evictor.protections.contains(&Protection::PodsWithoutPDB) && !has_disruption_budget(api, pod).await?)
+    let lacks_budget = evictor.protections.contains(&Protection::PodsWithoutPDB) && !budgets.cover(pod).await?;
+    Ok(lacks_budget.then_some(NO_BUDGET))
 }
 
 async fn fits_another_node(api: &Api, this_node: &str, nodes: &Selector, pod: &Value) -> Result<bool, Error> {
@@ -90,12 +106,6 @@ async fn fits_another_node(api: &Api, this_node: &str, nodes: &Selector, pod: &V
 async fn count_replicas(api: &Api, namespace: &str, owner_uid: &str) -> Result<usize, Error> {
     let if_owned = |pod: Value| Pod::new(&pod).owners.iter().any(|owner| owner.uid == owner_uid).then_some(());
     Ok(api.list(&path::all_in::<v1::Pod>(namespace), "", if_owned).await?.len())
-}
-
-async fn has_disruption_budget(api: &Api, pod: &Pod) -> Result<bool, Error> {
-    let selector = |budget: Value| parse::<Option<Selector>>(&budget["spec"]["selector"]);
-    let selectors = api.list(&path::all_in::<PodDisruptionBudget>(&pod.namespace), "", selector).await?;
-    Ok(selectors.iter().any(|selector| selector.selects(&pod.labels)))
 }
 
 #[cfg(test)]
@@ -118,10 +128,9 @@ mod tests {
             (Pod { priority: SYSTEM_CRITICAL, ..owned("Job") }, true, false),
             (Pod { is_static: true, ..owned("Node") }, true, true),
             (Pod { allows_eviction: true, ..Pod::default() }, false, false),
-            (Pod { is_deleted: true, ..owned("Job") }, true, true),
         ] {
             assert_eq!(
-                [&usual, &lax].map(|evictor| is_protected(evictor, &pod, Timestamp::MAX)),
+                [&usual, &lax].map(|evictor| own_protection(evictor, &pod, Timestamp::MAX).is_some()),
                 [by_default, when_lax],
                 "{pod:?}"
             );

@@ -11,6 +11,8 @@ pub struct Match {
     /// The pod with the highest number is evicted first.
     pub urgency: i64,
     pub why: String,
+    /// Only a fault can follow an owner's pods to other nodes. Age is none, and a finished pod is not made again.
+    pub is_fault: bool,
 }
 
 /// Returns the whole seconds between two times.
@@ -76,18 +78,20 @@ pub fn match_pod(
         return None;
     }
     match strategy.name {
-        StrategyName::RemovePodsHavingTooManyRestarts => (!pod.is_finished())
-            .then(|| Match { urgency: restarts.into(), why: format!("it has restarted {restarts} times") }),
-        StrategyName::PodLifeTime => {
-            // As in the descheduler, a finished pod is left alone unless it is asked for.
-            let is_asked_for = !pod.is_finished()
-                || !strategy.states.is_empty()
-                || !strategy.exit_codes.is_empty()
-                || !strategy.conditions.is_empty();
-            (is_asked_for && age > least_age)
-                .then(|| Match { urgency: age, why: format!("it is {} after {age}s", pod.phase.as_str()) })
-        }
-        StrategyName::RemoveFailedPods => (pod.phase == Phase::Failed && age >= least_age)
-            .then(|| Match { urgency: age, why: "it has failed".to_owned() }),
+        StrategyName::RemovePodsHavingTooManyRestarts => (!pod.is_finished()).then(|| Match {
+            urgency: restarts.into(),
+            why: format!("it has restarted {restarts} times"),
+            is_fault: true,
+        }),
+        StrategyName::PodLifeTime => (age > least_age).then(|| Match {
+            urgency: age,
+            why: format!("it is {} after {age}s", pod.phase.as_str()),
+            is_fault: !pod.is_finished() && !pod.is_healthy(),
+        }),
+        StrategyName::RemoveFailedPods => (pod.phase == Phase::Failed && age >= least_age).then(|| Match {
+            urgency: age,
+            why: "it has failed".to_owned(),
+            is_fault: false,
+        }),
     }
 }

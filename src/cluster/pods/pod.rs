@@ -146,6 +146,16 @@ impl Pod {
     pub fn is_finished(&self) -> bool {
         matches!(self.phase, Phase::Succeeded | Phase::Failed)
     }
+
+    /// Returns `None` if the kubelet has not said.
+    pub fn is_ready(&self) -> Option<bool> {
+        self.conditions.iter().find(|condition| condition.kind == "Ready").map(|ready| ready.status == "True")
+    }
+
+    pub fn is_healthy(&self) -> bool {
+        let mut main = self.containers.iter().filter(|container| container.kind == ContainerKind::Main);
+        self.is_ready() != Some(false) && main.all(|container| matches!(container.state, ContainerState::Running))
+    }
 }
 
 impl Container {

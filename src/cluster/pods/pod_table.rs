@@ -39,6 +39,8 @@ struct Inner {
     entries: BTreeMap<Name, Entry>,
     /// Each key is a namespace, a strategy and a result, as they are stored.
     decisions: BTreeMap<[String; 3], u64>,
+    /// The reasons for which the last cycle of eviction spared pods, by their uids.
+    protections: BTreeMap<String, String>,
     unsaved: BTreeSet<Name>,
     is_synced: bool,
 }
@@ -102,17 +104,20 @@ impl PodTable {
         self.lock().entries.values().filter_map(|entry| pick(entry.pod.as_ref()?, &entry.counts)).collect()
     }
 
-    /// Counts a decision, unless it is what was last decided about this pod. Returns whether it did.
-    pub(crate) fn count_decision(&self, pod: &Pod, strategy: &str, result: &str) -> bool {
+    pub(crate) fn set_protections(&self, protections: BTreeMap<String, String>) {
+        self.lock().protections = protections;
+    }
+
+    /// Counts a decision, and keeps it as the last about this pod.
+    pub(crate) fn count_decision(&self, pod: &Pod, strategy: &str, result: &str) {
         let (inner, key) = (&mut *self.lock(), Name::from(pod.key()));
         let counts = inner.entries.get_mut(&key).map(|entry| &mut entry.counts).filter(|counts| counts.uid == pod.uid);
-        if counts.is_some_and(|counts| counts.decision.replace(result.to_owned()).as_deref() == Some(result)) {
-            return false;
+        if let Some(counts) = counts {
+            counts.decision = Some(result.to_owned());
         }
         *inner.decisions.entry([&pod.namespace, strategy, result].map(str::to_owned)).or_default() += 1;
         inner.unsaved.extend([key, DECISIONS.into()]);
         self.changed.notify_one();
-        true
     }
 
     /// Returns each key that has changed since the last call, with `None` for a pod that is gone.
@@ -126,13 +131,15 @@ impl PodTable {
     }
 
     pub fn summary(&self) -> PodSummary {
-        let rows = self.pods(|pod, counts| Some(rows(pod, counts))).into_iter().flatten().collect();
+        let protections = self.lock().protections.clone();
+        let rows =
+            self.pods(|pod, counts| Some(rows(pod, counts, protections.get(&pod.uid)))).into_iter().flatten().collect();
         let inner = self.lock();
         PodSummary { rows, decisions: inner.decisions.clone().into_iter().collect(), is_synced: Some(inner.is_synced) }
     }
 }
 
-fn rows(pod: &Pod, counts: &PodCounts) -> Vec<PodRow> {
+fn rows(pod: &Pod, counts: &PodCounts, protection: Option<&String>) -> Vec<PodRow> {
     let row = |container: &Container| {
         let restarts = counts.containers.get(&container.name)?;
         let [clean, crash, lost, unknown] = restarts.restarts;
@@ -143,6 +150,7 @@ fn rows(pod: &Pod, counts: &PodCounts) -> Vec<PodRow> {
             state: restarts.state(container, pod),
             restarts: Restarts { clean, crash, lost, unknown },
             eviction: counts.decision.clone(),
+            protected: protection.cloned(),
         })
     };
     pod.containers.iter().filter_map(row).collect()

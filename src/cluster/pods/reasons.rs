@@ -10,6 +10,7 @@ use serde::Deserialize;
 pub enum Phase {
     #[default]
     Unset,
+    Pending,
     Succeeded,
     Failed,
     Other(String),
@@ -17,7 +18,7 @@ pub enum Phase {
 
 impl From<String> for Phase {
     fn from(text: String) -> Self {
-        let known = [Self::Unset, Self::Succeeded, Self::Failed];
+        let known = [Self::Unset, Self::Pending, Self::Succeeded, Self::Failed];
         known.into_iter().find(|known| known.as_str() == text).unwrap_or(Self::Other(text))
     }
 }
@@ -26,6 +27,7 @@ impl Phase {
     pub fn as_str(&self) -> &str {
         match self {
             Self::Unset => "",
+            Self::Pending => "Pending",
             Self::Succeeded => "Succeeded",
             Self::Failed => "Failed",
             Self::Other(text) => text,

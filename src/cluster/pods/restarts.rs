@@ -24,6 +24,36 @@ pub struct RestartCounts {
     seen: u32,
     last: Option<SeenExit>,
     kills: Kills,
+    /// An earlier release did not store this.
+    unseen: Option<Unseen>,
+}
+
+/// What is made of the restarts whose cause is unknown. They are judged once, by the first exit that is seen after them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Unseen {
+    like_crashes: u32,
+    unjudged: u32,
+    /// One crash after a gap says little of a container that was looping cleanly before it.
+    follow_clean_exit: bool,
+}
+
+impl Unseen {
+    fn add(&mut self, count: u32) {
+        if !self.follow_clean_exit {
+            self.unjudged += count;
+        }
+    }
+
+    fn judge_by(&mut self, cause: Cause) {
+        match cause {
+            Cause::Clean => *self = Self { unjudged: 0, follow_clean_exit: true, ..*self },
+            Cause::Crash => *self = Self { like_crashes: self.like_crashes + self.unjudged, ..Self::default() },
+            // A reboot says nothing of how the runs before it ended.
+            Cause::Lost => {}
+            Cause::Unknown => self.add(1),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -121,13 +151,25 @@ impl RestartCounts {
     }
 
     fn count_up_to(&mut self, count: u32) {
-        let mut left = count.saturating_sub(self.seen);
+        let (mut left, mut unseen) = (count.saturating_sub(self.seen), self.unseen());
         if let Some(last) = self.last.as_ref().filter(|last| (self.seen..count).contains(&last.instance)) {
             self.restarts[last.cause as usize] += 1;
+            unseen.judge_by(last.cause);
             left -= 1;
         }
         self.restarts[Cause::Unknown as usize] += left;
+        unseen.add(left);
+        self.unseen = Some(unseen);
         self.seen = self.seen.max(count);
+    }
+
+    /// An earlier release did not note which exit it saw first, so any clean one clears its unknown restarts.
+    fn unseen(&self) -> Unseen {
+        self.unseen.unwrap_or_else(|| {
+            let [clean, _crash, _lost, unknown] = self.restarts;
+            let unjudged = if clean > 0 { 0 } else { unknown };
+            Unseen { like_crashes: 0, unjudged, follow_clean_exit: clean > 0 && self.last_was_clean() }
+        })
     }
 
     fn last_was_clean(&self) -> bool {
@@ -140,13 +182,11 @@ impl RestartCounts {
 
     /// Returns how many restarts count toward an eviction, unless clean ones are to count too.
     pub fn not_clean(&self) -> u32 {
-        let [_clean, crash, lost, unknown] = self.restarts;
-        if self.last_was_clean() {
-            // The exits that were not seen are taken to be like the last one that was.
-            crash + lost
-        } else {
-            crash + lost + unknown
-        }
+        let [_clean, crash, lost, _unknown] = self.restarts;
+        let Unseen { like_crashes, unjudged, .. } = self.unseen();
+        // An exit may be classified anew until the next run starts, and only then is its judgement kept.
+        let has_just_crashed = self.last.as_ref().is_some_and(|last| last.cause == Cause::Crash);
+        crash + lost + like_crashes + if has_just_crashed { unjudged } else { 0 }
     }
 
     pub fn state(&self, container: &Container, pod: &Pod) -> State {
@@ -231,12 +271,40 @@ mod tests {
     }
 
     #[test]
-    fn a_kill_is_a_crash_and_unseen_restarts_follow_the_last_exit() {
+    fn a_kill_is_a_crash() {
         let killed_at = |second| counted(&[(1, false, 0)], Some(&[Timestamp::from_second(second).unwrap()])).restarts;
         assert_eq!([killed_at(108), killed_at(100), killed_at(150)], [[0, 1, 0, 0], [1, 0, 0, 0], [1, 0, 0, 0]]);
         assert_eq!(counted(&[(1, false, 0)], None).restarts, [0, 0, 0, 1]);
-        let (clean, crashing) = (counted(&[(9, true, 0)], Some(&[])), counted(&[(9, true, 1)], Some(&[])));
-        assert_eq!([clean.not_clean(), clean.of_any_cause(), crashing.not_clean()], [0, 9, 9]);
+    }
+
+    #[test]
+    fn unseen_restarts_keep_the_judgement_of_the_first_exit_that_was_seen() {
+        for (statuses, not_clean) in [
+            (&[(50, true, 0)][..], 0),
+            (&[(50, true, 1)], 50),
+            (&[(50, false, 0), (50, true, 1), (51, false, 1)], 1),
+            (&[(50, true, 0), (51, true, 1), (52, true, 1)], 1),
+            (&[(50, false, 1), (51, false, 0)], 50),
+            (&[(1, false, 0), (50, false, 1)], 1),
+            (&[(1, false, 1), (50, false, 0), (51, false, 1)], 2),
+            (&[(1, false, 1), (50, false, 1)], 50),
+        ] {
+            assert_eq!(counted(statuses, Some(&[])).not_clean(), not_clean, "{statuses:?}");
+        }
+        let without_events = counted(&[(50, false, 0)], None);
+        assert_eq!([without_events.not_clean(), without_events.of_any_cause()], [0, 50]);
+    }
+
+    #[test]
+    fn unseen_restarts_that_an_earlier_release_stored_count_only_if_it_saw_no_clean_exit() {
+        for (restarts, not_clean) in [([1, 1, 0, 49], 1), ([0, 2, 0, 49], 51)] {
+            let last = json!({ "instance": 50, "id": "", "cause": "crash" });
+            let mut old: RestartCounts =
+                serde_json::from_value(json!({ "restarts": restarts, "seen": 51, "last": last })).unwrap();
+            assert_eq!(old.not_clean(), not_clean);
+            old.count_up_to(51);
+            assert_eq!(old.not_clean(), not_clean);
+        }
     }
 
     #[test]
@@ -245,7 +313,7 @@ mod tests {
         let old: RestartCounts =
             serde_json::from_value(json!({ "restarts": [0, 1, 0, 0], "seen": 1, "last": last })).unwrap();
         let new = counted(&[(1, false, 1)], Some(&[]));
-        assert_eq!(old, new);
+        assert_eq!(old, RestartCounts { unseen: None, ..new.clone() });
         let mut stored = serde_json::to_value(new).unwrap();
         stored["last"].as_object_mut().unwrap().remove("is_presumed");
         assert_eq!(stored["last"], last);

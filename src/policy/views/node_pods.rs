@@ -29,6 +29,8 @@ pub struct PodRow {
     pub state: State,
     pub restarts: Restarts,
     pub eviction: Option<String>,
+    /// Why the pod is spared, if a strategy would evict it.
+    pub protected: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -33,7 +33,7 @@ rules:
   {{- if regexMatch "priorityThreshold|thresholdPriorityClassName" $policy }}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get]}
   {{- end }}
-  {{- if contains "PodsWithoutPDB" $policy }}
+  {{- if or $evicts (contains "PodsWithoutPDB" $policy) }}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   {{- end }}
   {{- if .Values.failover }}
