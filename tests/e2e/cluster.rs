@@ -170,7 +170,7 @@ impl Cluster {
 
     /// `state` is `running`, or why it waits. Each instance runs for the first half of an hour of its own.
     pub fn set_status(&self, name: &str, restarts: u32, state: &str, last_code: Option<i32>) {
-        let hour = restarts + u32::from(state != "running");
+        let hour = (restarts + u32::from(state != "running")) % 24;
         let last = last_code.map(|code| json!({ "exitCode": code, "startedAt": format!("2026-01-01T{hour:02}:00:00Z"), "finishedAt": format!("2026-01-01T{hour:02}:30:00Z") }));
         let status = json!({
             "phase": if last.is_some() || state == "running" { "Running" } else { "Pending" },

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::cluster::pods::Pod;
+use crate::cluster::pods::{Owner, Pod};
 use crate::spec::duration::show;
 use crate::spec::{Eviction, EvictionPolicy};
 
@@ -162,7 +162,7 @@ impl EvictionLog {
         }
 
         let Some(owner) = pod.owners.first().filter(|_| is_fault) else { return Ok(None) };
-        let uid = &owner.uid[..owner.uid.floor_char_boundary(LONGEST_UID)];
+        let uid = key_of(owner);
         let Some(evictions) = self.owners.get(uid) else { return Ok(Some(uid)) };
         let (kind, name, count) = (owner.kind.clone(), owner.name.clone(), evictions.count);
         let wait = settings.owner.wait.saturating_mul(1 << count.saturating_sub(1).min(20));
@@ -213,6 +213,10 @@ impl EvictionLog {
     }
 }
 
+fn key_of(owner: &Owner) -> &str {
+    &owner.uid[..owner.uid.floor_char_boundary(LONGEST_UID)]
+}
+
 /// Returns zero if `to` is the earlier time.
 fn elapsed(from: Timestamp, to: Timestamp) -> Duration {
     Duration::try_from(to.duration_since(from)).unwrap_or_default()
@@ -233,7 +237,6 @@ fn keep_latest<T: Serialize>(map: &mut BTreeMap<String, T>, mut room: usize, tim
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cluster::pods::Owner;
 
     type Annotations = BTreeMap<String, String>;
 
