@@ -20,7 +20,7 @@ use super::launch::{Helpers, LeaseGrant};
 use super::sender::EventSender;
 use super::survivors;
 use crate::cluster::api;
-use crate::cluster::lease::{Lease, LeaseApi, LeaseCandidate, LeaseStep};
+use crate::cluster::lease::{Lease, LeaseApi, LeaseCandidate, LeaseStep, LeaseWatch};
 use crate::keeper::protocol::{Request, Slot};
 use crate::policy::{Core, Event, LeaseIntent, LeaseStatus};
 use crate::spec::{Name, Singleton};
@@ -44,6 +44,8 @@ pub struct Leases {
 struct Claim {
     singleton: Singleton,
     candidate: LeaseCandidate,
+    /// Only a standby has a watch.
+    watch: Option<LeaseWatch>,
     /// The process may run until then, by `CLOCK_BOOTTIME`.
     fence: Option<Duration>,
     token: u64,
@@ -99,6 +101,9 @@ impl Leases {
 
     pub fn set_api(&mut self, api: Option<LeaseApi>) {
         self.api = api;
+        for claim in self.claims.values_mut() {
+            claim.watch = None;
+        }
     }
 
     /// A process whose Lease is not held gets a fence that has passed, so the keeper does not start it.
@@ -124,6 +129,7 @@ impl Leases {
         let holder = format!("{}_{digest:.12x}", node.unwrap_or_else(crate::sys::process::own::host_name));
         let claim = Claim {
             candidate: LeaseCandidate::new(holder, singleton.clone()),
+            watch: None,
             singleton,
             fence,
             token: 0,
@@ -166,13 +172,23 @@ impl Leases {
         let Some(claim) = self.claims.get_mut(&name) else { return Vec::new() };
         let status = match progress {
             Progress::Rested => {
-                self.begin_attempt(name, core);
-                return Vec::new();
+                let is_standby = core.lease_intent(&name, &claim.singleton) == LeaseIntent::Acquire;
+                let sighting = claim.watch.as_ref().filter(|_| is_standby).and_then(LeaseWatch::latest);
+                let Some(holder) = sighting.and_then(|it| claim.candidate.live_holder(&it, boottime())) else {
+                    self.begin_attempt(name, core);
+                    return Vec::new();
+                };
+                Some(LeaseStatus::Standby(Some(holder)))
             }
             Progress::Read(lease) => {
                 let (intent, sent) = (core.lease_intent(&name, &claim.singleton), boottime());
                 match claim.candidate.next(lease, intent, sent, jiff::Timestamp::now()) {
-                    LeaseStep::Wait(holder) => Some(LeaseStatus::Standby(holder)),
+                    LeaseStep::Wait(holder) => {
+                        if intent == LeaseIntent::Acquire && claim.watch.is_none() {
+                            claim.watch = self.api.as_ref().map(|api| api.watch(&claim.singleton.lease));
+                        }
+                        Some(LeaseStatus::Standby(holder))
+                    }
                     LeaseStep::Release(lease) => {
                         self.ask(name.clone(), async |api| api.write(lease).await.map(|_| Progress::Released));
                         return Vec::from_iter(self.set_status(&name, LeaseStatus::Unknown, core));
@@ -185,6 +201,7 @@ impl Leases {
                 }
             }
             Progress::Claimed { written, token, sent } => {
+                claim.watch = None;
                 claim.candidate.saw(&written, boottime());
                 let fence = sent + claim.singleton.renew_deadline();
                 (claim.fence, claim.token) = (Some(fence), token);

@@ -23,6 +23,7 @@ pub struct Snapshot {
     pub last_reload_ok: bool,
     pub rollout_halted: bool,
     pub cluster: PodSummary,
+    pub compact_metrics: bool,
 }
 
 impl Snapshot {
@@ -183,7 +184,7 @@ impl Snapshot {
             vec![series(&[("version", crate::VERSION)], 1.0)],
         );
         usage::render(&self.usage, memory, &mut text);
-        cluster::render(&self.cluster, &mut text);
+        cluster::render(&self.cluster, self.compact_metrics, &mut text);
         text
     }
 }

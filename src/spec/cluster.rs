@@ -17,6 +17,7 @@ pub struct Kubernetes {
     /// The namespace of the Leases. If it is unset, it is the kubeconfig's, or the pod's.
     pub namespace: Option<String>,
     pub watch_pods: bool,
+    pub compact_metrics: bool,
     pub failover: bool,
     pub eviction: Eviction,
 }

@@ -49,14 +49,14 @@ const OOM: &str = r#"
     resources = { memory = "20MiB", cpu = 1 }
 "#;
 
-struct Prometheus {
+pub struct Prometheus {
     address: String,
     _server: Running,
 }
 
 impl Prometheus {
     /// Scrapes the lab's daemon, with the shipped rules but for their `for`, which is cut to seconds.
-    fn start(lab: &Lab) -> Self {
+    pub fn start(lab: &Lab) -> Self {
         let rules = page(RULES);
         let shortened = rules.lines().map(|line| match line.split_once(" for: ") {
             Some((indent, "30m")) => format!("{indent} for: 5m\n"),
@@ -85,7 +85,7 @@ impl Prometheus {
         serde_json::from_str::<Value>(&body).ok()?["data"]["result"].as_array().cloned()
     }
 
-    fn await_data(&self, expression: &str) {
+    pub fn await_data(&self, expression: &str) {
         await_until(|| (self.query(expression), expression), |(found, _)| found.iter().flatten().count() > 0);
     }
 

@@ -1,9 +1,9 @@
 //! A real control plane on loopback. There is no kubelet: the tests write the statuses of Nodes and pods.
 
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::process::Stdio;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde_json::{Value, json};
@@ -195,26 +195,37 @@ pub const PODS: &str = "/api/v1/namespaces/default/pods";
 pub struct Wire {
     pub port: u16,
     is_cut: Arc<AtomicBool>,
+    silences: Arc<AtomicU32>,
     streams: Arc<Mutex<Vec<TcpStream>>>,
 }
 
 impl Wire {
     pub fn to(cluster: &Cluster) -> Self {
         let (listener, server) = (TcpListener::bind("127.0.0.1:0").unwrap(), cluster.port);
-        let wire =
-            Self { port: listener.local_addr().unwrap().port(), is_cut: Arc::default(), streams: Arc::default() };
-        let (is_cut, streams) = (wire.is_cut.clone(), wire.streams.clone());
+        let wire = Self {
+            port: listener.local_addr().unwrap().port(),
+            is_cut: Arc::default(),
+            silences: Arc::default(),
+            streams: Arc::default(),
+        };
+        let (is_cut, silences, streams) = (wire.is_cut.clone(), wire.silences.clone(), wire.streams.clone());
         std::thread::spawn(move || -> io::Result<()> {
             loop {
                 let near = listener.accept()?.0;
                 streams.lock().unwrap().push(near.try_clone()?);
                 // While it is cut, connections hang.
                 if !is_cut.load(SeqCst) {
-                    relay(near, server)?;
+                    let (before, silences) = (silences.load(SeqCst), silences.clone());
+                    relay_while(near, server, move || silences.load(SeqCst) == before)?;
                 }
             }
         });
         wire
+    }
+
+    /// They stay open and carry nothing, as when a server loses power. New ones work.
+    pub fn silence_open_connections(&self) {
+        self.silences.fetch_add(1, SeqCst);
     }
 
     pub fn cut(&self, is_cut: bool) {
@@ -225,11 +236,21 @@ impl Wire {
 
 /// Joins a connection to a port on loopback.
 fn relay(near: TcpStream, port: u16) -> io::Result<()> {
+    relay_while(near, port, || true)
+}
+
+fn relay_while(near: TcpStream, port: u16, carries: impl Fn() -> bool + Clone + Send + 'static) -> io::Result<()> {
     let far = TcpStream::connect(("127.0.0.1", port))?;
     for (mut from, mut to) in [(near.try_clone()?, far.try_clone()?), (far, near)] {
         to.set_nodelay(true)?;
+        let carries = carries.clone();
         std::thread::spawn(move || {
-            let _ = io::copy(&mut from, &mut to);
+            let mut buffer = [0; 8192];
+            while let Ok(length @ 1..) = from.read(&mut buffer) {
+                if carries() && to.write_all(&buffer[..length]).is_err() {
+                    break;
+                }
+            }
             to.shutdown(Shutdown::Both)
         });
     }

@@ -53,6 +53,7 @@ mod resources;
 mod rollouts;
 mod run;
 mod sandbox;
+mod scale;
 mod singletons;
 mod sockets;
 mod spawning;

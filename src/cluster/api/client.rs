@@ -1,9 +1,9 @@
 //! Requests and watches, through the `kube` crate.
 
-use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
 use hyper::Method;
 use k8s_openapi::Resource;
 use kube::api::{ApiResource, DynamicObject, GroupVersionKind};
@@ -57,26 +57,36 @@ impl Client {
         self.kube.request(request.map_err(|error| classify(&error))?).await.map_err(|error| classify(&error))
     }
 
-    /// The watch pages, follows bookmarks, and lists again after a 410. It returns at any other failure.
-    pub async fn watch<K: Resource>(&self, query: &Query, each: &mut impl AsyncFnMut(WatchEvent)) -> Error {
+    pub fn watch<K: Resource>(&self, query: &Query) -> Watcher {
         let kind = GroupVersionKind::gvk(K::GROUP, K::VERSION, K::KIND);
-        let api =
-            kube::Api::all_with(self.kube.clone(), &ApiResource::from_gvk_with_plural(&kind, K::URL_PATH_SEGMENT));
+        let resource = ApiResource::from_gvk_with_plural(&kind, K::URL_PATH_SEGMENT);
+        let api = match &query.namespace {
+            Some(namespace) => kube::Api::namespaced_with(self.kube.clone(), namespace, &resource),
+            None => kube::Api::all_with(self.kube.clone(), &resource),
+        };
         let config = watcher::Config {
             field_selector: query.fields.clone(),
             label_selector: query.labels.clone(),
             page_size: Some(PAGE_SIZE),
             ..Default::default()
         };
+        Watcher(watcher(api, config).boxed())
+    }
+}
+
+/// It pages, follows bookmarks, and lists again after a 410. It makes no request until it is asked for more.
+pub struct Watcher(BoxStream<'static, watcher::Result<watcher::Event<DynamicObject>>>);
+
+impl Watcher {
+    pub async fn next(&mut self) -> WatchEvent {
         let json = |object: DynamicObject| {
             let DynamicObject { mut metadata, mut data, .. } = object;
             metadata.managed_fields = None;
             data["metadata"] = serde_json::to_value(metadata).unwrap_or_default();
             data
         };
-        let mut events = pin!(watcher(api, config));
-        while let Some(event) = events.next().await {
-            each(match event {
+        while let Some(event) = self.0.next().await {
+            return match event {
                 Ok(watcher::Event::Init) => WatchEvent::ListStarted,
                 Ok(watcher::Event::InitDone) => WatchEvent::ListFinished,
                 Ok(watcher::Event::InitApply(object) | watcher::Event::Apply(object)) => {
@@ -84,11 +94,10 @@ impl Client {
                 }
                 Ok(watcher::Event::Delete(object)) => WatchEvent::Deleted(json(object)),
                 Err(watcher::Error::WatchError(status)) if status.code == 410 => continue,
-                Err(error) => return classify(&error),
-            })
-            .await;
+                Err(error) => WatchEvent::Failed(classify(&error)),
+            };
         }
-        Error::WatchEnded
+        WatchEvent::Failed(Error::WatchEnded)
     }
 }
 

@@ -37,6 +37,10 @@ impl Error {
         if let Self::Status { code, .. } = self { Some(*code) } else { None }
     }
 
+    pub fn is_forbidden(&self) -> bool {
+        self.code() == Some(403)
+    }
+
     pub fn is_not_found(&self) -> bool {
         self.code() == Some(404)
     }

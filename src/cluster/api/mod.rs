@@ -25,4 +25,4 @@ pub use access::Access;
 pub use error::Error;
 pub(crate) use lossless::Lossless;
 pub use query::{Query, WatchEvent};
-pub(crate) use requests::Api;
+pub(crate) use requests::{Api, REQUEST_TIMEOUT, Watch, sleep_with_jitter};

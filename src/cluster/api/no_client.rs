@@ -29,7 +29,15 @@ impl Client {
     }
 
     #[expect(clippy::extra_unused_type_parameters, reason = "callers name the kind, as the real client needs")]
-    pub async fn watch<K>(&self, _: &Query, _: &mut impl AsyncFnMut(WatchEvent)) -> Error {
+    pub fn watch<K>(&self, _: &Query) -> Watcher {
+        match *self {}
+    }
+}
+
+pub enum Watcher {}
+
+impl Watcher {
+    pub async fn next(&mut self) -> WatchEvent {
         match *self {}
     }
 }

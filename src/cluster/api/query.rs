@@ -7,9 +7,10 @@ use super::error::Error;
 /// A page has this many objects, which is few enough that a page of pods is small in memory.
 pub const PAGE_SIZE: u32 = 50;
 
-/// The field and label selectors that an object must match.
+/// The namespace, and the field and label selectors, that an object must match.
 #[derive(Default)]
 pub struct Query {
+    pub namespace: Option<String>,
     pub fields: Option<String>,
     pub labels: Option<String>,
 }

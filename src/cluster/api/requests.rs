@@ -12,14 +12,14 @@ use serde_json::Value;
 
 use super::access::Access;
 #[cfg(feature = "kubernetes")]
-use super::client::Client;
+use super::client::{Client, Watcher};
 use super::connection::Connection;
 use super::error::Error;
 #[cfg(not(feature = "kubernetes"))]
-use super::no_client::Client;
+use super::no_client::{Client, Watcher};
 use super::query::{PAGE_SIZE, Query, WatchEvent};
 
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
+pub const REQUEST_TIMEOUT: Duration = Duration::from_secs(20);
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(20);
 
@@ -113,16 +113,46 @@ impl Api {
         let mut wait = FIRST_RETRY;
         loop {
             let began = Instant::now();
-            let error = match self.client().await {
-                Ok(client) => client.watch::<K>(query, &mut each).await,
+            let error = match self.start_watch::<K>(query).await {
+                Ok(mut watch) => loop {
+                    match watch.next().await {
+                        WatchEvent::Failed(error) => break error,
+                        event => each(event).await,
+                    }
+                },
                 Err(error) => error,
             };
-            self.disconnect_if_stale(&error);
             each(WatchEvent::Failed(error)).await;
             wait = if began.elapsed() > 2 * LONGEST_RETRY { FIRST_RETRY } else { LONGEST_RETRY.min(wait * 2) };
-            // Every node's agent has seen the same failure, so jitter keeps them from retrying together.
-            let jitter = RandomState::new().hash_one(0) as f64 / u64::MAX as f64;
-            tokio::time::sleep(wait.mul_f64(0.5 + jitter / 2.0)).await;
+            sleep_with_jitter(wait).await;
         }
     }
+
+    /// Starts a watch for a caller that decides by itself whether to try again.
+    pub async fn start_watch<K: Resource>(&self, query: &Query) -> Result<Watch, Error> {
+        let client = self.client().await.inspect_err(|error| self.disconnect_if_stale(error))?;
+        Ok(Watch { api: self.clone(), watcher: client.watch::<K>(query) })
+    }
+}
+
+/// A watch, which is to be dropped once it has failed.
+pub struct Watch {
+    api: Api,
+    watcher: Watcher,
+}
+
+impl Watch {
+    pub async fn next(&mut self) -> WatchEvent {
+        let event = self.watcher.next().await;
+        if let WatchEvent::Failed(error) = &event {
+            self.api.disconnect_if_stale(error);
+        }
+        event
+    }
+}
+
+/// Every node's agent has seen the same failure, so jitter keeps them from retrying together.
+pub async fn sleep_with_jitter(longest: Duration) {
+    let jitter = RandomState::new().hash_one(0) as f64 / u64::MAX as f64;
+    tokio::time::sleep(longest.mul_f64(0.5 + jitter / 2.0)).await;
 }

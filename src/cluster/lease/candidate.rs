@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use super::object::Lease;
 use super::timer::LeaseTimer;
+use super::watch::Sighting;
 use crate::cluster::api::time::to_micro_time;
 use crate::policy::LeaseIntent;
 use crate::spec::Singleton;
@@ -15,6 +16,8 @@ pub struct LeaseCandidate {
     identity: String,
     singleton: Singleton,
     timer: LeaseTimer,
+    /// A watch has stood in for the last read.
+    has_skipped_read: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -29,7 +32,7 @@ pub enum LeaseStep {
 
 impl LeaseCandidate {
     pub fn new(identity: String, singleton: Singleton) -> Self {
-        Self { identity, singleton, timer: LeaseTimer::default() }
+        Self { identity, singleton, timer: LeaseTimer::default(), has_skipped_read: false }
     }
 
     /// Notes a Lease that we have written.
@@ -37,7 +40,25 @@ impl LeaseCandidate {
         self.timer.observe(Some(lease), now);
     }
 
+    /// Returns the holder if a watch shows that another daemon has just renewed the Lease, so that a read would be of
+    /// no use. A watch only ever makes a standby wait: the Lease is claimed after a read, in [`Self::next`].
+    pub fn live_holder(&mut self, Sighting { lease, at }: &Sighting, now: Duration) -> Option<String> {
+        // Renewals are a little more than one retry apart.
+        let patience = 2 * self.singleton.retry();
+        let holder = lease.spec()?.holder_identity.clone()?;
+        if holder.is_empty() || holder == self.identity || now >= *at + patience {
+            return None;
+        }
+        self.timer.observe(Some(lease), *at);
+        self.has_skipped_read = true;
+        self.timer.has_changed_within(patience, now).then_some(holder)
+    }
+
     pub fn next(&mut self, found: Option<Lease>, intent: LeaseIntent, now: Duration, wall: Timestamp) -> LeaseStep {
+        // The watch may have missed renewals before the Lease was deleted.
+        if std::mem::take(&mut self.has_skipped_read) && found.is_none() {
+            self.timer.restart(now);
+        }
         self.timer.observe(found.as_ref(), now);
         let has_lapsed = self.timer.has_lapsed(self.singleton.duration, now);
         let exists = found.is_some();
@@ -84,11 +105,45 @@ mod tests {
     use super::*;
 
     fn candidate(identity: &str) -> LeaseCandidate {
-        LeaseCandidate {
-            identity: identity.to_owned(),
-            singleton: Singleton { lease: "l".to_owned(), duration: Duration::from_secs(15) },
-            timer: LeaseTimer::default(),
+        LeaseCandidate::new(identity.to_owned(), Singleton { lease: "l".to_owned(), duration: Duration::from_secs(15) })
+    }
+
+    /// The Lease as its holder `a` wrote it at this second.
+    fn renewed(second: u64) -> Lease {
+        let wall = Timestamp::from_second(second as i64).unwrap();
+        let LeaseStep::Claim(lease, _) = candidate("a").next(None, LeaseIntent::Acquire, Duration::ZERO, wall) else {
+            panic!()
+        };
+        lease
+    }
+
+    /// Runs a standby at each odd second, beside a holder that renews at each even one until `last_renewal`. Returns
+    /// when the standby claims the Lease, and how many reads it has made.
+    fn takeover(last_renewal: u64, watch: impl Fn(u64) -> Sighting, is_deleted: bool) -> (u64, u32) {
+        let (mut standby, mut reads) = (candidate("b"), 0);
+        for second in (1..1000).step_by(2) {
+            let now = Duration::from_secs(second);
+            if standby.live_holder(&watch(second - 1), now).is_none() {
+                reads += 1;
+                let found = (!is_deleted || second < last_renewal).then(|| renewed(last_renewal.min(second - 1)));
+                if let LeaseStep::Claim(..) = standby.next(found, LeaseIntent::Acquire, now, Timestamp::MAX) {
+                    return (second, reads);
+                }
+            }
         }
+        panic!("the Lease is never taken");
+    }
+
+    #[test]
+    fn a_watch_saves_reads_and_its_silence_neither_hastens_nor_prevents_a_takeover() {
+        let sighting = |written, at| Sighting { lease: renewed(written), at: Duration::from_secs(at) };
+        let silent_after = |last: u64| move |second: u64| sighting(second.min(last), second.min(last));
+        assert_eq!(takeover(100, silent_after(100), false), (115, 6));
+        assert_eq!(takeover(100, silent_after(98), false), (119, 9));
+        assert_eq!(takeover(100, silent_after(10), false), (117, 52));
+        assert_eq!(takeover(100, silent_after(98), true), (119, 9));
+        // A change to the labels of a Lease is no renewal.
+        assert_eq!(takeover(100, |second| sighting(second.min(100), second), false), (115, 6));
     }
 
     #[test]

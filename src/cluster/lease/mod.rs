@@ -4,9 +4,11 @@ mod candidate;
 mod object;
 mod requests;
 mod timer;
+mod watch;
 
 pub use candidate::{LeaseCandidate, LeaseStep};
 pub use object::Lease;
 pub use requests::LeaseApi;
 pub(super) use requests::{read, write};
 pub(super) use timer::LeaseTimer;
+pub use watch::LeaseWatch;

@@ -4,6 +4,7 @@ use k8s_openapi::api::coordination::v1;
 use tokio::task::JoinSet;
 
 use super::object::Lease;
+use super::watch::LeaseWatch;
 use crate::cluster::api::{Api, Error, path};
 
 /// The controller's way to Leases. It makes each request on the agent's thread.
@@ -26,6 +27,10 @@ impl LeaseApi {
     pub async fn write(&self, lease: Lease) -> Result<Lease, Error> {
         let api = self.api.clone();
         self.on_agent_thread(async move { write(&api, &lease).await }).await
+    }
+
+    pub fn watch(&self, name: &str) -> LeaseWatch {
+        LeaseWatch::start(self.api.clone(), name.to_owned(), &self.runtime)
     }
 
     async fn on_agent_thread<T: Send + 'static>(

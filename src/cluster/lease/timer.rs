@@ -30,6 +30,15 @@ impl LeaseTimer {
         self.unchanged_since.is_some_and(|since| now - since >= seconds.map_or(default_duration, Duration::from_secs))
     }
 
+    /// Begins the wait again, for a Lease that may have changed unseen.
+    pub fn restart(&mut self, now: Duration) {
+        self.unchanged_since = Some(now);
+    }
+
+    pub fn has_changed_within(&self, span: Duration, now: Duration) -> bool {
+        self.unchanged_since.is_some_and(|since| now < since + span)
+    }
+
     pub fn last_seen(&self) -> Option<&Lease> {
         self.last_seen.as_ref()
     }

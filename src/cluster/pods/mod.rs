@@ -1,5 +1,6 @@
 //! This node's pods: watching them, and counting their restarts by cause.
 
+mod event_watches;
 mod events;
 mod kills;
 mod pod;

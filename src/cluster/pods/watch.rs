@@ -5,7 +5,10 @@ use std::sync::Arc;
 
 use k8s_openapi::api::core::v1;
 use serde_json::Value;
+use tokio::sync::mpsc;
+use tokio::time::Instant;
 
+use super::event_watches::{self, EventWatches};
 use super::events::KubeletEvent;
 use super::pod::{Container, Pod};
 use super::pod_table::PodTable;
@@ -13,26 +16,46 @@ use crate::cluster::api::{Api, Error, Query, WatchEvent, path};
 use crate::policy::node_pods::PodRow;
 use crate::spec::Restart;
 
+/// This many changes may wait while an earlier one waits for its Events, so that their waits overlap.
+const QUEUE_LENGTH: usize = 64;
+
 /// Follows a node's pods for ever.
 pub async fn watch(api: Api, node: String, table: Arc<PodTable>) {
+    let query = Query { fields: Some(on_node(&node)), ..Query::default() };
+    let (queue, changes) = mpsc::channel(QUEUE_LENGTH);
+    table.mark_behind();
+    let fill_queue = api.watch::<v1::Pod>(&query, async |event| {
+        let _ = queue.send((event, Instant::now())).await;
+    });
+    tokio::join!(fill_queue, drain_queue(&api, &node, &table, changes));
+}
+
+async fn drain_queue(api: &Api, node: &str, table: &PodTable, mut changes: mpsc::Receiver<(WatchEvent, Instant)>) {
     // While a list is under way, this set has the keys of the pods that it has shown so far.
     let mut listed: Option<BTreeSet<String>> = None;
     let mut last_warning = None;
-    let query = Query { fields: Some(on_node(&node)), ..Query::default() };
-    table.mark_behind();
-    api.watch::<v1::Pod>(&query, async |event| {
+    let mut event_watches = EventWatches::new(api.clone());
+    while let Some((event, arrived)) = changes.recv().await {
         match event {
-            WatchEvent::ListStarted => listed = Some(BTreeSet::new()),
+            WatchEvent::ListStarted => {
+                listed = Some(BTreeSet::new());
+                // Whatever broke this watch may have silenced those.
+                event_watches.keep_only(|_| false);
+            }
             WatchEvent::Changed(json) => {
                 let pod = Pod::new(&json);
                 if let Some(keys) = &mut listed {
                     keys.insert(pod.key());
+                    // An exit in a list may be weeks old, so it is no reason for a watch.
+                    observe(pod, table, async |pod| event_watches::list(api, pod).await).await;
+                } else {
+                    observe(pod, table, async |pod| event_watches.follow(pod, arrived).await).await;
                 }
-                observe(&api, pod, &table).await;
             }
             WatchEvent::Deleted(json) => {
                 let gone = Pod::new(&json).key();
                 table.keep_only(|key| key != gone);
+                event_watches.keep_only(|key| key != gone);
             }
             WatchEvent::ListFinished => {
                 let keys = listed.take().unwrap_or_default();
@@ -46,7 +69,7 @@ pub async fn watch(api: Api, node: String, table: Arc<PodTable>) {
                     last_warning = warning;
                 }
                 table.mark_behind();
-                return;
+                continue;
             }
         }
         if listed.is_none() {
@@ -56,15 +79,14 @@ pub async fn watch(api: Api, node: String, table: Arc<PodTable>) {
                 tracing::info!("Watching the pods of {node}");
             }
         }
-    })
-    .await;
+    }
 }
 
 /// Counts what one list shows, for when no daemon has been counting.
 pub async fn count_once(api: &Api, node: &str) -> Result<Vec<PodRow>, Error> {
     let table = PodTable::default();
     for pod in list_on_node(api, node).await? {
-        observe(api, pod, &table).await;
+        observe(pod, &table, async |pod| event_watches::list(api, pod).await).await;
     }
     Ok(table.summary().rows)
 }
@@ -77,7 +99,7 @@ fn on_node(node: &str) -> String {
     format!("spec.nodeName={node}")
 }
 
-async fn observe(api: &Api, pod: Pod, table: &PodTable) {
+async fn observe(pod: Pod, table: &PodTable, events_of: impl AsyncFnOnce(&Pod) -> Result<Vec<KubeletEvent>, Error>) {
     let before = table.counts(&pod);
     // Only an Event tells a kill for a failed probe from an exit 0. A kill that led to another code matters too,
     // because its Event may have expired by the next exit 0.
@@ -85,7 +107,7 @@ async fn observe(api: &Api, pod: Pod, table: &PodTable) {
         let exits = before.containers.get(&container.name).cloned().unwrap_or_default().uncounted_exits(container);
         container.can_be_killed && container.policy != Restart::Never && !exits.is_empty()
     };
-    let events = if pod.containers.iter().any(is_in_doubt) { events(api, &pod).await.ok() } else { Some(Vec::new()) };
+    let events = if pod.containers.iter().any(is_in_doubt) { events_of(&pod).await.ok() } else { Some(Vec::new()) };
 
     let mut counts = table.counts(&pod);
     for container in &pod.containers {
@@ -93,9 +115,4 @@ async fn observe(api: &Api, pod: Pod, table: &PodTable) {
         counts.containers.entry(container.name.clone()).or_default().observe(container, events);
     }
     table.put(pod, counts);
-}
-
-async fn events(api: &Api, pod: &Pod) -> Result<Vec<KubeletEvent>, Error> {
-    let about_pod = format!("involvedObject.uid={}", pod.uid);
-    api.list(&path::all_in::<v1::Event>(&pod.namespace), &about_pod, KubeletEvent::new).await
 }

@@ -14,6 +14,8 @@ pub const CLUSTER_KEYS: &[Key<Kubernetes>] = keys! { |cluster, field|
     "namespace": scalar() => cluster.namespace = Some(field.object_name()?),
     /// Whether the restarts of this node's pods are exported as metrics.
     "watch_pods": boolean() => cluster.watch_pods = field.boolean()?,
+    /// Whether the metrics of pods are exported in a form with fewer series.
+    "compact_metrics": boolean() => cluster.compact_metrics = field.boolean()?,
     /// Whether this agent takes part in failover, which moves pods off a node that has died.
     "failover": boolean() => cluster.failover = field.boolean()?,
     /// The file of a DeschedulerPolicy. It turns on the watch of pods too.

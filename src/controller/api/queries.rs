@@ -246,6 +246,7 @@ impl View<'_> {
             controller_restarts: self.keeper.controller_restarts,
             last_reload_ok: self.setup.last_reload_ok,
             cluster: self.cluster.summary(),
+            compact_metrics: self.core.spec().kubernetes.as_ref().is_some_and(|cluster| cluster.compact_metrics),
         }
     }
 }

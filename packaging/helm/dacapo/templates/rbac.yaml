@@ -15,7 +15,7 @@ metadata:
 rules:
   {{- if or .Values.watchPods $policy }}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [events], verbs: [list]}
+  - {apiGroups: [""], resources: [events], verbs: [list, watch]}
   {{- end }}
   {{- if $policy }}
   - {apiGroups: [""], resources: [pods], verbs: [get]}
@@ -59,7 +59,7 @@ rules:
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [dacapo-evictions], verbs: [get]}
   {{- end }}
   {{- if $leases }}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: {{ toJson $leases }}, verbs: [get, update]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: {{ toJson $leases }}, verbs: [get, list, watch, update]}
   # RBAC cannot limit this by name.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   {{- end }}
