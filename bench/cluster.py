@@ -286,7 +286,8 @@ def main() -> None:
     if not 1 <= args.agents <= 500:
         parser.error("--agents must be from 1 to 500")
     # .ci/run installs the Kubernetes programs there.
-    os.environ["PATH"] += f"{os.pathsep}{Path.home() / '.cache/dacapo-kube/bin'}"
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    os.environ["PATH"] += f"{os.pathsep}{cache / 'dacapo-kube/bin'}"
     dacapo = args.dacapo.resolve()
     if missing := [tool for tool in [str(dacapo), *TOOLS] if not shutil.which(tool)]:
         sys.exit(f"cannot find {', '.join(missing)}")
