@@ -310,6 +310,30 @@ groups:
         annotations:
           summary: "Evictions in {{ $labels.namespace }} are being held back"
           runbook: docs/runbook.md#dacapopodevictionheld
+      - alert: DacapoNodeOutOfService
+        # Every agent reports the same nodes.
+        expr: >-
+          max by (down_node) (dacapo_node_out_of_service) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.down_node }} is out of service, and its pods are being freed"
+          runbook: docs/runbook.md#dacaponodeoutofservice
+      - alert: DacapoFailoverStalled
+        expr: >-
+          max by (down_node) (dacapo_node_out_of_service) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.down_node }} is said to be off, but is not out of service"
+          runbook: docs/runbook.md#dacapofailoverstalled
+      - alert: DacapoNodeWatchDown
+        expr: >-
+          dacapo_node_watch_healthy == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "dacapo on {{ $labels.instance }} cannot watch for nodes that are off"
+          runbook: docs/runbook.md#dacaponodewatchdown
       - alert: DacapoPodWatchDown
         expr: >-
           dacapo_pod_watch_healthy == 0

@@ -544,6 +544,23 @@ tests:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
         eval_time: 20m
         exp_samples: [{labels: '{alertname="DacapoStoreUnhealthy"}', value: 1}]
+  - name: nodes that are off, as two agents see them
+    interval: 1m
+    input_series:
+      - {series: 'dacapo_node_out_of_service{instance="a",down_node="off"}', values: 0 1x20}
+      - {series: 'dacapo_node_out_of_service{instance="b",down_node="off"}', values: 0 1x20}
+      - {series: 'dacapo_node_out_of_service{instance="a",down_node="waiting"}', values: 0x20}
+      - {series: 'dacapo_node_watch_healthy{instance="c"}', values: 0x20}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 5m
+        exp_samples: [{labels: '{alertname="DacapoNodeOutOfService"}', value: 1}]
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="DacapoNodeOutOfService"}', value: 1}
+          - {labels: '{alertname="DacapoFailoverStalled"}', value: 1}
+          - {labels: '{alertname="DacapoNodeWatchDown"}', value: 1}
   - name: a kill after the grace period
     interval: 1m
     input_series:

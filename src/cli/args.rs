@@ -390,8 +390,15 @@ pub enum NodeCommand {
     #[command(after_help = "Example:\n  dacapo node explain worker-3")]
     Explain { node: String },
     /// Give your word that a node is off, so that its pods may run elsewhere
+    ///
+    /// It first watches the node's Lease for one duration, usually 40s, and refuses if that is renewed.
     #[command(after_help = "Example:\n  dacapo node confirm-down worker-3")]
-    ConfirmDown { node: String },
+    ConfirmDown {
+        node: String,
+        /// Withdraw the word, and remove the taint if dacapo has added it
+        #[arg(long)]
+        undo: bool,
+    },
 }
 
 #[derive(Args)]

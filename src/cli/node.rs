@@ -13,16 +13,14 @@ use super::error::Error;
 use super::load::load_file;
 use super::screen::{Format, between, or_dash, print_json, print_table};
 use crate::cluster::api::{self, Access, Api};
-use crate::cluster::failover::{
-    Declaration, DeclareError, FailoverStep, KubeletLease, NodeSnapshot, Source, declare_off,
-};
+use crate::cluster::failover::{self, Declaration, DeclareError, FailoverStep, KubeletLease, NodeSnapshot, Outcome};
 use crate::cluster::pods::{self, Pod};
 use crate::cluster::shutdown::{self, Stopper, await_no_pods};
 use crate::control::client::Client;
 use crate::control::{Failure, Request};
 use crate::host_check::CheckLevel;
 use crate::policy::node_pods::PodRow;
-use crate::spec::{Kubernetes, is_object_name};
+use crate::spec::{Kubernetes, duration, node_name};
 use crate::sys::describe;
 use crate::sys::process::procfs::Identity;
 
@@ -71,8 +69,7 @@ pub fn node(NodeArgs { config, command }: NodeArgs, client: &Client) -> Result<(
             await_no_pods(&kubelet_dir, timeout.unwrap_or(default_timeout), stop_pods.then(|| Stopper::new(grace)))
                 .map_err(|leftover| Failure::new(format!("cannot announce a shutdown: {leftover}")))?;
             let boot_id = Identity::own().boot;
-            let snapshot = runtime.block_on(declare_off(&api, &node, Some(&boot_id), Source::Host))?;
-            if snapshot.node.boot_id() == boot_id {
+            if runtime.block_on(failover::announce_shutdown(&api, &node, &boot_id))?.boot_id() == boot_id {
                 format!("announced that {node} is powering off, for the boot {boot_id}\n")
             } else {
                 format!(
@@ -84,7 +81,11 @@ pub fn node(NodeArgs { config, command }: NodeArgs, client: &Client) -> Result<(
             let (api, node) = connect(Some(node))?;
             runtime.block_on(explain(&api, &node))?
         }
-        NodeCommand::ConfirmDown { node } => {
+        NodeCommand::ConfirmDown { node, undo: true } => {
+            let (api, node) = connect(Some(node))?;
+            runtime.block_on(undo(&api, &node))?
+        }
+        NodeCommand::ConfirmDown { node, undo: false } => {
             let (api, node) = connect(Some(node))?;
             runtime.block_on(confirm_down(&api, &node))?
         }
@@ -101,9 +102,7 @@ fn connect(config: Option<PathBuf>, named: Option<String>) -> Result<(Api, Strin
     let node = named.or(settings.node).or_else(|| std::env::var("NODE_NAME").ok());
     let node =
         node.ok_or_else(|| Failure::usage("cannot tell which node this is\nhelp: pass --node NAME, or set NODE_NAME"))?;
-    if !is_object_name(&node) {
-        return Err(Failure::usage(format!("{node:?} cannot be the name of a node")).into());
-    }
+    let node = node_name(&node).ok_or_else(|| Failure::usage(format!("{node:?} cannot be the name of a node")))?;
     Ok((Api::new(settings.kubeconfig.map_or(Access::Infer, Access::File), None), node))
 }
 
@@ -130,27 +129,46 @@ fn is_powering_off() -> Result<bool, Failure> {
 }
 
 async fn confirm_down(api: &Api, name: &str) -> Result<String, DeclareError> {
-    let snapshot = declare_off(api, name, None, Source::Operator).await?;
-    let node = &snapshot.node;
-    let outcome = match node
-        .step(KubeletLease { renewed: snapshot.renewed(), has_lapsed: snapshot.seems_lapsed() && !node.is_ready() })
-    {
-        FailoverStep::Taint => match snapshot.patch(api, node.taint(Timestamp::now())).await {
-            Err(error) if error.is_conflict() => "an agent will put it out of service",
-            result => result.map(|()| "it is now out of service")?,
-        },
-        FailoverStep::Tainted => "it is out of service already",
-        FailoverStep::Wait | FailoverStep::Silent | FailoverStep::Clear => {
-            "an agent will put it out of service if its Lease lapses"
-        }
+    let on_wait = |wait| {
+        let _ = writeln!(io::stderr(), "watching the Lease of {name} for {}", duration::show(wait));
     };
-    Ok(format!("recorded that {name} is off, for the boot {}; {outcome}\n", node.boot_id()))
+    let Outcome { before, event_failure } = failover::confirm_down(api, name, on_wait).await?;
+    warn_of_event(event_failure);
+    let outcome = if before.is_tainted() { "it is out of service already" } else { "it is now out of service" };
+    Ok(format!("recorded that {name} is off, for the boot {}; {outcome}\n", before.boot_id()))
+}
+
+async fn undo(api: &Api, name: &str) -> Result<String, Error> {
+    let Outcome { before, event_failure } = failover::undo(api, name).await?;
+    warn_of_event(event_failure);
+    let word = match before.declaration() {
+        Some(Declaration { by, .. }) => format!("withdrew the {by}'s word that {name} is off"),
+        None => format!("nobody has said that {name} is off"),
+    };
+    if before.has_others_taint() {
+        let help = format!("kubectl taint node {name} node.kubernetes.io/out-of-service-");
+        let message = format!("{word}, but it has an out-of-service taint that dacapo did not add\nhelp: {help}");
+        Err(Failure::new(message).into())
+    } else if before.has_own_taint() {
+        Ok(format!(
+            "{word}, and removed its taint\nPods that were deleted stay deleted. If {name} is running, they may \
+             still be running there, beside their replacements.\n"
+        ))
+    } else {
+        Ok(format!("{word}; it is not out of service\n"))
+    }
+}
+
+fn warn_of_event(failure: Option<api::Error>) {
+    if let Some(error) = failure {
+        let _ = writeln!(io::stderr(), "warning: cannot make an Event: {}", crate::escape::lines(&error.to_string()));
+    }
 }
 
 async fn explain(api: &Api, name: &str) -> Result<String, api::Error> {
     let snapshot = NodeSnapshot::read(api, name).await?;
-    let (node, has_lapsed) = (&snapshot.node, snapshot.seems_lapsed());
-    let lease = match snapshot.renewed() {
+    let (node, has_lapsed) = (&snapshot.node, snapshot.lease.seems_lapsed());
+    let lease = match snapshot.lease.renewed {
         Some(at) => format!(
             "last renewed {} ago{}",
             between(at, Timestamp::now()),
@@ -192,7 +210,7 @@ fn what_happens_next(snapshot: &NodeSnapshot, lease: LeaseAge) -> String {
     if snapshot.node.is_tainted() {
         return "It has the out-of-service taint, so its pods are being deleted and their volumes freed.".to_owned();
     }
-    match snapshot.node.step(KubeletLease { renewed: snapshot.renewed(), has_lapsed }) {
+    match snapshot.node.step(KubeletLease { renewed: snapshot.lease.renewed, has_lapsed, is_seen_renewed: false }) {
         FailoverStep::Wait => {
             "Agents with failover = true will put it out of service once its Lease has lapsed.".to_owned()
         }

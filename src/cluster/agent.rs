@@ -8,10 +8,13 @@ use tokio::task::LocalSet;
 
 use super::api::{Access, Api};
 use super::eviction::Evictor;
+use super::failover::NodeTable;
 use super::lease::LeaseApi;
 use super::pods::pod_table::PodTable;
 use super::{failover, pods};
+use crate::policy::failover::FailoverSummary;
 use crate::spec::Kubernetes;
+use crate::sys::process::own::host_name;
 
 /// The client looks names up on the runtime's blocking threads, where that can hang.
 const MOST_BLOCKING_THREADS: usize = 4;
@@ -25,6 +28,8 @@ pub fn runtime() -> io::Result<tokio::runtime::Runtime> {
 pub struct Agent {
     api: Api,
     runtime: tokio::runtime::Handle,
+    /// There is a table only with `failover`.
+    nodes: Option<Arc<NodeTable>>,
     _stop_on_drop: oneshot::Sender<()>,
 }
 
@@ -34,9 +39,15 @@ impl Agent {
         let api = Api::new(access, settings.namespace.clone());
         let runtime = runtime()?;
         let (stop_on_drop, stopped) = oneshot::channel();
-        let agent = Self { api: api.clone(), runtime: runtime.handle().clone(), _stop_on_drop: stop_on_drop };
+        let nodes = settings.failover.then(Arc::default);
+        let agent = Self {
+            api: api.clone(),
+            runtime: runtime.handle().clone(),
+            nodes: nodes.clone(),
+            _stop_on_drop: stop_on_drop,
+        };
         std::thread::Builder::new().name("cluster".to_owned()).spawn(move || {
-            let tasks = spawn_tasks(api, settings, table);
+            let tasks = spawn_tasks(api, settings, table, nodes);
             let _ = tasks.block_on(&runtime, stopped);
             // The tasks hold connections, which have to be closed while the runtime is there.
             drop(tasks);
@@ -45,15 +56,19 @@ impl Agent {
         Ok(agent)
     }
 
+    pub fn failover_summary(&self) -> Option<FailoverSummary> {
+        self.nodes.as_deref().map(NodeTable::summary)
+    }
+
     pub fn leases(&self) -> LeaseApi {
         LeaseApi::new(self.api.clone(), self.runtime.clone())
     }
 }
 
 /// Spawns a task for each job that the settings turn on.
-fn spawn_tasks(api: Api, settings: Kubernetes, table: Arc<PodTable>) -> LocalSet {
+fn spawn_tasks(api: Api, settings: Kubernetes, table: Arc<PodTable>, nodes: Option<Arc<NodeTable>>) -> LocalSet {
     let tasks = LocalSet::new();
-    let node = settings.node.unwrap_or_default();
+    let node = settings.node.clone().unwrap_or_default();
     let policy = settings.eviction.policy.clone();
     if settings.watch_pods || policy.is_some() {
         tasks.spawn_local(pods::watch(api.clone(), node.clone(), table.clone()));
@@ -63,8 +78,8 @@ fn spawn_tasks(api: Api, settings: Kubernetes, table: Arc<PodTable>) -> LocalSet
     if let Some(policy) = policy {
         tasks.spawn_local(Evictor::new(api.clone(), node, table, policy, settings.eviction).run());
     }
-    if settings.failover {
-        tasks.spawn_local(failover::watch_nodes(api));
+    if let Some(nodes) = nodes {
+        tasks.spawn_local(failover::watch_nodes(api, settings.node.unwrap_or_else(host_name), nodes));
     }
     tasks
 }

@@ -6,7 +6,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
-use crate::spec::{Schedule, is_object_name};
+use crate::spec::{Schedule, node_name};
 use crate::{safe_path, working_dir};
 
 /// The facts that a spec depends on, as they were when its files were read. They pass to other releases in the setup,
@@ -15,7 +15,7 @@ use crate::{safe_path, working_dir};
 #[serde(default)]
 pub struct Machine {
     pub host_name: String,
-    /// The value of `$NODE_NAME`, if it is a name that a Kubernetes node can have.
+    /// The value of `$NODE_NAME` in lower case, if it is a name that a Kubernetes node can have.
     pub node_name: Option<String>,
     pub cpu_count: usize,
     pub memory_bytes: u64,
@@ -36,7 +36,7 @@ impl Machine {
         let zone_file = is_copied.then(|| safe_path::read("/etc/localtime".as_ref(), LARGEST_ZONE_FILE).ok()).flatten();
         Self {
             host_name: host_name(),
-            node_name: std::env::var("NODE_NAME").ok().filter(|name| is_object_name(name)),
+            node_name: std::env::var("NODE_NAME").ok().and_then(|name| node_name(&name)),
             cpu_count: std::thread::available_parallelism().map_or(1, usize::from),
             memory_bytes: rustix::system::sysinfo().totalram as _,
             zone_name,

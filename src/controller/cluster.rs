@@ -8,6 +8,7 @@ use serde_json::Value;
 use crate::cluster::Agent;
 use crate::cluster::lease::LeaseApi;
 use crate::cluster::pod_table::PodTable;
+use crate::policy::failover::FailoverSummary;
 use crate::policy::node_pods::PodSummary;
 use crate::spec::{Kubernetes, Name};
 use crate::sys::describe;
@@ -39,6 +40,10 @@ impl ClusterAgent {
                 None
             }
         }
+    }
+
+    pub fn failover_summary(&self) -> Option<FailoverSummary> {
+        self.agent.as_ref()?.failover_summary()
     }
 
     /// Waits until [`Self::take_unsaved`] may have something.

@@ -2,7 +2,8 @@
 
 mod cluster;
 mod encode;
-pub mod http;
+pub mod failover;
+mod http;
 mod page;
 mod sample;
 mod snapshot;

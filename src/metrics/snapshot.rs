@@ -6,9 +6,11 @@ use prometheus::proto::{Metric, MetricType};
 
 use super::cluster;
 use super::encode::{family, series};
+use super::failover;
 use super::sample::Sample;
 use super::usage::{self, UsageSample};
 use crate::policy::Counter;
+use crate::policy::failover::FailoverSummary;
 use crate::policy::node_pods::PodSummary;
 use crate::spec::Name;
 
@@ -19,6 +21,8 @@ pub struct Snapshot {
     pub store_healthy: bool,
     /// It is unset if no container is on the private network.
     pub network_healthy: Option<bool>,
+    /// It is unset without `failover`.
+    pub failover: Option<FailoverSummary>,
     pub controller_restarts: u64,
     pub last_reload_ok: bool,
     pub rollout_halted: bool,
@@ -182,6 +186,9 @@ impl Snapshot {
             "Always 1, with the version as a label.",
             vec![series(&[("version", crate::VERSION)], 1.0)],
         );
+        if let Some(summary) = &self.failover {
+            failover::render(summary, &mut text);
+        }
         usage::render(&self.usage, memory, &mut text);
         cluster::render(&self.cluster, &mut text);
         text

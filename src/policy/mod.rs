@@ -15,4 +15,5 @@ pub use model::*;
 pub use node::{Core, HookEvent, HookQueues, LostKeeper, Mode, Pod, ReloadPlan, Resume};
 pub use operations::{Attribution, Attributions, Given, Operation, OperationError, OperationId, Operations, Until};
 pub use process::{Check, HowItEnded, Idle, LeaseIntent, Process, PullStep, WantedSocket, WantedSockets};
+pub use views::failover;
 pub use views::{Explanation, Outdated, RolloutState, RolloutStatus, ScheduleStatus, Status, node_pods, simulate};

@@ -219,6 +219,11 @@ impl Selector {
     }
 }
 
+/// Returns the name of the Node that the text means, if it can mean one. A kubelet puts its host's name in lower case.
+pub fn node_name(text: &str) -> Option<String> {
+    Some(text.to_ascii_lowercase()).filter(|name| is_object_name(name))
+}
+
 /// Whether the API would take the text as an object's name, and so whether it is safe in a URL.
 pub fn is_object_name(name: &str) -> bool {
     let is_label = |label: &str| {

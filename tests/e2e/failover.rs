@@ -116,6 +116,213 @@ fn an_announced_shutdown_frees_a_stateful_pod_and_silence_or_a_reboot_does_not()
     });
 }
 
+/// Adds a Node in the boot `first`, with a Lease that was last renewed at this time.
+fn add_node(cluster: &Cluster, node: &str, renewed: &str) {
+    cluster.change("POST", "/api/v1/nodes", json!({ "metadata": { "name": node } }));
+    let spec = json!({ "leaseDurationSeconds": 2, "renewTime": renewed });
+    cluster.change("POST", LEASES, json!({ "metadata": { "name": node }, "spec": spec }));
+    boot(cluster, node, "first");
+}
+
+/// These are the times of kubelets whose clocks are far from ours.
+const LONG_AGO: &str = "2001-01-01T00:00:00.000000Z";
+const FAR_AHEAD: &str = "2101-01-01T00:00:00.000000Z";
+
+/// Writes the marks that `announce-shutdown` does in every release.
+fn announce(cluster: &Cluster, node: &str) {
+    let annotations = json!({
+        "dacapo/shutdown-boot-id": "first", "dacapo/shutdown-source": "host", "dacapo/shutdown-time": LONG_AGO,
+    });
+    let metadata = json!({ "labels": { "dacapo/shutdown": "true" }, "annotations": annotations });
+    cluster.change("PATCH", &format!("/api/v1/nodes/{node}"), json!({ "metadata": metadata }));
+}
+
+fn has_marks(cluster: &Cluster, node: &str) -> bool {
+    let metadata = cluster.get(&format!("/api/v1/nodes/{node}"))["metadata"].take();
+    format!("{}{}", metadata["labels"], metadata["annotations"]).contains("dacapo")
+}
+
+fn as_operator(cluster: &Cluster, line: &str) -> Ran {
+    run(cluster.lab.command(line).env("KUBECONFIG", "admin.yaml"))
+}
+
+/// Waits until the Events about a node are just these, in order, each given by its reason and a part of its note.
+#[track_caller]
+fn await_events(cluster: &Cluster, node: &str, expected: &[(&str, &str)]) {
+    let look = || {
+        let mut list = cluster.get(&format!("/apis/events.k8s.io/v1/events?fieldSelector=regarding.name={node}"));
+        let mut events: Vec<Value> = serde_json::from_value(list["items"].take()).unwrap();
+        events.sort_by_key(|event| event["eventTime"].to_string());
+        events
+    };
+    let is_like = |(event, (reason, part)): (&Value, &(&str, &str))| {
+        event["reason"] == *reason && text(&event["note"]).contains(part)
+    };
+    await_until(look, |events| events.len() == expected.len() && events.iter().zip(expected).all(is_like));
+}
+
+#[track_caller]
+fn await_metric(lab: &Lab, line: &str) {
+    await_until(|| lab.get("/metrics").1, |page| page.lines().any(|found| found == line));
+}
+
+#[test]
+fn confirm_down_goes_by_renewals_and_not_by_clocks_and_can_be_undone() {
+    let Some(cluster) = Cluster::start() else { return };
+    for (node, renewed) in [("alive", LONG_AGO), ("booting", LONG_AGO), ("off", FAR_AHEAD), ("announced", LONG_AGO)] {
+        add_node(&cluster, node, renewed);
+    }
+    let refusal_while = |node: &str, change: &dyn Fn(u32)| {
+        std::thread::scope(|scope| {
+            let command = scope.spawn(|| as_operator(&cluster, &format!("node confirm-down {node}")));
+            (0..).take_while(|_| !command.is_finished()).for_each(change);
+            let ran = command.join().unwrap();
+            assert!(ran.code == 1 && !has_marks(&cluster, node) && !is_out_of_service(&cluster, node), "{ran:?}");
+            ran.err
+        })
+    };
+    let renew = |count| {
+        let spec = json!({ "renewTime": format!("2001-01-01T00:00:01.{count:06}Z") });
+        cluster.change("PATCH", &format!("{LEASES}/alive"), json!({ "spec": spec }));
+    };
+    assert_has(&refusal_while("alive", &renew), &["has just renewed its Lease"]);
+    assert_has(&refusal_while("booting", &|count| boot(&cluster, "booting", &count.to_string())), &["booted again"]);
+
+    let confirmed = as_operator(&cluster, "node confirm-down OFF");
+    assert_has(&confirmed.err, &["watching the Lease of off for 2s"]);
+    assert_has(&confirmed.out, &["it is now out of service"]);
+    assert!(is_out_of_service(&cluster, "off"));
+    assert_has(&as_operator(&cluster, "node explain Off").out, &["The operator said"]);
+    assert_has(&as_operator(&cluster, "node confirm-down --undo Off").out, &["removed its taint", "stay deleted"]);
+    assert!(!is_out_of_service(&cluster, "off") && !has_marks(&cluster, "off"));
+    assert_has(&as_operator(&cluster, "node confirm-down --undo off").out, &["nobody has said"]);
+    await_events(&cluster, "off", &[("OutOfService", "operator has confirmed"), ("BackInService", "withdrawn")]);
+    assert_has(&cluster.kubectl("describe node off"), &["OutOfService", "BackInService"]);
+
+    // Before the taint there is only the word to withdraw, and a taint that is someone else's stays.
+    announce(&cluster, "announced");
+    assert_has(&as_operator(&cluster, "node confirm-down --undo announced").out, &["withdrew the host's word"]);
+    announce(&cluster, "announced");
+    cluster.kubectl("taint node announced node.kubernetes.io/out-of-service=nodeshutdown:NoExecute");
+    let undone = as_operator(&cluster, "node confirm-down --undo announced");
+    assert!(undone.code == 1 && undone.err.contains("that dacapo did not add"), "{undone:?}");
+    assert!(is_out_of_service(&cluster, "announced") && !has_marks(&cluster, "announced"));
+    await_events(&cluster, "announced", &[]);
+}
+
+/// Returns how many requests with this verb the API server has answered about a resource.
+fn requests(cluster: &Cluster, verb: &str, resource: &str) -> usize {
+    let labels = [format!(",resource=\"{resource}\""), format!(",verb=\"{verb}\"")];
+    let page = cluster.kubectl("get --raw /metrics");
+    let series = page.lines().filter(|line| line.starts_with("apiserver_request_total{"));
+    let counts = series.filter(|line| labels.iter().all(|label| line.contains(label)));
+    counts.map(|line| line.rsplit(' ').next().unwrap().parse::<usize>().unwrap()).sum()
+}
+
+/// `AGENTS=50` with `--nocapture` gives the manual's figures.
+#[test]
+fn agents_report_each_change_of_the_taint_once_and_ask_little() {
+    let Some(cluster) = Cluster::start() else { return };
+    cluster.install(json!({ "watchPods": false, "failover": true }));
+    for node in ["off", "undone", "untainted"] {
+        add_node(&cluster, node, LONG_AGO);
+    }
+    let count = std::env::var("AGENTS").map_or(4, |count| count.parse().unwrap());
+    let labs: Vec<Lab> = (0..count).map(|index| cluster.agent(&format!("n{index}"), cluster.port)).collect();
+    let _agents: Vec<Running> = labs.iter().map(Lab::daemon).collect();
+    let await_all = |line: &str| labs.iter().for_each(|lab| await_metric(lab, line));
+    await_all("dacapo_node_watch_healthy 1");
+
+    let kinds = [("GET", "nodes"), ("LIST", "nodes"), ("GET", "leases"), ("PATCH", "nodes")];
+    let before = kinds.map(|(verb, resource)| requests(&cluster, verb, resource));
+    announce(&cluster, "off");
+    await_all(r#"dacapo_node_out_of_service{down_node="off"} 1"#);
+    let after = kinds.map(|(verb, resource)| requests(&cluster, verb, resource));
+    let [gets, lists, readings, patches] = std::array::from_fn(|index| after[index] - before[index]);
+    println!("{count} agents made {readings} readings of the Lease and {} patches", patches - 1);
+    assert_eq!((gets, lists), (0, 0));
+    assert!((2..=2 * count).contains(&readings), "{readings}");
+    boot(&cluster, "off", "second");
+    await_all(r#"dacapo_node_taint_changes_total{change="removed"} 1"#);
+    assert!(!labs[0].get("/metrics").1.contains("down_node"));
+    await_events(&cluster, "off", &[("OutOfService", "Lease has lapsed"), ("BackInService", "booted again")]);
+
+    // The agents count what an operator does too, and do not put back a taint that anyone has removed.
+    announce(&cluster, "undone");
+    assert_has(&as_operator(&cluster, "node confirm-down untainted").out, &["now out of service"]);
+    await_all(r#"dacapo_node_taint_changes_total{change="added"} 3"#);
+    assert_has(&as_operator(&cluster, "node confirm-down --undo undone").out, &["removed its taint"]);
+    cluster.kubectl("taint node untainted node.kubernetes.io/out-of-service-");
+    await_all(r#"dacapo_node_taint_changes_total{change="removed"} 3"#);
+    await_events(&cluster, "untainted", &[("OutOfService", "confirmed"), ("BackInService", "Someone else")]);
+    assert!(!["undone", "untainted"].iter().any(|it| has_marks(&cluster, it) || is_out_of_service(&cluster, it)));
+}
+
+#[test]
+fn an_agent_that_may_not_make_events_still_fails_over_but_not_on_a_word_that_is_withdrawn() {
+    let Some(cluster) = Cluster::start() else { return };
+    cluster.install(json!({ "watchPods": false, "failover": true }));
+    let path = "/apis/rbac.authorization.k8s.io/v1/clusterroles/kube-system-dacapo";
+    let rules = json!([{ "apiGroups": [""], "resources": ["nodes"], "verbs": ["get", "list", "watch", "patch"] }]);
+    cluster.change("PATCH", path, json!({ "rules": rules }));
+    for node in ["off", "withdrawn"] {
+        add_node(&cluster, node, LONG_AGO);
+    }
+    cluster.change("PATCH", &format!("{LEASES}/withdrawn"), json!({ "spec": { "leaseDurationSeconds": 10 } }));
+    let lab = cluster.agent("peer", cluster.port);
+    let _agent = lab.daemon();
+
+    announce(&cluster, "withdrawn");
+    await_metric(&lab, r#"dacapo_node_out_of_service{down_node="withdrawn"} 0"#);
+    assert_eq!(as_operator(&cluster, "node confirm-down --undo withdrawn").code, 0);
+    announce(&cluster, "off");
+    await_until(|| lab.read("daemon.log"), |log| log.contains("cannot make an Event"));
+    assert!(is_out_of_service(&cluster, "off") && !is_out_of_service(&cluster, "withdrawn"));
+    assert!(!lab.get("/metrics").1.contains("withdrawn"));
+}
+
+#[test]
+fn an_agent_on_a_node_with_no_pod_network_goes_on_evicting_and_its_name_ignores_case() {
+    let Some(cluster) = have(&["root", "unshare"]).then(Cluster::start).flatten() else { return };
+    add_node(&cluster, "healthy", LONG_AGO);
+    let taints = ["not-ready", "network-unavailable"]
+        .map(|name| json!({ "key": format!("node.kubernetes.io/{name}"), "effect": "NoSchedule" }));
+    let conditions =
+        json!([{ "type": "Ready", "status": "False" }, { "type": "NetworkUnavailable", "status": "True" }]);
+    let metadata = json!({ "name": "broken", "labels": { "pool": "web" } });
+    let node = json!({ "metadata": metadata, "spec": { "taints": taints }, "status": { "conditions": conditions } });
+    cluster.change("POST", "/api/v1/nodes", node);
+    cluster.change("PATCH", "/api/v1/nodes/healthy", json!({ "metadata": { "labels": { "pool": "web" } } }));
+    cluster.kubectl("taint node healthy node.kubernetes.io/not-ready-");
+    cluster.add_pod("stuck", "broken", "a", json!({}));
+    cluster.set_status("stuck", 0, "ContainerCreating", None);
+    let policy = "
+apiVersion: descheduler/v1alpha1
+kind: DeschedulerPolicy
+nodeSelector: pool=web
+strategies:
+  PodLifeTime:
+    enabled: true
+    params: {nodeFit: true, podLifeTime: {maxPodLifeTimeSeconds: 1, states: [ContainerCreating]}}
+";
+    cluster.install(json!({ "eviction": { "policy": policy, "dryRun": false, "interval": "300ms" } }));
+    let lab = cluster.agent("Broken", cluster.port);
+    assert_has(&lab.ok("check --json --config dacapo.toml"), &["\"broken\""]);
+    assert_has(&as_operator(&cluster, "node pods --node BROKEN").out, &["stuck"]);
+
+    // As in a pod, the agent has only its service account and variables. There is no name server and no Service.
+    lab.configure(&lab.read("dacapo.toml").replace("kubeconfig = 'agent.yaml'\nnode = 'Broken'", ""));
+    lab.write("cert", cluster.lab.read("cert"));
+    let script = "account=/var/run/secrets/kubernetes.io/serviceaccount
+        mount --bind /dev/null /etc/resolv.conf; mount -t tmpfs none /var/run; mkdir -p $account
+        cp agent.token $account/token; cp cert $account/ca.crt; printf kube-system > $account/namespace
+        exec $DACAPO daemon --config dacapo.toml";
+    let mut command = lab.program("unshare", &["--mount", "sh", "-ec", script]);
+    command.env("NODE_NAME", "BROKEN").env("KUBERNETES_SERVICE_HOST", "127.0.0.1");
+    let _agent = lab.daemon_by(command.env("KUBERNETES_SERVICE_PORT", cluster.port.to_string()));
+    await_until(|| cluster.get(&format!("{PODS}/stuck")), |pod| pod["metadata"]["deletionTimestamp"].is_string());
+}
+
 /// What the script of a [`Host`] begins with. `start CGROUP NAME SCRIPT` runs the script, whose `$0` is the name, in
 /// that cgroup, and returns once it has made the file `NAME.up`.
 const HOST: &str = r#"
@@ -159,7 +366,7 @@ impl Host {
     fn run(&self, script: &str) -> String {
         self.cluster.lab.write("host.sh", format!("{HOST}\n{script}\nreport"));
         self.cluster.lab.sh(&format!(
-            "echo $$ > {}/cgroup.procs; export KUBECONFIG=admin.yaml NODE_NAME=n1
+            "echo $$ > {}/cgroup.procs; export KUBECONFIG=admin.yaml NODE_NAME=N1
             exec timeout -s KILL 100 unshare --pid --kill-child --mount-proc --cgroup sh -e host.sh",
             self.cgroup.display()
         ))

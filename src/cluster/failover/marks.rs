@@ -1,7 +1,8 @@
 //! What to do about a node that is said to be off. The marks on a Node are read by agents of other releases.
 
 use jiff::{SignedDuration, Timestamp};
-use k8s_openapi::api::core::v1::{Node, Taint};
+use k8s_openapi::Resource;
+use k8s_openapi::api::core::v1::{Node, ObjectReference, Taint};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -22,7 +23,7 @@ const TAINT: &str = "node.kubernetes.io/out-of-service";
 const DECLARATION_LASTS: SignedDuration = SignedDuration::from_mins(2);
 
 /// A Node, with whatever label, annotations and taint dacapo has put on it.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(transparent)]
 pub struct MarkedNode {
     node: Lossless<Node>,
@@ -42,11 +43,13 @@ pub enum FailoverStep {
     Clear,
 }
 
-/// How the Lease of a node's kubelet stands.
-#[derive(Clone, Copy)]
+/// How the Lease of a node's kubelet stands. The default is a Lease that has not been read.
+#[derive(Clone, Copy, Default)]
 pub struct KubeletLease {
     pub renewed: Option<Timestamp>,
     pub has_lapsed: bool,
+    /// It has changed between two of our own readings.
+    pub is_seen_renewed: bool,
 }
 
 /// Who declares that a node is off.
@@ -54,6 +57,15 @@ pub struct KubeletLease {
 pub enum Source {
     Host,
     Operator,
+}
+
+impl Source {
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Host => "host",
+            Self::Operator => "operator",
+        }
+    }
 }
 
 /// Who said that a node is off, and when, as the annotations have it.
@@ -69,6 +81,16 @@ impl MarkedNode {
 
     pub fn name(&self) -> &str {
         self.node.object.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    pub fn reference(&self) -> ObjectReference {
+        ObjectReference {
+            api_version: Some(Node::API_VERSION.to_owned()),
+            kind: Some(Node::KIND.to_owned()),
+            name: Some(self.name().to_owned()),
+            uid: self.node.object.metadata.uid.clone(),
+            ..ObjectReference::default()
+        }
     }
 
     /// The id is empty if the kubelet has never reported one.
@@ -89,17 +111,32 @@ impl MarkedNode {
         taints(&self.node.object).iter().any(|taint| taint.key == TAINT)
     }
 
-    pub fn step(&self, KubeletLease { renewed, has_lapsed }: KubeletLease) -> FailoverStep {
+    pub fn has_own_taint(&self) -> bool {
+        taints(&self.node.object).iter().any(|taint| self.is_ours(taint))
+    }
+
+    pub fn has_others_taint(&self) -> bool {
+        taints(&self.node.object).iter().any(|taint| taint.key == TAINT && !self.is_ours(taint))
+    }
+
+    /// Returns whether someone else has removed the taint that dacapo added.
+    pub fn has_lost_own_taint(&self) -> bool {
+        self.annotation(TAINTED_AT).is_some() && !self.is_tainted()
+    }
+
+    pub fn step(&self, KubeletLease { renewed, has_lapsed, is_seen_renewed }: KubeletLease) -> FailoverStep {
         let Some(boot_id) = self.annotation(BOOT_ID) else { return FailoverStep::Silent };
         let declared_at: Option<Timestamp> = self.annotation(DECLARED_AT).and_then(|time| time.parse().ok());
         let has_outlived = renewed
             .zip(declared_at)
             .is_some_and(|(renewed, declared_at)| renewed.duration_since(declared_at) > DECLARATION_LASTS);
+        // An operator's clock may be far ahead of the node's, so any renewal that we see ends that word too.
+        let is_refuted = is_seen_renewed && self.annotation(DECLARED_BY) == Some(Source::Operator.as_str());
         if boot_id != self.boot_id() {
             FailoverStep::Clear
         } else if self.is_tainted() {
             FailoverStep::Tainted
-        } else if has_outlived || self.annotation(TAINTED_AT).is_some() {
+        } else if has_outlived || is_refuted || self.has_lost_own_taint() {
             // A taint of ours that someone has removed is not put back.
             FailoverStep::Clear
         } else if has_lapsed {
@@ -111,19 +148,29 @@ impl MarkedNode {
 
     /// Returns the patch that declares the node off for one boot.
     pub fn declare_off(&self, boot_id: &str, source: Source, now: Timestamp) -> Value {
-        let source = match source {
-            Source::Host => "host",
-            Source::Operator => "operator",
-        };
-        let mut annotations = json!({ BOOT_ID: boot_id, DECLARED_BY: source, DECLARED_AT: format!("{now:.0}") });
+        let mut annotations = declaration(boot_id, source, now);
         if !self.is_tainted() {
             annotations[TAINTED_AT] = Value::Null;
         }
         self.patch(Some("true"), annotations, self.taints_as_read().to_vec())
     }
 
+    /// Returns the patch that declares the node off on an operator's word, and puts it out of service at once.
+    pub fn confirm_down(&self, now: Timestamp) -> Value {
+        if self.is_tainted() {
+            self.declare_off(self.boot_id(), Source::Operator, now)
+        } else {
+            self.taint_with(declaration(self.boot_id(), Source::Operator, now), now)
+        }
+    }
+
     /// Returns the patch that puts the node out of service.
     pub fn taint(&self, now: Timestamp) -> Value {
+        self.taint_with(json!({}), now)
+    }
+
+    fn taint_with(&self, mut annotations: Value, now: Timestamp) -> Value {
+        annotations[TAINTED_AT] = json!(format!("{now:.0}"));
         let taint = Taint {
             key: TAINT.to_owned(),
             value: Some("nodeshutdown".to_owned()),
@@ -131,7 +178,7 @@ impl MarkedNode {
             time_added: Some(to_time(now)),
         };
         let taints = [self.taints_as_read(), &[json!(taint)]].concat();
-        self.patch(Some("true"), json!({ TAINTED_AT: format!("{now:.0}") }), taints)
+        self.patch(Some("true"), annotations, taints)
     }
 
     /// Returns the patch that removes all of dacapo's marks.
@@ -160,6 +207,10 @@ impl MarkedNode {
     }
 }
 
+fn declaration(boot_id: &str, source: Source, now: Timestamp) -> Value {
+    json!({ BOOT_ID: boot_id, DECLARED_BY: source.as_str(), DECLARED_AT: format!("{now:.0}") })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -171,20 +222,24 @@ mod tests {
     #[test]
     fn only_a_declaration_for_this_boot_and_a_lapsed_lease_lead_to_a_taint() {
         let at = |second| Timestamp::from_second(second).unwrap();
+        let lapsed = KubeletLease { has_lapsed: true, ..KubeletLease::default() };
         let mut node = json!({ "status": { "nodeInfo": { "bootID": "a" } } });
-        assert_eq!(marked(&node).step(KubeletLease { renewed: None, has_lapsed: true }), FailoverStep::Silent);
+        assert_eq!(marked(&node).step(lapsed), FailoverStep::Silent);
         node["metadata"] = marked(&node).declare_off("a", Source::Host, at(1000))["metadata"].take();
         // The server removes the keys that a merge patch sets to null.
         node["metadata"]["annotations"].as_object_mut().unwrap().retain(|_, value| !value.is_null());
-        let steps = [(999, false), (999, true), (2000, true)]
-            .map(|(renewed, has_lapsed)| marked(&node).step(KubeletLease { renewed: Some(at(renewed)), has_lapsed }));
+        let steps = [(999, false), (999, true), (2000, true)].map(|(renewed, has_lapsed)| {
+            marked(&node).step(KubeletLease { renewed: Some(at(renewed)), has_lapsed, ..lapsed })
+        });
         assert_eq!(steps, [FailoverStep::Wait, FailoverStep::Taint, FailoverStep::Clear]);
+
+        let renewing = KubeletLease { renewed: Some(at(999)), has_lapsed: false, is_seen_renewed: true };
+        assert_eq!(marked(&node).step(renewing), FailoverStep::Wait);
+        node["metadata"]["annotations"][DECLARED_BY] = json!("operator");
+        assert_eq!(marked(&node).step(renewing), FailoverStep::Clear);
 
         node["spec"]["taints"] = json!([{ "key": TAINT, "effect": "NoExecute", "ofANewerServer": 1 }]);
         node["status"]["nodeInfo"]["bootID"] = json!("b");
-        assert_eq!(
-            (marked(&node).step(KubeletLease { renewed: None, has_lapsed: true }), &marked(&node).clear()["spec"]),
-            (FailoverStep::Clear, &node["spec"])
-        );
+        assert_eq!((marked(&node).step(lapsed), &marked(&node).clear()["spec"]), (FailoverStep::Clear, &node["spec"]));
     }
 }

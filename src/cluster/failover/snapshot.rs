@@ -1,48 +1,24 @@
-//! Reading a Node with its kubelet's Lease, and patching it.
-
-use std::time::Duration;
+//! Reading a Node with its kubelet's Lease, and changing it as it was read.
 
 use jiff::Timestamp;
-use k8s_openapi::api::coordination;
 use k8s_openapi::api::core::v1::Node;
 use serde_json::Value;
 
+use super::lease_reading::LeaseReading;
 use super::marks::{MarkedNode, Source};
-use crate::cluster::api::time::from_micro_time;
 use crate::cluster::api::{Api, Error, path};
-use crate::cluster::lease::Lease;
 
-/// A kubelet's Lease lasts this long unless it says otherwise.
-pub const KUBELET_LEASE_DURATION: Duration = Duration::from_secs(40);
-const KUBELET_LEASE_NAMESPACE: &str = "kube-node-lease";
 const MOST_RETRIES: usize = 10;
 
 /// A Node and its kubelet's Lease, as they were read.
 pub struct NodeSnapshot {
     pub node: MarkedNode,
-    pub lease: Option<Lease>,
+    pub lease: LeaseReading,
 }
 
 impl NodeSnapshot {
     pub async fn read(api: &Api, name: &str) -> Result<Self, Error> {
-        let lease =
-            api.get_optional(&path::object_in::<coordination::v1::Lease>(KUBELET_LEASE_NAMESPACE, name)).await?;
-        Ok(Self { node: api.get(&path::object::<Node>(name)).await?, lease })
-    }
-
-    pub fn renewed(&self) -> Option<Timestamp> {
-        self.lease.as_ref()?.spec()?.renew_time.as_ref().map(from_micro_time)
-    }
-
-    /// The answer goes by our wall clock, which may be wrong, so agents never use it.
-    pub fn seems_lapsed(&self) -> bool {
-        let seconds = self.lease.as_ref().and_then(|lease| lease.spec()?.lease_duration_seconds);
-        let seconds = seconds.map_or(KUBELET_LEASE_DURATION.as_secs() as i64, i64::from);
-        self.renewed().is_none_or(|at| Timestamp::now().duration_since(at).as_secs() > seconds)
-    }
-
-    pub async fn patch(&self, api: &Api, patch: Value) -> Result<(), Error> {
-        api.merge_patch(&path::object::<Node>(self.node.name()), &patch).await
+        Ok(Self { lease: LeaseReading::take(api, name).await?, node: read_node(api, name).await? })
     }
 }
 
@@ -50,28 +26,42 @@ impl NodeSnapshot {
 pub enum DeclareError {
     #[error("{node} has never reported a boot id")]
     NoBootId { node: String },
+    #[error("cannot confirm that {node} is off: its kubelet has just renewed its Lease\nhelp: check the node's name")]
+    Renewed { node: String },
+    #[error("cannot confirm that {node} is off: it has just booted again")]
+    Booted { node: String },
     #[error(transparent)]
     Api(#[from] Error),
 }
 
-/// Records that a node is off for one boot, which by default is the one that its Node reports.
-pub async fn declare_off(
-    api: &Api,
-    name: &str,
-    boot_id: Option<&str>,
-    source: Source,
-) -> Result<NodeSnapshot, DeclareError> {
+pub async fn read_node(api: &Api, name: &str) -> Result<MarkedNode, Error> {
+    api.get(&path::object::<Node>(name)).await
+}
+
+pub async fn patch(api: &Api, node: &MarkedNode, patch: &Value) -> Result<(), Error> {
+    api.merge_patch(&path::object::<Node>(node.name()), patch).await
+}
+
+/// Repeats `change`, which reads a Node and patches it, for as long as someone else changes the Node in between.
+pub async fn retry_conflicts<T>(change: impl AsyncFn() -> Result<T, DeclareError>) -> Result<T, DeclareError> {
     let mut retries = 0;
     loop {
-        let snapshot = NodeSnapshot::read(api, name).await?;
-        let boot_id = boot_id.unwrap_or(snapshot.node.boot_id());
-        if boot_id.is_empty() {
-            return Err(DeclareError::NoBootId { node: name.to_owned() });
-        }
-        match snapshot.patch(api, snapshot.node.declare_off(boot_id, source, Timestamp::now())).await {
-            Err(error) if error.is_conflict() && retries < MOST_RETRIES => retries += 1,
-            Err(error) => return Err(error.into()),
-            Ok(()) => return Ok(NodeSnapshot::read(api, name).await?),
+        match change().await {
+            Err(DeclareError::Api(error)) if error.is_conflict() && retries < MOST_RETRIES => retries += 1,
+            result => return result,
         }
     }
+}
+
+/// Records the host's word that it is off for this boot, and returns its Node as it was before.
+pub async fn announce_shutdown(api: &Api, name: &str, boot_id: &str) -> Result<MarkedNode, DeclareError> {
+    if boot_id.is_empty() {
+        return Err(DeclareError::NoBootId { node: name.to_owned() });
+    }
+    retry_conflicts(async || {
+        let node = read_node(api, name).await?;
+        patch(api, &node, &node.declare_off(boot_id, Source::Host, Timestamp::now())).await?;
+        Ok(node)
+    })
+    .await
 }

@@ -9,4 +9,3 @@ pub use candidate::{LeaseCandidate, LeaseStep};
 pub use object::Lease;
 pub use requests::LeaseApi;
 pub(super) use requests::{read, write};
-pub(super) use timer::LeaseTimer;

@@ -8,8 +8,8 @@ use crate::spec::Kubernetes;
 pub const CLUSTER_KEYS: &[Key<Kubernetes>] = keys! { |cluster, field|
     /// The kubeconfig file. The default is the pod's service account.
     "kubeconfig": scalar() => cluster.kubeconfig = Some(field.path()?),
-    /// This node's name. The default is `$NODE_NAME`.
-    "node": scalar() => cluster.node = Some(field.object_name()?),
+    /// This node's name, in any case. The default is `$NODE_NAME`.
+    "node": scalar() => cluster.node = Some(field.node_name()?),
     /// The namespace of dacapo's Leases. All agents must agree on it.
     "namespace": scalar() => cluster.namespace = Some(field.object_name()?),
     /// Whether the restarts of this node's pods are exported as metrics.

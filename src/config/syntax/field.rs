@@ -12,7 +12,7 @@ use super::replica::expand_replica;
 use super::report::{Report, suggest};
 use super::variables::Expansion;
 use crate::spec::words::Word;
-use crate::spec::{Signal, Text, duration, is_object_name};
+use crate::spec::{Signal, Text, duration, is_object_name, node_name};
 
 /// The value of one key, with all that an error about it needs.
 #[derive(Clone, Copy)]
@@ -194,6 +194,10 @@ impl<'a> Field<'a> {
         } else {
             self.expected("a name of lower-case letters, digits, '-' and '.'")
         }
+    }
+
+    pub fn node_name(&self) -> Option<String> {
+        node_name(self.text()?).or_else(|| self.expected("a name of letters, digits, '-' and '.'"))
     }
 
     /// Checks the name of a claim, which may have `{replica}` in it.

@@ -242,6 +242,7 @@ impl View<'_> {
             usage: self.core.processes().map(|it| UsageSample::new(it, self.meters.limits(&it.name))).collect(),
             rollout_halted: self.core.rollout_statuses().iter().any(|rollout| rollout.state == RolloutState::Halted),
             store_healthy: self.store_trouble.is_none(),
+            failover: self.cluster.failover_summary(),
             network_healthy: self.core.spec().has_private_network().then(|| self.network.troubles().is_empty()),
             controller_restarts: self.keeper.controller_restarts,
             last_reload_ok: self.setup.last_reload_ok,

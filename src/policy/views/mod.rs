@@ -1,6 +1,7 @@
 //! What is shown to users. Nothing here changes a running core.
 
 mod explain;
+pub mod failover;
 pub mod node_pods;
 mod rollouts;
 mod schedule;
