@@ -2,8 +2,8 @@
 
 mod cluster;
 mod encode;
-pub mod failover;
-mod http;
+mod failover;
+pub mod http;
 mod page;
 mod sample;
 mod snapshot;
