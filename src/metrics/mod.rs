@@ -2,6 +2,7 @@
 
 mod cluster;
 mod encode;
+mod failover;
 pub mod http;
 mod page;
 mod sample;

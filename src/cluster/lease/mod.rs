@@ -10,5 +10,4 @@ pub use candidate::{LeaseCandidate, LeaseStep};
 pub use object::Lease;
 pub use requests::LeaseApi;
 pub(super) use requests::{read, write};
-pub(super) use timer::LeaseTimer;
 pub use watch::LeaseWatch;
