@@ -58,9 +58,7 @@ spec:
     matchLabels:
       app.kubernetes.io/name: dacapo
       app.kubernetes.io/instance: "dacapo"
-  updateStrategy:
-    # Two agents cannot share a node's state.
-    rollingUpdate: {maxSurge: 0, maxUnavailable: 1}
+  updateStrategy: {"rollingUpdate":{"maxSurge":0,"maxUnavailable":1},"type":"RollingUpdate"}
   template:
     metadata:
       labels:
@@ -72,9 +70,8 @@ spec:
       serviceAccountName: "dacapo"
       terminationGracePeriodSeconds: 60
       nodeSelector: {"kubernetes.io/os":"linux"}
-      # This includes out-of-service, which the agent must outlast in order to remove it.
-      tolerations:
-        - operator: Exists
+      tolerations: [{"operator":"Exists"}]
+      dnsPolicy: ClusterFirst
       containers:
         - name: dacapo
           image: "dacapo:0.2.0"

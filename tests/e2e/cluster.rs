@@ -132,6 +132,27 @@ impl Cluster {
         self.lab.write("values.json", values.to_string());
         self.lab.sh(&format!("helm template dacapo {REPO}/packaging/helm/dacapo -n kube-system --kube-version 1.34.0 -f values.json > chart.yaml"));
         self.kubectl("apply -f chart.yaml");
+        self.await_admission_policies(&self.lab.read("chart.yaml"));
+    }
+
+    /// The API server takes up a new policy within a second or so. This waits for those that have anything to refuse.
+    fn await_admission_policies(&self, manifests: &str) {
+        let await_refusal = |request: &str| {
+            let line =
+                format!("kubectl --kubeconfig admin.yaml --cache-dir cache {request} --as {AGENT} --dry-run=server");
+            await_until(|| run(&mut self.lab.program("sh", &["-c", &line])).err, |err| err.contains("agents may"));
+        };
+        if manifests.contains("dacapo-nodes") && manifests.contains("patch]") {
+            self.change("POST", "/api/v1/nodes", json!({ "metadata": { "name": "trial" } }));
+            await_refusal("label node trial a=b");
+            self.change("DELETE", "/api/v1/nodes/trial", json!({}));
+        }
+        if manifests.contains("dacapo-leases") {
+            let lease =
+                json!({ "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": { "name": "trial" } });
+            self.lab.write("trial.json", lease.to_string());
+            await_refusal("create -n kube-system -f trial.json");
+        }
     }
 
     pub fn token(&self) -> String {
@@ -189,6 +210,7 @@ impl Drop for Cluster {
     }
 }
 
+pub const AGENT: &str = "system:serviceaccount:kube-system:dacapo";
 pub const PODS: &str = "/api/v1/namespaces/default/pods";
 
 /// A way to the API server that can be cut.
@@ -240,8 +262,12 @@ fn relay(near: TcpStream, port: u16) -> io::Result<()> {
 fn the_plain_manifests_are_the_charts_and_the_api_server_takes_them() {
     let Some(cluster) = Cluster::start() else { return };
     let plain = format!("{REPO}/packaging/kubernetes");
-    cluster.lab.sh(&format!("{plain}/render.sh .; diff daemonset.yaml {plain}; diff podmonitor.yaml {plain}"));
-    cluster.kubectl(&format!("apply -f {plain}/daemonset.yaml -f {plain}/clean-loop.yaml"));
+    cluster.lab.sh(&format!(
+        "{plain}/render.sh .; for it in daemonset podmonitor admission-policy; do diff $it.yaml {plain}; done"
+    ));
+    cluster.kubectl(&format!(
+        "apply -f {plain}/daemonset.yaml -f {plain}/admission-policy.yaml -f {plain}/clean-loop.yaml"
+    ));
     let rights = cluster.kubectl("auth can-i --list --as system:serviceaccount:kube-system:dacapo");
     assert!(
         rights.contains("pods") && !["eviction", "nodes", "leases"].iter().any(|it| rights.contains(it)),

@@ -4,6 +4,7 @@ mod alerts;
 mod boot;
 mod cgroup_v2;
 mod chaos;
+mod chart;
 mod checking;
 mod clients;
 mod cluster;

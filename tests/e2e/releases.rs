@@ -9,7 +9,7 @@ use crate::lab::*;
 use crate::registry::*;
 use crate::upgrade::install;
 
-const FIRST_RELEASE: &str = "16b64a1";
+pub const FIRST_RELEASE: &str = "16b64a1";
 
 /// It is built once and kept. It shares our target folder for the sake of the libraries, under a name of its own.
 static OLD: LazyLock<Option<String>> = LazyLock::new(|| {

@@ -3,9 +3,7 @@ apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:
   {{- include "dacapo.metadata" . | nindent 2 }}
-    {{- range $key, $value := .Values.podMonitor.labels }}
-    {{ $key }}: {{ $value | quote }}
-    {{- end }}
+    {{- with .Values.podMonitor.labels }}{{ include "dacapo.strings" . | nindent 4 }}{{ end }}
 spec:
   selector:
     matchLabels:

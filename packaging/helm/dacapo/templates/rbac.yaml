@@ -1,7 +1,7 @@
 {{- $policy := include "dacapo.policy" . -}}
 {{- $evicts := and $policy (not .Values.eviction.dryRun) -}}
-{{- $leases := .Values.singletonLeases -}}
-{{- if $evicts }}{{ $leases = append $leases "dacapo-evictions" }}{{ end -}}
+{{- $leases := include "dacapo.leases" . | fromJsonArray -}}
+{{- $clusterName := include "dacapo.clusterName" . | quote -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -11,7 +11,7 @@ metadata:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: {{ printf "%s-%s" .Release.Namespace .Release.Name | quote }}
+  name: {{ $clusterName }}
 rules:
   {{- if or .Values.watchPods $policy }}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
@@ -43,10 +43,10 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: {{ printf "%s-%s" .Release.Namespace .Release.Name | quote }}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ printf "%s-%s" .Release.Namespace .Release.Name | quote }}}
+  name: {{ $clusterName }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $clusterName }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ .Release.Name | quote }}, namespace: {{ .Release.Namespace | quote }}}
+  {{- include "dacapo.subjects" . | nindent 2 }}
 {{- end }}
 {{- if or $leases $policy }}
 ---
@@ -56,11 +56,11 @@ metadata:
   {{- include "dacapo.metadata" . | nindent 2 }}
 rules:
   {{- if $policy }}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [dacapo-evictions], verbs: [get]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [dacapo-evictions], verbs: [get, list, watch]}
   {{- end }}
   {{- if $leases }}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: {{ toJson $leases }}, verbs: [get, update]}
-  # RBAC cannot limit this by name.
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: {{ toJson $leases }}, verbs: [get, list, watch, update]}
+  # RBAC cannot limit this by name, so the admission policy does.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   {{- end }}
 ---
@@ -70,24 +70,42 @@ metadata:
   {{- include "dacapo.metadata" . | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ .Release.Name | quote }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ .Release.Name | quote }}, namespace: {{ .Release.Namespace | quote }}}
+  {{- include "dacapo.subjects" . | nindent 2 }}
 {{- end }}
 {{- if .Values.failover }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: {{ printf "%s-%s" .Release.Namespace .Release.Name | quote }}
+  name: {{ $clusterName }}
   namespace: kube-node-lease
 rules:
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: {{ printf "%s-%s" .Release.Namespace .Release.Name | quote }}
+  name: {{ $clusterName }}
   namespace: kube-node-lease
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ printf "%s-%s" .Release.Namespace .Release.Name | quote }}}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $clusterName }}}
 subjects:
-  - {kind: ServiceAccount, name: {{ .Release.Name | quote }}, namespace: {{ .Release.Namespace | quote }}}
+  {{- include "dacapo.subjects" . | nindent 2 }}
+---
+# A Node has no namespace, so Events about it go in this one.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: {{ $clusterName }}
+  namespace: default
+rules:
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: {{ $clusterName }}
+  namespace: default
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $clusterName }}}
+subjects:
+  {{- include "dacapo.subjects" . | nindent 2 }}
 {{- end }}
