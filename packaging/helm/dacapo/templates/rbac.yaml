@@ -15,7 +15,7 @@ metadata:
 rules:
   {{- if or .Values.watchPods $policy }}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [events], verbs: [list]}
+  - {apiGroups: [""], resources: [events], verbs: [list, watch]}
   {{- end }}
   {{- if $policy }}
   - {apiGroups: [""], resources: [pods], verbs: [get]}
@@ -33,7 +33,7 @@ rules:
   {{- if regexMatch "priorityThreshold|thresholdPriorityClassName" $policy }}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get]}
   {{- end }}
-  {{- if contains "PodsWithoutPDB" $policy }}
+  {{- if or $evicts (contains "PodsWithoutPDB" $policy) }}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   {{- end }}
   {{- if .Values.failover }}
