@@ -38,7 +38,6 @@ rules:
   {{- end }}
   {{- if .Values.failover }}
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
-  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
