@@ -17,6 +17,7 @@ pub struct Kubernetes {
     /// The namespace of the Leases. If it is unset, it is the kubeconfig's, or the pod's.
     pub namespace: Option<String>,
     pub watch_pods: bool,
+    pub compact_metrics: bool,
     pub failover: bool,
     pub eviction: Eviction,
 }
@@ -217,6 +218,11 @@ impl Selector {
         self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
             && self.match_expressions.iter().all(holds)
     }
+}
+
+/// Returns the name of the Node that the text means, if it can mean one. A kubelet puts its host's name in lower case.
+pub fn node_name(text: &str) -> Option<String> {
+    Some(text.to_ascii_lowercase()).filter(|name| is_object_name(name))
 }
 
 /// Whether the API would take the text as an object's name, and so whether it is safe in a URL.

@@ -1,9 +1,9 @@
 //! A real control plane on loopback. There is no kubelet: the tests write the statuses of Nodes and pods.
 
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::process::Stdio;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde_json::{Value, json};
@@ -132,6 +132,27 @@ impl Cluster {
         self.lab.write("values.json", values.to_string());
         self.lab.sh(&format!("helm template dacapo {REPO}/packaging/helm/dacapo -n kube-system --kube-version 1.34.0 -f values.json > chart.yaml"));
         self.kubectl("apply -f chart.yaml");
+        self.await_admission_policies(&self.lab.read("chart.yaml"));
+    }
+
+    /// The API server takes up a new policy within a second or so. This waits for those that have anything to refuse.
+    fn await_admission_policies(&self, manifests: &str) {
+        let await_refusal = |request: &str| {
+            let line =
+                format!("kubectl --kubeconfig admin.yaml --cache-dir cache {request} --as {AGENT} --dry-run=server");
+            await_until(|| run(&mut self.lab.program("sh", &["-c", &line])).err, |err| err.contains("agents may"));
+        };
+        if manifests.contains("dacapo-nodes") && manifests.contains("patch]") {
+            self.change("POST", "/api/v1/nodes", json!({ "metadata": { "name": "trial" } }));
+            await_refusal("label node trial a=b");
+            self.change("DELETE", "/api/v1/nodes/trial", json!({}));
+        }
+        if manifests.contains("dacapo-leases") {
+            let lease =
+                json!({ "apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": { "name": "trial" } });
+            self.lab.write("trial.json", lease.to_string());
+            await_refusal("create -n kube-system -f trial.json");
+        }
     }
 
     pub fn token(&self) -> String {
@@ -170,7 +191,7 @@ impl Cluster {
 
     /// `state` is `running`, or why it waits. Each instance runs for the first half of an hour of its own.
     pub fn set_status(&self, name: &str, restarts: u32, state: &str, last_code: Option<i32>) {
-        let hour = restarts + u32::from(state != "running");
+        let hour = (restarts + u32::from(state != "running")) % 24;
         let last = last_code.map(|code| json!({ "exitCode": code, "startedAt": format!("2026-01-01T{hour:02}:00:00Z"), "finishedAt": format!("2026-01-01T{hour:02}:30:00Z") }));
         let status = json!({
             "phase": if last.is_some() || state == "running" { "Running" } else { "Pending" },
@@ -189,32 +210,44 @@ impl Drop for Cluster {
     }
 }
 
+pub const AGENT: &str = "system:serviceaccount:kube-system:dacapo";
 pub const PODS: &str = "/api/v1/namespaces/default/pods";
 
 /// A way to the API server that can be cut.
 pub struct Wire {
     pub port: u16,
     is_cut: Arc<AtomicBool>,
+    silences: Arc<AtomicU32>,
     streams: Arc<Mutex<Vec<TcpStream>>>,
 }
 
 impl Wire {
     pub fn to(cluster: &Cluster) -> Self {
         let (listener, server) = (TcpListener::bind("127.0.0.1:0").unwrap(), cluster.port);
-        let wire =
-            Self { port: listener.local_addr().unwrap().port(), is_cut: Arc::default(), streams: Arc::default() };
-        let (is_cut, streams) = (wire.is_cut.clone(), wire.streams.clone());
+        let wire = Self {
+            port: listener.local_addr().unwrap().port(),
+            is_cut: Arc::default(),
+            silences: Arc::default(),
+            streams: Arc::default(),
+        };
+        let (is_cut, silences, streams) = (wire.is_cut.clone(), wire.silences.clone(), wire.streams.clone());
         std::thread::spawn(move || -> io::Result<()> {
             loop {
                 let near = listener.accept()?.0;
                 streams.lock().unwrap().push(near.try_clone()?);
                 // While it is cut, connections hang.
                 if !is_cut.load(SeqCst) {
-                    relay(near, server)?;
+                    let (before, silences) = (silences.load(SeqCst), silences.clone());
+                    relay_while(near, server, move || silences.load(SeqCst) == before)?;
                 }
             }
         });
         wire
+    }
+
+    /// They stay open and carry nothing, as when a server loses power. New ones work.
+    pub fn silence_open_connections(&self) {
+        self.silences.fetch_add(1, SeqCst);
     }
 
     pub fn cut(&self, is_cut: bool) {
@@ -225,11 +258,21 @@ impl Wire {
 
 /// Joins a connection to a port on loopback.
 fn relay(near: TcpStream, port: u16) -> io::Result<()> {
+    relay_while(near, port, || true)
+}
+
+fn relay_while(near: TcpStream, port: u16, carries: impl Fn() -> bool + Clone + Send + 'static) -> io::Result<()> {
     let far = TcpStream::connect(("127.0.0.1", port))?;
     for (mut from, mut to) in [(near.try_clone()?, far.try_clone()?), (far, near)] {
         to.set_nodelay(true)?;
+        let carries = carries.clone();
         std::thread::spawn(move || {
-            let _ = io::copy(&mut from, &mut to);
+            let mut buffer = [0; 8192];
+            while let Ok(length @ 1..) = from.read(&mut buffer) {
+                if carries() && to.write_all(&buffer[..length]).is_err() {
+                    break;
+                }
+            }
             to.shutdown(Shutdown::Both)
         });
     }
@@ -240,8 +283,12 @@ fn relay(near: TcpStream, port: u16) -> io::Result<()> {
 fn the_plain_manifests_are_the_charts_and_the_api_server_takes_them() {
     let Some(cluster) = Cluster::start() else { return };
     let plain = format!("{REPO}/packaging/kubernetes");
-    cluster.lab.sh(&format!("{plain}/render.sh .; diff daemonset.yaml {plain}; diff podmonitor.yaml {plain}"));
-    cluster.kubectl(&format!("apply -f {plain}/daemonset.yaml -f {plain}/clean-loop.yaml"));
+    cluster.lab.sh(&format!(
+        "{plain}/render.sh .; for it in daemonset podmonitor admission-policy; do diff $it.yaml {plain}; done"
+    ));
+    cluster.kubectl(&format!(
+        "apply -f {plain}/daemonset.yaml -f {plain}/admission-policy.yaml -f {plain}/clean-loop.yaml"
+    ));
     let rights = cluster.kubectl("auth can-i --list --as system:serviceaccount:kube-system:dacapo");
     assert!(
         rights.contains("pods") && !["eviction", "nodes", "leases"].iter().any(|it| rights.contains(it)),
