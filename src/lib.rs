@@ -32,4 +32,7 @@ mod working_dir;
 #[cfg(feature = "containers")]
 pub use container::layer;
 
+/// Whether this is the small build that has only `run`. Code that tests this lets the linker leave out the rest.
+const IS_RUN_ONLY: bool = cfg!(all(feature = "run-only", not(feature = "containers"), not(feature = "kubernetes")));
+
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -38,12 +38,7 @@ const STATE_DIR_HELP: &str = "The daemon's directory. Without this flag it is $D
 pub enum Command {
     /// Supervise one command, with no config file
     #[command(after_help = "Example:\n  dacapo run --restart OnFailure --backoff-limit 6 -- ./migrate up")]
-    Run {
-        #[command(flatten)]
-        flags: RunFlags,
-        #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
-        command: Vec<String>,
-    },
+    Run(RunArgs),
     /// Supervise the processes of a config, in the foreground
     #[command(after_help = "Example:\n  dacapo daemon --config /etc/dacapo/dacapo.toml")]
     Daemon {
@@ -227,6 +222,9 @@ pub enum Command {
     /// Copy this binary, as an init container does for the container after it
     #[command(after_help = "Example:\n  dacapo install /tools/")]
     Install {
+        /// Write the small static binary that has only `run`, in place of this one
+        #[arg(long)]
+        run_only: bool,
         /// A folder, or the copy's own path
         #[arg(value_name = "DEST")]
         destination: PathBuf,
@@ -251,6 +249,14 @@ pub enum Command {
     EnterContainer { bundle: PathBuf, pid_file: PathBuf, task: crate::container::shim::Task },
     #[command(name = crate::network::host::COMMAND, hide = true)]
     SetUpNetwork,
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    #[command(flatten)]
+    pub flags: RunFlags,
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    pub command: Vec<String>,
 }
 
 // `inject` takes these too, and passes them on.

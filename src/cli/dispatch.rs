@@ -1,6 +1,6 @@
 //! The one match from a command line to the code that carries it out.
 
-use super::args::{Cli, Command, Import, NoWaitFlag};
+use super::args::{Cli, Command, Import, NoWaitFlag, RunArgs};
 use super::daemon::DaemonOptions;
 use super::error::Error;
 use super::screen::Format;
@@ -12,14 +12,14 @@ use crate::policy::{self, Until};
 use crate::sys::process::own;
 
 /// Returns the exit status.
-pub fn run(Cli { state_dir, command }: Cli) -> Result<i32, Error> {
+pub fn run(Cli { state_dir, command }: Cli, run_only_binary: Option<&[u8]>) -> Result<i32, Error> {
     let client = || Client { state_dir: state_dir::for_client(state_dir.clone()), deadline: None };
     let named = |name| Targets { patterns: vec![name], state: None };
     let until = |no_wait: NoWaitFlag| if no_wait.on { Until::Given } else { Until::InEffect };
     let listen_flag =
         |address: Option<String>| Vec::from_iter(address.map(|address| Setting::new("--listen", "listen", &address)));
     match command {
-        Command::Run { flags, command } => {
+        Command::Run(RunArgs { flags, command }) => {
             let input = flags.input(command, state_dir.is_some());
             return daemon::supervise(DaemonOptions { input, state_dir, until_done: false });
         }
@@ -80,7 +80,8 @@ pub fn run(Cli { state_dir, command }: Cli) -> Result<i32, Error> {
         Command::SetUpNetwork => super::network::set_up()?,
         Command::Volume(command) => super::volume::volume(command, &state_dir::for_files(state_dir)?)?,
         Command::Node(args) => node::node(args, &client())?,
-        Command::Install { destination } => install::install(destination)?,
+        Command::Install { run_only: false, destination } => install::install(destination, None)?,
+        Command::Install { run_only: true, destination } => install::install_run_only(destination, run_only_binary)?,
         Command::Inject(args) => super::inject::inject(args, state_dir.as_deref())?,
         Command::Top => top::top(client())?,
         Command::Import(Import::Supervisord { file }) => generate::import(&file)?,

@@ -18,6 +18,7 @@ mod network;
 mod node;
 mod operate;
 mod passed_on;
+mod run_only;
 mod screen;
 mod simulate;
 mod state_dir;
@@ -32,12 +33,15 @@ use crate::control::Failure;
 use args::Cli;
 
 /// Returns the exit status: 0 done, 1 failed, 2 bad usage or config.
-pub fn main() -> i32 {
+pub fn main(run_only_binary: Option<&[u8]>) -> i32 {
+    if crate::IS_RUN_ONLY {
+        return run_only::main().unwrap_or_else(|error| error.report());
+    }
     let cli = Cli::try_parse().map_err(|error| match supervisorctl::explain_unknown(&error) {
         Some(message) => Failure::usage(message).into(),
         None => error.exit(),
     });
-    cli.and_then(dispatch::run).unwrap_or_else(|error| error.report())
+    cli.and_then(|cli| dispatch::run(cli, run_only_binary)).unwrap_or_else(|error| error.report())
 }
 
 /// Checks that a command line is well formed, for the tests of the manual.

@@ -107,7 +107,9 @@ impl Input {
         self.machine = Some(machine.clone());
         let mut report = Report::new(machine);
         let mut documents = Vec::new();
-        if let Origin::Files { path, sources, .. } = &mut self.origin {
+        if !crate::IS_RUN_ONLY
+            && let Origin::Files { path, sources, .. } = &mut self.origin
+        {
             if !procfile::is_procfile(path) {
                 documents = files::read_with_includes(path, &mut report);
             } else if procfile::read(path, &mut report).is_some() {
@@ -124,7 +126,7 @@ impl Input {
         if let Origin::Files { sources, .. } = &self.origin {
             report.sources.clone_from(sources);
         }
-        let documents = files::parse_all(&report);
+        let documents = if crate::IS_RUN_ONLY { Vec::new() } else { files::parse_all(&report) };
         self.build(&documents, report)
     }
 
@@ -135,7 +137,9 @@ impl Input {
             defaults.spec.log.to = LogTo::Both;
         }
         let mut config = ConfigBuilder::default();
-        tables::read(documents, &mut defaults, &mut config, &report);
+        if !crate::IS_RUN_ONLY {
+            tables::read(documents, &mut defaults, &mut config, &report);
+        }
         if let Origin::Command { command, settings, has_state_dir } = &self.origin {
             let main = flags::main_process(command, settings, &mut report);
             if !has_state_dir {
@@ -147,13 +151,17 @@ impl Input {
         flags::set_on_daemon(&self.daemon_flags, &mut config, &mut report);
         // What a manifest means depends on the network, which a flag or a TOML file may choose.
         config.choose_networks(&report);
-        manifest::read(documents, &defaults, &mut config, &report);
+        if !crate::IS_RUN_ONLY {
+            manifest::read(documents, &defaults, &mut config, &report);
+        }
         if self.is_up {
             config.processes.values_mut().for_each(show_output);
         }
         config.form_pods(&report);
         config.check_singletons(&report);
-        config.complete_cluster(&report);
+        if !crate::IS_RUN_ONLY {
+            config.complete_cluster(&report);
+        }
         let spec = config.build(config.order(&report), &report);
         config.check_confinement(&spec, &report);
         config.check_clean(&spec, &report);

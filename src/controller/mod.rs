@@ -281,6 +281,9 @@ impl Controller {
     }
 
     fn serve_control(&mut self, socket: OwnedFd) -> io::Result<()> {
+        if crate::IS_RUN_ONLY {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
         let session = Session::new(
             self.caller.clone(),
             self.keeper.clone(),
@@ -534,7 +537,7 @@ impl Controller {
             // The keeper has revoked its grants already.
             Report::Shutdown => self.apply(Event::Shutdown),
             Report::Signal(signal) if self.info.wrapper => self.intervene(Intervention::Signal(signal)),
-            Report::Signal(libc::SIGHUP) => {
+            Report::Signal(libc::SIGHUP) if !crate::IS_RUN_ONLY => {
                 self.logs.reopen();
                 let lifecycle = self.lifecycle.clone();
                 spawn_local(async move { lifecycle.reload_for_hangup().await });

@@ -1,8 +1,6 @@
 //! The metrics of the nodes that are said to be off.
 
-use prometheus::proto::MetricType::{COUNTER, GAUGE};
-
-use super::encode::{family, series};
+use super::encode::{Kind, family, series};
 use crate::policy::failover::FailoverSummary;
 
 pub fn render(summary: &FailoverSummary, text: &mut String) {
@@ -11,7 +9,7 @@ pub fn render(summary: &FailoverSummary, text: &mut String) {
     family(
         text,
         "dacapo_node_out_of_service",
-        GAUGE,
+        Kind::Gauge,
         "1 if a node that is said to be off has the out-of-service taint, else 0.",
         nodes.collect(),
     );
@@ -19,10 +17,10 @@ pub fn render(summary: &FailoverSummary, text: &mut String) {
     family(
         text,
         "dacapo_node_taint_changes_total",
-        COUNTER,
+        Kind::Counter,
         "Times that this agent has seen dacapo's out-of-service taint come or go.",
         changes.map(|(change, count)| series(&[("change", change)], count as f64)).into(),
     );
     let synced = series(&[], summary.is_synced.into());
-    family(text, "dacapo_node_watch_healthy", GAUGE, "0 while the watch on nodes is down.", vec![synced]);
+    family(text, "dacapo_node_watch_healthy", Kind::Gauge, "0 while the watch on nodes is down.", vec![synced]);
 }

@@ -3,13 +3,13 @@
 mod cluster;
 mod encode;
 mod failover;
+mod families;
 pub mod http;
 mod page;
 mod sample;
 mod snapshot;
-mod usage;
+mod text;
 
 pub use page::{Page, PageHandle};
 pub use sample::Sample;
 pub use snapshot::Snapshot;
-pub use usage::UsageSample;

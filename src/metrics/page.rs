@@ -7,26 +7,32 @@ use std::task::{Context, Poll};
 
 use hyper::body::{Body, Bytes, Frame, SizeHint};
 
-/// A connection has a copy of at most this many bytes, so that it keeps no withdrawn page alive.
-const CHUNK: usize = 32 << 10;
+use super::text::{Position, Text};
 
+/// A connection has only a chunk of its own, so it keeps no withdrawn page alive.
 #[derive(Clone)]
 pub struct Page {
-    text: Rc<RefCell<String>>,
-    length: usize,
-    sent: usize,
+    text: Rc<RefCell<Option<Text>>>,
+    position: Position,
+    unsent: usize,
 }
 
 /// A handle follows a page without keeping it.
-pub struct PageHandle(Weak<RefCell<String>>);
+pub struct PageHandle(Weak<RefCell<Option<Text>>>);
 
 #[derive(Debug, thiserror::Error)]
 #[error("the client reads too slowly")]
 pub struct Withdrawn;
 
+impl From<Text> for Page {
+    fn from(text: Text) -> Self {
+        Self { unsent: text.length, text: Rc::new(RefCell::new(Some(text))), position: Position::default() }
+    }
+}
+
 impl From<String> for Page {
     fn from(text: String) -> Self {
-        Self { length: text.len(), text: Rc::new(RefCell::new(text)), sent: 0 }
+        Text::new(Vec::new(), text).into()
     }
 }
 
@@ -53,22 +59,22 @@ impl Body for Page {
     type Data = Bytes;
     type Error = Withdrawn;
 
-    fn poll_frame(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Withdrawn>>> {
+    fn poll_frame(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Withdrawn>>> {
         if self.is_end_stream() {
             return Poll::Ready(None);
         }
-        let next = self.sent..self.length.min(self.sent + CHUNK);
-        self.sent = next.end;
-        let chunk = self.text.borrow().as_bytes().get(next).map(Bytes::copy_from_slice);
-        Poll::Ready(Some(chunk.map(Frame::data).ok_or(Withdrawn)))
+        let Page { text, position, unsent } = self.get_mut();
+        let chunk = text.borrow().as_ref().and_then(|text| text.next_chunk(position));
+        *unsent -= chunk.as_ref().map_or(0, Vec::len);
+        Poll::Ready(Some(chunk.map(|chunk| Frame::data(chunk.into())).ok_or(Withdrawn)))
     }
 
     fn is_end_stream(&self) -> bool {
-        self.sent == self.length
+        self.unsent == 0
     }
 
     fn size_hint(&self) -> SizeHint {
-        SizeHint::with_exact((self.length - self.sent) as u64)
+        SizeHint::with_exact(self.unsent as u64)
     }
 }
 
@@ -80,8 +86,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_page_is_sent_whole_unless_it_is_withdrawn() {
-        let page = Page::from("é".repeat(CHUNK + 1));
-        assert_eq!(page.clone().collect().await.unwrap().to_bytes(), "é".repeat(CHUNK + 1));
+        let page = Page::from("é".repeat(100_001));
+        assert_eq!(page.clone().collect().await.unwrap().to_bytes(), "é".repeat(100_001));
         page.handle().withdraw();
         assert!(page.collect().await.is_err());
     }

@@ -157,6 +157,7 @@ impl ProcessSpec {
             && self.pace.min_period.is_zero()
             && self.pace.delay.is_zero()
             && self.after.is_empty()
+            && self.clean.is_empty()
             && self.pod.is_none();
         let ends_only_by_itself = [self.startup_timeout, self.timeout, self.max_lifetime] == [None; 3]
             && self.max_memory.is_none()
@@ -164,6 +165,12 @@ impl ProcessSpec {
             && self.hooks.is_empty()
             && !self.speaks_sd_notify();
         restarts_at_once && ends_only_by_itself && self.exec.can_be_prepared_ahead()
+    }
+
+    /// The first of its keys that the build with only `run` has no code for.
+    pub fn key_that_needs_whole_binary(&self) -> Option<&'static str> {
+        let keys = [("rootfs", self.exec.container.is_some()), ("singleton", self.exec.singleton.is_some())];
+        keys.into_iter().find_map(|(key, is_set)| is_set.then_some(key))
     }
 
     /// Whether the process can ever be `Succeeded`.

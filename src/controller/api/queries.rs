@@ -18,7 +18,7 @@ use crate::escape;
 use crate::keeper::KeeperInfo;
 use crate::logs::Logs;
 use crate::logs::reader::Location;
-use crate::metrics::{Sample, Snapshot, UsageSample};
+use crate::metrics::{Sample, Snapshot};
 use crate::policy::{Core, Counter, Explanation, Now, Outcome, Process, RolloutState, State, Status};
 use crate::spec::{LogTo, Name};
 
@@ -233,13 +233,13 @@ impl View<'_> {
     fn metrics(&self) -> Snapshot {
         let sample = |process: &Process| {
             let mut sample = Sample::from(process);
-            sample.schedule = self.core.schedule_status(process, self.now);
+            sample.schedule = self.core.schedule_status(process, self.now).map(Box::new);
+            sample.limits = self.meters.limits(&process.name).unwrap_or(sample.limits);
             sample.log_writable = self.logs.drops.error(&process.name).is_none();
             sample
         };
         Snapshot {
             processes: self.core.processes().map(sample).collect(),
-            usage: self.core.processes().map(|it| UsageSample::new(it, self.meters.limits(&it.name))).collect(),
             rollout_halted: self.core.rollout_statuses().iter().any(|rollout| rollout.state == RolloutState::Halted),
             store_healthy: self.store_trouble.is_none(),
             failover: self.cluster.failover_summary(),

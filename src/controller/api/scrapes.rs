@@ -49,8 +49,11 @@ async fn render_forever(mut requests: mpsc::Receiver<Reply<Page>>, caller: Calle
             continue;
         }
         let memory = measure(&measurer, &caller).await;
-        let snapshot = caller.query(Query::Metrics).await;
-        let page = Page::from(off_thread(move || snapshot.render(&memory)).await);
+        let mut snapshot = caller.query(Query::Metrics).await;
+        for sample in &mut snapshot.processes {
+            sample.memory = memory.get(sample.name()).copied().unwrap_or(0);
+        }
+        let page = Page::from(off_thread(move || snapshot.into_text()).await);
         pages.retain(PageHandle::is_being_read);
         if pages.len() == MOST_PAGES
             && let Some(oldest) = pages.pop_front()

@@ -181,7 +181,7 @@ impl Launcher {
 
         let settings = RunSettings::new(&spec.exec, &lookups.from_env_files);
         let PreparedRun { mut program, oom, pid_file, stop_signal, namespaces } =
-            match spec.exec.container.as_ref().zip(awaited) {
+            match spec.exec.container.as_ref().zip(awaited).filter(|_| !crate::IS_RUN_ONLY) {
                 Some((container, awaited)) => {
                     container::prepare(context, core, start, container, awaited, settings, extras)?
                 }

@@ -58,7 +58,9 @@ impl Startup {
             tracing::warn!("{warning}");
         }
         let (mut lock, mut stored, mut notices) = (None, Stored::default(), Vec::new());
-        if let Some(dir) = &setup.state_dir {
+        if !crate::IS_RUN_ONLY
+            && let Some(dir) = &setup.state_dir
+        {
             // If the directory has been deleted under a live daemon, it is about to be made again.
             lock = OwnFolder::open(dir).map_or(Ok(None), |folder| state_dir::await_last_controller(&folder))?;
             stored = store::load(

@@ -61,7 +61,9 @@ impl Network {
         let Shared { jobs, keeper, .. } = &*self.0;
         let (mut inherited, mut table) = (Inherited::take(held, keeper), self.0.table.borrow_mut());
         table.may_have_leftovers = host::has_leftovers(jobs.state_dir.as_deref());
-        if let Some(&(subnet, _)) = inherited.claim.as_ref() {
+        if !crate::IS_RUN_ONLY
+            && let Some(&(subnet, _)) = inherited.claim.as_ref()
+        {
             for (name, address, namespace) in inherited.pods.drain(..) {
                 table.pods.insert(name, AttachedPod { namespace, address, ports: Default::default() });
             }
@@ -83,6 +85,9 @@ impl Network {
 
     /// Returns what gives a start its network, if that is private.
     pub fn attach(&self, Start { name, run, spec, .. }: &Start) -> Option<Attaching> {
+        if crate::IS_RUN_ONLY {
+            return None;
+        }
         let network = spec.exec.container.as_ref().and_then(|container| container.network.clone());
         self.0.table.borrow_mut().begin_run(name, network.clone().map(|network| RunNetwork { run: *run, network }));
         let Some(network) = network else { return self.leave(name) };
@@ -122,6 +127,9 @@ impl Network {
 
     /// Brings the Services up to date, and begins to take away what is no longer needed. It is quick if nothing has changed.
     pub fn sync(&self, core: &Core) {
+        if crate::IS_RUN_ONLY {
+            return;
+        }
         let mut table = self.0.table.borrow_mut();
         if table.sync(core) {
             self.0.jobs.plugins.borrow_mut().clone_from(&core.spec().daemon.cni_plugins);
