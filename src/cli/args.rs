@@ -260,7 +260,7 @@ pub struct RunFlags {
     policy: PolicyFlags,
     /// Delete all that is in this folder between runs, but not before the first or after the last. May be repeated
     #[arg(long, value_name = "DIR")]
-    clean: Vec<String>,
+    pub clean: Vec<String>,
     /// Serve /metrics, /healthz and /readyz on this address
     #[arg(long, value_name = "HOST:PORT")]
     pub listen: Option<String>,

@@ -5,23 +5,22 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::OFlags;
+use rustix::fs::{AtFlags, OFlags, statat};
 
 use crate::config::{ConfigBuilder, Report, env_file};
 use crate::safe_path::{self, Access, FileId, Place};
-use crate::spec::{Address, DEFAULT_PATH, Exec, Name, ProcessSpec, Spec, base_name, is_device, program_paths};
+use crate::spec::{
+    Address, DEFAULT_PATH, Exec, HOMES, Handler, Name, ProcessSpec, Spec, Text, Volume, base_name, is_device,
+    program_paths, script_argument, system_folders,
+};
 use crate::sys::describe;
 use crate::sys::process::own;
-
-/// A variable that is unset in a script can leave one of these where a folder below it was meant.
-const SYSTEM_FOLDERS: &str = "/ /bin /boot /dev /etc /home /lib /lib64 /proc /root /run /sbin /sys /usr/bin /usr/lib \
-    /usr/local /usr/sbin /usr/share /var/lib /var/log";
 
 /// The folders that must not be emptied, each with the reason. They are known by their inodes, whatever name leads there.
 pub struct Protected {
     /// These are or hold something that the daemon or a process needs.
     holders: BTreeMap<FileId, String>,
-    /// These are or hold a folder that these processes clean.
+    /// These processes clean these folders.
     cleaned: BTreeMap<FileId, BTreeSet<Name>>,
     state_dir: Option<PathBuf>,
 }
@@ -29,29 +28,38 @@ pub struct Protected {
 impl Protected {
     /// A dead mount makes this hang.
     pub fn find(spec: &Spec, state_dir: Option<&Path>, binary: &Path) -> Self {
-        let system = SYSTEM_FOLDERS.split_whitespace().map(|folder| ("the system's folder", PathBuf::from(folder)));
+        let system = system_folders().map(|folder| ("the system's folder", folder.to_owned()));
         let state_dir = state_dir.and_then(|dir| std::path::absolute(dir).ok());
         let own = state_dir.iter().map(|dir| ("the state directory", dir.clone()));
         let own = own.chain([("dacapo's binary", binary.to_owned())]).chain(output_files());
-        let of_processes: BTreeSet<_> = spec.processes.values().flat_map(|process| needs(process)).collect();
-        let mut holders = BTreeMap::new();
-        for (what, path) in system.chain(own).chain(of_processes) {
-            for folder in at_and_above(&path) {
+        let own = own.chain(spec.files.iter().map(|file| ("the config", file.clone())));
+        let kubeconfig = spec.kubernetes.iter().filter_map(|it| Some(("the kubeconfig", it.kubeconfig.clone()?)));
+        let current = std::env::current_dir().unwrap_or_default();
+        let processes = || spec.processes.values();
+        // Replicas have most of these in common, and each is looked up once.
+        let of_processes: BTreeSet<_> = processes().flat_map(|process| needs(process)).collect();
+        let commands: BTreeSet<_> = processes().flat_map(|process| commands(process, &current)).collect();
+        let in_use: BTreeSet<_> = processes().flat_map(|process| folders_in_use(&process.exec, &current)).collect();
+        let programs = commands.iter().flat_map(Command::files).map(|path| ("the command", path));
+
+        let (mut holders, mut known) = (BTreeMap::new(), Ancestry::default());
+        for (what, path) in system.chain(own).chain(kubeconfig).chain(of_processes).chain(programs) {
+            for folder in known.at_and_above(&path) {
                 holders.entry(folder).or_insert_with(|| format!("it would delete {what}, {}", path.display()));
+            }
+        }
+        for (what, path) in in_use {
+            for folder in known.above(path) {
+                holders.entry(folder).or_insert_with(|| format!("it would delete {what} {}", path.display()));
             }
         }
         let mut cleaned: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
         for (name, process) in &spec.processes {
-            // The working directory may be emptied, since the folder itself stays.
-            let dir = working_directory(&process.exec);
-            for folder in at_and_above(&dir).into_iter().filter(|folder| Some(*folder) != id_of(&dir)) {
-                holders.entry(folder).or_insert_with(|| format!("it would delete the directory {}", dir.display()));
-            }
             for path in &process.clean {
-                for folder in at_and_above(path) {
+                if let Some(folder) = id_of(path).filter(|folder| known.at_and_above(path).contains(folder)) {
                     cleaned.entry(folder).or_default().insert(name.clone());
                 }
-                for folder in at_and_above(path).into_iter().filter(|folder| Some(*folder) != id_of(path)) {
+                for folder in known.above(path) {
                     let cause = || format!("it would delete {}, which is cleaned too", path.display());
                     holders.entry(folder).or_insert_with(cause);
                 }
@@ -81,10 +89,14 @@ impl Protected {
         if let Some(cause) = self.holders.get(&id) {
             return Err(refusal(cause));
         }
+        if Some(FileId::from(&statat(&folder, "..", AtFlags::empty())?)) == id_of(Path::new(HOMES)) {
+            return Err(refusal("it is a user's home"));
+        }
         if let Some(other) = self.cleaned.get(&id).into_iter().flatten().find(|other| *other != name) {
             return Err(refusal(&format!("{other} cleans it too")));
         }
-        if self.state_dir.as_deref().and_then(id_of).is_some_and(|state| at_and_above(path).contains(&state)) {
+        let state = self.state_dir.as_deref().and_then(id_of);
+        if state.is_some_and(|state| Ancestry::default().at_and_above(path).contains(&state)) {
             return Err(refusal("it is in the state directory"));
         }
         Ok(Some(folder))
@@ -138,33 +150,86 @@ fn needs(ProcessSpec { exec, log, .. }: &ProcessSpec) -> Vec<(&'static str, Path
         Address::Ip { .. } | Address::Abstract(_) => None,
     });
     let rootfs = exec.container.iter().filter_map(|container| Some(("a rootfs", container.rootfs.as_deref()?)));
-    let named = logs.chain(env_files).chain(sockets).chain(rootfs).map(|(what, path)| (what, path.to_owned()));
-    named.chain(program(exec).map(|path| ("the command", path))).collect()
+    logs.chain(env_files).chain(sockets).chain(rootfs).map(|(what, path)| (what, path.to_owned())).collect()
 }
 
-fn program(exec: &Exec) -> Option<PathBuf> {
-    let program = exec.command.first().filter(|_| exec.container.is_none())?.expose();
+/// These may be emptied themselves, since a folder that is emptied stays.
+fn folders_in_use<'a>(exec: &'a Exec, current: &'a Path) -> impl Iterator<Item = (&'static str, &'a Path)> {
+    let mounts = exec.container.iter().flat_map(|container| &container.mounts);
+    let mounted = mounts.filter_map(|mount| match &mount.source {
+        Volume::Host(path) | Volume::Typed { path, .. } => Some(("a container's mount,", &**path)),
+        Volume::Shared { .. } | Volume::Files { .. } | Volume::Claim { .. } => None,
+    });
+    mounted.chain([("the directory", working_directory(exec, current))])
+}
+
+/// A command on the host, as far as it names files.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Command<'a> {
+    program: &'a str,
+    script: Option<&'a str>,
+    dir: &'a Path,
+    search: String,
+}
+
+/// Returns a process's own command, and those of its hooks and probes.
+fn commands<'a>(process: &'a ProcessSpec, current: &'a Path) -> Vec<Command<'a>> {
+    let exec = &process.exec;
+    if exec.container.is_some() {
+        return Vec::new();
+    }
     let inherited = std::env::var("PATH").ok().filter(|_| exec.inherit_env);
     let search = exec.env.get("PATH").map(|search| search.expose()).or(inherited.as_deref()).unwrap_or(DEFAULT_PATH);
-    let dir = working_directory(exec);
-    let mut paths = program_paths(program, search.as_ref()).into_iter().map(|path| dir.join(path));
-    paths.find(|path| program.contains('/') || path.is_file()).map(|path| path.components().collect())
+    let handlers = process.all_hooks().map(|hook| &hook.handler).chain(process.probes.values().map(|it| &it.handler));
+    let of_checks = handlers.filter_map(|it| if let Handler::Exec { exec } = it { Some(exec) } else { None });
+    let command = |words: &'a Vec<Text>| {
+        Some(Command {
+            program: words.first()?.expose(),
+            script: script_argument(words.iter().map(Text::expose)),
+            dir: working_directory(exec, current),
+            search: search.to_owned(),
+        })
+    };
+    of_checks.chain([&exec.command]).filter_map(command).collect()
 }
 
-fn working_directory(exec: &Exec) -> PathBuf {
-    let on_host = exec.dir.clone().filter(|_| exec.container.is_none());
-    on_host.or_else(|| std::env::current_dir().ok()).unwrap_or_default()
+impl Command<'_> {
+    fn files(&self) -> impl Iterator<Item = PathBuf> {
+        let mut paths = program_paths(self.program, self.search.as_ref()).into_iter().map(|path| self.dir.join(path));
+        let program = paths.find(|path| self.program.contains('/') || path.is_file());
+        let script = self.script.map(|script| self.dir.join(script)).filter(|path| path.is_file());
+        program.into_iter().chain(script).map(|path| path.components().collect())
+    }
 }
 
-/// Returns what is at a path, and each folder that holds it or a link on the way to it.
-fn at_and_above(path: &Path) -> BTreeSet<FileId> {
-    // A folder that `..` leaves holds nothing of the path.
-    let last_climb = path.ancestors().position(|above| above.ends_with(".."));
-    let on_the_way = path.ancestors().take(last_climb.map_or(usize::MAX, |position| position + 1));
-    let real: Vec<_> =
-        on_the_way.filter(|above| !is_led_astray(above)).filter_map(|above| above.canonicalize().ok()).collect();
-    let folders: BTreeSet<_> = real.iter().flat_map(|path| path.ancestors()).collect();
-    folders.into_iter().filter_map(id_of).collect()
+fn working_directory<'a>(exec: &'a Exec, current: &'a Path) -> &'a Path {
+    exec.dir.as_deref().filter(|_| exec.container.is_none()).unwrap_or(current)
+}
+
+/// For each path that has been looked up, what is there and the folders that really hold it.
+#[derive(Default)]
+struct Ancestry(BTreeMap<PathBuf, Vec<FileId>>);
+
+impl Ancestry {
+    /// Returns what is at a path, and each folder that holds it or a link on the way to it.
+    fn at_and_above(&mut self, path: &Path) -> BTreeSet<FileId> {
+        // A folder that `..` leaves holds nothing of the path.
+        let last_climb = path.ancestors().position(|above| above.ends_with(".."));
+        let mut found = BTreeSet::new();
+        for above in path.ancestors().take(last_climb.map_or(usize::MAX, |position| position + 1)) {
+            found.extend(&*self.0.entry(above.to_owned()).or_insert_with(|| {
+                let real = above.canonicalize().ok().filter(|real| real == above || !is_led_astray(above));
+                real.iter().flat_map(|real| real.ancestors()).filter_map(id_of).collect()
+            }));
+        }
+        found
+    }
+
+    fn above(&mut self, path: &Path) -> BTreeSet<FileId> {
+        let (mut found, own) = (self.at_and_above(path), id_of(path));
+        found.retain(|folder| Some(*folder) != own);
+        found
+    }
 }
 
 /// If such a link counted, a workload could keep a neighbour down by linking its log into the neighbour's folder.

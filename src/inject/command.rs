@@ -44,9 +44,20 @@ impl Original {
         Ok(Self { command, default_args, image })
     }
 
+    /// The program and all its arguments.
+    pub fn words<'a>(&'a self, container: &'a Node) -> Vec<&'a str> {
+        let words = self.command.iter().chain(container.get("args").items()).chain(&self.default_args);
+        words.map(|word| word.text().unwrap_or_default()).collect()
+    }
+
     pub fn is_dacapo(&self, container: &Node) -> bool {
-        let mut words = self.command.iter().chain(container.get("args").items()).chain(&self.default_args);
-        words.next().and_then(Node::text).is_some_and(|program| program.rsplit('/').next() == Some("dacapo"))
+        self.words(container).first().is_some_and(|program| program.rsplit('/').next() == Some("dacapo"))
+    }
+
+    /// s6-overlay, whose entry point is `/init`, and systemd work only as PID 1.
+    pub fn is_init_system(&self, container: &Node) -> bool {
+        let inits = ["/init", "/sbin/init", "/usr/sbin/init", "/lib/systemd/systemd", "/usr/lib/systemd/systemd"];
+        self.words(container).first().is_some_and(|program| inits.contains(program))
     }
 }
 

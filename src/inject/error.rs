@@ -1,5 +1,7 @@
 //! Why manifests cannot be rewritten.
 
+use std::path::PathBuf;
+
 use super::documents::SyntaxError;
 
 /// Each message is worded to follow "cannot rewrite FILE: ".
@@ -46,6 +48,32 @@ pub enum PodError {
         help: leave out --listen, or name other containers with --container"
     )]
     ListenOnHost,
+    #[error("container {container:?} cannot clean {folder}: {cause}")]
+    Clean { container: String, folder: String, cause: Refusal },
     #[error("no port is free from that of --listen up")]
     NoFreePort,
+}
+
+/// Why a container cannot have a folder of `--clean`.
+#[derive(Debug, thiserror::Error)]
+pub enum Refusal {
+    #[error("the path is relative, and the container has no workingDir\nhelp: give an absolute path")]
+    Relative,
+    #[error("the path has `..` in it\nhelp: name the folder that it leads to")]
+    Climbs,
+    #[error("it is a user's home")]
+    Home,
+    #[error("it would delete {what}, {}", path.display())]
+    Holds { what: &'static str, path: PathBuf },
+    #[error("{0} is read-only\nhelp: mount an emptyDir there, or name other containers with --container")]
+    ReadOnly(String),
+    #[error("the pod's containers share /dev/shm\nhelp: mount an emptyDir there, with `medium: Memory`")]
+    SharedMemory,
+    #[error(
+        "container {0:?} would clean it too, and each would delete the files of the other's run\n\
+        help: give each a subPath of its own, or name one with --container"
+    )]
+    CleanedTwice(String),
+    #[error("{0}\nhelp: mount an emptyDir of its own there; or if those files may go, name it with --container")]
+    Unconfirmed(String),
 }

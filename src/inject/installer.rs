@@ -16,11 +16,12 @@ fn install_command() -> serde_json::Value {
 }
 
 /// Adds the init container and its volume, unless an earlier pass has. Returns the volume's name.
-pub fn add(pod: &mut Node, wrapped: &Node, image: &str) -> String {
+pub fn add(pod: &mut Node, claims: &[String], wrapped: &Node, image: &str) -> String {
     if let Some(volume) = earlier_volume(pod, image) {
         return volume.to_owned();
     }
-    let volume = unused(VOLUME, pod.get("volumes").items().iter().filter_map(name_of));
+    let volumes = pod.get("volumes").items().iter().filter_map(name_of);
+    let volume = unused(VOLUME, volumes.chain(claims.iter().map(String::as_str)));
     let mut installer = Node::from(json!({ "name": unused(CONTAINER, all_containers(pod).filter_map(name_of)) }));
     installer.set("image", json!(image));
     installer.set("command", install_command());

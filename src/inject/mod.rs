@@ -2,6 +2,7 @@
 //!
 //! `documents` reads and writes the text, `object` finds the pods in it, and `pod` changes each.
 
+mod clean;
 mod command;
 mod documents;
 mod error;
@@ -18,6 +19,7 @@ pub use command::ImageConfig;
 use command::ReadImage;
 use documents::Reader;
 pub use error::Error;
+use object::PodSpec;
 pub use options::Options;
 use pod::Findings;
 
@@ -32,9 +34,9 @@ pub fn rewrite(manifests: &str, options: &Options, read_image: ReadImage<'_>) ->
     let (mut reader, mut under_dacapo) = (Reader::default(), Vec::new());
     for document in documents::split(manifests) {
         let (mut root, mut is_changed) = (reader.read(&document)?, false);
-        for (object, spec) in object::pod_specs(&mut root) {
+        for PodSpec { object, claims, spec } in object::pod_specs(&mut root) {
             let mut findings = Findings::default();
-            is_changed |= pod::wrap(spec, options, read_image, &mut findings).map_err(|cause| Error::Pod {
+            is_changed |= pod::wrap(spec, &claims, options, read_image, &mut findings).map_err(|cause| Error::Pod {
                 object: object.clone(),
                 line: document.line,
                 cause,

@@ -5,15 +5,23 @@ use super::documents::Node;
 /// The tool that runs a hook waits for it to end.
 const HOOK_ANNOTATIONS: [&str; 2] = ["helm.sh/hook", "argocd.argoproj.io/hook"];
 
-/// Returns the spec of each pod or pod template in a document, with the kind and name of its object.
-pub fn pod_specs(root: &mut Node) -> Vec<(String, &mut Node)> {
+pub struct PodSpec<'a> {
+    /// The kind and name of the object that has it.
+    pub object: String,
+    /// The volumes that a StatefulSet adds to it.
+    pub claims: Vec<String>,
+    pub spec: &'a mut Node,
+}
+
+/// Returns the spec of each pod or pod template in a document.
+pub fn pod_specs(root: &mut Node) -> Vec<PodSpec<'_>> {
     let mut found = Vec::new();
     collect(root, "", "", &mut found);
     found
 }
 
 /// The items of a list such as a `DeploymentList` take their version and kind from it.
-fn collect<'a>(object: &'a mut Node, version: &str, kind: &str, found: &mut Vec<(String, &'a mut Node)>) {
+fn collect<'a>(object: &'a mut Node, version: &str, kind: &str, found: &mut Vec<PodSpec<'a>>) {
     let version = object.get("apiVersion").text().unwrap_or(version).to_owned();
     let kind = object.get("kind").text().unwrap_or(kind).to_owned();
     let group = version.split_once('/').map_or("", |(group, _)| group);
@@ -26,7 +34,10 @@ fn collect<'a>(object: &'a mut Node, version: &str, kind: &str, found: &mut Vec<
     } else if let Some(path) = path_to_pod_spec(group, &kind).filter(|_| !is_managed(object.get("metadata"))) {
         let name = object.at("metadata.name").text().or(object.at("metadata.generateName").text());
         let label = format!("{kind} {:?}", name.unwrap_or_default());
-        found.extend(path.split('.').try_fold(object, Node::get_mut).map(|spec| (label, spec)));
+        let claims = object.at("spec.volumeClaimTemplates").items().iter();
+        let claims = claims.filter_map(|claim| Some(claim.at("metadata.name").text()?.to_owned())).collect();
+        let spec = path.split('.').try_fold(object, Node::get_mut);
+        found.extend(spec.map(|spec| PodSpec { object: label, claims, spec }));
     }
 }
 

@@ -16,8 +16,10 @@ pub struct Options {
     pub listen: Option<String>,
     /// What the flags amount to.
     pub process: Arc<ProcessSpec>,
-    /// Whether a flag sets `stop.grace`, which the spec cannot show if it is set to its default.
-    pub sets_stop_grace: bool,
+    /// The keys that flags set, which the spec cannot show for one that is set to its default.
+    pub keys: Vec<String>,
+    /// The folders of `--clean` as they were given, since the spec has a relative one below this machine's directory.
+    pub clean: Vec<String>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -49,12 +51,17 @@ impl Options {
             ("group", exec.group.is_some(), in_context),
             ("capabilities", exec.capabilities.is_some(), in_context),
             ("sandbox", exec.sandbox != Default::default(), "confine the container by its securityContext"),
+            ("--set clean", self.process.clean.len() != self.clean.len(), "give each folder as --clean DIR"),
             ("log.to = journal", self.process.log.to == LogTo::Journal, "the kubelet keeps the container's output"),
         ];
         match refused.into_iter().find(|(_, is_set, _)| *is_set) {
             Some((key, _, instead)) => Err(OptionError::Key { key, instead }),
             None => Ok(()),
         }
+    }
+
+    pub(super) fn sets(&self, key: &str) -> bool {
+        self.keys.iter().any(|it| it == key)
     }
 
     /// The address of `--listen`, if it is one that every pod has.

@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use serde_json::json;
 
+use super::clean::Cleaner;
 use super::command::{Original, ReadImage, literal};
 use super::documents::Node;
 use super::error::PodError;
@@ -31,12 +32,14 @@ impl Findings {
 /// Returns whether the pod has changed.
 pub fn wrap(
     pod: &mut Node,
+    claims: &[String],
     options: &Options,
     read_image: ReadImage<'_>,
     findings: &mut Findings,
 ) -> Result<bool, PodError> {
     check_types(pod)?;
     let (old_grace, mut is_changed) = (stop::pod_grace(pod), false);
+    let mut cleaner = Cleaner::new(options, claims);
     for (index, mut container) in pod.get("containers").items().to_vec().into_iter().enumerate() {
         let name = name_of(&container).ok_or(PodError::NoName)?.to_owned();
         if !(options.containers.is_empty() || options.containers.contains(&name)) || !always_restarts(pod, &container) {
@@ -56,6 +59,10 @@ pub fn wrap(
             findings.under_dacapo.push(name);
             continue;
         }
+        if original.is_init_system(&container) {
+            findings.warn(&name, "is left as it is: it runs an init system, which has to be PID 1");
+            continue;
+        }
         let stop = match stop::arrange(&mut container, &original.image, old_grace, options) {
             Ok(stop) => stop,
             Err(UnheededSignal(signal)) => {
@@ -64,13 +71,19 @@ pub fn wrap(
             }
         };
 
-        let volume = installer::add(pod, &container, &options.image);
-        let mut run = vec![installer::mount(&mut container, &volume), "run".to_owned()];
+        let volume = installer::add(pod, claims, &container, &options.image);
+        let dacapo = installer::mount(&mut container, &volume);
+        let clean = cleaner.plan(pod, &container, &original.words(&container), &dacapo)?;
+        for warning in clean.warnings {
+            findings.warn(&name, warning);
+        }
+        let mut run = vec![dacapo, "run".to_owned()];
         if options.process.backoff_limit.is_none() {
             // A crash then ends the container, so that the kubelet counts it and backs off.
             run.extend(["--backoff-limit", "0"].map(String::from));
         }
         run.extend(stop.flags);
+        run.extend(clean.flags);
         run.extend_from_slice(&options.flags);
         if let Some(wanted) = options.listen_address() {
             let port = listen::declare_port(pod, &mut container, wanted.port())?;

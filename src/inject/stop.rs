@@ -40,13 +40,14 @@ pub fn arrange(
         set("stop.signal", &signal);
     }
 
+    let sets_grace = options.sets("stop.grace") || options.process.stop.grace != StopSpec::default().grace;
     // The pod's grace runs during `preStop`, and dacapo's only after it.
     let pre_stop = seconds(container.at("lifecycle.preStop.sleep.seconds")).unwrap_or_default();
-    let grace = if options.sets_stop_grace { options.process.stop.grace } else { pod_grace.saturating_sub(pre_stop) };
+    let grace = if sets_grace { options.process.stop.grace } else { pod_grace.saturating_sub(pre_stop) };
     // A probe may have a grace of its own, which dacapo must not cut short.
     let of_probes = ["livenessProbe", "startupProbe"].map(|probe| seconds(container.get(probe).get(GRACE_KEY)));
     let longest = of_probes.into_iter().flatten().fold(grace, Duration::max);
-    if !options.sets_stop_grace && !longest.is_zero() && longest != StopSpec::default().grace {
+    if !sets_grace && !longest.is_zero() && longest != StopSpec::default().grace {
         set("stop.grace", &format!("{}s", longest.as_secs()));
     }
     Ok(Stop { flags, pod_grace: if grace.is_zero() { Duration::ZERO } else { pre_stop + grace + MARGIN } })

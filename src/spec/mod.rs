@@ -1,6 +1,7 @@
 //! What to run: the one validated form that every input becomes.
 
 mod check;
+mod clean;
 mod cluster;
 mod container;
 mod daemon;
@@ -21,11 +22,13 @@ mod text;
 pub mod words;
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::Serialize;
 
 pub use check::*;
+pub use clean::*;
 pub use cluster::*;
 pub use container::*;
 pub use daemon::*;
@@ -56,6 +59,9 @@ pub struct Spec {
     /// Whether one of the config's manifests has a Secret.
     #[serde(skip)]
     pub has_secrets: bool,
+    /// The files that the config was read from.
+    #[serde(skip)]
+    pub files: Vec<PathBuf>,
 }
 
 impl Spec {

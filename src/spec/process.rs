@@ -48,6 +48,9 @@ pub struct ProcessSpec {
     /// These folders are emptied between runs.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub clean: Vec<PathBuf>,
+    /// They are emptied before the first run too.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub clean_first: bool,
     pub stop: StopSpec,
     pub rollout: RolloutSpec,
     pub log: LogSpec,
@@ -95,6 +98,7 @@ impl Default for ProcessSpec {
             ready_after: Duration::from_secs(1),
             tags: Vec::new(),
             clean: Vec::new(),
+            clean_first: false,
             stop: StopSpec::default(),
             rollout: RolloutSpec::default(),
             log: LogSpec::default(),

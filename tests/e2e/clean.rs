@@ -28,6 +28,34 @@ fn folders_are_emptied_between_runs_and_neither_before_the_first_nor_after_the_l
 }
 
 #[test]
+fn clean_first_empties_them_before_the_first_run_too() {
+    let lab = Lab::new();
+    lab.write("work/old", "");
+    assert_eq!(lab.ok("run --restart Never --clean work --set clean_first=true -- ls -A work"), "");
+}
+
+#[test]
+fn a_users_home_is_refused_but_not_a_folder_in_it() {
+    if !have(&["root", "unshare"]) {
+        return;
+    }
+    let lab = Lab::with("[process.a]\ncommand = 'true'\nclean = '/home/ann/work'");
+    lab.write("home.toml", "[process.a]\ncommand = 'true'\nclean = '/home/bob/'");
+    // The binary may be below `/home`.
+    let set_up = "cp $DACAPO dacapo; mount -t tmpfs none /home; mkdir -p /home/ann/work /home/bob";
+    let checks = "./dacapo check --config dacapo.toml; ! ./dacapo check --config home.toml 2>&1";
+    assert_has(&lab.sh(&format!("unshare --mount sh -ec '{set_up}; {checks}'")), &["is valid", "a user's home"]);
+}
+
+#[test]
+fn a_manifests_container_does_not_take_clean_from_the_defaults() {
+    let lab = Lab::with("include = 'pod.yaml'\n[defaults]\nclean = 'work'");
+    lab.write("pod.yaml", "apiVersion: v1\nkind: Pod\nmetadata: {name: p}\nspec: {containers: [{name: a, image: b}]}");
+    let json = lab.dacapo("check --config dacapo.toml --json").out;
+    assert!(json.contains("p.a") && !json.contains("\"clean\""), "{json}");
+}
+
+#[test]
 fn a_command_that_never_starts_costs_no_files() {
     let lab = Lab::new();
     lab.write("work/seed", "kept");
@@ -138,6 +166,7 @@ fn what_dacapo_or_the_command_needs_is_refused() {
     let lab = Lab::new();
     lab.sh("mkdir -p work/sub state/logs tools; cp $DACAPO tools/dacapo; ln -s /bin/true work/true; ln -s work link");
     lab.write("file", "");
+    lab.write("work/batch.sh", "");
     let cases = [
         ("--clean state --state-dir state -- true", "the state directory"),
         ("--clean work --state-dir link/not/yet -- true", "the state directory"),
@@ -149,6 +178,11 @@ fn what_dacapo_or_the_command_needs_is_refused() {
         ("--clean work -- work/true", "the command"),
         ("--clean work/sub/.. -- link/true", "the command"),
         ("--clean work --set env.PATH=work -- true", "the command"),
+        ("--clean work -- sh -e work/batch.sh", "the command"),
+        ("--clean work --set dir=work -- python3.11 -u batch.sh", "the command"),
+        ("--clean work --set hooks.pre_start.command=work/true -- true", "the command"),
+        ("--clean work --set 'probe.liveness.exec=sh work/batch.sh' -- true", "the command"),
+        ("--set clean_first=true -- true", "no folder to clean"),
         ("--clean work --clean work/sub -- true", "which is cleaned too"),
         ("--clean work -- true > work/sub/out.log", "dacapo's output"),
         ("--clean tools -- true", "dacapo's binary"),
@@ -161,6 +195,9 @@ fn what_dacapo_or_the_command_needs_is_refused() {
         let ran = run(&mut lab.program("sh", &["-c", &format!("tools/dacapo run --restart Never {arguments}")]));
         assert!(ran.code == 2 && ran.err.contains(cause), "{arguments}: {ran:#?}");
     }
+    // Other arguments may be a batch's own files.
+    lab.ok("run --restart Never --clean work -- touch work/batch.sh");
+    lab.ok("run --restart Never --clean work --set dir=work -- sh -c 'ls sub/..' batch.sh");
 }
 
 #[test]
@@ -173,6 +210,8 @@ fn check_refuses_the_systems_folders_and_those_that_are_shared() {
         ("clean = '/etc'", "the system's folder"),
         ("clean = '/var'", "the system's folder"),
         ("clean = '.'", "it holds the config"),
+        ("clean = 'real/..'", "it would delete the config"),
+        ("clean = 'real'\n[process.b]\nimage = 'busybox'\nmounts = ['./link/work:/data']", "a container's mount"),
         ("clean = 'work'\nreplicas = 2", "replicas can use {replica}"),
         ("clean = 'work/{replica}'", "expands only"),
         ("clean = 'work/a'\n[process.b]\ncommand = 'true'\nclean = 'work'", "b cleans"),

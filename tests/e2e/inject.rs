@@ -93,6 +93,7 @@ apiVersion: v1\nkind: ConfigMap\ndata: {{a: 1, a: 2}}\nbinaryData:\n  b: |\n    
         (json!({ "os": { "name": "windows" } }), json!({}), "Windows"),
         (json!({ "nodeSelector": { "kubernetes.io/os": "windows" } }), json!({}), "Windows"),
         (json!({ "affinity": { "nodeAffinity": required } }), json!({}), "Windows"),
+        (json!({}), json!({ "command": ["/init"] }), "has to be PID 1"),
         (json!({}), json!({ "command": ["/tools/dacapo", "run", "--", "work"] }), "runs dacapo already"),
     ] {
         let spec = with(json!({ "containers": [worker("a", of_container)] }), of_pod);
@@ -259,6 +260,91 @@ fn the_flags_of_run_are_passed_on() {
     }
 }
 
+/// A container with the volume `v` at `/work`, and these fields in that mount.
+fn mounting(name: &str, fields: Value) -> Value {
+    worker(name, json!({ "volumeMounts": [with(json!({ "name": "v", "mountPath": "/work" }), fields)] }))
+}
+
+fn with_volume(source: Value, containers: Value) -> Value {
+    json!({ "containers": containers, "volumes": [with(json!({ "name": "v" }), source)] })
+}
+
+#[test]
+fn only_a_containers_own_volume_is_emptied_before_its_first_run() {
+    let lab = Lab::new();
+    let own = |containers| with_volume(json!({ "emptyDir": {} }), containers);
+    let (a, b) = (mounting("a", json!({})), mounting("b", json!({})));
+    let apart = own(json!([mounting("a", json!({ "subPath": "a" })), mounting("b", json!({ "subPath": "b" }))]));
+    let in_work = with(a.clone(), json!({ "workingDir": "/work" }));
+    let claim = with_volume(json!({ "persistentVolumeClaim": { "claimName": "c" } }), json!([a]));
+    for (flags, spec, is_first_too, warning) in [
+        ("--clean /work", own(json!([a])), true, ""),
+        ("--clean /work/tmp/", with_volume(json!({}), json!([a])), true, ""),
+        ("--clean .", own(json!([in_work])), true, ""),
+        ("--clean /work", apart, true, ""),
+        ("--clean /work", with_volume(json!({ "ephemeral": {} }), json!([a])), true, ""),
+        ("--clean /work --set clean_first=false", own(json!([a])), false, ""),
+        ("--clean /workshop", own(json!([a])), false, ""),
+        ("--clean /work --clean /cache", own(json!([a])), false, "finds the old files in /work"),
+        ("--clean /work --container a", own(json!([a, b])), false, "\"b\" has the same files at /work"),
+        ("--clean /work --container a", claim, false, "data that has to last"),
+    ] {
+        let (spec, warnings) = inject(&lab, flags, spec);
+        assert_eq!(words(&spec["containers"][0]).contains(&"clean_first=true"), is_first_too, "{flags}: {spec}");
+        assert!(warnings.contains(warning) && warnings.is_empty() == warning.is_empty(), "{flags}: {warnings}");
+    }
+}
+
+#[test]
+fn a_folder_that_would_cost_data_or_keep_the_pod_down_is_refused() {
+    let lab = Lab::new();
+    let (a, b) = (mounting("a", json!({})), mounting("b", json!({ "subPath": "b" })));
+    let on = |source| pod(with_volume(source, json!([a])));
+    let of = |fields| pod(with_volume(json!({}), json!([with(a.clone(), fields)])));
+    let twice = json!([{ "name": "v", "mountPath": "/work" }, { "name": "v", "mountPath": "/db", "subPath": "db" }]);
+    let seeded = pod(with(with_volume(json!({}), json!([a])), json!({ "initContainers": [b] })));
+    let set = |claim: &str| {
+        let claims = json!([{ "metadata": { "name": claim } }]);
+        let spec = json!({ "volumeClaimTemplates": claims, "template": on(json!({ "emptyDir": {} })) });
+        json!({ "apiVersion": "apps/v1", "kind": "StatefulSet", "spec": spec })
+    };
+    for (flags, object, message) in [
+        ("--clean /", of(json!({})), "the system's folder"),
+        ("--clean /var", of(json!({})), "the system's folder"),
+        ("--clean /home/app", of(json!({})), "a user's home"),
+        ("--clean /work/..", of(json!({})), "has `..`"),
+        ("--clean work", of(json!({})), "no workingDir"),
+        ("--set clean=/work", of(json!({})), "as --clean DIR"),
+        ("--clean /.dacapo", of(json!({})), "dacapo's binary"),
+        ("--clean /dev/shm", of(json!({})), "share /dev/shm"),
+        ("--clean /work --clean /work/a", of(json!({})), "cleaned too"),
+        ("--clean /work --set log.path=/work/log", of(json!({})), "a log"),
+        ("--clean /work", of(json!({ "workingDir": "/work/a" })), "the working directory"),
+        ("--clean /work", of(json!({ "command": ["/work/bin/run"] })), "the command"),
+        ("--clean .", of(json!({ "workingDir": "/app", "command": ["python3"], "args": ["a.py"] })), "/app/a.py"),
+        ("--clean /tmp", of(json!({ "securityContext": { "readOnlyRootFilesystem": true } })), "root is read-only"),
+        ("--clean /work", on(json!({ "configMap": { "name": "c" } })), "\"v\" is read-only"),
+        (
+            "--clean /work",
+            pod(with_volume(json!({}), json!([mounting("a", json!({ "readOnly": true }))]))),
+            "read-only",
+        ),
+        ("--clean /work", on(json!({ "persistentVolumeClaim": { "claimName": "c" } })), "has to last"),
+        ("--clean /work/a", on(json!({ "hostPath": { "path": "/srv" } })), "has to last"),
+        ("--clean /work", set("v"), "has to last"),
+        ("--clean /work", seeded, "\"b\" has the same files at /work"),
+        ("--clean /work", of(json!({ "volumeMounts": twice })), "has the same files at /db"),
+        ("--clean /work --container a --container b", pod(with_volume(json!({}), json!([a, b]))), "clean it too"),
+    ] {
+        lab.write("in.json", object.to_string());
+        let ran = lab.dacapo(&format!("{INJECT} {flags} in.json"));
+        assert!(ran.code == 2 && ran.out.is_empty() && ran.err.contains(message), "{flags}, {message}: {ran:#?}");
+    }
+    // A claim would take the place of dacapo's own volume too.
+    lab.write("in.json", set("dacapo").to_string());
+    assert_has(&lab.ok(&format!("{INJECT} in.json")), &["\"dacapo-2\""]);
+}
+
 #[test]
 fn an_error_names_its_cause_and_prints_no_manifest() {
     let lab = Lab::new();
@@ -364,6 +450,33 @@ fn the_new_command_line_loops_until_a_crash_even_as_pid_1_on_a_read_only_root() 
 }
 
 #[test]
+fn each_batch_finds_its_volume_empty_on_a_read_only_root_even_after_a_crash() {
+    if !have(&["root", "unshare", "setpriv"]) {
+        return;
+    }
+    let lab = Lab::new();
+    let script = "echo $DACAPO_RUN $(ls -A work); mkdir work/a; touch work/a/b work/.c; [ $DACAPO_RUN = 1 ] || exit 7";
+    let container = with(
+        mounting("a", json!({ "mountPath": lab.path("work") })),
+        json!({
+            "command": ["sh", "-c", script], "workingDir": lab.path(""), "securityContext": { "readOnlyRootFilesystem": true },
+        }),
+    );
+    let (spec, _) = inject(&lab, "--set loop.min_period=0s --clean work", with_volume(json!({}), json!([container])));
+    assert_eq!(run(&mut in_lab(&lab, &spec["initContainers"][0], &[])).code, 0);
+    lab.sh("chmod 755 .; mkdir -m 777 volume work");
+    let confine = "mount -t tmpfs shm /dev/shm; mount --bind . .; cd \"$PWD\"; mount --bind volume work
+        mount -o remount,bind,ro .
+        exec setpriv --reuid 65532 --regid 65532 --clear-groups --no-new-privs env TMPDIR=\"$PWD\" \"$@\"";
+    let launcher = ["unshare", "--mount", "--pid", "--fork", "--mount-proc", "sh", "-ec", confine, "sh"];
+    for _ in ["started", "restarted"] {
+        let ran = run(&mut in_lab(&lab, &spec["containers"][0], &launcher));
+        assert_eq!((ran.code, &*ran.out), (7, "1\n2\n"), "{ran:#?}");
+        assert_eq!(lab.sh("ls -A volume"), ".c\na\n");
+    }
+}
+
+#[test]
 fn helm_installs_every_kind_in_a_restricted_namespace_with_a_quota() {
     let Some(cluster) = Cluster::start() else { return };
     let lab = &cluster.lab;
@@ -415,7 +528,9 @@ fn helm_installs_every_kind_in_a_restricted_namespace_with_a_quota() {
         "dacapo-inject"
     };
     let flags = "--post-renderer-args=--image=registry.test/dacapo:1 --post-renderer-args=--listen=:9757";
-    let refused = helm(&format!("install a chart --post-renderer {renderer} {flags} --post-renderer-args=--container=c 2>&1 | cat"));
+    let refused = helm(&format!(
+        "install a chart --post-renderer {renderer} {flags} --post-renderer-args=--container=c 2>&1 | cat"
+    ));
     assert_has(&refused, &["names no container"]);
     let said = helm(&format!("install a chart --post-renderer {renderer} {flags}"));
     assert!(!said.contains("PodSecurity"), "{said}");

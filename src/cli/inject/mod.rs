@@ -8,11 +8,11 @@ use std::path::Path;
 use super::args::InjectArgs;
 use super::error::Error;
 use super::load::load;
-use crate::config::{MAIN, is_stdin};
+use crate::config::{MAIN, Setting, is_stdin};
 use crate::control::Failure;
 use crate::host_check::CheckLevel;
 use crate::inject::{self, Options, Rewritten};
-use crate::spec::{Profile, Restart, StopSpec};
+use crate::spec::{Profile, Restart};
 use crate::sys::describe;
 use crate::{escape, safe_path};
 
@@ -50,15 +50,15 @@ pub fn inject(args: InjectArgs, state_dir: Option<&Path>) -> Result<(), Error> {
 fn options(InjectArgs { image, container, run, .. }: &InjectArgs) -> Result<Options, Error> {
     let spec = load(&mut run.parsed.input(vec!["injected".to_owned()], false), CheckLevel::Text)?;
     let process = spec.processes.get(MAIN).cloned().ok_or(Error::Config)?;
-    let names_grace = |assignment: &str| assignment.split('=').next().map(str::trim) == Some("stop.grace");
+    let key_of = |setting: &Setting| Some(setting.assignment.split_once('=')?.0.trim().to_owned());
     let options = Options {
         image: image.clone(),
         containers: container.clone(),
         // Each container needs a port of its own.
         flags: run.given.iter().filter(|(flag, _)| flag != "--listen").flat_map(words).collect(),
         listen: run.parsed.listen.clone(),
-        sets_stop_grace: process.stop.grace != StopSpec::default().grace
-            || run.parsed.settings().iter().any(|setting| names_grace(&setting.assignment)),
+        keys: run.parsed.settings().iter().filter_map(key_of).collect(),
+        clean: run.parsed.clean.clone(),
         process,
     };
     options.check().map_err(|error| Failure::usage(error.to_string()))?;

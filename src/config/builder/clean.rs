@@ -10,6 +10,14 @@ use crate::spec::{Name, Spec, TMP_FOLDERS, base_name};
 
 impl ProcessBuilder {
     pub(super) fn validate_clean(&self, report: &Report) {
+        if self.spec.clean_first && self.spec.clean.is_empty() && self.own.contains_key("clean_first") {
+            self.error(
+                report,
+                "clean_first",
+                "it has clean_first, but no folder to clean",
+                Some("name one in `clean`"),
+            );
+        }
         for folder in &self.spec.clean {
             let is_tmp = self.spec.exec.sandbox.private_tmp && TMP_FOLDERS.map(Path::new).contains(&&**folder);
             let cause = if self.is_container() {
@@ -43,7 +51,7 @@ impl ConfigBuilder {
                 return refuse(name, folder, cause, Some("give each a folder of its own; replicas can use {replica}"));
             }
         }
-        for file in report.sources.iter().map(|source| &source.path) {
+        for file in &spec.files {
             if let Some((folder, name)) = file.ancestors().find_map(|above| owners.get_key_value(above)) {
                 return refuse(name, folder, format!("it holds the config, {}", file.display()), None);
             }

@@ -61,6 +61,8 @@ impl ConfigBuilder {
             kubernetes: self.kubernetes.clone(),
             order: Arc::new(order),
             has_secrets: self.has_secrets,
+            // Flags and stdin are sources too, but have no absolute path.
+            files: report.sources.iter().map(|it| it.path.clone()).filter(|path| path.is_absolute()).collect(),
             ..Spec::default()
         };
         let mut log_writers: BTreeMap<Box<Path>, (Name, &str)> = BTreeMap::new();

@@ -105,6 +105,8 @@ pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
     "dir": scalar() => process.spec.exec.dir = Some(field.path()?),
     /// Folders that are emptied between runs. They are left as they are before the first run, and after the last.
     "clean": list(string()) => process.spec.clean = field.list(folder_to_clean)?,
+    /// Whether the folders in `clean` are emptied before the first run too.
+    "clean_first": boolean() => process.spec.clean_first = field.boolean()?,
     /// Environment variables. Their values are literal, unless the file has `expand_env`.
     "env": map_of(literal()) => env(&mut process.spec.exec, field)?,
     /// Files of variables, which are read at each start. `env` wins over them. `-/PATH` may be missing.

@@ -46,6 +46,7 @@ pub fn read(field: ManifestField<'_>, role: Role, template: &Template<'_>) -> Op
     let spec = &mut process.spec;
     let Exec { rlimits, umask, nice, .. } = std::mem::take(&mut spec.exec);
     spec.exec = Exec { rlimits, umask, nice, inherit_env: true, ..Exec::default() };
+    spec.clean.clear();
     let own_policy = field.get("restartPolicy").and_then(|policy| policy.value().word());
     let role = if role == Role::Init && own_policy == Some(Restart::Always) { Role::Sidecar } else { role };
     spec.restart = own_policy.unwrap_or(template.restart);

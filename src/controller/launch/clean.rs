@@ -6,9 +6,10 @@ use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::context::Context;
+use super::surveys::Surveys;
 use crate::host_check::clean::{Protected, cannot_clean};
 use crate::keeper::protocol::Held;
 use crate::policy::{Core, Process};
@@ -26,7 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(600);
 pub struct Cleaning {
     name: Name,
     folders: Vec<PathBuf>,
-    /// Before the first run the folders are checked and claimed, and not emptied.
+    /// Without this, as before the first run, the folders are checked and claimed, and not emptied.
     is_dirty: bool,
     spec: Arc<Spec>,
 }
@@ -38,6 +39,7 @@ struct Daemon {
     /// These are spared, so that `/tmp` can be emptied.
     temporary_folders: Vec<PathBuf>,
     token: String,
+    surveys: Surveys,
 }
 
 #[derive(Default)]
@@ -55,7 +57,7 @@ impl Cleaning {
         process.run()?.awaits.clean.then(|| Self {
             name: process.name.clone(),
             folders: process.spec.clean.clone(),
-            is_dirty: process.record.is_dirty,
+            is_dirty: process.record.is_dirty || process.spec.clean_first,
             spec: core.spec().clone(),
         })
     }
@@ -66,12 +68,13 @@ impl Cleaning {
             binary: context.binary.clone(),
             temporary_folders: context.folders.temporary_paths(),
             token: context.token.clone(),
+            surveys: context.surveys.clone(),
         };
         let (name, cancel) = (self.name.clone(), CancelOnDrop::default());
-        let is_cancelled = cancel.0.clone();
+        let (is_cancelled, asked) = (cancel.0.clone(), Instant::now());
         // A thread that was given up has ended before the next one of the same queue begins.
         let queue = context.lookups.of(format!("the folders that {name} cleans"));
-        let done = queue.run(PATIENCE, move || self.clean_all(&daemon, &is_cancelled)).await;
+        let done = queue.run(PATIENCE, move || self.clean_all(&daemon, asked, &is_cancelled)).await;
         let Cleaned { locks, warnings } = done.map_err(|cause| format!("cannot clean its folders: {cause}"))??;
         for (path, lock) in locks {
             context.keeper.hold(Held::Other(format!("claim on {}", path.display())), Some(lock.into()));
@@ -82,8 +85,8 @@ impl Cleaning {
         Ok(())
     }
 
-    fn clean_all(&self, daemon: &Daemon, is_cancelled: &AtomicBool) -> Result<Cleaned, String> {
-        let protected = Protected::find(&self.spec, daemon.state_dir.as_deref(), &daemon.binary);
+    fn clean_all(&self, daemon: &Daemon, asked: Instant, is_cancelled: &AtomicBool) -> Result<Cleaned, String> {
+        let protected = daemon.surveys.since(asked, &self.spec, daemon.state_dir.as_deref(), &daemon.binary);
         let mut cleaned = Cleaned::default();
         // Nothing is deleted until every folder has been accepted.
         for path in &self.folders {

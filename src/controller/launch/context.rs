@@ -8,6 +8,7 @@ use super::error::StartError;
 use super::folders::Folders;
 use super::namespaces::PodNamespaces;
 use super::program::{InheritedEnv, Variables};
+use super::surveys::Surveys;
 use crate::container::{Addresses, shim};
 use crate::controller::keeper::KeeperClient;
 use crate::controller::sender::EventSender;
@@ -29,6 +30,7 @@ pub struct Context {
     pub(super) folders: Folders,
     pub(super) cgroups: Cgroups,
     pub(super) lookups: JobQueues,
+    pub(super) surveys: Surveys,
     pub(super) sockets: Sockets,
     pub(super) pod_namespaces: PodNamespaces,
     /// The token names the keeper in cgroups and in `DACAPO_RUN_ID`.
@@ -74,6 +76,7 @@ impl Context {
             folders: Folders::new(paths, state_dir, &keeper),
             cgroups: Cgroups::new(paths, info.identity.pid),
             lookups: JobQueues::default(),
+            surveys: Surveys::default(),
             sockets: Sockets::new(keeper.clone()),
             pod_namespaces: PodNamespaces::new(keeper.clone()),
             token: info.identity.token(),
