@@ -10,6 +10,7 @@ mod paths;
 mod resources;
 pub mod sandbox;
 pub mod script;
+pub mod surveys;
 
 use crate::config::{Input, Loaded, Parsed, Report};
 use crate::spec::Spec;

@@ -116,6 +116,7 @@ values:
   others: [yes, Off, 0644, 0x1F, 1e3, 1_000, 1.0, 2024-01-02, 12:30, ~, -, -f, 9007199254740993, [], {}, [[a], []]]
   tagged: [!!str 0755, !!int "3", !!binary aGk=, !local 12, !!str ]
   escapes: "\t \e \0 \x85 \u2028 \uFEFF é \U0001F600 \\ \" '"
+  lenient: [é, -, {a: -}, "b"]#c
   empty:
   on: a key that is a boolean
   twice: 1
@@ -150,8 +151,9 @@ spec:
   - <<: *first
     name: b
 "#;
+    let manifest = format!("{manifest}commented:\n-\n{}  a: b\n", "  # c\n".repeat(2000));
     let lab = Lab::new();
-    for manifest in [manifest.to_owned(), format!("\u{feff}{}", manifest.replace('\n', "\r\n"))] {
+    for manifest in [manifest.clone(), format!("\u{feff}{}", manifest.replace('\n', "\r\n"))] {
         lab.write("in.yaml", manifest);
         lab.write("out.yaml", lab.ok(&format!("{INJECT} --container a in.yaml")));
         let [before, after] = ["in.yaml", "out.yaml"].map(|file| as_kubectl_reads(&lab, file).remove(0));

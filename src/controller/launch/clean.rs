@@ -9,8 +9,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use super::context::Context;
-use super::surveys::Surveys;
 use crate::host_check::clean::{Protected, cannot_clean};
+use crate::host_check::surveys::Surveys;
 use crate::keeper::protocol::Held;
 use crate::policy::{Core, Process};
 use crate::safe_path::FileId;

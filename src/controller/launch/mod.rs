@@ -19,7 +19,6 @@ mod program;
 mod sandbox;
 mod script;
 mod secrets;
-mod surveys;
 
 pub use clean::Cleaning;
 pub use context::{Attachment, Context};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use granit_parser::{Event, Parser, ScalarStyle, ScanError, Span};
+use granit_parser::{ErrorKind, Event, Parser, ScalarStyle, ScanError, Span};
 
 use super::document::Document;
 use super::node::Node;
@@ -11,6 +11,8 @@ use super::node::Node;
 const MAX_DEPTH: usize = 128;
 /// All the documents of a stream may take about this much memory, with their aliases expanded.
 const MAX_BYTES: usize = 256 << 20;
+/// A document is read again after each repair, and no more text than this in one stream.
+const MAX_BYTES_READ_AGAIN: usize = 32 << 20;
 const YAML_TAG_PREFIX: &str = "tag:yaml.org,2002:";
 
 /// The text is never quoted, since it may be part of a Secret.
@@ -50,6 +52,9 @@ pub struct Reader {
     anchors: BTreeMap<usize, Node>,
     /// The line of the latest event, counted from the document's content.
     line: usize,
+    read_again: usize,
+    /// The parser's latest error.
+    error: Option<ScanError>,
 }
 
 type Events<'a, 'text> = &'a mut dyn Iterator<Item = Result<(Event<'text>, Span), ScanError>>;
@@ -77,7 +82,21 @@ impl Reader {
     }
 
     fn yaml(&mut self, text: &str) -> Result<Node, Cause> {
-        let events = &mut Parser::new_from_str(text);
+        let (mut text, spent) = (text.to_owned(), self.spent);
+        loop {
+            let root = self.standard_yaml(&text);
+            let Some(error) = self.error.take() else { return root };
+            self.read_again += text.len();
+            if self.read_again > MAX_BYTES_READ_AGAIN || repair(&mut text, &error).is_none() {
+                return root;
+            }
+            (self.anchors, self.spent) = (BTreeMap::new(), spent);
+        }
+    }
+
+    fn standard_yaml(&mut self, text: &str) -> Result<Node, Cause> {
+        // The parser would hold comments back while it looks ahead, and fail if there were many.
+        let events = &mut Parser::new_from_str_with_options(text, granit_parser::options! { emit_comments: false });
         let root = self.node(events, 0)?.unwrap_or(Node::Plain(String::new()));
         if self.node(events, 0)?.is_some() { Err(Cause::SecondDocument) } else { Ok(root) }
     }
@@ -86,7 +105,7 @@ impl Reader {
     fn node(&mut self, events: Events<'_, '_>, depth: usize) -> Result<Option<Node>, Cause> {
         let (node, anchor) = loop {
             let Some(next) = events.next() else { return Ok(None) };
-            let (event, span) = next.map_err(|error| self.parser_error(&error))?;
+            let (event, span) = next.map_err(|error| self.parser_error(error))?;
             self.line = span.start.line();
             match event {
                 Event::Scalar { value, style, anchor_id, tag, .. } => {
@@ -146,7 +165,8 @@ impl Reader {
         Ok(Node::Table(entries))
     }
 
-    fn parser_error(&mut self, error: &ScanError) -> Cause {
+    fn parser_error(&mut self, error: ScanError) -> Cause {
+        let error = self.error.insert(error);
         self.line = error.marker().line();
         // The parser quotes a character that it did not expect, after a colon.
         Cause::Parser(error.info().to_string().split(": ").next().unwrap_or_default().to_owned())
@@ -170,6 +190,17 @@ impl Reader {
             Node::Plain(_) | Node::Text(_) | Node::Tagged { .. } => Ok(()),
         }
     }
+}
+
+/// Rewrites what Kubernetes reads although YAML 1.2 forbids it: `[cat, -]`, and a comment with no space before it.
+fn repair(text: &mut String, error: &ScanError) -> Option<()> {
+    let at = error.marker().byte_offset()?;
+    match (error.kind(), text.get(at..=at)?) {
+        (ErrorKind::PlainScalarStartsWithDashFlowIndicator, "-") => text.replace_range(at..=at, "'-'"),
+        (ErrorKind::CommentNotSeparated, "#") => text.insert(at, ' '),
+        _ => return None,
+    }
+    Some(())
 }
 
 /// To Kubernetes a scalar with a tag that is not YAML's own is a string.

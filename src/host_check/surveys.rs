@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Instant;
 
-use crate::host_check::clean::Protected;
+use super::clean::Protected;
 use crate::spec::Spec;
 
 #[derive(Clone, Default)]
