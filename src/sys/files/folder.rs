@@ -14,7 +14,7 @@ use rustix::fs::{
 use rustix::io::Errno;
 use rustix::process::geteuid;
 
-use super::removal::{Removal, list};
+use super::removal::{Removal, is_ours, list, open_folder};
 use crate::safe_path::{Access, FileId, Place};
 
 /// A file is written under its name with this added, and then renamed.
@@ -228,10 +228,6 @@ fn remove_below(top: BorrowedFd<'_>, names: Vec<CString>) -> io::Result<()> {
     Removal::default().remove(top, names).map(drop)
 }
 
-pub(super) fn open_folder(parent: impl AsFd, name: impl rustix::path::Arg) -> rustix::io::Result<OwnedFd> {
-    openat(parent, name, OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
-}
-
 fn parent_and_name(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
     Ok((Place::find(parent)?.pin(Access::Write)?.try_clone_to_owned()?, name))
@@ -239,10 +235,6 @@ fn parent_and_name(path: &Path) -> io::Result<(OwnedFd, &OsStr)> {
 
 pub(super) fn is_same_file(one: rustix::io::Result<Stat>, other: rustix::io::Result<Stat>) -> bool {
     one.is_ok_and(|one| other.is_ok_and(|other| FileId::from(&one) == FileId::from(&other)))
-}
-
-pub(super) fn is_ours(file: &Stat) -> bool {
-    file.st_uid == geteuid().as_raw()
 }
 
 pub(super) fn is_trusted(uid: u32) -> bool {

@@ -7,11 +7,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use rustix::fs::{AtFlags, Dir, Mode, chmodat, fchmod, fstat, statat, unlinkat};
+use rustix::fs::{AtFlags, Dir, Mode, OFlags, Stat, chmodat, fchmod, fstat, openat, statat, unlinkat};
 use rustix::io::Errno;
 use rustix::process::geteuid;
 
-use super::folder::{is_ours, open_folder};
 use crate::safe_path::FileId;
 
 /// A message shows no more of a path than this many names.
@@ -146,6 +145,14 @@ fn enter(folder: &OwnedFd, name: &CStr) -> Result<Entry, Errno> {
 pub(super) fn list(folder: BorrowedFd<'_>) -> Result<impl Iterator<Item = Result<CString, Errno>> + use<>, Errno> {
     let names = Dir::read_from(folder)?.map(|entry| Ok(entry?.file_name().to_owned()));
     Ok(names.filter(|name: &Result<CString, _>| !name.as_ref().is_ok_and(|it| matches!(it.as_bytes(), b"." | b".."))))
+}
+
+pub(super) fn open_folder(parent: impl AsFd, name: impl rustix::path::Arg) -> rustix::io::Result<OwnedFd> {
+    openat(parent, name, OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
+}
+
+pub(super) fn is_ours(file: &Stat) -> bool {
+    file.st_uid == geteuid().as_raw()
 }
 
 fn path_of(levels: &[Level]) -> PathBuf {
