@@ -109,7 +109,7 @@ impl Tapped {
         lab.write("proxy.yaml", lab.read("agent.yaml"));
         let flags = ["proxy", "--kubeconfig=proxy.yaml", &format!("--port={proxy_port}")];
         let proxy = lab.spawn(&mut lab.program("kubectl", &flags));
-        await_until(|| TcpStream::connect(("127.0.0.1", proxy_port)), Result::is_ok);
+        await_until(|| TcpStream::connect(("127.0.0.1", proxy_port)).is_ok(), |is_up| *is_up);
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let server = format!("http://{}", listener.local_addr().unwrap());
         lab.write(
@@ -296,9 +296,27 @@ fn a_pod_that_is_held_costs_no_write_and_goes_when_it_may() {
     await_evicted(&cluster, &["spent", "met", "lax", "twice", "pending"]);
     assert_eq!(count(&agent.requests.lock().unwrap(), "/eviction "), 5);
 
+    pods_that_share_a_budget_take_turns(&cluster, &agent);
     an_overloaded_server_is_no_budget(&cluster, &agent);
     drop(agent);
     an_older_role_asks_seldom_and_an_idle_agent_never(&cluster);
+}
+
+fn pods_that_share_a_budget_take_turns(cluster: &Cluster, agent: &Tapped) {
+    add_budget(cluster, "shared", "shared");
+    set_budget(cluster, "shared", 0, 0);
+    for name in ["shared-1", "shared-2", "shared-3"] {
+        cluster.add_pod(name, "n1", "shared", json!({}));
+        cluster.change("PATCH", &format!("{PODS}/{name}"), json!({ "metadata": { "labels": { "app": "shared" } } }));
+        cluster.set_status(name, 9, "CrashLoopBackOff", Some(1));
+        await_decision(&agent.lab, name, "disruption_budget");
+    }
+    agent.requests.lock().unwrap().clear();
+    for name in ["shared-1", "shared-2", "shared-3"] {
+        set_budget(cluster, "shared", 0, 1);
+        await_evicted(cluster, &[name]);
+    }
+    assert_eq!(count(&agent.requests.lock().unwrap(), "/eviction "), 3);
 }
 
 fn an_overloaded_server_is_no_budget(cluster: &Cluster, agent: &Tapped) {

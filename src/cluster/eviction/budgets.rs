@@ -15,7 +15,7 @@ use crate::spec::Selector;
 
 pub struct Budgets {
     api: Api,
-    /// Each namespace is listed at most once in a cycle.
+    /// Each namespace is listed once in a cycle, and again after an eviction that concerned one of its budgets.
     by_namespace: BTreeMap<String, Vec<Budget>>,
     is_forbidden_in_cycle: bool,
     has_warned: bool,
@@ -37,6 +37,18 @@ impl Budgets {
     pub fn end_cycle(&mut self) {
         self.by_namespace.clear();
         self.is_forbidden_in_cycle = false;
+    }
+
+    /// The pod's eviction may have spent its budget, which then holds the next pod.
+    pub fn forget_after_eviction(&mut self, pod: &Pod) {
+        let is_covered = |budgets: &[Budget]| budgets.iter().any(|budget| budget.selector.selects(&pod.labels));
+        self.by_namespace.retain(|namespace, budgets| *namespace != pod.namespace || !is_covered(budgets));
+    }
+
+    /// Returns whether the budgets, as they are now, explain why the API server has refused the pod's eviction.
+    pub async fn explain_refusal(&mut self, pod: &Pod) -> bool {
+        self.by_namespace.remove(&pod.namespace);
+        matches!(self.check(pod).await, Err(EvictionError::HeldByBudget(_)))
     }
 
     /// Returns whether any budget selects the pod.

@@ -173,9 +173,13 @@ impl Evictor {
 
         let Err(error) = self.api.create(&path::eviction(&pod.namespace, &pod.name), &self.eviction_of(pod)).await
         else {
+            self.budgets.forget_after_eviction(pod);
             return Ok(Outcome::Decided(Decision::Evicted));
         };
-        self.retries.put_off(&pod.uid);
+        // Another agent may have spent the budget first. Reading it then tells when to ask again.
+        if !(error.has_cause(BUDGET_CAUSE) && self.budgets.explain_refusal(pod).await) {
+            self.retries.put_off(&pod.uid);
+        }
         // With no clear refusal the eviction may have happened, and stays counted.
         if error.code().is_some_and(|code| code <= 500) {
             self.evicted_in_cycle -= 1;

@@ -119,6 +119,10 @@ impl EvictionLog {
         log.owners.retain(|_, OwnerEvictions { last, .. }| {
             elapsed(*last, now) < settings.owner.reset_after && elapsed(now, *last) <= MOST_CLOCK_SKEW
         });
+        // No agent writes more than fit. Cut only to what fits, such a log would be full, and hold every eviction.
+        if log.recent.len() > MOST_ENTRIES {
+            keep_latest(&mut log.recent, MOST_ENTRIES / 2, MOST_RECENT_BYTES, |entry| entry.until);
+        }
         log.trim();
         log
     }
@@ -129,14 +133,14 @@ impl EvictionLog {
             Some((uid.clone(), LastNode { name: evictions.node.clone()?, last: evictions.last }))
         };
         let mut nodes = self.owners.iter().filter_map(last_node).collect();
-        keep_latest(&mut nodes, MOST_NODE_BYTES, |node| node.last);
+        keep_latest(&mut nodes, MOST_ENTRIES, MOST_NODE_BYTES, |node| node.last);
         annotations.insert(ANNOTATION.to_owned(), json!(self).to_string());
         annotations.insert(NODES_ANNOTATION.to_owned(), json!(nodes).to_string());
     }
 
     fn trim(&mut self) {
-        keep_latest(&mut self.recent, MOST_RECENT_BYTES, |entry| entry.until);
-        keep_latest(&mut self.owners, MOST_OWNER_BYTES, |evictions| evictions.last);
+        keep_latest(&mut self.recent, MOST_ENTRIES, MOST_RECENT_BYTES, |entry| entry.until);
+        keep_latest(&mut self.owners, MOST_ENTRIES, MOST_OWNER_BYTES, |evictions| evictions.last);
     }
 
     /// Checks an eviction against the limits. Returns the owner's uid, if the eviction counts against it.
@@ -222,8 +226,13 @@ fn elapsed(from: Timestamp, to: Timestamp) -> Duration {
     Duration::try_from(to.duration_since(from)).unwrap_or_default()
 }
 
-/// Keeps the latest entries, up to [`MOST_ENTRIES`] and to this many bytes of JSON.
-fn keep_latest<T: Serialize>(map: &mut BTreeMap<String, T>, mut room: usize, time: impl Fn(&T) -> Timestamp) {
+/// Keeps the latest entries, up to `most` of them and to `room` bytes of JSON.
+fn keep_latest<T: Serialize>(
+    map: &mut BTreeMap<String, T>,
+    most: usize,
+    mut room: usize,
+    time: impl Fn(&T) -> Timestamp,
+) {
     let mut entries = Vec::from_iter(std::mem::take(map));
     entries.sort_by_key(|(_, value)| std::cmp::Reverse(time(value)));
     let fits = |entry: &(String, T)| {
@@ -231,7 +240,7 @@ fn keep_latest<T: Serialize>(map: &mut BTreeMap<String, T>, mut room: usize, tim
         room = left.unwrap_or(room);
         left.is_some()
     };
-    map.extend(entries.into_iter().filter(fits).take(MOST_ENTRIES));
+    map.extend(entries.into_iter().filter(fits).take(most));
 }
 
 #[cfg(test)]
@@ -295,6 +304,18 @@ mod tests {
             let owners = json!({ "a": { "count": count, "last": last }, "b": { "count": 1, "last": at(6) } });
             lease.insert(ANNOTATION.to_owned(), json!({ "recent": {}, "owners": owners }).to_string());
             assert_eq!(evict(&mut lease, &pod("a", 0), "bad", 7), is_allowed);
+        }
+    }
+
+    #[test]
+    fn a_log_that_is_too_long_has_room_once_it_is_read_and_a_full_one_has_none() {
+        let (policy, settings) = (EvictionPolicy { per_namespace: Some(1), ..Default::default() }, Eviction::default());
+        let proposal = Proposal { pod: &pod("a", 0), node: "bad", is_fault: false };
+        for (entries, expected) in [(2000, Ok(None)), (MOST_ENTRIES, Err(Refusal::Limit(Limit::LogSize)))] {
+            let entry = |number| (format!("{number:036}"), json!({ "namespace": "other", "until": at(60) }));
+            let ledger = json!({ "recent": BTreeMap::from_iter((0..entries).map(entry)) });
+            let log = EvictionLog::read(&[(ANNOTATION.to_owned(), ledger.to_string())].into(), &settings, at(0));
+            assert_eq!(log.check(proposal, &policy, &settings, at(0)), expected);
         }
     }
 

@@ -47,11 +47,11 @@ impl Unseen {
 
     fn judge_by(&mut self, cause: Cause) {
         match cause {
-            Cause::Clean => *self = Self { unjudged: 0, follow_clean_exit: true, ..*self },
+            // An exit that is seen and yet unknown had the code 0, and no Events to say more.
+            Cause::Clean | Cause::Unknown => *self = Self { unjudged: 0, follow_clean_exit: true, ..*self },
             Cause::Crash => *self = Self { like_crashes: self.like_crashes + self.unjudged, ..Self::default() },
             // A reboot says nothing of how the runs before it ended.
             Cause::Lost => {}
-            Cause::Unknown => self.add(1),
         }
     }
 }
@@ -67,6 +67,12 @@ struct SeenExit {
     is_presumed: bool,
 }
 
+impl SeenExit {
+    fn is(&self, exit: &Exit) -> bool {
+        (&self.id, self.finished_at) == (&exit.id, exit.finished_at)
+    }
+}
+
 impl Exit {
     pub fn looks_clean(&self) -> bool {
         self.exit_code == 0 && self.reason != ContainerReason::OomKilled
@@ -78,11 +84,7 @@ impl RestartCounts {
     pub fn uncounted_exits<'a>(&self, container: &'a Container) -> Vec<(u32, &'a Exit)> {
         let count = container.restart_count;
         let is_known_earlier = |exit: &Exit| {
-            self.last.as_ref().is_some_and(|last| {
-                last.instance < count
-                    && (&last.id, last.finished_at) == (&exit.id, exit.finished_at)
-                    && exit.finished_at.is_some()
-            })
+            self.last.as_ref().is_some_and(|last| last.instance < count && last.is(exit) && exit.finished_at.is_some())
         };
         let last = container.last_exit.as_ref().and_then(|exit| match &container.state {
             // The count rises only when the next instance is made, so in a back-off the last exit is this one's own.
@@ -106,15 +108,28 @@ impl RestartCounts {
     pub fn observe(&mut self, container: &Container, events: Option<&[KubeletEvent]>) {
         if container.restart_count < self.seen {
             // The kubelet has lost count, as it may after a reboot.
+            self.judge_by_uncounted_exit();
             self.seen = container.restart_count;
             self.last = None;
         }
         for (instance, exit) in self.uncounted_exits(container) {
             self.count_up_to(instance);
+            if self.last.as_ref().is_some_and(|last| !last.is(exit)) {
+                self.judge_by_uncounted_exit();
+            }
             self.last = Some(self.classify(container, instance, exit, events));
         }
         self.count_up_to(container.restart_count);
         self.kills.remember(container, events.unwrap_or_default());
+    }
+
+    /// An exit judges the unseen restarts when its own restart is counted. This is for one that is forgotten before that.
+    fn judge_by_uncounted_exit(&mut self) {
+        if let Some(last) = self.last.as_ref().filter(|last| last.instance >= self.seen) {
+            let mut unseen = self.unseen();
+            unseen.judge_by(last.cause);
+            self.unseen = Some(unseen);
+        }
     }
 
     fn classify(
@@ -288,11 +303,32 @@ mod tests {
             (&[(1, false, 0), (50, false, 1)], 1),
             (&[(1, false, 1), (50, false, 0), (51, false, 1)], 2),
             (&[(1, false, 1), (50, false, 1)], 50),
+            (&[(50, true, 0), (0, true, 1), (1, false, 1)], 1),
+            (&[(50, true, 1), (0, true, 0), (1, false, 0)], 50),
         ] {
             assert_eq!(counted(statuses, Some(&[])).not_clean(), not_clean, "{statuses:?}");
         }
         let without_events = counted(&[(50, false, 0)], None);
         assert_eq!([without_events.not_clean(), without_events.of_any_cause()], [0, 50]);
+        assert_eq!(counted(&[(50, false, 0), (51, false, 1)], None).not_clean(), 1);
+    }
+
+    #[test]
+    fn an_exit_judges_though_another_takes_its_place_under_the_same_count() {
+        let backing_off = |exit_code: i32, id: &str| {
+            let status = json!({
+                "name": "app", "restartCount": 50, "state": { "waiting": { "reason": "CrashLoopBackOff" } },
+                "lastState": { "terminated": { "exitCode": exit_code, "containerID": id } },
+            });
+            Pod::new(
+                &json!({ "spec": { "containers": [{ "name": "app" }] }, "status": { "containerStatuses": [status] } }),
+            )
+        };
+        let mut counts = RestartCounts::default();
+        for pod in [backing_off(0, "first"), backing_off(1, "second")] {
+            counts.observe(&pod.containers[0], Some(&[]));
+        }
+        assert_eq!([counts.not_clean(), counts.of_any_cause()], [0, 50]);
     }
 
     #[test]
