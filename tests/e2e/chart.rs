@@ -81,6 +81,7 @@ fn values_choose_what_is_rendered_and_the_chart_can_be_a_subchart() {
         return;
     }
     let lab = Lab::new();
+    lab.write("numbers.yaml", "image: {tag: 20250101}\npodLabels: {build: 20250102}");
     for (flags, part, is_there) in [
         ("", "kind: ValidatingAdmissionPolicy", true),
         ("--kube-version 1.30.1-eks-1", "kind: ValidatingAdmissionPolicy", true),
@@ -91,6 +92,9 @@ fn values_choose_what_is_rendered_and_the_chart_can_be_a_subchart() {
         ("--set eviction.policy.kind=DeschedulerPolicy", "eviction.owner", false),
         ("--set compactMetrics=true", "watch_pods = true\n    compact_metrics = true\n", true),
         ("--set image.tag=7", "\"dacapo:7\"", true),
+        ("-f numbers.yaml", "\"dacapo:20250101\"", true),
+        ("-f numbers.yaml", "build: \"20250102\"", true),
+        ("--set podMonitor=null --api-versions monitoring.coreos.com/v1", "PodMonitor", false),
         ("--set-string port=9000", "listen = \":9000\"", true),
         ("--set listenAddress=::", "listen = \"[::]:9757\"", true),
         ("--set apiServer.host=fd00::1,apiServer.port=443", "value: \"fd00::1\"", true),
@@ -100,6 +104,8 @@ fn values_choose_what_is_rendered_and_the_chart_can_be_a_subchart() {
         let ran = template(&lab, flags);
         assert_eq!((ran.code, ran.out.contains(part)), (0, is_there), "{flags}: {part}: {}", ran.err);
     }
+
+    assert!(!template(&lab, "--set eviction.policy.kind=DeschedulerPolicy").err.contains("Ignoring"));
 
     let alerts = page("packaging/prometheus/alerts.yml").trim_end().replace('\n', "\n  ");
     assert_has(&template(&lab, "--set prometheusRule.enabled=true").out, &[&alerts]);
@@ -322,13 +328,14 @@ fn check_leases(cluster: &Cluster) {
         (leases("kube-system") + "?fieldSelector=metadata.name%3Done", "LeaseList"),
         (leases("kube-system") + "?fieldSelector=metadata.name%3Dtwo", "Status"),
         (leases("kube-system"), "Status"),
-        (leases("kube-node-lease"), "LeaseList"),
+        (leases("kube-node-lease"), "Status"),
     ] {
         assert_eq!(call_as(cluster, AGENT, "GET", &path, "")["kind"], kind, "{path}");
     }
     for (request, answer) in [
         ("watch leases/one -n kube-system", "yes"),
-        ("watch leases -n kube-node-lease", "yes"),
+        ("get leases -n kube-node-lease", "yes"),
+        ("watch leases -n kube-node-lease", "no"),
         ("update leases -n kube-node-lease", "no"),
         ("create events.events.k8s.io -n default", "yes"),
         ("create events.events.k8s.io -n kube-system", "no"),
@@ -349,14 +356,31 @@ fn call_as(cluster: &Cluster, user: &str, method: &str, path: &str, body: &str) 
 }
 
 #[test]
-fn an_agent_that_has_the_api_servers_address_evicts_without_the_service() {
+fn an_agent_on_the_hosts_network_evicts_though_its_node_is_not_ready_and_the_service_is_dead() {
     let Some(cluster) = have(&["root", "unshare"]).then(Cluster::start).flatten() else { return };
+    // With these settings the agent reads its own Node, and the others.
+    let policy = POLICY.replace("params: {", "params: {nodeFit: true, ") + "nodeSelector: pool=web";
     let owner = json!({ "wait": 0, "limit": 2_000_000, "resetAfter": "2h" });
     cluster.install(json!({
         "hostNetwork": true,
         "apiServer": { "host": "127.0.0.1", "port": cluster.port },
-        "eviction": { "policy": POLICY, "dryRun": false, "interval": "300ms", "owner": owner },
+        "failover": true,
+        "eviction": { "policy": policy, "dryRun": false, "interval": "300ms", "owner": owner },
     }));
+    let conditions = |ready: &str, is_unavailable: &str| json!([{ "type": "Ready", "status": ready }, { "type": "NetworkUnavailable", "status": is_unavailable }]);
+    let taints = ["not-ready", "network-unavailable"]
+        .map(|key| json!({ "key": format!("node.kubernetes.io/{key}"), "effect": "NoSchedule" }));
+    for (name, taints, conditions) in
+        [("n1", &taints[..], conditions("False", "True")), ("n2", &[], conditions("True", "False"))]
+    {
+        let metadata = json!({ "name": name, "labels": { "pool": "web" } });
+        cluster.change(
+            "POST",
+            "/api/v1/nodes",
+            json!({ "metadata": metadata, "status": { "conditions": conditions } }),
+        );
+        cluster.change("PATCH", &format!("/api/v1/nodes/{name}"), json!({ "spec": { "taints": taints } }));
+    }
     for name in ["first", "second"] {
         cluster.add_pod(name, "n1", "web", json!({}));
         cluster.set_status(name, 0, "ContainerCreating", None);

@@ -18,7 +18,7 @@ compactMetrics: false
 
 eviction:
   # A DeschedulerPolicy, as a table or as text: --set-file eviction.policy=policy.yaml
-  policy: ""
+  policy: null
   dryRun: true
   countClean: false
   interval: 1m

@@ -26,10 +26,15 @@ labels:
 - {kind: ServiceAccount, name: {{ .Release.Name | quote }}, namespace: {{ .Release.Namespace | quote }}}
 {{- end }}
 
+{{/* A value as a string. A values file makes floats of all numbers, and toString would write 20250101 as 2.0250101e+07. */}}
+{{- define "dacapo.string" -}}
+{{- kindIs "float64" . | ternary (toJson .) (toString .) }}
+{{- end }}
+
 {{/* A user's labels or annotations. Each becomes a string, since --set makes numbers and booleans of them. */}}
 {{- define "dacapo.strings" -}}
 {{- $strings := dict }}
-{{- range $key, $value := . }}{{ $_ := set $strings $key (toString $value) }}{{ end }}
+{{- range $key, $value := . }}{{ $_ := set $strings $key (include "dacapo.string" $value) }}{{ end }}
 {{- toYaml $strings }}
 {{- end }}
 
@@ -44,7 +49,7 @@ labels:
 
 {{- define "dacapo.image" -}}
 {{- with .Values.image }}
-{{- if .digest }}{{ .repository }}@{{ .digest }}{{ else }}{{ .repository }}:{{ .tag | default $.Chart.AppVersion }}{{ end }}
+{{- if .digest }}{{ .repository }}@{{ .digest }}{{ else }}{{ .repository }}:{{ include "dacapo.string" (.tag | default $.Chart.AppVersion) }}{{ end }}
 {{- end }}
 {{- end }}
 

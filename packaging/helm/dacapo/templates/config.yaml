@@ -11,7 +11,7 @@ data:
     listen = "{{ .Values.listenAddress | default "" | replace "::" "[::]" }}:{{ .Values.port }}"
 
     [defaults]
-    stop.grace = {{ .Values.stopGraceSeconds }}
+    stop.grace = {{ include "dacapo.string" .Values.stopGraceSeconds }}
 
     [kubernetes]
     namespace = {{ .Release.Namespace | quote }}

@@ -2,7 +2,7 @@
 {{- fail "cannot use apiServer: give both its host and its port" }}
 {{- end }}
 {{- $isOnLoopback := eq (toString .Values.listenAddress) "127.0.0.1" }}
-{{- if and $isOnLoopback (or (not .Values.hostNetwork) .Values.podMonitor.enabled) }}
+{{- if and $isOnLoopback (or (not .Values.hostNetwork) (.Values.podMonitor).enabled) }}
 {{- fail "cannot listen on 127.0.0.1: only the host reaches it; set hostNetwork=true and podMonitor.enabled=false" }}
 {{- end -}}
 apiVersion: apps/v1

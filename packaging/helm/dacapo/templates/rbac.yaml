@@ -24,8 +24,11 @@ rules:
   {{- if $evicts }}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   {{- end }}
-  {{- if regexMatch "nodeSelector|nodeFit" $policy }}
-  - {apiGroups: [""], resources: [nodes], verbs: [get, list]}
+  {{- if contains "nodeSelector" $policy }}
+  - {apiGroups: [""], resources: [nodes], verbs: [get]}
+  {{- end }}
+  {{- if contains "nodeFit" $policy }}
+  - {apiGroups: [""], resources: [nodes], verbs: [list]}
   {{- end }}
   {{- if contains "namespaceLabelSelector" $policy }}
   - {apiGroups: [""], resources: [namespaces], verbs: [get]}
@@ -56,10 +59,12 @@ metadata:
   {{- include "dacapo.metadata" . | nindent 2 }}
 rules:
   {{- if $policy }}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [dacapo-evictions], verbs: [get, list, watch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [dacapo-evictions], verbs: [get{{ if $evicts }}, update{{ end }}]}
+  {{- end }}
+  {{- with .Values.singletonLeases }}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: {{ toJson . }}, verbs: [get, list, watch, update]}
   {{- end }}
   {{- if $leases }}
-  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: {{ toJson $leases }}, verbs: [get, list, watch, update]}
   # RBAC cannot limit this by name, so the admission policy does.
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
   {{- end }}
@@ -80,7 +85,7 @@ metadata:
   name: {{ $clusterName }}
   namespace: kube-node-lease
 rules:
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
