@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::process::Stdio;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use serde_json::{Value, json};
@@ -218,6 +218,7 @@ pub struct Wire {
     pub port: u16,
     is_cut: Arc<AtomicBool>,
     silences: Arc<AtomicU32>,
+    most_bytes: Arc<AtomicUsize>,
     streams: Arc<Mutex<Vec<TcpStream>>>,
 }
 
@@ -228,17 +229,21 @@ impl Wire {
             port: listener.local_addr().unwrap().port(),
             is_cut: Arc::default(),
             silences: Arc::default(),
+            most_bytes: Arc::new(usize::MAX.into()),
             streams: Arc::default(),
         };
         let (is_cut, silences, streams) = (wire.is_cut.clone(), wire.silences.clone(), wire.streams.clone());
+        let most_bytes = wire.most_bytes.clone();
         std::thread::spawn(move || -> io::Result<()> {
             loop {
                 let near = listener.accept()?.0;
                 streams.lock().unwrap().push(near.try_clone()?);
                 // While it is cut, connections hang.
                 if !is_cut.load(SeqCst) {
-                    let (before, silences) = (silences.load(SeqCst), silences.clone());
-                    relay_while(near, server, move || silences.load(SeqCst) == before)?;
+                    let (before, silences, most) = (silences.load(SeqCst), silences.clone(), most_bytes.clone());
+                    relay_while(near, server, move |bytes| {
+                        silences.load(SeqCst) == before && bytes <= most.load(SeqCst)
+                    })?;
                 }
             }
         });
@@ -250,6 +255,11 @@ impl Wire {
         self.silences.fetch_add(1, SeqCst);
     }
 
+    /// Silences only a connection that has carried this much.
+    pub fn silence_after(&self, bytes: usize) {
+        self.most_bytes.store(bytes, SeqCst);
+    }
+
     pub fn cut(&self, is_cut: bool) {
         self.is_cut.store(is_cut, SeqCst);
         self.streams.lock().unwrap().drain(..).for_each(|stream| _ = stream.shutdown(Shutdown::Both));
@@ -258,18 +268,19 @@ impl Wire {
 
 /// Joins a connection to a port on loopback.
 fn relay(near: TcpStream, port: u16) -> io::Result<()> {
-    relay_while(near, port, || true)
+    relay_while(near, port, |_| true)
 }
 
-fn relay_while(near: TcpStream, port: u16, carries: impl Fn() -> bool + Clone + Send + 'static) -> io::Result<()> {
+fn relay_while(near: TcpStream, port: u16, carries: impl Fn(usize) -> bool + Clone + Send + 'static) -> io::Result<()> {
     let far = TcpStream::connect(("127.0.0.1", port))?;
     for (mut from, mut to) in [(near.try_clone()?, far.try_clone()?), (far, near)] {
         to.set_nodelay(true)?;
         let carries = carries.clone();
         std::thread::spawn(move || {
-            let mut buffer = [0; 8192];
+            let (mut buffer, mut bytes) = ([0; 8192], 0);
             while let Ok(length @ 1..) = from.read(&mut buffer) {
-                if carries() && to.write_all(&buffer[..length]).is_err() {
+                bytes += length;
+                if carries(bytes) && to.write_all(&buffer[..length]).is_err() {
                     break;
                 }
             }

@@ -219,7 +219,6 @@ fn requests(cluster: &Cluster, verb: &str, resource: &str) -> usize {
     counts.map(|line| line.rsplit(' ').next().unwrap().parse::<usize>().unwrap()).sum()
 }
 
-/// `AGENTS=50` with `--nocapture` gives the manual's figures.
 #[test]
 fn agents_report_each_change_of_the_taint_once_and_ask_little() {
     let Some(cluster) = Cluster::start() else { return };
@@ -227,19 +226,18 @@ fn agents_report_each_change_of_the_taint_once_and_ask_little() {
     for node in ["off", "undone", "untainted"] {
         add_node(&cluster, node, LONG_AGO);
     }
-    let count = std::env::var("AGENTS").map_or(4, |count| count.parse().unwrap());
+    let count = 4;
     let labs: Vec<Lab> = (0..count).map(|index| cluster.agent(&format!("n{index}"), cluster.port)).collect();
     let _agents: Vec<Running> = labs.iter().map(Lab::daemon).collect();
     let await_all = |line: &str| labs.iter().for_each(|lab| await_metric(lab, line));
     await_all("dacapo_node_watch_healthy 1");
 
-    let kinds = [("GET", "nodes"), ("LIST", "nodes"), ("GET", "leases"), ("PATCH", "nodes")];
+    let kinds = [("GET", "nodes"), ("LIST", "nodes"), ("GET", "leases")];
     let before = kinds.map(|(verb, resource)| requests(&cluster, verb, resource));
     announce(&cluster, "off");
     await_all(r#"dacapo_node_out_of_service{down_node="off"} 1"#);
     let after = kinds.map(|(verb, resource)| requests(&cluster, verb, resource));
-    let [gets, lists, readings, patches] = std::array::from_fn(|index| after[index] - before[index]);
-    println!("{count} agents made {readings} readings of the Lease and {} patches", patches - 1);
+    let [gets, lists, readings] = std::array::from_fn(|index| after[index] - before[index]);
     assert_eq!((gets, lists), (0, 0));
     assert!((2..=2 * count).contains(&readings), "{readings}");
     boot(&cluster, "off", "second");

@@ -415,7 +415,9 @@ fn helm_installs_every_kind_in_a_restricted_namespace_with_a_quota() {
         "dacapo-inject"
     };
     let flags = "--post-renderer-args=--image=registry.test/dacapo:1 --post-renderer-args=--listen=:9757";
-    let refused = helm(&format!("install a chart --post-renderer {renderer} {flags} --post-renderer-args=--container=c 2>&1 | cat"));
+    let refused = helm(&format!(
+        "install a chart --post-renderer {renderer} {flags} --post-renderer-args=--container=c 2>&1 | cat"
+    ));
     assert_has(&refused, &["names no container"]);
     let said = helm(&format!("install a chart --post-renderer {renderer} {flags}"));
     assert!(!said.contains("PodSecurity"), "{said}");

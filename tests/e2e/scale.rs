@@ -32,36 +32,75 @@ fn forbid_watches(cluster: &Cluster, role: &str, resource: &str) {
     cluster.change("PUT", &path, role);
 }
 
+const EVENTS: &str = "/api/v1/namespaces/default/events";
+const KILLING: (&str, &str) = ("Killing", "Container app failed liveness probe, will be restarted");
+
+/// A pod on `n1` that has a liveness probe.
+struct ProbedPod<'a> {
+    cluster: &'a Cluster,
+    agent: &'a Lab,
+    name: &'a str,
+    uid: Value,
+}
+
+impl<'a> ProbedPod<'a> {
+    fn add(cluster: &'a Cluster, agent: &'a Lab, name: &'a str) -> Self {
+        await_until(|| agent.read("daemon.log"), |log| log.contains("Watching the pods"));
+        let probe = json!({ "livenessProbe": { "exec": { "command": ["true"] } } });
+        let pod = Self { cluster, agent, name, uid: cluster.add_pod(name, "n1", "", probe)["metadata"]["uid"].take() };
+        pod.await_restarts(0, 0);
+        pod
+    }
+
+    /// Returns the Event's path.
+    fn add_event(&self, (reason, message): (&str, &str), time: &str) -> String {
+        let event = self.cluster.change("POST", EVENTS, json!({
+            "metadata": { "generateName": self.name }, "reason": reason, "message": message, "lastTimestamp": format!("2026-01-01T{time}Z"),
+            "involvedObject": { "kind": "Pod", "namespace": "default", "name": self.name, "uid": self.uid, "fieldPath": "spec.containers{app}" },
+        }));
+        format!("{EVENTS}/{}", text(&event["metadata"]["name"]))
+    }
+
+    /// Writes what a kubelet does after an exit 0.
+    fn restart(&self, restarts: u32) {
+        self.add_event(("BackOff", ""), &format!("{restarts:02}:30:01"));
+        self.cluster.set_status(self.name, restarts - 1, "CrashLoopBackOff", Some(0));
+        self.cluster.set_status(self.name, restarts, "running", Some(0));
+    }
+
+    #[track_caller]
+    fn await_restarts(&self, clean: u32, crash: u32) {
+        let expected = json!({ "clean": clean, "crash": crash, "lost": 0, "unknown": 0 });
+        let rows = || self.agent.json("node pods");
+        await_until(rows, |rows| rows[0]["pod"] == self.name && rows[0]["restarts"] == expected);
+    }
+}
+
 #[test]
 fn a_pods_events_are_listed_once_and_watched_or_else_listed_under_an_older_role() {
     let Some(cluster) = Cluster::start() else { return };
     cluster.install(json!({}));
     let lab = cluster.agent("n1", cluster.port);
     let _daemon = lab.daemon();
-    let restart_five_times = |pod: &str| {
-        let probe = json!({ "livenessProbe": { "exec": { "command": ["true"] } } });
-        let uid = cluster.add_pod(pod, "n1", "", probe)["metadata"]["uid"].take();
-        let await_restarts = |clean: u32, crash: u32| {
-            let expected = json!({ "clean": clean, "crash": crash, "lost": 0, "unknown": 0 });
-            await_until(|| lab.json("node pods"), |rows| rows[0]["pod"] == pod && rows[0]["restarts"] == expected);
-        };
-        await_restarts(0, 0);
-        for restarts in 0..4 {
-            cluster.set_status(pod, restarts, "CrashLoopBackOff", Some(0));
-            cluster.set_status(pod, restarts + 1, "running", Some(0));
-        }
-        await_restarts(4, 0);
-        cluster.change("POST", "/api/v1/namespaces/default/events", json!({
-            "metadata": { "name": pod }, "reason": "Killing", "lastTimestamp": "2026-01-01T05:29:59Z",
-            "message": "Container app failed liveness probe, will be restarted",
-            "involvedObject": { "kind": "Pod", "namespace": "default", "name": pod, "uid": uid, "fieldPath": "spec.containers{app}" },
-        }));
-        cluster.set_status(pod, 5, "running", Some(0));
-        await_restarts(4, 1);
+    let restart_five_times = |name: &str| {
+        let pod = ProbedPod::add(&cluster, &lab, name);
+        (1..=4).for_each(|restarts| pod.restart(restarts));
+        pod.await_restarts(4, 0);
+        pod.add_event(KILLING, "05:29:59");
+        pod.restart(5);
+        pod.await_restarts(4, 1);
     };
     let watches = || served(&cluster, OPEN, "WATCH", "events");
 
-    await_until(|| lab.read("daemon.log"), |log| log.contains("Watching the pods"));
+    // The exit of a pod that is being deleted leads to no restart, so it needs no Events.
+    ProbedPod::add(&cluster, &lab, "replaced");
+    cluster.change("DELETE", &format!("{PODS}/replaced"), json!({}));
+    let mut ended = status(0, json!({ "terminated": { "exitCode": 0 } }), Value::Null)["containerStatuses"][0].take();
+    ended["name"] = json!("app");
+    cluster.change("PATCH", &format!("{PODS}/replaced/status"), json!({ "status": { "containerStatuses": [ended] } }));
+    await_until(|| lab.json("node pods"), |rows| rows[0]["state"] == "Succeeded");
+    cluster.kubectl("delete pod replaced --force");
+
     restart_five_times("watched");
     assert_eq!((served(&cluster, REQUESTS, "LIST", "events"), watches()), (1, 1));
     cluster.kubectl("delete pod watched --force");
@@ -70,6 +109,30 @@ fn a_pods_events_are_listed_once_and_watched_or_else_listed_under_an_older_role(
     forbid_watches(&cluster, "clusterroles/kube-system-dacapo", "events");
     restart_five_times("listed");
     assert_eq!(lab.read("daemon.log").matches("cannot watch Events").count(), 1);
+}
+
+#[test]
+fn a_kill_is_a_crash_though_the_watch_of_events_is_silent() {
+    let Some(cluster) = Cluster::start() else { return };
+    cluster.install(json!({}));
+    let wire = Wire::to(&cluster);
+    let lab = cluster.agent("n1", wire.port);
+    let _daemon = lab.daemon();
+    let pod = ProbedPod::add(&cluster, &lab, "hung");
+    pod.restart(1);
+    pod.await_restarts(1, 0);
+    await_until(|| served(&cluster, OPEN, "WATCH", "events"), |watches| *watches == 1);
+
+    // Only the watch of Events carries this one, so that of pods goes on.
+    wire.silence_after(60_000);
+    let long_event = pod.add_event(("Other", &"x".repeat(100_000)), "02:00:01");
+    cluster.change("DELETE", &long_event, json!({}));
+    // An agent leaves this long between two lists.
+    std::thread::sleep(Duration::from_secs(10));
+    pod.add_event(KILLING, "02:29:59");
+    pod.restart(2);
+    pod.await_restarts(1, 1);
+    assert_eq!(served(&cluster, REQUESTS, "LIST", "events"), 2);
 }
 
 #[test]
@@ -167,7 +230,10 @@ fn the_compact_form_has_a_third_of_the_series_and_raises_the_same_alerts() {
         prometheus.await_data("count(ALERTS{alertname='DacapoPodFailed', pod='p2', alertstate='firing'}) == 3");
         prometheus.await_data("count(ALERTS) == 9");
         prometheus.await_data("sum(increase(dacapo_pod_restarts_total{cause='clean'}[5m])) >= 12");
-        prometheus.await_data("dacapo_pod_evictions_total{namespace='default', result='owner_backoff'} == 0");
+        for result in ["owner_backoff", "error"] {
+            prometheus
+                .await_data(&format!("dacapo_pod_evictions_total{{namespace='default', result='{result}'}} == 0"));
+        }
         for query in &queries {
             prometheus.await_data(query);
         }

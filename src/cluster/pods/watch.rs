@@ -10,8 +10,8 @@ use tokio::time::Instant;
 
 use super::event_watches::{self, EventWatches};
 use super::events::KubeletEvent;
-use super::pod::{Container, Pod};
-use super::pod_table::PodTable;
+use super::pod::{Container, Exit, Pod};
+use super::pod_table::{PodCounts, PodTable};
 use crate::cluster::api::{Api, Error, Query, WatchEvent, path};
 use crate::policy::node_pods::PodRow;
 use crate::spec::Restart;
@@ -47,9 +47,9 @@ async fn drain_queue(api: &Api, node: &str, table: &PodTable, mut changes: mpsc:
                 if let Some(keys) = &mut listed {
                     keys.insert(pod.key());
                     // An exit in a list may be weeks old, so it is no reason for a watch.
-                    observe(pod, table, async |pod| event_watches::list(api, pod).await).await;
+                    observe(pod, table, async |pod, _| event_watches::list(api, pod).await).await;
                 } else {
-                    observe(pod, table, async |pod| event_watches.follow(pod, arrived).await).await;
+                    observe(pod, table, async |pod, exits| event_watches.follow(pod, exits, arrived).await).await;
                 }
             }
             WatchEvent::Deleted(json) => {
@@ -86,7 +86,7 @@ async fn drain_queue(api: &Api, node: &str, table: &PodTable, mut changes: mpsc:
 pub async fn count_once(api: &Api, node: &str) -> Result<Vec<PodRow>, Error> {
     let table = PodTable::default();
     for pod in list_on_node(api, node).await? {
-        observe(pod, &table, async |pod| event_watches::list(api, pod).await).await;
+        observe(pod, &table, async |pod, _| event_watches::list(api, pod).await).await;
     }
     Ok(table.summary().rows)
 }
@@ -99,15 +99,13 @@ fn on_node(node: &str) -> String {
     format!("spec.nodeName={node}")
 }
 
-async fn observe(pod: Pod, table: &PodTable, events_of: impl AsyncFnOnce(&Pod) -> Result<Vec<KubeletEvent>, Error>) {
-    let before = table.counts(&pod);
-    // Only an Event tells a kill for a failed probe from an exit 0. A kill that led to another code matters too,
-    // because its Event may have expired by the next exit 0.
-    let is_in_doubt = |container: &Container| {
-        let exits = before.containers.get(&container.name).cloned().unwrap_or_default().uncounted_exits(container);
-        container.can_be_killed && container.policy != Restart::Never && !exits.is_empty()
-    };
-    let events = if pod.containers.iter().any(is_in_doubt) { events_of(&pod).await.ok() } else { Some(Vec::new()) };
+async fn observe(
+    pod: Pod,
+    table: &PodTable,
+    events_of: impl AsyncFnOnce(&Pod, &[&Exit]) -> Result<Vec<KubeletEvent>, Error>,
+) {
+    let exits = exits_in_doubt(&pod, &table.counts(&pod));
+    let events = if exits.is_empty() { Some(Vec::new()) } else { events_of(&pod, &exits).await.ok() };
 
     let mut counts = table.counts(&pod);
     for container in &pod.containers {
@@ -115,4 +113,17 @@ async fn observe(pod: Pod, table: &PodTable, events_of: impl AsyncFnOnce(&Pod) -
         counts.containers.entry(container.name.clone()).or_default().observe(container, events);
     }
     table.put(pod, counts);
+}
+
+/// Only an Event tells a kill for a failed probe from an exit 0. A kill that led to another code matters too, because
+/// its Event may have expired by the next exit 0.
+fn exits_in_doubt<'a>(pod: &'a Pod, counts: &PodCounts) -> Vec<&'a Exit> {
+    let of_container = |container: &'a Container| {
+        // Each pod of a rollout ends so, and no restart follows.
+        let is_last_run = (pod.is_deleted || pod.is_finished()) && container.exit().is_some();
+        let exits = counts.containers.get(&container.name).cloned().unwrap_or_default().uncounted_exits(container);
+        exits.into_iter().filter(move |(instance, _)| !is_last_run || *instance < container.restart_count)
+    };
+    let killable = pod.containers.iter().filter(|it| it.can_be_killed && it.policy != Restart::Never);
+    killable.flat_map(of_container).map(|(_, exit)| exit).collect()
 }
