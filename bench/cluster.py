@@ -1,6 +1,7 @@
 #!/usr/bin/env python3
-"""Counts what real agents ask of a real API server, idle and in a crash storm, and prints Markdown tables.
+"""Counts what real agents ask of a real API server, idle, in a crash storm and in failovers.
 
+It takes about twelve minutes, and prints Markdown tables.
 It needs etcd, kube-apiserver, kubectl, helm and openssl. There is no kubelet, so it writes statuses and Events itself.
 """
 
@@ -16,7 +17,7 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
@@ -31,14 +32,15 @@ REPO = Path(__file__).resolve().parent.parent
 TOOLS = ["etcd", "kube-apiserver", "kubectl", "helm", "openssl"]
 AGENT = "system:serviceaccount:kube-system:dacapo"
 DEFAULT = "/api/v1/namespaces/default"
+LEASES = "/apis/coordination.k8s.io/v1/namespaces/{}/leases"
 SINGLETON = "singleton"
 PODS_ON_A_NODE = 10
 CRASHING_ON_A_NODE = 2
-# Each phase has one cycle of eviction at least.
-IDLE_SECONDS = 60
-STORM_SECONDS = 80
+# An agent renews each watch this often, so a shorter phase would miss most of what an idle one asks.
+PHASE_SECONDS = 290
+PEAK_SECONDS = 10
 # These follow the kubelet's back-off.
-RESTART_SECONDS = [0, 10, 30, 70]
+RESTART_SECONDS = [0, 10, 30, 70, 150]
 Json = dict[str, Any]
 
 
@@ -186,44 +188,90 @@ def set_status(cluster: Cluster, pod: Json, restarts: int, state: Json, last_sta
     cluster.call("PATCH", f"{DEFAULT}/pods/{pod['metadata']['name']}/status", {"status": status})
 
 
-def crash(cluster: Cluster, restarts: int, pod: Json) -> None:
-    """Writes what a kubelet does when a container crashes and is started again."""
-    now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-    ended = {"terminated": {"exitCode": 1, "startedAt": now, "finishedAt": now}}
-    set_status(cluster, pod, restarts, ended, {})
-    set_status(cluster, pod, restarts, {"waiting": {"reason": "CrashLoopBackOff"}}, ended)
+def add_event(cluster: Cluster, pod: Json, reason: str, message: str, at: str) -> None:
     about = {key: pod["metadata"][key] for key in ["namespace", "name", "uid"]}
     event = {
-        "metadata": {"generateName": "started-"},
+        "metadata": {"generateName": "kubelet-"},
         "involvedObject": about | {"kind": "Pod", "fieldPath": "spec.containers{app}"},
         "source": {"component": "kubelet"},
         "type": "Normal",
-        "reason": "Started",
-        "lastTimestamp": now,
+        "reason": reason,
+        "message": message,
+        "lastTimestamp": at,
     }
     cluster.call("POST", f"{DEFAULT}/events", event)
+
+
+def now() -> str:
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def crash(cluster: Cluster, restarts: int, pod: Json) -> None:
+    """Writes what a kubelet does at a restart. `app0` is killed by its probe and exits 0, and any other exits 1."""
+    at, is_killed = now(), pod["metadata"]["name"].startswith("app0-")
+    if is_killed:
+        add_event(cluster, pod, "Killing", "Container app failed liveness probe, will be restarted", at)
+    ended = {"terminated": {"exitCode": 0 if is_killed else 1, "startedAt": at, "finishedAt": at}}
+    set_status(cluster, pod, restarts, ended, {})
+    set_status(cluster, pod, restarts, {"waiting": {"reason": "CrashLoopBackOff"}}, ended)
+    add_event(cluster, pod, "Started", "Started container app", at)
     set_status(cluster, pod, restarts + 1, {"running": {}}, ended)
+
+
+def storm(cluster: Cluster, pods: list[Json]) -> None:
+    began = time.monotonic()
+    with ThreadPoolExecutor(4) as pool:
+        for restarts, second in enumerate(RESTART_SECONDS):
+            time.sleep(max(0, began + second - time.monotonic()))
+            list(pool.map(partial(crash, cluster, restarts), pods))
+    time.sleep(max(2, began + PHASE_SECONDS - time.monotonic()))
+
+
+def silence_holder(cluster: Cluster) -> None:
+    """Gives the singleton's Lease to a holder that never renews it, and waits for a takeover."""
+    path = f"{LEASES.format('kube-system')}/{SINGLETON}"
+    cluster.call("PATCH", path, {"spec": {"holderIdentity": "dead"}})
+    wait_until(lambda: cluster.call("GET", path)["spec"]["holderIdentity"] != "dead", every=0.5)
+    time.sleep(2)
+
+
+def power_off(cluster: Cluster) -> None:
+    """Writes what `announce-shutdown` does, for a node that has no agent, and waits for its taint."""
+    lease = {"metadata": {"name": "off"}, "spec": {"leaseDurationSeconds": 40}}
+    cluster.call("POST", LEASES.format("kube-node-lease"), lease)
+    marks = {"dacapo/shutdown-boot-id": "boot", "dacapo/shutdown-source": "host", "dacapo/shutdown-time": now()}
+    metadata = {"name": "off", "labels": {"dacapo/shutdown": "true"}, "annotations": marks}
+    cluster.call("POST", "/api/v1/nodes", {"metadata": metadata, "status": {"nodeInfo": {"bootID": "boot"}}})
+    wait_until(lambda: "out-of-service" in str(cluster.call("GET", "/api/v1/nodes/off")["spec"]), every=0.5)
+    time.sleep(5)
 
 
 @dataclass
 class Phase:
-    """Each key is a verb and a resource."""
+    """Each key is a verb and a resource. The watches are those that are open at the end."""
 
-    rates: dict[tuple[str, str], float]
+    seconds: float
+    requests: Counter[tuple[str, str]]
     watches: Counter[tuple[str, str]]
+    peak_rate: float
 
     @staticmethod
-    def since(cluster: Cluster, first_entry: int, began: float) -> "Phase":
+    def of(cluster: Cluster, action: Callable[[], None]) -> "Phase":
+        first_entry, began = len(cluster.audit_log()), time.monotonic()
+        action()
         seconds, log = time.monotonic() - began, cluster.audit_log()
-        requests = Counter(kind_of(entry) for entry in log[first_entry:] if is_first_of_request(entry))
+        requests = list(filter(is_first_of_request, log[first_entry:]))
+        times = [datetime.fromisoformat(entry["requestReceivedTimestamp"]).timestamp() for entry in requests]
+        peak = max((sum(start <= at < start + PEAK_SECONDS for at in times) for start in times), default=0)
         ended = {entry["auditID"] for entry in log if entry["stage"] == "ResponseComplete"}
         watches = Counter(kind_of(entry) for entry in log if entry["auditID"] not in ended)
-        return Phase({kind: count / seconds for kind, count in requests.items()}, watches)
+        return Phase(seconds, Counter(map(kind_of, requests)), watches, peak / PEAK_SECONDS)
 
-    def total_rate(self, scale: float) -> float:
-        """A singleton has one holder in a cluster of any size, which reads its Lease before each update."""
-        of_holder = 2 * self.rates.get(("update", f"leases {SINGLETON}"), 0)
-        return of_holder + scale * max(0, sum(self.rates.values()) - of_holder)
+    def rates(self, scale: float) -> list[float]:
+        """Returns the mean and the peak. A singleton has one holder at any scale, which reads before each update."""
+        of_holder = 2 * self.requests["update", f"leases {SINGLETON}"] / self.seconds
+        mean = self.requests.total() / self.seconds
+        return [of_holder + scale * (rate - of_holder) for rate in (mean, self.peak_rate)]
 
 
 def is_first_of_request(entry: Json) -> bool:
@@ -236,46 +284,58 @@ def kind_of(entry: Json) -> tuple[str, str]:
     return entry["verb"], f"leases {target.get('name', '')}" if resource == "leases" else resource
 
 
-def measure(cluster: Cluster, dacapo: Path, count: int) -> tuple[Phase, Phase]:
-    nodes = [f"n{index}" for index in range(count)]
-    with ThreadPoolExecutor(4) as pool:
-        for node in nodes:
-            cluster.call("POST", "/api/v1/nodes", {"metadata": {"name": node}})
-        pods = [pool.submit(add_pod, cluster, node, index) for index in range(PODS_ON_A_NODE) for node in nodes]
-        crashing = [pod.result() for pod in pods][: CRASHING_ON_A_NODE * count]
-        start_agents(cluster, dacapo, nodes)
-        # The last agents have yet to find that they are standbys.
-        time.sleep(5)
-
-        first_entry, began = len(cluster.audit_log()), time.monotonic()
-        time.sleep(IDLE_SECONDS)
-        idle = Phase.since(cluster, first_entry, began)
-
-        first_entry, began = len(cluster.audit_log()), time.monotonic()
-        for restarts, second in enumerate(RESTART_SECONDS):
-            time.sleep(max(0, began + second - time.monotonic()))
-            list(pool.map(partial(crash, cluster, restarts), crashing))
-        time.sleep(max(2, began + STORM_SECONDS - time.monotonic()))
-        storm = Phase.since(cluster, first_entry, began)
-
+def check_counts(cluster: Cluster, dacapo: Path, nodes: list[str]) -> None:
+    """Figures are worth nothing if the agents did not do their work."""
     refused = {kind_of(entry) for entry in cluster.audit_log() if entry["responseStatus"]["code"] in (401, 403)}
     if refused:
-        print(f"warning: the agents were refused {sorted(refused)}", file=sys.stderr)
-    return idle, storm
+        sys.exit(f"the agents were refused {sorted(refused)}")
+    for node in nodes:
+        command: Command = [dacapo, "--state-dir", cluster.folder / node / "state", "node", "pods", "--json"]
+        crashes = sum(row["restarts"]["crash"] for row in json.loads(subprocess.check_output(command)))
+        if crashes != CRASHING_ON_A_NODE * len(RESTART_SECONDS):
+            sys.exit(f"the agent of {node} has counted {crashes} crashes")
 
 
-def tables(idle: Phase, storm: Phase, count: int) -> Iterator[str]:
-    yield f"| Requests a second, from {count} agents | Idle | Storm |\n|---|---|---|"
-    for kind in sorted(idle.rates | storm.rates, key=lambda kind: kind[::-1]):
-        yield f"| `{' '.join(kind)}` | {idle.rates.get(kind, 0):.2f} | {storm.rates.get(kind, 0):.2f} |"
-    yield "\n| Open watches | Idle | Storm |\n|---|---|---|"
-    for kind in sorted(idle.watches | storm.watches):
-        yield f"| `{kind[1]}` | {idle.watches[kind]} | {storm.watches[kind]} |"
-    yield "\n| Nodes | Requests a second, idle | In a storm | Watches, idle | In a storm |\n|---|---|---|---|---|"
-    for nodes, source in [(count, "measured"), (500, "extrapolated"), (5000, "extrapolated")]:
-        rates = [f"{phase.total_rate(nodes / count):,.1f}" for phase in (idle, storm)]
-        watches = [f"{phase.watches.total() * nodes / count:,.0f}" for phase in (idle, storm)]
-        yield f"| {nodes:,}, {source} | {' | '.join(rates + watches)} |"
+def measure(cluster: Cluster, dacapo: Path, count: int) -> dict[str, Phase]:
+    nodes = [f"n{index}" for index in range(count)]
+    for node in nodes:
+        cluster.call("POST", "/api/v1/nodes", {"metadata": {"name": node}})
+    pods = [add_pod(cluster, node, index) for index in range(PODS_ON_A_NODE) for node in nodes]
+    start_agents(cluster, dacapo, nodes)
+    # The last agents have yet to find that they are standbys.
+    time.sleep(5)
+    actions: dict[str, Callable[[], None]] = {
+        "Idle": partial(time.sleep, PHASE_SECONDS),
+        "Takeover": partial(silence_holder, cluster),
+        "Node off": partial(power_off, cluster),
+        "Storm": partial(storm, cluster, pods[: CRASHING_ON_A_NODE * count]),
+    }
+    phases = {name: Phase.of(cluster, action) for name, action in actions.items()}
+    check_counts(cluster, dacapo, nodes)
+    return phases
+
+
+def row(*cells: object) -> str:
+    return f"| {' | '.join(map(str, cells))} |"
+
+
+def head(*cells: str) -> str:
+    return f"\n{row(*cells)}\n|{'---|' * len(cells)}"
+
+
+def tables(phases: dict[str, Phase], count: int) -> Iterator[str]:
+    yield head(f"Requests from {count} agents", *(f"{name}, {phase.seconds:.0f} s" for name, phase in phases.items()))
+    for kind in sorted({kind for phase in phases.values() for kind in phase.requests}, key=lambda kind: kind[::-1]):
+        yield row(f"`{' '.join(kind)}`", *(phase.requests[kind] for phase in phases.values()))
+
+    scales = [nodes / count for nodes in (count, 500, 5000)]
+    sizes = [f"{count} nodes, measured", "500, extrapolated", "5,000, extrapolated"]
+    yield head(f"Requests a second: mean (busiest {PEAK_SECONDS} s)", *sizes)
+    for name, phase in phases.items():
+        yield row(name, *("{:,.1f} ({:,.1f})".format(*phase.rates(scale)) for scale in scales))
+    yield head("Open watches", *sizes)
+    for name, phase in phases.items():
+        yield row(name, *(f"{phase.watches.total() * scale:,.0f}" for scale in scales))
 
 
 def main() -> None:
@@ -283,8 +343,8 @@ def main() -> None:
     parser.add_argument("dacapo", type=Path, help="the binary; a debug build will do")
     parser.add_argument("--agents", type=int, default=50, help="how many to start (default: 50)")
     args = parser.parse_args()
-    if not 1 <= args.agents <= 500:
-        parser.error("--agents must be from 1 to 500")
+    if not 2 <= args.agents <= 500:
+        parser.error("--agents must be from 2 to 500")
     # .ci/run installs the Kubernetes programs there.
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     os.environ["PATH"] += f"{os.pathsep}{cache / 'dacapo-kube/bin'}"
@@ -292,8 +352,8 @@ def main() -> None:
     if missing := [tool for tool in [str(dacapo), *TOOLS] if not shutil.which(tool)]:
         sys.exit(f"cannot find {', '.join(missing)}")
     with tempfile.TemporaryDirectory(prefix="dacapo-bench-") as folder, ExitStack() as cleanup:
-        idle, storm = measure(Cluster(Path(folder), cleanup), dacapo, args.agents)
-    print(*tables(idle, storm, args.agents), sep="\n")
+        phases = measure(Cluster(Path(folder), cleanup), dacapo, args.agents)
+    print(*tables(phases, args.agents), sep="\n")
 
 
 if __name__ == "__main__":
