@@ -260,9 +260,7 @@ fn agents_report_each_change_of_the_taint_once_and_ask_little() {
 fn an_agent_that_may_not_make_events_still_fails_over_but_not_on_a_word_that_is_withdrawn() {
     let Some(cluster) = Cluster::start() else { return };
     cluster.install(json!({ "watchPods": false, "failover": true }));
-    let path = "/apis/rbac.authorization.k8s.io/v1/clusterroles/kube-system-dacapo";
-    let rules = json!([{ "apiGroups": [""], "resources": ["nodes"], "verbs": ["get", "list", "watch", "patch"] }]);
-    cluster.change("PATCH", path, json!({ "rules": rules }));
+    cluster.kubectl("delete role kube-system-dacapo -n default");
     for node in ["off", "withdrawn"] {
         add_node(&cluster, node, LONG_AGO);
     }

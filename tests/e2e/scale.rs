@@ -142,10 +142,13 @@ fn a_standby_watches_and_takes_only_a_dead_lease_when_its_watch_is_silent_or_for
     cluster.install(json!({ "watchPods": false, "singletonLeases": ["one"], "config": config }));
     let wires = [(); 2].map(|()| Wire::to(&cluster));
     let labs = [0, 1].map(|index| cluster.agent(&format!("n{index}"), wires[index].port));
+    // The API server watches its own Leases.
+    let watches = || served(&cluster, OPEN, "WATCH", "leases");
+    let of_server = await_until(watches, |watches| *watches > 0);
     let _holder = labs[0].daemon();
     labs[0].pid("one");
     let _standby = labs[1].daemon();
-    await_until(|| served(&cluster, OPEN, "WATCH", "leases"), |watches| *watches == 1);
+    await_until(watches, |watches| *watches == of_server + 1);
 
     // The holder reads once for each write, and a standby that polled would read as often again.
     let counts = || ["GET", "PUT"].map(|verb| served(&cluster, REQUESTS, verb, "leases"));
@@ -240,6 +243,6 @@ fn the_compact_form_has_a_third_of_the_series_and_raises_the_same_alerts() {
     }
     let count = |lab: &Lab| lab.get("/metrics").1.lines().filter(|line| !line.starts_with('#')).count();
     let [full, compact] = labs.each_ref().map(count);
-    println!("{full} series, or {compact} in the compact form");
-    assert!(full >= 3636 && compact < 3636 / 3, "{full} and {compact}");
+    assert!(compact < full / 3, "{full} and {compact}");
+    assert_has(&page("docs/metrics.md"), &[&format!("| {},{:03} |", full / 1000, full % 1000)]);
 }
