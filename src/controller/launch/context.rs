@@ -13,6 +13,7 @@ use crate::controller::keeper::KeeperClient;
 use crate::controller::sender::EventSender;
 use crate::controller::sockets::Sockets;
 use crate::controller::thread::JobQueues;
+use crate::host_check::surveys::Surveys;
 use crate::keeper::KeeperInfo;
 use crate::keeper::protocol::{RUN_ID_VARIABLE, RunId, Slot};
 use crate::policy::Outcome;
@@ -29,6 +30,7 @@ pub struct Context {
     pub(super) folders: Folders,
     pub(super) cgroups: Cgroups,
     pub(super) lookups: JobQueues,
+    pub(super) surveys: Surveys,
     pub(super) sockets: Sockets,
     pub(super) pod_namespaces: PodNamespaces,
     /// The token names the keeper in cgroups and in `DACAPO_RUN_ID`.
@@ -74,6 +76,7 @@ impl Context {
             folders: Folders::new(paths, state_dir, &keeper),
             cgroups: Cgroups::new(paths, info.identity.pid),
             lookups: JobQueues::default(),
+            surveys: Surveys::default(),
             sockets: Sockets::new(keeper.clone()),
             pod_namespaces: PodNamespaces::new(keeper.clone()),
             token: info.identity.token(),
