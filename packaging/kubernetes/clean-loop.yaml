@@ -40,6 +40,7 @@ spec:
           command:
             - dacapo
             - install
+            - --run-only
             - /.dacapo/
           securityContext:
             allowPrivilegeEscalation: false

@@ -28,7 +28,7 @@ impl ClusterAgent {
     pub fn restart(&mut self, settings: Option<Kubernetes>) -> Option<LeaseApi> {
         self.agent = None;
         self.watches_pods = settings.as_ref().is_some_and(|it| it.watch_pods || it.eviction.policy.is_some());
-        let Some(settings) = settings.filter(|_| !crate::IS_RUN_ONLY) else {
+        let Some(settings) = settings else {
             self.pods.keep_only(|_| false);
             return None;
         };

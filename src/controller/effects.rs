@@ -82,6 +82,9 @@ impl Controller {
                 }
             }
             Action::RunHook(hook, change) => self.hooks.push(hook, *change, now),
+            // The run-only build has refused every setting that leads to these.
+            Action::Pull(_) | Action::SyncLease(_) | Action::SyncSocket(_) | Action::RollBack if crate::IS_RUN_ONLY => {
+            }
             Action::Pull(name) => self.images.get(name, core),
             Action::SyncLease(name) => self.leases.sync(name, None, core),
             Action::SyncSocket(address) => self.launcher.sockets().sync(&address, core),

@@ -254,16 +254,18 @@ impl Controller {
         if is_new_daemon {
             daemon_log::warn_of_held(controller.driver.core().processes());
         }
-        controller.leases.set_api(controller.cluster.restart(spec.kubernetes.clone()));
-        for (name, fence) in fences {
-            controller.leases.sync(name, Some(fence), controller.driver.core());
+        if !crate::IS_RUN_ONLY {
+            controller.leases.set_api(controller.cluster.restart(spec.kubernetes.clone()));
+            for (name, fence) in fences {
+                controller.leases.sync(name, Some(fence), controller.driver.core());
+            }
+            for name in spec.processes.keys() {
+                controller.leases.sync(name.clone(), None, controller.driver.core());
+            }
+            controller.launcher.inherit(&mut held, controller.driver.core());
+            controller.network.inherit(&mut held, controller.driver.core(), |name| controller.launcher.network(name));
+            controller.execs.inherit(&mut held, controller.control.seats());
         }
-        for name in spec.processes.keys() {
-            controller.leases.sync(name.clone(), None, controller.driver.core());
-        }
-        controller.launcher.inherit(&mut held, controller.driver.core());
-        controller.network.inherit(&mut held, controller.driver.core(), |name| controller.launcher.network(name));
-        controller.execs.inherit(&mut held, controller.control.seats());
         controller.announce();
         for (report, kept) in inherited {
             controller.meters.hear(&report);
@@ -395,7 +397,7 @@ impl Controller {
                     self.signal(&name, Signal(libc::SIGPIPE));
                 }
                 Some(()) = self.images.report_next() => {}
-                Some(event) = self.leases.next() => {
+                Some(event) = self.leases.next() => if !crate::IS_RUN_ONLY {
                     for event in self.leases.handle(event, self.driver.core()) {
                         self.apply(event);
                     }
@@ -633,6 +635,9 @@ impl Controller {
                     events: &mut self.recent_events,
                 };
                 view.answer(query);
+            }
+            // These come only from the control socket.
+            Call::Begin { .. } | Call::Signal { .. } | Call::Configure(..) | Call::Upgrade(_) if crate::IS_RUN_ONLY => {
             }
             Call::Begin { operation, targets, by, reply } => {
                 if let Err(Ok(Begun { id, .. })) = reply.send(self.begin(operation, &targets, by)) {

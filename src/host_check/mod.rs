@@ -61,7 +61,9 @@ fn check(parsed: Parsed, level: CheckLevel) -> Checked {
         accounts::check_accounts(config, report);
         sandbox::check_enforcement(config, report);
     }
-    network::check_network(config, level, report);
+    if !crate::IS_RUN_ONLY {
+        network::check_network(config, level, report);
+    }
     let scope = resources::check_resources(config, level, report);
     if level == CheckLevel::Check {
         check_workloads_paths(&parsed);

@@ -4,6 +4,7 @@ use serde_json::json;
 
 use super::documents::Node;
 use super::names::{all_containers, name_of, unused};
+use super::options::Options;
 
 const CONTAINER: &str = "dacapo-install";
 const VOLUME: &str = "dacapo";
@@ -11,20 +12,24 @@ const FOLDER: &str = "/.dacapo";
 /// The user of dacapo's image.
 const NON_ROOT: i64 = 65532;
 
-fn install_command() -> serde_json::Value {
-    json!(["dacapo", "install", format!("{FOLDER}/")])
+fn install_command(options: &Options) -> serde_json::Value {
+    let folder = format!("{FOLDER}/");
+    match options.process.key_that_needs_whole_binary() {
+        None => json!(["dacapo", "install", "--run-only", folder]),
+        Some(_) => json!(["dacapo", "install", folder]),
+    }
 }
 
 /// Adds the init container and its volume, unless an earlier pass has. Returns the volume's name.
-pub fn add(pod: &mut Node, claims: &[String], wrapped: &Node, image: &str) -> String {
-    if let Some(volume) = earlier_volume(pod, image) {
+pub fn add(pod: &mut Node, claims: &[String], wrapped: &Node, options: &Options) -> String {
+    if let Some(volume) = earlier_volume(pod, options) {
         return volume.to_owned();
     }
     let volumes = pod.get("volumes").items().iter().filter_map(name_of);
     let volume = unused(VOLUME, volumes.chain(claims.iter().map(String::as_str)));
     let mut installer = Node::from(json!({ "name": unused(CONTAINER, all_containers(pod).filter_map(name_of)) }));
-    installer.set("image", json!(image));
-    installer.set("command", install_command());
+    installer.set("image", json!(options.image));
+    installer.set("command", install_command(options));
     if let Some(resources) = resources(wrapped) {
         installer.set("resources", resources);
     }
@@ -45,9 +50,10 @@ pub fn mount(container: &mut Node, volume: &str) -> String {
     format!("{folder}/dacapo")
 }
 
-fn earlier_volume<'a>(pod: &'a Node, image: &str) -> Option<&'a str> {
-    let is_ours =
-        |it: &&Node| it.get("image").text() == Some(image) && it.get("command").to_json() == install_command();
+fn earlier_volume<'a>(pod: &'a Node, options: &Options) -> Option<&'a str> {
+    let is_ours = |it: &&Node| {
+        it.get("image").text() == Some(&options.image) && it.get("command").to_json() == install_command(options)
+    };
     name_of(pod.get("initContainers").items().iter().find(is_ours)?.get("volumeMounts").items().first()?)
 }
 

@@ -71,7 +71,7 @@ pub fn wrap(
             }
         };
 
-        let volume = installer::add(pod, claims, &container, &options.image);
+        let volume = installer::add(pod, claims, &container, options);
         let dacapo = installer::mount(&mut container, &volume);
         let clean = cleaner.plan(pod, &container, &original.words(&container), &dacapo)?;
         for warning in clean.warnings {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::check::{Hook, HookKind, HookList, Probe, ProbeKind, ReloadAction};
+use super::check::{Handler, Hook, HookKind, HookList, Probe, ProbeKind, ReloadAction};
 use super::cluster::Singleton;
 use super::container::{Capabilities, Container, PodNetwork, Pull, PullLogin, Volume, VolumeFile};
 use super::duration::{optional_seconds, seconds};
@@ -171,9 +171,18 @@ impl ProcessSpec {
         restarts_at_once && ends_only_by_itself && self.exec.can_be_prepared_ahead()
     }
 
-    /// The first of its keys that the build with only `run` has no code for.
+    /// The first of its settings that the build with only `run` has no code for.
     pub fn key_that_needs_whole_binary(&self) -> Option<&'static str> {
-        let keys = [("rootfs", self.exec.container.is_some()), ("singleton", self.exec.singleton.is_some())];
+        let of_probes = self.probes.values().map(|probe| &probe.handler);
+        let handlers = Vec::from_iter(of_probes.chain(self.all_hooks().map(|hook| &hook.handler)));
+        let keys = [
+            ("rootfs", self.exec.container.is_some()),
+            ("singleton", self.exec.singleton.is_some()),
+            ("sockets", !self.exec.sockets.is_empty()),
+            ("schedule", self.pod.is_some()),
+            ("https", handlers.iter().any(|handler| handler.needs_tls())),
+            ("grpc", handlers.iter().any(|handler| matches!(handler, Handler::Grpc { .. }))),
+        ];
         keys.into_iter().find_map(|(key, is_set)| is_set.then_some(key))
     }
 

@@ -47,6 +47,14 @@ impl View<'_> {
     pub fn answer(self, query: Query) {
         let core = self.core;
         match query {
+            Query::Metrics(to) => reply(to, self.metrics()),
+            Query::Survey(wanted, to) => reply(to, self.meters.survey(wanted, core, self.keeper)),
+            Query::Unready(to) => {
+                let unready = core.processes().find(|process| process.spec.essential && !process.is_ready());
+                reply(to, unready.map(|process| process.name.clone()));
+            }
+            // The rest are for commands and reloads, and the run-only build has no control socket.
+            _ if crate::IS_RUN_ONLY => {}
             Query::Names(targets, to) => reply(to, targets.resolve(core)),
             Query::Overview(targets, to) => {
                 let warnings = self
@@ -107,12 +115,6 @@ impl View<'_> {
             Query::SocketChanges(spec, to) => reply(to, SocketChanges::of(core, &spec, self.now)),
             Query::StoreTrouble(to) => reply(to, self.store_trouble),
             Query::SyncLogs(to) => reply(to, self.logs.sync()),
-            Query::Metrics(to) => reply(to, self.metrics()),
-            Query::Survey(wanted, to) => reply(to, self.meters.survey(wanted, core, self.keeper)),
-            Query::Unready(to) => {
-                let unready = core.processes().find(|process| process.spec.essential && !process.is_ready());
-                reply(to, unready.map(|process| process.name.clone()));
-            }
         }
     }
 

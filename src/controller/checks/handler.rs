@@ -93,6 +93,7 @@ impl Attempt<'_> {
                 let tcp = &self.on_pod(tcp);
                 self.in_time(probe::tcp(tcp, &self.resolve(Host::of_address(tcp), helpers).await?)).await
             }
+            Handler::Grpc { .. } if crate::IS_RUN_ONLY => Inconclusive("the run-only build has no gRPC".to_owned()),
             Handler::Grpc { grpc, service } => {
                 let grpc = &self.on_pod(grpc);
                 self.in_time(probe::grpc(grpc, service, &self.resolve(Host::of_address(grpc), helpers).await?)).await

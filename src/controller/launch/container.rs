@@ -141,6 +141,9 @@ pub fn network(context: &Context, name: &str) -> Option<PodNetwork> {
 }
 
 fn plan_of(context: &Context, name: &str) -> Option<ContainerPlan> {
+    if crate::IS_RUN_ONLY {
+        return None;
+    }
     ContainerPlan::read(&context.folders.containers().ok()?.memory.existing(name)?).ok()
 }
 

@@ -311,11 +311,11 @@ async fn look_up(
     attaching: Option<Attaching>,
 ) -> Result<Found, StartError> {
     // The job on disk is queued before anything is awaited, so that it stays ahead of any removal that follows.
-    let on_disk = match &start.spec.exec.container {
+    let on_disk = match start.spec.exec.container.as_ref().filter(|_| !crate::IS_RUN_ONLY) {
         Some(container) => Some(container::prepare_disk(context, start.name.clone(), container, pod).await?),
         None => None,
     };
-    for socket in &start.spec.exec.sockets {
+    for socket in start.spec.exec.sockets.iter().filter(|_| !crate::IS_RUN_ONLY) {
         context.sockets.open(socket).await?;
     }
     let attachment = match attaching {

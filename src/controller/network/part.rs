@@ -61,9 +61,7 @@ impl Network {
         let Shared { jobs, keeper, .. } = &*self.0;
         let (mut inherited, mut table) = (Inherited::take(held, keeper), self.0.table.borrow_mut());
         table.may_have_leftovers = host::has_leftovers(jobs.state_dir.as_deref());
-        if !crate::IS_RUN_ONLY
-            && let Some(&(subnet, _)) = inherited.claim.as_ref()
-        {
+        if let Some(&(subnet, _)) = inherited.claim.as_ref() {
             for (name, address, namespace) in inherited.pods.drain(..) {
                 table.pods.insert(name, AttachedPod { namespace, address, ports: Default::default() });
             }

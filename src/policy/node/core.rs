@@ -95,6 +95,8 @@ impl Core {
                     self.shut_down(Shutdown::Requested);
                 }
             }
+            // The run-only build has no control socket for these to come from.
+            Event::Operator { .. } | Event::RollingRestart { .. } | Event::Reload { .. } if crate::IS_RUN_ONLY => {}
             Event::Operator { command, names } => {
                 self.supersede_by_command(command, &names);
                 self.apply_command(command, &names);

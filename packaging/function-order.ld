@@ -1,0 +1,5 @@
+SECTIONS {
+  .text.hot : {
+    *(.text.main)
+  }
+} INSERT BEFORE .text;
