@@ -397,9 +397,11 @@ impl Controller {
                     self.signal(&name, Signal(libc::SIGPIPE));
                 }
                 Some(()) = self.images.report_next() => {}
-                Some(event) = self.leases.next() => if !crate::IS_RUN_ONLY {
-                    for event in self.leases.handle(event, self.driver.core()) {
-                        self.apply(event);
+                Some(event) = self.leases.next() => {
+                    if !crate::IS_RUN_ONLY {
+                        for event in self.leases.handle(event, self.driver.core()) {
+                            self.apply(event);
+                        }
                     }
                 }
                 () = self.cluster.changed() => self.store_cluster(),

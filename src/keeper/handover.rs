@@ -197,7 +197,7 @@ impl Keeper {
             info: self.info.clone(),
             held: self.held.iter().map(|(key, fd)| (key.clone(), fd.as_raw_fd())).collect(),
             ledger: runs.ledger.for_handover(),
-            children: runs.children.iter().map(|(slot, child)| (slot.clone(), child.clone().into())).collect(),
+            children: runs.children.iter().map(|(slot, child)| (slot.clone(), Child::clone(child).into())).collect(),
             launches: runs
                 .launches
                 .iter()

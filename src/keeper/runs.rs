@@ -28,7 +28,7 @@ const HIGH_DESCRIPTORS: i32 = 256;
 #[derive(Default)]
 pub struct Runs {
     pub ledger: Ledger,
-    pub children: BTreeMap<Slot, Child>,
+    pub children: BTreeMap<Slot, Box<Child>>,
     /// These children have not reached their `exec`.
     pub launches: BTreeMap<Pid, Launch>,
     /// These descriptors are kept for a run until its end is stored, in case another controller needs them.
@@ -163,7 +163,7 @@ impl Runs {
         }
         self.slots_by_parent.extend(child.parent().map(|parent| (parent, slot.clone())));
         self.timers.extend(child.due.map(|due| Timer { due, slot: slot.clone() }));
-        self.children.insert(slot, child);
+        self.children.insert(slot, Box::new(child));
     }
 
     /// Reports a child's `exec`. One that failed is about to exit, and is dealt with when it is reaped.
@@ -234,7 +234,7 @@ impl Runs {
 
     fn adopt(&mut self, slot: &Slot, pid_file: &Path) -> Option<()> {
         let pid: Pid = std::fs::read_to_string(pid_file).ok()?.trim().parse().ok()?;
-        let &Child { run, born, .. } = self.children.get(slot)?;
+        let Child { run, born, .. } = **self.children.get(slot)?;
         let ended = self.reaped_since(pid, born);
         // The container's process may not be our child yet: crun leaves a helper between us for a moment.
         if ended.is_none() && !signal::kill(pid, 0) {
@@ -276,7 +276,7 @@ impl Runs {
     }
 
     pub fn child(&self, id: &RunId) -> Option<&Child> {
-        self.children.get(&id.slot).filter(|child| child.run == id.run)
+        self.children.get(&id.slot).map(Box::as_ref).filter(|child| child.run == id.run)
     }
 
     pub fn is_main(&self, pid: Pid) -> bool {

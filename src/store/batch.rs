@@ -39,7 +39,7 @@ pub struct Batch {
     pub node: NodeRecord,
     /// These processes are deleted before the rest is written.
     pub forgotten: BTreeSet<Name>,
-    pub records: BTreeMap<Name, Record>,
+    pub records: BTreeMap<Name, Box<Record>>,
     /// A pod with `None` is deleted.
     pub pods: BTreeMap<Name, Option<PodRecord>>,
     /// The map has what has been counted of the cluster's pods. A key with `None` is deleted.

@@ -11,7 +11,7 @@ use super::process::{MAX_PROCESSES, ProcessBuilder};
 use super::service::{ServiceBuilder, ServiceName};
 use crate::config::syntax::report::Report;
 use crate::config::syntax::table::GivenKeys;
-use crate::spec::{DaemonSpec, Kubernetes, Name, Order, Spec, is_device, split_replica};
+use crate::spec::{DaemonSpec, Kubernetes, Name, Order, ProcessSpec, Spec, is_device, split_replica};
 
 #[derive(Default)]
 pub struct ConfigBuilder {
@@ -67,6 +67,7 @@ impl ConfigBuilder {
         };
         let mut log_writers: BTreeMap<Box<Path>, (Name, &str)> = BTreeMap::new();
         let mut claims = Claims::new(&self.daemon);
+        let mut last: Option<Arc<ProcessSpec>> = None;
         for process in self.processes.values() {
             let count = process.replicas.unwrap_or(1) as usize;
             if spec.processes.len() + count > MAX_PROCESSES {
@@ -99,7 +100,9 @@ impl ConfigBuilder {
                         Some("each process rotates a file of its own; replicas can use {replica}"),
                     );
                 }
-                spec.processes.insert(name, Arc::new(instance));
+                // Replicas are mostly alike, and their settings would be a fifth of the daemon's memory.
+                let shared = last.take().filter(|last| **last == instance).unwrap_or_else(|| Arc::new(instance));
+                spec.processes.insert(name, last.insert(shared).clone());
             }
         }
         self.connect(&mut spec, report);

@@ -8,9 +8,11 @@ use crate::spec::{Container, Name, ProcessSpec, Volume};
 
 impl ProcessBuilder {
     /// Returns the process itself, or each of its replicas.
-    pub fn instances(&self) -> Vec<(Name, ProcessSpec)> {
-        let Some(replicas) = self.replicas else { return vec![(self.name.as_str().into(), self.spec.clone())] };
-        (0..replicas).map(|index| (format!("{}:{index}", self.name).into(), replica(&self.spec, index))).collect()
+    pub fn instances(&self) -> impl Iterator<Item = (Name, ProcessSpec)> {
+        (0..self.replicas.unwrap_or(1)).map(|index| match self.replicas {
+            None => (self.name.as_str().into(), self.spec.clone()),
+            Some(_) => (format!("{}:{index}", self.name).into(), replica(&self.spec, index)),
+        })
     }
 }
 
