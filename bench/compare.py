@@ -1,24 +1,57 @@
 """The work that dacapo and its peers all do. Each function returns its figures by name."""
 
+import statistics
 import time
+from contextlib import nullcontext
 from pathlib import Path
 
+import peers
 from peers import Peer
-from rig import Rig, cpu, pss_mib, supervisors, wait_until
+from rig import Board, Command, Rig, cpu, peak_memory, running, supervisors, wait_until
 
 Figures = dict[str, float]
 FLOOD_LINES = 2_000_000
 
 
+def rate_of(board: Board) -> float:
+    wait_until(lambda: board.starts() >= 2)
+    starts, began = board.starts(), board.last_start()
+    time.sleep(1)
+    wait_until(lambda: board.starts() > starts)
+    return (board.starts() - starts) / (board.last_start() - began)
+
+
 def clean_loop(rig: Rig, peer: Peer) -> Figures:
     board = rig.board()
     with peer(rig, [rig.work, "run", board.path, "0"], 1):
-        wait_until(lambda: board.starts() >= 2)
-        starts, began = board.starts(), board.last_start()
-        time.sleep(1)
-        wait_until(lambda: board.starts() > starts)
-        rate = (board.starts() - starts) / (board.last_start() - began)
-        return {"clean loop, runs/s": rate, "exit to next main, ms": board.median_gap() * 1e3}
+        return {"clean loop, runs/s": rate_of(board), "exit to next main, ms": board.median_gap() * 1e3}
+
+
+def loop_beside_busy_core(rig: Rig, peer: Peer) -> Figures:
+    board = rig.board()
+    with running(["sh", "-c", "while :; do :; done"], rig.folder), peer(rig, [rig.work, "run", board.path, "0"], 1):
+        return {"the loop beside a busy core, runs/s": rate_of(board)}
+
+
+def loop_beside_crowd(rig: Rig, peer: Peer) -> Figures:
+    """dacapo supervises the 1,000 too. For any other loop they are only on the same machine."""
+    board, others = rig.board(), rig.board("others")
+    command: Command = [rig.work, "run", board.path, "0"]
+    config = f"[process.idle]\ncommand = {peers.toml([rig.work, 'idle', others.path])}\nreplicas = 1000\n"
+    if peer == peers.dacapo:
+        config += f"[process.work]\ncommand = {peers.toml(command)}\nloop.min_period = 0"
+    with peers.daemon(rig, config):
+        wait_until(lambda: others.starts() >= 1000)
+        time.sleep(2)
+        with nullcontext() if peer == peers.dacapo else peer(rig, command, 1):
+            return {"the loop beside 1,000 idle, runs/s": statistics.median(rate_of(board) for _ in range(3))}
+
+
+def memory(rig: Rig, peer: Peer, pids: list[int], label: str) -> Figures:
+    """The others are left idle. dacapo answers `status` and a scrape each second."""
+    in_use = peer == peers.dacapo
+    peak, anonymous = peak_memory(pids, lambda: in_use and (rig.ask("status"), rig.scrape()), 5 if in_use else 1)
+    return {f"peak PSS with {label}, MiB": peak, f"anonymous with {label}, MiB": anonymous}
 
 
 def crowd(rig: Rig, peer: Peer) -> Figures:
@@ -35,10 +68,9 @@ def crowd(rig: Rig, peer: Peer) -> Figures:
         after = cpu(pids)
         return {
             "start 1,000, s": board.last_start() - began,
-            "memory with 1,000, MiB": pss_mib(pids),
             "idle CPU, ms/s": (after[0] - before[0]) * 1e3 / 5,
             "idle wake-ups/s": (after[1] - before[1]) / 5,
-        }
+        } | memory(rig, peer, pids, "1,000")
 
 
 def single(rig: Rig, peer: Peer) -> Figures:
@@ -46,7 +78,7 @@ def single(rig: Rig, peer: Peer) -> Figures:
     with peer(rig, [rig.work, "idle", board.path], 1) as pid:
         wait_until(board.starts)
         time.sleep(3)
-        return {"memory with one, MiB": pss_mib(supervisors(pid))}
+        return memory(rig, peer, supervisors(pid), "one")
 
 
 def has_ended(log: Path) -> bool:

@@ -3,11 +3,14 @@
 import mmap
 import os
 import signal
+import socket
 import statistics
 import struct
 import subprocess
 import time
+import urllib.request
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +27,11 @@ class Rig:
 
     def board(self, name: str = "board") -> "Board":
         return Board(self.folder / name)
+
+    def scrape(self) -> float:
+        address, began = (self.folder / "state/listen").read_text().strip(), time.monotonic()
+        fetch(f"http://{address}/metrics")
+        return time.monotonic() - began
 
     def ask(self, *words: str) -> float:
         """Runs a dacapo command, and returns how long it took."""
@@ -51,6 +59,16 @@ class Board:
     def median_gap(self) -> float:
         gaps = struct.unpack_from(f"{GAPS}q", self.memory, 24)
         return float(statistics.median(gap for gap in gaps if gap)) / 1e9
+
+
+def fetch(url: str) -> None:
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as page:
+        page.read()
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return int(server.getsockname()[1])
 
 
 def wait_until(is_so: Callable[[], object], every: float = 0.02, patience: float = 180) -> None:
@@ -82,8 +100,21 @@ def supervisors(pid: int) -> list[int]:
     return found
 
 
-def pss_mib(pids: list[int]) -> float:
-    return sum(int(Path(f"/proc/{pid}/smaps_rollup").read_text().split("Pss:")[1].split()[0]) for pid in pids) / 1024
+def pss_mib(pids: list[int], field: str = "Pss:") -> float:
+    return sum(int(Path(f"/proc/{pid}/smaps_rollup").read_text().split(field)[1].split()[0]) for pid in pids) / 1024
+
+
+def peak_memory(pids: list[int], use: Callable[[], object], seconds: int) -> tuple[float, float]:
+    """Returns the highest PSS and its anonymous part, in MiB, while `use` is called each second."""
+    peak = anonymous = 0.0
+    with ThreadPoolExecutor(1) as pool:
+        for _ in range(seconds):
+            used, until = pool.submit(use), time.monotonic() + 1
+            while time.monotonic() < until:
+                peak, anonymous = max(peak, pss_mib(pids)), max(anonymous, pss_mib(pids, "Pss_Anon:"))
+                time.sleep(0.002)
+            used.result()
+    return peak, anonymous
 
 
 def cpu(pids: list[int]) -> tuple[float, int]:

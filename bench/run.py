@@ -14,6 +14,8 @@ from pathlib import Path
 
 import alone
 import compare
+import containers
+import growth
 import peers
 from compare import Figures
 from rig import Rig
@@ -36,13 +38,23 @@ PARTS: dict[str, list[tuple[str, str, Work]]] = {
     # These three are close, and a machine's speed wanders, so they take many short turns.
     "loop": beside(compare.clean_loop, *SUPERVISORS)
     + beside(compare.clean_loop, peers.bash, peers.floor, peers.dacapo) * 6,
+    "busy": beside(compare.loop_beside_busy_core, peers.dacapo, peers.bash, peers.floor) * 4,
+    "crowded-loop": beside(compare.loop_beside_crowd, peers.dacapo, peers.bash),
     "crowd": beside(compare.crowd, *SUPERVISORS),
     "single": beside(compare.single, *SUPERVISORS),
     "logs": beside(compare.flood, peers.dacapo, peers.s6, peers.runit, peers.cat),
-    "growth": [("Growth", f"{count:,}", partial(alone.growth, count=count)) for count in (400, 4000)],
+    "growth": [
+        ("Growth", f"{count:,}", partial(growth.growth, shape=shape, count=count))
+        for shape in (growth.plain, growth.after, growth.pods, growth.jobs)
+        for count in (200, 2000)
+    ],
     "storm": by_itself(alone.storm),
     "gaps": by_itself(alone.gap_after_crash, alone.gap_beside_flood, alone.gap_beside_scrapes),
-    "containers": by_itself(alone.containers),
+    "containers": [
+        ("Containers", peer.__name__, partial(containers.gap, peer=peer, network=network))
+        for peer in (containers.dacapo, containers.runc, containers.podman)
+        for network in (["host"] if peer == containers.runc else ["host", "private"])
+    ],
     "million": by_itself(alone.million),
 }
 

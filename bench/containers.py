@@ -1,0 +1,62 @@
+"""A container's restart gap. Each supervisor has network and mount namespaces of its own."""
+
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+
+from compare import Figures
+from peers import Running, line, toml
+from rig import Board, Rig, running, wait_until
+
+COMMAND = ["/work", "run", "/board", "0"]
+Peer = Callable[[Rig, Board, str], Running]
+
+
+def isolated(rig: Rig, script: str) -> Running:
+    setup = "ip link set lo up && mount -t tmpfs tmpfs /run && mount -t tmpfs tmpfs /var/lib || exit"
+    return running(["unshare", "--net", "--mount", "bash", "-c", f"{setup}\n{script}"], rig.folder, gently=True)
+
+
+def dacapo(rig: Rig, board: Board, network: str) -> Running:
+    (rig.folder / "dacapo.toml").write_text(
+        f"daemon.listen = '127.0.0.1:0'\n[process.work]\ncommand = {toml(COMMAND)}\nrootfs = 'rootfs'\n"
+        f"mounts = '{board.path}:/board'\nnetwork = '{network}'\nloop.min_period = 0"
+    )
+    return isolated(rig, line(["exec", rig.dacapo, "daemon", "--config", "dacapo.toml", "--state-dir", "state"]))
+
+
+def runc(rig: Rig, board: Board, _: str) -> Running:
+    subprocess.run(["runc", "spec"], cwd=rig.folder, check=True)
+    config = json.loads((rig.folder / "config.json").read_text())
+    config["process"] |= {"terminal": False, "args": COMMAND}
+    config["mounts"].append({"destination": "/board", "type": "bind", "source": str(board.path), "options": ["bind"]})
+    config["linux"]["namespaces"] = [it for it in config["linux"]["namespaces"] if it["type"] != "network"]
+    (rig.folder / "config.json").write_text(json.dumps(config))
+    return isolated(rig, f"trap exit TERM; while :; do runc --root runc run dacapo-bench-{os.getpid()}; done")
+
+
+def podman(rig: Rig, board: Board, network: str) -> Running:
+    """It uses runc too, and makes its cgroups below our own."""
+    own = dict(row.split(":")[1:] for row in Path("/proc/self/cgroup").read_text().splitlines())
+    parent = Path(max(own.values(), key=len), f"dacapo-bench-{os.getpid()}")
+    program = "podman --runtime runc --storage-driver vfs --cgroup-manager cgroupfs --events-backend none"
+    flags = f"--network {'host' if network == 'host' else 'bridge'} --cgroup-parent {parent} -v {board.path}:/board"
+    limits = "--ulimit nofile=1024:1024 --ulimit nproc=1024:1024"
+    return isolated(
+        rig,
+        f"""trap '{program} rm -f -t 0 work; sleep 1; find /sys/fs/cgroup{{,/*}}{parent} -type d -delete; exit' TERM
+        {program} run -d --name work --restart always {flags} {limits} --rootfs $PWD/rootfs {line(COMMAND)}
+        while :; do sleep 0.5; done""",
+    )
+
+
+def gap(rig: Rig, peer: Peer, network: str) -> Figures:
+    board, root = rig.board(), rig.folder / "rootfs"
+    root.mkdir()
+    shutil.copy(rig.work, root)
+    with peer(rig, board, network):
+        wait_until(lambda: board.starts() > (10 if peer == podman else 50), patience=60)
+        return {f"gap on the {network} network, ms": board.median_gap() * 1e3}
