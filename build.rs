@@ -1,4 +1,4 @@
-//! Has the linker lay out a release for a small resident set. See docs/performance.md for what each step saves.
+//! Names the run-only build, and has the linker lay out a release so that little of it is resident.
 
 use std::env;
 use std::process::Command;
@@ -6,6 +6,11 @@ use std::process::Command;
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     let is = |variable, value| env::var(variable).is_ok_and(|found| found == value);
+    let has_feature = |name| env::var_os(format!("CARGO_FEATURE_{name}")).is_some();
+    // Features only ever add, so a build with all of them is the whole binary.
+    if has_feature("RUN_ONLY") && !has_feature("CONTAINERS") && !has_feature("KUBERNETES") {
+        println!("cargo::rustc-cfg=run_only");
+    }
     // Only this target is sure to be linked by LLD, and the order was recorded on it.
     if !is("PROFILE", "release") || !is("TARGET", "x86_64-unknown-linux-gnu") {
         return;

@@ -39,18 +39,19 @@ def runc(rig: Rig, board: Board, _: str) -> Running:
 
 
 def podman(rig: Rig, board: Board, network: str) -> Running:
-    """It uses runc too, and makes its cgroups below our own."""
-    own = dict(row.split(":")[1:] for row in Path("/proc/self/cgroup").read_text().splitlines())
-    parent = Path(max(own.values(), key=len), f"dacapo-bench-{os.getpid()}")
+    """It uses runc too. It makes its cgroups from the top, so it is shown ours as the top."""
+    own = [row.split(":")[1:] for row in Path("/proc/self/cgroup").read_text().splitlines()]
+    trees = [(Path("/sys/fs/cgroup", name.removeprefix("name=")), path) for name, path in own if path != "/"]
+    binds = "".join(f"mount --bind {tree}{path} {tree} || exit\n" for tree, path in trees)
+    parent = f"/dacapo-bench-{os.getpid()}"
     program = "podman --runtime runc --storage-driver vfs --cgroup-manager cgroupfs --events-backend none"
     flags = f"--network {'host' if network == 'host' else 'bridge'} --cgroup-parent {parent} -v {board.path}:/board"
     limits = "--ulimit nofile=1024:1024 --ulimit nproc=1024:1024"
-    return isolated(
-        rig,
-        f"""trap '{program} rm -f -t 0 work; sleep 1; find /sys/fs/cgroup{{,/*}}{parent} -type d -delete; exit' TERM
+    clear_up = f"{program} rm -f -t 0 work; sleep 1; find /sys/fs/cgroup{{,/*}}{parent} -type d -delete"
+    script = f"""trap '{clear_up}; exit' TERM
         {program} run -d --name work --restart always {flags} {limits} --rootfs $PWD/rootfs {line(COMMAND)}
-        while :; do sleep 0.5; done""",
-    )
+        while :; do sleep 0.5; done"""
+    return isolated(rig, binds + line(["exec", "unshare", "--cgroup", "bash", "-c", script]))
 
 
 def gap(rig: Rig, peer: Peer, network: str) -> Figures:

@@ -50,7 +50,7 @@ def trace(command: Command, folder: Path, use: Callable[[int], None]) -> set[int
     if pid == 0:
         os.chdir(folder)
         libc.ptrace(PTRACE_TRACEME, 0, 0, 0)
-        os.execv(command[0], list(command))
+        os.execv(command[0], [str(word) for word in command])
     os.waitpid(pid, 0)
     libc.ptrace(PTRACE_SETOPTIONS, pid, 0, FOLLOW_ALL)
     is_relocated = Path(command[0]).read_bytes()[16] == 3
@@ -72,7 +72,7 @@ def trace(command: Command, folder: Path, use: Callable[[int], None]) -> set[int
             os.kill(pid, signal.SIGTERM)
 
     threading.Thread(target=use_and_end).start()
-    hit = set()
+    hit: set[int] = set()
     while True:
         try:
             # The commands that the other thread runs are left to it.

@@ -21,8 +21,8 @@ def plain(index: int, stays: str, _: str) -> str:
 
 def after(index: int, stays: str, _: str) -> str:
     """Half of them wait for the very first, and each of the others for one of those."""
-    first = f"process.a{index}.after = ['a0']\n" if index else ""
-    return f"{plain(index, stays, _)}{first}process.b{index}.after = ['a{index}']\n"
+    first = f"process.a{index}.after.a0 = 'started'\n" if index else ""
+    return f"{plain(index, stays, _)}{first}process.b{index}.after.a{index} = 'started'\n"
 
 
 def pods(index: int, stays: str, _: str) -> str:

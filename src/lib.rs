@@ -6,6 +6,7 @@
     not(all(feature = "containers", feature = "kubernetes")),
     allow(dead_code, reason = "types that a feature uses are built without it too")
 )]
+#![cfg_attr(run_only, allow(unused, reason = "what `run` does not need is left for the linker to drop"))]
 
 pub mod cli;
 pub mod cluster;
@@ -31,8 +32,5 @@ mod working_dir;
 
 #[cfg(feature = "containers")]
 pub use container::layer;
-
-/// Whether this is the small build that has only `run`. Code that tests this lets the linker leave out the rest.
-const IS_RUN_ONLY: bool = cfg!(all(feature = "run-only", not(feature = "containers"), not(feature = "kubernetes")));
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

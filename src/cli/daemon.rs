@@ -68,7 +68,7 @@ pub fn supervise_with(options: impl FnOnce() -> Result<DaemonOptions, Error>) ->
 }
 
 fn start_keeper(DaemonOptions { mut input, state_dir, until_done }: DaemonOptions) -> Result<Keeper, Error> {
-    let state_dir = state_dir.filter(|_| !crate::IS_RUN_ONLY);
+    let state_dir = state_dir.filter(|_| !cfg!(run_only));
     let StartingSpec { spec: Spec { mut daemon, .. }, mut is_fallback } = load(&mut input, state_dir.as_deref())?;
     // From here on a SIGTERM waits for the keeper, which clears up after itself.
     signal::block_all();

@@ -34,7 +34,7 @@ use args::Cli;
 
 /// Returns the exit status: 0 done, 1 failed, 2 bad usage or config.
 pub fn main(run_only_binary: Option<&[u8]>) -> i32 {
-    if crate::IS_RUN_ONLY {
+    if cfg!(run_only) {
         return run_only::main().unwrap_or_else(|error| error.report());
     }
     let cli = Cli::try_parse().map_err(|error| match supervisorctl::explain_unknown(&error) {

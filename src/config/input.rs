@@ -107,7 +107,7 @@ impl Input {
         self.machine = Some(machine.clone());
         let mut report = Report::new(machine);
         let mut documents = Vec::new();
-        if !crate::IS_RUN_ONLY
+        if !cfg!(run_only)
             && let Origin::Files { path, sources, .. } = &mut self.origin
         {
             if !procfile::is_procfile(path) {
@@ -126,7 +126,7 @@ impl Input {
         if let Origin::Files { sources, .. } = &self.origin {
             report.sources.clone_from(sources);
         }
-        let documents = if crate::IS_RUN_ONLY { Vec::new() } else { files::parse_all(&report) };
+        let documents = if cfg!(run_only) { Vec::new() } else { files::parse_all(&report) };
         self.build(&documents, report)
     }
 
@@ -137,7 +137,7 @@ impl Input {
             defaults.spec.log.to = LogTo::Both;
         }
         let mut config = ConfigBuilder::default();
-        if !crate::IS_RUN_ONLY {
+        if !cfg!(run_only) {
             tables::read(documents, &mut defaults, &mut config, &report);
         }
         if let Origin::Command { command, settings, has_state_dir } = &self.origin {
@@ -151,7 +151,7 @@ impl Input {
         flags::set_on_daemon(&self.daemon_flags, &mut config, &mut report);
         // What a manifest means depends on the network, which a flag or a TOML file may choose.
         config.choose_networks(&report);
-        if !crate::IS_RUN_ONLY {
+        if !cfg!(run_only) {
             manifest::read(documents, &defaults, &mut config, &report);
         }
         if self.is_up {
@@ -159,7 +159,7 @@ impl Input {
         }
         config.form_pods(&report);
         config.check_singletons(&report);
-        if !crate::IS_RUN_ONLY {
+        if !cfg!(run_only) {
             config.complete_cluster(&report);
         }
         let spec = config.build(config.order(&report), &report);

@@ -31,7 +31,7 @@ impl Machine {
     /// Reads the facts, apart from `linked_directory`, which can be known only at the start.
     pub fn now() -> Self {
         const LARGEST_ZONE_FILE: u64 = 64 << 10;
-        let zone_name = TimeZone::system().iana_name().map(str::to_owned);
+        let zone_name = system_zone().iana_name().map(str::to_owned);
         let is_copied = zone_name.is_none() && !has_variable("TZ");
         let zone_file = is_copied.then(|| safe_path::read("/etc/localtime".as_ref(), LARGEST_ZONE_FILE).ok()).flatten();
         Self {
@@ -52,11 +52,19 @@ impl Machine {
     }
 
     pub fn local_time_zone(&self) -> TimeZone {
+        if cfg!(run_only) {
+            return system_zone();
+        }
         let copied =
             || TimeZone::tzif(Schedule::UNNAMED_ZONE, &BASE64_STANDARD.decode(self.zone_file.as_ref()?).ok()?).ok();
         // What is left is a rule in `$TZ`, which stays the same for as long as the daemon runs.
         self.zone_name.as_deref().and_then(time_zone).or_else(copied).unwrap_or_else(TimeZone::system)
     }
+}
+
+/// Only schedules need a zone, and the run-only build has none.
+fn system_zone() -> TimeZone {
+    if cfg!(run_only) { TimeZone::UTC } else { TimeZone::system() }
 }
 
 pub fn host_name() -> String {

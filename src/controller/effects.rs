@@ -83,8 +83,7 @@ impl Controller {
             }
             Action::RunHook(hook, change) => self.hooks.push(hook, *change, now),
             // The run-only build has refused every setting that leads to these.
-            Action::Pull(_) | Action::SyncLease(_) | Action::SyncSocket(_) | Action::RollBack if crate::IS_RUN_ONLY => {
-            }
+            Action::Pull(_) | Action::SyncLease(_) | Action::SyncSocket(_) | Action::RollBack if cfg!(run_only) => {}
             Action::Pull(name) => self.images.get(name, core),
             Action::SyncLease(name) => self.leases.sync(name, None, core),
             Action::SyncSocket(address) => self.launcher.sockets().sync(&address, core),

@@ -254,7 +254,7 @@ impl Controller {
         if is_new_daemon {
             daemon_log::warn_of_held(controller.driver.core().processes());
         }
-        if !crate::IS_RUN_ONLY {
+        if !cfg!(run_only) {
             controller.leases.set_api(controller.cluster.restart(spec.kubernetes.clone()));
             for (name, fence) in fences {
                 controller.leases.sync(name, Some(fence), controller.driver.core());
@@ -283,7 +283,7 @@ impl Controller {
     }
 
     fn serve_control(&mut self, socket: OwnedFd) -> io::Result<()> {
-        if crate::IS_RUN_ONLY {
+        if cfg!(run_only) {
             return Err(io::ErrorKind::Unsupported.into());
         }
         let session = Session::new(
@@ -398,7 +398,7 @@ impl Controller {
                 }
                 Some(()) = self.images.report_next() => {}
                 Some(event) = self.leases.next() => {
-                    if !crate::IS_RUN_ONLY {
+                    if !cfg!(run_only) {
                         for event in self.leases.handle(event, self.driver.core()) {
                             self.apply(event);
                         }
@@ -541,7 +541,7 @@ impl Controller {
             // The keeper has revoked its grants already.
             Report::Shutdown => self.apply(Event::Shutdown),
             Report::Signal(signal) if self.info.wrapper => self.intervene(Intervention::Signal(signal)),
-            Report::Signal(libc::SIGHUP) if !crate::IS_RUN_ONLY => {
+            Report::Signal(libc::SIGHUP) if !cfg!(run_only) => {
                 self.logs.reopen();
                 let lifecycle = self.lifecycle.clone();
                 spawn_local(async move { lifecycle.reload_for_hangup().await });
@@ -639,8 +639,7 @@ impl Controller {
                 view.answer(query);
             }
             // These come only from the control socket.
-            Call::Begin { .. } | Call::Signal { .. } | Call::Configure(..) | Call::Upgrade(_) if crate::IS_RUN_ONLY => {
-            }
+            Call::Begin { .. } | Call::Signal { .. } | Call::Configure(..) | Call::Upgrade(_) if cfg!(run_only) => {}
             Call::Begin { operation, targets, by, reply } => {
                 if let Err(Ok(Begun { id, .. })) = reply.send(self.begin(operation, &targets, by)) {
                     self.answer(Call::Abandon(id));

@@ -26,8 +26,7 @@ pub struct Storage {
 impl Storage {
     pub fn start(state_dir: Option<&Path>) -> io::Result<Self> {
         let (sender, results) = mpsc::unbounded_channel();
-        let store =
-            state_dir.filter(|_| !crate::IS_RUN_ONLY).map(|dir| Store::start(dir, sender.clone())).transpose()?;
+        let store = state_dir.filter(|_| !cfg!(run_only)).map(|dir| Store::start(dir, sender.clone())).transpose()?;
         Ok(Self { store, results, _sender: sender, error: None })
     }
 

@@ -61,7 +61,7 @@ fn check(parsed: Parsed, level: CheckLevel) -> Checked {
         accounts::check_accounts(config, report);
         sandbox::check_enforcement(config, report);
     }
-    if !crate::IS_RUN_ONLY {
+    if !cfg!(run_only) {
         network::check_network(config, level, report);
     }
     let scope = resources::check_resources(config, level, report);

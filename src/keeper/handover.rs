@@ -161,7 +161,7 @@ impl Handover {
 impl Keeper {
     /// Returns the keeper that the binary before us left, if this process is the result of an upgrade.
     pub fn take_over() -> io::Result<Option<Self>> {
-        let Some(fd) = std::env::var(VARIABLE).ok().filter(|_| !crate::IS_RUN_ONLY) else { return Ok(None) };
+        let Some(fd) = std::env::var(VARIABLE).ok().filter(|_| !cfg!(run_only)) else { return Ok(None) };
         let record = own::adopt(fd.parse().map_err(io::Error::other)?)?;
         let Handover { info, held, ledger, children, mut launches, kept, others, .. } =
             Handover::parse(&memfd::read(record.as_fd())?)?;

@@ -47,9 +47,6 @@ async fn follow(url: &str, headers: &BTreeMap<String, String>, resolved: &[Socke
         let (Parts { status, headers: replied, .. }, excerpt) = get(&url, headers, resolved).await?;
         let location = replied.get(LOCATION).filter(|_| status.is_redirection());
         match location.and_then(|location| url.join(location.to_str().ok()?).ok()) {
-            Some(next) if crate::IS_RUN_ONLY && next.scheme() == "https" => {
-                return Ok(Passed(format!("HTTP {status}, to https, which the run-only build does not follow")));
-            }
             Some(next) if next.host() == url.host() => url = next,
             Some(_) => return Ok(Passed(format!("HTTP {status}, to another host, which is not followed"))),
             None if status.is_success() || status.is_redirection() => return Ok(Passed(format!("HTTP {status}"))),
@@ -75,7 +72,7 @@ async fn get(url: &Url, headers: &BTreeMap<String, String>, resolved: &[SocketAd
     let stream = allowance.meter(stream);
     hyper::ext::on_informational(&mut request, move |_| allowance.charge(MOST_BYTES / MOST_INFORMATIONAL_RESPONSES));
     match url.scheme() {
-        "https" if !crate::IS_RUN_ONLY => exchange(tls::secure(stream, host).await?, request).await,
+        "https" => exchange(tls::secure(stream, host).await?, request).await,
         _ => exchange(stream, request).await,
     }
 }

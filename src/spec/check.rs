@@ -43,10 +43,6 @@ fn with_host<S: serde::Serializer>(address: &str, serializer: S) -> Result<S::Ok
 }
 
 impl Handler {
-    pub fn needs_tls(&self) -> bool {
-        matches!(self, Handler::Http { http, .. } if url::Url::parse(http).is_ok_and(|url| url.scheme() == "https"))
-    }
-
     /// Changes each text in which `{replica}` expands.
     pub fn edit(&mut self, change: impl Fn(&str) -> String) {
         let set = |text: &mut String| *text = change(text);

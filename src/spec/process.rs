@@ -22,6 +22,8 @@ use super::socket::Socket;
 use super::text::{Text, expose_list, expose_map};
 use super::words::words;
 
+pub const WHOLE_BINARY_HELP: &str = "use the whole binary, which `dacapo install` copies without --run-only";
+
 /// All the settings of one process. They are serialised under the config's own key names, for `check --json`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct ProcessSpec {
@@ -180,7 +182,7 @@ impl ProcessSpec {
             ("singleton", self.exec.singleton.is_some()),
             ("sockets", !self.exec.sockets.is_empty()),
             ("schedule", self.pod.is_some()),
-            ("https", handlers.iter().any(|handler| handler.needs_tls())),
+            ("http", handlers.iter().any(|handler| matches!(handler, Handler::Http { .. }))),
             ("grpc", handlers.iter().any(|handler| matches!(handler, Handler::Grpc { .. }))),
         ];
         keys.into_iter().find_map(|(key, is_set)| is_set.then_some(key))

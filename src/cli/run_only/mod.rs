@@ -9,6 +9,7 @@ use super::daemon::{self, DaemonOptions};
 use super::error::Error;
 use crate::config::MAIN;
 use crate::control::Failure;
+use crate::spec::WHOLE_BINARY_HELP;
 
 /// A supervisor that tells a clean loop from a crash. This build has only `run`
 #[derive(Parser)]
@@ -45,6 +46,5 @@ pub fn main() -> Result<i32, Error> {
 }
 
 fn refusal(what: &str) -> Error {
-    let help = "help: use the whole binary, which `dacapo install` copies without --run-only";
-    Failure::usage(format!("cannot {what}: this is the run-only build of dacapo\n{help}")).into()
+    Failure::usage(format!("cannot {what}: this is the run-only build of dacapo\nhelp: {WHOLE_BINARY_HELP}")).into()
 }

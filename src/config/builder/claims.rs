@@ -33,7 +33,7 @@ impl<'a> Claims<'a> {
 
     /// Gives the process, or its replica of this name, its sockets.
     pub fn give(&mut self, process: &'a ProcessBuilder, name: &str, instance: &mut ProcessSpec, report: &Report) {
-        if process.sockets.is_empty() || self.refused.contains(&*process.name) {
+        if cfg!(run_only) || process.sockets.is_empty() || self.refused.contains(&*process.name) {
             return;
         }
         let (_, replica) = split_replica(name);

@@ -68,7 +68,7 @@ pub fn read_probe(process: &mut ProcessBuilder, kind: ProbeKind, field: &Field<'
 }
 
 fn url(field: &Field<'_>) -> Option<String> {
-    let text = field.text()?;
+    let text = field.not_in_run_only()?.text()?;
     let is_valid = url::Url::parse(&expand_replica(text, 0)).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
     is_valid.then(|| text.to_owned()).or_else(|| field.expected(r#"a URL, such as "http://127.0.0.1:8080/healthz""#))
 }

@@ -9,11 +9,11 @@ use crate::spec::Slots;
 pub fn cron(field: &Field<'_>) -> Option<Slots> {
     const PARSED_CRON: usize = 8 << 10;
     field.charge(PARSED_CRON)?;
-    field.or_fail(Slots::parse(field.text()?))
+    field.or_fail(Slots::parse(field.not_in_run_only()?.text()?))
 }
 
 pub fn zone(field: &Field<'_>) -> Option<TimeZone> {
-    let name = field.text()?;
+    let name = field.not_in_run_only()?.text()?;
     machine::time_zone(name).or_else(|| {
         let known = machine::time_zone_names();
         let help = field.report.suggest(name, known.iter().map(String::as_str));

@@ -27,7 +27,7 @@ pub const SOCKET_KEYS: &[Key<SocketBuilder>] = keys! { |socket, field|
 };
 
 pub fn sockets(field: &Field<'_>) -> Option<Vec<SocketBuilder>> {
-    Some(field.list(socket)?)
+    Some(field.not_in_run_only()?.list(socket)?)
         .filter(|sockets| sockets.len() <= MOST_SOCKETS)
         .or_else(|| field.fail(format_args!("a process may have at most {MOST_SOCKETS} sockets"), None))
 }

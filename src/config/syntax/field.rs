@@ -11,6 +11,7 @@ pub use super::printable::shortened;
 use super::replica::expand_replica;
 use super::report::{Report, suggest};
 use super::variables::Expansion;
+use crate::spec::WHOLE_BINARY_HELP;
 use crate::spec::words::Word;
 use crate::spec::{Signal, Text, duration, is_object_name, node_name};
 
@@ -25,6 +26,16 @@ pub struct Field<'a> {
 }
 
 impl<'a> Field<'a> {
+    /// Refuses the key in the run-only build, which can then do without the code that reads its value.
+    #[inline(always)]
+    pub fn not_in_run_only(&self) -> Option<&Self> {
+        if cfg!(run_only) {
+            self.report_error::<()>("this is the run-only build of dacapo", Some(WHOLE_BINARY_HELP.to_owned()));
+            return None;
+        }
+        Some(self)
+    }
+
     /// Reports an error about this value, and returns `None`.
     pub fn fail<T>(&self, cause: impl Display, help: Option<String>) -> Option<T> {
         let cause = cause.to_string();

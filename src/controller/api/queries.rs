@@ -54,7 +54,7 @@ impl View<'_> {
                 reply(to, unready.map(|process| process.name.clone()));
             }
             // The rest are for commands and reloads, and the run-only build has no control socket.
-            _ if crate::IS_RUN_ONLY => {}
+            _ if cfg!(run_only) => {}
             Query::Names(targets, to) => reply(to, targets.resolve(core)),
             Query::Overview(targets, to) => {
                 let warnings = self

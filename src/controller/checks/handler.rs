@@ -85,6 +85,7 @@ impl Attempt<'_> {
     async fn try_as(&self, label: &str, helpers: &Helpers) -> Result<ProbeResult, StartError> {
         Ok(match self.handler {
             Handler::Exec { exec } => self.execute(label, exec, helpers).await?,
+            #[cfg(not(run_only))]
             Handler::Http { http, headers } => {
                 let http = &self.on_pod(http);
                 self.in_time(probe::http(http, headers, &self.resolve(Host::of_url(http), helpers).await?)).await
@@ -93,7 +94,9 @@ impl Attempt<'_> {
                 let tcp = &self.on_pod(tcp);
                 self.in_time(probe::tcp(tcp, &self.resolve(Host::of_address(tcp), helpers).await?)).await
             }
-            Handler::Grpc { .. } if crate::IS_RUN_ONLY => Inconclusive("the run-only build has no gRPC".to_owned()),
+            #[cfg(run_only)]
+            Handler::Http { .. } | Handler::Grpc { .. } => Inconclusive("the run-only build has no client".to_owned()),
+            #[cfg(not(run_only))]
             Handler::Grpc { grpc, service } => {
                 let grpc = &self.on_pod(grpc);
                 self.in_time(probe::grpc(grpc, service, &self.resolve(Host::of_address(grpc), helpers).await?)).await

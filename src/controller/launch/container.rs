@@ -141,7 +141,7 @@ pub fn network(context: &Context, name: &str) -> Option<PodNetwork> {
 }
 
 fn plan_of(context: &Context, name: &str) -> Option<ContainerPlan> {
-    if crate::IS_RUN_ONLY {
+    if cfg!(run_only) {
         return None;
     }
     ContainerPlan::read(&context.folders.containers().ok()?.memory.existing(name)?).ok()

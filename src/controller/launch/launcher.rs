@@ -181,7 +181,7 @@ impl Launcher {
 
         let settings = RunSettings::new(&spec.exec, &lookups.from_env_files);
         let PreparedRun { mut program, oom, pid_file, stop_signal, namespaces } =
-            match spec.exec.container.as_ref().zip(awaited).filter(|_| !crate::IS_RUN_ONLY) {
+            match spec.exec.container.as_ref().zip(awaited).filter(|_| !cfg!(run_only)) {
                 Some((container, awaited)) => {
                     container::prepare(context, core, start, container, awaited, settings, extras)?
                 }
@@ -311,11 +311,13 @@ async fn look_up(
     attaching: Option<Attaching>,
 ) -> Result<Found, StartError> {
     // The job on disk is queued before anything is awaited, so that it stays ahead of any removal that follows.
-    let on_disk = match start.spec.exec.container.as_ref().filter(|_| !crate::IS_RUN_ONLY) {
+    let on_disk = match &start.spec.exec.container {
+        #[cfg(not(run_only))]
         Some(container) => Some(container::prepare_disk(context, start.name.clone(), container, pod).await?),
-        None => None,
+        _ => None,
     };
-    for socket in start.spec.exec.sockets.iter().filter(|_| !crate::IS_RUN_ONLY) {
+    #[cfg(not(run_only))]
+    for socket in &start.spec.exec.sockets {
         context.sockets.open(socket).await?;
     }
     let attachment = match attaching {

@@ -58,7 +58,7 @@ impl Startup {
             tracing::warn!("{warning}");
         }
         let (mut lock, mut stored, mut notices) = (None, Stored::default(), Vec::new());
-        if !crate::IS_RUN_ONLY
+        if !cfg!(run_only)
             && let Some(dir) = &setup.state_dir
         {
             // If the directory has been deleted under a live daemon, it is about to be made again.

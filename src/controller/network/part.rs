@@ -83,7 +83,7 @@ impl Network {
 
     /// Returns what gives a start its network, if that is private.
     pub fn attach(&self, Start { name, run, spec, .. }: &Start) -> Option<Attaching> {
-        if crate::IS_RUN_ONLY {
+        if cfg!(run_only) {
             return None;
         }
         let network = spec.exec.container.as_ref().and_then(|container| container.network.clone());
@@ -125,7 +125,7 @@ impl Network {
 
     /// Brings the Services up to date, and begins to take away what is no longer needed. It is quick if nothing has changed.
     pub fn sync(&self, core: &Core) {
-        if crate::IS_RUN_ONLY {
+        if cfg!(run_only) {
             return;
         }
         let mut table = self.0.table.borrow_mut();

@@ -44,7 +44,9 @@ pub struct RunNetwork {
 impl Table {
     pub fn new(spec: Arc<Spec>) -> Self {
         let mut table = Self::default();
-        table.configure(spec);
+        if !cfg!(run_only) {
+            table.configure(spec);
+        }
         table
     }
 

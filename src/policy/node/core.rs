@@ -96,7 +96,7 @@ impl Core {
                 }
             }
             // The run-only build has no control socket for these to come from.
-            Event::Operator { .. } | Event::RollingRestart { .. } | Event::Reload { .. } if crate::IS_RUN_ONLY => {}
+            Event::Operator { .. } | Event::RollingRestart { .. } | Event::Reload { .. } if cfg!(run_only) => {}
             Event::Operator { command, names } => {
                 self.supersede_by_command(command, &names);
                 self.apply_command(command, &names);

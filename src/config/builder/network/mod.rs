@@ -20,7 +20,7 @@ use selection::Labels;
 impl ConfigBuilder {
     /// Gives each private container of `spec` its network, and adds the Services.
     pub(super) fn connect(&self, spec: &mut Spec, report: &Report) -> Option<()> {
-        if !self.has_private_network() {
+        if cfg!(run_only) || !self.has_private_network() {
             return None;
         }
         let pods = NetworkPod::all(self, spec);

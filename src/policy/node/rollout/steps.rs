@@ -26,7 +26,7 @@ impl Core {
     pub(crate) fn advance_a_rollout(&mut self) -> bool {
         let at_work = self.node.rollouts.iter().filter(|(_, rollout)| !rollout.stage.is_over());
         let ids: Vec<RolloutId> = at_work.map(|(id, _)| *id).collect();
-        !crate::IS_RUN_ONLY && ids.into_iter().any(|id| self.advance_rollout(id))
+        !cfg!(run_only) && ids.into_iter().any(|id| self.advance_rollout(id))
     }
 
     fn advance_rollout(&mut self, id: RolloutId) -> bool {
