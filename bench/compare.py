@@ -1,5 +1,6 @@
 """The work that dacapo and its peers all do. Each function returns its figures by name."""
 
+import shutil
 import statistics
 import time
 from contextlib import nullcontext
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import peers
 from peers import Peer
-from rig import Board, Command, Rig, cpu, peak_memory, running, supervisors, wait_until
+from rig import Board, Command, Rig, cpu, fetch, free_port, peak_memory, running, supervisors, tree, wait_until
 
 Figures = dict[str, float]
 FLOOD_LINES = 2_000_000
@@ -71,6 +72,23 @@ def crowd(rig: Rig, peer: Peer) -> Figures:
             "idle CPU, ms/s": (after[0] - before[0]) * 1e3 / 5,
             "idle wake-ups/s": (after[1] - before[1]) / 5,
         } | memory(rig, peer, pids, "1,000")
+
+
+def start_only(rig: Rig, peer: Peer) -> Figures:
+    board, began = rig.board(), time.monotonic()
+    with peer(rig, [rig.work, "idle", board.path], 1000):
+        wait_until(lambda: board.starts() >= 1000)
+        return {"start 1,000, s": board.last_start() - began}
+
+
+def run_only(rig: Rig, binary: Path) -> Figures:
+    """A copy is measured, as a pod has one. Its loop makes ten runs a second, and it is scraped each second."""
+    copy, address = Path(shutil.copy(binary, rig.folder)), f"127.0.0.1:{free_port()}"
+    flags = ["--backoff-limit", "0", "--set", "loop.min_period=0", "--listen", address]
+    with running([copy, "run", *flags, "--", "sleep", "0.1"], rig.folder, gently=True) as pid:
+        time.sleep(1)
+        peak, anonymous = peak_memory(tree(pid)[:2], lambda: fetch(f"http://{address}/metrics"), 5)
+    return {"on disk, MB": copy.stat().st_size / 1e6, "peak PSS, MiB": peak, "anonymous, MiB": anonymous}
 
 
 def single(rig: Rig, peer: Peer) -> Figures:

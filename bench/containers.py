@@ -20,12 +20,17 @@ def isolated(rig: Rig, script: str) -> Running:
     return running(["unshare", "--net", "--mount", "bash", "-c", f"{setup}\n{script}"], rig.folder, gently=True)
 
 
-def dacapo(rig: Rig, board: Board, network: str) -> Running:
+def dacapo(rig: Rig, board: Board, network: str, seccomp: str = "default") -> Running:
     (rig.folder / "dacapo.toml").write_text(
         f"daemon.listen = '127.0.0.1:0'\n[process.work]\ncommand = {toml(COMMAND)}\nrootfs = 'rootfs'\n"
-        f"mounts = '{board.path}:/board'\nnetwork = '{network}'\nloop.min_period = 0"
+        f"mounts = '{board.path}:/board'\nnetwork = '{network}'\nloop.min_period = 0\nseccomp = '{seccomp}'"
     )
     return isolated(rig, line(["exec", rig.dacapo, "daemon", "--config", "dacapo.toml", "--state-dir", "state"]))
+
+
+def unconfined(rig: Rig, board: Board, network: str) -> Running:
+    """This is dacapo with no seccomp filter, as the bare loop has none."""
+    return dacapo(rig, board, network, "unconfined")
 
 
 def runc(rig: Rig, board: Board, _: str) -> Running:

@@ -7,21 +7,24 @@ This needs root and x86-64. A list that is out of date costs only memory.
 
 import ctypes
 import os
+import re
 import signal
 import subprocess
-import sys
 import tempfile
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from peers import toml
-from rig import Command, Rig, fetch, free_port, wait_until
+from rig import Rig, build_work, fetch, free_port, wait_until
 
 REPO = Path(__file__).resolve().parent.parent
-HASH_LENGTH = len("0123456789abcdefE")
+RUST_NAME = re.compile(r"(.*17h)([0-9a-f]{16})E.*")
+# The linker is quick to pass over a section whose beginning differs.
+KEPT_OF_AN_INSTANCE = 32
 
 PTRACE_TRACEME, PTRACE_PEEKUSER, PTRACE_POKEUSER, PTRACE_CONT, PTRACE_DETACH, PTRACE_SETOPTIONS = 0, 3, 6, 7, 17, 0x4200
 # Forks, vforks, clones and execs are reported.
@@ -35,28 +38,46 @@ libc = ctypes.CDLL(None)
 libc.ptrace.restype, libc.ptrace.argtypes = ctypes.c_long, [ctypes.c_long] * 4
 
 
-def functions(binary: Path) -> dict[int, list[str]]:
-    """Returns the names at each address, since the compiler merges functions that are alike."""
-    found: dict[int, list[str]] = {}
-    for row in map(str.split, subprocess.check_output(["nm", "--print-size", binary], text=True).splitlines()):
-        if len(row) == 4 and row[2] in "tTW":
-            found.setdefault(int(row[0], 16), []).append(row[3].split(".llvm.")[0])
-    return found
+@dataclass
+class Build:
+    binary: Path
+    # Each function has a section of its own, which is given by its address.
+    sections: dict[int, str]
+
+    @staticmethod
+    def of(script: str, binary: str, folder: Path) -> "Build":
+        """`script` ends in a `cargo rustc` that takes more arguments for the compiler."""
+        listing = folder / f"{Path(binary).parent.name}.map"
+        subprocess.run([*script.split(), f"-Clink-arg=-Wl,-Map={listing}"], cwd=REPO, check=True)
+        rows = re.findall(r"^ *(\w+) +\w+ +[1-9a-f]\w* .*:\((\.text\..*)\)$", listing.read_text(), re.MULTILINE)
+        target = REPO / os.environ.get("CARGO_TARGET_DIR", "target")
+        return Build(target / binary, {int(address, 16): section for address, section in rows})
+
+    def patterns(self, addresses: set[int]) -> set[str]:
+        """The hash that ends a Rust name changes with the compiler, so it is kept only where it tells instances apart."""
+        instances = Counter(RUST_NAME.sub(r"\1", section) for section in self.sections.values())
+
+        def pattern(section: str) -> str:
+            if not (name := RUST_NAME.fullmatch(section)):
+                return re.sub(r"(?<=OUTLINED_FUNCTION_).*", "*", section)
+            return f"{name[1]}*" if instances[name[1]] == 1 else f"{name[1][:KEPT_OF_AN_INSTANCE]}*{name[2][:8]}*"
+
+        return {pattern(self.sections[address]) for address in addresses}
 
 
-def trace(command: Command, folder: Path, use: Callable[[int], None]) -> set[int]:
+def trace(build: Build, arguments: list[str], folder: Path, use: Callable[[int], None]) -> set[int]:
     """Runs a command with a breakpoint on each function, each of which is removed at its first hit."""
     pid = os.fork()
     if pid == 0:
         os.chdir(folder)
         libc.ptrace(PTRACE_TRACEME, 0, 0, 0)
-        os.execv(command[0], [str(word) for word in command])
+        os.execv(build.binary, ["dacapo", *arguments])
     os.waitpid(pid, 0)
     libc.ptrace(PTRACE_SETOPTIONS, pid, 0, FOLLOW_ALL)
-    is_relocated = Path(command[0]).read_bytes()[16] == 3
+    is_relocated = build.binary.read_bytes()[16] == 3
     base = int(Path(f"/proc/{pid}/maps").read_text().split("-")[0], 16) if is_relocated else 0
     with open(f"/proc/{pid}/mem", "r+b", buffering=0) as memory:
-        first_bytes = {base + at: os.pread(memory.fileno(), 1, base + at) for at in functions(Path(command[0]))}
+        first_bytes = {base + at: os.pread(memory.fileno(), 1, base + at) for at in build.sections}
         for address in first_bytes:
             os.pwrite(memory.fileno(), BREAKPOINT, address)
     libc.ptrace(PTRACE_CONT, pid, 0, 0)
@@ -93,8 +114,9 @@ def trace(command: Command, folder: Path, use: Callable[[int], None]) -> set[int
         libc.ptrace(PTRACE_DETACH if event == EVENT_EXEC else PTRACE_CONT, thread, 0, passed_on)
 
 
-def trace_daemon(rig: Rig) -> set[int]:
+def trace_daemon(build: Build, folder: Path) -> set[int]:
     """The daemon has what most have: servers, a loop, a crash, output, a probe, scrapes and `status`."""
+    rig = Rig(build.binary, build_work(folder), folder)
     board, port = rig.board(), free_port()
     (rig.folder / "dacapo.toml").write_text(f"""
         daemon.listen = "127.0.0.1:{port}"
@@ -105,7 +127,7 @@ def trace_daemon(rig: Rig) -> set[int]:
         [process.probed]
         command = "sleep 100"
         env.NAME = "value"
-        readiness = {{ http = "http://127.0.0.1:{port}/healthz", period = "1s" }}
+        probe.readiness = {{ http = "http://127.0.0.1:{port}/healthz", period = "1s" }}
         [process.loop]
         command = ["sh", "-c", "echo done; sleep 0.1"]
         loop.min_period = 0
@@ -114,16 +136,16 @@ def trace_daemon(rig: Rig) -> set[int]:
     """)
 
     def use(_: int) -> None:
-        wait_until(lambda: board.starts() >= 300)
+        wait_until(lambda: board.starts() >= 300, patience=30)
         for _ in range(12):
             time.sleep(1)
             rig.scrape()
             rig.ask("status")
 
-    return trace([rig.dacapo, "daemon", "--config", "dacapo.toml", "--state-dir", "state"], rig.folder, use)
+    return trace(build, ["daemon", "--config", "dacapo.toml", "--state-dir", "state"], rig.folder, use)
 
 
-def trace_run(rig: Rig) -> set[int]:
+def trace_run(build: Build, folder: Path) -> set[int]:
     address = f"127.0.0.1:{free_port()}"
     flags = ["--backoff-limit", "0", "--set", "stop.grace=30s", "--listen", address]
 
@@ -132,31 +154,17 @@ def trace_run(rig: Rig) -> set[int]:
             time.sleep(2)
             fetch(f"http://{address}/metrics")
 
-    return trace([rig.dacapo, "run", *flags, "--", "sleep", "0.5"], rig.folder, use)
-
-
-def patterns(binary: Path, hit: set[int]) -> set[str]:
-    """A Rust name ends in a hash that changes with the compiler, and is kept only where it tells instances apart."""
-    names = functions(binary)
-    instances = Counter(name[:-HASH_LENGTH] for at_address in names.values() for name in at_address)
-    used = {name for address in hit for name in names[address] if not name.startswith("OUTLINED_")}
-    return {
-        f"{name[:-HASH_LENGTH]}*" if name.startswith("_ZN") and instances[name[:-HASH_LENGTH]] == 1 else name
-        for name in used
-    }
+    return trace(build, ["run", *flags, "--", "sleep", "0.5"], folder, use)
 
 
 def main() -> None:
-    if len(sys.argv) != 3:
-        sys.exit("usage: function_order.py RELEASE_BINARY RUN_ONLY_BINARY, both with their symbols")
-    whole, run_only = (Path(argument).resolve() for argument in sys.argv[1:])
     with tempfile.TemporaryDirectory(prefix="bench-") as top:
-        work = Path(top, "work")
-        subprocess.run(["cc", "-O2", "-static", "-o", work, REPO / "bench/work.c"], check=True)
-        rig = Rig(whole, work, Path(top))
-        used = patterns(whole, trace_daemon(rig) | trace_run(rig))
-        used |= patterns(run_only, trace_run(Rig(run_only, work, Path(top))))
-    lines = "".join(f".text.{pattern} .text.unlikely.{pattern}\n" for pattern in sorted(used))
+        folder = Path(top)
+        whole = Build.of("cargo rustc --locked --release --bin dacapo --", "release/dacapo", folder)
+        used = whole.patterns(trace_daemon(whole, folder) | trace_run(whole, folder))
+        run_only = Build.of("packaging/static/run-only.sh", "run-only/dacapo", folder)
+        used |= run_only.patterns(trace_run(run_only, folder))
+    lines = "".join(f"{pattern}\n" for pattern in sorted(used))
     (REPO / "packaging/function-order.ld").write_text(
         "/* bench/function_order.py writes this file. */\n"
         f"SECTIONS {{ .text.used : {{ *(\n{lines}) }} }} INSERT BEFORE .text;\n"

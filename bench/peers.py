@@ -32,8 +32,8 @@ def dacapo(rig: Rig, command: Command, count: int) -> Running:
     return daemon(rig, f"[process.work]\ncommand = {toml(command)}\n{settings}")
 
 
-def floor(rig: Rig, command: Command, _: int) -> Running:
-    return running([rig.work, "floor", *command], rig.folder)
+def floor(rig: Rig, command: Command, count: int) -> Running:
+    return running([rig.work, *(["floor"] if count == 1 else ["many", str(count)]), *command], rig.folder)
 
 
 def bash(rig: Rig, command: Command, _: int) -> Running:

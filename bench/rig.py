@@ -61,6 +61,11 @@ class Board:
         return float(statistics.median(gap for gap in gaps if gap)) / 1e9
 
 
+def build_work(folder: Path) -> Path:
+    subprocess.run(["cc", "-O2", "-static", "-o", folder / "work", Path(__file__).with_name("work.c")], check=True)
+    return folder / "work"
+
+
 def fetch(url: str) -> None:
     with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as page:
         page.read()

@@ -18,7 +18,7 @@ import containers
 import growth
 import peers
 from compare import Figures
-from rig import Rig
+from rig import Rig, build_work
 
 REPO = Path(__file__).resolve().parent.parent
 SUPERVISORS = [peers.dacapo, peers.s6, peers.runit, peers.supervisord]
@@ -40,8 +40,9 @@ PARTS: dict[str, list[tuple[str, str, Work]]] = {
     + beside(compare.clean_loop, peers.bash, peers.floor, peers.dacapo) * 6,
     "busy": beside(compare.loop_beside_busy_core, peers.dacapo, peers.bash, peers.floor) * 4,
     "crowded-loop": beside(compare.loop_beside_crowd, peers.dacapo, peers.bash),
-    "crowd": beside(compare.crowd, *SUPERVISORS),
+    "crowd": beside(compare.crowd, *SUPERVISORS) + beside(compare.start_only, peers.floor),
     "single": beside(compare.single, *SUPERVISORS),
+    "run-only": [("The run-only binary", "dacapo", partial(compare.run_only, binary=REPO / "dist/dacapo-run-only"))],
     "logs": beside(compare.flood, peers.dacapo, peers.s6, peers.runit, peers.cat),
     "growth": [
         ("Growth", f"{count:,}", partial(growth.growth, shape=shape, count=count))
@@ -54,7 +55,8 @@ PARTS: dict[str, list[tuple[str, str, Work]]] = {
         ("Containers", peer.__name__, partial(containers.gap, peer=peer, network=network))
         for peer in (containers.dacapo, containers.runc, containers.podman)
         for network in (["host"] if peer == containers.runc else ["host", "private"])
-    ],
+    ]
+    + [("Containers", "unconfined", partial(containers.gap, peer=containers.unconfined, network="host"))],
     "million": by_itself(alone.million),
 }
 
@@ -75,18 +77,19 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)} (default: all)")
     parser.add_argument("--rounds", type=int, default=3, help="each figure is the median of this many")
     parser.add_argument("--only", nargs="+", metavar="PEER", help="leave out the others")
-    parser.add_argument("--binary", type=Path, help="in place of a new release build")
+    parser.add_argument("--binary", type=Path, help="in place of new builds")
     args = parser.parse_args()
     if unknown := set(args.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()!r}")
     if not args.binary:
         subprocess.run(["cargo", "build", "--release", "--locked"], cwd=REPO, check=True)
+        if not args.parts or "run-only" in args.parts:
+            subprocess.run([REPO / "packaging/static/run-only.sh"], check=True)
     dacapo = (args.binary or REPO / "target/release/dacapo").resolve()
 
     tables: dict[str, dict[str, dict[str, list[float]]]] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
     with tempfile.TemporaryDirectory(prefix="bench-") as top:
-        work = Path(top, "work")
-        subprocess.run(["cc", "-O2", "-static", "-o", work, REPO / "bench/work.c"], check=True)
+        work = build_work(Path(top))
         for part in args.parts or PARTS:
             # The peers take turns, so that a change in the machine falls on all of them.
             for table, column, measure in PARTS[part] * (1 if part == "million" else args.rounds):

@@ -3,6 +3,7 @@
 //   work run BOARD CODE      notes the gap since the last run's exit, and exits with CODE
 //   work idle BOARD          notes that it has started, and sleeps
 //   work flood BOARD LINES   writes that many 100-byte lines, then END, and sleeps
+//   work many COUNT COMMAND...   starts that many with a bare vfork and exec, and sleeps
 //   work floor COMMAND...    a bare vfork, exec and wait loop
 
 #include <fcntl.h>
@@ -47,6 +48,11 @@ int main(int argc, char **argv) {
     while (!strcmp(argv[1], "floor")) {
         if (vfork() == 0) _exit(execv(argv[2], argv + 2));
         wait(NULL);
+    }
+    if (!strcmp(argv[1], "many")) {
+        for (long left = atol(argv[2]); left > 0; left--)
+            if (vfork() == 0) _exit(execv(argv[3], argv + 3));
+        for (;;) pause();
     }
 
     struct board *board = mmap(NULL, sizeof *board, PROT_READ | PROT_WRITE, MAP_SHARED, open(argv[2], O_RDWR), 0);

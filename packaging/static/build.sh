@@ -4,17 +4,10 @@
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 profile=${PROFILE:-release}
-target=${CARGO_TARGET_DIR:-target}
 
-# Only the last step, the link, differs from a usual build.
-build() {
-    cargo rustc --locked --bin dacapo "$@" -C target-feature=+crt-static
-}
-
-small=${profile/#release/run-only}
-build --profile "$small" --no-default-features --features run-only --
-install -D -s "$target/${small/#dev/debug}/dacapo" dist/dacapo-run-only
-
-DACAPO_RUN_ONLY=$PWD/dist/dacapo-run-only build --profile "$profile" -- --cfg embeds_run_only
-install -s "$target/${profile/#dev/debug}/dacapo" dist/dacapo
+packaging/static/run-only.sh
+export DACAPO_RUN_ONLY=$PWD/dist/dacapo-run-only
+# Only main.rs and the link differ from a usual build.
+cargo rustc --locked --profile "$profile" --bin dacapo -- -C target-feature=+crt-static --cfg embeds_run_only
+install -D -s "${CARGO_TARGET_DIR:-target}/${profile/#dev/debug}/dacapo" dist/dacapo
 echo dist/dacapo

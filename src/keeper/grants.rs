@@ -29,7 +29,7 @@ impl Runs {
     }
 
     pub(super) fn use_grant(&mut self, Grant { mut spawn, names, fds }: Grant, poller: BorrowedFd<'_>) {
-        // The last run has used the same cgroup since the controller read it.
+        // The last run has used the same cgroup since the grant was made.
         spawn.meter = spawn.meter.map(|meter| Box::new(meter.zeroed()));
         self.spawn(*spawn, &names, fds, poller);
     }

@@ -105,7 +105,16 @@ impl Sink {
             // A reload may have come in the middle of a line.
             refused += joiner.drop_line(Cut::EndOfOutput);
         }
+        // Most output is whole lines that go only to a file, and in a flood this is most of the thread's own work.
+        let whole_line_prefix =
+            (cri && to_file && !to_stdout && rate == 0).then(|| [prefix.as_bytes(), cri_tag(Cut::Newline)].concat());
         let mut emit = |text: &[u8], cut| {
+            if let Some(prefix) = whole_line_prefix.as_ref().filter(|_| cut == Cut::Newline) {
+                total += text.len() + 1;
+                buffer.extend_from_slice(prefix);
+                buffer.extend_from_slice(text);
+                return buffer.push(b'\n');
+            }
             let length = text.len() + usize::from(cut == Cut::Newline);
             if !self.limiter.admits(rate, length as u64) {
                 refused += length + joiner.drop_line(cut);

@@ -165,14 +165,13 @@ impl Cgroups {
             (Some(root), _) => Some(root.join(kind.name(name))),
             (None, _) => self.path(kind, name),
         };
-        let meter = Meter {
+        Meter {
             tree: self.path(kind, name),
             memory: with("memory").filter(|_| is_container || memory.is_some()),
             cpu: cpu.and_then(|_| with("cpu")),
             limits: Limits { memory, cores: cpu, pids },
             ..Meter::default()
-        };
-        meter.zeroed()
+        }
     }
 
     /// Removes the cgroups of a process on the host, as far as they are empty.

@@ -131,7 +131,8 @@ impl Launcher {
         lease: LeaseGrant,
         logs: &mut Logs,
     ) -> Result<Launched, StartError> {
-        let Request { spawn, descriptors, pipes, launched } = self.request(&start, found?, core, lease, logs)?;
+        let Request { mut spawn, descriptors, pipes, launched } = self.request(&start, found?, core, lease, logs)?;
+        spawn.meter = spawn.meter.map(|meter| Box::new(meter.zeroed()));
         if let Some(pipes) = pipes {
             let opened = logs.open(&start.name, start.run, &start.spec.log, pipes);
             opened.map_err(|error| StartError::CannotMake("output pipes", error))?;
