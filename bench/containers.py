@@ -66,3 +66,13 @@ def gap(rig: Rig, peer: Peer, network: str) -> Figures:
     with peer(rig, board, network):
         wait_until(lambda: board.starts() > (10 if peer == podman else 50), patience=60)
         return {f"gap on the {network} network, ms": board.median_gap() * 1e3}
+
+
+COMPARED: list[tuple[Peer, str]] = [
+    (dacapo, "host"),
+    (unconfined, "host"),
+    (runc, "host"),
+    (podman, "host"),
+    (dacapo, "private"),
+    (podman, "private"),
+]

@@ -54,7 +54,7 @@ class Build:
         return Build(target / binary, {int(address, 16): section for address, section in rows})
 
     def patterns(self, addresses: set[int]) -> set[str]:
-        """The hash that ends a Rust name changes with the compiler, so it is kept only where it tells instances apart."""
+        """A Rust name's hash changes with the compiler, so it is kept only where it tells instances apart."""
         instances = Counter(RUST_NAME.sub(r"\1", section) for section in self.sections.values())
 
         def pattern(section: str) -> str:

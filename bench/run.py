@@ -53,10 +53,8 @@ PARTS: dict[str, list[tuple[str, str, Work]]] = {
     "gaps": by_itself(alone.gap_after_crash, alone.gap_beside_flood, alone.gap_beside_scrapes),
     "containers": [
         ("Containers", peer.__name__, partial(containers.gap, peer=peer, network=network))
-        for peer in (containers.dacapo, containers.runc, containers.podman)
-        for network in (["host"] if peer == containers.runc else ["host", "private"])
-    ]
-    + [("Containers", "unconfined", partial(containers.gap, peer=containers.unconfined, network="host"))],
+        for peer, network in containers.COMPARED
+    ],
     "million": by_itself(alone.million),
 }
 

@@ -104,6 +104,19 @@ apiVersion: v1\nkind: ConfigMap\ndata: {{a: 1, a: 2}}\nbinaryData:\n  b: |\n    
 }
 
 #[test]
+fn a_pod_gets_the_run_only_binary_unless_its_flags_need_the_whole_one() {
+    let lab = Lab::new();
+    let installs = |flags| {
+        let (spec, _) = inject(&lab, flags, json!({ "containers": [worker("a", json!({}))] }));
+        words(&spec["initContainers"][0]).join(" ")
+    };
+    assert_eq!(installs("--listen :9757 --set probe.liveness.tcp=80"), "dacapo install --run-only /.dacapo/");
+    for flags in ["--set singleton.lease=a", "--set probe.liveness.http=http://127.0.0.1/", "--set sockets=8080"] {
+        assert_eq!(installs(flags), "dacapo install /.dacapo/");
+    }
+}
+
+#[test]
 fn kubernetes_reads_the_same_values_in_a_document_that_changes() {
     if !have(&["kubectl"]) {
         return;

@@ -68,6 +68,39 @@ fn the_static_binary_runs_in_an_empty_root_and_the_image_as_a_user_on_a_read_onl
 }
 
 #[test]
+fn the_run_only_binary_loops_in_an_empty_root_and_refuses_what_it_has_no_code_for() {
+    if !have(&["root", "$DACAPO_STATIC"]) {
+        return;
+    }
+    let lab = Lab::new();
+    lab.sh("$DACAPO_STATIC install --run-only empty/; [ $(stat -c %s empty/dacapo) -lt $(stat -c %s $DACAPO_STATIC) ]");
+    assert_eq!(lab.sh(&format!("chroot empty /dacapo {MAIN_JOB} /dacapo --version")).matches("dacapo").count(), 2);
+
+    lab.write("batch.sh", "ls scratch; touch scratch/litter; echo >> runs; [ $(wc -l < runs) -lt 5 ] || exit 7");
+    let flags = "--backoff-limit 0 --clean scratch --set loop.min_period=0 --set hooks.pre_start=true";
+    assert_eq!(lab.sh(&format!("mkdir scratch; empty/dacapo run {flags} -- sh batch.sh || echo $?")), "7\n");
+    assert_eq!(lab.lines("runs").len(), 5);
+
+    let keys =
+        ["rootfs=empty", "singleton.lease=a", "sockets=unix:s", "schedule.cron=@daily", "probe.liveness.grpc=:1"];
+    let refused =
+        keys.into_iter().chain(["probe.liveness.http=http://127.0.0.1:1/"]).map(|key| format!("run --set {key} true"));
+    for words in refused.chain(["status", "run --state-dir state true"].map(String::from)) {
+        let said = lab.sh(&format!("empty/dacapo {words} 2>&1 || echo exit $?"));
+        assert_has(&said, &["run-only build", "without --run-only", "exit 2"]);
+    }
+}
+
+#[test]
+fn a_build_that_carries_no_run_only_binary_says_so_and_installs_itself() {
+    let lab = Lab::new();
+    assert_has(
+        &lab.sh("$DACAPO install --run-only tools/ 2>&1; cmp $DACAPO tools/dacapo"),
+        &["warning", "copied whole"],
+    );
+}
+
+#[test]
 fn cargo_install_from_git_finds_one_package() {
     let manifests = Lab::new().sh(&format!("cd {REPO}; find * -name target -prune -o -name Cargo.toml -print"));
     assert_eq!(manifests, "Cargo.toml\n");
