@@ -16,7 +16,9 @@ fn main() {
         return;
     }
     let root = env::var("CARGO_MANIFEST_DIR").unwrap_or_default();
-    println!("cargo::rustc-link-arg-bins=-T{root}/packaging/function-order.ld");
+    for script in ["function-order.ld", "data-order.ld"] {
+        println!("cargo::rustc-link-arg-bins=-T{root}/packaging/{script}");
+    }
     if env::var("HOST") == env::var("TARGET") && glibc_version().is_some_and(|version| version >= (2, 36)) {
         println!("cargo::rustc-link-arg-bins=-Wl,-z,pack-relative-relocs");
     }

@@ -64,7 +64,13 @@ impl Machine {
 
 /// Only schedules need a zone, and the run-only build has none.
 fn system_zone() -> TimeZone {
-    if cfg!(run_only) { TimeZone::UTC } else { TimeZone::system() }
+    if cfg!(run_only) {
+        return TimeZone::UTC;
+    }
+    let zone = TimeZone::system();
+    // The database would keep the names of all zones, which it has listed to find this one.
+    jiff::tz::db().reset();
+    zone
 }
 
 pub fn host_name() -> String {

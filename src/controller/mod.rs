@@ -416,6 +416,7 @@ impl Controller {
         self.driver.tick(self.now());
         self.announce();
         self.daemon_log.tick(self.now().time);
+        self.recent_events.forget_if_due();
         self.commit();
         self.network.sync(self.driver.core());
         // A start holds descriptors until it is sent, so none is prepared while the keeper is behind.

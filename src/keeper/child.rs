@@ -42,10 +42,10 @@ pub struct Child {
     pub deadline: Option<Duration>,
     /// A singleton's tree is also killed at this reading of `CLOCK_BOOTTIME`, which each renewal of its Lease puts off.
     pub fence: Option<Duration>,
-    pub oom: Option<OomWatch>,
+    pub oom: Option<Box<OomWatch>>,
     /// [`Self::check`] is next to be called at this time.
     pub due: Option<Duration>,
-    pub naming: Option<Naming>,
+    pub naming: Option<Box<Naming>>,
 }
 
 /// What the keeper knows of a run that may name another main process.
@@ -251,7 +251,7 @@ impl Child {
     }
 
     fn candidates(&self, scan: &ProcScan<'_>) -> Vec<Pid> {
-        let Some(Naming { since, uid, .. }) = self.naming else { return Vec::new() };
+        let Some(&Naming { since, uid, .. }) = self.naming.as_deref() else { return Vec::new() };
         self.tree.candidates(self.main(), scan, |orphan| {
             orphan.started >= since && uid.is_none_or(|uid| procfs::real_uid(orphan.pid) == Some(uid))
         })

@@ -72,11 +72,11 @@ struct ChildRecord {
     unkillable: bool,
     ended: Option<EndRecord>,
     due: Option<Duration>,
-    oom: Option<OomWatch>,
+    oom: Option<Box<OomWatch>>,
     pid_file: Option<PathBuf>,
     fence: Option<Duration>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    naming: Option<Naming>,
+    naming: Option<Box<Naming>>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     vacancy: Option<Vacancy>,
 }

@@ -97,7 +97,7 @@ impl Runs {
             return self.report(&id, Progress::Ended { at: now, end: RunEnd::Fenced });
         }
         let (leads, cgroup) = (program.new_session, program.cgroup.clone());
-        let naming = named_by.map(|by| Naming::new(by, program.credentials.as_ref().map(|user| user.uid)));
+        let naming = named_by.map(|by| Box::new(Naming::new(by, program.credentials.as_ref().map(|user| user.uid))));
         let streams = stdio.map(|stream| match stream {
             Stream::Inherit => None,
             Stream::Null => self.null.as_ref().map(AsFd::as_fd),
@@ -131,7 +131,7 @@ impl Runs {
             stop_plan: last_resort,
             deadline,
             fence,
-            oom,
+            oom: oom.map(Box::new),
             due: deadline,
             naming,
         };

@@ -29,7 +29,7 @@ pub struct Tree {
     #[serde(rename = "doomed")]
     pub killed: Vec<Seen>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub named: Option<Named>,
+    pub named: Option<Box<Named>>,
 }
 
 /// What is known of a main process that a pid file or `MAINPID` has named. It may lead nothing, and not be our child.
@@ -72,7 +72,7 @@ impl Tree {
     fn main_pid(&self, main: MainProcess) -> Option<Pid> {
         // Another parent may have reaped it just now.
         let is_ours = |named: &Named| own::has_child(self.main) || procfs::still_alive(self.main, named.born).is_some();
-        (main == MainProcess::NotReaped && self.named.as_ref().is_none_or(is_ours)).then_some(self.main)
+        (main == MainProcess::NotReaped && self.named.as_deref().is_none_or(is_ours)).then_some(self.main)
     }
 
     fn relatives(&self) -> impl Iterator<Item = &Seen> {
@@ -98,7 +98,7 @@ impl Tree {
             relatives.extend(new.into_iter().map(|pid| Seen { pid, at_tick: now }));
         }
         (self.main, self.leads) = (member.pid, false);
-        self.named = Some(Named { born: now, group: member.group, relatives });
+        self.named = Some(Box::new(Named { born: now, group: member.group, relatives }));
     }
 
     /// The members, and with no cgroup also those orphans that nothing traces, and that `may_be_ours` lets through.

@@ -21,6 +21,8 @@ use crate::spec::{LogSpec, Name};
 /// In epoll this token stands for the waker. A pipe goes by its descriptor.
 const WAKE_TOKEN: u64 = u64::MAX;
 const READ_SIZE: usize = 64 << 10;
+/// Starts that write nothing pile up their commands, and the room for more than these is given back.
+const USUAL_COMMANDS: usize = 8;
 /// This many reads empty the largest pipe, and are few enough that a stray writer cannot keep the thread there.
 const LAST_READS: usize = 32;
 /// While output is being dropped, the thread wakes this often to see whether that is to be reported.
@@ -79,7 +81,11 @@ impl Inbox {
     }
 
     fn take(&self) -> Option<LogCommand> {
-        self.lock().commands.pop_front()
+        let commands = &mut self.lock().commands;
+        if commands.is_empty() {
+            commands.shrink_to(USUAL_COMMANDS);
+        }
+        commands.pop_front()
     }
 }
 
@@ -170,7 +176,7 @@ struct PipeReader {
     state_dir: Option<Arc<Path>>,
     drops: Arc<Drops>,
     processes: BTreeMap<Name, Box<Process>>,
-    pipes: BTreeMap<RawFd, Pipe>,
+    pipes: BTreeMap<RawFd, Box<Pipe>>,
     /// These processes have dropped output that has yet to be reported.
     throttled: BTreeSet<Name>,
     /// The logs of these processes cannot be written.
@@ -296,7 +302,7 @@ impl PipeReader {
         for (fd, stream) in pipes.into_iter().zip([Stream::Stdout, Stream::Stderr]) {
             let number = fd.as_raw_fd();
             process.pipes.push(number);
-            self.pipes.insert(number, Pipe { fd, name: name.clone(), stream, line: Unfinished::default() });
+            self.pipes.insert(number, Box::new(Pipe { fd, name: name.clone(), stream, line: Unfinished::default() }));
         }
     }
 

@@ -1,5 +1,6 @@
 //! The whole config while it is being read, and the spec that it becomes.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
@@ -107,12 +108,15 @@ impl ConfigBuilder {
         }
         self.connect(&mut spec, report);
         if !report.has_errors() {
-            let zone = report.machine.local_time_zone();
+            let zone = LazyCell::new(|| report.machine.local_time_zone());
             spec.pods = self
                 .pods
                 .values()
                 .flat_map(|pod| {
-                    pod.instances(&zone, |name| self.processes.get(name).is_some_and(ProcessBuilder::is_container))
+                    pod.instances(
+                        || zone.clone(),
+                        |name| self.processes.get(name).is_some_and(ProcessBuilder::is_container),
+                    )
                 })
                 .map(|(name, pod)| (name, Arc::new(pod)))
                 .collect();

@@ -101,7 +101,11 @@ impl PodBuilder {
     }
 
     /// Returns the pod itself, or each of its replicas.
-    pub fn instances(&self, local_zone: &TimeZone, is_container: impl Fn(&str) -> bool) -> Vec<(Name, PodSpec)> {
+    pub fn instances(
+        &self,
+        local_zone: impl FnOnce() -> TimeZone,
+        is_container: impl Fn(&str) -> bool,
+    ) -> Vec<(Name, PodSpec)> {
         let schedule = self.schedule.finish(local_zone);
         let is_implied = self.at.is_none();
         let backoff_limit = self.backoff_limit.or((schedule.is_some() && !is_implied).then_some(SLOT_RETRIES));

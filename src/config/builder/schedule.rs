@@ -18,10 +18,10 @@ pub struct ScheduleBuilder {
 }
 
 impl ScheduleBuilder {
-    pub fn finish(&self, local_zone: &TimeZone) -> Option<Schedule> {
+    pub fn finish(&self, local_zone: impl FnOnce() -> TimeZone) -> Option<Schedule> {
         Some(Schedule {
             cron: self.cron.clone()?,
-            zone: self.zone.as_ref().unwrap_or(local_zone).clone(),
+            zone: self.zone.clone().unwrap_or_else(local_zone),
             overlap: self.overlap.unwrap_or(Overlap::Forbid),
             deadline: self.deadline,
         })

@@ -45,10 +45,15 @@ impl RecentEvents {
         if !has_followers {
             self.live = None;
         }
-        if self.recent.len() < BACKLOG && self.began.elapsed() < TIME_TO_RETURN {
-            self.recent.push(event);
-        } else {
-            (self.recent, self.recent_after) = (Vec::new(), event.id);
+        self.recent.push(event);
+        self.forget_if_due();
+    }
+
+    pub fn forget_if_due(&mut self) {
+        if let Some(last) = self.recent.last()
+            && (self.recent.len() > BACKLOG || self.began.elapsed() >= TIME_TO_RETURN)
+        {
+            (self.recent_after, self.recent) = (last.id, Vec::new());
         }
     }
 

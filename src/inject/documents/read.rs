@@ -169,7 +169,7 @@ impl Reader {
         let error = self.error.insert(error);
         self.line = error.marker().line();
         // The parser quotes a character that it did not expect, after a colon.
-        Cause::Parser(error.info().to_string().split(": ").next().unwrap_or_default().to_owned())
+        Cause::Parser(error.info().split(": ").next().unwrap_or_default().to_owned())
     }
 
     /// A node's depth counts too, as the indentation that it will be written with.

@@ -268,7 +268,7 @@ pub struct Run {
     pub fingerprint: u64,
     /// The settings are kept here so that a run whose name has left the config still stops as it was told to.
     pub stop: StopSettings,
-    pub ending: Option<Ending>,
+    pub ending: Option<Box<Ending>>,
     /// The run's tree has outlived SIGKILL.
     pub unkillable: bool,
     #[serde(default)]

@@ -164,7 +164,7 @@ impl Core {
             self.update(name, |member, context| {
                 let reason = if by == Decider::Deadline { Reason::Timeout } else { Reason::Shutdown };
                 member.stop(reason, AfterStop::Finish { succeeded, by }, context);
-                match member.run_mut().and_then(|run| run.ending.as_mut()) {
+                match member.run_mut().and_then(|run| run.ending.as_deref_mut()) {
                     Some(ending) if by == Decider::Deadline => {
                         ending.message =
                             pod.timeout.map(|limit| format!("its pod ran for longer than {}", show(limit)));

@@ -12,7 +12,7 @@ impl Core {
         let first = self.relations.stop_order_mut(process).queue(name, &mut self.index.woken);
         self.update(name, |process, context| {
             if let Some(first) = first
-                && let Some(ending) = process.run_mut().and_then(|run| run.ending.as_mut())
+                && let Some(ending) = process.run_mut().and_then(|run| run.ending.as_deref_mut())
             {
                 ending.step = StopStep::Queued(Some(first));
             } else {

@@ -98,7 +98,7 @@ impl Process {
         let Some(run) = self.run_mut() else { return false };
         // Even a run that has ended by itself gets an ending, in which an operator can change what follows.
         let ending = Ending { reason, then, deadline: ended.at, step: StopStep::Signalled, message: None };
-        run.ending.get_or_insert(ending).step = StopStep::Signalled;
+        run.ending.get_or_insert(Box::new(ending)).step = StopStep::Signalled;
         (run.main, run.ready, run.unkillable, run.awaits.pre_start) = (None, false, false, false);
         run.post_stop = Some(Box::new(ended.clone()));
         true

@@ -51,7 +51,7 @@ impl Process {
 
     /// Undoes a stop. A job that had finished stays so, and a scheduled one waits for its next slot.
     fn resume(&mut self, now: Time) {
-        if let Some(ending) = self.run_mut().and_then(|run| run.ending.as_mut()) {
+        if let Some(ending) = self.run_mut().and_then(|run| run.ending.as_deref_mut()) {
             if ending.then == AfterStop::StayStopped {
                 ending.then = AfterStop::Start(Cause::Launch);
             }

@@ -196,7 +196,7 @@ impl Process {
                 // A grace period that is over stays so, and one that has not begun has its full length to come.
                 let is_in_grace =
                     |it: &&mut Ending| !matches!(it.step, StopStep::Queued(_)) && context.now.time < it.deadline;
-                if let Some(ending) = run.ending.as_mut().filter(is_in_grace) {
+                if let Some(ending) = run.ending.as_deref_mut().filter(is_in_grace) {
                     ending.deadline = ending.deadline.max(until);
                 }
             }

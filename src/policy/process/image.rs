@@ -107,7 +107,7 @@ impl Process {
             self.begin_run(self.record.runs + 1, now, context.now);
             let ending = Ending { reason, then: AfterStop::Policy, deadline: now, step: StopStep::Signalled, message };
             if let Some(run) = self.run_mut() {
-                run.ending = Some(ending);
+                run.ending = Some(Box::new(ending));
             }
             let end = Termination::Unknown(reason);
             self.count_end(RunEnd { end, caused: Some(reason), length: Duration::ZERO, at: now }, context);

@@ -52,13 +52,13 @@ impl Process {
             Phase::Pending { gate: gate @ Gate::Lease, .. } if is_held => *gate = Gate::Open,
             Phase::Live(run) if !is_held => {
                 let (deadline, then) = (context.now.time, AfterStop::Start(Cause::Launch));
-                let ending = run.ending.get_or_insert(Ending {
+                let ending = run.ending.get_or_insert(Box::new(Ending {
                     reason: Reason::Fenced,
                     then,
                     deadline,
                     step: StopStep::Signalled,
                     message: None,
-                });
+                }));
                 ending.deadline = deadline;
                 ending.step = StopStep::Signalled;
                 run.stop.signal = Signal::KILL;

@@ -307,7 +307,7 @@ impl Process {
 
     /// Records the end of the live run, and decides what follows.
     pub(super) fn count_end(&mut self, RunEnd { end, caused, length, at }: RunEnd, context: &mut Context<'_>) {
-        let Some(ending) = self.run().map(|run| run.ending.clone()) else { return };
+        let Some(ending) = self.run().map(|run| run.ending.as_deref().cloned()) else { return };
         let (reason, rule) = end.classify(&self.spec, caused, length);
         let mut ended = EndedRun {
             outcome: reason.outcome(),

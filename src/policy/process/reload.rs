@@ -152,7 +152,7 @@ impl Process {
         match self.run_mut() {
             Some(run) => {
                 run.spared = Some(fingerprint);
-                if let Some(ending) = run.ending.as_mut().filter(|ending| ending.then != AfterStop::StayStopped) {
+                if let Some(ending) = run.ending.as_deref_mut().filter(|ending| ending.then != AfterStop::StayStopped) {
                     ending.then = AfterStop::Finish { succeeded, by };
                 }
             }

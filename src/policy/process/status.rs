@@ -65,7 +65,7 @@ impl Process {
                 Gate::Image { failed: false } => (State::Pending, StateReason::PullingImage),
                 Gate::Image { failed: true } => (State::Pending, StateReason::ImagePullBackOff),
             },
-            Phase::Live(run) => match &run.ending {
+            Phase::Live(run) => match run.ending.as_deref() {
                 _ if run.unkillable => (State::Stopping, StateReason::Unkillable),
                 _ if run.post_stop.is_some() => (State::Stopping, StateReason::PostStop),
                 Some(ending) => (State::Stopping, StateReason::Exit(ending.reason)),

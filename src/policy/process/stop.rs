@@ -15,7 +15,7 @@ impl Process {
     /// Ends the live run, if there is one. If it is ending already, only an operator can change what follows.
     pub(crate) fn stop(&mut self, reason: Reason, then: AfterStop, context: &mut Context<'_>) {
         let Some(run) = self.run_mut() else { return };
-        match &mut run.ending {
+        match run.ending.as_deref_mut() {
             Some(ending) if reason == Reason::Requested => ending.then = then,
             // The end was of what the process ran before, so it does not decide on what it is to run now.
             Some(ending)
@@ -26,7 +26,8 @@ impl Process {
             Some(_) => {}
             None => {
                 let deadline = context.now.time + run.stop.grace;
-                run.ending = Some(Ending { reason, then, deadline, step: StopStep::Queued(None), message: None });
+                run.ending =
+                    Some(Box::new(Ending { reason, then, deadline, step: StopStep::Queued(None), message: None }));
             }
         }
     }
@@ -41,12 +42,13 @@ impl Process {
     ) {
         let Some(run) = self.run_mut().filter(|run| run.ending.is_none()) else { return };
         let (deadline, message) = (context.now.time, Some(message));
-        run.ending = Some(Ending { reason, then: AfterStop::Policy, deadline, step: StopStep::Queued(None), message });
+        let ending = Ending { reason, then: AfterStop::Policy, deadline, step: StopStep::Queued(None), message };
+        run.ending = Some(Box::new(ending));
         self.begin_grace(grace, context);
     }
 
     pub(crate) fn ending(&self) -> Option<&Ending> {
-        self.run()?.ending.as_ref()
+        self.run()?.ending.as_deref()
     }
 
     pub(crate) fn begin_grace(&mut self, grace: Option<Duration>, context: &mut Context<'_>) {
@@ -63,7 +65,7 @@ impl Process {
     }
 
     pub(super) fn send_signal(&mut self, context: &mut Context<'_>) {
-        let Some(ending) = self.run_mut().and_then(|run| run.ending.as_mut()) else { return };
+        let Some(ending) = self.run_mut().and_then(|run| run.ending.as_deref_mut()) else { return };
         if std::mem::replace(&mut ending.step, StopStep::Signalled) == StopStep::PreStop {
             ending.deadline = ending.deadline.max(context.now.time + LAST_GRACE);
         }
@@ -79,7 +81,7 @@ impl Process {
         let is_killed = !is_asked_for
             && end.code().is_some_and(|code| code == Signal::KILL.exit_code() || target == StopTarget::Group);
         let is_over = |ending: &&mut Ending| ending.step == StopStep::Signalled && at >= ending.deadline;
-        let Some(ending) = run.ending.as_mut().filter(is_over).filter(|_| is_killed) else { return };
+        let Some(ending) = run.ending.as_deref_mut().filter(is_over).filter(|_| is_killed) else { return };
         let fault = ending.message.take().map_or_else(String::new, |fault| format!("{fault}; "));
         ending.message = Some(format!("{fault}killed by SIGKILL, as it outlasted its grace period after {signal}"));
         self.record.killed_after_grace_in = Some(self.record.runs);

@@ -105,7 +105,9 @@ impl Process {
     pub(super) fn note_memory_stop(&mut self) {
         let Some((above, message)) = self.above_memory().zip(self.describe_excess()) else { return };
         let Some(run) = self.run_mut() else { return };
-        let Some(ending) = run.ending.as_mut().filter(|ending| ending.reason == Reason::MemoryReached) else { return };
+        let Some(ending) = run.ending.as_deref_mut().filter(|ending| ending.reason == Reason::MemoryReached) else {
+            return;
+        };
         ending.message = Some(format!("it used {message}"));
         if above.since.since(run.started) < EARLY {
             let count = &mut self.record.tally.early_memory_restarts;

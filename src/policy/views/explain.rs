@@ -223,7 +223,7 @@ impl Core {
 impl Process {
     fn describe_run(&self, run: &Run, dependant: Option<&Name>, now: Now) -> Description {
         let (number, age) = (self.record.runs, show(now.time.since(run.started)));
-        let (why, settings, next) = match (&run.ending, run.main) {
+        let (why, settings, next) = match (run.ending.as_deref(), run.main) {
             _ if run.unkillable => (
                 format!(
                     "Part of run {number} has outlived SIGKILL. It is stuck in the kernel, most often on a dead mount or device."
