@@ -217,7 +217,7 @@ impl Controller {
         let mut controller = Self {
             driver: Driver::resume(Clocks::read(), remembered, |name, error| launcher.explain(&spec, name, error)),
             actions: VecDeque::new(),
-            grants: Grants::new(keeper.clone()),
+            grants: Grants::new(keeper.clone(), &spec),
             has_announced_shutdown: false,
             exit: None,
             execs: Execs::new(caller.clone(), keeper.clone(), helpers.clone()),
@@ -725,6 +725,7 @@ impl Controller {
         self.link.flush();
         self.setup = setup;
         own_log::configure(&spec.daemon);
+        self.grants.configure(&spec);
         if spec.kubernetes != before.kubernetes {
             self.leases.set_api(self.cluster.restart(spec.kubernetes.clone()));
         }

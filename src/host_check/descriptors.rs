@@ -14,10 +14,7 @@ const FOR_RELAYED_STREAM: u64 = 3;
 
 /// A config that does not fit gets a warning and no error, since the processes may never all run at once.
 pub fn descriptor_warning(spec: &Spec) -> Option<String> {
-    // Replicas share their sockets.
-    let sockets: BTreeSet<_> = spec.processes.values().flat_map(|it| &it.exec.sockets).map(|it| &it.address).collect();
-    let for_processes: u64 = spec.processes.values().map(|it| needed_by(it)).sum();
-    let (limit, needed) = (descriptors::limit(), OWN + for_processes + sockets.len() as u64);
+    let (limit, needed) = (descriptors::limit(), needed_for(spec));
     (needed > limit.saturating_sub(descriptors::reserve(limit))).then(|| {
         format!(
             "this config needs about {} descriptors and the daemon may open only {limit} files, so some processes may \
@@ -25,6 +22,19 @@ pub fn descriptor_warning(spec: &Spec) -> Option<String> {
             needed + descriptors::reserve(needed)
         )
     })
+}
+
+/// The number of descriptors that are left, outside the reserve, while all of a config's processes run.
+pub fn spare_descriptors(spec: &Spec) -> u64 {
+    let limit = descriptors::limit();
+    limit.saturating_sub(descriptors::reserve(limit) + needed_for(spec))
+}
+
+fn needed_for(spec: &Spec) -> u64 {
+    // Replicas share their sockets.
+    let sockets: BTreeSet<_> = spec.processes.values().flat_map(|it| &it.exec.sockets).map(|it| &it.address).collect();
+    let for_processes: u64 = spec.processes.values().map(|it| needed_by(it)).sum();
+    OWN + for_processes + sockets.len() as u64
 }
 
 fn needed_by(process: &ProcessSpec) -> u64 {

@@ -15,7 +15,7 @@ pub mod surveys;
 use crate::config::{Input, Loaded, Parsed, Report};
 use crate::spec::Spec;
 use crate::sys::cgroup::scope::Scope;
-pub use descriptors::descriptor_warning;
+pub use descriptors::{descriptor_warning, spare_descriptors};
 pub use level::CheckLevel;
 
 /// The result of checking a config. It has a spec unless the report has errors.

@@ -70,8 +70,8 @@ impl Keeper {
                     self.enforce_fences();
                 }
             }
-            Request::Grant(..) if self.info.shutting_down => {}
-            Request::Grant(spawn, names) => self.runs.add_grant(Grant { spawn, names, fds }),
+            Request::Grant { .. } if self.info.shutting_down => {}
+            Request::Grant { spawn, names, tmpdir } => self.runs.add_grant(Grant { spawn, names, fds, tmpdir }),
             Request::RevokeGrants => {
                 self.runs.grants.clear();
                 self.runs.reports.push(Report::GrantsRevoked);

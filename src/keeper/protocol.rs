@@ -176,7 +176,12 @@ pub enum Request {
     /// The list names the descriptors that come with the request, in their order.
     Spawn(Box<Spawn>, Vec<Descriptor>),
     /// Spawn this run as soon as the one before it, which must be live, has exited with 0 and its tree is dead.
-    Grant(Box<Spawn>, Vec<Descriptor>),
+    Grant {
+        spawn: Box<Spawn>,
+        names: Vec<Descriptor>,
+        /// The two runs share this folder, so the first must have left it as it found it.
+        tmpdir: Option<PathBuf>,
+    },
     /// Drop every grant, and answer with [`Report::GrantsRevoked`].
     RevokeGrants,
     /// Send the signal, once, and SIGKILL to the whole tree at the deadline.
@@ -246,11 +251,6 @@ impl Request {
     pub fn spawn(spawn: Box<Spawn>, descriptors: Descriptors) -> (Self, Vec<OwnedFd>) {
         let (names, fds) = descriptors.into_iter().unzip();
         (Request::Spawn(spawn, names), fds)
-    }
-
-    pub fn grant(spawn: Box<Spawn>, descriptors: Descriptors) -> (Self, Vec<OwnedFd>) {
-        let (names, fds) = descriptors.into_iter().unzip();
-        (Request::Grant(spawn, names), fds)
     }
 }
 

@@ -71,6 +71,12 @@ struct Timer {
     slot: Slot,
 }
 
+/// When we are out of descriptors, none of those that were sent arrive.
+/// Each controller is born with all that we hold, and needs the reserve.
+pub(super) fn have_room(names: &[Descriptor], fds: &[OwnedFd]) -> bool {
+    fds.len() == names.len() && fds.last().is_none_or(|fd| descriptors::check_outside_reserve(fd).is_ok())
+}
+
 impl Runs {
     pub fn new(token: String) -> Self {
         Self {
@@ -83,10 +89,7 @@ impl Runs {
 
     pub fn spawn(&mut self, request: Spawn, names: &[Descriptor], fds: Vec<OwnedFd>, poller: BorrowedFd<'_>) {
         let Spawn { id, program, stdio, last_resort, time_limit, oom, meter, pid_file, named_by, fence } = request;
-        // When we are out of descriptors, none of those that were sent arrive.
-        // Each controller is born with all that we hold, and needs the reserve.
-        let has_room =
-            fds.len() == names.len() && fds.last().is_none_or(|fd| descriptors::check_outside_reserve(fd).is_ok());
+        let has_room = have_room(names, &fds);
         let fds: Descriptors = names.iter().copied().zip(fds).collect();
         let now = clock::monotonic();
         if !self.ledger.begin(&id, now) {

@@ -80,3 +80,22 @@ fn a_crash_takes_the_grant_away() {
     lab.sh("sleep 0.1");
     assert_eq!(lab.lines("runs").len(), 10);
 }
+
+#[test]
+fn a_tmpdir_keeps_its_path_and_is_made_again_after_any_run_that_has_changed_it() {
+    let lab = lab_with_loop(
+        r#"echo "$TMPDIR $(stat -c %a "$TMPDIR") $(ls -A "$TMPDIR")" >> runs
+        case $(($(wc -l < runs) % 12)) in 3) rmdir "$TMPDIR";; 7) chmod 777 "$TMPDIR";; 11) touch "$TMPDIR/litter";; esac"#,
+    );
+    let _daemon = lab.daemon();
+    let runs = lab.await_lines("runs", 40);
+    assert!(runs[0].ends_with(" 700 ") && runs.iter().all(|line| *line == runs[0]), "{runs:?}");
+}
+
+#[test]
+fn grants_take_no_descriptor_that_a_start_needs() {
+    let lab = Lab::with("[process.work]\nshell = 'echo >> runs; sleep 0.2'\nreplicas = 20\nloop.min_period = 0");
+    let _daemon = lab.spawn(&mut lab.program("sh", &["-c", "ulimit -n 128; exec $DACAPO daemon --config dacapo.toml"]));
+    lab.await_lines("runs", 120);
+    assert!(!lab.ok("events").contains("StartError"));
+}

@@ -93,9 +93,9 @@ impl KeeperClient {
         self.queue(Queued::Request(request, fds));
     }
 
-    pub fn grant(&self, spawn: Spawn, descriptors: Descriptors) {
-        let (request, fds) = Request::grant(Box::new(spawn), descriptors);
-        self.queue(Queued::Request(request, fds));
+    pub fn grant(&self, spawn: Spawn, descriptors: Descriptors, tmpdir: Option<PathBuf>) {
+        let (names, fds) = descriptors.into_iter().unzip();
+        self.queue(Queued::Request(Request::Grant { spawn: Box::new(spawn), names, tmpdir }, fds));
     }
 
     /// Starts a helper for [`Self::watch`].

@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 
 use super::client::KeeperClient;
+use crate::host_check::spare_descriptors;
 use crate::keeper::protocol::Request;
-use crate::spec::Name;
+use crate::spec::{Name, Spec};
 
-/// Each grant holds descriptors, and with more loops than this the processors are busy whatever is done.
-const MOST_GRANTS: usize = 32;
+/// With more loops than this, the processors are busy whatever is done.
+const MOST_GRANTS: u64 = 32;
+/// A grant holds four descriptors in the keeper, and grants take at most a quarter of those that are spare.
+const SPARE_DESCRIPTORS_FOR_EACH: u64 = 16;
 
 /// The read ends of a run's stdout and stderr, if they are logged.
 type Pipes = Option<[OwnedFd; 2]>;
@@ -16,7 +19,8 @@ type Pipes = Option<[OwnedFd; 2]>;
 /// `T` is something that may change the core's mind.
 pub struct Grants<T> {
     keeper: KeeperClient,
-    /// The keeper may start the next run of these processes at any moment.
+    most_open: usize,
+    /// The keeper may start the next run of these processes at any moment, or has done so and the core has not heard.
     open: BTreeMap<Name, Pipes>,
     /// The keeper has started these runs, and the core has yet to ask for them.
     used: BTreeMap<Name, u64>,
@@ -25,22 +29,27 @@ pub struct Grants<T> {
 }
 
 impl<T> Grants<T> {
-    pub fn new(keeper: KeeperClient) -> Self {
-        Self { keeper, open: BTreeMap::new(), used: BTreeMap::new(), waiting: Vec::new() }
+    pub fn new(keeper: KeeperClient, spec: &Spec) -> Self {
+        Self { keeper, most_open: most_open(spec), open: BTreeMap::new(), used: BTreeMap::new(), waiting: Vec::new() }
+    }
+
+    pub fn configure(&mut self, spec: &Spec) {
+        self.most_open = most_open(spec);
     }
 
     pub fn has_room(&self) -> bool {
-        self.waiting.is_empty() && self.open.len() < MOST_GRANTS
+        self.waiting.is_empty() && self.open.len() < self.most_open
     }
 
     pub fn add(&mut self, name: Name, pipes: Pipes) {
         self.open.insert(name, pipes);
     }
 
-    /// Returns the pipes of the run that the keeper has started.
+    /// Returns the pipes of the run that the keeper has started. The grant stays open until the report of the last run's
+    /// end, since a command that came between the two would act on that run.
     pub fn mark_used(&mut self, name: &Name, run: u64) -> Pipes {
         self.used.insert(name.clone(), run);
-        self.open.remove(name).flatten()
+        self.open.get_mut(name)?.take()
     }
 
     /// Returns whether the keeper has started this run already.
@@ -70,4 +79,8 @@ impl<T> Grants<T> {
         self.open.clear();
         std::mem::take(&mut self.waiting)
     }
+}
+
+fn most_open(spec: &Spec) -> usize {
+    (spare_descriptors(spec) / SPARE_DESCRIPTORS_FOR_EACH).min(MOST_GRANTS) as usize
 }

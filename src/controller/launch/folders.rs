@@ -160,7 +160,8 @@ impl Folder {
     pub fn make_fresh(&self, name: &str, owner: Option<Owner>) -> io::Result<PathBuf> {
         let root = self.ensure_root()?;
         self.check_is_free(name)?;
-        match root.folder(name).and_then(|found| is_fresh(&found, owner)) {
+        let uid = owner.map_or_else(|| rustix::process::geteuid().as_raw(), |owner| owner.uid);
+        match root.folder(name).and_then(|found| found.is_fresh(uid)) {
             Ok(true) => return Ok(self.path.join(name)),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Ok(false) | Err(_) => self.discard(name),
@@ -309,9 +310,4 @@ async fn delete_in_turn(mut deletions: UnboundedReceiver<Deletion>) {
 
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn is_fresh(folder: &OwnFolder, owner: Option<Owner>) -> io::Result<bool> {
-    let (found, uid) = (fstat(folder)?, owner.map_or(rustix::process::geteuid().as_raw(), |owner| owner.uid));
-    Ok(found.st_uid == uid && found.st_mode & 0o7777 == 0o700 && folder.names()?.next().is_none())
 }

@@ -227,7 +227,7 @@ impl Helpers {
         if !matches!(purpose, Purpose::EventHook(_)) {
             // The run's `TMPDIR` is emptied after `pre_start`, which would lose whatever that had put there.
             let scratch = context.folders.scratch().ok().filter(|_| !matches!(purpose, Purpose::PreStart));
-            tmpdir = scratch.and_then(|scratch| scratch.existing(&host::tmpdir_name(&run.name, run.run, &run.spec)));
+            tmpdir = scratch.and_then(|scratch| scratch.existing(&run.name));
             let pod_dir =
                 run.pod.as_ref().map_or(Ok(None), |launch| launch.directory(&context.folders, lookups.owner()))?;
             own.extend(tmpdir.iter().chain(&pod_dir).cloned());

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
+use std::path::PathBuf;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::time::Duration;
@@ -48,6 +49,8 @@ struct Found {
     lookups: Lookups,
     /// A container has this, and a run on the host does not.
     awaited: Option<Awaited>,
+    /// A run that is granted ahead of time has the live run's `TMPDIR`, which must not be emptied now.
+    live_tmpdir: Option<PathBuf>,
 }
 
 /// This gives a run its place on the private network, or waits until the process has left it.
@@ -143,16 +146,19 @@ impl Launcher {
 
     /// Lets the keeper start a run once the live one has exited clean. Returns the pipes that are then to be logged.
     pub fn grant(&mut self, start: &Start, core: &Core, logs: &mut Logs) -> Result<Option<[OwnedFd; 2]>, StartError> {
+        let scratch = self.context.folders.scratch().ok();
+        let tmpdir = scratch.map(|it| it.existing(&start.name).ok_or(StartError::NoTemporaryDirectory)).transpose()?;
+        let found = Found { live_tmpdir: tmpdir.clone(), ..Found::default() };
         let Request { spawn, descriptors, pipes, .. } =
-            self.request(start, Found::default(), core, LeaseGrant::default(), logs)?;
-        self.context.keeper.grant(spawn, descriptors);
+            self.request(start, found, core, LeaseGrant::default(), logs)?;
+        self.context.keeper.grant(spawn, descriptors, tmpdir);
         Ok(pipes)
     }
 
     fn request(
         &mut self,
         start: &Start,
-        Found { lookups, awaited }: Found,
+        Found { lookups, awaited, live_tmpdir }: Found,
         core: &Core,
         lease: LeaseGrant,
         logs: &mut Logs,
@@ -186,7 +192,10 @@ impl Launcher {
                 Some((container, awaited)) => {
                     container::prepare(context, core, start, container, awaited, settings, extras)?
                 }
-                None => host::prepare(context, start, &settings, &lookups, extras)?,
+                None => {
+                    let tmpdir = live_tmpdir.or_else(|| host::fresh_tmpdir(context, name, &lookups));
+                    host::prepare(context, name, *run, &settings, &lookups, tmpdir, extras)?
+                }
             };
         descriptors.extend((0..).map(Descriptor::Namespace).zip(namespaces));
         program.new_session = self.session == Session::New || spec.exec.container.is_some();
@@ -326,5 +335,5 @@ async fn look_up(
         None => None,
     };
     let awaited = on_disk.map(|on_disk| Awaited { on_disk, attachment });
-    Ok(Found { lookups: Lookups::make(&start.spec.exec, &context.lookups).await?, awaited })
+    Ok(Found { lookups: Lookups::make(&start.spec.exec, &context.lookups).await?, awaited, live_tmpdir: None })
 }

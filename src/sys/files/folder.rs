@@ -103,6 +103,12 @@ impl OwnFolder {
         Ok(fchmod(&self.fd, Mode::from_raw_mode(mode))?)
     }
 
+    /// Whether the folder is as good as a new one of mode 0700 for this user.
+    pub fn is_fresh(&self, uid: u32) -> io::Result<bool> {
+        let found = fstat(&self.fd)?;
+        Ok(found.st_uid == uid && found.st_mode & 0o7777 == 0o700 && self.names()?.next().is_none())
+    }
+
     /// Whether other users may write in the folder.
     pub fn is_shared(&self) -> io::Result<bool> {
         Ok(is_shared(&fstat(&self.fd)?))
