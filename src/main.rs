@@ -7,5 +7,9 @@ const RUN_ONLY_BINARY: Option<&[u8]> = Some(include_bytes!(env!("DACAPO_RUN_ONLY
 const RUN_ONLY_BINARY: Option<&[u8]> = None;
 
 fn main() {
+    // The library is compiled once for both kinds of build, so only this file can tell.
+    if cfg!(target_feature = "crt-static") {
+        dacapo::sys::name_service::use_no_modules();
+    }
     std::process::exit(dacapo::cli::main(RUN_ONLY_BINARY));
 }

@@ -21,7 +21,8 @@ pub struct ClusterAgent {
 
 impl ClusterAgent {
     pub fn new(stored: BTreeMap<Name, Value>) -> Self {
-        Self { agent: None, pods: Arc::new(PodTable::restore(stored)), watches_pods: false }
+        let pods = if cfg!(run_only) { PodTable::default() } else { PodTable::restore(stored) };
+        Self { agent: None, pods: Arc::new(pods), watches_pods: false }
     }
 
     /// Ends any agent that runs, and starts one with these settings. Returns its way to Leases.

@@ -404,7 +404,7 @@ impl Controller {
                         }
                     }
                 }
-                () = self.cluster.changed() => self.store_cluster(),
+                () = self.cluster.changed() => if !cfg!(run_only) { self.store_cluster() },
                 () = timer => {}
             }
         }

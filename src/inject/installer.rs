@@ -14,9 +14,10 @@ const NON_ROOT: i64 = 65532;
 
 fn install_command(options: &Options) -> serde_json::Value {
     let folder = format!("{FOLDER}/");
-    match options.process.key_that_needs_whole_binary() {
-        None => json!(["dacapo", "install", "--run-only", folder]),
-        Some(_) => json!(["dacapo", "install", folder]),
+    if options.needs_whole_binary {
+        json!(["dacapo", "install", folder])
+    } else {
+        json!(["dacapo", "install", "--run-only", folder])
     }
 }
 

@@ -16,6 +16,8 @@ pub struct Options {
     pub listen: Option<String>,
     /// What the flags amount to.
     pub process: Arc<ProcessSpec>,
+    /// The run-only build would refuse the flags.
+    pub needs_whole_binary: bool,
     /// The keys that flags set, which the spec cannot show for one that is set to its default.
     pub keys: Vec<String>,
     /// The folders of `--clean` as they were given, since the spec has a relative one below this machine's directory.

@@ -61,7 +61,7 @@ impl Keeper {
     pub(super) fn controller_ended(&mut self, status: WaitStatus) {
         // What the controller asked for before it died still stands.
         while self.read_requests() {}
-        self.runs.grants.clear();
+        self.runs.grants.revoke();
         let ControllerState::Running { link, failures } = &self.controller else { return };
         let now = clock::monotonic();
         if self.after_exit.is_some() {

@@ -23,8 +23,8 @@ impl Keeper {
                 self.reap_all();
             }
             let now = clock::monotonic();
-            for grant in self.runs.check_due(now) {
-                self.runs.use_grant(grant, self.poller.as_fd());
+            for Grant { spawn, names, fds, .. } in self.runs.check_due(now) {
+                self.runs.spawn(*spawn, &names, fds, self.poller.as_fd());
             }
             if let Some(role) = self.replace_controller(now) {
                 return role;
@@ -71,9 +71,9 @@ impl Keeper {
                 }
             }
             Request::Grant { .. } if self.info.shutting_down => {}
-            Request::Grant { spawn, names, tmpdir } => self.runs.add_grant(Grant { spawn, names, fds, tmpdir }),
+            Request::Grant { spawn, names, tmpdir } => self.runs.grant(Grant { spawn, names, fds, tmpdir }),
             Request::RevokeGrants => {
-                self.runs.grants.clear();
+                self.runs.grants.revoke();
                 self.runs.reports.push(Report::GrantsRevoked);
             }
             Request::Renew { slot, fence } => self.move_fence(&slot, fence),

@@ -1,10 +1,10 @@
 //! Starts that the controller has granted ahead of time. They last no longer than that controller.
 
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::collections::BTreeMap;
+use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
-use super::protocol::{Descriptor, Progress, Report, RunEnd, RunId, Spawn};
-use super::runs::{Runs, have_room};
+use super::protocol::{Descriptor, Progress, RunEnd, Slot, Spawn};
 use crate::sys::files::folder::OwnFolder;
 
 pub(super) struct Grant {
@@ -14,28 +14,25 @@ pub(super) struct Grant {
     pub tmpdir: Option<PathBuf>,
 }
 
-impl Runs {
-    /// A grant that comes after the end of its run is dropped, since the controller is about to hear of that end.
-    pub(super) fn add_grant(&mut self, grant: Grant) {
-        let RunId { slot, run } = &grant.spawn.id;
-        if self.children.get(slot).is_some_and(|child| child.run + 1 == *run) && have_room(&grant.names, &grant.fds) {
-            self.grants.insert(slot.clone(), grant);
-        }
+#[derive(Default)]
+pub(super) struct Grants(BTreeMap<Slot, Grant>);
+
+impl Grants {
+    pub fn add(&mut self, grant: Grant) {
+        self.0.insert(grant.spawn.id.slot.clone(), grant);
     }
 
-    /// Any end of a run takes its grant away. Returns the grant if it is to be used.
-    pub(super) fn take_grant(&mut self, ended: &RunId, progress: &Progress) -> Option<Grant> {
-        let is_clean = matches!(progress, Progress::Ended { end: RunEnd::Code(0), .. });
-        let grant =
-            self.grants.remove(&ended.slot).filter(|it| is_clean && it.tmpdir.as_deref().is_none_or(is_fresh))?;
-        self.reports.push(Report::GrantUsed(grant.spawn.id.clone()));
-        Some(grant)
+    pub fn revoke(&mut self) {
+        self.0.clear();
     }
 
-    pub(super) fn use_grant(&mut self, Grant { mut spawn, names, fds, .. }: Grant, poller: BorrowedFd<'_>) {
+    /// Any end of a run takes its slot's grant away. Returns the grant if it is to be used.
+    pub fn take(&mut self, slot: &Slot, end: &Progress) -> Option<Grant> {
+        let is_clean = matches!(end, Progress::Ended { end: RunEnd::Code(0), .. });
+        let mut grant = self.0.remove(slot).filter(|it| is_clean && it.tmpdir.as_deref().is_none_or(is_fresh))?;
         // The last run has used the same cgroup since the grant was made.
-        spawn.meter = spawn.meter.map(|meter| Box::new(meter.zeroed()));
-        self.spawn(*spawn, &names, fds, poller);
+        grant.spawn.meter = grant.spawn.meter.map(|meter| Box::new(meter.zeroed()));
+        Some(grant)
     }
 }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 
 use super::child::{Child, ChildState, Naming, StopState};
-use super::grants::Grant;
+use super::grants::{Grant, Grants};
 use super::ledger::Ledger;
 use super::protocol::{Descriptor, Descriptors, Progress, Report, RunEnd, RunId, Slot, Spawn, StopPlan, Stream};
 use super::tags::Tags;
@@ -37,7 +37,7 @@ pub struct Runs {
     pub others: BTreeSet<Pid>,
     /// These reports have yet to be sent to the controller.
     pub reports: Vec<Report>,
-    pub(super) grants: BTreeMap<Slot, Grant>,
+    pub(super) grants: Grants,
     pub(super) slots_by_pid: BTreeMap<Pid, Slot>,
     /// These programs have named a daemon as their run's main process, and have yet to exit.
     pub(super) slots_by_parent: BTreeMap<Pid, Slot>,
@@ -73,7 +73,7 @@ struct Timer {
 
 /// When we are out of descriptors, none of those that were sent arrive.
 /// Each controller is born with all that we hold, and needs the reserve.
-pub(super) fn have_room(names: &[Descriptor], fds: &[OwnedFd]) -> bool {
+fn have_room(names: &[Descriptor], fds: &[OwnedFd]) -> bool {
     fds.len() == names.len() && fds.last().is_none_or(|fd| descriptors::check_outside_reserve(fd).is_ok())
 }
 
@@ -144,6 +144,14 @@ impl Runs {
             holds_many.then(|| rustix::io::fcntl_dupfd_cloexec(&fd, HIGH_DESCRIPTORS).ok()).flatten().unwrap_or(fd)
         };
         self.kept.insert(id, to_keep.map(|(name, fd)| (name, raise(fd))).collect());
+    }
+
+    /// A grant that comes after the end of its run is dropped, since the controller is about to hear of that end.
+    pub(super) fn grant(&mut self, grant: Grant) {
+        let RunId { slot, run } = &grant.spawn.id;
+        if self.children.get(slot).is_some_and(|child| child.run + 1 == *run) && have_room(&grant.names, &grant.fds) {
+            self.grants.add(grant);
+        }
     }
 
     pub fn insert(&mut self, slot: Slot, child: Child, launch: Option<Launch>, poller: BorrowedFd<'_>) {
@@ -363,7 +371,10 @@ impl Runs {
                     child.remove_killed_cgroup();
                 }
                 self.just_ended.push(id.clone());
-                grants.extend(self.take_grant(&id, &progress));
+                if let Some(grant) = self.grants.take(&id.slot, &progress) {
+                    self.reports.push(Report::GrantUsed(grant.spawn.id.clone()));
+                    grants.push(grant);
+                }
             }
             self.report(&id, progress);
         }

@@ -128,7 +128,7 @@ impl Keeper {
             return;
         }
         self.info.shutting_down = true;
-        self.runs.grants.clear();
+        self.runs.grants.revoke();
         self.systemd.notify("STOPPING=1");
         if let Some(deadline) = self.runs.children.values().filter_map(|child| child.end_of_grace()).max() {
             self.systemd.extend_stop(deadline, clock::monotonic());

@@ -175,9 +175,9 @@ impl ProcessSpec {
 
     /// The first of its settings that the build with only `run` has no code for.
     pub fn key_that_needs_whole_binary(&self) -> Option<&'static str> {
-        let of_probes = self.probes.values().map(|probe| &probe.handler);
-        let handlers = Vec::from_iter(of_probes.chain(self.all_hooks().map(|hook| &hook.handler)));
+        let handlers = Vec::from_iter(self.probes.values().map(|probe| &probe.handler));
         let keys = [
+            ("image", self.exec.container.as_ref().is_some_and(|container| container.image.is_some())),
             ("rootfs", self.exec.container.is_some()),
             ("singleton", self.exec.singleton.is_some()),
             ("sockets", !self.exec.sockets.is_empty()),

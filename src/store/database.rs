@@ -183,7 +183,7 @@ impl Database {
         let mut db = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_WRITE)?;
         db.busy_timeout(if when_busy == WhenBusy::Wait { BUSY_TIMEOUT } else { Duration::ZERO })?;
         db.execute_batch(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -256;
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA cache_size = -128;
              PRAGMA wal_autocheckpoint = 128; PRAGMA journal_size_limit = 1048576; PRAGMA temp_store = MEMORY",
         )?;
         migrate(&mut db)?;

@@ -7,6 +7,7 @@ pub(crate) mod clock;
 pub(crate) mod descriptors;
 pub(crate) mod dns;
 pub mod files;
+pub mod name_service;
 pub(crate) mod namespace;
 pub(crate) mod netlink;
 pub mod process;

@@ -111,7 +111,8 @@ fn a_pod_gets_the_run_only_binary_unless_its_flags_need_the_whole_one() {
         words(&spec["initContainers"][0]).join(" ")
     };
     assert_eq!(installs("--listen :9757 --set probe.liveness.tcp=80"), "dacapo install --run-only /.dacapo/");
-    for flags in ["--set singleton.lease=a", "--set probe.liveness.http=http://127.0.0.1/", "--set sockets=8080"] {
+    let replaced = "--set probe.liveness.http=http://127.0.0.1/ --set probe.liveness.tcp=80";
+    for flags in ["--set singleton.lease=a", "--set probe.liveness.grpc=80", "--set sockets=8080", replaced] {
         assert_eq!(installs(flags), "dacapo install /.dacapo/");
     }
 }

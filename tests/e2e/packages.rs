@@ -77,7 +77,7 @@ fn the_run_only_binary_loops_in_an_empty_root_and_refuses_what_it_has_no_code_fo
     assert_eq!(lab.sh(&format!("chroot empty /dacapo {MAIN_JOB} /dacapo --version")).matches("dacapo").count(), 2);
 
     lab.write("batch.sh", "ls scratch; touch scratch/litter; echo >> runs; [ $(wc -l < runs) -lt 5 ] || exit 7");
-    let flags = "--backoff-limit 0 --clean scratch --set loop.min_period=0 --set hooks.pre_start=true";
+    let flags = "--backoff-limit 0 --clean scratch --set loop.min_period=0 --set hooks.pre_start=/bin/true";
     assert_eq!(lab.sh(&format!("mkdir scratch; empty/dacapo run {flags} -- sh batch.sh || echo $?")), "7\n");
     assert_eq!(lab.lines("runs").len(), 5);
 
@@ -88,6 +88,23 @@ fn the_run_only_binary_loops_in_an_empty_root_and_refuses_what_it_has_no_code_fo
     for words in refused.chain(["status", "run --state-dir state true"].map(String::from)) {
         let said = lab.sh(&format!("empty/dacapo {words} 2>&1 || echo exit $?"));
         assert_has(&said, &["run-only build", "without --run-only", "exit 2"]);
+    }
+}
+
+#[test]
+fn a_static_binary_loads_no_module_that_nsswitch_conf_names() {
+    if !have(&["root", "$DACAPO_STATIC"]) {
+        return;
+    }
+    let lab = Lab::new();
+    lab.write("nsswitch.conf", "passwd: systemd compat\ngroup: systemd compat\n");
+    lab.sh("$DACAPO_STATIC install --run-only tools/");
+    for binary in ["$DACAPO_STATIC", "tools/dacapo"] {
+        let run = format!("{binary} run --restart Never --set dir=/");
+        let script = format!("{run} --set user=12345 -- id -u; {run} --set group=nosuch true || echo exit \\$?");
+        let said =
+            lab.sh(&format!("unshare -m sh -c \"mount --bind nsswitch.conf /etc/nsswitch.conf; {script}\" 2>&1"));
+        assert_has(&said, &["12345\n", "there is no group", "exit 2"]);
     }
 }
 

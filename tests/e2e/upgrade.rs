@@ -136,7 +136,8 @@ fn the_first_releases_pods_open_whole() {
     assert_eq!((stored.saved.pods["nightly"].launch, &*stored.saved.pods["nightly"].schedule), (3, "@daily UTC"));
     let table = PodTable::restore(stored.cluster);
     let pod = Pod::new(&json!({ "metadata": { "namespace": "default", "name": "web", "uid": "u" } }));
-    assert_eq!((table.counts(&pod).containers["app"].not_clean(), table.summary().decisions[0].1), (4, 4));
+    let counts = &table.counts(&pod).containers["app"];
+    assert_eq!((counts.of_any_cause(), counts.not_clean(), table.summary().decisions[0].1), (6, 3, 4));
 }
 
 #[test]

@@ -48,7 +48,8 @@ pub fn inject(args: InjectArgs, state_dir: Option<&Path>) -> Result<(), Error> {
 
 /// The flags are checked as `run` will check them, but not against this machine, where they will not run.
 fn options(InjectArgs { image, container, run, .. }: &InjectArgs) -> Result<Options, Error> {
-    let spec = load(&mut run.parsed.input(vec!["injected".to_owned()], false), CheckLevel::Text)?;
+    let mut input = run.parsed.input(vec!["injected".to_owned()], false);
+    let spec = load(&mut input, CheckLevel::Text)?;
     let process = spec.processes.get(MAIN).cloned().ok_or(Error::Config)?;
     let key_of = |setting: &Setting| Some(setting.assignment.split_once('=')?.0.trim().to_owned());
     let options = Options {
@@ -59,6 +60,8 @@ fn options(InjectArgs { image, container, run, .. }: &InjectArgs) -> Result<Opti
         listen: run.parsed.listen.clone(),
         keys: run.parsed.settings().iter().filter_map(key_of).collect(),
         clean: run.parsed.clean.clone(),
+        needs_whole_binary: input.read().report.needs_whole_binary.get()
+            || process.key_that_needs_whole_binary().is_some(),
         process,
     };
     options.check().map_err(|error| Failure::usage(error.to_string()))?;

@@ -29,6 +29,7 @@ impl<'a> Field<'a> {
     /// Refuses the key in the run-only build, which can then do without the code that reads its value.
     #[inline(always)]
     pub fn not_in_run_only(&self) -> Option<&Self> {
+        self.report.needs_whole_binary.set(true);
         if cfg!(run_only) {
             self.report_error::<()>("this is the run-only build of dacapo", Some(WHOLE_BINARY_HELP.to_owned()));
             return None;

@@ -43,6 +43,13 @@ struct Problem {
     help: Option<String>,
 }
 
+impl Problem {
+    fn without_source(&self) -> String {
+        let help = self.help.as_ref().map(|help| format!("help: {help}\n")).unwrap_or_default();
+        format!("{}: {}\n{help}", if self.is_error { "error" } else { "warning" }, self.message)
+    }
+}
+
 /// Whether a rendered report has a terminal's colours.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ReportStyle {
@@ -56,6 +63,8 @@ pub struct Report {
     pub(crate) sources: Vec<Source>,
     pub(crate) machine: Machine,
     pub(crate) variables: Variables,
+    /// A key has been read that the run-only build refuses, even if a later one has replaced it.
+    pub(crate) needs_whole_binary: Cell<bool>,
     problems: RefCell<Vec<Problem>>,
     error_count: Cell<usize>,
     warning_count: Cell<usize>,
@@ -182,8 +191,11 @@ impl Report {
             ReportStyle::Plain => Renderer::plain(),
             ReportStyle::Coloured => Renderer::styled(),
         };
-        let mut blocks: Vec<String> =
-            problems.iter().map(|problem| renderer.render(&[self.group(problem)]) + "\n").collect();
+        let render = |problem: &Problem| {
+            // The run-only build reads no config file, so it has no line to quote.
+            if cfg!(run_only) { problem.without_source() } else { renderer.render(&[self.group(problem)]) + "\n" }
+        };
+        let mut blocks: Vec<String> = problems.iter().map(render).collect();
         if self.error_count.get() > MAX_SHOWN {
             blocks.push(format!("and more; reading stopped after {MAX_SHOWN} errors\n"));
         } else if hidden > 0 {

@@ -82,5 +82,9 @@ impl<T> Grants<T> {
 }
 
 fn most_open(spec: &Spec) -> usize {
+    // The keeper reads a `TMPDIR` before it uses a grant, and no disk may keep it from fencing a singleton.
+    if spec.processes.values().any(|process| process.exec.singleton.is_some()) {
+        return 0;
+    }
     (spare_descriptors(spec) / SPARE_DESCRIPTORS_FOR_EACH).min(MOST_GRANTS) as usize
 }

@@ -156,6 +156,10 @@ impl Folder {
         (root.stat(name).is_ok() && root.is_in_place()).then(|| self.path.join(name))
     }
 
+    pub fn is_local(&self) -> bool {
+        locked(&self.open).as_ref().is_some_and(|root| root.is_local())
+    }
+
     /// Makes an empty folder of mode 0700. One that the last run left so is used again, which is far cheaper.
     pub fn make_fresh(&self, name: &str, owner: Option<Owner>) -> io::Result<PathBuf> {
         let root = self.ensure_root()?;

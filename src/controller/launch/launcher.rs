@@ -146,8 +146,13 @@ impl Launcher {
 
     /// Lets the keeper start a run once the live one has exited clean. Returns the pipes that are then to be logged.
     pub fn grant(&mut self, start: &Start, core: &Core, logs: &mut Logs) -> Result<Option<[OwnedFd; 2]>, StartError> {
-        let scratch = self.context.folders.scratch().ok();
-        let tmpdir = scratch.map(|it| it.existing(&start.name).ok_or(StartError::NoTemporaryDirectory)).transpose()?;
+        let tmpdir = match self.context.folders.scratch() {
+            // The keeper will look into the folder, and must not hang there.
+            Ok(scratch) => Some(
+                scratch.existing(&start.name).filter(|_| scratch.is_local()).ok_or(StartError::NoTemporaryDirectory)?,
+            ),
+            Err(_) => None,
+        };
         let found = Found { live_tmpdir: tmpdir.clone(), ..Found::default() };
         let Request { spawn, descriptors, pipes, .. } =
             self.request(start, found, core, LeaseGrant::default(), logs)?;

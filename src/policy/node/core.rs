@@ -168,7 +168,9 @@ impl Core {
         if as_step(process) != step_before {
             self.index.woken.extend(self.index.behind.get(name).into_iter().flatten().cloned());
         }
-        self.sockets.note(process, &mut self.effects);
+        if !cfg!(run_only) {
+            self.sockets.note(process, &mut self.effects);
+        }
         if process.checks() != checks {
             self.effects.push(Effect::Act(Action::SyncChecks(name.clone())));
         }

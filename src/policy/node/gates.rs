@@ -23,7 +23,7 @@ impl Core {
         self.end_trial();
         loop {
             // Pods go first, because what becomes of one decides for its members.
-            if let Some(pod) = self.index.woken_pods.pop_first() {
+            if let Some(pod) = self.index.woken_pods.pop_first().filter(|_| !cfg!(run_only)) {
                 self.reconcile_pod(&pod);
             } else if !self.index.woken.is_empty() {
                 let mut woken = self.take_woken();

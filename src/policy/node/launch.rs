@@ -32,7 +32,7 @@ impl Core {
 
     /// The one way to change a pod's record.
     pub(super) fn update_pod(&mut self, name: &Name, change: impl FnOnce(&mut PodRecord)) {
-        let Some(pod) = self.pods.get_mut(name) else { return };
+        let Some(pod) = self.pods.get_mut(name).filter(|_| !cfg!(run_only)) else { return };
         change(&mut pod.record);
         pod.is_outdated &= pod.record.stage == Stage::Up;
         pod.next_slot = pod.spec.schedule.as_ref().and_then(|schedule| schedule.after(pod.record.settled_to));
@@ -203,6 +203,9 @@ impl Core {
 
     /// Brings the pods in line with the spec. Their processes have been configured already.
     pub(super) fn configure_pods(&mut self) {
+        if cfg!(run_only) {
+            return;
+        }
         let (spec, now) = (self.spec.clone(), self.now);
         for (name, pod) in self.pods.extract_if(.., |name, _| !spec.pods.contains_key(name)) {
             if let Some(wake) = pod.wake {

@@ -66,7 +66,8 @@ impl Relations {
         self.dependencies.note(process, woken);
         let is_ending = process.run().is_some_and(|run| run.ending.is_some() && !run.unkillable);
         self.stop_order_mut(process).note(name, is_ending, woken);
-        if let Some((pod_name, place)) = self.seats.get(name).cloned()
+        if !cfg!(run_only)
+            && let Some((pod_name, place)) = self.seats.get(name).cloned()
             && let Some(pod) = pods.get_mut(&pod_name)
         {
             let is_awaited = |pod: &Pod| pod.census.places(Mark::UnreadyMain).next() == Some(place);

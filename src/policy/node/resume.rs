@@ -47,6 +47,8 @@ impl Resume {
 impl Core {
     pub fn resume(now: Now, from: Resume) -> (Core, Vec<Effect>) {
         let Resume { spec, mode, seed, saved, reload, lost_keeper, run_events } = from;
+        // The run-only build has neither a store nor reloads.
+        let (saved, lost_keeper) = if cfg!(run_only) { Default::default() } else { (saved, lost_keeper) };
         let now = Now { time: now.time.min(Time::LAST), ..now };
         let mut core = Core {
             spec: spec.clone(),
@@ -78,7 +80,7 @@ impl Core {
             core.begin_daemon(reason, last_seen);
         }
         core.catch_up(run_events);
-        core.reload(spec, core.missed_reload(reload));
+        core.reload(spec, core.missed_reload(reload).filter(|_| !cfg!(run_only)));
         core.resume_rollouts();
         if let Some(why) = core.node.shutdown.or_else(|| core.finished_essential()) {
             core.shut_down(why);

@@ -103,6 +103,15 @@ impl OwnFolder {
         Ok(fchmod(&self.fd, Mode::from_raw_mode(mode))?)
     }
 
+    /// Whether the folder's file system is known to wait for no server and no FUSE process.
+    pub fn is_local(&self) -> bool {
+        use nix::sys::statfs::{
+            BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, TMPFS_MAGIC, XFS_SUPER_MAGIC, fstatfs,
+        };
+        let local = [BTRFS_SUPER_MAGIC, EXT4_SUPER_MAGIC, OVERLAYFS_SUPER_MAGIC, TMPFS_MAGIC, XFS_SUPER_MAGIC];
+        fstatfs(&self.fd).is_ok_and(|found| local.contains(&found.filesystem_type()))
+    }
+
     /// Whether the folder is as good as a new one of mode 0700 for this user.
     pub fn is_fresh(&self, uid: u32) -> io::Result<bool> {
         let found = fstat(&self.fd)?;

@@ -41,7 +41,7 @@ impl Core {
         }
         self.configure_pods();
         self.relations = Relations::new(&spec, &last_spec, &self.processes, &mut self.pods);
-        for (name, pod) in &spec.pods {
+        for (name, pod) in spec.pods.iter().filter(|_| !cfg!(run_only)) {
             let result =
                 if outdated_pods.contains(name) { self.outdate_pod(name, how.outdated) } else { self.keep_pod(name) };
             for member in pod.members().filter(|_| result != Reconfigured::Untouched) {
