@@ -20,7 +20,7 @@ def isolated(rig: Rig, script: str) -> Running:
     return running(["unshare", "--net", "--mount", "bash", "-c", f"{setup}\n{script}"], rig.folder, gently=True)
 
 
-def dacapo(rig: Rig, board: Board, network: str, seccomp: str = "default") -> Running:
+def dacapo(rig: Rig, board: Board, network: str, seccomp: str = "unconfined") -> Running:
     (rig.folder / "dacapo.toml").write_text(
         f"daemon.listen = '127.0.0.1:0'\n[process.work]\ncommand = {toml(COMMAND)}\nrootfs = 'rootfs'\n"
         f"mounts = '{board.path}:/board'\nnetwork = '{network}'\nloop.min_period = 0\nseccomp = '{seccomp}'"
@@ -28,9 +28,9 @@ def dacapo(rig: Rig, board: Board, network: str, seccomp: str = "default") -> Ru
     return isolated(rig, line(["exec", rig.dacapo, "daemon", "--config", "dacapo.toml", "--state-dir", "state"]))
 
 
-def unconfined(rig: Rig, board: Board, network: str) -> Running:
-    """This is dacapo with no seccomp filter, as the bare loop has none."""
-    return dacapo(rig, board, network, "unconfined")
+def with_seccomp(rig: Rig, board: Board, network: str) -> Running:
+    """podman has such a filter, and the bare loop has none."""
+    return dacapo(rig, board, network, "default")
 
 
 def runc(rig: Rig, board: Board, _: str) -> Running:
@@ -70,9 +70,10 @@ def gap(rig: Rig, peer: Peer, network: str) -> Figures:
 
 COMPARED: list[tuple[Peer, str]] = [
     (dacapo, "host"),
-    (unconfined, "host"),
+    (with_seccomp, "host"),
     (runc, "host"),
     (podman, "host"),
     (dacapo, "private"),
+    (with_seccomp, "private"),
     (podman, "private"),
 ]

@@ -107,7 +107,7 @@ impl Controller {
     }
 
     fn grant_after(&mut self, name: Name, run: u64) {
-        let may_grant = self.grants.has_room() && self.exit.is_none() && std::env::var_os("XNOGRANT").is_none();
+        let may_grant = self.grants.has_room() && self.exit.is_none();
         let Some(next) = self.driver.core().grant_after(&name, run).filter(|_| may_grant) else { return };
         // The run before it is not to wait for this one's preparation.
         self.link.flush();

@@ -640,7 +640,8 @@ impl Controller {
                 view.answer(query);
             }
             // These come only from the control socket.
-            Call::Begin { .. } | Call::Signal { .. } | Call::Configure(..) | Call::Upgrade(_) if cfg!(run_only) => {}
+            Call::Begin { .. } | Call::Abandon(_) | Call::Signal { .. } if cfg!(run_only) => {}
+            Call::Configure(..) | Call::ReloadRefused | Call::Upgrade(_) if cfg!(run_only) => {}
             Call::Begin { operation, targets, by, reply } => {
                 if let Err(Ok(Begun { id, .. })) = reply.send(self.begin(operation, &targets, by)) {
                     self.answer(Call::Abandon(id));

@@ -107,7 +107,7 @@ impl Runs {
             Stream::Given(name) => fds.get(&name).map(AsFd::as_fd),
         });
         let sockets: Vec<_> = fds.range(Descriptor::Socket(0)..).map(|(_, fd)| fd.as_fd()).collect();
-        let holds_many = self.kept.len() >= MANY && std::env::var_os("XNOSHARE").is_none();
+        let holds_many = self.kept.len() >= MANY;
         if self.kept.len() == MANY {
             descriptors::make_room(1 << 15);
         }

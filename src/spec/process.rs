@@ -232,7 +232,8 @@ pub struct Exec {
     /// The main process is the one that this file names.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pid_file: Option<PathBuf>,
-    #[serde(flatten)]
+    #[cfg_attr(not(run_only), serde(flatten))]
+    #[cfg_attr(run_only, serde(skip))]
     pub container: Option<Box<Container>>,
 }
 

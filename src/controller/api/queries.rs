@@ -235,7 +235,9 @@ impl View<'_> {
     fn metrics(&self) -> Snapshot {
         let sample = |process: &Process| {
             let mut sample = Sample::from(process);
-            sample.schedule = self.core.schedule_status(process, self.now).map(Box::new);
+            if !cfg!(run_only) {
+                sample.schedule = self.core.schedule_status(process, self.now).map(Box::new);
+            }
             sample.limits = self.meters.limits(&process.name).unwrap_or(sample.limits);
             sample.log_writable = self.logs.drops.error(&process.name).is_none();
             sample

@@ -88,3 +88,21 @@ fn most_open(spec: &Spec) -> usize {
     }
     (spare_descriptors(spec) / SPARE_DESCRIPTORS_FOR_EACH).min(MOST_GRANTS) as usize
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_waits_until_the_core_has_heard_why_a_grant_was_used() {
+        let (keeper, _queue) = KeeperClient::new();
+        let (mut grants, name) = (Grants::new(keeper, &Spec::default()), Name::from("work"));
+        grants.add(name.clone(), None);
+        grants.mark_used(&name, 2);
+        assert_eq!(grants.revoke_before("stop"), None);
+        grants.run_has_ended(&name);
+        assert_eq!(grants.revoke_before("start"), None);
+        assert_eq!(grants.revoked(), ["stop", "start"]);
+        assert_eq!(grants.revoke_before("reset"), Some("reset"));
+    }
+}
