@@ -17,8 +17,8 @@ use tokio::time::{Instant, timeout, timeout_at};
 
 use super::keeper::KeeperClient;
 use super::launch::{Helpers, LeaseGrant};
+use super::lifecycle::survivors;
 use super::sender::EventSender;
-use super::survivors;
 use crate::cluster::api;
 use crate::cluster::lease::{Lease, LeaseApi, LeaseCandidate, LeaseStep, LeaseWatch};
 use crate::keeper::protocol::{Request, Slot};

@@ -1,8 +1,9 @@
 //! The controller: the event loop between the core and the world. It decides nothing.
 //!
 //! Each part owns its state and its tasks. A task reaches the keeper through a `KeeperClient`, and the loop through an
-//! `EventSender` or a `Caller`; nothing but this file and `effects.rs` knows of the [`Controller`].
+//! `EventSender` or a `Caller`; only this file, `effects.rs` and `answers.rs` know of the [`Controller`].
 
+mod answers;
 mod api;
 mod calls;
 mod checks;
@@ -28,7 +29,6 @@ pub(crate) mod setup;
 mod sockets;
 pub(crate) mod state_dir;
 mod storage;
-mod survivors;
 #[cfg(test)]
 mod tests;
 mod thread;
@@ -39,7 +39,6 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::pin::pin;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::net::UnixDatagram;
@@ -48,18 +47,18 @@ use tokio::sync::oneshot;
 use tokio::task::{LocalSet, spawn_local};
 use tokio::time::timeout;
 
-use crate::control::{Failure, Targets};
 use crate::keeper::protocol::{AfterExit, Descriptor, Descriptors, Held, Report, Request, RunId, Slot, Stream};
 use crate::keeper::{ControllerArgs, KeeperInfo};
 use crate::logs::stdio::{STDERR, STDOUT};
 use crate::logs::{Logs, relay};
-use crate::policy::{Action, CheckResult, Event, Now, Operation, Time};
+use crate::policy::{Action, CheckResult, Event, Now, Time};
 use crate::spec::{Name, ProcessSpec, Signal, StopSpec};
 use crate::store::KeeperRecord;
 use crate::sys::describe;
 use crate::sys::process::memory;
-use api::{ControlServer, Execs, HttpServer, ProcessReloads, RecentEvents, Session, View};
-use calls::{Begun, Call, Caller, Configured, NewConfig, reply};
+use answers::Intervention;
+use api::{ControlServer, Execs, HttpServer, ProcessReloads, RecentEvents, Session};
+use calls::{Call, Caller};
 use checks::{Checks, EventHooks, MemoryWatch};
 use clock::Clocks;
 use cluster::ClusterAgent;
@@ -71,7 +70,7 @@ use keeper::{Grants, KeeperClient, KeeperLink};
 use launch::{Context, Helpers, Launched, Launcher, Scripts};
 use leases::Leases;
 pub(crate) use lifecycle::upgrade;
-use lifecycle::{ExitReason, Lifecycle, PendingExit, Startup};
+use lifecycle::{ExitReason, Lifecycle, PendingExit, Startup, survivors};
 use meters::Meters;
 use network::Network;
 use sender::{EventSender, Message};
@@ -126,12 +125,6 @@ struct Controller {
     control: ControlServer,
     http: HttpServer,
     recent_events: RecentEvents,
-}
-
-/// Something from outside that may change what follows a run, and so waits until no grant is open.
-enum Intervention {
-    Call(Call),
-    Signal(i32),
 }
 
 /// Runs until the daemon ends, or its keeper does. Returns this process's exit status.
@@ -555,20 +548,6 @@ impl Controller {
         }
     }
 
-    fn intervene(&mut self, intervention: Intervention) {
-        match self.grants.revoke_before(intervention) {
-            Some(Intervention::Call(call)) => self.answer(call),
-            Some(Intervention::Signal(signal)) => {
-                if signal == libc::SIGQUIT {
-                    self.apply(Event::Quit(crate::config::MAIN.into()));
-                }
-                self.signal(&crate::config::MAIN.into(), Signal(signal));
-                self.keeper.send(Request::SignalHandled(signal));
-            }
-            None => {}
-        }
-    }
-
     /// `cause` is the message for a failure to start, where more is known than the keeper has said.
     fn hear_of_run(&mut self, report: RunReport, cause: Option<String>) {
         let (spec, has_ended) = (self.driver.core().spec().clone(), report.state.has_ended());
@@ -613,147 +592,6 @@ impl Controller {
         while let Ok(message) = self.messages.try_recv() {
             self.receive(message);
         }
-    }
-
-    fn answer(&mut self, call: Call) {
-        // A task that has sent an event and then asks must find the event applied.
-        self.receive_all();
-        self.network.sync(self.driver.core());
-        match call {
-            Call::Query(query) => {
-                let view = View {
-                    core: self.driver.core(),
-                    now: self.now(),
-                    setup: &self.setup,
-                    notices: &self.notices,
-                    http_address: self.http.address(),
-                    keeper: &self.info,
-                    storage: &self.storage,
-                    store_trouble: self.store_trouble(),
-                    sockets: self.launcher.sockets(),
-                    network: &self.network,
-                    logs: &self.logs,
-                    meters: &self.meters,
-                    cluster: &self.cluster,
-                    events: &mut self.recent_events,
-                };
-                view.answer(query);
-            }
-            // These come only from the control socket.
-            Call::Begin { .. } | Call::Abandon(_) | Call::Signal { .. } if cfg!(run_only) => {}
-            Call::Configure(..) | Call::ReloadRefused | Call::Upgrade(_) if cfg!(run_only) => {}
-            Call::Begin { operation, targets, by, reply } => {
-                if let Err(Ok(Begun { id, .. })) = reply.send(self.begin(operation, &targets, by)) {
-                    self.answer(Call::Abandon(id));
-                }
-            }
-            Call::Abandon(id) => {
-                self.driver.abandon(id);
-                self.control.abandon(id);
-            }
-            Call::Signal { targets, signal, by, reply: to } => {
-                let names = targets.resolve(self.driver.core());
-                let send = |name: Name| {
-                    let was_sent = self.signal(&name, signal);
-                    if let Some(by) = by.as_ref().filter(|_| was_sent) {
-                        self.driver.note_command(self.now(), &name, &format!("signal {signal}"), Some(signal), by);
-                    }
-                    (name, was_sent)
-                };
-                reply(to, names.map(|names| names.into_iter().map(send).collect()));
-            }
-            Call::ProcessReloaded { name, by } => self.driver.note_command(self.now(), &name, "reload", None, &by),
-            Call::Shutdown { by } => self.apply_by(Event::Shutdown, by),
-            Call::Configure(config, to) => {
-                self.logs.reopen();
-                reply(to, self.configure(*config))
-            }
-            Call::ReloadRefused => {
-                self.logs.reopen();
-                self.setup.last_reload_ok = false;
-                if let Ok(setup) = self.setup.to_fd() {
-                    self.keeper.hold(Held::Setup, Some(setup));
-                }
-            }
-            Call::Count(events, stored) => {
-                for event in events {
-                    self.apply(event);
-                }
-                self.driver.after_commit(self.now(), stored);
-            }
-            Call::Upgrade(to) => reply(to, self.begin_upgrade().map_err(Failure::from)),
-        }
-    }
-
-    fn begin(&mut self, operation: Operation, targets: &Targets, by: Option<Name>) -> Result<Begun, Failure> {
-        let selection = targets.select(self.driver.core(), operation)?;
-        let id = self
-            .driver
-            .begin_by(self.now(), operation, &selection.names, by.as_ref())
-            .map_err(|error| Failure::new(error.to_string()))?;
-        let rollout =
-            matches!(operation, Operation::RollingRestart { .. }).then_some(self.driver.core().node().last_rollout);
-        let result = self.control.await_result(id);
-        self.announce();
-        Ok(Begun { id, selection, rollout, result })
-    }
-
-    /// Returns whether the process has a run to signal.
-    fn signal(&self, name: &Name, signal: Signal) -> bool {
-        let running = self.driver.core().process(name).filter(|process| process.can_be_signalled());
-        let Some(process) = running else { return false };
-        self.keeper.send(Request::Signal { id: RunId::of_process(name, process.record.runs), signal: signal.0 });
-        true
-    }
-
-    /// Gives each part its share of a new config. If this fails, nothing has changed.
-    fn configure(
-        &mut self,
-        NewConfig { spec, input, mode, by, http_socket }: NewConfig,
-    ) -> Result<Configured, Failure> {
-        if self.driver.core().node().shutdown.is_some() {
-            return Err(Failure::new("cannot reload: the daemon is shutting down"));
-        }
-        let (before, plan) = (self.driver.core().spec().clone(), self.driver.core().plan(&spec));
-        let (setup, reload) = self.setup.reloaded(input, &spec, mode, self.driver.core());
-        let cannot = |error: io::Error| Failure::new(format!("cannot reload: {}", describe(&error)));
-        let for_keeper = setup.to_fd().map_err(cannot)?;
-        if spec.daemon.listen != before.daemon.listen {
-            self.http.serve(http_socket).map_err(cannot)?;
-        }
-        // The keeper has this before anything is done or stored for the new config, so that the next controller carries on with it.
-        self.keeper.hold(Held::Setup, Some(for_keeper));
-        self.link.flush();
-        self.setup = setup;
-        own_log::configure(&spec.daemon);
-        self.grants.configure(&spec);
-        if spec.kubernetes != before.kubernetes {
-            self.leases.set_api(self.cluster.restart(spec.kubernetes.clone()));
-        }
-        for (name, process) in &spec.processes {
-            if before.processes.get(name).is_some_and(|earlier| earlier.log != process.log) {
-                self.logs.reconfigure(name, &process.log);
-            }
-        }
-        let last_rollout = self.driver.core().node().last_rollout;
-        self.apply_by(Event::Reload { spec: Arc::new(spec), reload }, by);
-        self.memory_watch.wake();
-        // The reload is about to give up its hold on the sockets that it has bound.
-        self.launcher.sockets().sync_all(self.driver.core());
-        Ok(Configured { plan, rollout: Some(self.driver.core().node().last_rollout).filter(|id| *id != last_rollout) })
-    }
-
-    fn begin_upgrade(&mut self) -> Result<(), upgrade::Refusal> {
-        if let Some(trouble) = self.store_trouble() {
-            return Err(upgrade::Refusal::StoreTrouble(trouble));
-        }
-        if self.driver.core().node().shutdown.is_some() {
-            return Err(upgrade::Refusal::ShuttingDown);
-        }
-        tracing::info!("Upgrading to {}", self.info.installed.display());
-        self.control.stop_accepting();
-        self.exit = Some(PendingExit::new(ExitReason::Upgrade, self.now().time));
-        Ok(())
     }
 
     /// Returns the controller's own exit status. Actions that are still held are dropped: they are stored, and whoever

@@ -4,6 +4,7 @@ mod changes;
 mod exit;
 mod refused_paths;
 mod startup;
+pub mod survivors;
 pub mod upgrade;
 
 pub use changes::Lifecycle;

@@ -5,10 +5,11 @@ use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::survivors;
+use crate::controller::own_log;
 use crate::controller::setup::Setup;
 use crate::controller::state_dir::{self, ClaimError};
 use crate::controller::storage::Storage;
-use crate::controller::{own_log, survivors};
 use crate::host_check;
 use crate::keeper::ControllerArgs;
 use crate::spec::Spec;
