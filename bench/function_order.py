@@ -23,6 +23,10 @@ from rig import Rig, build_work, fetch, free_port, wait_until
 
 REPO = Path(__file__).resolve().parent.parent
 RUST_NAME = re.compile(r"(.*17h)([0-9a-f]{16})E.*")
+# These two are rows of the linker's map. The symbols of a section follow it.
+SECTION = re.compile(r" *(\w+) +\w+ +[1-9a-f]\w* +\d+ +(\S+):\((\S+)\)")
+SYMBOL = re.compile(r" *(\w+) +\w+ +[1-9a-f]\w* +1 {17}\w+")
+OBJECT_OF_LIBC = re.compile(r".*/libc\.a\((.*)\)")
 # The linker is quick to pass over a section whose beginning differs.
 KEPT_OF_AN_INSTANCE = 32
 
@@ -41,17 +45,25 @@ libc.ptrace.restype, libc.ptrace.argtypes = ctypes.c_long, [ctypes.c_long] * 4
 @dataclass
 class Build:
     binary: Path
-    # Each function has a section of its own, which is given by its address.
+    # By the address of each function, its section; or its object, for a static libc, which has no section for each.
     sections: dict[int, str]
 
     @staticmethod
     def of(script: str, binary: str, folder: Path) -> "Build":
         """`script` ends in a `cargo rustc` that takes more arguments for the compiler."""
         listing = folder / f"{Path(binary).parent.name}.map"
-        subprocess.run([*script.split(), f"-Clink-arg=-Wl,-Map={listing}"], cwd=REPO, check=True)
-        rows = re.findall(r"^ *(\w+) +\w+ +[1-9a-f]\w* .*:\((\.text\..*)\)$", listing.read_text(), re.MULTILINE)
-        target = REPO / os.environ.get("CARGO_TARGET_DIR", "target")
-        return Build(target / binary, {int(address, 16): section for address, section in rows})
+        # If equal functions were folded, only one of their names would be seen.
+        subprocess.run([*script.split(), f"-Clink-arg=-Wl,--icf=none,-Map={listing}"], cwd=REPO, check=True)
+        sections, of_libc = {}, None
+        for row in listing.read_text().splitlines():
+            if section := SECTION.fullmatch(row):
+                is_code = section[3].startswith(".text")
+                of_libc = OBJECT_OF_LIBC.fullmatch(section[2]) if is_code else None
+                if section[3].startswith(".text.") and not of_libc:
+                    sections[int(section[1], 16)] = section[3]
+            elif of_libc and (symbol := SYMBOL.fullmatch(row)):
+                sections[int(symbol[1], 16)] = of_libc[1]
+        return Build(REPO / os.environ.get("CARGO_TARGET_DIR", "target") / binary, sections)
 
     def patterns(self, addresses: set[int]) -> set[str]:
         """A Rust name's hash changes with the compiler, so it is kept only where it tells instances apart."""
@@ -164,10 +176,11 @@ def main() -> None:
         used = whole.patterns(trace_daemon(whole, folder) | trace_run(whole, folder))
         run_only = Build.of("packaging/static/run-only.sh", "run-only/dacapo", folder)
         used |= run_only.patterns(trace_run(run_only, folder))
-    lines = "".join(f"{pattern}\n" for pattern in sorted(used))
+    functions = "".join(f"{pattern}\n" for pattern in sorted(used) if pattern.startswith(".text"))
+    objects = "".join(f"*libc.a:{name}(.text .text.*)\n" for name in sorted(used) if not name.startswith(".text"))
     (REPO / "packaging/function-order.ld").write_text(
         "/* bench/function_order.py writes this file. */\n"
-        f"SECTIONS {{ .text.used : {{ *(\n{lines}) }} }} INSERT BEFORE .text;\n"
+        f"SECTIONS {{ .text.used : {{ *(\n{functions})\n{objects}}} }} INSERT BEFORE .text;\n"
     )
 
 
