@@ -1,7 +1,7 @@
 """The work that dacapo and its peers all do. Each function returns its figures by name."""
 
-import shutil
 import statistics
+import subprocess
 import time
 from contextlib import nullcontext
 from pathlib import Path
@@ -81,9 +81,10 @@ def start_only(rig: Rig, peer: Peer) -> Figures:
         return {"start 1,000, s": board.last_start() - began}
 
 
-def run_only(rig: Rig, binary: Path) -> Figures:
-    """A copy is measured, as a pod has one. Its loop makes ten runs a second, and it is scraped each second."""
-    copy, address = Path(shutil.copy(binary, rig.folder)), f"127.0.0.1:{free_port()}"
+def run_only(rig: Rig, static: Path) -> Figures:
+    """It is installed as a pod's is. Its loop makes ten runs a second, and it is scraped each second."""
+    copy, address = rig.folder / "dacapo", f"127.0.0.1:{free_port()}"
+    subprocess.run([static, "install", "--run-only", copy], check=True, stdout=subprocess.DEVNULL)
     flags = ["--backoff-limit", "0", "--set", "loop.min_period=0", "--listen", address]
     with running([copy, "run", *flags, "--", "sleep", "0.1"], rig.folder, gently=True) as pid:
         time.sleep(1)

@@ -77,7 +77,7 @@ class Build:
         return {pattern(self.sections[address]) for address in addresses}
 
 
-def trace(build: Build, arguments: list[str], folder: Path, use: Callable[[int], None]) -> set[int]:
+def trace(build: Build, arguments: list[str], folder: Path, use: Callable[[], None]) -> set[int]:
     """Runs a command with a breakpoint on each function, each of which is removed at its first hit."""
     pid = os.fork()
     if pid == 0:
@@ -99,7 +99,7 @@ def trace(build: Build, arguments: list[str], folder: Path, use: Callable[[int],
 
     def use_and_end() -> None:
         try:
-            use(pid)
+            use()
         finally:
             is_recording.clear()
             os.kill(pid, signal.SIGTERM)
@@ -147,7 +147,7 @@ def trace_daemon(build: Build, folder: Path) -> set[int]:
         command = "false"
     """)
 
-    def use(_: int) -> None:
+    def use() -> None:
         wait_until(lambda: board.starts() >= 300, patience=30)
         for _ in range(12):
             time.sleep(1)
@@ -158,15 +158,20 @@ def trace_daemon(build: Build, folder: Path) -> set[int]:
 
 
 def trace_run(build: Build, folder: Path) -> set[int]:
-    address = f"127.0.0.1:{free_port()}"
-    flags = ["--backoff-limit", "0", "--set", "stop.grace=30s", "--listen", address]
+    """One loop is paced, and the other flat out. Each is scraped both during a run and between two."""
+    hit: set[int] = set()
+    for setting in ("stop.grace=30s", "loop.min_period=0"):
+        address = f"127.0.0.1:{free_port()}"
 
-    def use(_: int) -> None:
-        for _ in range(3):
+        def use(address: str = address) -> None:
             time.sleep(2)
-            fetch(f"http://{address}/metrics")
+            for pause in [0.3] * 10 + [12, 0.3]:
+                fetch(f"http://{address}/metrics")
+                time.sleep(pause)
 
-    return trace(build, ["run", *flags, "--", "sleep", "0.5"], folder, use)
+        flags = ["--backoff-limit", "0", "--set", setting, "--listen", address]
+        hit |= trace(build, ["run", *flags, "--", "sleep", "0.5"], folder, use)
+    return hit
 
 
 def main() -> None:

@@ -42,7 +42,7 @@ PARTS: dict[str, list[tuple[str, str, Work]]] = {
     "crowded-loop": beside(compare.loop_beside_crowd, peers.dacapo, peers.bash),
     "crowd": beside(compare.crowd, *SUPERVISORS) + beside(compare.start_only, peers.floor),
     "single": beside(compare.single, *SUPERVISORS),
-    "run-only": [("The run-only binary", "dacapo", partial(compare.run_only, binary=REPO / "dist/dacapo-run-only"))],
+    "run-only": [("The run-only binary", "dacapo", partial(compare.run_only, static=REPO / "dist/dacapo"))],
     "logs": beside(compare.flood, peers.dacapo, peers.s6, peers.runit, peers.cat),
     "growth": [
         ("Growth", f"{count:,}", partial(growth.growth, shape=shape, count=count))
@@ -80,9 +80,10 @@ def main() -> None:
     if unknown := set(args.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()!r}")
     if not args.binary:
-        subprocess.run(["cargo", "build", "--release", "--locked"], cwd=REPO, check=True)
+        # The static build leaves its binary where the usual one goes, so it comes first.
         if not args.parts or "run-only" in args.parts:
-            subprocess.run([REPO / "packaging/static/run-only.sh"], check=True)
+            subprocess.run([REPO / "packaging/static/build.sh"], check=True, stdout=sys.stderr)
+        subprocess.run(["cargo", "build", "--release", "--locked"], cwd=REPO, check=True)
     dacapo = (args.binary or REPO / "target/release/dacapo").resolve()
 
     tables: dict[str, dict[str, dict[str, list[float]]]] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))

@@ -13,7 +13,6 @@ SECTIONS { .text.used : { *(
 .text._RINvNtNtNtNtCsjrHSEGnQ3l9_3std3sys12thread_local6native5eager7destroyINtNtCsgEmfK2I1SDS_4core4cell4CellNtNtNtBa_6thread9spawnhook10SpawnHooksEEBa_
 .text._RINvNvNtCsjrHSEGnQ3l9_3std2io19default_read_to_end16small_probe_readNtNtB6_2fs4FileEB6_
 .text._RINvNvNtCsjrHSEGnQ3l9_3std2io19default_read_to_end16small_probe_readRNtNtB6_2fs4FileEB6_
-.text._RINvNvNtCsjrHSEGnQ3l9_3std2io19default_read_to_end16small_probe_readRNtNtNtNtB6_3sys2fd4unix8FileDescEB6_
 .text._RNCINvMNtNtCsgEmfK2I1SDS_4core3net6parserNtB5_6Parser11read_numbertE0B9_
 .text._RNCNvNtNtNtCsjrHSEGnQ3l9_3std3sys3env4unix6getenv0B9_
 .text._RNCNvNtNtNtNtCsjrHSEGnQ3l9_3std3sys6thread4unix7cgroups8quota_v1s0_0Bb_
@@ -26,14 +25,15 @@ SECTIONS { .text.used : { *(
 .text._RNvCsfLfy6EI15iL_7___rustc18___rdl_alloc_zeroed
 .text._RNvCsfLfy6EI15iL_7___rustc19___rust_alloc_zeroed
 .text._RNvCsfLfy6EI15iL_7___rustc35___rust_no_alloc_shim_is_unstable_v2
-.text._RNvMNtCsgEmfK2I1SDS_4core3stre20eq_ignore_ascii_case
-.text._RNvMNtCsgEmfK2I1SDS_4core3stre20eq_ignore_ascii_case.1501
+.text._RNvMNtCsgEmfK2I1SDS_4core3stre20eq_ignore_ascii_case.1503
+.text._RNvMNtCsgEmfK2I1SDS_4core3stre20eq_ignore_ascii_case.365
+.text._RNvMNtCsgEmfK2I1SDS_4core3stre5lines.376
 .text._RNvMNtCsgEmfK2I1SDS_4core3stre8split_at
 .text._RNvMNtCsgEmfK2I1SDS_4core3stre9from_utf8
 .text._RNvMNtCsgEmfK2I1SDS_4core4timeNtB2_8Duration11checked_add
 .text._RNvMNtCsgEmfK2I1SDS_4core4timeNtB2_8Duration11checked_mul
 .text._RNvMNtCsgEmfK2I1SDS_4core4timeNtB2_8Duration11checked_sub
-.text._RNvMNtCsgEmfK2I1SDS_4core4timeNtB2_8Duration11checked_sub.4763
+.text._RNvMNtCsgEmfK2I1SDS_4core4timeNtB2_8Duration11checked_sub.4764
 .text._RNvMNtCsgEmfK2I1SDS_4core4timeNtB2_8Duration14saturating_mul
 .text._RNvMNtCsgEmfK2I1SDS_4core4timeNtB2_8Duration14saturating_sub
 .text._RNvMNtCsgEmfK2I1SDS_4core4timeNtB2_8Duration3new
@@ -46,32 +46,36 @@ SECTIONS { .text.used : { *(
 .text._RNvMNtCsjrHSEGnQ3l9_3std4timeNtB2_7Instant25saturating_duration_since
 .text._RNvMNtCsjrHSEGnQ3l9_3std4timeNtB2_7Instant3now
 .text._RNvMNtCsjrHSEGnQ3l9_3std4timeNtB2_7Instant7elapsed
-.text._RNvMNtCslNYArtu3iFV_5alloc5allocNtB2_6Global18alloc_impl_runtime
-.text._RNvMNtCslNYArtu3iFV_5alloc5allocNtB2_6Global18alloc_impl_runtime.1163
+.text._RNvMNtCslNYArtu3iFV_5alloc5allocNtB2_6Global18alloc_impl_runtime.1165
+.text._RNvMNtCslNYArtu3iFV_5alloc5allocNtB2_6Global18alloc_impl_runtime.1314
+.text._RNvMNtCslNYArtu3iFV_5alloc5allocNtB2_6Global18alloc_impl_runtime.1609
+.text._RNvMNtCslNYArtu3iFV_5alloc5allocNtB2_6Global18alloc_impl_runtime.3324
 .text._RNvMNtCslNYArtu3iFV_5alloc5allocNtB2_6Global18alloc_impl_runtime.340
-.text._RNvMNtCslNYArtu3iFV_5alloc5allocNtB2_6Global18alloc_impl_runtime.5030
+.text._RNvMNtCslNYArtu3iFV_5alloc5allocNtB2_6Global18alloc_impl_runtime.5031
 .text._RNvMNtCslNYArtu3iFV_5alloc5allocNtB2_6Global18alloc_impl_runtime.55
 .text._RNvMNtCslNYArtu3iFV_5alloc6stringNtB2_6String11try_reserve
+.text._RNvMNtCslNYArtu3iFV_5alloc6stringNtB2_6String13with_capacity.359
 .text._RNvMNtCslNYArtu3iFV_5alloc6stringNtB2_6String14push_str_slice
 .text._RNvMNtCslNYArtu3iFV_5alloc6stringNtB2_6String15from_utf8_lossy
 .text._RNvMNtCslNYArtu3iFV_5alloc6stringNtB2_6String17try_reserve_exact
-.text._RNvMNtCslNYArtu3iFV_5alloc6stringNtB2_6String4push
 .text._RNvMNtCslNYArtu3iFV_5alloc6stringNtB2_6String4push.350
+.text._RNvMNtCslNYArtu3iFV_5alloc6stringNtB2_6String4push.52
 .text._RNvMNtNtCsgEmfK2I1SDS_4core3net6parserNtB2_6Parser14read_ipv4_addr
-.text._RNvMNtNtCsgEmfK2I1SDS_4core4char7methodsc13is_whitespace
+.text._RNvMNtNtCsgEmfK2I1SDS_4core4char7methodsc13is_whitespace.322
 .text._RNvMNtNtCsgEmfK2I1SDS_4core4char7methodsc8to_digit.366
-.text._RNvMNtNtCsgEmfK2I1SDS_4core5slice5asciiSh27eq_ignore_ascii_case_simple
+.text._RNvMNtNtCsgEmfK2I1SDS_4core5slice5asciiSh27eq_ignore_ascii_case_simple.1504
 .text._RNvMNtNtCsjrHSEGnQ3l9_3std3net3tcpNtB2_9TcpStream10local_addr
 .text._RNvMNtNtCsjrHSEGnQ3l9_3std3net3tcpNtB2_9TcpStream10take_error
 .text._RNvMNtNtCsjrHSEGnQ3l9_3std3net3tcpNtB2_9TcpStream15set_nonblocking
 .text._RNvMNtNtCsjrHSEGnQ3l9_3std3net3tcpNtB2_9TcpStream8shutdown
 .text._RNvMNtNtCsjrHSEGnQ3l9_3std4hash6randomNtB2_11RandomState3new
 .text._RNvMNtNtCsjrHSEGnQ3l9_3std4sync6poisonNtB2_4Flag4done
+.text._RNvMNtNtCsjrHSEGnQ3l9_3std4sync6poisonNtB2_4Flag4done.4442
 .text._RNvMNtNtCsjrHSEGnQ3l9_3std4sync6poisonNtB2_4Flag5guard
 .text._RNvMNtNtCsjrHSEGnQ3l9_3std6thread2idNtB2_8ThreadId3new
 .text._RNvMNtNtCsjrHSEGnQ3l9_3std6thread7builderNtB2_7Builder4name
 .text._RNvMNtNtNtCsjrHSEGnQ3l9_3std2os2fd5ownedNtB2_10BorrowedFd10borrow_raw
-.text._RNvMNtNtNtCsjrHSEGnQ3l9_3std4sync4mpmc5wakerNtB2_5Waker10disconnect.llvm.10864982849186535327
+.text._RNvMNtNtNtCsjrHSEGnQ3l9_3std4sync4mpmc5wakerNtB2_5Waker10disconnect.llvm.2962009339613825813
 .text._RNvMNtNtNtCsjrHSEGnQ3l9_3std4sync4mpmc5wakerNtB2_5Waker10try_select
 .text._RNvMNtNtNtCsjrHSEGnQ3l9_3std4sync4mpmc5wakerNtB2_5Waker10unregister
 .text._RNvMNtNtNtCsjrHSEGnQ3l9_3std4sync4mpmc5wakerNtB2_5Waker6notify
@@ -84,7 +88,7 @@ SECTIONS { .text.used : { *(
 .text._RNvMs0_NtNtNtCsjrHSEGnQ3l9_3std3sys6thread4unixNtB5_6Thread3new
 .text._RNvMs0_NtNtNtCsjrHSEGnQ3l9_3std4sync4mpmc5wakerNtB5_9SyncWaker10unregister
 .text._RNvMs0_NtNtNtCsjrHSEGnQ3l9_3std4sync4mpmc5wakerNtB5_9SyncWaker6notify
-.text._RNvMs0_NtNtNtCsjrHSEGnQ3l9_3std4sync4mpmc5wakerNtB5_9SyncWaker6notify.llvm.10864982849186535327
+.text._RNvMs0_NtNtNtCsjrHSEGnQ3l9_3std4sync4mpmc5wakerNtB5_9SyncWaker6notify.llvm.2962009339613825813
 .text._RNvMs0_NtNtNtCsjrHSEGnQ3l9_3std4sync4mpmc5wakerNtB5_9SyncWaker8register
 .text._RNvMs0_NtNtNtNtCsjrHSEGnQ3l9_3std2os4unix3net6streamNtB5_10UnixStream9try_clone
 .text._RNvMs16_NtCsjrHSEGnQ3l9_3std4pathNtB6_4Path10__ends_with
@@ -115,8 +119,8 @@ SECTIONS { .text.used : { *(
 .text._RNvMs5_NtNtCsjrHSEGnQ3l9_3std2io5errorNtB5_5Error12raw_os_error
 .text._RNvMs5_NtNtCsjrHSEGnQ3l9_3std2io5errorNtB5_5Error13last_os_error
 .text._RNvMs5_NtNtCsjrHSEGnQ3l9_3std2io5errorNtB5_5Error4kind.357
-.text._RNvMs5_NtNtCsjrHSEGnQ3l9_3std2io5errorNtB5_5Error4kind.llvm.10864982849186535327
-.text._RNvMs5_NtNtCsjrHSEGnQ3l9_3std2io5errorNtB5_5Error4kind.llvm.5030064440512143738
+.text._RNvMs5_NtNtCsjrHSEGnQ3l9_3std2io5errorNtB5_5Error4kind.llvm.15178223770652688917
+.text._RNvMs5_NtNtCsjrHSEGnQ3l9_3std2io5errorNtB5_5Error4kind.llvm.2962009339613825813
 .text._RNvMs8_NtCsjrHSEGnQ3l9_3std4pathNtB5_10Components25parse_next_component_back
 .text._RNvMs8_NtCsjrHSEGnQ3l9_3std4pathNtB5_10Components7as_path
 .text._RNvMs9_NtNtCsgEmfK2I1SDS_4core3net6parserNtNtB7_11socket_addr10SocketAddr11parse_ascii
@@ -139,16 +143,15 @@ SECTIONS { .text.used : { *(
 .text._RNvMsa_NtNtNtCsgEmfK2I1SDS_4core3fmt3num3impm4__fmt
 .text._RNvMsc_NtCsgEmfK2I1SDS_4core4timeNtB5_8Duration17try_from_secs_f64
 .text._RNvMsf_NtNtNtCsgEmfK2I1SDS_4core3fmt3num3impy4__fmt
-.text._RNvMsi_NtNtNtCsjrHSEGnQ3l9_3std3sys2fs4unixNtB5_4File4read
 .text._RNvMsi_NtNtNtCsjrHSEGnQ3l9_3std3sys2fs4unixNtB5_4File6open_c
 .text._RNvMsl_NtCsjrHSEGnQ3l9_3std2fsNtB5_11OpenOptions5__open
 .text._RNvMsn_NtCslNYArtu3iFV_5alloc4syncINtB5_3ArcNtNtNtCsjrHSEGnQ3l9_3std6thread6thread5InnerNtNtBM_5alloc6SystemE9drop_slowBM_
 .text._RNvMsn_NtCslNYArtu3iFV_5alloc4syncINtB5_3ArcNtNtNtNtCsjrHSEGnQ3l9_3std3sys2fs4unix12InnerReadDirE9drop_slowBO_
 .text._RNvMso_NtCsjrHSEGnQ3l9_3std2fsNtB5_8Metadata8modified
 .text._RNvMsr_NtCsgEmfK2I1SDS_4core3numx16from_ascii_radix
+.text._RNvMsr_NtCsgEmfK2I1SDS_4core3numx16from_ascii_radix.llvm.9462810747881669082
 .text._RNvMsr_NtCsjrHSEGnQ3l9_3std4pathNtB5_7PathBuf3pop
 .text._RNvMsu_NtNtCsgEmfK2I1SDS_4core3str7patternNtB5_11StrSearcher3new
-.text._RNvMsv_NtCsgEmfK2I1SDS_4core3numj16from_ascii_radix
 .text._RNvNtCsgEmfK2I1SDS_4core3fmt5write
 .text._RNvNtCsjrHSEGnQ3l9_3std2fs24buffer_capacity_required
 .text._RNvNtCsjrHSEGnQ3l9_3std2rt19lang_start_internal
@@ -159,25 +162,25 @@ SECTIONS { .text.used : { *(
 .text._RNvNtCsjrHSEGnQ3l9_3std3env7vars_os
 .text._RNvNtCsjrHSEGnQ3l9_3std3env8temp_dir
 .text._RNvNtCsjrHSEGnQ3l9_3std7process2id
-.text._RNvNtCslNYArtu3iFV_5alloc3fmt6format
 .text._RNvNtCslNYArtu3iFV_5alloc3fmt6format.360
+.text._RNvNtCslNYArtu3iFV_5alloc3fmt6format.45
 .text._RNvNtCslNYArtu3iFV_5alloc4sync32arcinner_layout_for_value_layout
-.text._RNvNtCslNYArtu3iFV_5alloc5boxed14box_new_uninit
-.text._RNvNtCslNYArtu3iFV_5alloc5boxed14box_new_uninit.1195
-.text._RNvNtCslNYArtu3iFV_5alloc5boxed14box_new_uninit.1581
+.text._RNvNtCslNYArtu3iFV_5alloc5alloc5alloc
+.text._RNvNtCslNYArtu3iFV_5alloc5boxed14box_new_uninit.1197
+.text._RNvNtCslNYArtu3iFV_5alloc5boxed14box_new_uninit.1313
+.text._RNvNtCslNYArtu3iFV_5alloc5boxed14box_new_uninit.1583
 .text._RNvNtCslNYArtu3iFV_5alloc5boxed14box_new_uninit.32
 .text._RNvNtCslNYArtu3iFV_5alloc5boxed14box_new_uninit.353
-.text._RNvNtCslNYArtu3iFV_5alloc5boxed14box_new_uninit.4402
+.text._RNvNtCslNYArtu3iFV_5alloc5boxed14box_new_uninit.4403
 .text._RNvNtCslNYArtu3iFV_5alloc5boxed14box_new_uninit.51
 .text._RNvNtNtCs6d7GoaNTBIz_10std_detect6detect5cache4test
 .text._RNvNtNtCsgEmfK2I1SDS_4core3num7flt2dec17digits_to_dec_str
-.text._RNvNtNtCsgEmfK2I1SDS_4core3str5count14do_count_chars
 .text._RNvNtNtCsgEmfK2I1SDS_4core3str8converts9from_utf8
 .text._RNvNtNtCsgEmfK2I1SDS_4core4char7methods15encode_utf8_raw.344
-.text._RNvNtNtCsgEmfK2I1SDS_4core4char7methods25encode_utf8_raw_unchecked
+.text._RNvNtNtCsgEmfK2I1SDS_4core4char7methods25encode_utf8_raw_unchecked.345
 .text._RNvNtNtCsgEmfK2I1SDS_4core4hash3sip9u8to64_le
-.text._RNvNtNtCsgEmfK2I1SDS_4core4hash3sip9u8to64_le.4501
-.text._RNvNtNtCsgEmfK2I1SDS_4core5slice5index16into_slice_range
+.text._RNvNtNtCsgEmfK2I1SDS_4core4hash3sip9u8to64_le.4502
+.text._RNvNtNtCsgEmfK2I1SDS_4core5slice5index16into_slice_range.3028
 .text._RNvNtNtCsgEmfK2I1SDS_4core5slice6memchr14memchr_aligned
 .text._RNvNtNtCsgEmfK2I1SDS_4core5slice6memchr6memchr
 .text._RNvNtNtCsgEmfK2I1SDS_4core5slice6memchr7memrchr
@@ -192,7 +195,7 @@ SECTIONS { .text.used : { *(
 .text._RNvNtNtNtCsgEmfK2I1SDS_4core9core_arch3x863sha20__mm_sha256msg1_epu32
 .text._RNvNtNtNtCsgEmfK2I1SDS_4core9core_arch3x863sha20__mm_sha256msg2_epu32
 .text._RNvNtNtNtCsgEmfK2I1SDS_4core9core_arch3x865xsave7__xgetbv
-.text._RNvNtNtNtCsgEmfK2I1SDS_4core9core_arch3x865xsave7__xgetbv.4341
+.text._RNvNtNtNtCsgEmfK2I1SDS_4core9core_arch3x865xsave7__xgetbv.4342
 .text._RNvNtNtNtCsjrHSEGnQ3l9_3std3sys2fs4unix12canonicalize
 .text._RNvNtNtNtCsjrHSEGnQ3l9_3std3sys2fs4unix8readlink
 .text._RNvNtNtNtCsjrHSEGnQ3l9_3std3sys2fs4unix9try_statx
@@ -216,7 +219,8 @@ SECTIONS { .text.used : { *(
 .text._RNvNvNtNtNtNtCsjrHSEGnQ3l9_3std3sys12thread_local5guard3key6enable3run
 .text._RNvNvNtNtNtNtCsjrHSEGnQ3l9_3std3sys4args4unix3imp15ARGV_INIT_ARRAY12init_wrapper
 .text._RNvXNtCsgEmfK2I1SDS_4core3fmtQNtB2_9FormatterNtB2_5Write9write_strCsgY6Mt91CT9J_14rustc_demangle
-.text._RNvXNtNtCsgEmfK2I1SDS_4core3str4iterNtB2_5CharsNtNtNtNtB6_4iter6traits8iterator8Iterator4next
+.text._RNvXNtNtCsgEmfK2I1SDS_4core3str4iterNtB2_5CharsNtNtNtNtB6_4iter6traits8iterator8Iterator4next.369
+.text._RNvXNtNtCsgEmfK2I1SDS_4core3str6traitseNtNtB6_3cmp3Ord3cmp.342
 .text._RNvXNtNtCsjrHSEGnQ3l9_3std6thread9spawnhookNtB2_10SpawnHooksNtNtNtCsgEmfK2I1SDS_4core3ops4drop4Drop4drop
 .text._RNvXNtNtNtCsgEmfK2I1SDS_4core3fmt3num3imphNtB6_7Display3fmt
 .text._RNvXNtNtNtCsjrHSEGnQ3l9_3std2os4unix2fsNtNtB8_2fs4FileNtB2_7FileExt7read_at
@@ -230,37 +234,38 @@ SECTIONS { .text.used : { *(
 .text._RNvXs0_NvMs_NtNtCslNYArtu3iFV_5alloc3ffi5c_strNtBa_7CString3newReNtB5_11SpecNewImpl13spec_new_impl
 .text._RNvXs18_NtCslNYArtu3iFV_5alloc4syncINtB6_3ArceEINtNtCsgEmfK2I1SDS_4core7convert4FromReE4from
 .text._RNvXs1Y_NtCsjrHSEGnQ3l9_3std4pathNtB6_9ComponentNtNtCsgEmfK2I1SDS_4core3cmp9PartialEq2eq
-.text._RNvXs1Y_NtCsjrHSEGnQ3l9_3std4pathNtB6_9ComponentNtNtCsgEmfK2I1SDS_4core3cmp9PartialEq2eq.3745
+.text._RNvXs1Y_NtCsjrHSEGnQ3l9_3std4pathNtB6_9ComponentNtNtCsgEmfK2I1SDS_4core3cmp9PartialEq2eq.3746
 .text._RNvXs1_NtCslNYArtu3iFV_5alloc7raw_vecINtB5_6RawVechENtNtNtCsgEmfK2I1SDS_4core3ops4drop4Drop4dropCsduwmD7cSIQq_5gimli
 .text._RNvXs1_NtNtCsjrHSEGnQ3l9_3std3net3tcpRNtB5_9TcpStreamNtNtB9_2io4Read4read
 .text._RNvXs1_NtNtNtCsjrHSEGnQ3l9_3std3sys6thread4unixNtB5_6ThreadNtNtNtCsgEmfK2I1SDS_4core3ops4drop4Drop4drop
 .text._RNvXs1a_NtCslNYArtu3iFV_5alloc4syncINtB6_3ArceEINtNtCsgEmfK2I1SDS_4core7convert4FromNtNtB8_6string6StringE4from
 .text._RNvXs1b_NtCsjrHSEGnQ3l9_3std4pathNtB6_7DisplayNtNtCsgEmfK2I1SDS_4core3fmt7Display3fmt
-.text._RNvXs1g_NtCsgEmfK2I1SDS_4core3fmtRDNtB6_5DebugEL_Bx_3fmtB8_
 .text._RNvXs1g_NtCsgEmfK2I1SDS_4core3fmtReNtB6_5Debug3fmtCsgY6Mt91CT9J_14rustc_demangle
 .text._RNvXs1i_NtCsgEmfK2I1SDS_4core3fmtRNtNtNtB8_3net7ip_addr8Ipv4AddrNtB6_7Display3fmtB8_
 .text._RNvXs1i_NtCsgEmfK2I1SDS_4core3fmtReNtB6_7Display3fmtCsgY6Mt91CT9J_14rustc_demangle
 .text._RNvXs1k_NtCslNYArtu3iFV_5alloc6stringNtB6_6StringNtNtCsgEmfK2I1SDS_4core3cmp3Ord3cmp
+.text._RNvXs1t_NtCslNYArtu3iFV_5alloc6stringNtB6_6StringINtNtCsgEmfK2I1SDS_4core3cmp9PartialEqReE2eq.380
 .text._RNvXs2_NtNtCsgEmfK2I1SDS_4core3net6parserNtNtB7_7ip_addr8Ipv4AddrNtNtNtB9_3str6traits7FromStr8from_str
 .text._RNvXs2_NtNtCsgEmfK2I1SDS_4core3num7dec2fltdNtNtNtB9_3str6traits7FromStr8from_str
 .text._RNvXs2_NtNtCsgEmfK2I1SDS_4core3str5lossyNtB5_10Utf8ChunksNtNtNtNtB9_4iter6traits8iterator8Iterator4next
-.text._RNvXs2_NtNtCsgEmfK2I1SDS_4core3str7patterncNtB5_7Pattern13into_searcher.61
+.text._RNvXs2_NtNtCsgEmfK2I1SDS_4core3str7patterncNtB5_7Pattern13into_searcher.367
 .text._RNvXs2_NtNtCsjrHSEGnQ3l9_3std3net3tcpRNtB5_9TcpStreamNtNtB9_2io5Write14write_vectored
 .text._RNvXs2_NtNtCsjrHSEGnQ3l9_3std3net3tcpRNtB5_9TcpStreamNtNtB9_2io5Write5write
-.text._RNvXs2_NtNtCsjrHSEGnQ3l9_3std4hash6randomNtB5_13DefaultHasherNtNtCsgEmfK2I1SDS_4core4hash6Hasher5write.llvm.400317810770720562
+.text._RNvXs2_NtNtCsjrHSEGnQ3l9_3std4hash6randomNtB5_13DefaultHasherNtNtCsgEmfK2I1SDS_4core4hash6Hasher5write.llvm.15583377286553258612
 .text._RNvXs2_NtNtCsjrHSEGnQ3l9_3std4hash6randomNtB5_13DefaultHasherNtNtCsgEmfK2I1SDS_4core4hash6Hasher6finish
 .text._RNvXs2_NtNtCsjrHSEGnQ3l9_3std4hash6randomNtB5_13DefaultHasherNtNtCsgEmfK2I1SDS_4core4hash6Hasher9write_str
 .text._RNvXs2_NtNtNtNtNtCsjrHSEGnQ3l9_3std3sys3net10connection6socket4unixNtB5_6SocketNtNtNtNtBf_2os2fd5owned4AsFd5as_fd
 .text._RNvXs3_NtCsgEmfK2I1SDS_4core4bstrNtB5_7ByteStrNtNtB7_3fmt7Display3fmt
 .text._RNvXs3_NtCsgEmfK2I1SDS_4core4timeNtB5_8DurationINtNtNtB7_3ops5arith3MulmE3mul
-.text._RNvXs3_NtNtCsgEmfK2I1SDS_4core3str4iterNtB5_11CharIndicesNtNtNtNtB9_4iter6traits8iterator8Iterator4next
+.text._RNvXs3_NtNtCsgEmfK2I1SDS_4core3str4iterNtB5_11CharIndicesNtNtNtNtB9_4iter6traits8iterator8Iterator4next.372
+.text._RNvXs3_NtNtCsjrHSEGnQ3l9_3std4hash6randomNtB5_11RandomStateNtNtCsgEmfK2I1SDS_4core7default7Default7default
 .text._RNvXs3_NtNtNtCsgEmfK2I1SDS_4core3fmt3num3imptNtB9_7Display3fmt
 .text._RNvXs3_NtNtNtCsjrHSEGnQ3l9_3std3sys2fd4unixNtB5_8FileDescNtNtNtNtBb_2os2fd5owned4AsFd5as_fd
 .text._RNvXs4_NtCsgEmfK2I1SDS_4core3strNtB5_8LinesMapINtNtNtB7_3ops8function5FnMutTReEE8call_mut
 .text._RNvXs4_NtCsjrHSEGnQ3l9_3std3envNtB5_10SplitPathsNtNtNtNtCsgEmfK2I1SDS_4core4iter6traits8iterator8Iterator4next
 .text._RNvXs4_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core5clone5Clone5clone
 .text._RNvXs4_NtNtCsgEmfK2I1SDS_4core3net11socket_addrNtB5_10SocketAddrNtNtB9_3fmt7Display3fmt
-.text._RNvXs5_NtNtCsgEmfK2I1SDS_4core3str6traitsINtNtNtB9_3ops5range5RangejEINtNtNtB9_5slice5index10SliceIndexeE3get
+.text._RNvXs5_NtNtCsgEmfK2I1SDS_4core3str6traitsINtNtNtB9_3ops5range5RangejEINtNtNtB9_5slice5index10SliceIndexeE3get.385
 .text._RNvXs6_NtCsjrHSEGnQ3l9_3std4timeNtB5_10SystemTimeINtNtNtCsgEmfK2I1SDS_4core3ops5arith3AddNtNtBS_4time8DurationE3add
 .text._RNvXs6_NtNtCsgEmfK2I1SDS_4core3fmt3numjNtB7_8LowerHex3fmt
 .text._RNvXs6_NtNtCsgEmfK2I1SDS_4core3net11socket_addrNtB5_12SocketAddrV4NtNtB9_3fmt7Display3fmt
@@ -270,36 +275,36 @@ SECTIONS { .text.used : { *(
 .text._RNvXs7_NtCsgEmfK2I1SDS_4core3fmtNtB5_9ArgumentsNtB5_5Debug3fmt
 .text._RNvXs7_NtCsjrHSEGnQ3l9_3std2fsRNtB5_4FileNtNtB7_2io4Read14read_to_string
 .text._RNvXs7_NtNtCsgEmfK2I1SDS_4core3fmt5floatdNtB7_7Display3fmt
-.text._RNvXs8_NtCsgEmfK2I1SDS_4core3fmtNtB5_9ArgumentsNtB5_7Display3fmt
 .text._RNvXs8_NtCsjrHSEGnQ3l9_3std2fsRNtB5_4FileNtNtB7_2io5Write5write
 .text._RNvXs8_NtCsjrHSEGnQ3l9_3std4timeNtB5_10SystemTimeINtNtNtCsgEmfK2I1SDS_4core3ops5arith3SubNtNtBS_4time8DurationE3sub
 .text._RNvXs8_NtNtNtCsgEmfK2I1SDS_4core3fmt3num3impmNtB9_7Display3fmt
-.text._RNvXs9_NtNtCsgEmfK2I1SDS_4core3str6traitsINtNtNtB9_3ops5range9RangeFromjEINtNtNtB9_5slice5index10SliceIndexeE3get
-.text._RNvXs9_NtNtCsgEmfK2I1SDS_4core3str6traitsINtNtNtB9_3ops5range9RangeFromjEINtNtNtB9_5slice5index10SliceIndexeE5index
+.text._RNvXs9_NtNtCsgEmfK2I1SDS_4core3str6traitsINtNtNtB9_3ops5range9RangeFromjEINtNtNtB9_5slice5index10SliceIndexeE3get.362
+.text._RNvXs9_NtNtCsgEmfK2I1SDS_4core3str6traitsINtNtNtB9_3ops5range9RangeFromjEINtNtNtB9_5slice5index10SliceIndexeE5index.361
 .text._RNvXs9_NtNtNtCsgEmfK2I1SDS_4core3fmt3num3implNtB9_7Display3fmt
 .text._RNvXsB_NtCsjrHSEGnQ3l9_3std2fsNtB5_7ReadDirNtNtNtNtCsgEmfK2I1SDS_4core4iter6traits8iterator8Iterator4next
 .text._RNvXsC_NtNtCsgEmfK2I1SDS_4core3fmt3numyNtB7_8LowerHex3fmt
+.text._RNvXsG_NtNtCsjrHSEGnQ3l9_3std3ffi6os_strNtB5_5OsStrNtNtCsgEmfK2I1SDS_4core3cmp9PartialEq2eq
 .text._RNvXsL_NtNtCsgEmfK2I1SDS_4core5slice3cmpcNtB5_13SliceContains14slice_contains
 .text._RNvXsR_NtNtCsgEmfK2I1SDS_4core3fmt3numxNtB7_5Debug3fmt
 .text._RNvXsZ_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt5Write10write_char
-.text._RNvXsZ_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt5Write10write_char.3441
-.text._RNvXsZ_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt5Write10write_char.4
-.text._RNvXsZ_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt5Write10write_char.llvm.12012268445962992377
+.text._RNvXsZ_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt5Write10write_char.3442
+.text._RNvXsZ_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt5Write10write_char.5542
+.text._RNvXsZ_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt5Write10write_char.llvm.12023779510109862994
 .text._RNvXsZ_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt5Write9write_str
-.text._RNvXsZ_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt5Write9write_str.3
+.text._RNvXsZ_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt5Write9write_str.3441
 .text._RNvXsZ_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt5Write9write_str.348
-.text._RNvXsZ_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt5Write9write_str.llvm.12012268445962992377
-.text._RNvXsZ_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt5Write9write_str.llvm.6397714930642673622
-.text._RNvXsZ_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt5Write9write_str.llvm.7594686629037552539
-.text._RNvXsZ_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt5Write9write_str.llvm.8311364070720513528
+.text._RNvXsZ_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt5Write9write_str.llvm.12023779510109862994
+.text._RNvXsZ_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt5Write9write_str.llvm.18412332001511304104
+.text._RNvXsZ_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt5Write9write_str.llvm.5698653892621807121
+.text._RNvXsZ_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt5Write9write_str.llvm.9462810747881669082
 .text._RNvXs_NtCsgEmfK2I1SDS_4core4timeNtB4_8DurationNtNtNtB6_3ops5arith3Add3add
 .text._RNvXs_NtCsjrHSEGnQ3l9_3std4timeNtB4_7InstantINtNtNtCsgEmfK2I1SDS_4core3ops5arith3AddNtNtBN_4time8DurationE3add
-.text._RNvXs_NtNtCsgEmfK2I1SDS_4core3str6traitseNtNtB8_3cmp9PartialEq2eq.5451
+.text._RNvXs_NtCslNYArtu3iFV_5alloc5allocNtB4_6GlobalNtNtCsgEmfK2I1SDS_4core5alloc9Allocator10deallocate.5046
+.text._RNvXs_NtNtCsgEmfK2I1SDS_4core3str6traitseNtNtB8_3cmp9PartialEq2eq.5452
 .text._RNvXs_NtNtCsgEmfK2I1SDS_4core3str7patternNtB4_12CharSearcherNtB4_8Searcher10next_match
 .text._RNvXs_NtNtCsgEmfK2I1SDS_4core3str7patternNtB4_12CharSearcherNtB4_8Searcher10next_match.371
-.text._RNvXs_NtNtCsgEmfK2I1SDS_4core3str7patternNtB4_12CharSearcherNtB4_8Searcher10next_match.3757
+.text._RNvXs_NtNtCsgEmfK2I1SDS_4core3str7patternNtB4_12CharSearcherNtB4_8Searcher10next_match.3758
 .text._RNvXs_NvMs_NtNtCslNYArtu3iFV_5alloc3ffi5c_strNtB9_7CString3newRShNtB4_11SpecNewImpl13spec_new_impl
-.text._RNvXs_NvXsf_NtNtCslNYArtu3iFV_5alloc5boxed7convertINtBc_3BoxDNtNtCsgEmfK2I1SDS_4core5error5ErrorNtNtB11_6marker4SyncNtB1y_4SendEL_EINtNtB11_7convert4FromNtNtBe_6string6StringE4fromNtB4_11StringErrorNtNtB11_3fmt7Display3fmt
 .text._RNvXsa_NtCsjrHSEGnQ3l9_3std2fsNtB5_4FileNtNtB7_2io4Read11read_to_end
 .text._RNvXsa_NtCsjrHSEGnQ3l9_3std2fsNtB5_4FileNtNtB7_2io4Read4read
 .text._RNvXsa_NtCsjrHSEGnQ3l9_3std2fsNtB5_4FileNtNtB7_2io4Read8read_buf
@@ -308,9 +313,9 @@ SECTIONS { .text.used : { *(
 .text._RNvXsb_NtCsjrHSEGnQ3l9_3std2fsNtB5_4FileNtNtB7_2io5Write5write
 .text._RNvXsb_NtNtNtCsjrHSEGnQ3l9_3std3sys2fs4unixNtB5_7ReadDirNtNtNtNtCsgEmfK2I1SDS_4core4iter6traits8iterator8Iterator4next
 .text._RNvXsc_NtNtNtCsjrHSEGnQ3l9_3std3sys2fs4unixNtB5_9DirStreamNtNtNtCsgEmfK2I1SDS_4core3ops4drop4Drop4drop
-.text._RNvXsd_NtNtCsjrHSEGnQ3l9_3std3ffi6os_strNtB5_8OsStringINtNtCsgEmfK2I1SDS_4core3cmp9PartialEqReE2eq
 .text._RNvXsd_NtNtNtCsgEmfK2I1SDS_4core3fmt3num3impyNtB9_7Display3fmt
 .text._RNvXse_NtNtNtCsgEmfK2I1SDS_4core3fmt3num3impxNtB9_7Display3fmt
+.text._RNvXsf_NtNtCsgEmfK2I1SDS_4core3ffi5c_strNtB5_4CStrNtNtB9_3cmp9PartialEq2eq
 .text._RNvXsh_NtCsgEmfK2I1SDS_4core3fmteNtB5_5Debug3fmt
 .text._RNvXsi_NtCsgEmfK2I1SDS_4core3fmteNtB5_7Display3fmt
 .text._RNvXsi_NtCsjrHSEGnQ3l9_3std4pathNtB5_10ComponentsNtNtNtNtCsgEmfK2I1SDS_4core4iter6traits8iterator8Iterator4next
@@ -319,25 +324,26 @@ SECTIONS { .text.used : { *(
 .text._RNvXso_NtNtCsjrHSEGnQ3l9_3std2io5stdioNtB5_6StderrNtB7_5Write9write_all
 .text._RNvXsp_NtNtCsjrHSEGnQ3l9_3std2io5stdioRNtB5_6StderrNtB7_5Write9write_all
 .text._RNvXsq_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt7Display3fmt
-.text._RNvXsq_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt7Display3fmt.llvm.10864982849186535327
-.text._RNvXsq_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt7Display3fmt.llvm.6397714930642673622
-.text._RNvXsq_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt7Display3fmt.llvm.7594686629037552539
+.text._RNvXsq_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt7Display3fmt.374
+.text._RNvXsq_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt7Display3fmt.llvm.18412332001511304104
+.text._RNvXsq_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt7Display3fmt.llvm.9462810747881669082
 .text._RNvXss_NtNtCsgEmfK2I1SDS_4core3str4iterNtB5_5LinesNtNtNtNtB9_4iter6traits8iterator8Iterator4next
 .text._RNvXss_NtNtCsgEmfK2I1SDS_4core3str4iterNtB5_5LinesNtNtNtNtB9_4iter6traits8iterator8Iterator4next.377
-.text._RNvXss_NtNtCsgEmfK2I1SDS_4core3str4iterNtB5_5LinesNtNtNtNtB9_4iter6traits8iterator8Iterator4next.llvm.7594686629037552539
+.text._RNvXss_NtNtCsgEmfK2I1SDS_4core3str4iterNtB5_5LinesNtNtNtNtB9_4iter6traits8iterator8Iterator4next.llvm.18412332001511304104
 .text._RNvXst_NtNtCsgEmfK2I1SDS_4core3str4iterNtB5_5LinesNtNtNtNtB9_4iter6traits12double_ended19DoubleEndedIterator9next_back
 .text._RNvXst_NtNtCsgEmfK2I1SDS_4core3str7patternReNtB5_7Pattern15is_contained_in
-.text._RNvXst_NtNtCsgEmfK2I1SDS_4core3str7patternReNtB5_7Pattern15is_contained_in.llvm.6397714930642673622
-.text._RNvXst_NtNtCsgEmfK2I1SDS_4core3str7patternReNtB5_7Pattern15is_contained_in.llvm.7594686629037552539
-.text._RNvXst_NtNtCsgEmfK2I1SDS_4core3str7patternReNtB5_7Pattern15strip_prefix_of.481
-.text._RNvXst_NtNtCsgEmfK2I1SDS_4core3str7patternReNtB5_7Pattern15strip_suffix_of
+.text._RNvXst_NtNtCsgEmfK2I1SDS_4core3str7patternReNtB5_7Pattern15is_contained_in.llvm.18412332001511304104
+.text._RNvXst_NtNtCsgEmfK2I1SDS_4core3str7patternReNtB5_7Pattern15is_contained_in.llvm.9462810747881669082
+.text._RNvXst_NtNtCsgEmfK2I1SDS_4core3str7patternReNtB5_7Pattern15strip_prefix_of.483
+.text._RNvXst_NtNtCsgEmfK2I1SDS_4core3str7patternReNtB5_7Pattern15strip_suffix_of.378
 .text._RNvXsv_NtNtCsgEmfK2I1SDS_4core3str7patternNtB5_11StrSearcherNtB5_8Searcher10next_match
-.text._RNvXsv_NtNtCsgEmfK2I1SDS_4core3str7patternNtB5_11StrSearcherNtB5_8Searcher10next_match.llvm.7594686629037552539
+.text._RNvXsv_NtNtCsgEmfK2I1SDS_4core3str7patternNtB5_11StrSearcherNtB5_8Searcher10next_match.llvm.18412332001511304104
+.text._RNvXsv_NtNtCsgEmfK2I1SDS_4core3str7patternNtB5_11StrSearcherNtB5_8Searcher10next_match.llvm.9462810747881669082
 .text._RNvXsw_NtNtCslNYArtu3iFV_5alloc3ffi5c_strNtNtNtCsgEmfK2I1SDS_4core3ffi5c_str4CStrNtNtB9_6borrow7ToOwned8to_owned
 .text._RNvXsz_NtNtCsgEmfK2I1SDS_4core3str4iterNtB5_15SplitWhitespaceNtNtNtNtB9_4iter6traits8iterator8Iterator4next.384
-.text._RNvXsz_NtNtCsgEmfK2I1SDS_4core3str4iterNtB5_15SplitWhitespaceNtNtNtNtB9_4iter6traits8iterator8Iterator4next.llvm.17328069279077518875
-.text._RNvXsz_NtNtCsgEmfK2I1SDS_4core3str4iterNtB5_15SplitWhitespaceNtNtNtNtB9_4iter6traits8iterator8Iterator4next.llvm.6397714930642673622
-.text._RNvXsz_NtNtCsgEmfK2I1SDS_4core3str4iterNtB5_15SplitWhitespaceNtNtNtNtB9_4iter6traits8iterator8Iterator4next.llvm.7594686629037552539
+.text._RNvXsz_NtNtCsgEmfK2I1SDS_4core3str4iterNtB5_15SplitWhitespaceNtNtNtNtB9_4iter6traits8iterator8Iterator4next.llvm.18412332001511304104
+.text._RNvXsz_NtNtCsgEmfK2I1SDS_4core3str4iterNtB5_15SplitWhitespaceNtNtNtNtB9_4iter6traits8iterator8Iterator4next.llvm.9037660595447799838
+.text._RNvXsz_NtNtCsgEmfK2I1SDS_4core3str4iterNtB5_15SplitWhitespaceNtNtNtNtB9_4iter6traits8iterator8Iterator4next.llvm.9462810747881669082
 .text._RNvYNCNvNtNtNtNtCsjrHSEGnQ3l9_3std3sys6thread4unix7cgroups8quota_v10INtNtNtCsgEmfK2I1SDS_4core3ops8function6FnOnceTRNtNtBe_4path4PathEE9call_onceBe_
 .text._ZN100_$LT$$RF$mut$u20$ser*53c85372*
 .text._ZN100_$LT$$RF$mut$u20$ser*54b5c5ac*
@@ -356,7 +362,6 @@ SECTIONS { .text.used : { *(
 .text._ZN101_$LT$core..slice..iter..ChunksExactMut$LT$T$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$24__iterator_get_unchecked17h*
 .text._ZN101_$LT$dacapo..spec..socket..Address$u20$as$u20$core..convert..TryFrom$LT$alloc..string..String$GT$$GT$8try_from17h*
 .text._ZN102_$LT$core..iter..ada*01c400e4*
-.text._ZN102_$LT$core..iter..ada*01d7420f*
 .text._ZN102_$LT$core..iter..ada*0865559e*
 .text._ZN102_$LT$core..iter..ada*0bc858f2*
 .text._ZN102_$LT$core..iter..ada*0ecf5139*
@@ -365,15 +370,17 @@ SECTIONS { .text.used : { *(
 .text._ZN102_$LT$core..iter..ada*164763ef*
 .text._ZN102_$LT$core..iter..ada*165b0fdb*
 .text._ZN102_$LT$core..iter..ada*171d7780*
+.text._ZN102_$LT$core..iter..ada*17722133*
 .text._ZN102_$LT$core..iter..ada*177f0682*
 .text._ZN102_$LT$core..iter..ada*1a25e733*
 .text._ZN102_$LT$core..iter..ada*1df219a0*
-.text._ZN102_$LT$core..iter..ada*1e56cf92*
 .text._ZN102_$LT$core..iter..ada*20d7f43f*
 .text._ZN102_$LT$core..iter..ada*2163584a*
 .text._ZN102_$LT$core..iter..ada*22af0221*
 .text._ZN102_$LT$core..iter..ada*24e29841*
 .text._ZN102_$LT$core..iter..ada*28a7df70*
+.text._ZN102_$LT$core..iter..ada*2a74f83f*
+.text._ZN102_$LT$core..iter..ada*2bcb6048*
 .text._ZN102_$LT$core..iter..ada*2d7cdf15*
 .text._ZN102_$LT$core..iter..ada*30475874*
 .text._ZN102_$LT$core..iter..ada*325157b5*
@@ -387,23 +394,23 @@ SECTIONS { .text.used : { *(
 .text._ZN102_$LT$core..iter..ada*422fd0b6*
 .text._ZN102_$LT$core..iter..ada*43afd937*
 .text._ZN102_$LT$core..iter..ada*442bbecc*
-.text._ZN102_$LT$core..iter..ada*4694f0be*
 .text._ZN102_$LT$core..iter..ada*47eec3c4*
 .text._ZN102_$LT$core..iter..ada*4bf87fb3*
 .text._ZN102_$LT$core..iter..ada*4d6bc39b*
 .text._ZN102_$LT$core..iter..ada*5564f26f*
-.text._ZN102_$LT$core..iter..ada*581c9e6c*
+.text._ZN102_$LT$core..iter..ada*5a4e150e*
 .text._ZN102_$LT$core..iter..ada*5b224212*
 .text._ZN102_$LT$core..iter..ada*60fee425*
 .text._ZN102_$LT$core..iter..ada*618b76d4*
 .text._ZN102_$LT$core..iter..ada*6af8b655*
 .text._ZN102_$LT$core..iter..ada*6c63e215*
+.text._ZN102_$LT$core..iter..ada*70c6d151*
 .text._ZN102_$LT$core..iter..ada*74ab27f4*
 .text._ZN102_$LT$core..iter..ada*77a326ca*
 .text._ZN102_$LT$core..iter..ada*7acbed34*
 .text._ZN102_$LT$core..iter..ada*7d4f3e2e*
+.text._ZN102_$LT$core..iter..ada*8000f8ea*
 .text._ZN102_$LT$core..iter..ada*84fae1d8*
-.text._ZN102_$LT$core..iter..ada*8ae3b193*
 .text._ZN102_$LT$core..iter..ada*9c5f76f1*
 .text._ZN102_$LT$core..iter..ada*9c75ee85*
 .text._ZN102_$LT$core..iter..ada*9eed67ca*
@@ -412,13 +419,12 @@ SECTIONS { .text.used : { *(
 .text._ZN102_$LT$core..iter..ada*a9d57f1f*
 .text._ZN102_$LT$core..iter..ada*abe3a9e0*
 .text._ZN102_$LT$core..iter..ada*acb2fd25*
-.text._ZN102_$LT$core..iter..ada*ae364055*
+.text._ZN102_$LT$core..iter..ada*b08e97c0*
 .text._ZN102_$LT$core..iter..ada*b1d3a58c*
 .text._ZN102_$LT$core..iter..ada*b3d57d8a*
 .text._ZN102_$LT$core..iter..ada*b4a9ba83*
 .text._ZN102_$LT$core..iter..ada*b94fa48c*
 .text._ZN102_$LT$core..iter..ada*ba23d920*
-.text._ZN102_$LT$core..iter..ada*bbef5a03*
 .text._ZN102_$LT$core..iter..ada*bc289dfe*
 .text._ZN102_$LT$core..iter..ada*c46d4e85*
 .text._ZN102_$LT$core..iter..ada*c4acebde*
@@ -429,7 +435,6 @@ SECTIONS { .text.used : { *(
 .text._ZN102_$LT$core..iter..ada*ceb67ba9*
 .text._ZN102_$LT$core..iter..ada*d0ee8421*
 .text._ZN102_$LT$core..iter..ada*d83987a4*
-.text._ZN102_$LT$core..iter..ada*d8b1ece0*
 .text._ZN102_$LT$core..iter..ada*dabb500c*
 .text._ZN102_$LT$core..iter..ada*ddac8339*
 .text._ZN102_$LT$core..iter..ada*def5c1f0*
@@ -440,6 +445,7 @@ SECTIONS { .text.used : { *(
 .text._ZN102_$LT$core..iter..ada*ea17c13e*
 .text._ZN102_$LT$core..iter..ada*ea4b5166*
 .text._ZN102_$LT$core..iter..ada*eb81c38d*
+.text._ZN102_$LT$core..iter..ada*f05e7195*
 .text._ZN102_$LT$core..iter..ada*f0df0857*
 .text._ZN102_$LT$core..iter..ada*f3a14139*
 .text._ZN102_$LT$core..iter..ada*f5f39d60*
@@ -466,8 +472,8 @@ SECTIONS { .text.used : { *(
 .text._ZN103_$LT$alloc..vec..int*6ae1775b*
 .text._ZN103_$LT$alloc..vec..int*7ca623bf*
 .text._ZN103_$LT$alloc..vec..int*a0548610*
-.text._ZN103_$LT$alloc..vec..int*a9a570a6*
 .text._ZN103_$LT$alloc..vec..int*d3a0fa51*
+.text._ZN103_$LT$alloc..vec..int*f37bc4f9*
 .text._ZN103_$LT$tracing_subscriber..fmt..time..SystemTime$u20$as$u20$tracing_subscriber..fmt..time..FormatTime$GT$11format_time17h*
 .text._ZN104_$LT$alloc..collecti*4973e709*
 .text._ZN104_$LT$core..iter..ada*0722d8e1*
@@ -517,7 +523,6 @@ SECTIONS { .text.used : { *(
 .text._ZN106_$LT$core..iter..ada*25c1d9d2*
 .text._ZN106_$LT$core..iter..ada*27e35f37*
 .text._ZN106_$LT$core..iter..ada*29251c7e*
-.text._ZN106_$LT$core..iter..ada*29f966fd*
 .text._ZN106_$LT$core..iter..ada*2c5ede17*
 .text._ZN106_$LT$core..iter..ada*2f5edbac*
 .text._ZN106_$LT$core..iter..ada*315fbd34*
@@ -532,7 +537,7 @@ SECTIONS { .text.used : { *(
 .text._ZN106_$LT$core..iter..ada*3f96fe94*
 .text._ZN106_$LT$core..iter..ada*43ca726f*
 .text._ZN106_$LT$core..iter..ada*4481b5aa*
-.text._ZN106_$LT$core..iter..ada*5c47a7b8*
+.text._ZN106_$LT$core..iter..ada*6b13b243*
 .text._ZN106_$LT$core..iter..ada*6bea2af0*
 .text._ZN106_$LT$core..iter..ada*6cc50c57*
 .text._ZN106_$LT$core..iter..ada*6e52cb23*
@@ -553,7 +558,6 @@ SECTIONS { .text.used : { *(
 .text._ZN106_$LT$core..iter..ada*b17d0723*
 .text._ZN106_$LT$core..iter..ada*b7b769e9*
 .text._ZN106_$LT$core..iter..ada*bcc8afcc*
-.text._ZN106_$LT$core..iter..ada*bf7cd170*
 .text._ZN106_$LT$core..iter..ada*c13e5484*
 .text._ZN106_$LT$core..iter..ada*c32e634a*
 .text._ZN106_$LT$core..iter..ada*c8566031*
@@ -571,7 +575,8 @@ SECTIONS { .text.used : { *(
 .text._ZN106_$LT$core..iter..ada*f5e468ad*
 .text._ZN106_$LT$core..iter..ada*f7b985b6*
 .text._ZN106_$LT$core..iter..ada*ffb3f69a*
-.text._ZN106_$LT$core..ops..range..Range$LT$usize$GT$$u20$as$u20$core..slice..index..SliceIndex$LT$$u5b$T$u5d$$GT$$GT$9index_mut17h*
+.text._ZN106_$LT$core..ops..rang*10e36acb*
+.text._ZN106_$LT$core..ops..rang*5a006407*
 .text._ZN106_$LT$rustix..net..send_recv..msg..messages..Messages$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
 .text._ZN107_$LT$clap_builder..util..any_value..AnyValueId$u20$as$u20$core..cmp..PartialEq$LT$core..any..TypeId$GT$$GT$2eq17h*
 .text._ZN107_$LT$tokio..io..util..buf_reader..BufReader$LT$R$GT$$u20$as$u20$tokio..io..async_buf_read..AsyncBufRead$GT$13poll_fill_buf17h*
@@ -665,8 +670,6 @@ SECTIONS { .text.used : { *(
 .text._ZN109_$LT$alloc..collecti*7ff34626*
 .text._ZN109_$LT$alloc..collecti*892f33a7*
 .text._ZN109_$LT$alloc..collecti*c5c9a1b1*
-.text._ZN109_$LT$annotate_snippets..snippet..Message$u20$as$u20$annotate_snippets..renderer..graphics..MessageOrTitle$GT$14allows_styling17h*
-.text._ZN109_$LT$annotate_snippets..snippet..Message$u20$as$u20$annotate_snippets..renderer..graphics..MessageOrTitle$GT$2id17h*
 .text._ZN109_$LT$socket2..sockaddr..SockAddr$u20$as$u20$core..convert..From$LT$core..net..socket_addr..SocketAddr$GT$$GT$4from17h*
 .text._ZN109_$LT$tokio..util..linked_list..DrainFilter$LT$L$C$F$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
 .text._ZN10serde_core2de5impls111_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$alloc..collections..btree..map..BTreeMap$LT$K$C$V$GT$$GT$11deserialize17h*
@@ -675,6 +678,7 @@ SECTIONS { .text.used : { *(
 .text._ZN10serde_core2de5impls61_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$u64$GT$11deserialize17h*
 .text._ZN10serde_core2de5impls76_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$std..path..PathBuf$GT$11deserialize17h*
 .text._ZN10serde_core2de5impls78_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$core..time..Duration$GT$11deserialize17h*
+.text._ZN10serde_core2de5impls79*1253f563*
 .text._ZN10serde_core2de5impls79*4f0e95af*
 .text._ZN10serde_core2de5impls79*fc94bc25*
 .text._ZN10serde_core2de5impls80_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$$u5b$T$u3b$$u20$2$u5d$$GT$11deserialize17h*
@@ -827,6 +831,7 @@ SECTIONS { .text.used : { *(
 .text._ZN10serde_core3ser12Seria*a83a1035*
 .text._ZN10serde_core3ser12Seria*ab77f6fc*
 .text._ZN10serde_core3ser12Seria*ac04edf5*
+.text._ZN10serde_core3ser12Seria*ad44470b*
 .text._ZN10serde_core3ser12Seria*b0c5b35f*
 .text._ZN10serde_core3ser12Seria*b0e0e609*
 .text._ZN10serde_core3ser12Seria*b1da36d1*
@@ -855,7 +860,6 @@ SECTIONS { .text.used : { *(
 .text._ZN10serde_core3ser12Seria*ea85e5a4*
 .text._ZN10serde_core3ser12Seria*f4a39d43*
 .text._ZN10serde_core3ser12Seria*f6e0e8a9*
-.text._ZN10serde_core3ser12Seria*f8bc4e50*
 .text._ZN10serde_core3ser12Seria*fe489d42*
 .text._ZN10serde_core3ser12Seria*fee76d3a*
 .text._ZN10serde_core3ser5impls6*63bdf625*
@@ -869,6 +873,9 @@ SECTIONS { .text.used : { *(
 .text._ZN10serde_core3ser5impls7*b3f82f2d*
 .text._ZN10serde_core3ser5impls7*bfcbcb36*
 .text._ZN10serde_core3ser5impls7*d941ece4*
+.text._ZN10serde_core3ser5impls8*62cc0f7f*
+.text._ZN10serde_core3ser5impls8*9a688043*
+.text._ZN10serde_core3ser5impls83_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$alloc..boxed..Box$LT$T$GT$$GT$9serialize17h*
 .text._ZN10serde_core3ser5impls83_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$alloc..ffi..c_str..CString$GT$9serialize17h*
 .text._ZN10serde_core3ser5impls86_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$core..option..Option$LT$T$GT$$GT$9serialize17h*
 .text._ZN10serde_core7private9si*19b1b459*
@@ -879,7 +886,9 @@ SECTIONS { .text.used : { *(
 .text._ZN10serde_json2de12Parser*a0915077*
 .text._ZN10serde_json2de12Parser*e1ea72f6*
 .text._ZN10serde_json2de21Deseri*0cd59ef1*
+.text._ZN10serde_json2de21Deseri*0f92df9c*
 .text._ZN10serde_json2de21Deseri*0ffadf40*
+.text._ZN10serde_json2de21Deseri*102c4eb4*
 .text._ZN10serde_json2de21Deseri*13348dcb*
 .text._ZN10serde_json2de21Deseri*1cd8549a*
 .text._ZN10serde_json2de21Deseri*1e1343be*
@@ -904,9 +913,7 @@ SECTIONS { .text.used : { *(
 .text._ZN10serde_json2de21Deseri*e23213d8*
 .text._ZN10serde_json2de21Deseri*e276362a*
 .text._ZN10serde_json2de21Deseri*e649435b*
-.text._ZN10serde_json2de21Deserializer$LT$R$GT$3end17h*
 .text._ZN10serde_json2de21Deserializer$LT$R$GT$3new17h*
-.text._ZN10serde_json2de21Deserializer$LT$R$GT$7end_map17h*
 .text._ZN10serde_json2de21Deserializer$LT$R$GT$9next_char17h*
 .text._ZN10serde_json3ser18forma*42b8d328*
 .text._ZN10serde_json3ser18forma*a60a1769*
@@ -944,11 +951,12 @@ SECTIONS { .text.used : { *(
 .text._ZN110_$LT$alloc..collecti*d1f4118f*
 .text._ZN110_$LT$alloc..collecti*dc3f1b4d*
 .text._ZN110_$LT$alloc..collecti*df413323*
+.text._ZN110_$LT$core..ops..rang*0e92a7b9*
 .text._ZN110_$LT$core..ops..rang*348b5c13*
+.text._ZN110_$LT$core..ops..rang*bd06e9b8*
 .text._ZN110_$LT$core..ops..rang*ebe4aadd*
 .text._ZN110_$LT$rustix..net..send_recv..msg..AncillaryIter$LT$T$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
 .text._ZN111_$LT$$RF$mut$u20$pos*1f857d17*
-.text._ZN111_$LT$$RF$mut$u20$pos*5eaf4215*
 .text._ZN111_$LT$$RF$mut$u20$pos*660eaefe*
 .text._ZN111_$LT$$RF$mut$u20$pos*77aa2d05*
 .text._ZN111_$LT$$RF$mut$u20$pos*8401123a*
@@ -956,6 +964,7 @@ SECTIONS { .text.used : { *(
 .text._ZN111_$LT$$RF$mut$u20$pos*d9422221*
 .text._ZN111_$LT$alloc..collecti*b89f8071*
 .text._ZN111_$LT$alloc..vec..Vec*028ff8ce*
+.text._ZN111_$LT$alloc..vec..Vec*04c093fa*
 .text._ZN111_$LT$alloc..vec..Vec*0775c4d8*
 .text._ZN111_$LT$alloc..vec..Vec*086b8fb5*
 .text._ZN111_$LT$alloc..vec..Vec*0b28860e*
@@ -973,13 +982,12 @@ SECTIONS { .text.used : { *(
 .text._ZN111_$LT$alloc..vec..Vec*1fb0f95e*
 .text._ZN111_$LT$alloc..vec..Vec*20cc3953*
 .text._ZN111_$LT$alloc..vec..Vec*21210f8f*
-.text._ZN111_$LT$alloc..vec..Vec*215f2d6b*
 .text._ZN111_$LT$alloc..vec..Vec*2507b7fa*
 .text._ZN111_$LT$alloc..vec..Vec*281aced9*
 .text._ZN111_$LT$alloc..vec..Vec*28591137*
+.text._ZN111_$LT$alloc..vec..Vec*297e8578*
 .text._ZN111_$LT$alloc..vec..Vec*2981df0b*
 .text._ZN111_$LT$alloc..vec..Vec*2a5fa51b*
-.text._ZN111_$LT$alloc..vec..Vec*2d0bd15e*
 .text._ZN111_$LT$alloc..vec..Vec*2f9c8a44*
 .text._ZN111_$LT$alloc..vec..Vec*2ffdbb7a*
 .text._ZN111_$LT$alloc..vec..Vec*3510acfd*
@@ -1004,7 +1012,6 @@ SECTIONS { .text.used : { *(
 .text._ZN111_$LT$alloc..vec..Vec*539dbb7b*
 .text._ZN111_$LT$alloc..vec..Vec*55362e4d*
 .text._ZN111_$LT$alloc..vec..Vec*5593ad83*
-.text._ZN111_$LT$alloc..vec..Vec*5a0a0e5d*
 .text._ZN111_$LT$alloc..vec..Vec*5a11d392*
 .text._ZN111_$LT$alloc..vec..Vec*5a3e4197*
 .text._ZN111_$LT$alloc..vec..Vec*5a82a89b*
@@ -1013,20 +1020,16 @@ SECTIONS { .text.used : { *(
 .text._ZN111_$LT$alloc..vec..Vec*5d912459*
 .text._ZN111_$LT$alloc..vec..Vec*5ddd5bd0*
 .text._ZN111_$LT$alloc..vec..Vec*5e50e23e*
-.text._ZN111_$LT$alloc..vec..Vec*5e7ebb94*
 .text._ZN111_$LT$alloc..vec..Vec*617541b5*
 .text._ZN111_$LT$alloc..vec..Vec*6493b306*
 .text._ZN111_$LT$alloc..vec..Vec*6588704b*
 .text._ZN111_$LT$alloc..vec..Vec*65909f60*
-.text._ZN111_$LT$alloc..vec..Vec*66fbbb4c*
 .text._ZN111_$LT$alloc..vec..Vec*68328310*
 .text._ZN111_$LT$alloc..vec..Vec*6a7b685a*
 .text._ZN111_$LT$alloc..vec..Vec*6d27d240*
-.text._ZN111_$LT$alloc..vec..Vec*727a233d*
 .text._ZN111_$LT$alloc..vec..Vec*727b56f0*
 .text._ZN111_$LT$alloc..vec..Vec*72b605b7*
 .text._ZN111_$LT$alloc..vec..Vec*72bbbc94*
-.text._ZN111_$LT$alloc..vec..Vec*734678c8*
 .text._ZN111_$LT$alloc..vec..Vec*7fd263eb*
 .text._ZN111_$LT$alloc..vec..Vec*85169f9d*
 .text._ZN111_$LT$alloc..vec..Vec*88fbfcc2*
@@ -1044,8 +1047,8 @@ SECTIONS { .text.used : { *(
 .text._ZN111_$LT$alloc..vec..Vec*98cf7dbe*
 .text._ZN111_$LT$alloc..vec..Vec*9b346f07*
 .text._ZN111_$LT$alloc..vec..Vec*9b5b0f56*
+.text._ZN111_$LT$alloc..vec..Vec*9cb3533e*
 .text._ZN111_$LT$alloc..vec..Vec*9dfb7e3c*
-.text._ZN111_$LT$alloc..vec..Vec*a236d4a1*
 .text._ZN111_$LT$alloc..vec..Vec*a2a2aa78*
 .text._ZN111_$LT$alloc..vec..Vec*a2b15563*
 .text._ZN111_$LT$alloc..vec..Vec*a4e80b4f*
@@ -1060,9 +1063,11 @@ SECTIONS { .text.used : { *(
 .text._ZN111_$LT$alloc..vec..Vec*b8ddf004*
 .text._ZN111_$LT$alloc..vec..Vec*b96d9e2d*
 .text._ZN111_$LT$alloc..vec..Vec*bd099b5f*
+.text._ZN111_$LT$alloc..vec..Vec*bf6a847b*
 .text._ZN111_$LT$alloc..vec..Vec*c0a5b28a*
 .text._ZN111_$LT$alloc..vec..Vec*c0fe1939*
 .text._ZN111_$LT$alloc..vec..Vec*c2f5161b*
+.text._ZN111_$LT$alloc..vec..Vec*d0e4195c*
 .text._ZN111_$LT$alloc..vec..Vec*d1ac4a81*
 .text._ZN111_$LT$alloc..vec..Vec*d3201ed8*
 .text._ZN111_$LT$alloc..vec..Vec*d39f8fdd*
@@ -1072,13 +1077,16 @@ SECTIONS { .text.used : { *(
 .text._ZN111_$LT$alloc..vec..Vec*da8a464d*
 .text._ZN111_$LT$alloc..vec..Vec*dac8b966*
 .text._ZN111_$LT$alloc..vec..Vec*db65a3da*
+.text._ZN111_$LT$alloc..vec..Vec*dd61e51d*
 .text._ZN111_$LT$alloc..vec..Vec*de7bf667*
 .text._ZN111_$LT$alloc..vec..Vec*e3d85570*
 .text._ZN111_$LT$alloc..vec..Vec*e4794f34*
 .text._ZN111_$LT$alloc..vec..Vec*e610a8fc*
 .text._ZN111_$LT$alloc..vec..Vec*e613db3f*
 .text._ZN111_$LT$alloc..vec..Vec*e658b5b2*
+.text._ZN111_$LT$alloc..vec..Vec*f0934504*
 .text._ZN111_$LT$alloc..vec..Vec*f0b52674*
+.text._ZN111_$LT$alloc..vec..Vec*fade2bcc*
 .text._ZN111_$LT$alloc..vec..Vec*fd835b4b*
 .text._ZN111_$LT$alloc..vec..Vec*fe4f3a2a*
 .text._ZN111_$LT$alloc..vec..Vec*ffbb6b47*
@@ -1093,7 +1101,7 @@ SECTIONS { .text.used : { *(
 .text._ZN113_$LT$alloc..collecti*fabb4350*
 .text._ZN113_$LT$alloc..collecti*fd54f797*
 .text._ZN113_$LT$core..iter..adapters..map_while..MapWhile$LT$I$C$P$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
-.text._ZN113_$LT$core..ops..try_*ac397c95*
+.text._ZN113_$LT$core..ops..try_*c32c7c49*
 .text._ZN113_$LT$core..ops..try_*fb642569*
 .text._ZN113_$LT$core..ops..try_*fd7080c9*
 .text._ZN113_$LT$tracing_subscriber..layer..layered..Layered$LT$L$C$S$GT$$u20$as$u20$tracing_core..subscriber..Subscriber$GT$13event_enabled17h*
@@ -1109,7 +1117,6 @@ SECTIONS { .text.used : { *(
 .text._ZN114_$LT$core..iter..ada*241f0c2a*
 .text._ZN114_$LT$core..iter..ada*47dffa04*
 .text._ZN114_$LT$core..iter..ada*ad74a034*
-.text._ZN114_$LT$core..iter..ada*d31e9ada*
 .text._ZN114_$LT$core..iter..ada*e9a2edc1*
 .text._ZN114_$LT$core..iter..ada*f17f9480*
 .text._ZN115_$LT$clap_builder..builder..value_parser..RangedI64ValueParser$LT$T$GT$$u20$as$u20$core..convert..From$LT$B$GT$$GT$4from17h*
@@ -1138,9 +1145,9 @@ SECTIONS { .text.used : { *(
 .text._ZN116_$LT$alloc..collecti*db3c52c7*
 .text._ZN116_$LT$alloc..collecti*f68738dc*
 .text._ZN116_$LT$alloc..collecti*fa3944f2*
-.text._ZN117_$LT$$RF$mut$u20$postcard..ser..serializer..Serializer$LT$F$GT$$u20$as$u20$serde_core..ser..SerializeTupleVariant$GT$15serialize_field17h*
 .text._ZN117_$LT$core..ops..range..RangeToInclusive$LT$usize$GT$$u20$as$u20$core..slice..index..SliceIndex$LT$$u5b$T$u5d$$GT$$GT$9index_mut17h*
 .text._ZN118_$LT$$RF$alloc..collections..vec_deque..VecDeque$LT$T$C$A$GT$$u20$as$u20$core..iter..traits..collect..IntoIterator$GT$9into_iter17h*
+.text._ZN118_$LT$$RF$mut$u20$postcard..ser..serializer..Serializer$LT$F$GT$$u20$as$u20$serde_core..ser..SerializeStructVariant$GT$15serialize_field17h*
 .text._ZN118_$LT$$u5b$core..mem.*80fa3f6c*
 .text._ZN118_$LT$alloc..collecti*223ebdbc*
 .text._ZN118_$LT$alloc..collecti*509d0445*
@@ -1200,9 +1207,9 @@ SECTIONS { .text.used : { *(
 .text._ZN11toml_parser7decoder6string19decode_unquoted_key17h*
 .text._ZN120_$LT$alloc..collecti*28e89fcb*
 .text._ZN120_$LT$alloc..collecti*33e3ffea*
+.text._ZN120_$LT$alloc..collecti*77a417a5*
 .text._ZN120_$LT$alloc..collecti*7c76c78f*
 .text._ZN120_$LT$alloc..collecti*93c8cf03*
-.text._ZN120_$LT$alloc..collecti*ad4e3dd3*
 .text._ZN120_$LT$alloc..collecti*c3a3d3c0*
 .text._ZN120_$LT$alloc..collecti*d1ee939b*
 .text._ZN120_$LT$alloc..collecti*d533eb63*
@@ -1253,7 +1260,6 @@ SECTIONS { .text.used : { *(
 .text._ZN12clap_builder4util8flat_map18Entry$LT$K$C$V$GT$9or_insert17h*
 .text._ZN12clap_builder4util8flat_map20FlatMap$LT$K$C$V$GT$12contains_key17h*
 .text._ZN12clap_builder4util8flat_map20FlatMap$LT$K$C$V$GT$12remove_entry17h*
-.text._ZN12clap_builder4util8flat_set16FlatSet$LT$T$GT$8contains17h*
 .text._ZN12clap_builder4util9any*15749dd5*
 .text._ZN12clap_builder4util9any*16b1c25a*
 .text._ZN12clap_builder4util9any*179873e3*
@@ -1424,6 +1430,7 @@ SECTIONS { .text.used : { *(
 .text._ZN130_$LT$tracing_subscri*c024a0af*
 .text._ZN130_$LT$tracing_subscri*f3dc1ce2*
 .text._ZN130_$LT$tracing_subscriber..filter..filter_fn..DynFilterFn$LT$S$C$F$C$R$GT$$u20$as$u20$tracing_subscriber..layer..Filter$LT$S$GT$$GT$7enabled17h*
+.text._ZN132_$LT$alloc..vec..Vec*0eaddb5e*
 .text._ZN132_$LT$alloc..vec..Vec*597fa64d*
 .text._ZN132_$LT$alloc..vec..Vec*b43979d9*
 .text._ZN132_$LT$alloc..vec..Vec*bce1a995*
@@ -1441,6 +1448,7 @@ SECTIONS { .text.used : { *(
 .text._ZN136_$LT$alloc..collecti*1eb36d31*
 .text._ZN136_$LT$alloc..collecti*248b5e4f*
 .text._ZN136_$LT$alloc..collecti*2fc5fd0e*
+.text._ZN136_$LT$alloc..collecti*3001a43a*
 .text._ZN136_$LT$alloc..collecti*3ecfa9a5*
 .text._ZN136_$LT$alloc..collecti*42dd2cec*
 .text._ZN136_$LT$alloc..collecti*4d9647f5*
@@ -1448,10 +1456,9 @@ SECTIONS { .text.used : { *(
 .text._ZN136_$LT$alloc..collecti*55e8b1c2*
 .text._ZN136_$LT$alloc..collecti*56a1f12e*
 .text._ZN136_$LT$alloc..collecti*67db94a8*
+.text._ZN136_$LT$alloc..collecti*690b21ca*
 .text._ZN136_$LT$alloc..collecti*7cbf6d40*
-.text._ZN136_$LT$alloc..collecti*855216f6*
 .text._ZN136_$LT$alloc..collecti*a2f19c09*
-.text._ZN136_$LT$alloc..collecti*c4b4d16e*
 .text._ZN136_$LT$alloc..collecti*d8d81240*
 .text._ZN136_$LT$alloc..collecti*e66c1720*
 .text._ZN136_$LT$alloc..collecti*e81a48b5*
@@ -1476,7 +1483,7 @@ SECTIONS { .text.used : { *(
 .text._ZN13serde_spanned7spanned*0729314b*
 .text._ZN13serde_spanned7spanned*c90729ce*
 .text._ZN140_$LT$alloc..collecti*39de088f*
-.text._ZN140_$LT$hyper..proto..h1..role..Server..encode_headers_with_lower_case..LowercaseWriter$u20$as$u20$hyper..proto..h1..role..HeaderNameWriter$GT$22write_full_header_line17h*
+.text._ZN140_$LT$hyper..proto..h1..role..Server..encode_headers_with_lower_case..LowercaseWriter$u20$as$u20$hyper..proto..h1..role..HeaderNameWriter$GT$28write_header_name_with_colon17h*
 .text._ZN142_$LT$alloc..vec..Vec*2ce8968c*
 .text._ZN144_$LT$core..option..Option$LT$$RF$str$GT$$u20$as$u20$clap_builder..builder..resettable..IntoResettable$LT$clap_builder..builder..str..Str$GT$$GT$15into_resettable17h*
 .text._ZN14icu_normalizer5uts4611Uts46Mapper3new17h*
@@ -1552,6 +1559,7 @@ SECTIONS { .text.used : { *(
 .text._ZN251_$LT$$LT$dacapo..con*4bd12749*
 .text._ZN251_$LT$$LT$dacapo..con*a85d4224*
 .text._ZN36_$LT$T$u20$as$u20$cor*6eca79b3*
+.text._ZN36_$LT$T$u20$as$u20$cor*788f89d3*
 .text._ZN36_$LT$T$u20$as$u20$cor*8a61f5e4*
 .text._ZN36_$LT$T$u20$as$u20$cor*f14b1f56*
 .text._ZN36_$LT$T$u20$as$u20$cor*fb8ce0b0*
@@ -1597,6 +1605,7 @@ SECTIONS { .text.used : { *(
 .text._ZN3nix3sys6signal18do_pthread_sigmask17h*
 .text._ZN3nix3sys6signal6SigSet12thread_block17h*
 .text._ZN3nix3sys6signal6SigSet3all17h*
+.text._ZN3nix3sys6statfs7fstatfs17h*
 .text._ZN3nix3sys8signalfd8SignalFd10with_flags17h*
 .text._ZN3nix3sys8signalfd8SignalFd11read_signal17h*
 .text._ZN3nix3sys8signalfd9_signalfd17h*
@@ -1615,8 +1624,8 @@ SECTIONS { .text.used : { *(
 .text._ZN3std2fs4File4open17h*8c4d0f18*
 .text._ZN3std2fs4File4open17h*d499cc85*
 .text._ZN3std2fs4read17h*9c564113*
-.text._ZN3std2fs8metadata17h*
 .text._ZN3std2fs8metadata17h*19a9bec9*
+.text._ZN3std2fs8metadata17h*9c6815a1*
 .text._ZN3std2fs9read_link17h*da426fd7*
 .text._ZN3std2io18default_read_e*81ec11b6*
 .text._ZN3std2io19default_read_t*474d00de*
@@ -1758,7 +1767,7 @@ SECTIONS { .text.used : { *(
 .text._ZN3url7slicing123_$LT$impl$u20$core..ops..index..Index$LT$core..ops..range..Range$LT$url..slicing..Position$GT$$GT$$u20$for$u20$url..Url$GT$5index17h*
 .text._ZN3url7slicing26_$LT$impl$u20$url..Url$GT$5index17h*
 .text._ZN42_$LT$$RF$T$u20$as$u20*43909422*
-.text._ZN42_$LT$$RF$T$u20$as$u20*5610c65b*
+.text._ZN42_$LT$$RF$T$u20$as$u20*4e4f1901*
 .text._ZN42_$LT$$RF$T$u20$as$u20*62ad1722*
 .text._ZN42_$LT$$RF$T$u20$as$u20*8977d2a5*
 .text._ZN42_$LT$$RF$T$u20$as$u20*ec847a52*
@@ -1773,6 +1782,7 @@ SECTIONS { .text.used : { *(
 .text._ZN44_$LT$$RF$T$u20$as$u20*dffc18dc*
 .text._ZN44_$LT$$RF$T$u20$as$u20*f872264e*
 .text._ZN44_$LT$$RF$T$u20$as$u20*fa75683f*
+.text._ZN44_$LT$$RF$T$u20$as$u20*fde9e194*
 .text._ZN44_$LT$D$u20$as$u20$digest..digest..Digest$GT$8finalize17h*
 .text._ZN45_$LT$T$u20$as$u20$all*24f8f043*
 .text._ZN45_$LT$T$u20$as$u20$all*4030e039*
@@ -1784,12 +1794,14 @@ SECTIONS { .text.used : { *(
 .text._ZN45_$LT$T$u20$as$u20$all*e546d0f4*
 .text._ZN45_$LT$T$u20$as$u20$all*eb50a4af*
 .text._ZN46_$LT$T$u20$as$u20$ser*0b907c1e*
-.text._ZN46_$LT$T$u20$as$u20$ser*2476008f*
 .text._ZN48_$LT$T$u20$as$u20$htt*2199f06f*
+.text._ZN4core3cmp5impls69_$LT$i*18c87b26*
 .text._ZN4core3cmp5impls69_$LT$i*5eb4a625*
 .text._ZN4core3cmp5impls69_$LT$i*b15f544f*
+.text._ZN4core3cmp5impls69_$LT$i*dd6e198f*
 .text._ZN4core3cmp5impls77_$LT$impl$u20$core..cmp..PartialEq$LT$$RF$B$GT$$u20$for$u20$$RF$mut$u20$A$GT$2eq17h*
 .text._ZN4core3cmp9PartialEq2ne1*1b420136*
+.text._ZN4core3cmp9PartialEq2ne1*35c44b39*
 .text._ZN4core3cmp9PartialEq2ne1*cf02d99a*
 .text._ZN4core3cmp9PartialEq2ne1*d501ab36*
 .text._ZN4core3cmp9PartialEq2ne1*f2963540*
@@ -1914,8 +1926,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ops8function6FnOn*fcba1125*
 .text._ZN4core3ops8function6FnOn*ffaa4ffe*
 .text._ZN4core3ptr100drop_in_place$LT$$u5b$alloc..sync..Arc$LT$tokio..runtime..io..scheduled_io..ScheduledIo$GT$$u5d$$GT$17h*
-.text._ZN4core3ptr100drop_in_place$LT$alloc..vec..Vec$LT$$LP$$u5b$alloc..string..String$u3b$$u20$3$u5d$$C$u64$RP$$GT$$GT$17h*
-.text._ZN4core3ptr100drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$dacapo..spec..check..Probe$GT$$GT$$GT$17h*
+.text._ZN4core3ptr100drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$dacapo..logs..thread..Pipe$GT$$GT$$GT$17h*
 .text._ZN4core3ptr100drop_in_place$LT$core..option..Option$LT$alloc..vec..Vec$LT$dacapo..keeper..tree..Orphan$GT$$GT$$GT$17h*
 .text._ZN4core3ptr100drop_in_place$LT$core..option..Option$LT$core..result..IntoIter$LT$alloc..string..String$GT$$GT$$GT$17h*
 .text._ZN4core3ptr100drop_in_place$LT$core..option..Option$LT$hyper..proto..h2..Peeked$LT$bytes..bytes..Bytes$GT$$GT$$GT$17h*
@@ -1925,9 +1936,11 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr100drop_in_place$LT$dacapo..controller..api..requests..Session..answer..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr100drop_in_place$LT$dacapo..controller..api..requests..Session..settle..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr100drop_in_place$LT$dacapo..controller..checks..handler..Attempt..make..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+.text._ZN4core3ptr101drop_in_pla*432e0f69*
+.text._ZN4core3ptr101drop_in_pla*99837623*
 .text._ZN4core3ptr101drop_in_place$LT$alloc..collections..vec_deque..VecDeque$LT$dacapo..policy..model..exit..Exit$GT$$GT$17h*
 .text._ZN4core3ptr101drop_in_place$LT$alloc..collections..vec_deque..VecDeque$LT$dacapo..policy..model..time..Time$GT$$GT$17h*
-.text._ZN4core3ptr101drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$dacapo..logs..file..LogFile$GT$$GT$$GT$17h*
+.text._ZN4core3ptr101drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$dacapo..keeper..tree..Named$GT$$GT$$GT$17h*
 .text._ZN4core3ptr101drop_in_place$LT$core..option..Option$LT$dacapo..policy..operations..attribution..Attribution$GT$$GT$17h*
 .text._ZN4core3ptr101drop_in_place$LT$tokio..sync..oneshot..Receiver$LT$dacapo..controller..network..part..Network$GT$$GT$17h*
 .text._ZN4core3ptr101drop_in_place$LT$tokio..sync..oneshot..Sender$LT$alloc..vec..Vec$LT$alloc..string..String$GT$$GT$$GT$17h*
@@ -1937,6 +1950,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr103drop_in_pla*ce635275*
 .text._ZN4core3ptr103drop_in_place$LT$$u5b$core..option..Option$LT$clap_builder..builder..styled_str..StyledStr$GT$$u5d$$GT$17h*
 .text._ZN4core3ptr103drop_in_place$LT$alloc..vec..Vec$LT$$LP$alloc..sync..Arc$LT$str$GT$$C$alloc..string..String$RP$$GT$$GT$17h*
+.text._ZN4core3ptr103drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$dacapo..keeper..child..Naming$GT$$GT$$GT$17h*
 .text._ZN4core3ptr103drop_in_place$LT$core..option..Option$LT$tokio..runtime..task..join..JoinHandle$LT$$LP$$RP$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr103drop_in_place$LT$dacapo..controller..checks..handler..Attempt..resolve..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr103drop_in_place$LT$std..sync..poison..mutex..MutexGuard$LT$tokio..sync..batch_semaphore..Waitlist$GT$$GT$17h*
@@ -1955,6 +1969,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr107drop_in_place$LT$core..option..Option$LT$alloc..sync..Arc$LT$dacapo..spec..process..ProcessSpec$GT$$GT$$GT$17h*
 .text._ZN4core3ptr107drop_in_place$LT$tokio..runtime..io..registration..Registration..readiness..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr107drop_in_place$LT$tokio..sync..oneshot..Sender$LT$alloc..vec..Vec$LT$dacapo..sys..usage..Reading$GT$$GT$$GT$17h*
+.text._ZN4core3ptr108drop_in_pla*68e63d80*
 .text._ZN4core3ptr108drop_in_place$LT$$u5b$$LP$alloc..sync..Arc$LT$str$GT$$C$dacapo..cluster..pods..pod_table..Entry$RP$$u5d$$GT$17h*
 .text._ZN4core3ptr108drop_in_place$LT$$u5b$$LP$alloc..sync..Arc$LT$str$GT$$C$dacapo..policy..model..record..Finished$RP$$u5d$$GT$17h*
 .text._ZN4core3ptr108drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$dacapo..spec..container..Container$GT$$GT$$GT$17h*
@@ -1972,8 +1987,11 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr110drop_in_place$LT$core..option..Option$LT$alloc..vec..Vec$LT$dacapo..controller..calls..EnvFileUser$GT$$GT$$GT$17h*
 .text._ZN4core3ptr110drop_in_place$LT$core..result..Result$LT$dacapo..sys..files..folder..OwnFolder$C$std..io..error..Error$GT$$GT$17h*
 .text._ZN4core3ptr110drop_in_place$LT$std..sync..poison..mutex..MutexGuard$LT$$BP$mut$u20$libsqlite3_sys..bindings..sqlite3$GT$$GT$17h*
+.text._ZN4core3ptr111drop_in_pla*4bbb604c*
 .text._ZN4core3ptr111drop_in_pla*700e10e8*
+.text._ZN4core3ptr111drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$dacapo..policy..model..record..Ending$GT$$GT$$GT$17h*
 .text._ZN4core3ptr111drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$dacapo..policy..model..record..RunEnd$GT$$GT$$GT$17h*
+.text._ZN4core3ptr111drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$dacapo..sys..cgroup..limits..OomWatch$GT$$GT$$GT$17h*
 .text._ZN4core3ptr111drop_in_place$LT$core..result..Result$LT$alloc..ffi..c_str..CString$C$rustix..backend..io..errno..Errno$GT$$GT$17h*
 .text._ZN4core3ptr112drop_in_place$LT$$u5b$$LP$dacapo..spec..socket..Address$C$dacapo..config..builder..claims..Claimant$RP$$u5d$$GT$17h*
 .text._ZN4core3ptr112drop_in_place$LT$alloc..vec..Vec$LT$serde_spanned..spanned..Spanned$LT$alloc..borrow..Cow$LT$str$GT$$GT$$GT$$GT$17h*
@@ -1983,9 +2001,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr113drop_in_place$LT$alloc..sync..Arc$LT$tokio..sync..watch..Shared$LT$dacapo..keeper..protocol..Progress$GT$$GT$$GT$17h*
 .text._ZN4core3ptr113drop_in_place$LT$alloc..vec..Vec$LT$http..header..map..ExtraValue$LT$http..header..value..HeaderValue$GT$$GT$$GT$17h*
 .text._ZN4core3ptr113drop_in_place$LT$core..option..Option$LT$core..option..Option$LT$$LP$alloc..string..String$C$bool$RP$$GT$$GT$$GT$17h*
-.text._ZN4core3ptr113drop_in_place$LT$core..result..Result$LT$dacapo..spec..signal..Signal$C$dacapo..spec..signal..SignalError$GT$$GT$17h*
 .text._ZN4core3ptr114drop_in_place$LT$alloc..sync..Arc$LT$tokio..sync..oneshot..Inner$LT$dacapo..controller..meters..Survey$GT$$GT$$GT$17h*
-.text._ZN4core3ptr114drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$std..sync..mpmc..list..Block$LT$bool$GT$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr114drop_in_place$LT$core..option..Option$LT$core..option..Option$LT$dacapo..controller..setup..RolledBack$GT$$GT$$GT$17h*
 .text._ZN4core3ptr115drop_in_place$LT$alloc..sync..Arc$LT$tokio..sync..oneshot..Inner$LT$dacapo..metrics..snapshot..Snapshot$GT$$GT$$GT$17h*
 .text._ZN4core3ptr115drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$dacapo..policy..model..rollout..InRollout$GT$$GT$$GT$17h*
@@ -1994,7 +2010,6 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr116drop_in_pla*8e532316*
 .text._ZN4core3ptr116drop_in_pla*dcfa28fa*
 .text._ZN4core3ptr116drop_in_pla*e7082e0e*
-.text._ZN4core3ptr116drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$dacapo..policy..model..missed..MissedSlots$GT$$GT$$GT$17h*
 .text._ZN4core3ptr117drop_in_place$LT$dacapo..control..server..Replies..item$LT$alloc..string..String$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr118drop_in_pla*4fc90d9c*
 .text._ZN4core3ptr118drop_in_place$LT$alloc..vec..Vec$LT$$LP$dacapo..keeper..protocol..Descriptor$C$std..os..fd..owned..OwnedFd$RP$$GT$$GT$17h*
@@ -2011,18 +2026,20 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr121drop_in_pla*6bd0f58b*
 .text._ZN4core3ptr121drop_in_pla*ba0aff39*
 .text._ZN4core3ptr121drop_in_place$LT$$u5b$$LP$alloc..sync..Arc$LT$str$GT$$C$core..option..Option$LT$serde_json..value..Value$GT$$RP$$u5d$$GT$17h*
-.text._ZN4core3ptr121drop_in_place$LT$alloc..vec..Vec$LT$$LP$alloc..sync..Arc$LT$str$GT$$C$dacapo..cluster..pods..pod_table..Entry$RP$$GT$$GT$17h*
+.text._ZN4core3ptr121drop_in_place$LT$alloc..vec..Vec$LT$$LP$alloc..sync..Arc$LT$str$GT$$C$dacapo..policy..model..record..Finished$RP$$GT$$GT$17h*
 .text._ZN4core3ptr121drop_in_place$LT$core..option..Option$LT$alloc..rc..Rc$LT$dacapo..controller..checks..sd_notify..NotifySocket$GT$$GT$$GT$17h*
 .text._ZN4core3ptr121drop_in_place$LT$core..option..Option$LT$k8s_openapi..v1_33..apimachinery..pkg..api..resource..quantity..Quantity$GT$$GT$17h*
 .text._ZN4core3ptr122drop_in_pla*dad342c8*
 .text._ZN4core3ptr123drop_in_pla*4905f1b1*
+.text._ZN4core3ptr123drop_in_place$LT$core..option..Option$LT$core..option..IntoIter$LT$clap_builder..builder..styled_str..StyledStr$GT$$GT$$GT$17h*
 .text._ZN4core3ptr123drop_in_place$LT$core..option..Option$LT$core..result..Result$LT$hyper..proto..Dispatched$C$hyper..error..Error$GT$$GT$$GT$17h*
 .text._ZN4core3ptr123drop_in_place$LT$hyper..client..conn..http1..SendRequest$LT$http_body_util..empty..Empty$LT$bytes..bytes..Bytes$GT$$GT$$GT$17h*
 .text._ZN4core3ptr124drop_in_place$LT$$u5b$$LP$std..path..PathBuf$C$core..option..Option$LT$dacapo..config..syntax..place..Place$GT$$RP$$u5d$$GT$17h*
 .text._ZN4core3ptr124drop_in_place$LT$alloc..rc..Rc$LT$core..cell..RefCell$LT$core..option..Option$LT$dacapo..metrics..text..Text$GT$$GT$$GT$$GT$17h*
+.text._ZN4core3ptr125drop_in_pla*d7db7abc*
+.text._ZN4core3ptr125drop_in_pla*ddf2b187*
 .text._ZN4core3ptr125drop_in_place$LT$core..option..Option$LT$core..option..Option$LT$$u5b$std..os..fd..owned..OwnedFd$u3b$$u20$2$u5d$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr125drop_in_place$LT$core..result..Result$LT$std..thread..join_handle..JoinHandle$LT$$LP$$RP$$GT$$C$std..io..error..Error$GT$$GT$17h*
-.text._ZN4core3ptr125drop_in_place$LT$core..result..Result$LT$tokio..task..coop..with_budget..ResetGuard$C$std..thread..local..AccessError$GT$$GT$17h*
 .text._ZN4core3ptr126drop_in_place$LT$tokio..sync..oneshot..Sender$LT$alloc..vec..Vec$LT$tokio..sync..oneshot..Receiver$LT$$LP$$RP$$GT$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr1279drop_in_place$LT$$LP$dacapo..controller..keeper..link..KeeperLink..next..$u7b$$u7b$closure$u7d$$u7d$$C$dacapo..controller..storage..Storage..next_written..$u7b$$u7b$closure$u7d$$u7d$$C$dacapo..controller..state_dir..watch..StateDirWatch..next..$u7b$$u7b$closure$u7d$$u7d$$C$tokio..sync..mpsc..unbounded..UnboundedReceiver$LT$dacapo..controller..sender..Message$GT$..recv..$u7b$$u7b$closure$u7d$$u7d$$C$tokio..sync..mpsc..unbounded..UnboundedReceiver$LT$dacapo..controller..calls..Call$GT$..recv..$u7b$$u7b$closure$u7d$$u7d$$C$dacapo..controller..network..part..Network..changed..$u7b$$u7b$closure$u7d$$u7d$$C$dacapo..controller..launch..launcher..Launcher..next_prepared..$u7b$$u7b$closure$u7d$$u7d$$C$dacapo..controller..launch..script..Scripts..next_examined..$u7b$$u7b$closure$u7d$$u7d$$C$dacapo..controller..checks..event_hooks..EventHooks..next_finished..$u7b$$u7b$closure$u7d$$u7d$$C$dacapo..logs..relay..Relays..next_unread..$u7b$$u7b$closure$u7d$$u7d$$C$dacapo..controller..images..ImagePulls..report_next..$u7b$$u7b$closure$u7d$$u7d$$C$dacapo..controller..leases..Leases..next..$u7b$$u7b$closure$u7d$$u7d$$C$dacapo..controller..cluster..ClusterAgent..changed..$u7b$$u7b$closure$u7d$$u7d$$C$dacapo..controller..Controller..sleep_until..$u7b$$u7b$closure$u7d$$u7d$$RP$$GT$17h*
 .text._ZN4core3ptr127drop_in_place$LT$$u5b$$LP$alloc..sync..Arc$LT$str$GT$$C$core..net..ip_addr..Ipv4Addr$C$std..os..fd..owned..OwnedFd$RP$$u5d$$GT$17h*
@@ -2040,6 +2057,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr132drop_in_place$LT$core..option..Option$LT$core..result..Result$LT$core..convert..Infallible$C$alloc..ffi..c_str..NulError$GT$$GT$$GT$17h*
 .text._ZN4core3ptr133drop_in_place$LT$alloc..boxed..Box$LT$std..sync..mpmc..counter..Counter$LT$std..sync..mpmc..list..Channel$LT$$LP$$RP$$GT$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr133drop_in_place$LT$core..pin..Pin$LT$alloc..boxed..Box$LT$dyn$u20$hyper..rt..timer..Sleep$u2b$Output$u20$$u3d$$u20$$LP$$RP$$GT$$GT$$GT$17h*
+.text._ZN4core3ptr135drop_in_place$LT$alloc..sync..Arc$LT$dyn$u20$tracing_core..subscriber..Subscriber$u2b$core..marker..Sync$u2b$core..marker..Send$GT$$GT$17h*
 .text._ZN4core3ptr135drop_in_place$LT$core..option..Option$LT$alloc..sync..Arc$LT$tokio..sync..oneshot..Inner$LT$dacapo..metrics..page..Page$GT$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr135drop_in_place$LT$core..option..Option$LT$alloc..sync..Arc$LT$tokio..sync..oneshot..Inner$LT$dacapo..metrics..text..Text$GT$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr136drop_in_place$LT$tokio..runtime..task..core..Stage$LT$dacapo..controller..Controller..restore_files..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
@@ -2058,7 +2076,6 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr143drop_in_place$LT$core..option..Option$LT$alloc..sync..Arc$LT$tokio..sync..oneshot..Inner$LT$dacapo..metrics..snapshot..Snapshot$GT$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr144drop_in_place$LT$dacapo..control..server..Replies..send$LT$dacapo..control..protocol..Reply$LT$$LP$$RP$$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr145drop_in_place$LT$dacapo..controller..api..http..accept..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
-.text._ZN4core3ptr146drop_in_place$LT$std..sync..poison..mutex..MutexGuard$LT$alloc..collections..btree..map..BTreeMap$LT$alloc..sync..Arc$LT$str$GT$$C$u64$GT$$GT$$GT$17h*
 .text._ZN4core3ptr146drop_in_place$LT$tokio..time..timeout..Timeout$LT$tokio..sync..oneshot..Receiver$LT$alloc..vec..Vec$LT$dacapo..sys..usage..Reading$GT$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr147drop_in_place$LT$dacapo..probe..http..exchange$LT$dacapo..probe..metered..Metered$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr149drop_in_place$LT$$u5b$$LP$alloc..sync..Arc$LT$str$GT$$C$core..option..Option$LT$dacapo..policy..operations..attribution..Attribution$GT$$RP$$u5d$$GT$17h*
@@ -2067,7 +2084,6 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr150drop_in_place$LT$core..option..Option$LT$core..result..Result$LT$core..convert..Infallible$C$dacapo..controller..launch..error..StartError$GT$$GT$$GT$17h*
 .text._ZN4core3ptr152drop_in_place$LT$core..option..Option$LT$alloc..vec..into_iter..IntoIter$LT$$LP$alloc..sync..Arc$LT$str$GT$$C$dacapo..spec..pod..PodSpec$RP$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr153drop_in_place$LT$tokio..time..timeout..Timeout$LT$dacapo..controller..thread..await_all..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
-.text._ZN4core3ptr154drop_in_place$LT$std..sync..poison..mutex..MutexGuard$LT$core..option..Option$LT$alloc..sync..Arc$LT$dacapo..sys..files..folder..OwnFolder$GT$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr155drop_in_place$LT$alloc..sync..Arc$LT$tokio..sync..mpsc..chan..Chan$LT$dacapo..controller..calls..Call$C$tokio..sync..mpsc..unbounded..Semaphore$GT$$GT$$GT$17h*
 .text._ZN4core3ptr155drop_in_place$LT$core..cell..lazy..State$LT$dacapo..host_check..clean..Protected$C$dacapo..host_check..clean..refusals..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text._ZN4core3ptr155drop_in_place$LT$core..option..Option$LT$tokio..sync..broadcast..Sender$LT$alloc..sync..Arc$LT$dacapo..policy..model..event..NumberedChange$GT$$GT$$GT$$GT$17h*
@@ -2085,6 +2101,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr162drop_in_place$LT$core..option..Option$LT$core..result..Result$LT$http..response..Response$LT$hyper..body..incoming..Incoming$GT$$C$hyper..error..Error$GT$$GT$$GT$17h*
 .text._ZN4core3ptr163drop_in_place$LT$core..option..Option$LT$alloc..collections..btree..map..BTreeMap$LT$dacapo..keeper..protocol..Descriptor$C$std..os..fd..owned..OwnedFd$GT$$GT$$GT$17h*
 .text._ZN4core3ptr164drop_in_place$LT$tokio..sync..mpsc..bounded..Sender$LT$tokio..sync..oneshot..Sender$LT$dacapo..metrics..page..Page$GT$$GT$..reserve..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+.text._ZN4core3ptr165drop_in_place$LT$core..cell..lazy..State$LT$jiff..tz..timezone..TimeZone$C$dacapo..config..builder..config..ConfigBuilder..build..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text._ZN4core3ptr165drop_in_place$LT$dacapo..controller..checks..handler..Attempt..in_time$LT$dacapo..probe..http..http..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr166drop_in_place$LT$alloc..sync..Arc$LT$tokio..sync..mpsc..chan..Chan$LT$dacapo..controller..keeper..client..Queued$C$tokio..sync..mpsc..unbounded..Semaphore$GT$$GT$$GT$17h*
 .text._ZN4core3ptr166drop_in_place$LT$hyper..client..conn..http1..SendRequest$LT$http_body_util..empty..Empty$LT$bytes..bytes..Bytes$GT$$GT$..send_request..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
@@ -2125,9 +2142,9 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr246drop_in_place$LT$$LP$dacapo..controller..leases..reach..$u7b$$u7b$closure$u7d$$u7d$$C$tokio..task..join_set..JoinSet$LT$$LP$alloc..sync..Arc$LT$str$GT$$C$dacapo..controller..leases..Progress$RP$$GT$..join_next..$u7b$$u7b$closure$u7d$$u7d$$RP$$GT$17h*
 .text._ZN4core3ptr249drop_in_place$LT$core..cell..lazy..LazyCell$LT$dacapo..control..targets..Indexes$C$dacapo..control..targets..Targets..for_each_pattern$LT$dacapo..control..targets..Targets..select..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text._ZN4core3ptr259drop_in_place$LT$dacapo..controller..thread..JobQueue..run$LT$alloc..vec..Vec$LT$dacapo..sys..usage..Reading$GT$$C$dacapo..controller..checks..usage..Measurer..read..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
-.text._ZN4core3ptr25swap_nonover*08e02337*
 .text._ZN4core3ptr25swap_nonover*0fe0322b*
 .text._ZN4core3ptr25swap_nonover*286658ad*
+.text._ZN4core3ptr25swap_nonover*b36b2c78*
 .text._ZN4core3ptr25swap_nonover*df7fb181*
 .text._ZN4core3ptr262drop_in_place$LT$core..iter..adapters..filter..Filter$LT$core..iter..adapters..map..Map$LT$rustix..backend..fs..dir..Dir$C$dacapo..sys..files..removal..list..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$dacapo..sys..files..removal..list..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text._ZN4core3ptr262drop_in_place$LT$dacapo..controller..thread..JobQueue..run$LT$alloc..vec..Vec$LT$alloc..string..String$GT$$C$dacapo..controller..lifecycle..changes..Lifecycle..publish..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
@@ -2151,7 +2168,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr39drop_in_plac*86933395*
 .text._ZN4core3ptr39drop_in_place$LT$dacapo..spec..Spec$GT$17h*
 .text._ZN4core3ptr409drop_in_place$LT$core..option..Option$LT$dacapo..metrics..http..serve$LT$dacapo..controller..api..http..serve_connection$LT$dacapo..controller..api..http..accept..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
-.text._ZN4core3ptr40drop_in_plac*6f8d0bf9*
+.text._ZN4core3ptr40drop_in_place$LT$rusqlite..row..Rows$GT$17h*
 .text._ZN4core3ptr410drop_in_place$LT$$LP$dacapo..metrics..http..serve$LT$dacapo..controller..api..http..serve_connection$LT$dacapo..controller..api..http..accept..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$C$dacapo..controller..api..accept..Eviction..wait..$u7b$$u7b$closure$u7d$$u7d$$RP$$GT$17h*
 .text._ZN4core3ptr41drop_in_plac*1e7d1da6*
 .text._ZN4core3ptr41drop_in_plac*d6c9175a*
@@ -2163,7 +2180,6 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr439drop_in_place$LT$dacapo..controller..calls..Caller..call$LT$alloc..vec..Vec$LT$dacapo..controller..calls..EnvFileUser$GT$$C$dacapo..controller..calls..Caller..query$LT$alloc..vec..Vec$LT$dacapo..controller..calls..EnvFileUser$GT$$C$dacapo..controller..api..env_files..EnvFiles..mark..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr43drop_in_plac*7c260abf*
 .text._ZN4core3ptr43drop_in_plac*ceb42846*
-.text._ZN4core3ptr45drop_in_plac*0f575be3*
 .text._ZN4core3ptr45drop_in_plac*2550cbf0*
 .text._ZN4core3ptr45drop_in_plac*2b084c16*
 .text._ZN4core3ptr45drop_in_plac*3801c49d*
@@ -2182,10 +2198,10 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr46drop_in_place$LT$tokio..time..sleep..Sleep$GT$17h*
 .text._ZN4core3ptr475drop_in_place$LT$core..iter..adapters..map..Map$LT$core..iter..adapters..flatten..FlatMap$LT$alloc..collections..btree..map..Values$LT$alloc..string..String$C$dacapo..config..builder..pod..PodBuilder$GT$$C$alloc..vec..Vec$LT$$LP$alloc..sync..Arc$LT$str$GT$$C$dacapo..spec..pod..PodSpec$RP$$GT$$C$dacapo..config..builder..config..ConfigBuilder..build..$u7b$$u7b$closure$u7d$$u7d$$GT$$C$dacapo..config..builder..config..ConfigBuilder..build..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
 .text._ZN4core3ptr47drop_in_plac*3a8e87a8*
+.text._ZN4core3ptr47drop_in_plac*e3ff67f1*
 .text._ZN4core3ptr47drop_in_plac*ee34b962*
 .text._ZN4core3ptr47drop_in_place$LT$alloc..vec..Vec$LT$u32$GT$$GT$17h*
 .text._ZN4core3ptr47drop_in_place$LT$dacapo..keeper..tree..Tree$GT$17h*
-.text._ZN4core3ptr47drop_in_place$LT$dacapo..logs..thread..Pipe$GT$17h*
 .text._ZN4core3ptr47drop_in_place$LT$dacapo..sys..spawn..Launch$GT$17h*
 .text._ZN4core3ptr47drop_in_place$LT$dacapo..sys..user..Account$GT$17h*
 .text._ZN4core3ptr48drop_in_plac*08d5fe31*
@@ -2202,6 +2218,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr49drop_in_plac*354abb42*
 .text._ZN4core3ptr49drop_in_plac*52f39558*
 .text._ZN4core3ptr49drop_in_plac*53b8b445*
+.text._ZN4core3ptr49drop_in_plac*649e5fb0*
 .text._ZN4core3ptr49drop_in_plac*8ef2cc6d*
 .text._ZN4core3ptr49drop_in_plac*be99b527*
 .text._ZN4core3ptr49drop_in_plac*dc97fd6e*
@@ -2211,24 +2228,26 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr49drop_in_place$LT$alloc..vec..Vec$LT$usize$GT$$GT$17h*
 .text._ZN4core3ptr49drop_in_place$LT$dacapo..config..input..Input$GT$17h*
 .text._ZN4core3ptr49drop_in_place$LT$dacapo..sys..spawn..ExecPlan$GT$17h*
-.text._ZN4core3ptr49drop_in_place$LT$jiff..tz..timezone..TimeZone$GT$17h*
+.text._ZN4core3ptr50drop_in_plac*20405453*
 .text._ZN4core3ptr50drop_in_plac*3291be6c*
 .text._ZN4core3ptr50drop_in_plac*3611c3de*
 .text._ZN4core3ptr50drop_in_plac*86ed6ba5*
 .text._ZN4core3ptr50drop_in_plac*9078f79a*
+.text._ZN4core3ptr50drop_in_plac*9a9fcb7a*
 .text._ZN4core3ptr50drop_in_plac*a9fab6ba*
 .text._ZN4core3ptr50drop_in_plac*aa399a3a*
 .text._ZN4core3ptr50drop_in_plac*caa0288e*
-.text._ZN4core3ptr50drop_in_plac*f7b5d898*
-.text._ZN4core3ptr50drop_in_place$LT$alloc..borrow..Cow$LT$str$GT$$GT$17h*
 .text._ZN4core3ptr50drop_in_place$LT$dacapo..config..input..Origin$GT$17h*
 .text._ZN4core3ptr50drop_in_place$LT$dacapo..spec..socket..Address$GT$17h*
 .text._ZN4core3ptr50drop_in_place$LT$dacapo..sys..channel..Channel$GT$17h*
 .text._ZN4core3ptr50drop_in_place$LT$std..sync..mpmc..waker..Waker$GT$17h*
 .text._ZN4core3ptr50drop_in_place$LT$tokio..sync..notify..Notified$GT$17h*
 .text._ZN4core3ptr51drop_in_plac*1628e6be*
+.text._ZN4core3ptr51drop_in_plac*1f653e0c*
+.text._ZN4core3ptr51drop_in_plac*43f17609*
 .text._ZN4core3ptr51drop_in_plac*5533a44d*
 .text._ZN4core3ptr51drop_in_plac*6722b500*
+.text._ZN4core3ptr51drop_in_plac*70c6fa53*
 .text._ZN4core3ptr51drop_in_plac*7bb0cc40*
 .text._ZN4core3ptr51drop_in_plac*814113a2*
 .text._ZN4core3ptr51drop_in_plac*c40ad5f7*
@@ -2236,6 +2255,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr51drop_in_plac*e761040d*
 .text._ZN4core3ptr51drop_in_plac*eb231948*
 .text._ZN4core3ptr51drop_in_place$LT$dacapo..config..flags..Setting$GT$17h*
+.text._ZN4core3ptr51drop_in_place$LT$dacapo..inject..clean..Storage$GT$17h*
 .text._ZN4core3ptr51drop_in_place$LT$dacapo..keeper..protocol..Held$GT$17h*
 .text._ZN4core3ptr51drop_in_place$LT$dacapo..keeper..protocol..Slot$GT$17h*
 .text._ZN4core3ptr51drop_in_place$LT$dacapo..keeper..tree..ProcScan$GT$17h*
@@ -2243,34 +2263,34 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr51drop_in_place$LT$dacapo..spec..process..LogSpec$GT$17h*
 .text._ZN4core3ptr51drop_in_place$LT$dacapo..spec..run..RunSettings$GT$17h*
 .text._ZN4core3ptr51drop_in_place$LT$dacapo..spec..sandbox..Sandbox$GT$17h*
-.text._ZN4core3ptr51drop_in_place$LT$http..header..name..HeaderName$GT$17h*
 .text._ZN4core3ptr51drop_in_place$LT$hyper..proto..h1..encode..Kind$GT$17h*
+.text._ZN4core3ptr52drop_in_plac*1c4bdb44*
 .text._ZN4core3ptr52drop_in_plac*1e72a94b*
 .text._ZN4core3ptr52drop_in_plac*320880a2*
+.text._ZN4core3ptr52drop_in_plac*3d948027*
+.text._ZN4core3ptr52drop_in_plac*40ddab3a*
 .text._ZN4core3ptr52drop_in_plac*562aa335*
 .text._ZN4core3ptr52drop_in_plac*64118798*
 .text._ZN4core3ptr52drop_in_plac*766b2e66*
 .text._ZN4core3ptr52drop_in_plac*cd380170*
-.text._ZN4core3ptr52drop_in_place$LT$dacapo..cli..args..UnknownState$GT$17h*
 .text._ZN4core3ptr52drop_in_place$LT$dacapo..keeper..protocol..Spawn$GT$17h*
 .text._ZN4core3ptr52drop_in_place$LT$dacapo..probe..metered..Metered$GT$17h*
-.text._ZN4core3ptr52drop_in_place$LT$hyper..proto..h1..conn..Reading$GT$17h*
 .text._ZN4core3ptr53drop_in_plac*0c564510*
-.text._ZN4core3ptr53drop_in_plac*5219a292*
 .text._ZN4core3ptr53drop_in_plac*9322e69e*
 .text._ZN4core3ptr53drop_in_place$LT$dacapo..config..machine..Machine$GT$17h*
 .text._ZN4core3ptr53drop_in_place$LT$dacapo..control..server..Replies$GT$17h*
 .text._ZN4core3ptr53drop_in_place$LT$dacapo..controller..setup..Setup$GT$17h*
 .text._ZN4core3ptr53drop_in_place$LT$dacapo..keeper..info..KeeperInfo$GT$17h*
 .text._ZN4core3ptr53drop_in_place$LT$dacapo..keeper..protocol..Report$GT$17h*
+.text._ZN4core3ptr53drop_in_place$LT$dacapo..keeper..systemd..Systemd$GT$17h*
 .text._ZN4core3ptr53drop_in_place$LT$dacapo..logs..thread..LogCommand$GT$17h*
 .text._ZN4core3ptr53drop_in_place$LT$dacapo..spec..daemon..DaemonSpec$GT$17h*
 .text._ZN4core3ptr53drop_in_place$LT$rusqlite..cache..CachedStatement$GT$17h*
 .text._ZN4core3ptr53drop_in_place$LT$tokio..net..unix..pipe..Receiver$GT$17h*
 .text._ZN4core3ptr53drop_in_place$LT$tokio..runtime..builder..Builder$GT$17h*
 .text._ZN4core3ptr54drop_in_plac*58673252*
-.text._ZN4core3ptr54drop_in_plac*d2a5e08d*
 .text._ZN4core3ptr54drop_in_place$LT$$u5b$core..task..wake..Waker$u5d$$GT$17h*
+.text._ZN4core3ptr54drop_in_place$LT$dacapo..control..protocol..Daemon$GT$17h*
 .text._ZN4core3ptr54drop_in_place$LT$dacapo..controller..calls..Caller$GT$17h*
 .text._ZN4core3ptr54drop_in_place$LT$dacapo..keeper..child..ChildState$GT$17h*
 .text._ZN4core3ptr54drop_in_place$LT$dacapo..keeper..protocol..Request$GT$17h*
@@ -2301,19 +2321,21 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr55drop_in_place$LT$dacapo..spec..process..ProcessSpec$GT$17h*
 .text._ZN4core3ptr55drop_in_place$LT$dacapo..store..batch..KeeperRecord$GT$17h*
 .text._ZN4core3ptr55drop_in_place$LT$tracing_core..dispatcher..Dispatch$GT$17h*
-.text._ZN4core3ptr56drop_in_plac*80de77a2*
 .text._ZN4core3ptr56drop_in_plac*b9d41d7e*
 .text._ZN4core3ptr56drop_in_place$LT$dacapo..config..syntax..node..Value$GT$17h*
+.text._ZN4core3ptr56drop_in_place$LT$dacapo..control..protocol..Overview$GT$17h*
 .text._ZN4core3ptr56drop_in_place$LT$dacapo..policy..model..event..Start$GT$17h*
 .text._ZN4core3ptr56drop_in_place$LT$dacapo..policy..model..record..Gate$GT$17h*
 .text._ZN4core3ptr56drop_in_place$LT$tokio..runtime..task..core..Trailer$GT$17h*
 .text._ZN4core3ptr57drop_in_plac*3925ff3a*
 .text._ZN4core3ptr57drop_in_plac*5e640f4c*
 .text._ZN4core3ptr57drop_in_plac*bfa0572d*
+.text._ZN4core3ptr57drop_in_place$LT$$u5b$std..ffi..os_str..OsString$u5d$$GT$17h*
 .text._ZN4core3ptr57drop_in_place$LT$dacapo..controller..api..exec..Execs$GT$17h*
 .text._ZN4core3ptr57drop_in_place$LT$dacapo..controller..thread..JobQueue$GT$17h*
 .text._ZN4core3ptr57drop_in_place$LT$dacapo..policy..model..event..Change$GT$17h*
 .text._ZN4core3ptr57drop_in_place$LT$dacapo..policy..model..record..Phase$GT$17h*
+.text._ZN4core3ptr57drop_in_place$LT$dacapo..policy..model..record..Saved$GT$17h*
 .text._ZN4core3ptr57drop_in_place$LT$rusqlite..types..to_sql..ToSqlOutput$GT$17h*
 .text._ZN4core3ptr586drop_in_place$LT$dacapo..probe..connection..while_connected$LT$core..result..Result$LT$$LP$http..response..Parts$C$alloc..string..String$RP$$C$alloc..boxed..Box$LT$dyn$u20$core..error..Error$u2b$core..marker..Sync$u2b$core..marker..Send$GT$$GT$$C$hyper..client..conn..http1..Connection$LT$hyper_util..rt..tokio..TokioIo$LT$dacapo..probe..metered..Metered$GT$$C$http_body_util..empty..Empty$LT$bytes..bytes..Bytes$GT$$GT$$C$dacapo..probe..http..exchange$LT$dacapo..probe..metered..Metered$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr58drop_in_plac*3b43689a*
@@ -2321,7 +2343,6 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr58drop_in_plac*9eb1598d*
 .text._ZN4core3ptr58drop_in_plac*c1c89381*
 .text._ZN4core3ptr58drop_in_plac*e1b5464b*
-.text._ZN4core3ptr58drop_in_plac*e405452e*
 .text._ZN4core3ptr58drop_in_plac*e85c439d*
 .text._ZN4core3ptr58drop_in_plac*f06b87d1*
 .text._ZN4core3ptr58drop_in_place$LT$$u5b$alloc..sync..Arc$LT$str$GT$$u5d$$GT$17h*
@@ -2330,21 +2351,21 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr58drop_in_place$LT$dacapo..controller..api..users..Users$GT$17h*
 .text._ZN4core3ptr58drop_in_place$LT$dacapo..policy..model..record..Record$GT$17h*
 .text._ZN4core3ptr58drop_in_place$LT$dacapo..spec..container..Capabilities$GT$17h*
+.text._ZN4core3ptr58drop_in_place$LT$dacapo..spec..duration..DurationError$GT$17h*
 .text._ZN4core3ptr58drop_in_place$LT$dacapo..sys..files..folder..OwnFolder$GT$17h*
 .text._ZN4core3ptr58drop_in_place$LT$tokio..sync..batch_semaphore..Acquire$GT$17h*
 .text._ZN4core3ptr59drop_in_plac*37ea7166*
-.text._ZN4core3ptr59drop_in_plac*a9f8c74c*
+.text._ZN4core3ptr59drop_in_plac*9775b3f3*
 .text._ZN4core3ptr59drop_in_place$LT$$u5b$dacapo..keeper..tree..Orphan$u5d$$GT$17h*
 .text._ZN4core3ptr59drop_in_place$LT$$u5b$dacapo..safe_path..LinkOwner$u5d$$GT$17h*
 .text._ZN4core3ptr59drop_in_place$LT$clap_builder..builder..ext..Extensions$GT$17h*
 .text._ZN4core3ptr59drop_in_place$LT$dacapo..config..syntax..report..Report$GT$17h*
 .text._ZN4core3ptr59drop_in_place$LT$dacapo..keeper..state..ControllerState$GT$17h*
+.text._ZN4core3ptr60drop_in_plac*5f6fc124*
 .text._ZN4core3ptr60drop_in_plac*6d967b94*
 .text._ZN4core3ptr60drop_in_plac*a44ce8b1*
 .text._ZN4core3ptr60drop_in_plac*d095c3de*
-.text._ZN4core3ptr60drop_in_place$LT$$u5b$dacapo..spec..socket..Address$u5d$$GT$17h*
 .text._ZN4core3ptr60drop_in_place$LT$$u5b$std..sync..mpmc..waker..Entry$u5d$$GT$17h*
-.text._ZN4core3ptr60drop_in_place$LT$clap_builder..util..any_value..AnyValue$GT$17h*
 .text._ZN4core3ptr60drop_in_place$LT$dacapo..controller..sender..EventSender$GT$17h*
 .text._ZN4core3ptr60drop_in_place$LT$tokio..task..local..LocalDataEnterGuard$GT$17h*
 .text._ZN4core3ptr61drop_in_plac*1d2b96ac*
@@ -2352,14 +2373,13 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr61drop_in_place$LT$dacapo..sys..runtime_paths..RuntimePaths$GT$17h*
 .text._ZN4core3ptr628drop_in_place$LT$dacapo..controller..calls..Caller..call$LT$core..result..Result$LT$$LP$dacapo..control..protocol..Overview$C$alloc..vec..Vec$LT$alloc..string..String$GT$$RP$$C$dacapo..control..failure..Failure$GT$$C$dacapo..controller..calls..Caller..query$LT$core..result..Result$LT$$LP$dacapo..control..protocol..Overview$C$alloc..vec..Vec$LT$alloc..string..String$GT$$RP$$C$dacapo..control..failure..Failure$GT$$C$dacapo..controller..api..requests..Session..carry_out..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr62drop_in_plac*b6cebd52*
-.text._ZN4core3ptr62drop_in_plac*bff4b96f*
 .text._ZN4core3ptr62drop_in_place$LT$$u5b$dacapo..keeper..protocol..RunId$u5d$$GT$17h*
 .text._ZN4core3ptr62drop_in_place$LT$$u5b$dacapo..metrics..encode..Series$u5d$$GT$17h*
 .text._ZN4core3ptr62drop_in_place$LT$alloc..vec..Vec$LT$std..path..PathBuf$GT$$GT$17h*
 .text._ZN4core3ptr62drop_in_place$LT$clap_builder..parser..parser..ParseResult$GT$17h*
-.text._ZN4core3ptr62drop_in_place$LT$core..option..Option$LT$std..fs..File$GT$$GT$17h*
 .text._ZN4core3ptr62drop_in_place$LT$dacapo..controller..api..scrapes..Scrapes$GT$17h*
 .text._ZN4core3ptr62drop_in_place$LT$dacapo..sys..cgroup..delegation..Obstacle$GT$17h*
+.text._ZN4core3ptr63drop_in_plac*4caf5383*
 .text._ZN4core3ptr63drop_in_place$LT$$u5b$dacapo..keeper..protocol..Report$u5d$$GT$17h*
 .text._ZN4core3ptr63drop_in_place$LT$alloc..sync..Arc$LT$dacapo..spec..Spec$GT$$GT$17h*
 .text._ZN4core3ptr63drop_in_place$LT$dacapo..controller..api..operations..Steps$GT$17h*
@@ -2378,6 +2398,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr65drop_in_plac*4ca1c0ea*
 .text._ZN4core3ptr65drop_in_plac*bd2d3fee*
 .text._ZN4core3ptr65drop_in_plac*c27c7242*
+.text._ZN4core3ptr65drop_in_place$LT$alloc..vec..Vec$LT$alloc..string..String$GT$$GT$17h*
 .text._ZN4core3ptr65drop_in_place$LT$dacapo..controller..launch..helpers..Purpose$GT$17h*
 .text._ZN4core3ptr65drop_in_place$LT$dacapo..controller..launch..helpers..RunInfo$GT$17h*
 .text._ZN4core3ptr65drop_in_place$LT$dacapo..controller..launch..lookups..Lookups$GT$17h*
@@ -2390,12 +2411,11 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr66drop_in_place$LT$clap_builder..parser..arg_matcher..ArgMatcher$GT$17h*
 .text._ZN4core3ptr66drop_in_place$LT$core..option..Option$LT$nix..unistd..User$GT$$GT$17h*
 .text._ZN4core3ptr66drop_in_place$LT$dacapo..controller..launch..error..StartError$GT$17h*
-.text._ZN4core3ptr67drop_in_plac*2b8e834d*
+.text._ZN4core3ptr66drop_in_place$LT$jiff..tz..db..zoneinfo..inner..CachedTimeZone$GT$17h*
 .text._ZN4core3ptr67drop_in_plac*8f6e80e3*
 .text._ZN4core3ptr67drop_in_plac*a76419b9*
 .text._ZN4core3ptr67drop_in_plac*b650f7ef*
 .text._ZN4core3ptr67drop_in_plac*dc64a640*
-.text._ZN4core3ptr67drop_in_place$LT$$u5b$$LP$alloc..string..String$C$bool$RP$$u5d$$GT$17h*
 .text._ZN4core3ptr67drop_in_place$LT$$u5b$alloc..sync..Arc$LT$$u5b$u8$u5d$$GT$$u5d$$GT$17h*
 .text._ZN4core3ptr67drop_in_place$LT$$u5b$dacapo..policy..model..event..Change$u5d$$GT$17h*
 .text._ZN4core3ptr67drop_in_place$LT$$u5b$dacapo..policy..model..event..Effect$u5d$$GT$17h*
@@ -2407,11 +2427,11 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr68drop_in_place$LT$$u5b$dacapo..keeper..controllers..KnownRun$u5d$$GT$17h*
 .text._ZN4core3ptr68drop_in_place$LT$alloc..vec..Vec$LT$dacapo..spec..text..Text$GT$$GT$17h*
 .text._ZN4core3ptr68drop_in_place$LT$alloc..vec..Vec$LT$serde_json..value..Value$GT$$GT$17h*
+.text._ZN4core3ptr68drop_in_place$LT$core..option..Option$LT$bytes..bytes..Bytes$GT$$GT$17h*
 .text._ZN4core3ptr68drop_in_place$LT$core..option..Option$LT$hyper..error..Error$GT$$GT$17h*
 .text._ZN4core3ptr69drop_in_plac*14f4169e*
 .text._ZN4core3ptr69drop_in_plac*3d93dc75*
 .text._ZN4core3ptr69drop_in_plac*80f3426b*
-.text._ZN4core3ptr69drop_in_plac*9d30d54b*
 .text._ZN4core3ptr69drop_in_place$LT$$u5b$dacapo..config..syntax..report..Source$u5d$$GT$17h*
 .text._ZN4core3ptr69drop_in_place$LT$alloc..borrow..Cow$LT$core..ffi..c_str..CStr$GT$$GT$17h*
 .text._ZN4core3ptr69drop_in_place$LT$alloc..rc..Rc$LT$tokio..task..local..Context$GT$$GT$17h*
@@ -2421,7 +2441,6 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr69drop_in_place$LT$dacapo..controller..keeper..client..KeeperClient$GT$17h*
 .text._ZN4core3ptr69drop_in_place$LT$dacapo..policy..node..dependencies..Dependencies$GT$17h*
 .text._ZN4core3ptr69drop_in_place$LT$dacapo..policy..process..transient..CheckHistory$GT$17h*
-.text._ZN4core3ptr70drop_in_plac*089cecf7*
 .text._ZN4core3ptr70drop_in_plac*0ef5cd49*
 .text._ZN4core3ptr70drop_in_plac*c48c0876*
 .text._ZN4core3ptr70drop_in_place$LT$$u5b$$LP$$RF$str$C$alloc..string..String$RP$$u5d$$GT$17h*
@@ -2432,7 +2451,6 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr70drop_in_place$LT$core..option..Option$LT$tokio..runtime..Timer$GT$$GT$17h*
 .text._ZN4core3ptr70drop_in_place$LT$dacapo..controller..lifecycle..changes..Lifecycle$GT$17h*
 .text._ZN4core3ptr70drop_in_place$LT$dacapo..controller..state_dir..publish..Published$GT$17h*
-.text._ZN4core3ptr71drop_in_plac*b0a7d72b*
 .text._ZN4core3ptr71drop_in_place$LT$$u5b$dacapo..policy..views..node_pods..PodRow$u5d$$GT$17h*
 .text._ZN4core3ptr71drop_in_place$LT$alloc..sync..Arc$LT$dacapo..spec..order..Order$GT$$GT$17h*
 .text._ZN4core3ptr71drop_in_place$LT$alloc..sync..Arc$LT$tokio..task..local..Shared$GT$$GT$17h*
@@ -2451,7 +2469,6 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr73drop_in_plac*5b5c9967*
 .text._ZN4core3ptr73drop_in_place$LT$alloc..vec..Vec$LT$dacapo..spec..socket..Address$GT$$GT$17h*
 .text._ZN4core3ptr73drop_in_place$LT$alloc..vec..Vec$LT$std..sync..mpmc..waker..Entry$GT$$GT$17h*
-.text._ZN4core3ptr73drop_in_place$LT$core..option..Option$LT$dacapo..sys..usage..Scan$GT$$GT$17h*
 .text._ZN4core3ptr73drop_in_place$LT$std..thread..join_handle..JoinHandle$LT$$LP$$RP$$GT$$GT$17h*
 .text._ZN4core3ptr74drop_in_place$LT$$u5b$dacapo..controller..api..accept..Connection$u5d$$GT$17h*
 .text._ZN4core3ptr74drop_in_place$LT$$u5b$dacapo..policy..model..rollout..RolloutStep$u5d$$GT$17h*
@@ -2475,18 +2492,17 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr76drop_in_plac*35657d0c*
 .text._ZN4core3ptr76drop_in_plac*62531e93*
 .text._ZN4core3ptr76drop_in_place$LT$alloc..vec..Vec$LT$dacapo..keeper..protocol..Report$GT$$GT$17h*
-.text._ZN4core3ptr76drop_in_place$LT$core..option..Option$LT$dacapo..keeper..tree..Named$GT$$GT$17h*
 .text._ZN4core3ptr76drop_in_place$LT$core..option..Option$LT$dacapo..metrics..page..Page$GT$$GT$17h*
 .text._ZN4core3ptr76drop_in_place$LT$core..option..Option$LT$dacapo..metrics..text..Text$GT$$GT$17h*
 .text._ZN4core3ptr77drop_in_plac*5292bef9*
+.text._ZN4core3ptr77drop_in_place$LT$$u5b$tokio..sync..oneshot..Receiver$LT$$LP$$RP$$GT$$u5d$$GT$17h*
 .text._ZN4core3ptr77drop_in_place$LT$alloc..boxed..Box$LT$dacapo..keeper..protocol..Spawn$GT$$GT$17h*
 .text._ZN4core3ptr77drop_in_place$LT$core..option..Option$LT$dacapo..config..input..Input$GT$$GT$17h*
 .text._ZN4core3ptr77drop_in_place$LT$dacapo..controller..api..process_reloads..ProcessReloads$GT$17h*
 .text._ZN4core3ptr77drop_in_place$LT$dacapo..probe..http..follow..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
-.text._ZN4core3ptr78drop_in_plac*3e74835c*
 .text._ZN4core3ptr78drop_in_place$LT$alloc..vec..Vec$LT$dacapo..config..syntax..node..Node$GT$$GT$17h*
 .text._ZN4core3ptr78drop_in_place$LT$alloc..vec..Vec$LT$dacapo..spec..sandbox..SandboxPath$GT$$GT$17h*
-.text._ZN4core3ptr78drop_in_place$LT$core..option..Option$LT$dacapo..keeper..grants..Grant$GT$$GT$17h*
+.text._ZN4core3ptr78drop_in_place$LT$core..option..Option$LT$dacapo..cluster..agent..Agent$GT$$GT$17h*
 .text._ZN4core3ptr78drop_in_place$LT$core..option..Option$LT$dacapo..spec..schedule..Slots$GT$$GT$17h*
 .text._ZN4core3ptr79drop_in_place$LT$alloc..boxed..Box$LT$dacapo..sys..cgroup..meter..Meter$GT$$GT$17h*
 .text._ZN4core3ptr79drop_in_place$LT$alloc..sync..Arc$LT$$u5b$dacapo..sys..usage..Tree$u5d$$GT$$GT$17h*
@@ -2495,7 +2511,6 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr79drop_in_place$LT$core..option..Option$LT$http..header..name..HeaderName$GT$$GT$17h*
 .text._ZN4core3ptr79drop_in_place$LT$core..option..Option$LT$tokio..runtime..driver..Driver$GT$$GT$17h*
 .text._ZN4core3ptr80drop_in_plac*a524f6a1*
-.text._ZN4core3ptr80drop_in_place$LT$alloc..vec..Vec$LT$$LP$$RF$str$C$std..path..PathBuf$RP$$GT$$GT$17h*
 .text._ZN4core3ptr80drop_in_place$LT$core..option..Option$LT$dacapo..sys..spawn..Credentials$GT$$GT$17h*
 .text._ZN4core3ptr80drop_in_place$LT$dacapo..probe..http..read_body..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr81drop_in_plac*aba86617*
@@ -2505,7 +2520,6 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr81drop_in_place$LT$core..option..Option$LT$dacapo..config..machine..Machine$GT$$GT$17h*
 .text._ZN4core3ptr81drop_in_place$LT$core..option..Option$LT$dacapo..spec..cluster..Singleton$GT$$GT$17h*
 .text._ZN4core3ptr81drop_in_place$LT$core..option..Option$LT$http..header..value..HeaderValue$GT$$GT$17h*
-.text._ZN4core3ptr82drop_in_plac*3dcb4556*
 .text._ZN4core3ptr82drop_in_plac*c230f8ae*
 .text._ZN4core3ptr82drop_in_place$LT$alloc..sync..Arc$LT$dacapo..sys..files..folder..OwnFolder$GT$$GT$17h*
 .text._ZN4core3ptr82drop_in_place$LT$alloc..vec..Vec$LT$dacapo..config..syntax..report..Source$GT$$GT$17h*
@@ -2514,10 +2528,10 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr82drop_in_place$LT$core..option..Option$LT$dacapo..spec..cluster..Kubernetes$GT$$GT$17h*
 .text._ZN4core3ptr82drop_in_place$LT$core..option..Option$LT$std..sync..mpmc..context..Context$GT$$GT$17h*
 .text._ZN4core3ptr82drop_in_place$LT$core..option..Option$LT$tokio..runtime..scheduler..Handle$GT$$GT$17h*
-.text._ZN4core3ptr82drop_in_place$LT$core..result..Result$LT$$LP$$RP$$C$rusqlite..error..Error$GT$$GT$17h*
 .text._ZN4core3ptr82drop_in_place$LT$http..request..Request$LT$hyper..body..incoming..Incoming$GT$$GT$17h*
 .text._ZN4core3ptr83drop_in_plac*ce2d33a1*
 .text._ZN4core3ptr83drop_in_place$LT$alloc..boxed..Box$LT$dacapo..policy..model..record..Record$GT$$GT$17h*
+.text._ZN4core3ptr83drop_in_place$LT$alloc..vec..Vec$LT$$LP$$RF$str$C$alloc..string..String$RP$$GT$$GT$17h*
 .text._ZN4core3ptr83drop_in_place$LT$alloc..vec..Vec$LT$clap_builder..builder..command..Command$GT$$GT$17h*
 .text._ZN4core3ptr83drop_in_place$LT$alloc..vec..Vec$LT$clap_builder..util..any_value..AnyValue$GT$$GT$17h*
 .text._ZN4core3ptr83drop_in_place$LT$alloc..vec..Vec$LT$dacapo..config..syntax..report..Problem$GT$$GT$17h*
@@ -2529,7 +2543,6 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr84drop_in_place$LT$core..option..Option$LT$dacapo..controller..meters..LiveRun$GT$$GT$17h*
 .text._ZN4core3ptr84drop_in_place$LT$core..option..Option$LT$dacapo..metrics..snapshot..Snapshot$GT$$GT$17h*
 .text._ZN4core3ptr84drop_in_place$LT$core..option..Option$LT$dacapo..policy..model..record..Gate$GT$$GT$17h*
-.text._ZN4core3ptr84drop_in_place$LT$core..option..Option$LT$rustls_pki_types..pem..SectionLabel$GT$$GT$17h*
 .text._ZN4core3ptr84drop_in_place$LT$dacapo..probe..connection..connect..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr84drop_in_place$LT$hyper..proto..h1..encode..EncodedBuf$LT$bytes..bytes..Bytes$GT$$GT$17h*
 .text._ZN4core3ptr84drop_in_place$LT$tokio..sync..oneshot..Sender$LT$dacapo..metrics..page..Page$GT$$GT$17h*
@@ -2538,13 +2551,11 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr85drop_in_place$LT$alloc..vec..Vec$LT$dacapo..spec..container..service..Service$GT$$GT$17h*
 .text._ZN4core3ptr85drop_in_place$LT$core..option..Option$LT$dacapo..policy..node..target..Target$GT$$GT$17h*
 .text._ZN4core3ptr86drop_in_plac*474c4c4c*
-.text._ZN4core3ptr86drop_in_plac*5dae8148*
 .text._ZN4core3ptr86drop_in_place$LT$$u5b$core..option..Option$LT$std..os..fd..owned..OwnedFd$GT$$u5d$$GT$17h*
 .text._ZN4core3ptr86drop_in_place$LT$alloc..vec..Vec$LT$dacapo..config..builder..port..PortBuilder$GT$$GT$17h*
+.text._ZN4core3ptr86drop_in_place$LT$core..option..Option$LT$dacapo..cluster..eviction..log..Entry$GT$$GT$17h*
 .text._ZN4core3ptr86drop_in_place$LT$core..option..Option$LT$dacapo..controller..setup..RolledBack$GT$$GT$17h*
-.text._ZN4core3ptr86drop_in_place$LT$core..option..Option$LT$dacapo..policy..model..record..Ending$GT$$GT$17h*
 .text._ZN4core3ptr86drop_in_place$LT$core..option..Option$LT$dacapo..spec..container..Capabilities$GT$$GT$17h*
-.text._ZN4core3ptr86drop_in_place$LT$core..option..Option$LT$dacapo..sys..cgroup..limits..OomWatch$GT$$GT$17h*
 .text._ZN4core3ptr86drop_in_place$LT$tokio..sync..oneshot..Receiver$LT$dacapo..metrics..page..Page$GT$$GT$17h*
 .text._ZN4core3ptr86drop_in_place$LT$tokio..sync..oneshot..Receiver$LT$dacapo..metrics..text..Text$GT$$GT$17h*
 .text._ZN4core3ptr87drop_in_place$LT$$u5b$$LP$$u5b$alloc..string..String$u3b$$u20$3$u5d$$C$u64$RP$$u5d$$GT$17h*
@@ -2564,7 +2575,6 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr89drop_in_place$LT$std..sync..poison..mutex..MutexGuard$LT$hyper..body..chan..State$GT$$GT$17h*
 .text._ZN4core3ptr90drop_in_place$LT$$u5b$$LP$alloc..sync..Arc$LT$str$GT$$C$alloc..string..String$RP$$u5d$$GT$17h*
 .text._ZN4core3ptr90drop_in_place$LT$alloc..sync..Arc$LT$tokio..runtime..io..scheduled_io..ScheduledIo$GT$$GT$17h*
-.text._ZN4core3ptr90drop_in_place$LT$alloc..vec..Vec$LT$dacapo..config..builder..socket..SocketBuilder$GT$$GT$17h*
 .text._ZN4core3ptr90drop_in_place$LT$alloc..vec..Vec$LT$dacapo..policy..views..rollouts..RolloutStatus$GT$$GT$17h*
 .text._ZN4core3ptr90drop_in_place$LT$core..option..Option$LT$alloc..vec..Vec$LT$std..path..PathBuf$GT$$GT$$GT$17h*
 .text._ZN4core3ptr90drop_in_place$LT$core..option..Option$LT$dacapo..policy..model..event..CheckResult$GT$$GT$17h*
@@ -2589,7 +2599,9 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr93drop_in_place$LT$dacapo..controller..Controller..sleep_until..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr93drop_in_place$LT$tokio..sync..oneshot..Receiver$LT$dacapo..controller..meters..Survey$GT$$GT$17h*
 .text._ZN4core3ptr94drop_in_plac*8bdfa5fc*
+.text._ZN4core3ptr94drop_in_place$LT$$u5b$$LP$std..ffi..os_str..OsString$C$std..ffi..os_str..OsString$RP$$u5d$$GT$17h*
 .text._ZN4core3ptr94drop_in_place$LT$$u5b$hyper..proto..h1..encode..EncodedBuf$LT$bytes..bytes..Bytes$GT$$u5d$$GT$17h*
+.text._ZN4core3ptr94drop_in_place$LT$alloc..sync..Arc$LT$tokio..runtime..scheduler..current_thread..Handle$GT$$GT$17h*
 .text._ZN4core3ptr94drop_in_place$LT$core..option..Option$LT$alloc..sync..Arc$LT$alloc..string..String$GT$$GT$$GT$17h*
 .text._ZN4core3ptr94drop_in_place$LT$tokio..sync..oneshot..Receiver$LT$dacapo..metrics..snapshot..Snapshot$GT$$GT$17h*
 .text._ZN4core3ptr95drop_in_place$LT$core..option..Option$LT$dacapo..sys..process..procfs..ChildrenByParent$GT$$GT$17h*
@@ -2605,6 +2617,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr97drop_in_place$LT$alloc..vec..Vec$LT$$LP$alloc..string..String$C$alloc..string..String$RP$$GT$$GT$17h*
 .text._ZN4core3ptr97drop_in_place$LT$core..option..Option$LT$alloc..rc..Rc$LT$tokio..task..local..Context$GT$$GT$$GT$17h*
 .text._ZN4core3ptr97drop_in_place$LT$core..option..Option$LT$dacapo..policy..views..failover..FailoverSummary$GT$$GT$17h*
+.text._ZN4core3ptr97drop_in_place$LT$core..option..Option$LT$tokio..net..unix..datagram..socket..UnixDatagram$GT$$GT$17h*
 .text._ZN4core3ptr97drop_in_place$LT$dacapo..controller..api..scrapes..Scrapes..page..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr98drop_in_place$LT$core..option..Option$LT$dacapo..controller..launch..sandbox..FoundSandbox$GT$$GT$17h*
 .text._ZN4core3ptr98drop_in_place$LT$core..result..Result$LT$$LP$$RP$$C$tokio..runtime..task..error..JoinError$GT$$GT$17h*
@@ -2644,23 +2657,23 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3str21_$LT$impl$u2*dd486ef8*
 .text._ZN4core3str21_$LT$impl$u2*dfb70480*
 .text._ZN4core3str21_$LT$impl$u2*ea030a36*
-.text._ZN4core3str21_$LT$impl$u2*f981effc*
+.text._ZN4core3str21_$LT$impl$u2*ecb91a66*
 .text._ZN4core3str21_$LT$impl$u2*fcbb501e*
 .text._ZN4core3str21_$LT$impl$u20$str$GT$11rsplit_once17h*
-.text._ZN4core3str21_$LT$impl$u20$str$GT$15split_inclusive17h*
+.text._ZN4core3str21_$LT$impl$u20$str$GT$5split17h*
 .text._ZN4core3str4iter22SplitIn*0029244f*
 .text._ZN4core3str4iter22SplitIn*08afde76*
+.text._ZN4core3str4iter22SplitIn*5f38d638*
 .text._ZN4core3str4iter22SplitIn*b27262e7*
 .text._ZN4core3str4iter22SplitIn*e8fffb24*
 .text._ZN4core3str4iter22SplitInternal$LT$P$GT$19next_back_inclusive17h*
 .text._ZN4core3str4iter22SplitInternal$LT$P$GT$4next17h*
 .text._ZN4core3str4iter22SplitInternal$LT$P$GT$7get_end17h*
-.text._ZN4core3str6traits66_$LT$*d52dc2d8*
+.text._ZN4core3str6traits66_$LT$*daf8c085*
 .text._ZN4core3str7pattern14TwoW*44169831*
 .text._ZN4core3str7pattern14TwoW*9764bd5b*
 .text._ZN4core3str7pattern14TwoW*b8fa5317*
 .text._ZN4core3str7pattern14TwoWaySearcher4next17h*
-.text._ZN4core3str7pattern14TwoWaySearcher9next_back17h*
 .text._ZN4core3str7pattern8Searcher10next_match17h*
 .text._ZN4core4bool22_$LT$impl$u20$bool$GT$9then_some17h*
 .text._ZN4core4cell16RefCell$LT$*1ecb858a*
@@ -2673,13 +2686,12 @@ SECTIONS { .text.used : { *(
 .text._ZN4core4hash11BuildHasher*b2bb139e*
 .text._ZN4core4hash5impls49_$LT$impl$u20$core..hash..Hash$u20$for$u20$u8$GT$4hash17h*
 .text._ZN4core4hash5impls50_$LT$impl$u20$core..hash..Hash$u20$for$u20$u64$GT$4hash17h*
+.text._ZN4core4hash5impls52_$LT$*3bb0b919*
 .text._ZN4core4hash5impls52_$LT$impl$u20$core..hash..Hash$u20$for$u20$$RF$T$GT$4hash17h*
-.text._ZN4core4hash5impls52_$LT$impl$u20$core..hash..Hash$u20$for$u20$isize$GT$4hash17h*
 .text._ZN4core4hash6Hasher11write_usize17h*
 .text._ZN4core4iter5range110_$LT$impl$u20$core..iter..traits..iterator..Iterator$u20$for$u20$core..ops..range..RangeInclusive$LT$A$GT$$GT$4next17h*
 .text._ZN4core4iter6traits8itera*0055454d*
 .text._ZN4core4iter6traits8itera*1a43fbef*
-.text._ZN4core4iter6traits8itera*4b165037*
 .text._ZN4core4iter6traits8itera*4e9311ef*
 .text._ZN4core4iter6traits8itera*58831317*
 .text._ZN4core4iter6traits8itera*5eb441fb*
@@ -2717,15 +2729,14 @@ SECTIONS { .text.used : { *(
 .text._ZN4core4iter8adapters7fla*d03a91b2*
 .text._ZN4core4iter8adapters7fla*d16c9b5a*
 .text._ZN4core4iter8adapters7fla*f0484b2e*
-.text._ZN4core4iter8adapters7fla*fc00400e*
-.text._ZN4core4iter8adapters7fla*fe8cdf17*
 .text._ZN4core4sync6atomic11atomic_load17h*
 .text._ZN4core4sync6atomic28atomic_compare_exchange_weak17h*
-.text._ZN4core5array40_$LT$impl$*0f981fe0*
+.text._ZN4core5array40_$LT$impl$*1cc4c221*
 .text._ZN4core5array40_$LT$impl$*48248817*
 .text._ZN4core5array40_$LT$impl$*9f655bfa*
 .text._ZN4core5array40_$LT$impl$*c8eb5e2c*
 .text._ZN4core5array4iter10iter_*0506a90a*
+.text._ZN4core5array4iter10iter_*0a747662*
 .text._ZN4core5array4iter10iter_*880f2e74*
 .text._ZN4core5array75_$LT$impl$*026d57ec*
 .text._ZN4core5array75_$LT$impl$*f9533006*
@@ -2733,6 +2744,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core5array85_$LT$impl$*fbe31296*
 .text._ZN4core5array88_$LT$impl$*1b75b0db*
 .text._ZN4core5array88_$LT$impl$*beeb250c*
+.text._ZN4core5error5Error5cause*0957832b*
 .text._ZN4core5error5Error5cause*47e9714d*
 .text._ZN4core5slice20copy_from_*56ba35cf*
 .text._ZN4core5slice20copy_from_*57d352f8*
@@ -2744,7 +2756,6 @@ SECTIONS { .text.used : { *(
 .text._ZN4core5slice29_$LT$impl$*d4a51835*
 .text._ZN4core5slice29_$LT$impl$*d9775693*
 .text._ZN4core5slice29_$LT$impl$u20$$u5b$T$u5d$$GT$11starts_with17h*
-.text._ZN4core5slice3cmp81_$LT$impl$u20$core..cmp..PartialEq$LT$$u5b$U$u5d$$GT$$u20$for$u20$$u5b$T$u5d$$GT$2eq17h*
 .text._ZN4core5slice4sort6shared*0685b82b*
 .text._ZN4core5slice4sort6shared*074c7217*
 .text._ZN4core5slice4sort6shared*0a43d498*
@@ -2771,12 +2782,10 @@ SECTIONS { .text.used : { *(
 .text._ZN4core5slice4sort6shared*ffa732ea*
 .text._ZN4core5slice4sort6stable*104e577f*
 .text._ZN4core5slice4sort6stable*43c2fbd6*
-.text._ZN4core5slice4sort6stable*48bd7751*
-.text._ZN4core5slice4sort6stable*4b0b03e3*
+.text._ZN4core5slice4sort6stable*45bbe9c4*
 .text._ZN4core5slice4sort6stable*56a4b58d*
 .text._ZN4core5slice4sort6stable*60299157*
 .text._ZN4core5slice4sort6stable*8dcbd56c*
-.text._ZN4core5slice4sort6stable*a5a16784*
 .text._ZN4core5slice4sort6stable*ad4fc1f1*
 .text._ZN4core5slice4sort6stable*afbfa084*
 .text._ZN4core5slice4sort6stable*b1371fd3*
@@ -2788,39 +2797,41 @@ SECTIONS { .text.used : { *(
 .text._ZN4core5slice4sort6stable*da9457d4*
 .text._ZN4core5slice4sort6stable*dc92dfef*
 .text._ZN4core5slice4sort6stable*e3090872*
+.text._ZN4core5slice4sort6stable*e385d03a*
 .text._ZN4core5slice4sort6stable*e538c5e6*
+.text._ZN4core5slice4sort6stable*eeecbb70*
 .text._ZN4core5slice4sort6stable*f236a10a*
 .text._ZN4core5slice4sort6stable*f5fa66ab*
 .text._ZN4core5slice5index5range*6954217b*
 .text._ZN4core5slice5index5range*6abaf903*
 .text._ZN4core5slice5index5range*a26e758a*
 .text._ZN4core5slice5index5range*acb4a2b0*
+.text._ZN4core6option15Option$LT$T$GT$14unwrap_or_else17h*
+.text._ZN4core6option15Option$LT$T$GT$5ok_or17h*
+.text._ZN4core6option15Option$LT$T$GT$8as_deref17h*
 .text._ZN4core6option15Option$LT*1383c854*
 .text._ZN4core6option15Option$LT*1564986b*
 .text._ZN4core6option15Option$LT*18873c7e*
 .text._ZN4core6option15Option$LT*1ea43c5a*
-.text._ZN4core6option15Option$LT*1ec2d975*
-.text._ZN4core6option15Option$LT*24dd3540*
 .text._ZN4core6option15Option$LT*3908d3f1*
-.text._ZN4core6option15Option$LT*455a9939*
 .text._ZN4core6option15Option$LT*485cc6b5*
-.text._ZN4core6option15Option$LT*4afa3853*
 .text._ZN4core6option15Option$LT*578238ec*
+.text._ZN4core6option15Option$LT*72334ecb*
 .text._ZN4core6option15Option$LT*73d8b05e*
 .text._ZN4core6option15Option$LT*786ea007*
 .text._ZN4core6option15Option$LT*8fdd5605*
-.text._ZN4core6option15Option$LT*9c56f3ed*
 .text._ZN4core6option15Option$LT*a2671cce*
+.text._ZN4core6option15Option$LT*ad262b8c*
 .text._ZN4core6option15Option$LT*b89fbd69*
 .text._ZN4core6option15Option$LT*cc3c0981*
 .text._ZN4core6option15Option$LT*e783b9f6*
-.text._ZN4core6option15Option$LT*f1ba7854*
 .text._ZN4core6option15Option$LT*f88b6b71*
 .text._ZN4core6option19Option$LT*46ac2bfc*
 .text._ZN4core6option19Option$LT*590efeec*
 .text._ZN4core6option19Option$LT*6c283a55*
 .text._ZN4core6option19Option$LT*e1d65541*
 .text._ZN4core6option19Option$LT*e1ee9f93*
+.text._ZN4core6option19Option$LT*ebc2e62c*
 .text._ZN4core6result19Result$LT$T$C$E$GT$3map17h*
 .text._ZN4core6result19Result$LT$T$C$E$GT$6map_or17h*
 .text._ZN4core6result19Result$LT*02e11717*
@@ -2869,6 +2880,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4http6header3map18Heade*b1164b51*
 .text._ZN4http6header3map18Heade*c89099d7*
 .text._ZN4http6header3map18Heade*d6eab0ec*
+.text._ZN4http6header3map18Heade*fb9da9bf*
 .text._ZN4http6header3map18HeaderMap$LT$T$GT$10value_iter17h*
 .text._ZN4http6header3map18HeaderMap$LT$T$GT$11try_reserve17h*
 .text._ZN4http6header3map18HeaderMap$LT$T$GT$12contains_key17h*
@@ -2881,7 +2893,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4http6header3map18HeaderMap$LT$T$GT$6append17h*
 .text._ZN4http6header3map18HeaderMap$LT$T$GT$6insert17h*
 .text._ZN4http6header3map18HeaderMap$LT$T$GT$7reserve17h*
-.text._ZN4http6header3map19do_insert_phase_two17h*
+.text._ZN4http6header3map19do_in*78fe927a*
 .text._ZN4http6header3map20VacantEntry$LT$T$GT$10try_insert17h*
 .text._ZN4http6header3map20VacantEntry$LT$T$GT$6insert17h*
 .text._ZN4http6header3map22OccupiedEntry$LT$T$GT$4iter17h*
@@ -2922,11 +2934,12 @@ SECTIONS { .text.used : { *(
 .text._ZN4itoa6Buffer6format17h*7d00993c*
 .text._ZN4itoa6Buffer6format17h*f4d96418*
 .text._ZN4itoa6Buffer6format17h*fdf979bf*
+.text._ZN4jiff15signed_duration1*fc6a6cd8*
 .text._ZN4jiff15signed_duration118_$LT$impl$u20$core..convert..TryFrom$LT$jiff..signed_duration..SignedDuration$GT$$u20$for$u20$core..time..Duration$GT$8try_from17h*
-.text._ZN4jiff15signed_duration14SignedDuration11checked_add17h*
 .text._ZN4jiff15signed_duration14SignedDuration15timestamp_until17h*
 .text._ZN4jiff2tz2db16TimeZoneDatabase3get17h*
 .text._ZN4jiff2tz2db16TimeZoneDatabase3new17h*
+.text._ZN4jiff2tz2db16TimeZoneDatabase5reset17h*
 .text._ZN4jiff2tz2db16TimeZoneDatabase8from_env17h*
 .text._ZN4jiff2tz2db17special_time_zone17h*
 .text._ZN4jiff2tz2db2db17h*
@@ -2949,7 +2962,6 @@ SECTIONS { .text.used : { *(
 .text._ZN4jiff4util2fs23last_modified_from_file17h*
 .text._ZN4jiff9timestamp19TimestampArithmetic11checked_add17h*
 .text._ZN4jiff9timestamp9Timesta*1edb4a21*
-.text._ZN4jiff9timestamp9Timesta*c3195844*
 .text._ZN4jiff9timestamp9Timestamp3new17h*
 .text._ZN4jiff9timestamp9Timestamp3now17h*
 .text._ZN4sha26sha25611compress25617h*
@@ -2978,6 +2990,7 @@ SECTIONS { .text.used : { *(
 .text._ZN50_$LT$T$u20$as$u20$all*f213261f*
 .text._ZN50_$LT$i32$u20$as$u20$tracing_core..field..Value$GT$6record17h*
 .text._ZN50_$LT$str$u20$as$u20$tracing_core..field..Value$GT$6record17h*
+.text._ZN51_$LT$F$u20$as$u20$tom*50cb8c6a*
 .text._ZN51_$LT$F$u20$as$u20$toml_parser..error..ErrorSink$GT$12report_error17h*
 .text._ZN52_$LT$$RF$T$u20$as$u20$tracing_core..field..Value$GT$6record17h*
 .text._ZN52_$LT$$RF$T$u20$as$u20*ea330e90*
@@ -2985,6 +2998,7 @@ SECTIONS { .text.used : { *(
 .text._ZN53_$LT$T$u20$as$u20$cor*41757d6b*
 .text._ZN53_$LT$T$u20$as$u20$cor*696a73df*
 .text._ZN53_$LT$T$u20$as$u20$cor*7249c465*
+.text._ZN53_$LT$T$u20$as$u20$cor*7cc62972*
 .text._ZN53_$LT$T$u20$as$u20$cor*ec3b55e9*
 .text._ZN53_$LT$T$u20$as$u20$cor*f77df50b*
 .text._ZN53_$LT$http..uri..Uri$u20$as$u20$core..fmt..Display$GT$3fmt17h*
@@ -2999,6 +3013,7 @@ SECTIONS { .text.used : { *(
 .text._ZN58_$LT$bytes..bytes..Bytes$u20$as$u20$core..clone..Clone$GT$5clone17h*
 .text._ZN5alloc11collections5btr*006c3335*
 .text._ZN5alloc11collections5btr*0080c4f2*
+.text._ZN5alloc11collections5btr*0091ea4f*
 .text._ZN5alloc11collections5btr*0097ebef*
 .text._ZN5alloc11collections5btr*00a1f975*
 .text._ZN5alloc11collections5btr*00b1daf6*
@@ -3043,6 +3058,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*05fd2488*
 .text._ZN5alloc11collections5btr*06210dcc*
 .text._ZN5alloc11collections5btr*06346b40*
+.text._ZN5alloc11collections5btr*0672ba74*
 .text._ZN5alloc11collections5btr*069210f6*
 .text._ZN5alloc11collections5btr*069332cd*
 .text._ZN5alloc11collections5btr*0693af2b*
@@ -3052,8 +3068,9 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*0717f115*
 .text._ZN5alloc11collections5btr*072b5201*
 .text._ZN5alloc11collections5btr*073a9671*
-.text._ZN5alloc11collections5btr*074833d3*
+.text._ZN5alloc11collections5btr*07b5a1b6*
 .text._ZN5alloc11collections5btr*07b9ff34*
+.text._ZN5alloc11collections5btr*07e78d9b*
 .text._ZN5alloc11collections5btr*081b94df*
 .text._ZN5alloc11collections5btr*0826a2a7*
 .text._ZN5alloc11collections5btr*08699c75*
@@ -3064,13 +3081,11 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*08c764d1*
 .text._ZN5alloc11collections5btr*08d69adf*
 .text._ZN5alloc11collections5btr*08eea5cc*
-.text._ZN5alloc11collections5btr*08f65c0b*
 .text._ZN5alloc11collections5btr*09051128*
 .text._ZN5alloc11collections5btr*09a64e4f*
 .text._ZN5alloc11collections5btr*09a8a9e7*
 .text._ZN5alloc11collections5btr*09aaa1d0*
 .text._ZN5alloc11collections5btr*09e623d5*
-.text._ZN5alloc11collections5btr*09fe3403*
 .text._ZN5alloc11collections5btr*0a08673c*
 .text._ZN5alloc11collections5btr*0a1c0f30*
 .text._ZN5alloc11collections5btr*0a3a886b*
@@ -3095,11 +3110,9 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*0d0ae002*
 .text._ZN5alloc11collections5btr*0d5970a3*
 .text._ZN5alloc11collections5btr*0d69491e*
-.text._ZN5alloc11collections5btr*0d9b085b*
 .text._ZN5alloc11collections5btr*0daabcba*
 .text._ZN5alloc11collections5btr*0db20565*
 .text._ZN5alloc11collections5btr*0edca9e8*
-.text._ZN5alloc11collections5btr*0ee96173*
 .text._ZN5alloc11collections5btr*0f4d22ae*
 .text._ZN5alloc11collections5btr*0f78ebb8*
 .text._ZN5alloc11collections5btr*0f848ce2*
@@ -3112,7 +3125,6 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*10c3b992*
 .text._ZN5alloc11collections5btr*10d9dd59*
 .text._ZN5alloc11collections5btr*10e3c5b1*
-.text._ZN5alloc11collections5btr*110bdbb1*
 .text._ZN5alloc11collections5btr*116d8234*
 .text._ZN5alloc11collections5btr*1196c9d1*
 .text._ZN5alloc11collections5btr*11b305e8*
@@ -3123,6 +3135,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*12771d49*
 .text._ZN5alloc11collections5btr*1288b17b*
 .text._ZN5alloc11collections5btr*12a990ad*
+.text._ZN5alloc11collections5btr*12d1f99f*
 .text._ZN5alloc11collections5btr*12e888cf*
 .text._ZN5alloc11collections5btr*130da897*
 .text._ZN5alloc11collections5btr*1326f165*
@@ -3138,6 +3151,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*162dcc5d*
 .text._ZN5alloc11collections5btr*163ba36a*
 .text._ZN5alloc11collections5btr*1663b472*
+.text._ZN5alloc11collections5btr*1680717a*
 .text._ZN5alloc11collections5btr*1692908d*
 .text._ZN5alloc11collections5btr*16af30ff*
 .text._ZN5alloc11collections5btr*17173ab0*
@@ -3153,10 +3167,12 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*18619f48*
 .text._ZN5alloc11collections5btr*1887753d*
 .text._ZN5alloc11collections5btr*1896b190*
+.text._ZN5alloc11collections5btr*18997ba7*
 .text._ZN5alloc11collections5btr*18bfae63*
 .text._ZN5alloc11collections5btr*18ca9804*
 .text._ZN5alloc11collections5btr*18cd7656*
 .text._ZN5alloc11collections5btr*18d79ffe*
+.text._ZN5alloc11collections5btr*18da110a*
 .text._ZN5alloc11collections5btr*18f3a989*
 .text._ZN5alloc11collections5btr*190208f4*
 .text._ZN5alloc11collections5btr*192136cd*
@@ -3167,6 +3183,8 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*19df88f3*
 .text._ZN5alloc11collections5btr*1a4c2376*
 .text._ZN5alloc11collections5btr*1a579361*
+.text._ZN5alloc11collections5btr*1ad23838*
+.text._ZN5alloc11collections5btr*1ada119a*
 .text._ZN5alloc11collections5btr*1afaf867*
 .text._ZN5alloc11collections5btr*1b1596ea*
 .text._ZN5alloc11collections5btr*1b1dfd0e*
@@ -3180,11 +3198,9 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*1c0734ca*
 .text._ZN5alloc11collections5btr*1c1acb06*
 .text._ZN5alloc11collections5btr*1c1fdc8d*
-.text._ZN5alloc11collections5btr*1c2c72c7*
 .text._ZN5alloc11collections5btr*1c81dad5*
 .text._ZN5alloc11collections5btr*1cbf1303*
 .text._ZN5alloc11collections5btr*1ce998f6*
-.text._ZN5alloc11collections5btr*1d3ea449*
 .text._ZN5alloc11collections5btr*1d6a227a*
 .text._ZN5alloc11collections5btr*1ddc8610*
 .text._ZN5alloc11collections5btr*1e963f35*
@@ -3195,16 +3211,16 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*20718308*
 .text._ZN5alloc11collections5btr*2098aa10*
 .text._ZN5alloc11collections5btr*20bc773d*
-.text._ZN5alloc11collections5btr*20ea4d0c*
 .text._ZN5alloc11collections5btr*212ac2ae*
 .text._ZN5alloc11collections5btr*212b5b97*
 .text._ZN5alloc11collections5btr*217cfc2f*
-.text._ZN5alloc11collections5btr*21a703b2*
 .text._ZN5alloc11collections5btr*21abdeb4*
 .text._ZN5alloc11collections5btr*21acc74d*
+.text._ZN5alloc11collections5btr*21fe5eb3*
 .text._ZN5alloc11collections5btr*21ffd4ec*
 .text._ZN5alloc11collections5btr*222cdc16*
 .text._ZN5alloc11collections5btr*223f8922*
+.text._ZN5alloc11collections5btr*2244bac8*
 .text._ZN5alloc11collections5btr*226490d1*
 .text._ZN5alloc11collections5btr*229a3d3a*
 .text._ZN5alloc11collections5btr*22f448d7*
@@ -3230,7 +3246,6 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*26803624*
 .text._ZN5alloc11collections5btr*268c9f7a*
 .text._ZN5alloc11collections5btr*269886a2*
-.text._ZN5alloc11collections5btr*26ec690b*
 .text._ZN5alloc11collections5btr*26f0cc38*
 .text._ZN5alloc11collections5btr*270a15c1*
 .text._ZN5alloc11collections5btr*270ba8e5*
@@ -3247,12 +3262,10 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*2894e55f*
 .text._ZN5alloc11collections5btr*28e706cb*
 .text._ZN5alloc11collections5btr*299325f4*
-.text._ZN5alloc11collections5btr*29f51391*
 .text._ZN5alloc11collections5btr*29f753f8*
 .text._ZN5alloc11collections5btr*2a09a56c*
 .text._ZN5alloc11collections5btr*2a381253*
 .text._ZN5alloc11collections5btr*2a454462*
-.text._ZN5alloc11collections5btr*2a7d229d*
 .text._ZN5alloc11collections5btr*2aaee6d2*
 .text._ZN5alloc11collections5btr*2ae52f60*
 .text._ZN5alloc11collections5btr*2afbdce1*
@@ -3276,6 +3289,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*301af79e*
 .text._ZN5alloc11collections5btr*3060fb6b*
 .text._ZN5alloc11collections5btr*3074edb4*
+.text._ZN5alloc11collections5btr*30880085*
 .text._ZN5alloc11collections5btr*30a541c9*
 .text._ZN5alloc11collections5btr*30afd055*
 .text._ZN5alloc11collections5btr*318798ae*
@@ -3284,11 +3298,11 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*32d8fa66*
 .text._ZN5alloc11collections5btr*330ebbdb*
 .text._ZN5alloc11collections5btr*33135601*
-.text._ZN5alloc11collections5btr*3330e955*
 .text._ZN5alloc11collections5btr*333b8150*
 .text._ZN5alloc11collections5btr*335106c0*
 .text._ZN5alloc11collections5btr*33a5a5b3*
 .text._ZN5alloc11collections5btr*33b24ff5*
+.text._ZN5alloc11collections5btr*33e626bb*
 .text._ZN5alloc11collections5btr*34dc005e*
 .text._ZN5alloc11collections5btr*3512cd5c*
 .text._ZN5alloc11collections5btr*3521814d*
@@ -3307,11 +3321,9 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*38a22227*
 .text._ZN5alloc11collections5btr*38c1d7b9*
 .text._ZN5alloc11collections5btr*38de4953*
-.text._ZN5alloc11collections5btr*38f77643*
 .text._ZN5alloc11collections5btr*3951bb80*
 .text._ZN5alloc11collections5btr*395bb765*
 .text._ZN5alloc11collections5btr*39628cf7*
-.text._ZN5alloc11collections5btr*39950ff3*
 .text._ZN5alloc11collections5btr*39abe534*
 .text._ZN5alloc11collections5btr*39e808d6*
 .text._ZN5alloc11collections5btr*3a294156*
@@ -3320,7 +3332,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*3ace925f*
 .text._ZN5alloc11collections5btr*3b5bba55*
 .text._ZN5alloc11collections5btr*3b5c013b*
-.text._ZN5alloc11collections5btr*3b5ea73b*
+.text._ZN5alloc11collections5btr*3b60efe6*
 .text._ZN5alloc11collections5btr*3b61b82b*
 .text._ZN5alloc11collections5btr*3baa4eaa*
 .text._ZN5alloc11collections5btr*3bd29949*
@@ -3329,15 +3341,14 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*3cacfbe5*
 .text._ZN5alloc11collections5btr*3cbfde2a*
 .text._ZN5alloc11collections5btr*3ccab69a*
-.text._ZN5alloc11collections5btr*3cf72f3b*
 .text._ZN5alloc11collections5btr*3d526569*
 .text._ZN5alloc11collections5btr*3d9564e6*
 .text._ZN5alloc11collections5btr*3dd71a16*
 .text._ZN5alloc11collections5btr*3df4169a*
 .text._ZN5alloc11collections5btr*3dfdbb5f*
 .text._ZN5alloc11collections5btr*3e0a447b*
+.text._ZN5alloc11collections5btr*3e47fc73*
 .text._ZN5alloc11collections5btr*3ee70a1c*
-.text._ZN5alloc11collections5btr*3f3b800d*
 .text._ZN5alloc11collections5btr*3fc532ea*
 .text._ZN5alloc11collections5btr*402849b3*
 .text._ZN5alloc11collections5btr*403dc5fa*
@@ -3347,6 +3358,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*4177f704*
 .text._ZN5alloc11collections5btr*41b974ed*
 .text._ZN5alloc11collections5btr*41c990e8*
+.text._ZN5alloc11collections5btr*420c7dc0*
 .text._ZN5alloc11collections5btr*42161fe3*
 .text._ZN5alloc11collections5btr*421cc0c6*
 .text._ZN5alloc11collections5btr*423a4ed3*
@@ -3357,6 +3369,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*42f4fd03*
 .text._ZN5alloc11collections5btr*43471531*
 .text._ZN5alloc11collections5btr*4357695e*
+.text._ZN5alloc11collections5btr*436000a0*
 .text._ZN5alloc11collections5btr*436dadce*
 .text._ZN5alloc11collections5btr*4378e6df*
 .text._ZN5alloc11collections5btr*43947bb4*
@@ -3368,6 +3381,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*456242ba*
 .text._ZN5alloc11collections5btr*459fbba4*
 .text._ZN5alloc11collections5btr*45b32902*
+.text._ZN5alloc11collections5btr*45dca332*
 .text._ZN5alloc11collections5btr*45e69018*
 .text._ZN5alloc11collections5btr*45f2ebf7*
 .text._ZN5alloc11collections5btr*464460a2*
@@ -3403,7 +3417,6 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*4b8325a8*
 .text._ZN5alloc11collections5btr*4b878759*
 .text._ZN5alloc11collections5btr*4bc1b7f3*
-.text._ZN5alloc11collections5btr*4bc49501*
 .text._ZN5alloc11collections5btr*4c8b747b*
 .text._ZN5alloc11collections5btr*4ca043be*
 .text._ZN5alloc11collections5btr*4cb101d2*
@@ -3422,6 +3435,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*4f1b2216*
 .text._ZN5alloc11collections5btr*4f20766b*
 .text._ZN5alloc11collections5btr*4f655879*
+.text._ZN5alloc11collections5btr*4f927748*
 .text._ZN5alloc11collections5btr*4ffdf5d6*
 .text._ZN5alloc11collections5btr*50402a51*
 .text._ZN5alloc11collections5btr*5055c278*
@@ -3429,18 +3443,14 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*50dbc1cc*
 .text._ZN5alloc11collections5btr*5151b294*
 .text._ZN5alloc11collections5btr*518ac47f*
-.text._ZN5alloc11collections5btr*51b76dd0*
-.text._ZN5alloc11collections5btr*51e72e49*
 .text._ZN5alloc11collections5btr*51e9a146*
 .text._ZN5alloc11collections5btr*520d4f73*
-.text._ZN5alloc11collections5btr*525b11bc*
 .text._ZN5alloc11collections5btr*52b83b77*
 .text._ZN5alloc11collections5btr*52d76ed9*
 .text._ZN5alloc11collections5btr*52fdd1a8*
 .text._ZN5alloc11collections5btr*5310e80b*
 .text._ZN5alloc11collections5btr*532322db*
 .text._ZN5alloc11collections5btr*537b215c*
-.text._ZN5alloc11collections5btr*53b4e1ac*
 .text._ZN5alloc11collections5btr*54297304*
 .text._ZN5alloc11collections5btr*543b44e4*
 .text._ZN5alloc11collections5btr*545adc4f*
@@ -3461,6 +3471,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*583eb507*
 .text._ZN5alloc11collections5btr*586dd3e3*
 .text._ZN5alloc11collections5btr*592242da*
+.text._ZN5alloc11collections5btr*592682f8*
 .text._ZN5alloc11collections5btr*599a0ff8*
 .text._ZN5alloc11collections5btr*59e8594b*
 .text._ZN5alloc11collections5btr*5aaa614a*
@@ -3472,6 +3483,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*5bf31a0e*
 .text._ZN5alloc11collections5btr*5c1f1df7*
 .text._ZN5alloc11collections5btr*5c95e992*
+.text._ZN5alloc11collections5btr*5c9e5d8e*
 .text._ZN5alloc11collections5btr*5d3681f6*
 .text._ZN5alloc11collections5btr*5d5ae248*
 .text._ZN5alloc11collections5btr*5d7bc2a8*
@@ -3492,10 +3504,11 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*6112a64c*
 .text._ZN5alloc11collections5btr*61287f02*
 .text._ZN5alloc11collections5btr*61584014*
+.text._ZN5alloc11collections5btr*61687945*
 .text._ZN5alloc11collections5btr*6192c7d5*
 .text._ZN5alloc11collections5btr*61e7136a*
-.text._ZN5alloc11collections5btr*6221140f*
 .text._ZN5alloc11collections5btr*6236dff4*
+.text._ZN5alloc11collections5btr*6250a78e*
 .text._ZN5alloc11collections5btr*6316c8d8*
 .text._ZN5alloc11collections5btr*636af0fa*
 .text._ZN5alloc11collections5btr*63a9a438*
@@ -3510,6 +3523,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*65c58d75*
 .text._ZN5alloc11collections5btr*65d08082*
 .text._ZN5alloc11collections5btr*65dff0b1*
+.text._ZN5alloc11collections5btr*65f26571*
 .text._ZN5alloc11collections5btr*66172edf*
 .text._ZN5alloc11collections5btr*6713fcbc*
 .text._ZN5alloc11collections5btr*6728f376*
@@ -3537,6 +3551,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*6d4d617f*
 .text._ZN5alloc11collections5btr*6d691438*
 .text._ZN5alloc11collections5btr*6d84c620*
+.text._ZN5alloc11collections5btr*6d86cd5f*
 .text._ZN5alloc11collections5btr*6d9ce4c6*
 .text._ZN5alloc11collections5btr*6db1e9be*
 .text._ZN5alloc11collections5btr*6dc8781d*
@@ -3546,7 +3561,6 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*6f4a9cc0*
 .text._ZN5alloc11collections5btr*6f513b66*
 .text._ZN5alloc11collections5btr*6fae9b92*
-.text._ZN5alloc11collections5btr*70308590*
 .text._ZN5alloc11collections5btr*70315a3d*
 .text._ZN5alloc11collections5btr*7067742e*
 .text._ZN5alloc11collections5btr*707f4a3a*
@@ -3555,7 +3569,6 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*716fcfa6*
 .text._ZN5alloc11collections5btr*71a541a5*
 .text._ZN5alloc11collections5btr*724aab49*
-.text._ZN5alloc11collections5btr*72c6150e*
 .text._ZN5alloc11collections5btr*72e37bfc*
 .text._ZN5alloc11collections5btr*735f0a44*
 .text._ZN5alloc11collections5btr*7374026d*
@@ -3569,7 +3582,6 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*75b7deb5*
 .text._ZN5alloc11collections5btr*75cbd5e0*
 .text._ZN5alloc11collections5btr*7631fa3f*
-.text._ZN5alloc11collections5btr*766878c2*
 .text._ZN5alloc11collections5btr*76719b05*
 .text._ZN5alloc11collections5btr*76cc2d52*
 .text._ZN5alloc11collections5btr*7701a423*
@@ -3598,7 +3610,6 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*7e148ce1*
 .text._ZN5alloc11collections5btr*7e22125f*
 .text._ZN5alloc11collections5btr*7e68f648*
-.text._ZN5alloc11collections5btr*7e6b1a36*
 .text._ZN5alloc11collections5btr*7e732661*
 .text._ZN5alloc11collections5btr*7f1aaf62*
 .text._ZN5alloc11collections5btr*7f3e2c9e*
@@ -3606,7 +3617,6 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*7f7d26f5*
 .text._ZN5alloc11collections5btr*7fa6bee8*
 .text._ZN5alloc11collections5btr*802d72b7*
-.text._ZN5alloc11collections5btr*806e8d34*
 .text._ZN5alloc11collections5btr*808a80a5*
 .text._ZN5alloc11collections5btr*80ec0b23*
 .text._ZN5alloc11collections5btr*81b1cb40*
@@ -3625,8 +3635,10 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*85369553*
 .text._ZN5alloc11collections5btr*85f7dbcf*
 .text._ZN5alloc11collections5btr*86859c04*
+.text._ZN5alloc11collections5btr*86975fa8*
 .text._ZN5alloc11collections5btr*88556555*
 .text._ZN5alloc11collections5btr*885b1321*
+.text._ZN5alloc11collections5btr*88f1e86c*
 .text._ZN5alloc11collections5btr*8901a27c*
 .text._ZN5alloc11collections5btr*89bbf2d3*
 .text._ZN5alloc11collections5btr*8a2a732c*
@@ -3634,15 +3646,14 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*8a7d8308*
 .text._ZN5alloc11collections5btr*8b1c1dc2*
 .text._ZN5alloc11collections5btr*8b4f173a*
+.text._ZN5alloc11collections5btr*8b68ad34*
 .text._ZN5alloc11collections5btr*8bc838c2*
 .text._ZN5alloc11collections5btr*8c1c8e3b*
 .text._ZN5alloc11collections5btr*8ce1c2f9*
 .text._ZN5alloc11collections5btr*8d044276*
-.text._ZN5alloc11collections5btr*8d3ecb7e*
 .text._ZN5alloc11collections5btr*8d78a7f9*
 .text._ZN5alloc11collections5btr*8d7c2678*
 .text._ZN5alloc11collections5btr*8dad6ff3*
-.text._ZN5alloc11collections5btr*8de81ed4*
 .text._ZN5alloc11collections5btr*8e31a477*
 .text._ZN5alloc11collections5btr*8e6e3012*
 .text._ZN5alloc11collections5btr*8e7a8185*
@@ -3656,12 +3667,14 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*92533d08*
 .text._ZN5alloc11collections5btr*92550a53*
 .text._ZN5alloc11collections5btr*9316e67b*
+.text._ZN5alloc11collections5btr*93177e89*
 .text._ZN5alloc11collections5btr*934a7112*
 .text._ZN5alloc11collections5btr*93c7cf24*
 .text._ZN5alloc11collections5btr*93fc1363*
 .text._ZN5alloc11collections5btr*94886ff3*
 .text._ZN5alloc11collections5btr*956459ff*
 .text._ZN5alloc11collections5btr*95d9227e*
+.text._ZN5alloc11collections5btr*95e33623*
 .text._ZN5alloc11collections5btr*95f5a7af*
 .text._ZN5alloc11collections5btr*961657f6*
 .text._ZN5alloc11collections5btr*9695125c*
@@ -3686,7 +3699,6 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*9ba49648*
 .text._ZN5alloc11collections5btr*9c27e3a7*
 .text._ZN5alloc11collections5btr*9c7ff451*
-.text._ZN5alloc11collections5btr*9cb60aa0*
 .text._ZN5alloc11collections5btr*9ce01274*
 .text._ZN5alloc11collections5btr*9d365ea1*
 .text._ZN5alloc11collections5btr*9d543e20*
@@ -3701,8 +3713,10 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*a07259d1*
 .text._ZN5alloc11collections5btr*a09c37bb*
 .text._ZN5alloc11collections5btr*a0a38de0*
+.text._ZN5alloc11collections5btr*a0e68d7e*
+.text._ZN5alloc11collections5btr*a1498bd6*
 .text._ZN5alloc11collections5btr*a15029f6*
-.text._ZN5alloc11collections5btr*a183d872*
+.text._ZN5alloc11collections5btr*a1c5f17a*
 .text._ZN5alloc11collections5btr*a1fb12b6*
 .text._ZN5alloc11collections5btr*a246e574*
 .text._ZN5alloc11collections5btr*a2b97a25*
@@ -3710,7 +3724,9 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*a4852799*
 .text._ZN5alloc11collections5btr*a4f207d2*
 .text._ZN5alloc11collections5btr*a5078e99*
+.text._ZN5alloc11collections5btr*a5721db4*
 .text._ZN5alloc11collections5btr*a577a936*
+.text._ZN5alloc11collections5btr*a5c4aefc*
 .text._ZN5alloc11collections5btr*a64f45f1*
 .text._ZN5alloc11collections5btr*a6751462*
 .text._ZN5alloc11collections5btr*a688ad4d*
@@ -3732,11 +3748,9 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*ac2507d0*
 .text._ZN5alloc11collections5btr*acc37f03*
 .text._ZN5alloc11collections5btr*ad889707*
-.text._ZN5alloc11collections5btr*ae12bb2c*
 .text._ZN5alloc11collections5btr*ae6905e2*
 .text._ZN5alloc11collections5btr*aeca5812*
 .text._ZN5alloc11collections5btr*aef00cd5*
-.text._ZN5alloc11collections5btr*af0b1891*
 .text._ZN5alloc11collections5btr*af0c4ef6*
 .text._ZN5alloc11collections5btr*afb5d99d*
 .text._ZN5alloc11collections5btr*b0cc1d51*
@@ -3750,9 +3764,9 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*b393beaa*
 .text._ZN5alloc11collections5btr*b3d2eff2*
 .text._ZN5alloc11collections5btr*b3f2a74c*
-.text._ZN5alloc11collections5btr*b45a6901*
 .text._ZN5alloc11collections5btr*b4cb8125*
 .text._ZN5alloc11collections5btr*b4e48d6c*
+.text._ZN5alloc11collections5btr*b4e80694*
 .text._ZN5alloc11collections5btr*b56cb367*
 .text._ZN5alloc11collections5btr*b57336ec*
 .text._ZN5alloc11collections5btr*b636b11f*
@@ -3768,7 +3782,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*b855f38e*
 .text._ZN5alloc11collections5btr*b8fc2dd3*
 .text._ZN5alloc11collections5btr*b9619950*
-.text._ZN5alloc11collections5btr*baacb6ba*
+.text._ZN5alloc11collections5btr*bab799ce*
 .text._ZN5alloc11collections5btr*bb5fff6e*
 .text._ZN5alloc11collections5btr*bb887e3a*
 .text._ZN5alloc11collections5btr*bb903794*
@@ -3776,10 +3790,8 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*bcf0848f*
 .text._ZN5alloc11collections5btr*bd610fce*
 .text._ZN5alloc11collections5btr*bd74bdd8*
-.text._ZN5alloc11collections5btr*be228ec9*
 .text._ZN5alloc11collections5btr*be25be9e*
 .text._ZN5alloc11collections5btr*bf18f57f*
-.text._ZN5alloc11collections5btr*bf20a8f8*
 .text._ZN5alloc11collections5btr*bf3b3592*
 .text._ZN5alloc11collections5btr*bf4a3705*
 .text._ZN5alloc11collections5btr*bf5760b3*
@@ -3796,7 +3808,6 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*c1485ea5*
 .text._ZN5alloc11collections5btr*c21b415b*
 .text._ZN5alloc11collections5btr*c255c4f6*
-.text._ZN5alloc11collections5btr*c25d8d0e*
 .text._ZN5alloc11collections5btr*c2e8d02c*
 .text._ZN5alloc11collections5btr*c3042fc0*
 .text._ZN5alloc11collections5btr*c37f33c1*
@@ -3810,7 +3821,6 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*c466896e*
 .text._ZN5alloc11collections5btr*c484b8ff*
 .text._ZN5alloc11collections5btr*c4f708d9*
-.text._ZN5alloc11collections5btr*c51c7621*
 .text._ZN5alloc11collections5btr*c538d469*
 .text._ZN5alloc11collections5btr*c573bd8b*
 .text._ZN5alloc11collections5btr*c59fbb8d*
@@ -3819,8 +3829,8 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*c5cdd9c8*
 .text._ZN5alloc11collections5btr*c60560e8*
 .text._ZN5alloc11collections5btr*c616c543*
-.text._ZN5alloc11collections5btr*c6489775*
 .text._ZN5alloc11collections5btr*c678edd0*
+.text._ZN5alloc11collections5btr*c6cd370f*
 .text._ZN5alloc11collections5btr*c6f75c39*
 .text._ZN5alloc11collections5btr*c6fe00f7*
 .text._ZN5alloc11collections5btr*c72d61ab*
@@ -3833,12 +3843,14 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*c9641a4f*
 .text._ZN5alloc11collections5btr*c996dd1d*
 .text._ZN5alloc11collections5btr*c9a81193*
+.text._ZN5alloc11collections5btr*c9b57957*
 .text._ZN5alloc11collections5btr*ca89c0af*
 .text._ZN5alloc11collections5btr*cab0173d*
 .text._ZN5alloc11collections5btr*cb164294*
 .text._ZN5alloc11collections5btr*cbe7ebb6*
 .text._ZN5alloc11collections5btr*cc427cee*
 .text._ZN5alloc11collections5btr*cc48062c*
+.text._ZN5alloc11collections5btr*cc5b79d8*
 .text._ZN5alloc11collections5btr*cc693fb8*
 .text._ZN5alloc11collections5btr*ccb32d94*
 .text._ZN5alloc11collections5btr*ccff452e*
@@ -3862,7 +3874,6 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*d2ce45ee*
 .text._ZN5alloc11collections5btr*d3832440*
 .text._ZN5alloc11collections5btr*d43a1de9*
-.text._ZN5alloc11collections5btr*d443fb3e*
 .text._ZN5alloc11collections5btr*d46c6729*
 .text._ZN5alloc11collections5btr*d47b9d9a*
 .text._ZN5alloc11collections5btr*d4b151c2*
@@ -3872,7 +3883,6 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*d7b1c7b1*
 .text._ZN5alloc11collections5btr*d7d45387*
 .text._ZN5alloc11collections5btr*d7dbb1f6*
-.text._ZN5alloc11collections5btr*d7f9d7f1*
 .text._ZN5alloc11collections5btr*d8279813*
 .text._ZN5alloc11collections5btr*d8371e13*
 .text._ZN5alloc11collections5btr*d8a9a9c0*
@@ -3880,7 +3890,6 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*d9564e0d*
 .text._ZN5alloc11collections5btr*d9586ea7*
 .text._ZN5alloc11collections5btr*d9e9171b*
-.text._ZN5alloc11collections5btr*da1c943d*
 .text._ZN5alloc11collections5btr*da74958a*
 .text._ZN5alloc11collections5btr*db26548f*
 .text._ZN5alloc11collections5btr*dbca6031*
@@ -3897,15 +3906,17 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*deaeb2c0*
 .text._ZN5alloc11collections5btr*df1a1001*
 .text._ZN5alloc11collections5btr*df1e02f9*
-.text._ZN5alloc11collections5btr*df6a2397*
 .text._ZN5alloc11collections5btr*df7e7257*
 .text._ZN5alloc11collections5btr*df9aef20*
 .text._ZN5alloc11collections5btr*dfc8fa10*
+.text._ZN5alloc11collections5btr*e015268f*
 .text._ZN5alloc11collections5btr*e092394c*
 .text._ZN5alloc11collections5btr*e0cafaba*
 .text._ZN5alloc11collections5btr*e1b9c3d9*
 .text._ZN5alloc11collections5btr*e25eff82*
 .text._ZN5alloc11collections5btr*e2f1584d*
+.text._ZN5alloc11collections5btr*e3037f5b*
+.text._ZN5alloc11collections5btr*e364f2b4*
 .text._ZN5alloc11collections5btr*e388f0fa*
 .text._ZN5alloc11collections5btr*e3f05f7e*
 .text._ZN5alloc11collections5btr*e41d1358*
@@ -3915,8 +3926,9 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*e4ddb4ea*
 .text._ZN5alloc11collections5btr*e4e1fe8e*
 .text._ZN5alloc11collections5btr*e56bbf74*
-.text._ZN5alloc11collections5btr*e67795df*
 .text._ZN5alloc11collections5btr*e6aef428*
+.text._ZN5alloc11collections5btr*e7163a9f*
+.text._ZN5alloc11collections5btr*e78351a5*
 .text._ZN5alloc11collections5btr*e7b995e7*
 .text._ZN5alloc11collections5btr*e7fdcc26*
 .text._ZN5alloc11collections5btr*e84c86dc*
@@ -3931,7 +3943,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*eaf1db4e*
 .text._ZN5alloc11collections5btr*eb71c282*
 .text._ZN5alloc11collections5btr*eb7634f9*
-.text._ZN5alloc11collections5btr*ec53877e*
+.text._ZN5alloc11collections5btr*ebd0bb30*
 .text._ZN5alloc11collections5btr*ec6c0658*
 .text._ZN5alloc11collections5btr*ec9eb2ea*
 .text._ZN5alloc11collections5btr*ecaa4a74*
@@ -3940,7 +3952,6 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*ee9baa6b*
 .text._ZN5alloc11collections5btr*eee03f81*
 .text._ZN5alloc11collections5btr*ef22e3d7*
-.text._ZN5alloc11collections5btr*ef4112c7*
 .text._ZN5alloc11collections5btr*ef62ae73*
 .text._ZN5alloc11collections5btr*efa7b365*
 .text._ZN5alloc11collections5btr*efbf1086*
@@ -3949,6 +3960,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*f0e4573b*
 .text._ZN5alloc11collections5btr*f0e8ae48*
 .text._ZN5alloc11collections5btr*f0f6b06e*
+.text._ZN5alloc11collections5btr*f1a205b5*
 .text._ZN5alloc11collections5btr*f1a28087*
 .text._ZN5alloc11collections5btr*f25f9d39*
 .text._ZN5alloc11collections5btr*f267d19c*
@@ -3961,9 +3973,10 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*f5440674*
 .text._ZN5alloc11collections5btr*f54df268*
 .text._ZN5alloc11collections5btr*f551254b*
-.text._ZN5alloc11collections5btr*f56dd884*
 .text._ZN5alloc11collections5btr*f5d9fe8d*
 .text._ZN5alloc11collections5btr*f60c0a7e*
+.text._ZN5alloc11collections5btr*f64e2ec0*
+.text._ZN5alloc11collections5btr*f66fa5d4*
 .text._ZN5alloc11collections5btr*f6a17aca*
 .text._ZN5alloc11collections5btr*f6fe9f19*
 .text._ZN5alloc11collections5btr*f70a8cd6*
@@ -3989,16 +4002,18 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*fd2f6f92*
 .text._ZN5alloc11collections5btr*fd301f40*
 .text._ZN5alloc11collections5btr*fd570094*
-.text._ZN5alloc11collections5btr*fdc6cc33*
 .text._ZN5alloc11collections5btr*fe67d00f*
 .text._ZN5alloc11collections5btr*fea62d2e*
 .text._ZN5alloc11collections5btr*ff471239*
 .text._ZN5alloc11collections5btr*ff4b50f6*
 .text._ZN5alloc11collections5btr*ff887b3c*
 .text._ZN5alloc11collections5btr*ffa5a085*
+.text._ZN5alloc11collections5btr*ffa9ca36*
 .text._ZN5alloc11collections5btr*ffcf0479*
+.text._ZN5alloc11collections5btr*ffd63a74*
 .text._ZN5alloc11collections9vec*0161905a*
 .text._ZN5alloc11collections9vec*01bf7831*
+.text._ZN5alloc11collections9vec*020f7374*
 .text._ZN5alloc11collections9vec*0592727e*
 .text._ZN5alloc11collections9vec*0b1f1a7b*
 .text._ZN5alloc11collections9vec*0fb6431c*
@@ -4052,6 +4067,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections9vec_deque21VecDeque$LT$T$C$A$GT$12slice_ranges17h*
 .text._ZN5alloc11collections9vec_deque21VecDeque$LT$T$C$A$GT$4back17h*
 .text._ZN5alloc11collections9vec_deque21VecDeque$LT$T$C$A$GT$8back_mut17h*
+.text._ZN5alloc11collections9vec_deque21VecDeque$LT$T$C$A$GT$9shrink_to17h*
 .text._ZN5alloc2rc11Rc$LT$T$GT$3*07702917*
 .text._ZN5alloc2rc11Rc$LT$T$GT$3*0b73db73*
 .text._ZN5alloc2rc11Rc$LT$T$GT$3*39000aff*
@@ -4076,26 +4092,28 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc3str21_$LT$impl$u*e920396e*
 .text._ZN5alloc3str21_$LT$impl$u*f3453b65*
 .text._ZN5alloc3vec10partial_eq1*244baea1*
+.text._ZN5alloc3vec10partial_eq1*9e8bf4e3*
 .text._ZN5alloc3vec10partial_eq1*f3baf205*
 .text._ZN5alloc3vec10partial_eq117_$LT$impl$u20$core..cmp..PartialEq$LT$alloc..vec..Vec$LT$U$C$A2$GT$$GT$$u20$for$u20$alloc..vec..Vec$LT$T$C$A1$GT$$GT$2ne17h*
 .text._ZN5alloc3vec12Vec$LT$T$GT*12fb2552*
 .text._ZN5alloc3vec12Vec$LT$T$GT*50113420*
 .text._ZN5alloc3vec12Vec$LT$T$GT*de330f94*
+.text._ZN5alloc3vec16Vec$LT$T$C$*0164adf7*
 .text._ZN5alloc3vec16Vec$LT$T$C$*0215b843*
 .text._ZN5alloc3vec16Vec$LT$T$C$*0316d915*
 .text._ZN5alloc3vec16Vec$LT$T$C$*035a6f9c*
+.text._ZN5alloc3vec16Vec$LT$T$C$*04aa3040*
 .text._ZN5alloc3vec16Vec$LT$T$C$*0509aef1*
 .text._ZN5alloc3vec16Vec$LT$T$C$*0640f69d*
 .text._ZN5alloc3vec16Vec$LT$T$C$*078c0cf2*
 .text._ZN5alloc3vec16Vec$LT$T$C$*0794696f*
 .text._ZN5alloc3vec16Vec$LT$T$C$*07f9c860*
 .text._ZN5alloc3vec16Vec$LT$T$C$*08e40be7*
-.text._ZN5alloc3vec16Vec$LT$T$C$*09382f0c*
 .text._ZN5alloc3vec16Vec$LT$T$C$*0973f91e*
-.text._ZN5alloc3vec16Vec$LT$T$C$*0a6aecd8*
 .text._ZN5alloc3vec16Vec$LT$T$C$*0a898a51*
 .text._ZN5alloc3vec16Vec$LT$T$C$*0af10a8c*
 .text._ZN5alloc3vec16Vec$LT$T$C$*0d8adf9f*
+.text._ZN5alloc3vec16Vec$LT$T$C$*0d9484af*
 .text._ZN5alloc3vec16Vec$LT$T$C$*0e56cad1*
 .text._ZN5alloc3vec16Vec$LT$T$C$*0e787237*
 .text._ZN5alloc3vec16Vec$LT$T$C$*10564cf5*
@@ -4106,39 +4124,43 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc3vec16Vec$LT$T$C$*176ccc92*
 .text._ZN5alloc3vec16Vec$LT$T$C$*17c10d1b*
 .text._ZN5alloc3vec16Vec$LT$T$C$*181594d9*
+.text._ZN5alloc3vec16Vec$LT$T$C$*19b22e55*
 .text._ZN5alloc3vec16Vec$LT$T$C$*1b181b05*
 .text._ZN5alloc3vec16Vec$LT$T$C$*1c3e557b*
 .text._ZN5alloc3vec16Vec$LT$T$C$*1cf5bb0a*
+.text._ZN5alloc3vec16Vec$LT$T$C$*1d5dbc46*
 .text._ZN5alloc3vec16Vec$LT$T$C$*1e68a996*
+.text._ZN5alloc3vec16Vec$LT$T$C$*1eb31517*
 .text._ZN5alloc3vec16Vec$LT$T$C$*1f76a116*
-.text._ZN5alloc3vec16Vec$LT$T$C$*2072d52a*
+.text._ZN5alloc3vec16Vec$LT$T$C$*2079b504*
 .text._ZN5alloc3vec16Vec$LT$T$C$*212dc8f5*
 .text._ZN5alloc3vec16Vec$LT$T$C$*21491682*
 .text._ZN5alloc3vec16Vec$LT$T$C$*226e03bf*
 .text._ZN5alloc3vec16Vec$LT$T$C$*24687426*
 .text._ZN5alloc3vec16Vec$LT$T$C$*2485bed1*
-.text._ZN5alloc3vec16Vec$LT$T$C$*25671cac*
 .text._ZN5alloc3vec16Vec$LT$T$C$*26766b33*
 .text._ZN5alloc3vec16Vec$LT$T$C$*26e13f39*
 .text._ZN5alloc3vec16Vec$LT$T$C$*279c2446*
 .text._ZN5alloc3vec16Vec$LT$T$C$*287f0fb3*
+.text._ZN5alloc3vec16Vec$LT$T$C$*2c559895*
+.text._ZN5alloc3vec16Vec$LT$T$C$*306c126f*
 .text._ZN5alloc3vec16Vec$LT$T$C$*32282364*
 .text._ZN5alloc3vec16Vec$LT$T$C$*32518115*
 .text._ZN5alloc3vec16Vec$LT$T$C$*33a9b2e3*
 .text._ZN5alloc3vec16Vec$LT$T$C$*3a9a7304*
+.text._ZN5alloc3vec16Vec$LT$T$C$*3b39ec5c*
 .text._ZN5alloc3vec16Vec$LT$T$C$*3d95c936*
 .text._ZN5alloc3vec16Vec$LT$T$C$*3ded76ff*
 .text._ZN5alloc3vec16Vec$LT$T$C$*3f809cce*
 .text._ZN5alloc3vec16Vec$LT$T$C$*3fba2a58*
 .text._ZN5alloc3vec16Vec$LT$T$C$*3fe43e43*
 .text._ZN5alloc3vec16Vec$LT$T$C$*401bf337*
-.text._ZN5alloc3vec16Vec$LT$T$C$*40314cdf*
+.text._ZN5alloc3vec16Vec$LT$T$C$*4141ee25*
 .text._ZN5alloc3vec16Vec$LT$T$C$*421c6c93*
 .text._ZN5alloc3vec16Vec$LT$T$C$*4333810f*
-.text._ZN5alloc3vec16Vec$LT$T$C$*46cbfa0a*
+.text._ZN5alloc3vec16Vec$LT$T$C$*436909a7*
 .text._ZN5alloc3vec16Vec$LT$T$C$*48f61bf8*
 .text._ZN5alloc3vec16Vec$LT$T$C$*4978e5ba*
-.text._ZN5alloc3vec16Vec$LT$T$C$*498dd782*
 .text._ZN5alloc3vec16Vec$LT$T$C$*4aed40ab*
 .text._ZN5alloc3vec16Vec$LT$T$C$*5124f73d*
 .text._ZN5alloc3vec16Vec$LT$T$C$*516d6ec6*
@@ -4150,9 +4172,8 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc3vec16Vec$LT$T$C$*59690cd6*
 .text._ZN5alloc3vec16Vec$LT$T$C$*5a8dc3c5*
 .text._ZN5alloc3vec16Vec$LT$T$C$*5bd04caa*
-.text._ZN5alloc3vec16Vec$LT$T$C$*5c147b90*
 .text._ZN5alloc3vec16Vec$LT$T$C$*5c62d0f6*
-.text._ZN5alloc3vec16Vec$LT$T$C$*5f40eb23*
+.text._ZN5alloc3vec16Vec$LT$T$C$*5d82b192*
 .text._ZN5alloc3vec16Vec$LT$T$C$*5f5d2370*
 .text._ZN5alloc3vec16Vec$LT$T$C$*60085a44*
 .text._ZN5alloc3vec16Vec$LT$T$C$*648472d0*
@@ -4160,9 +4181,8 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc3vec16Vec$LT$T$C$*649371a5*
 .text._ZN5alloc3vec16Vec$LT$T$C$*64d128f9*
 .text._ZN5alloc3vec16Vec$LT$T$C$*6549b400*
-.text._ZN5alloc3vec16Vec$LT$T$C$*66c3ef9a*
+.text._ZN5alloc3vec16Vec$LT$T$C$*6551db45*
 .text._ZN5alloc3vec16Vec$LT$T$C$*66cd1ff9*
-.text._ZN5alloc3vec16Vec$LT$T$C$*689e3782*
 .text._ZN5alloc3vec16Vec$LT$T$C$*6bb2e45d*
 .text._ZN5alloc3vec16Vec$LT$T$C$*6bb695b0*
 .text._ZN5alloc3vec16Vec$LT$T$C$*6beaac81*
@@ -4172,21 +4192,23 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc3vec16Vec$LT$T$C$*71fa7b81*
 .text._ZN5alloc3vec16Vec$LT$T$C$*738b7a58*
 .text._ZN5alloc3vec16Vec$LT$T$C$*73e8bdde*
+.text._ZN5alloc3vec16Vec$LT$T$C$*761d5538*
 .text._ZN5alloc3vec16Vec$LT$T$C$*770aa1e1*
 .text._ZN5alloc3vec16Vec$LT$T$C$*785f768b*
 .text._ZN5alloc3vec16Vec$LT$T$C$*795f9369*
 .text._ZN5alloc3vec16Vec$LT$T$C$*7a7c6302*
 .text._ZN5alloc3vec16Vec$LT$T$C$*7b458332*
 .text._ZN5alloc3vec16Vec$LT$T$C$*7b6477dc*
-.text._ZN5alloc3vec16Vec$LT$T$C$*7cd76856*
+.text._ZN5alloc3vec16Vec$LT$T$C$*7c4416cd*
 .text._ZN5alloc3vec16Vec$LT$T$C$*7f038393*
 .text._ZN5alloc3vec16Vec$LT$T$C$*814832a4*
 .text._ZN5alloc3vec16Vec$LT$T$C$*8240ada9*
 .text._ZN5alloc3vec16Vec$LT$T$C$*826e7e7e*
-.text._ZN5alloc3vec16Vec$LT$T$C$*8455228f*
-.text._ZN5alloc3vec16Vec$LT$T$C$*8670245d*
+.text._ZN5alloc3vec16Vec$LT$T$C$*8419bb6f*
+.text._ZN5alloc3vec16Vec$LT$T$C$*85a86593*
 .text._ZN5alloc3vec16Vec$LT$T$C$*8ad13764*
 .text._ZN5alloc3vec16Vec$LT$T$C$*8ad9663e*
+.text._ZN5alloc3vec16Vec$LT$T$C$*8b6fbe0a*
 .text._ZN5alloc3vec16Vec$LT$T$C$*8c54dddf*
 .text._ZN5alloc3vec16Vec$LT$T$C$*8de53a56*
 .text._ZN5alloc3vec16Vec$LT$T$C$*8e74f3fb*
@@ -4197,6 +4219,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc3vec16Vec$LT$T$C$*8fb7ec90*
 .text._ZN5alloc3vec16Vec$LT$T$C$*94cb4ce4*
 .text._ZN5alloc3vec16Vec$LT$T$C$*95cc4d04*
+.text._ZN5alloc3vec16Vec$LT$T$C$*9737d928*
 .text._ZN5alloc3vec16Vec$LT$T$C$*975e7455*
 .text._ZN5alloc3vec16Vec$LT$T$C$*9c26051c*
 .text._ZN5alloc3vec16Vec$LT$T$C$*9c7a0fce*
@@ -4204,24 +4227,28 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc3vec16Vec$LT$T$C$*9cabcc9d*
 .text._ZN5alloc3vec16Vec$LT$T$C$*9e26a83e*
 .text._ZN5alloc3vec16Vec$LT$T$C$*a26595c1*
+.text._ZN5alloc3vec16Vec$LT$T$C$*a2a421a1*
 .text._ZN5alloc3vec16Vec$LT$T$C$*a610db1b*
 .text._ZN5alloc3vec16Vec$LT$T$C$*a6df058d*
 .text._ZN5alloc3vec16Vec$LT$T$C$*a75ab34b*
 .text._ZN5alloc3vec16Vec$LT$T$C$*aa471625*
+.text._ZN5alloc3vec16Vec$LT$T$C$*b0ac91ef*
 .text._ZN5alloc3vec16Vec$LT$T$C$*b1649cdc*
 .text._ZN5alloc3vec16Vec$LT$T$C$*b22f2e5c*
 .text._ZN5alloc3vec16Vec$LT$T$C$*b385e135*
 .text._ZN5alloc3vec16Vec$LT$T$C$*b3f30c6c*
 .text._ZN5alloc3vec16Vec$LT$T$C$*b64629fc*
 .text._ZN5alloc3vec16Vec$LT$T$C$*b6907f41*
+.text._ZN5alloc3vec16Vec$LT$T$C$*b7bf362a*
 .text._ZN5alloc3vec16Vec$LT$T$C$*b9080510*
+.text._ZN5alloc3vec16Vec$LT$T$C$*bb37dc38*
 .text._ZN5alloc3vec16Vec$LT$T$C$*bfcbc02b*
+.text._ZN5alloc3vec16Vec$LT$T$C$*bffd4b12*
 .text._ZN5alloc3vec16Vec$LT$T$C$*c1bf81f1*
 .text._ZN5alloc3vec16Vec$LT$T$C$*c25fa643*
 .text._ZN5alloc3vec16Vec$LT$T$C$*c29efe05*
 .text._ZN5alloc3vec16Vec$LT$T$C$*c8792886*
 .text._ZN5alloc3vec16Vec$LT$T$C$*c8fef4db*
-.text._ZN5alloc3vec16Vec$LT$T$C$*ca7429a8*
 .text._ZN5alloc3vec16Vec$LT$T$C$*cad03b77*
 .text._ZN5alloc3vec16Vec$LT$T$C$*cbbc96c8*
 .text._ZN5alloc3vec16Vec$LT$T$C$*cbedd2fd*
@@ -4241,15 +4268,14 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc3vec16Vec$LT$T$C$*da2dd075*
 .text._ZN5alloc3vec16Vec$LT$T$C$*dbf1339c*
 .text._ZN5alloc3vec16Vec$LT$T$C$*dc1e91d4*
-.text._ZN5alloc3vec16Vec$LT$T$C$*df84033a*
 .text._ZN5alloc3vec16Vec$LT$T$C$*dfea5340*
 .text._ZN5alloc3vec16Vec$LT$T$C$*e14fc7da*
+.text._ZN5alloc3vec16Vec$LT$T$C$*e335247a*
 .text._ZN5alloc3vec16Vec$LT$T$C$*e49a970c*
 .text._ZN5alloc3vec16Vec$LT$T$C$*e6a0f251*
 .text._ZN5alloc3vec16Vec$LT$T$C$*e6ca6ba3*
 .text._ZN5alloc3vec16Vec$LT$T$C$*e96a5670*
 .text._ZN5alloc3vec16Vec$LT$T$C$*ed1c3db5*
-.text._ZN5alloc3vec16Vec$LT$T$C$*ee109bfb*
 .text._ZN5alloc3vec16Vec$LT$T$C$*ee28aec0*
 .text._ZN5alloc3vec16Vec$LT$T$C$*ee8681d0*
 .text._ZN5alloc3vec16Vec$LT$T$C$*efa42b33*
@@ -4257,6 +4283,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc3vec16Vec$LT$T$C$*f1d4aefe*
 .text._ZN5alloc3vec16Vec$LT$T$C$*f28d1d12*
 .text._ZN5alloc3vec16Vec$LT$T$C$*f31620df*
+.text._ZN5alloc3vec16Vec$LT$T$C$*f325726b*
 .text._ZN5alloc3vec16Vec$LT$T$C$*f56c91da*
 .text._ZN5alloc3vec16Vec$LT$T$C$*f585a293*
 .text._ZN5alloc3vec16Vec$LT$T$C$*f65846a0*
@@ -4265,7 +4292,6 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc3vec16Vec$LT$T$C$*fb2410bb*
 .text._ZN5alloc3vec16Vec$LT$T$C$*fb701366*
 .text._ZN5alloc3vec16Vec$LT$T$C$*fb85e64a*
-.text._ZN5alloc3vec16Vec$LT$T$C$*fbf20acf*
 .text._ZN5alloc3vec16Vec$LT$T$C$*fc743dba*
 .text._ZN5alloc3vec16Vec$LT$T$C$*fd972d19*
 .text._ZN5alloc3vec16Vec$LT$T$C$*febbe2fe*
@@ -4273,9 +4299,9 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc3vec16Vec$LT$T$C$A$GT$5clear17h*
 .text._ZN5alloc3vec16in_place_co*01ae4ec6*
 .text._ZN5alloc3vec16in_place_co*361033ba*
+.text._ZN5alloc3vec16in_place_co*571c033c*
 .text._ZN5alloc3vec16in_place_co*67f2adae*
 .text._ZN5alloc3vec16in_place_co*ea34560b*
-.text._ZN5alloc3vec16in_place_co*ec153f13*
 .text._ZN5alloc3vec9from_elem17h*af62d354*
 .text._ZN5alloc3vec9from_elem17h*b7f5074f*
 .text._ZN5alloc3vec9from_elem17h*f314d5b9*
@@ -4291,6 +4317,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc4sync12Arc$LT$T$G*31e1aff9*
 .text._ZN5alloc4sync12Arc$LT$T$G*50768b55*
 .text._ZN5alloc4sync12Arc$LT$T$G*97840c09*
+.text._ZN5alloc4sync16Arc$LT$T$C*01918497*
 .text._ZN5alloc4sync16Arc$LT$T$C*08832ed8*
 .text._ZN5alloc4sync16Arc$LT$T$C*08ce668f*
 .text._ZN5alloc4sync16Arc$LT$T$C*08d485ad*
@@ -4301,8 +4328,8 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc4sync16Arc$LT$T$C*0d2a43dc*
 .text._ZN5alloc4sync16Arc$LT$T$C*0f319160*
 .text._ZN5alloc4sync16Arc$LT$T$C*117177f8*
+.text._ZN5alloc4sync16Arc$LT$T$C*157bc873*
 .text._ZN5alloc4sync16Arc$LT$T$C*1cfe3220*
-.text._ZN5alloc4sync16Arc$LT$T$C*2d8723e6*
 .text._ZN5alloc4sync16Arc$LT$T$C*338923be*
 .text._ZN5alloc4sync16Arc$LT$T$C*3dbdcdf4*
 .text._ZN5alloc4sync16Arc$LT$T$C*49eee350*
@@ -4313,6 +4340,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc4sync16Arc$LT$T$C*6445c024*
 .text._ZN5alloc4sync16Arc$LT$T$C*6c5cf50b*
 .text._ZN5alloc4sync16Arc$LT$T$C*6d2b4489*
+.text._ZN5alloc4sync16Arc$LT$T$C*7397bf7b*
 .text._ZN5alloc4sync16Arc$LT$T$C*73de49c4*
 .text._ZN5alloc4sync16Arc$LT$T$C*747d36b4*
 .text._ZN5alloc4sync16Arc$LT$T$C*766e17d3*
@@ -4324,7 +4352,6 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc4sync16Arc$LT$T$C*9445fd6b*
 .text._ZN5alloc4sync16Arc$LT$T$C*97ec5a63*
 .text._ZN5alloc4sync16Arc$LT$T$C*9c2b99eb*
-.text._ZN5alloc4sync16Arc$LT$T$C*a89bb74d*
 .text._ZN5alloc4sync16Arc$LT$T$C*aac55180*
 .text._ZN5alloc4sync16Arc$LT$T$C*b07568b7*
 .text._ZN5alloc4sync16Arc$LT$T$C*b3a02c98*
@@ -4332,7 +4359,6 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc4sync16Arc$LT$T$C*b8ba8533*
 .text._ZN5alloc4sync16Arc$LT$T$C*bbf2c9b2*
 .text._ZN5alloc4sync16Arc$LT$T$C*bc473831*
-.text._ZN5alloc4sync16Arc$LT$T$C*bcfd5ac6*
 .text._ZN5alloc4sync16Arc$LT$T$C*d26c2f3b*
 .text._ZN5alloc4sync16Arc$LT$T$C*d3416933*
 .text._ZN5alloc4sync16Arc$LT$T$C*d41af87a*
@@ -4374,7 +4400,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc5boxed16Box$LT$T$*1c357012*
 .text._ZN5alloc5boxed16Box$LT$T$*1ccb3fe5*
 .text._ZN5alloc5boxed16Box$LT$T$*1dc6e9ca*
-.text._ZN5alloc5boxed16Box$LT$T$*20ffafe4*
+.text._ZN5alloc5boxed16Box$LT$T$*1ea8a6de*
 .text._ZN5alloc5boxed16Box$LT$T$*26105fe7*
 .text._ZN5alloc5boxed16Box$LT$T$*264a9b7e*
 .text._ZN5alloc5boxed16Box$LT$T$*2759a450*
@@ -4387,7 +4413,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc5boxed16Box$LT$T$*3deab1fb*
 .text._ZN5alloc5boxed16Box$LT$T$*3e7b5882*
 .text._ZN5alloc5boxed16Box$LT$T$*3fd39798*
-.text._ZN5alloc5boxed16Box$LT$T$*40ddea24*
+.text._ZN5alloc5boxed16Box$LT$T$*40be9422*
 .text._ZN5alloc5boxed16Box$LT$T$*42f5c844*
 .text._ZN5alloc5boxed16Box$LT$T$*49d14bb4*
 .text._ZN5alloc5boxed16Box$LT$T$*4bc171c5*
@@ -4395,7 +4421,9 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc5boxed16Box$LT$T$*568e0496*
 .text._ZN5alloc5boxed16Box$LT$T$*595e387d*
 .text._ZN5alloc5boxed16Box$LT$T$*5d12405a*
+.text._ZN5alloc5boxed16Box$LT$T$*6468f8a9*
 .text._ZN5alloc5boxed16Box$LT$T$*684ce219*
+.text._ZN5alloc5boxed16Box$LT$T$*6a7beaac*
 .text._ZN5alloc5boxed16Box$LT$T$*6ac68020*
 .text._ZN5alloc5boxed16Box$LT$T$*6eeb981a*
 .text._ZN5alloc5boxed16Box$LT$T$*6f110ab0*
@@ -4404,11 +4432,8 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc5boxed16Box$LT$T$*841d88ad*
 .text._ZN5alloc5boxed16Box$LT$T$*927c7b7c*
 .text._ZN5alloc5boxed16Box$LT$T$*97eccd25*
-.text._ZN5alloc5boxed16Box$LT$T$*ca95cf19*
-.text._ZN5alloc5boxed16Box$LT$T$*e51c02f4*
 .text._ZN5alloc5boxed16Box$LT$T$*fb5cee7c*
 .text._ZN5alloc5boxed16Box$LT$T$*fee5e36e*
-.text._ZN5alloc5slice11stable_so*f1b6d5cd*
 .text._ZN5alloc5slice29_$LT$impl$u20$$u5b$T$u5d$$GT$4join17h*
 .text._ZN5alloc5slice29_$LT$impl$u20$$u5b$T$u5d$$GT$6to_vec17h*
 .text._ZN5alloc5slice29_$LT$impl*658532d4*
@@ -4416,8 +4441,8 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc5slice99_$LT$impl*097770ae*
 .text._ZN5alloc5slice99_$LT$impl*0c4ef66a*
 .text._ZN5alloc5slice99_$LT$impl*30b867ca*
-.text._ZN5alloc6borrow12Cow$LT$B$GT$10into_owned17h*
 .text._ZN5alloc6borrow12Cow$LT$B*00335b5f*
+.text._ZN5alloc6borrow12Cow$LT$B*8baa95d5*
 .text._ZN5alloc7raw_vec19RawVec$*00a2e804*
 .text._ZN5alloc7raw_vec19RawVec$*0171877a*
 .text._ZN5alloc7raw_vec19RawVec$*01c0408d*
@@ -4436,10 +4461,9 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc7raw_vec19RawVec$*11c125fa*
 .text._ZN5alloc7raw_vec19RawVec$*19c92932*
 .text._ZN5alloc7raw_vec19RawVec$*1ae0dd23*
-.text._ZN5alloc7raw_vec19RawVec$*21633c61*
 .text._ZN5alloc7raw_vec19RawVec$*2369cea7*
+.text._ZN5alloc7raw_vec19RawVec$*24346644*
 .text._ZN5alloc7raw_vec19RawVec$*24c89570*
-.text._ZN5alloc7raw_vec19RawVec$*269c1cb8*
 .text._ZN5alloc7raw_vec19RawVec$*28dc4ee6*
 .text._ZN5alloc7raw_vec19RawVec$*2bbee3dc*
 .text._ZN5alloc7raw_vec19RawVec$*2c2033e4*
@@ -4456,9 +4480,10 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc7raw_vec19RawVec$*4b53428f*
 .text._ZN5alloc7raw_vec19RawVec$*4c86038a*
 .text._ZN5alloc7raw_vec19RawVec$*4fb903fe*
-.text._ZN5alloc7raw_vec19RawVec$*5606406f*
+.text._ZN5alloc7raw_vec19RawVec$*50b415ec*
 .text._ZN5alloc7raw_vec19RawVec$*5a9fabd7*
 .text._ZN5alloc7raw_vec19RawVec$*627be211*
+.text._ZN5alloc7raw_vec19RawVec$*691eddb8*
 .text._ZN5alloc7raw_vec19RawVec$*6b81dc66*
 .text._ZN5alloc7raw_vec19RawVec$*801b1df6*
 .text._ZN5alloc7raw_vec19RawVec$*810c725b*
@@ -4474,27 +4499,35 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc7raw_vec19RawVec$*d5e82f20*
 .text._ZN5alloc7raw_vec19RawVec$*dabb39a0*
 .text._ZN5alloc7raw_vec19RawVec$*e16f709d*
+.text._ZN5alloc7raw_vec19RawVec$*e43b1892*
 .text._ZN5alloc7raw_vec19RawVec$*ed8420fa*
 .text._ZN5alloc7raw_vec19RawVec$*f2217731*
+.text._ZN5alloc7raw_vec20RawVecI*027a5c20*
 .text._ZN5alloc7raw_vec20RawVecI*0363e2b1*
 .text._ZN5alloc7raw_vec20RawVecI*09c712af*
 .text._ZN5alloc7raw_vec20RawVecI*0e2318ac*
+.text._ZN5alloc7raw_vec20RawVecI*1c131c97*
 .text._ZN5alloc7raw_vec20RawVecI*1f034179*
+.text._ZN5alloc7raw_vec20RawVecI*2934e5dc*
+.text._ZN5alloc7raw_vec20RawVecI*2b6411de*
+.text._ZN5alloc7raw_vec20RawVecI*2bf28e6a*
+.text._ZN5alloc7raw_vec20RawVecI*2fbb855f*
+.text._ZN5alloc7raw_vec20RawVecI*3dff62fb*
 .text._ZN5alloc7raw_vec20RawVecI*52eae6ae*
 .text._ZN5alloc7raw_vec20RawVecI*73b52386*
 .text._ZN5alloc7raw_vec20RawVecI*88643a3c*
 .text._ZN5alloc7raw_vec20RawVecI*8e934e74*
+.text._ZN5alloc7raw_vec20RawVecI*9938a0bc*
 .text._ZN5alloc7raw_vec20RawVecI*9be04f12*
 .text._ZN5alloc7raw_vec20RawVecI*a0ff6be5*
+.text._ZN5alloc7raw_vec20RawVecI*a460a2d1*
 .text._ZN5alloc7raw_vec20RawVecI*b033c5b3*
-.text._ZN5alloc7raw_vec20RawVecI*d30bcdf1*
+.text._ZN5alloc7raw_vec20RawVecI*c713e2bc*
 .text._ZN5alloc7raw_vec20RawVecI*eb935892*
 .text._ZN5alloc7raw_vec20RawVecI*fc2e05fd*
-.text._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$10deallocate17h*
 .text._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$11try_reserve17h*
 .text._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$14grow_amortized17h*
 .text._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$15try_allocate_in17h*
-.text._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$16shrink_unchecked17h*
 .text._ZN5bytes3buf8buf_impl3Buf*2152ecb8*
 .text._ZN5bytes3buf8buf_impl3Buf*8d11f64e*
 .text._ZN5bytes3buf8buf_impl3Buf*e5ed5030*
@@ -4678,7 +4711,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5tokio4loom3std12atomic*c9c1107a*
 .text._ZN5tokio4loom3std12atomic*cd8cee1c*
 .text._ZN5tokio4loom3std12atomic*ff41ad89*
-.text._ZN5tokio4loom3std5mutex14Mutex$LT$T$GT$4lock17h*
+.text._ZN5tokio4loom3std5mutex14*21ddf2dc*
 .text._ZN5tokio4sync15batch_semaphore9Semaphore18add_permits_locked17h*
 .text._ZN5tokio4sync15batch_semaphore9Semaphore3new17h*
 .text._ZN5tokio4sync15batch_semaphore9Semaphore7acquire17h*
@@ -4697,7 +4730,14 @@ SECTIONS { .text.used : { *(
 .text._ZN5tokio4sync4mpsc4chan15Rx$LT$T$C$S$GT$9recv_many17h*
 .text._ZN5tokio4sync4mpsc4chan17*18fa1f98*
 .text._ZN5tokio4sync4mpsc4chan17*433ee9e4*
+.text._ZN5tokio4sync4mpsc4chan7c*028892bb*
+.text._ZN5tokio4sync4mpsc4chan7c*24382406*
+.text._ZN5tokio4sync4mpsc4chan7c*27ac5a23*
+.text._ZN5tokio4sync4mpsc4chan7c*2b892223*
 .text._ZN5tokio4sync4mpsc4chan7c*82d8efd7*
+.text._ZN5tokio4sync4mpsc4chan7c*b242efd7*
+.text._ZN5tokio4sync4mpsc4chan7c*d12247bb*
+.text._ZN5tokio4sync4mpsc4chan7c*dc928777*
 .text._ZN5tokio4sync4mpsc4list11*05e09359*
 .text._ZN5tokio4sync4mpsc4list11*07697e34*
 .text._ZN5tokio4sync4mpsc4list11*15683b3e*
@@ -4773,22 +4813,13 @@ SECTIONS { .text.used : { *(
 .text._ZN5tokio4sync4mpsc5block1*d57b2c97*
 .text._ZN5tokio4sync4mpsc5block1*fa41fece*
 .text._ZN5tokio4sync4mpsc5block1*faebb07e*
-.text._ZN5tokio4sync4mpsc9unboun*34b54f05*
 .text._ZN5tokio4sync4mpsc9unboun*370579b8*
 .text._ZN5tokio4sync4mpsc9unboun*40a904fe*
 .text._ZN5tokio4sync4mpsc9unboun*4afc33cf*
 .text._ZN5tokio4sync4mpsc9unboun*4da16a39*
-.text._ZN5tokio4sync4mpsc9unboun*5a8a2218*
-.text._ZN5tokio4sync4mpsc9unboun*97504180*
-.text._ZN5tokio4sync4mpsc9unboun*a43b6718*
 .text._ZN5tokio4sync4mpsc9unboun*aaf330b5*
 .text._ZN5tokio4sync4mpsc9unboun*ae626a16*
-.text._ZN5tokio4sync4mpsc9unboun*b450cdfc*
-.text._ZN5tokio4sync4mpsc9unboun*c14c49f4*
 .text._ZN5tokio4sync4mpsc9unboun*d1181577*
-.text._ZN5tokio4sync4mpsc9unboun*e1a2f1f9*
-.text._ZN5tokio4sync4mpsc9unboun*eb5fbca1*
-.text._ZN5tokio4sync4mpsc9unboun*eb9cc742*
 .text._ZN5tokio4sync4mpsc9unboun*f79389f8*
 .text._ZN5tokio4sync4task12atomic_waker11AtomicWaker10take_waker17h*
 .text._ZN5tokio4sync4task12atomic_waker11AtomicWaker15register_by_ref17h*
@@ -4809,6 +4840,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5tokio4sync6notify6Notify8notified17h*
 .text._ZN5tokio4sync7oneshot14In*00eb608f*
 .text._ZN5tokio4sync7oneshot14In*0265a962*
+.text._ZN5tokio4sync7oneshot14In*0821dd4d*
 .text._ZN5tokio4sync7oneshot14In*0a3e6067*
 .text._ZN5tokio4sync7oneshot14In*0d3234dd*
 .text._ZN5tokio4sync7oneshot14In*15054073*
@@ -5034,6 +5066,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5tokio7runtime4task3raw*537ae323*
 .text._ZN5tokio7runtime4task3raw*6538d03a*
 .text._ZN5tokio7runtime4task3raw*68f9b7af*
+.text._ZN5tokio7runtime4task3raw*69dc1711*
 .text._ZN5tokio7runtime4task3raw*779711d8*
 .text._ZN5tokio7runtime4task3raw*922b2508*
 .text._ZN5tokio7runtime4task3raw*98d64766*
@@ -5041,7 +5074,6 @@ SECTIONS { .text.used : { *(
 .text._ZN5tokio7runtime4task3raw*b3c14809*
 .text._ZN5tokio7runtime4task3raw*b5385c6f*
 .text._ZN5tokio7runtime4task3raw*cdd9e4e3*
-.text._ZN5tokio7runtime4task3raw*e130d7ae*
 .text._ZN5tokio7runtime4task3raw*e3034d0f*
 .text._ZN5tokio7runtime4task3raw*f96bf218*
 .text._ZN5tokio7runtime4task3raw*ff782dd8*
@@ -5164,6 +5196,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5tokio7runtime4time54_$LT$impl$u20$tokio..runtime..time..handle..Handle$GT$11clear_entry17h*
 .text._ZN5tokio7runtime4time54_$LT$impl$u20$tokio..runtime..time..handle..Handle$GT$12next_timeout17h*
 .text._ZN5tokio7runtime4time54_$LT$impl$u20$tokio..runtime..time..handle..Handle$GT$15process_at_time17h*
+.text._ZN5tokio7runtime4time5Inner4lock17h*
 .text._ZN5tokio7runtime4time5entry10TimerEntry6driver17h*
 .text._ZN5tokio7runtime4time5entry11TimerHandle12mark_pending17h*
 .text._ZN5tokio7runtime4time5entry11TimerHandle4fire17h*
@@ -5288,7 +5321,7 @@ SECTIONS { .text.used : { *(
 .text._ZN64_$LT$core..option..Op*bf1f9dab*
 .text._ZN64_$LT$want..State$u20$as$u20$core..convert..From$LT$usize$GT$$GT$4from17h*
 .text._ZN65_$LT$alloc..rc..Rc$LT$T$GT$$u20$as$u20$core..default..Default$GT$7default17h*
-.text._ZN65_$LT$bytes..bytes..Bytes$u20$as$u20$bytes..buf..buf_impl..Buf$GT$7advance17h*
+.text._ZN65_$LT$bytes..bytes..By*ee9fc78c*
 .text._ZN65_$LT$dacapo..keeper..*92e297d3*
 .text._ZN65_$LT$dacapo..keeper..protocol..Held$u20$as$u20$core..cmp..Ord$GT$3cmp17h*
 .text._ZN65_$LT$dacapo..keeper..protocol..Slot$u20$as$u20$core..cmp..Ord$GT$3cmp17h*
@@ -5322,6 +5355,7 @@ SECTIONS { .text.used : { *(
 .text._ZN67_$LT$alloc..vec..Vec$*4e4bf63f*
 .text._ZN67_$LT$alloc..vec..Vec$*5c13ad91*
 .text._ZN67_$LT$alloc..vec..Vec$*5d3a86d5*
+.text._ZN67_$LT$alloc..vec..Vec$*638b9cab*
 .text._ZN67_$LT$alloc..vec..Vec$*69030425*
 .text._ZN67_$LT$alloc..vec..Vec$*69967541*
 .text._ZN67_$LT$alloc..vec..Vec$*6b9b0e43*
@@ -5353,7 +5387,7 @@ SECTIONS { .text.used : { *(
 .text._ZN67_$LT$alloc..vec..Vec$*f10662d2*
 .text._ZN67_$LT$alloc..vec..Vec$*f64e5b2d*
 .text._ZN67_$LT$core..fmt..Arguments$u20$as$u20$tracing_core..field..Value$GT$6record17h*
-.text._ZN67_$LT$dacapo..config..*50698153*
+.text._ZN67_$LT$dacapo..config..input..Input$u20$as$u20$core..clone..Clone$GT$5clone17h*
 .text._ZN67_$LT$http..header..map..FnvHasher$u20$as$u20$core..hash..Hasher$GT$5write17h*
 .text._ZN67_$LT$http..header..na*b7b76450*
 .text._ZN67_$LT$hyper..body..chan..Sender$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
@@ -5369,7 +5403,7 @@ SECTIONS { .text.used : { *(
 .text._ZN68_$LT$alloc..sync..Arc*c7ab6121*
 .text._ZN68_$LT$alloc..sync..Arc*e07a5e8d*
 .text._ZN68_$LT$bytes..bytes_mut..BytesMut$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
-.text._ZN68_$LT$core..option..Op*1f6c731d*
+.text._ZN68_$LT$core..option..Op*132f8fff*
 .text._ZN68_$LT$core..option..Op*2619ab58*
 .text._ZN68_$LT$core..option..Op*3ad73212*
 .text._ZN68_$LT$core..option..Op*3b3b2c29*
@@ -5408,7 +5442,6 @@ SECTIONS { .text.used : { *(
 .text._ZN6dacapo10controller10Controller14do_what_is_due17h*
 .text._ZN6dacapo10controller10Controller3now17h*
 .text._ZN6dacapo10controller10Controller4hear17h*
-.text._ZN6dacapo10controller10Controller6answer17h*
 .text._ZN6dacapo10controller10Controller6commit17h*
 .text._ZN6dacapo10controller10Controller7receive17h*
 .text._ZN6dacapo10controller10Controller8announce17h*
@@ -5434,7 +5467,7 @@ SECTIONS { .text.used : { *(
 .text._ZN6dacapo10controller3api4http16serve_connection28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN6dacapo10controller3api4http6accept28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN6dacapo10controller3api5seats5Seats11for_command17h*
-.text._ZN6dacapo10controller3api6events12RecentEvents7publish17h*
+.text._ZN6dacapo10controller3api6events12RecentEvents13forget_if_due17h*
 .text._ZN6dacapo10controller3api7control13ControlServer14stop_accepting17h*
 .text._ZN6dacapo10controller3api7control13ControlServer5serve28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN6dacapo10controller3api7control5greet28_$u7b$$u7b$closure$u7d$$u7d$17h*
@@ -5500,14 +5533,12 @@ SECTIONS { .text.used : { *(
 .text._ZN6dacapo10controller6keeper6client12KeeperClient5grant17h*
 .text._ZN6dacapo10controller6keeper6client12KeeperClient5queue17h*
 .text._ZN6dacapo10controller6keeper6client12KeeperClient5spawn17h*
+.text._ZN6dacapo10controller6keeper6grants15Grants$LT$T$GT$9mark_used17h*
+.text._ZN6dacapo10controller6keeper6grants9most_open17h*
 .text._ZN6dacapo10controller6lau*3b9fcfec*
 .text._ZN6dacapo10controller6lau*535d8d05*
 .text._ZN6dacapo10controller6lau*cf6d8e4f*
-.text._ZN6dacapo10controller6launch10namespaces13PodNamespaces7inherit17h*
 .text._ZN6dacapo10controller6launch3pod9PodLaunch2of17h*
-.text._ZN6dacapo10controller6launch4host11tmpdir_name17h*
-.text._ZN6dacapo10controller6launch4host5clear17h*
-.text._ZN6dacapo10controller6launch4host7prepare17h*
 .text._ZN6dacapo10controller6launch5clean8Cleaning3due17h*
 .text._ZN6dacapo10controller6launch5pipes11OutputPipes2of17h*
 .text._ZN6dacapo10controller6launch5pipes11OutputPipes3new17h*
@@ -5515,9 +5546,7 @@ SECTIONS { .text.used : { *(
 .text._ZN6dacapo10controller6launch7cgroups10CgroupKind4name17h*
 .text._ZN6dacapo10controller6launch7cgroups7Cgroups3new17h*
 .text._ZN6dacapo10controller6launch7cgroups7Cgroups4path17h*
-.text._ZN6dacapo10controller6launch7cgroups7Cgroups5meter17h*
 .text._ZN6dacapo10controller6launch7cgroups7Cgroups5meter28_$u7b$$u7b$closure$u7d$$u7d$17h*
-.text._ZN6dacapo10controller6launch7cgroups7Cgroups7confine17h*
 .text._ZN6dacapo10controller6launch7context7Context3new17h*
 .text._ZN6dacapo10controller6launch7context7Context8identity17h*
 .text._ZN6dacapo10controller6launch7folders14delete_in_turn28_$u7b$$u7b$closure$u7d$$u7d$17h*
@@ -5527,6 +5556,7 @@ SECTIONS { .text.used : { *(
 .text._ZN6dacapo10controller6launch7folders6Folder4hold17h*
 .text._ZN6dacapo10controller6launch7folders6Folder7discard17h*
 .text._ZN6dacapo10controller6launch7folders6Folder8existing17h*
+.text._ZN6dacapo10controller6launch7folders6Folder8is_local17h*
 .text._ZN6dacapo10controller6launch7folders7Folders10containers17h*
 .text._ZN6dacapo10controller6launch7folders7Folders3new17h*
 .text._ZN6dacapo10controller6launch7folders7Folders3new28_$u7b$$u7b$closure$u7d$$u7d$17h*
@@ -5539,10 +5569,10 @@ SECTIONS { .text.used : { *(
 .text._ZN6dacapo10controller6launch7program12InheritedEnv7program17h*
 .text._ZN6dacapo10controller6launch7program7numbers17h*
 .text._ZN6dacapo10controller6launch7program8c_string17h*
-.text._ZN6dacapo10controller6launch7secrets12are_in_reach17h*
 .text._ZN6dacapo10controller6launch8launcher8Launcher13run_has_ended17h*
 .text._ZN6dacapo10controller6launch8launcher8Launcher5grant17h*
 .text._ZN6dacapo10controller6launch8launcher8Launcher6launch17h*
+.text._ZN6dacapo10controller6launch8launcher8Launcher7inherit17h*
 .text._ZN6dacapo10controller6launch8launcher8Launcher7prepare17h*
 .text._ZN6dacapo10controller6launch8launcher8Launcher7request17h*
 .text._ZN6dacapo10controller6launch8launcher8Launcher7request28_$u7b$$u7b$closure$u7d$$u7d$17h*
@@ -5552,6 +5582,7 @@ SECTIONS { .text.used : { *(
 .text._ZN6dacapo10controller6meters6Meters4hear17h*
 .text._ZN6dacapo10controller6meters6Meters6survey17h*
 .text._ZN6dacapo10controller6sender11EventSender4post17h*
+.text._ZN6dacapo10controller7answers48_$LT$impl$u20$dacapo..controller..Controller$GT$6answer17h*
 .text._ZN6dacapo10controller7cluster12ClusterAgent3new17h*
 .text._ZN6dacapo10controller7cluster12ClusterAgent7restart17h*
 .text._ZN6dacapo10controller7effects48_$LT$impl$u20$dacapo..controller..Controller$GT$6follow17h*
@@ -5600,15 +5631,16 @@ SECTIONS { .text.used : { *(
 .text._ZN6dacapo10controller9state_dir5watch7Watcher12await_change17h*
 .text._ZN6dacapo10controller9state_dir7publish9Published2of17h*
 .text._ZN6dacapo10controller9state_dir7publish9Published5write17h*
+.text._ZN6dacapo10host_check11descriptors10needed_for17h*
 .text._ZN6dacapo10host_check11descriptors18descriptor_warning17h*
+.text._ZN6dacapo10host_check11descriptors9needed_by17h*
 .text._ZN6dacapo10host_check5check17h*
-.text._ZN6dacapo10host_check5clean5id_of17h*
 .text._ZN6dacapo10host_check5clean8refusals17h*
-.text._ZN6dacapo10host_check7cluster15check_node_name17h*
 .text._ZN6dacapo10host_check7network13check_network17h*
 .text._ZN6dacapo10host_check7sandbox17check_enforcement17h*
-.text._ZN6dacapo10host_check8accounts14check_accounts17h*
+.text._ZN6dacapo10host_check9resources15check_resources17h*
 .text._ZN6dacapo11working_dir12through_link17h*
+.text._ZN6dacapo11working_dir12through_link28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN6dacapo11working_dir8absolute17h*
 .text._ZN6dacapo3cli4args11PolicyFlags8settings17h*
 .text._ZN6dacapo3cli4args8RunFlags5input17h*
@@ -5632,6 +5664,7 @@ SECTIONS { .text.used : { *(
 .text._ZN6dacapo3sys11descriptors11raise_limit17h*
 .text._ZN6dacapo3sys11descriptors5limit17h*
 .text._ZN6dacapo3sys11descriptors9make_room17h*
+.text._ZN6dacapo3sys12name_service14use_no_modules17h*
 .text._ZN6dacapo3sys13runtime_paths12RuntimePaths11make_cgroup17h*
 .text._ZN6dacapo3sys13runtime_paths12RuntimePaths12make_scratch17h*
 .text._ZN6dacapo3sys13runtime_paths12RuntimePaths16place_containers17h*
@@ -5671,6 +5704,8 @@ SECTIONS { .text.used : { *(
 .text._ZN6dacapo3sys5files6folder9OwnFolder6remove17h*
 .text._ZN6dacapo3sys5files6folder9OwnFolder6rename17h*
 .text._ZN6dacapo3sys5files6folder9OwnFolder7replace17h*
+.text._ZN6dacapo3sys5files6folder9OwnFolder8is_fresh17h*
+.text._ZN6dacapo3sys5files6folder9OwnFolder8is_local17h*
 .text._ZN6dacapo3sys5files6folder9OwnFolder8set_mode17h*
 .text._ZN6dacapo3sys5files6folder9OwnFolder9open_file17h*
 .text._ZN6dacapo3sys5files7remov*5adbc7e1*
@@ -5703,6 +5738,7 @@ SECTIONS { .text.used : { *(
 .text._ZN6dacapo3sys5stdio8terminal12is_connected17h*
 .text._ZN6dacapo3sys5stdio8terminal8Terminal8on_stdin17h*
 .text._ZN6dacapo3sys5usage7measure17h*
+.text._ZN6dacapo3sys5usage9memory_of17h*
 .text._ZN6dacapo3sys6cgroup10delegation10enter_leaf17h*
 .text._ZN6dacapo3sys6cgroup10delegation12outside_leaf17h*
 .text._ZN6dacapo3sys6cgroup10delegation5given17h*
@@ -5713,7 +5749,6 @@ SECTIONS { .text.used : { *(
 .text._ZN6dacapo3sys6cgroup3own17h*
 .text._ZN6dacapo3sys6cgroup5mete*791a0b9d*
 .text._ZN6dacapo3sys6cgroup5mete*bed41fe9*
-.text._ZN6dacapo3sys6cgroup5mete*d439ea83*
 .text._ZN6dacapo3sys6cgroup5mete*f6f19241*
 .text._ZN6dacapo3sys6cgroup5meter1_91_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$dacapo..sys..cgroup..meter..Meter$GT$11deserialize17h*
 .text._ZN6dacapo3sys6cgroup5meter1_91_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$dacapo..sys..cgroup..meter..Totals$GT$9serialize17h*
@@ -5728,20 +5763,22 @@ SECTIONS { .text.used : { *(
 .text._ZN6dacapo3sys6cgroup6locate17h*
 .text._ZN6dacapo3sys6cgroup6locate28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN6dacapo3sys6cgroup9processes17h*
-.text._ZN6dacapo3sys7channel6Fra*89a96a96*
 .text._ZN6dacapo3sys7channel6Fra*bba56366*
+.text._ZN6dacapo3sys7channel6Fra*f0df5cf6*
 .text._ZN6dacapo3sys7channel6Frames6extend17h*
 .text._ZN6dacapo3sys7channel7Cha*1f7368d3*
-.text._ZN6dacapo3sys7channel7Cha*36e218bc*
+.text._ZN6dacapo3sys7channel7Cha*4c4153f7*
 .text._ZN6dacapo3sys7channel7Cha*8f345039*
-.text._ZN6dacapo3sys7channel7Cha*cd7c9ddf*
+.text._ZN6dacapo3sys7channel7Cha*f1e0e02e*
 .text._ZN6dacapo3sys7channel7Channel4fill17h*
 .text._ZN6dacapo3sys7channel7Channel4pair17h*
 .text._ZN6dacapo3sys7channel7Channel4send17h*
 .text._ZN6dacapo3sys7channel7Channel5flush17h*
 .text._ZN6dacapo3sys7process3own14fork_unchecked17h*
 .text._ZN6dacapo3sys7process3own14installed_path17h*
-.text._ZN6dacapo3sys7process3own4fork17h*
+.text._ZN6dacapo3sys7process3own16become_subreaper17h*
+.text._ZN6dacapo3sys7process3own4reap17h*
+.text._ZN6dacapo3sys7process3own9host_name17h*
 .text._ZN6dacapo3sys7process6pro*6c807277*
 .text._ZN6dacapo3sys7process6pro*9aa0a430*
 .text._ZN6dacapo3sys7process6procfs12number_after17h*
@@ -5773,6 +5810,7 @@ SECTIONS { .text.used : { *(
 .text._ZN6dacapo4logs4sink4Sink11reconfigure17h*
 .text._ZN6dacapo4logs4sink4Sink12report_drops17h*
 .text._ZN6dacapo4logs4sink4Sink19report_drops_if_due17h*
+.text._ZN6dacapo4logs4sink4Sink3new17h*
 .text._ZN6dacapo4logs4sink4Sink3put17h*
 .text._ZN6dacapo4logs4sink4Sink4file17h*
 .text._ZN6dacapo4logs5drops5Drops3add17h*
@@ -5794,12 +5832,9 @@ SECTIONS { .text.used : { *(
 .text._ZN6dacapo4logs6thread10LogCommand4Sync17h*
 .text._ZN6dacapo4logs6thread10PipeReader10read_ready17h*
 .text._ZN6dacapo4logs6thread10PipeReader12report_error17h*
-.text._ZN6dacapo4logs6thread10PipeReader3run17h*
 .text._ZN6dacapo4logs6thread10PipeReader4read17h*
 .text._ZN6dacapo4logs6thread10PipeReader5close17h*
-.text._ZN6dacapo4logs6thread9LogThread4open17h*
 .text._ZN6dacapo4logs6thread9LogThread4send17h*
-.text._ZN6dacapo4logs6thread9LogThread5start17h*
 .text._ZN6dacapo4main17h*
 .text._ZN6dacapo4spec11fingerprint45_$LT$impl$u20$dacapo..spec..process..Exec$GT$11fingerprint17h*
 .text._ZN6dacapo4spec11fingerprint6Hasher3add17h*
@@ -5809,15 +5844,16 @@ SECTIONS { .text.used : { *(
 .text._ZN6dacapo4spec4Spec19has_private_network17h*
 .text._ZN6dacapo4spec4name13split_replica17h*
 .text._ZN6dacapo4spec4text10expo*cc176184*
-.text._ZN6dacapo4spec4text11expose_list17h*
 .text._ZN6dacapo4spec4text4Text10expose_all17h*
 .text._ZN6dacapo4spec4text4Text16keep_only_hashed17h*
 .text._ZN6dacapo4spec4text4Text4*4b3c4b45*
 .text._ZN6dacapo4spec4text4Text4*e3e90e22*
 .text._ZN6dacapo4spec5order5Order3new17h*
+.text._ZN6dacapo4spec6socket7Add*f4fe6542*
 .text._ZN6dacapo4spec6socket7Add*fbbf6830*
 .text._ZN6dacapo4spec6socket7Address2ip17h*
 .text._ZN6dacapo4spec6socket7Address5parse17h*
+.text._ZN6dacapo4spec7process11ProcessSpec13all_hooks_mut17h*
 .text._ZN6dacapo4spec7process11ProcessSpec16is_flat_out_loop17h*
 .text._ZN6dacapo4spec7process11ProcessSpec5image17h*
 .text._ZN6dacapo4spec7process11ProcessSpec8hooks_of17h*
@@ -5870,6 +5906,9 @@ SECTIONS { .text.used : { *(
 .text._ZN6dacapo6config5files18read_with_includes17h*
 .text._ZN6dacapo6config5files5parse17h*
 .text._ZN6dacapo6config5files9parse_all17h*
+.text._ZN6dacapo6config5flags12main_process17h*
+.text._ZN6dacapo6config5flags13set_on_daemon17h*
+.text._ZN6dacapo6config5flags16require_log_path17h*
 .text._ZN6dacapo6config5flags1_87_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$dacapo..config..flags..Setting$GT$9serialize17h*
 .text._ZN6dacapo6config5flags7Setting3new17h*
 .text._ZN6dacapo6config5flags7Setting5parse17h*
@@ -5919,31 +5958,20 @@ SECTIONS { .text.used : { *(
 .text._ZN6dacapo6config6syntax7command4read17h*
 .text._ZN6dacapo6config6syntax7command7trimmed17h*
 .text._ZN6dacapo6config6syntax7replica14expand_replica17h*
-.text._ZN6dacapo6config6syntax9expansion15expand_document17h*
 .text._ZN6dacapo6config6syntax9printable9shortened17h*
 .text._ZN6dacapo6config6syntax9variables9Variables2at17h*
 .text._ZN6dacapo6config6syntax9variables9Variables6expose17h*
 .text._ZN6dacapo6config6tables10check_name17h*
 .text._ZN6dacapo6config6tables14refuse_repeats17h*
-.text._ZN6dacapo6config6tables4read17h*
-.text._ZN6dacapo6config7builder11confinement64_$LT$impl$u20$dacapo..config..builder..config..ConfigBuilder$GT$17check_confinement17h*
-.text._ZN6dacapo6config7builder4size5paths17h*
+.text._ZN6dacapo6config7builder4*f01afcdc*
 .text._ZN6dacapo6config7builder4size66_$LT$impl$u20$dacapo..config..builder..process..ProcessBuilder$GT$13instance_size17h*
 .text._ZN6dacapo6config7builder4size66_$LT$impl$u20$dacapo..config..builder..process..ProcessBuilder$GT$4size17h*
 .text._ZN6dacapo6config7builder4size66_$LT$impl$u20$dacapo..config..builder..process..ProcessBuilder$GT$9spec_size17h*
 .text._ZN6dacapo6config7builder4size7handler17h*
 .text._ZN6dacapo6config7builder4size9container17h*
-.text._ZN6dacapo6config7builder5clean64_$LT$impl$u20$dacapo..config..builder..config..ConfigBuilder$GT$11check_clean17h*
-.text._ZN6dacapo6config7builder5links64_$LT$impl$u20$dacapo..config..builder..config..ConfigBuilder$GT$5order17h*
-.text._ZN6dacapo6config7builder5links64_$LT$impl$u20$dacapo..config..builder..config..ConfigBuilder$GT$9form_pods17h*
 .text._ZN6dacapo6config7builder5probe12ProbeBuilder6finish17h*
-.text._ZN6dacapo6config7builder6claims6Claims3new17h*
-.text._ZN6dacapo6config7builder6claims6Claims4give17h*
 .text._ZN6dacapo6config7builder6config13ConfigBuilder11add_process17h*
 .text._ZN6dacapo6config7builder6config13ConfigBuilder5build17h*
-.text._ZN6dacapo6config7builder7cluster64_$LT$impl$u20$dacapo..config..builder..config..ConfigBuilder$GT$16check_singletons17h*
-.text._ZN6dacapo6config7builder7cluster64_$LT$impl$u20$dacapo..config..builder..config..ConfigBuilder$GT$16complete_cluster17h*
-.text._ZN6dacapo6config7builder7network4mode64_$LT$impl$u20$dacapo..config..builder..config..ConfigBuilder$GT$15choose_networks17h*
 .text._ZN6dacapo6config7builder7network4mode64_$LT$impl$u20$dacapo..config..builder..config..ConfigBuilder$GT$19has_private_network17h*
 .text._ZN6dacapo6config7builder7network4mode66_$LT$impl$u20$dacapo..config..builder..process..ProcessBuilder$GT$11own_network17h*
 .text._ZN6dacapo6config7builder7process14ProcessBuilder5place17h*
@@ -5951,12 +5979,10 @@ SECTIONS { .text.used : { *(
 .text._ZN6dacapo6config7builder8replicas7replica17h*
 .text._ZN6dacapo6config7builder8validate66_$LT$impl$u20$dacapo..config..builder..process..ProcessBuilder$GT$8validate17h*
 .text._ZN6dacapo6config7machine1_89_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$dacapo..config..machine..Machine$GT$9serialize17h*
-.text._ZN6dacapo6config7machine7Machine15local_time_zone17h*
 .text._ZN6dacapo6config7machine7Machine3now17h*
 .text._ZN6dacapo6config7machine7Machine5after17h*
-.text._ZN6dacapo6config7machine9host_name17h*
-.text._ZN6dacapo6config7machine9time_zone17h*
 .text._ZN6dacapo6config8manifest4data11DataObjects3new17h*
+.text._ZN6dacapo6config8manifest4read17h*
 .text._ZN6dacapo6config8manifest6claims6Claims3new17h*
 .text._ZN6dacapo6config8manifest7network12read_objects17h*
 .text._ZN6dacapo6escape10escape_but17h*
@@ -5970,13 +5996,19 @@ SECTIONS { .text.used : { *(
 .text._ZN6dacapo6keeper4link4Link4send17h*
 .text._ZN6dacapo6keeper4runs4Runs10check_exec17h*
 .text._ZN6dacapo6keeper4runs4Runs11close_pipes17h*
+.text._ZN6dacapo6keeper4runs4Runs17close_empty_pipes17h*
 .text._ZN6dacapo6keeper4runs4Runs3new17h*
 .text._ZN6dacapo6keeper4runs4Runs5child17h*
+.text._ZN6dacapo6keeper4runs4Runs5grant17h*
 .text._ZN6dacapo6keeper4runs4Runs5spawn17h*
 .text._ZN6dacapo6keeper4runs4Runs6insert17h*
 .text._ZN6dacapo6keeper4runs4Runs6reaped17h*
 .text._ZN6dacapo6keeper4runs4Runs6report17h*
+.text._ZN6dacapo6keeper4runs4Runs8deadline17h*
+.text._ZN6dacapo6keeper4runs4Runs9check_due17h*
 .text._ZN6dacapo6keeper4runs8has_come17h*
+.text._ZN6dacapo6keeper4runs9have_room17h*
+.text._ZN6dacapo6keeper4tags4Tags6forget17h*
 .text._ZN6dacapo6keeper4tree4Tree11signal_main17h*
 .text._ZN6dacapo6keeper4tree4Tree8main_pid17h*
 .text._ZN6dacapo6keeper5child5Child10main_ended17h*
@@ -5987,7 +6019,7 @@ SECTIONS { .text.used : { *(
 .text._ZN6dacapo6keeper5child5Child8progress17h*
 .text._ZN6dacapo6keeper5fence47_$LT$impl$u20$dacapo..keeper..state..Keeper$GT$14enforce_fences17h*
 .text._ZN6dacapo6keeper5state6Keeper12without_runs17h*
-.text._ZN6dacapo6keeper5state6Keeper3new17h*
+.text._ZN6dacapo6keeper5usage44_$LT$impl$u20$dacapo..keeper..runs..Runs$GT$6charge17h*
 .text._ZN6dacapo6keeper6ledger6Ledger10latest_mut17h*
 .text._ZN6dacapo6keeper6ledger6Ledger11acknowledge17h*
 .text._ZN6dacapo6keeper6ledger6Ledger5begin17h*
@@ -6023,7 +6055,6 @@ SECTIONS { .text.used : { *(
 .text._ZN6dacapo6keeper8protocol1_92_$LT$impl$u20$serde_core..de..Deserialize$u20$for$u20$dacapo..keeper..protocol..StopPlan$GT$11deserialize17h*
 .text._ZN6dacapo6keeper8protocol1_93_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$dacapo..keeper..protocol..Descriptor$GT$9serialize17h*
 .text._ZN6dacapo6keeper8protocol5RunId3tag17h*
-.text._ZN6dacapo6keeper8protocol7Request5grant17h*
 .text._ZN6dacapo6keeper8protocol7Request5spawn17h*
 .text._ZN6dacapo6policy10operations11attribution12Attributions12take_unsaved17h*
 .text._ZN6dacapo6policy10operations11attribution12Attributions3set17h*
@@ -6071,7 +6102,6 @@ SECTIONS { .text.used : { *(
 .text._ZN6dacapo6policy5model4ex*56d56bb1*
 .text._ZN6dacapo6policy5model4ex*6ddce7ec*
 .text._ZN6dacapo6policy5model4ex*962b6a48*
-.text._ZN6dacapo6policy5model4ex*b5988898*
 .text._ZN6dacapo6policy5model4exit11Termination4code17h*
 .text._ZN6dacapo6policy5model4exit11Termination6signal17h*
 .text._ZN6dacapo6policy5model4exit11Termination8classify17h*
@@ -6098,9 +6128,10 @@ SECTIONS { .text.used : { *(
 .text._ZN6dacapo6policy5model6record3Run5is_up17h*
 .text._ZN6dacapo6policy5model6record3Run8live_pid17h*
 .text._ZN6dacapo6policy5model6record5Phase8finished17h*
+.text._ZN6dacapo6policy5model8counters1_95_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$dacapo..policy..model..counters..Usage$GT$9serialize17h*
 .text._ZN6dacapo6policy5model8counters7Counter3key17h*
+.text._ZN6dacapo6policy5model8counters8Counters10count_exit17h*
 .text._ZN6dacapo6policy5model8counters8Counters3add17h*
-.text._ZN6dacapo6policy5model8counters8Counters3get17h*
 .text._ZN6dacapo6policy5views6st*1ad67c7d*
 .text._ZN6dacapo6policy5views6status50_$LT$impl$u20$dacapo..policy..node..core..Core$GT$10next_start17h*
 .text._ZN6dacapo6policy5views6status50_$LT$impl$u20$dacapo..policy..node..core..Core$GT$8outdated17h*
@@ -6180,6 +6211,7 @@ SECTIONS { .text.used : { *(
 .text._ZN6dacapo7metrics4http4te*c7f42d87*
 .text._ZN6dacapo7metrics4text4Text10next_chunk17h*
 .text._ZN6dacapo7metrics4text4Text3new17h*
+.text._ZN6dacapo7metrics6encode12write_series17h*
 .text._ZN6dacapo7metrics6encode13write_escaped17h*
 .text._ZN6dacapo7metrics6encode6family17h*
 .text._ZN6dacapo7metrics6encode6header17h*
@@ -6194,7 +6226,6 @@ SECTIONS { .text.used : { *(
 .text._ZN6dacapo7metrics6sample6Sample7waiting17h*
 .text._ZN6dacapo7metrics6sample6Sample8restarts17h*
 .text._ZN6dacapo7metrics6sample6Sample9oom_kills17h*
-.text._ZN6dacapo7metrics7cluster6render17h*
 .text._ZN6dacapo7metrics8snapshot8Snapshot24render_all_but_processes28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN6dacapo7metrics8snapshot8Snapshot9into_text17h*
 .text._ZN6dacapo7network4host13has_leftovers17h*
@@ -6223,7 +6254,7 @@ SECTIONS { .text.used : { *(
 .text._ZN6memchr4arch6x86_646memchr11memrchr_raw6detect17h*
 .text._ZN6memchr4arch6x86_646memchr11memrchr_raw9find_avx217h*
 .text._ZN6memchr6memchr7memrchr17h*
-.text._ZN6rustix2fs2at6openat17h*
+.text._ZN6rustix2fs2at6openat17h*62139193*
 .text._ZN6rustix2fs2at6openat17h*cd7230dd*
 .text._ZN6rustix2fs2at6openat28_*4361a3a2*
 .text._ZN6rustix2fs2at6openat28_*d05e74c2*
@@ -6318,14 +6349,12 @@ SECTIONS { .text.used : { *(
 .text._ZN70_$LT$alloc..vec..Vec$*d37a22d5*
 .text._ZN70_$LT$alloc..vec..Vec$*e12604d2*
 .text._ZN70_$LT$alloc..vec..Vec$*e2b5da7e*
-.text._ZN70_$LT$alloc..vec..Vec$*e6dcfe3c*
 .text._ZN70_$LT$alloc..vec..Vec$*e8177eb8*
 .text._ZN70_$LT$alloc..vec..Vec$*e9487fb4*
 .text._ZN70_$LT$alloc..vec..Vec$*eb64bfa3*
 .text._ZN70_$LT$alloc..vec..Vec$*ecab7fd5*
 .text._ZN70_$LT$alloc..vec..Vec$*fed2a050*
 .text._ZN70_$LT$clap_builder..builder..arg..Arg$u20$as$u20$core..clone..Clone$GT$5clone17h*
-.text._ZN70_$LT$clap_builder..builder..str..Str$u20$as$u20$core..fmt..Display$GT$3fmt17h*
 .text._ZN70_$LT$core..option..Op*17a10456*
 .text._ZN70_$LT$core..option..Op*8a0b8ae3*
 .text._ZN70_$LT$core..option..Op*9a9eb95a*
@@ -6347,7 +6376,7 @@ SECTIONS { .text.used : { *(
 .text._ZN71_$LT$alloc..borrow..C*b9062701*
 .text._ZN71_$LT$core..hash..sip.*02af4656*
 .text._ZN71_$LT$core..hash..sip.*0e74f7de*
-.text._ZN71_$LT$core..hash..sip..Hasher$LT$S$GT$$u20$as$u20$core..hash..Hasher$GT$5write17h*
+.text._ZN71_$LT$core..hash..sip.*68dbfb29*
 .text._ZN71_$LT$dacapo..config..machine..Machine$u20$as$u20$core..clone..Clone$GT$5clone17h*
 .text._ZN71_$LT$dacapo..keeper..info..KeeperInfo$u20$as$u20$core..clone..Clone$GT$5clone17h*
 .text._ZN71_$LT$dacapo..spec..process..LogSpec$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
@@ -6367,6 +6396,7 @@ SECTIONS { .text.used : { *(
 .text._ZN72_$LT$alloc..sync..Wea*4f5be806*
 .text._ZN72_$LT$alloc..sync..Wea*85747b09*
 .text._ZN72_$LT$alloc..sync..Wea*8f1edba6*
+.text._ZN72_$LT$alloc..sync..Wea*958c9c75*
 .text._ZN72_$LT$alloc..sync..Wea*b0195722*
 .text._ZN72_$LT$core..pin..Pin$L*137fe48b*
 .text._ZN72_$LT$core..pin..Pin$L*1f7f379f*
@@ -6384,8 +6414,8 @@ SECTIONS { .text.used : { *(
 .text._ZN73_$LT$P$u20$as$u20$cla*017d11c3*
 .text._ZN73_$LT$P$u20$as$u20$cla*05aef99c*
 .text._ZN73_$LT$P$u20$as$u20$cla*147828d8*
-.text._ZN73_$LT$P$u20$as$u20$cla*1491b24d*
 .text._ZN73_$LT$P$u20$as$u20$cla*2febb955*
+.text._ZN73_$LT$P$u20$as$u20$cla*3dbb5767*
 .text._ZN73_$LT$P$u20$as$u20$cla*41c43b5a*
 .text._ZN73_$LT$P$u20$as$u20$cla*8f68d486*
 .text._ZN73_$LT$P$u20$as$u20$cla*932573f3*
@@ -6397,7 +6427,7 @@ SECTIONS { .text.used : { *(
 .text._ZN73_$LT$dacapo..keeper..protocol..Progress$u20$as$u20$core..clone..Clone$GT$5clone17h*
 .text._ZN73_$LT$dacapo..keeper..protocol..RunEnd$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
 .text._ZN73_$LT$dacapo..keeper..protocol..RunState$u20$as$u20$core..clone..Clone$GT$5clone17h*
-.text._ZN73_$LT$dacapo..spec..co*9b9be68a*
+.text._ZN73_$LT$dacapo..spec..container..Container$u20$as$u20$core..clone..Clone$GT$5clone17h*
 .text._ZN73_$LT$dacapo..spec..pr*280b8938*
 .text._ZN73_$LT$dacapo..spec..process..ProcessSpec$u20$as$u20$core..clone..Clone$GT$5clone17h*
 .text._ZN73_$LT$dacapo..spec..process..Resources$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
@@ -6436,7 +6466,7 @@ SECTIONS { .text.used : { *(
 .text._ZN76_$LT$std..sync..mpmc.*841124a3*
 .text._ZN76_$LT$std..sync..mpmc.*a2d19000*
 .text._ZN76_$LT$tracing_subscrib*15620709*
-.text._ZN76_$LT$tracing_subscriber..fmt..format..Writer$u20$as$u20$core..fmt..Write$GT$9write_fmt17h*
+.text._ZN76_$LT$tracing_subscrib*668b87d8*
 .text._ZN77_$LT$$u5b$$RF$str$u3b*0cc59da9*
 .text._ZN77_$LT$$u5b$$RF$str$u3b*517a0f75*
 .text._ZN77_$LT$$u5b$$RF$str$u3b*8c617365*
@@ -6444,8 +6474,6 @@ SECTIONS { .text.used : { *(
 .text._ZN77_$LT$$u5b$char$u3b$$u20$N$u5d$$u20$as$u20$core..str..pattern..MultiCharEq$GT$7matches17h*
 .text._ZN77_$LT$alloc..raw_vec..*0272666c*
 .text._ZN77_$LT$alloc..raw_vec..*02cc7be6*
-.text._ZN77_$LT$alloc..raw_vec..*047df16d*
-.text._ZN77_$LT$alloc..raw_vec..*060d709a*
 .text._ZN77_$LT$alloc..raw_vec..*07ddc8ab*
 .text._ZN77_$LT$alloc..raw_vec..*08bde4fd*
 .text._ZN77_$LT$alloc..raw_vec..*0924499a*
@@ -6457,8 +6485,8 @@ SECTIONS { .text.used : { *(
 .text._ZN77_$LT$alloc..raw_vec..*14933aa9*
 .text._ZN77_$LT$alloc..raw_vec..*1685624e*
 .text._ZN77_$LT$alloc..raw_vec..*1a653136*
-.text._ZN77_$LT$alloc..raw_vec..*1e9dd7d5*
 .text._ZN77_$LT$alloc..raw_vec..*20f69346*
+.text._ZN77_$LT$alloc..raw_vec..*2536a006*
 .text._ZN77_$LT$alloc..raw_vec..*273226ea*
 .text._ZN77_$LT$alloc..raw_vec..*30c0c48f*
 .text._ZN77_$LT$alloc..raw_vec..*310fa958*
@@ -6478,11 +6506,9 @@ SECTIONS { .text.used : { *(
 .text._ZN77_$LT$alloc..raw_vec..*577df342*
 .text._ZN77_$LT$alloc..raw_vec..*5a12965e*
 .text._ZN77_$LT$alloc..raw_vec..*60d4f41b*
-.text._ZN77_$LT$alloc..raw_vec..*626160aa*
 .text._ZN77_$LT$alloc..raw_vec..*64d4b1c7*
 .text._ZN77_$LT$alloc..raw_vec..*6a8cd6e0*
 .text._ZN77_$LT$alloc..raw_vec..*6cc9ee9d*
-.text._ZN77_$LT$alloc..raw_vec..*710a7a98*
 .text._ZN77_$LT$alloc..raw_vec..*721f07ed*
 .text._ZN77_$LT$alloc..raw_vec..*74b58fd6*
 .text._ZN77_$LT$alloc..raw_vec..*7758309e*
@@ -6494,6 +6520,7 @@ SECTIONS { .text.used : { *(
 .text._ZN77_$LT$alloc..raw_vec..*a294cb9e*
 .text._ZN77_$LT$alloc..raw_vec..*a89a4e58*
 .text._ZN77_$LT$alloc..raw_vec..*b2da25b7*
+.text._ZN77_$LT$alloc..raw_vec..*b2f3bbc9*
 .text._ZN77_$LT$alloc..raw_vec..*b41e3bf7*
 .text._ZN77_$LT$alloc..raw_vec..*bbd4597d*
 .text._ZN77_$LT$alloc..raw_vec..*c131e89a*
@@ -6502,6 +6529,7 @@ SECTIONS { .text.used : { *(
 .text._ZN77_$LT$alloc..raw_vec..*e0a58ce9*
 .text._ZN77_$LT$alloc..raw_vec..*e9760c0f*
 .text._ZN77_$LT$alloc..raw_vec..*ebcaf440*
+.text._ZN77_$LT$alloc..raw_vec..*ef89ae66*
 .text._ZN77_$LT$alloc..string..String$u20$as$u20$toml_parser..decoder..StringBuilder$GT$5clear17h*
 .text._ZN77_$LT$clap_builder..builder..ext..Extensions$u20$as$u20$core..clone..Clone$GT$5clone17h*
 .text._ZN77_$LT$dacapo..cli..args..NetworkFlag$u20$as$u20$clap_builder..derive..Args$GT$12augment_args17h*
@@ -6518,7 +6546,6 @@ SECTIONS { .text.used : { *(
 .text._ZN77_$LT$tokio..task..coop..RestoreOnPending$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
 .text._ZN77_$LT$url..parser..Input$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
 .text._ZN78_$LT$dacapo..cli..args..Import$u20$as$u20$clap_builder..derive..Subcommand$GT$19augment_subcommands17h*
-.text._ZN78_$LT$dacapo..policy..model..record..Awaits$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
 .text._ZN78_$LT$postcard..de..flavors..Slice$u20$as$u20$postcard..de..flavors..Flavor$GT$3pop17h*
 .text._ZN78_$LT$shlex..bytes..Shlex$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
 .text._ZN78_$LT$socket2..sockref*3211538a*
@@ -6558,7 +6585,7 @@ SECTIONS { .text.used : { *(
 .text._ZN79_$LT$tokio..net..tcp..socket..TcpSocket$u20$as$u20$std..os..fd..owned..AsFd$GT$5as_fd17h*
 .text._ZN79_$LT$tokio..sync..batch_semaphore..Acquire$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
 .text._ZN79_$LT$tokio..sync..one*975876e9*
-.text._ZN79_$LT$tokio..sync..oneshot..Sender$LT$T$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
+.text._ZN79_$LT$tokio..sync..one*bc94b31e*
 .text._ZN79_$LT$tokio..sync..wat*6214c8bf*
 .text._ZN7socket23sys108_$LT$impl$u20$core..convert..From$LT$std..os..fd..owned..OwnedFd$GT$$u20$for$u20$socket2..socket..Socket$GT$4from17h*
 .text._ZN7socket23sys6socket17h*
@@ -6631,24 +6658,25 @@ SECTIONS { .text.used : { *(
 .text._ZN80_$LT$serde_json..de..*e31c5636*
 .text._ZN80_$LT$serde_json..de..*e9047586*
 .text._ZN80_$LT$serde_json..de..*ecdca9ab*
+.text._ZN80_$LT$serde_json..de..*f00a31ed*
 .text._ZN80_$LT$serde_json..de..*f10dafeb*
 .text._ZN80_$LT$serde_json..de..*f6bcb6fd*
 .text._ZN80_$LT$serde_json..de..*f8425fbe*
 .text._ZN80_$LT$serde_json..de..*f8f880f2*
-.text._ZN80_$LT$serde_json..de..MapAccess$LT$R$GT$$u20$as$u20$serde_core..de..MapAccess$GT$13next_key_seed12has_next_key17h*
 .text._ZN80_$LT$serde_json..de..MapAccess$LT$R$GT$$u20$as$u20$serde_core..de..MapAccess$GT$13next_key_seed17h*
 .text._ZN80_$LT$tracing_subscriber..fmt..format..FmtLevel$u20$as$u20$core..fmt..Display$GT$3fmt17h*
 .text._ZN81_$LT$alloc..vec..Vec$*0b77841b*
 .text._ZN81_$LT$alloc..vec..Vec$*68ea3012*
+.text._ZN81_$LT$alloc..vec..Vec$*73a00387*
 .text._ZN81_$LT$alloc..vec..Vec$*8a53165e*
 .text._ZN81_$LT$alloc..vec..Vec$*8ee0c565*
 .text._ZN81_$LT$alloc..vec..Vec$*d42e817c*
 .text._ZN81_$LT$alloc..vec..Vec$*ef327599*
 .text._ZN81_$LT$alloc..vec..spli*1e127610*
 .text._ZN81_$LT$dacapo..controller..api..requests..Session$u20$as$u20$core..clone..Clone$GT$5clone17h*
+.text._ZN81_$LT$dacapo..policy..*5162d87e*
 .text._ZN81_$LT$dacapo..policy..model..counters..Counter$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
 .text._ZN81_$LT$dacapo..policy..model..exit..Reason$u20$as$u20$dacapo..spec..words..Word$GT$6as_str17h*
-.text._ZN81_$LT$dacapo..policy..model..exit..Termination$u20$as$u20$core..cmp..PartialEq$GT$2eq17h*
 .text._ZN81_$LT$dacapo..policy..model..state..State$u20$as$u20$dacapo..spec..words..Word$GT$6as_str17h*
 .text._ZN81_$LT$serde_core..de..impls..CStringVisitor$u20$as$u20$serde_core..de..Visitor$GT$11visit_bytes17h*
 .text._ZN81_$LT$std..sync..mpmc.*51406eff*
@@ -6685,7 +6713,6 @@ SECTIONS { .text.used : { *(
 .text._ZN82_$LT$tokio..sync..mps*21aca5ab*
 .text._ZN82_$LT$tokio..sync..mps*281a15fc*
 .text._ZN82_$LT$tokio..sync..mps*87b85c72*
-.text._ZN82_$LT$tokio..sync..mps*8c07caa7*
 .text._ZN82_$LT$tokio..sync..mps*9a10575a*
 .text._ZN82_$LT$tokio..sync..mps*bea3abe4*
 .text._ZN82_$LT$tokio..sync..mps*f8614e6c*
@@ -6695,6 +6722,7 @@ SECTIONS { .text.used : { *(
 .text._ZN83_$LT$dacapo..cli..run_only..Cli$u20$as$u20$clap_builder..derive..CommandFactory$GT$7command17h*
 .text._ZN83_$LT$hyper..proto..h1..io..Cursor$LT$T$GT$$u20$as$u20$bytes..buf..buf_impl..Buf$GT$5chunk17h*
 .text._ZN83_$LT$mio..event..events..Iter$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
+.text._ZN84_$LT$alloc..vec..Vec$*b3565c6f*
 .text._ZN84_$LT$alloc..vec..Vec$*e177626a*
 .text._ZN84_$LT$dacapo..cli..args..ImageCommand$u20$as$u20$clap_builder..derive..Subcommand$GT$19augment_subcommands17h*
 .text._ZN84_$LT$dacapo..cli..args..RunFlags$u20$as$u20$clap_builder..derive..FromArgMatches$GT$20from_arg_matches_mut17h*
@@ -6721,9 +6749,9 @@ SECTIONS { .text.used : { *(
 .text._ZN86_$LT$alloc..vec..into*00d3701c*
 .text._ZN86_$LT$alloc..vec..into*03211860*
 .text._ZN86_$LT$alloc..vec..into*06941d7e*
+.text._ZN86_$LT$alloc..vec..into*11180093*
 .text._ZN86_$LT$alloc..vec..into*14f47708*
 .text._ZN86_$LT$alloc..vec..into*18418998*
-.text._ZN86_$LT$alloc..vec..into*18420d42*
 .text._ZN86_$LT$alloc..vec..into*2dc04411*
 .text._ZN86_$LT$alloc..vec..into*2e4f826f*
 .text._ZN86_$LT$alloc..vec..into*41606552*
@@ -6738,6 +6766,7 @@ SECTIONS { .text.used : { *(
 .text._ZN86_$LT$alloc..vec..into*66bd3afe*
 .text._ZN86_$LT$alloc..vec..into*67391189*
 .text._ZN86_$LT$alloc..vec..into*6762e5b8*
+.text._ZN86_$LT$alloc..vec..into*6b7fdb7d*
 .text._ZN86_$LT$alloc..vec..into*6fcf2b59*
 .text._ZN86_$LT$alloc..vec..into*75928946*
 .text._ZN86_$LT$alloc..vec..into*7f761fe4*
@@ -6777,10 +6806,11 @@ SECTIONS { .text.used : { *(
 .text._ZN86_$LT$alloc..vec..into*f8612bf1*
 .text._ZN86_$LT$alloc..vec..into*f91c753a*
 .text._ZN86_$LT$alloc..vec..into*fc2aa947*
+.text._ZN86_$LT$serde_json..valu*11ea9cdc*
 .text._ZN86_$LT$serde_json..valu*272c7dad*
-.text._ZN86_$LT$serde_json..valu*3d27350e*
 .text._ZN86_$LT$serde_json..valu*4c552174*
 .text._ZN86_$LT$serde_json..valu*529114b2*
+.text._ZN86_$LT$serde_json..valu*597368f3*
 .text._ZN86_$LT$serde_json..valu*5f70b43f*
 .text._ZN86_$LT$serde_json..valu*6cbc129f*
 .text._ZN86_$LT$serde_json..valu*7180cd3f*
@@ -6794,16 +6824,16 @@ SECTIONS { .text.used : { *(
 .text._ZN86_$LT$serde_json..valu*e87a7802*
 .text._ZN86_$LT$serde_json..valu*ed0ef029*
 .text._ZN86_$LT$serde_json..valu*fb8e9d76*
-.text._ZN86_$LT$serde_json..value..ser..SerializeMap$u20$as$u20$serde_core..ser..SerializeMap$GT$13serialize_key17h*
 .text._ZN86_$LT$serde_json..value..ser..SerializeMap$u20$as$u20$serde_core..ser..SerializeMap$GT$3end17h*
 .text._ZN86_$LT$sha2..core_api..Sha256VarCore$u20$as$u20$digest..core_api..VariableOutputCore$GT$22finalize_variable_core28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN86_$LT$tokio..sync..batch_semaphore..Acquire$u20$as$u20$core..future..future..Future$GT$4poll17h*
 .text._ZN86_$LT$tokio..sync..semaphore..OwnedSemaphorePermit$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
 .text._ZN86_$LT$toml_parser..parser..event..Event$u20$as$u20$toml_parser..source..SourceIndex$GT$3get17h*
 .text._ZN87_$LT$I$u20$as$u20$cor*5bcd93b2*
+.text._ZN87_$LT$T$u20$as$u20$all*15cdee06*
 .text._ZN87_$LT$T$u20$as$u20$all*43fc32da*
+.text._ZN87_$LT$T$u20$as$u20$all*71444cdf*
 .text._ZN87_$LT$T$u20$as$u20$all*da909216*
-.text._ZN87_$LT$T$u20$as$u20$all*ef1c9ad0*
 .text._ZN87_$LT$core..future..po*0d66c6c8*
 .text._ZN87_$LT$core..future..po*13dfa433*
 .text._ZN87_$LT$core..future..po*21633574*
@@ -6898,7 +6928,7 @@ SECTIONS { .text.used : { *(
 .text._ZN8httparse4simd7runtime27match_header_value_vectored17h*
 .text._ZN8httparse7Request36parse_with_config_and_uninit_headers17h*
 .text._ZN8httparse8Response36parse_with_config_and_uninit_headers17h*
-.text._ZN8postcard2de10from_byte*8889a6bf*
+.text._ZN8postcard2de10from_byte*787e1a26*
 .text._ZN8postcard2de10from_byte*e7e38615*
 .text._ZN8postcard2de12deserializer21Deserializer$LT$F$GT$19try_take_varint_u3217h*
 .text._ZN8postcard2de12deserializer21Deserializer$LT$F$GT$19try_take_varint_u6417h*
@@ -6906,7 +6936,7 @@ SECTIONS { .text.used : { *(
 .text._ZN8postcard3ser10serializer19Serializer$LT$F$GT$19try_push_varint_u3217h*
 .text._ZN8postcard3ser10serializer19Serializer$LT$F$GT$21try_push_varint_usize17h*
 .text._ZN8postcard3ser21serializ*6b1b6cb1*
-.text._ZN8postcard3ser21serializ*87033ad0*
+.text._ZN8postcard3ser21serializ*9e41d34b*
 .text._ZN8postcard3ser7flavors9alloc_vec8AllocVec3new17h*
 .text._ZN8rusqlite10Connection13execute_batch17h*
 .text._ZN8rusqlite10Connection18prepare_with_flags17h*
@@ -6942,7 +6972,6 @@ SECTIONS { .text.used : { *(
 .text._ZN8rusqlite9statement9Statement9value_ref17h*
 .text._ZN90_$LT$$RF$toml_parser..parser..event..Event$u20$as$u20$toml_parser..source..SourceIndex$GT$3get17h*
 .text._ZN90_$LT$core..str..iter.*55f2b226*
-.text._ZN90_$LT$core..str..iter.*79444374*
 .text._ZN90_$LT$core..str..iter.*96f81997*
 .text._ZN90_$LT$core..str..iter.*c45090f4*
 .text._ZN90_$LT$core..str..iter.*c9dcd15f*
@@ -6951,10 +6980,10 @@ SECTIONS { .text.used : { *(
 .text._ZN90_$LT$core..str..iter.*f861282c*
 .text._ZN90_$LT$percent_encoding..PercentEncode$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
 .text._ZN91_$LT$alloc..collectio*98a81d8a*
-.text._ZN91_$LT$core..slice..ite*012dfba3*
 .text._ZN91_$LT$core..slice..ite*2a05e321*
 .text._ZN91_$LT$core..slice..ite*bbe8efee*
 .text._ZN91_$LT$core..slice..ite*ec039309*
+.text._ZN91_$LT$core..slice..iter..Iter$LT$T$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$3any17h*
 .text._ZN91_$LT$dacapo..config..builder..process..ProcessBuilder$u20$as$u20$core..default..Default$GT$7default17h*
 .text._ZN91_$LT$http..header..map..Iter$LT$T$GT$$u20$as$u20$core..iter..traits..iterator..Iterator$GT$4next17h*
 .text._ZN91_$LT$hyper..proto..h1*04c74faa*
@@ -7073,7 +7102,7 @@ SECTIONS { .text.used : { *(
 .text._ZN98_$LT$serde_json..ser.*42719f11*
 .text._ZN98_$LT$serde_json..ser..Compound$LT$W$C$F$GT$$u20$as$u20$serde_core..ser..SerializeStructVariant$GT$3end17h*
 .text._ZN98_$LT$tracing_subscrib*020107f0*
-.text._ZN98_$LT$tracing_subscriber..fmt..format..escape..EscapeGuard$LT$T$GT$$u20$as$u20$core..fmt..Debug$GT$3fmt17h*
+.text._ZN98_$LT$tracing_subscrib*1ffb8885*
 .text._ZN99_$LT$alloc..collectio*009d2955*
 .text._ZN99_$LT$alloc..collectio*0158453c*
 .text._ZN99_$LT$alloc..collectio*0219306e*
@@ -7123,14 +7152,13 @@ SECTIONS { .text.used : { *(
 .text._ZN99_$LT$alloc..collectio*2c1a3a6a*
 .text._ZN99_$LT$alloc..collectio*2c7b5946*
 .text._ZN99_$LT$alloc..collectio*2cd2a079*
+.text._ZN99_$LT$alloc..collectio*2d26fb2e*
 .text._ZN99_$LT$alloc..collectio*2fe029a6*
 .text._ZN99_$LT$alloc..collectio*302f748f*
 .text._ZN99_$LT$alloc..collectio*304e5410*
 .text._ZN99_$LT$alloc..collectio*30772878*
 .text._ZN99_$LT$alloc..collectio*3230740d*
 .text._ZN99_$LT$alloc..collectio*32a0a48c*
-.text._ZN99_$LT$alloc..collectio*341993da*
-.text._ZN99_$LT$alloc..collectio*36ae7a69*
 .text._ZN99_$LT$alloc..collectio*37aa3481*
 .text._ZN99_$LT$alloc..collectio*3b2d7013*
 .text._ZN99_$LT$alloc..collectio*3d386a40*
@@ -7139,9 +7167,9 @@ SECTIONS { .text.used : { *(
 .text._ZN99_$LT$alloc..collectio*3f33ab47*
 .text._ZN99_$LT$alloc..collectio*415e6c59*
 .text._ZN99_$LT$alloc..collectio*43e2f519*
+.text._ZN99_$LT$alloc..collectio*44bbf29a*
 .text._ZN99_$LT$alloc..collectio*45442cc2*
 .text._ZN99_$LT$alloc..collectio*4657d576*
-.text._ZN99_$LT$alloc..collectio*46fa3b3d*
 .text._ZN99_$LT$alloc..collectio*48936e38*
 .text._ZN99_$LT$alloc..collectio*49006088*
 .text._ZN99_$LT$alloc..collectio*49221b0c*
@@ -7172,6 +7200,7 @@ SECTIONS { .text.used : { *(
 .text._ZN99_$LT$alloc..collectio*6e195975*
 .text._ZN99_$LT$alloc..collectio*6e2f269a*
 .text._ZN99_$LT$alloc..collectio*6e60ce89*
+.text._ZN99_$LT$alloc..collectio*6ffc83d8*
 .text._ZN99_$LT$alloc..collectio*709cd811*
 .text._ZN99_$LT$alloc..collectio*70d4fe04*
 .text._ZN99_$LT$alloc..collectio*70f18916*
@@ -7239,23 +7268,19 @@ SECTIONS { .text.used : { *(
 .text._ZN99_$LT$alloc..collectio*b6646b52*
 .text._ZN99_$LT$alloc..collectio*b6a42f1d*
 .text._ZN99_$LT$alloc..collectio*b6df2000*
-.text._ZN99_$LT$alloc..collectio*b82a1397*
 .text._ZN99_$LT$alloc..collectio*b86ed64e*
 .text._ZN99_$LT$alloc..collectio*bb5e8a08*
 .text._ZN99_$LT$alloc..collectio*bb77b086*
 .text._ZN99_$LT$alloc..collectio*bd0d0729*
 .text._ZN99_$LT$alloc..collectio*bd262ec7*
-.text._ZN99_$LT$alloc..collectio*be2f07ab*
 .text._ZN99_$LT$alloc..collectio*bee85cc1*
 .text._ZN99_$LT$alloc..collectio*c28cbce6*
-.text._ZN99_$LT$alloc..collectio*c32b81f2*
 .text._ZN99_$LT$alloc..collectio*c84de634*
 .text._ZN99_$LT$alloc..collectio*c8fbb7e8*
 .text._ZN99_$LT$alloc..collectio*c9989cc0*
 .text._ZN99_$LT$alloc..collectio*c9a02ebe*
 .text._ZN99_$LT$alloc..collectio*cba01ac9*
 .text._ZN99_$LT$alloc..collectio*cc21be6c*
-.text._ZN99_$LT$alloc..collectio*ce878000*
 .text._ZN99_$LT$alloc..collectio*d17694f4*
 .text._ZN99_$LT$alloc..collectio*d1a8d291*
 .text._ZN99_$LT$alloc..collectio*d555a827*
@@ -7296,7 +7321,6 @@ SECTIONS { .text.used : { *(
 .text._ZN99_$LT$clap_builder..builder..styled_str..StyledStr$u20$as$u20$core..convert..From$LT$$RF$str$GT$$GT$4from17h*
 .text._ZN99_$LT$core..array..ite*96cf8fd0*
 .text._ZN99_$LT$core..str..iter.*35ff9fe5*
-.text._ZN99_$LT$core..str..pattern..CharPredicateSearcher$LT$F$GT$$u20$as$u20$core..str..pattern..Searcher$GT$11next_reject17h*
 .text._ZN99_$LT$dacapo..controller..own_log..Stderr$u20$as$u20$tracing_subscriber..fmt..writer..MakeWriter$GT$15make_writer_for17h*
 .text._ZN99_$LT$dacapo..keeper..protocol..Held$u20$as$u20$core..convert..From$LT$alloc..string..String$GT$$GT$4from17h*
 .text._ZN99_$LT$dacapo..keeper..protocol..Slot$u20$as$u20$core..convert..From$LT$alloc..string..String$GT$$GT$4from17h*
@@ -7415,7 +7439,6 @@ SECTIONS { .text.used : { *(
 .text.enlargeAndAppend
 .text.estLog
 .text.estimateIndexWidth
-.text.evex
 .text.exprAnalyze
 .text.exprDup
 .text.exprIsConst
@@ -8145,7 +8168,6 @@ SECTIONS { .text.used : { *(
 .text.unlikely._ZN5alloc7raw_vec*55a56d77*
 .text.unlikely._ZN5alloc7raw_vec*b531fe9f*
 .text.unlikely._ZN5alloc7raw_vec20RawVecInner$LT$A$GT$7reserve21do_reserve_and_handle17h*
-.text.unlikely._ZN66_$LT$serde_j*04effc05*
 .text.unlikely._ZN66_$LT$serde_j*1912a40f*
 .text.unlikely._ZN66_$LT$serde_json..error..Error$u20$as$u20$serde_core..de..Error$GT$12invalid_type17h*
 .text.unlikely._ZN6rustix7backend13vdso_wrappers18init_clock_gettime17h*
@@ -8221,4 +8243,193 @@ SECTIONS { .text.used : { *(
 .text.write32bits
 .text.writeJournalHdr.constprop.0
 .text.zeroPage
-) } } INSERT BEFORE .text;
+)
+*libc.a:_Fork.o(.text .text.*)
+*libc.a:__longjmp.o(.text .text.*)
+*libc.a:accept4.o(.text .text.*)
+*libc.a:allocate_once.o(.text .text.*)
+*libc.a:allocrtsig.o(.text .text.*)
+*libc.a:bind.o(.text .text.*)
+*libc.a:brk.o(.text .text.*)
+*libc.a:bsd-_setjmp.o(.text .text.*)
+*libc.a:cancellation.o(.text .text.*)
+*libc.a:clock_gettime.o(.text .text.*)
+*libc.a:clone-internal.o(.text .text.*)
+*libc.a:clone3.o(.text .text.*)
+*libc.a:close.o(.text .text.*)
+*libc.a:close_nocancel.o(.text .text.*)
+*libc.a:ctype-info.o(.text .text.*)
+*libc.a:cxa_atexit.o(.text .text.*)
+*libc.a:dl-debug.o(.text .text.*)
+*libc.a:dl-early_allocate.o(.text .text.*)
+*libc.a:dl-error.o(.text .text.*)
+*libc.a:dl-exception.o(.text .text.*)
+*libc.a:dl-find_object.o(.text .text.*)
+*libc.a:dl-load.o(.text .text.*)
+*libc.a:dl-lookup.o(.text .text.*)
+*libc.a:dl-object.o(.text .text.*)
+*libc.a:dl-open.o(.text .text.*)
+*libc.a:dl-origin.o(.text .text.*)
+*libc.a:dl-reloc.o(.text .text.*)
+*libc.a:dl-setup_hash.o(.text .text.*)
+*libc.a:dl-support.o(.text .text.*)
+*libc.a:dl-sym.o(.text .text.*)
+*libc.a:dl-tls.o(.text .text.*)
+*libc.a:dl-tls_init_tp.o(.text .text.*)
+*libc.a:dl-tunables.o(.text .text.*)
+*libc.a:dlerror.o(.text .text.*)
+*libc.a:dlsym.o(.text .text.*)
+*libc.a:elision-conf.o(.text .text.*)
+*libc.a:epoll_create1.o(.text .text.*)
+*libc.a:epoll_ctl.o(.text .text.*)
+*libc.a:epoll_wait.o(.text .text.*)
+*libc.a:errno-loc.o(.text .text.*)
+*libc.a:eventfd.o(.text .text.*)
+*libc.a:fcntl64.o(.text .text.*)
+*libc.a:fcntl_nocancel.o(.text .text.*)
+*libc.a:file_change_detection.o(.text .text.*)
+*libc.a:filedoalloc.o(.text .text.*)
+*libc.a:fileno.o(.text .text.*)
+*libc.a:fileops.o(.text .text.*)
+*libc.a:fork.o(.text .text.*)
+*libc.a:fstat64.o(.text .text.*)
+*libc.a:fstatat64.o(.text .text.*)
+*libc.a:genops.o(.text .text.*)
+*libc.a:getauxval.o(.text .text.*)
+*libc.a:getegid.o(.text .text.*)
+*libc.a:getenv.o(.text .text.*)
+*libc.a:geteuid.o(.text .text.*)
+*libc.a:getline.o(.text .text.*)
+*libc.a:getpagesize.o(.text .text.*)
+*libc.a:getrandom.o(.text .text.*)
+*libc.a:getrlimit64.o(.text .text.*)
+*libc.a:getsid.o(.text .text.*)
+*libc.a:getsockname.o(.text .text.*)
+*libc.a:init-first.o(.text .text.*)
+*libc.a:init-misc.o(.text .text.*)
+*libc.a:ioctl.o(.text .text.*)
+*libc.a:iofclose.o(.text .text.*)
+*libc.a:iofopen.o(.text .text.*)
+*libc.a:iogetdelim.o(.text .text.*)
+*libc.a:isatty.o(.text .text.*)
+*libc.a:isoc99_sscanf.o(.text .text.*)
+*libc.a:libc-cleanup.o(.text .text.*)
+*libc.a:libc-start.o(.text .text.*)
+*libc.a:libc-tls.o(.text .text.*)
+*libc.a:libc_dlerror_result.o(.text .text.*)
+*libc.a:libc_early_init.o(.text .text.*)
+*libc.a:libc_sigaction.o(.text .text.*)
+*libc.a:listen.o(.text .text.*)
+*libc.a:lseek64.o(.text .text.*)
+*libc.a:madvise.o(.text .text.*)
+*libc.a:malloc.o(.text .text.*)
+*libc.a:memchr-avx2.o(.text .text.*)
+*libc.a:memchr.o(.text .text.*)
+*libc.a:memcmp-avx2-movbe.o(.text .text.*)
+*libc.a:memcmp.o(.text .text.*)
+*libc.a:memcpy.o(.text .text.*)
+*libc.a:memmove-avx-unaligned-erms.o(.text .text.*)
+*libc.a:memmove.o(.text .text.*)
+*libc.a:mempcpy.o(.text .text.*)
+*libc.a:memset-avx2-unaligned-erms.o(.text .text.*)
+*libc.a:memset.o(.text .text.*)
+*libc.a:mkdir.o(.text .text.*)
+*libc.a:mmap64.o(.text .text.*)
+*libc.a:mprotect.o(.text .text.*)
+*libc.a:munmap.o(.text .text.*)
+*libc.a:nptl-stack.o(.text .text.*)
+*libc.a:nptl_deallocate_tsd.o(.text .text.*)
+*libc.a:nptl_free_tcb.o(.text .text.*)
+*libc.a:nss_action.o(.text .text.*)
+*libc.a:nss_action_parse.o(.text .text.*)
+*libc.a:nss_database.o(.text .text.*)
+*libc.a:nss_module.o(.text .text.*)
+*libc.a:open64.o(.text .text.*)
+*libc.a:open64_nocancel.o(.text .text.*)
+*libc.a:poll.o(.text .text.*)
+*libc.a:prctl.o(.text .text.*)
+*libc.a:pread64.o(.text .text.*)
+*libc.a:pthread_attr_destroy.o(.text .text.*)
+*libc.a:pthread_attr_extension.o(.text .text.*)
+*libc.a:pthread_attr_getguardsize.o(.text .text.*)
+*libc.a:pthread_attr_getstack.o(.text .text.*)
+*libc.a:pthread_attr_init.o(.text .text.*)
+*libc.a:pthread_attr_setaffinity.o(.text .text.*)
+*libc.a:pthread_attr_setstacksize.o(.text .text.*)
+*libc.a:pthread_create.o(.text .text.*)
+*libc.a:pthread_detach.o(.text .text.*)
+*libc.a:pthread_getaffinity.o(.text .text.*)
+*libc.a:pthread_getattr_np.o(.text .text.*)
+*libc.a:pthread_key_create.o(.text .text.*)
+*libc.a:pthread_key_delete.o(.text .text.*)
+*libc.a:pthread_mutex_conf.o(.text .text.*)
+*libc.a:pthread_mutex_lock.o(.text .text.*)
+*libc.a:pthread_mutex_unlock.o(.text .text.*)
+*libc.a:pthread_self.o(.text .text.*)
+*libc.a:pthread_setname.o(.text .text.*)
+*libc.a:pthread_setspecific.o(.text .text.*)
+*libc.a:pthread_sigmask.o(.text .text.*)
+*libc.a:pwrite64.o(.text .text.*)
+*libc.a:rawmemchr-avx2.o(.text .text.*)
+*libc.a:rawmemchr.o(.text .text.*)
+*libc.a:read.o(.text .text.*)
+*libc.a:read_nocancel.o(.text .text.*)
+*libc.a:readlink.o(.text .text.*)
+*libc.a:recv.o(.text .text.*)
+*libc.a:register-atfork.o(.text .text.*)
+*libc.a:res-close.o(.text .text.*)
+*libc.a:resolv_context.o(.text .text.*)
+*libc.a:sbrk.o(.text .text.*)
+*libc.a:sched_getaffinity.o(.text .text.*)
+*libc.a:setjmp.o(.text .text.*)
+*libc.a:setsockopt.o(.text .text.*)
+*libc.a:shutdown.o(.text .text.*)
+*libc.a:sigaction.o(.text .text.*)
+*libc.a:sigaltstack.o(.text .text.*)
+*libc.a:sigfillset.o(.text .text.*)
+*libc.a:sigjmp.o(.text .text.*)
+*libc.a:signal.o(.text .text.*)
+*libc.a:signalfd.o(.text .text.*)
+*libc.a:socket.o(.text .text.*)
+*libc.a:stat64.o(.text .text.*)
+*libc.a:stpcpy.o(.text .text.*)
+*libc.a:strcasecmp.o(.text .text.*)
+*libc.a:strcasecmp_l.o(.text .text.*)
+*libc.a:strchr-avx2.o(.text .text.*)
+*libc.a:strchr.o(.text .text.*)
+*libc.a:strchrnul.o(.text .text.*)
+*libc.a:strcmp-avx2.o(.text .text.*)
+*libc.a:strcmp.o(.text .text.*)
+*libc.a:strcpy.o(.text .text.*)
+*libc.a:strcspn.o(.text .text.*)
+*libc.a:strlen-avx2.o(.text .text.*)
+*libc.a:strlen.o(.text .text.*)
+*libc.a:strncase.o(.text .text.*)
+*libc.a:strncase_l.o(.text .text.*)
+*libc.a:strncmp-avx2.o(.text .text.*)
+*libc.a:strncmp.o(.text .text.*)
+*libc.a:strncpy.o(.text .text.*)
+*libc.a:strnlen.o(.text .text.*)
+*libc.a:strops.o(.text .text.*)
+*libc.a:strpbrk.o(.text .text.*)
+*libc.a:strrchr-avx2.o(.text .text.*)
+*libc.a:strrchr.o(.text .text.*)
+*libc.a:strspn.o(.text .text.*)
+*libc.a:strstr.o(.text .text.*)
+*libc.a:strtoul.o(.text .text.*)
+*libc.a:strtoul_l.o(.text .text.*)
+*libc.a:syscall.o(.text .text.*)
+*libc.a:sysconf.o(.text .text.*)
+*libc.a:tcgetattr.o(.text .text.*)
+*libc.a:tcgetpgrp.o(.text .text.*)
+*libc.a:thread-freeres.o(.text .text.*)
+*libc.a:vfscanf-internal.o(.text .text.*)
+*libc.a:wait4.o(.text .text.*)
+*libc.a:waitid.o(.text .text.*)
+*libc.a:wcslen.o(.text .text.*)
+*libc.a:wcsnlen.o(.text .text.*)
+*libc.a:wmemchr.o(.text .text.*)
+*libc.a:wmemset.o(.text .text.*)
+*libc.a:write.o(.text .text.*)
+*libc.a:writev.o(.text .text.*)
+} } INSERT BEFORE .text;

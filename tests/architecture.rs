@@ -132,9 +132,12 @@ fn no_folder_has_more_than_twenty_files() {
 }
 
 #[test]
-fn only_the_loop_and_the_match_over_effects_know_the_controller() {
+fn only_the_loop_and_the_matches_over_effects_and_calls_know_the_controller() {
     let names_it = |code: &str| code.split(|c: char| !c.is_alphanumeric()).any(|word| word == "Controller");
     let knowing =
         modules().into_iter().filter(|(module, code)| module.starts_with(&["controller".into()]) && names_it(code));
-    assert_eq!(knowing.map(|(module, _)| module.join("/")).collect::<Vec<_>>(), ["controller", "controller/effects"]);
+    assert_eq!(
+        knowing.map(|(module, _)| module.join("/")).collect::<Vec<_>>(),
+        ["controller", "controller/answers", "controller/effects"]
+    );
 }

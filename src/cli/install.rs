@@ -15,6 +15,8 @@ use crate::safe_path::Place;
 use crate::sys::describe;
 use crate::sys::process::own;
 
+const SMALL_WRITE: usize = 8 << 10;
+
 /// The whole binary runs all that the small one does, so a pod need not stay down for want of that.
 pub fn install_run_only(destination: PathBuf, binary: Option<&[u8]>) -> Result<(), Error> {
     if binary.is_none() {
@@ -44,7 +46,8 @@ fn copy_to(target: &Path, binary: Option<&[u8]>) -> io::Result<()> {
     let mut file = File::from(openat(folder, &draft, flags, Mode::RWXU)?);
     let mut copy = || {
         if let Some(binary) = binary {
-            file.write_all(binary)?;
+            // After one large write the kernel would keep, and map, 2 MiB at a time, even of code that never runs.
+            binary.chunks(SMALL_WRITE).try_for_each(|chunk| file.write_all(chunk))?;
         } else {
             io::copy(&mut File::open("/proc/self/exe").or_else(|_| File::open(own::installed_path()?))?, &mut file)?;
         }

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::Arc;
 
 use super::api::View;
-use super::calls::{Begun, Call, Configured, NewConfig, reply};
+use super::calls::{Begun, Call, Configured, Intervention, NewConfig, reply};
 use super::lifecycle::{ExitReason, PendingExit, upgrade};
 use super::{Controller, own_log};
 use crate::control::{Failure, Targets};
@@ -12,12 +12,6 @@ use crate::keeper::protocol::{Held, Request, RunId};
 use crate::policy::{Event, Operation};
 use crate::spec::{Name, Signal};
 use crate::sys::describe;
-
-/// Something from outside that may change what follows a run, and so waits until no grant is open.
-pub(super) enum Intervention {
-    Call(Call),
-    Signal(i32),
-}
 
 impl Controller {
     pub(super) fn intervene(&mut self, intervention: Intervention) {

@@ -83,6 +83,12 @@ impl Call {
     }
 }
 
+/// Something from outside that may change what follows a run, and so waits until no grant is open.
+pub enum Intervention {
+    Call(Call),
+    Signal(i32),
+}
+
 pub struct NewConfig {
     pub spec: Spec,
     pub input: Input,
