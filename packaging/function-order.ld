@@ -75,7 +75,8 @@ SECTIONS { .text.used : { *(
 .text._RNvMNtNtCsjrHSEGnQ3l9_3std6thread2idNtB2_8ThreadId3new
 .text._RNvMNtNtCsjrHSEGnQ3l9_3std6thread7builderNtB2_7Builder4name
 .text._RNvMNtNtNtCsjrHSEGnQ3l9_3std2os2fd5ownedNtB2_10BorrowedFd10borrow_raw
-.text._RNvMNtNtNtCsjrHSEGnQ3l9_3std4sync4mpmc5wakerNtB2_5Waker10disconnect.llvm.2962009339613825813
+.text._RNvMNtNtNtCsjrHSEGnQ3l9_3std4sync4mpmc5wakerNtB2_5Waker10disconnect
+.text._RNvMNtNtNtCsjrHSEGnQ3l9_3std4sync4mpmc5wakerNtB2_5Waker10disconnect.llvm.16494764593523501888
 .text._RNvMNtNtNtCsjrHSEGnQ3l9_3std4sync4mpmc5wakerNtB2_5Waker10try_select
 .text._RNvMNtNtNtCsjrHSEGnQ3l9_3std4sync4mpmc5wakerNtB2_5Waker10unregister
 .text._RNvMNtNtNtCsjrHSEGnQ3l9_3std4sync4mpmc5wakerNtB2_5Waker6notify
@@ -86,9 +87,10 @@ SECTIONS { .text.used : { *(
 .text._RNvMNtNtNtNtCsjrHSEGnQ3l9_3std3sys4sync7condvar5futexNtB2_7Condvar4wait
 .text._RNvMs0_NtNtNtCsjrHSEGnQ3l9_3std2os2fd5ownedNtB5_10BorrowedFd18try_clone_to_owned
 .text._RNvMs0_NtNtNtCsjrHSEGnQ3l9_3std3sys6thread4unixNtB5_6Thread3new
+.text._RNvMs0_NtNtNtCsjrHSEGnQ3l9_3std4sync4mpmc5wakerNtB5_9SyncWaker10disconnect
 .text._RNvMs0_NtNtNtCsjrHSEGnQ3l9_3std4sync4mpmc5wakerNtB5_9SyncWaker10unregister
 .text._RNvMs0_NtNtNtCsjrHSEGnQ3l9_3std4sync4mpmc5wakerNtB5_9SyncWaker6notify
-.text._RNvMs0_NtNtNtCsjrHSEGnQ3l9_3std4sync4mpmc5wakerNtB5_9SyncWaker6notify.llvm.2962009339613825813
+.text._RNvMs0_NtNtNtCsjrHSEGnQ3l9_3std4sync4mpmc5wakerNtB5_9SyncWaker6notify.llvm.16494764593523501888
 .text._RNvMs0_NtNtNtCsjrHSEGnQ3l9_3std4sync4mpmc5wakerNtB5_9SyncWaker8register
 .text._RNvMs0_NtNtNtNtCsjrHSEGnQ3l9_3std2os4unix3net6streamNtB5_10UnixStream9try_clone
 .text._RNvMs16_NtCsjrHSEGnQ3l9_3std4pathNtB6_4Path10__ends_with
@@ -104,6 +106,7 @@ SECTIONS { .text.used : { *(
 .text._RNvMs16_NtCsjrHSEGnQ3l9_3std4pathNtB6_4Path6to_str
 .text._RNvMs16_NtCsjrHSEGnQ3l9_3std4pathNtB6_4Path9extension
 .text._RNvMs16_NtCsjrHSEGnQ3l9_3std4pathNtB6_4Path9file_name
+.text._RNvMs1_NtNtNtCsjrHSEGnQ3l9_3std4sync4mpmc5utilsNtB5_7Backoff10spin_heavy
 .text._RNvMs2_NtCsjrHSEGnQ3l9_3std2fsNtB5_4File8metadata
 .text._RNvMs2_NtCsjrHSEGnQ3l9_3std2fsNtB5_4File8sync_all
 .text._RNvMs2_NtCslNYArtu3iFV_5alloc7raw_vecNtB5_11RawVecInner10deallocateCsduwmD7cSIQq_5gimli
@@ -119,8 +122,9 @@ SECTIONS { .text.used : { *(
 .text._RNvMs5_NtNtCsjrHSEGnQ3l9_3std2io5errorNtB5_5Error12raw_os_error
 .text._RNvMs5_NtNtCsjrHSEGnQ3l9_3std2io5errorNtB5_5Error13last_os_error
 .text._RNvMs5_NtNtCsjrHSEGnQ3l9_3std2io5errorNtB5_5Error4kind.357
+.text._RNvMs5_NtNtCsjrHSEGnQ3l9_3std2io5errorNtB5_5Error4kind.4392
 .text._RNvMs5_NtNtCsjrHSEGnQ3l9_3std2io5errorNtB5_5Error4kind.llvm.15178223770652688917
-.text._RNvMs5_NtNtCsjrHSEGnQ3l9_3std2io5errorNtB5_5Error4kind.llvm.2962009339613825813
+.text._RNvMs5_NtNtCsjrHSEGnQ3l9_3std2io5errorNtB5_5Error4kind.llvm.16494764593523501888
 .text._RNvMs8_NtCsjrHSEGnQ3l9_3std4pathNtB5_10Components25parse_next_component_back
 .text._RNvMs8_NtCsjrHSEGnQ3l9_3std4pathNtB5_10Components7as_path
 .text._RNvMs9_NtNtCsgEmfK2I1SDS_4core3net6parserNtNtB7_11socket_addr10SocketAddr11parse_ascii
@@ -149,7 +153,7 @@ SECTIONS { .text.used : { *(
 .text._RNvMsn_NtCslNYArtu3iFV_5alloc4syncINtB5_3ArcNtNtNtNtCsjrHSEGnQ3l9_3std3sys2fs4unix12InnerReadDirE9drop_slowBO_
 .text._RNvMso_NtCsjrHSEGnQ3l9_3std2fsNtB5_8Metadata8modified
 .text._RNvMsr_NtCsgEmfK2I1SDS_4core3numx16from_ascii_radix
-.text._RNvMsr_NtCsgEmfK2I1SDS_4core3numx16from_ascii_radix.llvm.9462810747881669082
+.text._RNvMsr_NtCsgEmfK2I1SDS_4core3numx16from_ascii_radix.llvm.1516498492973878042
 .text._RNvMsr_NtCsjrHSEGnQ3l9_3std4pathNtB5_7PathBuf3pop
 .text._RNvMsu_NtNtCsgEmfK2I1SDS_4core3str7patternNtB5_11StrSearcher3new
 .text._RNvNtCsgEmfK2I1SDS_4core3fmt5write
@@ -175,6 +179,7 @@ SECTIONS { .text.used : { *(
 .text._RNvNtCslNYArtu3iFV_5alloc5boxed14box_new_uninit.51
 .text._RNvNtNtCs6d7GoaNTBIz_10std_detect6detect5cache4test
 .text._RNvNtNtCsgEmfK2I1SDS_4core3num7flt2dec17digits_to_dec_str
+.text._RNvNtNtCsgEmfK2I1SDS_4core3str5count14do_count_chars
 .text._RNvNtNtCsgEmfK2I1SDS_4core3str8converts9from_utf8
 .text._RNvNtNtCsgEmfK2I1SDS_4core4char7methods15encode_utf8_raw.344
 .text._RNvNtNtCsgEmfK2I1SDS_4core4char7methods25encode_utf8_raw_unchecked.345
@@ -294,9 +299,9 @@ SECTIONS { .text.used : { *(
 .text._RNvXsZ_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt5Write9write_str.3441
 .text._RNvXsZ_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt5Write9write_str.348
 .text._RNvXsZ_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt5Write9write_str.llvm.12023779510109862994
-.text._RNvXsZ_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt5Write9write_str.llvm.18412332001511304104
+.text._RNvXsZ_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt5Write9write_str.llvm.1516498492973878042
 .text._RNvXsZ_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt5Write9write_str.llvm.5698653892621807121
-.text._RNvXsZ_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt5Write9write_str.llvm.9462810747881669082
+.text._RNvXsZ_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt5Write9write_str.llvm.7041894001652492736
 .text._RNvXs_NtCsgEmfK2I1SDS_4core4timeNtB4_8DurationNtNtNtB6_3ops5arith3Add3add
 .text._RNvXs_NtCsjrHSEGnQ3l9_3std4timeNtB4_7InstantINtNtNtCsgEmfK2I1SDS_4core3ops5arith3AddNtNtBN_4time8DurationE3add
 .text._RNvXs_NtCslNYArtu3iFV_5alloc5allocNtB4_6GlobalNtNtCsgEmfK2I1SDS_4core5alloc9Allocator10deallocate.5046
@@ -325,25 +330,25 @@ SECTIONS { .text.used : { *(
 .text._RNvXsp_NtNtCsjrHSEGnQ3l9_3std2io5stdioRNtB5_6StderrNtB7_5Write9write_all
 .text._RNvXsq_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt7Display3fmt
 .text._RNvXsq_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt7Display3fmt.374
-.text._RNvXsq_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt7Display3fmt.llvm.18412332001511304104
-.text._RNvXsq_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt7Display3fmt.llvm.9462810747881669082
+.text._RNvXsq_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt7Display3fmt.llvm.1516498492973878042
+.text._RNvXsq_NtCslNYArtu3iFV_5alloc6stringNtB5_6StringNtNtCsgEmfK2I1SDS_4core3fmt7Display3fmt.llvm.7041894001652492736
 .text._RNvXss_NtNtCsgEmfK2I1SDS_4core3str4iterNtB5_5LinesNtNtNtNtB9_4iter6traits8iterator8Iterator4next
 .text._RNvXss_NtNtCsgEmfK2I1SDS_4core3str4iterNtB5_5LinesNtNtNtNtB9_4iter6traits8iterator8Iterator4next.377
-.text._RNvXss_NtNtCsgEmfK2I1SDS_4core3str4iterNtB5_5LinesNtNtNtNtB9_4iter6traits8iterator8Iterator4next.llvm.18412332001511304104
+.text._RNvXss_NtNtCsgEmfK2I1SDS_4core3str4iterNtB5_5LinesNtNtNtNtB9_4iter6traits8iterator8Iterator4next.llvm.7041894001652492736
 .text._RNvXst_NtNtCsgEmfK2I1SDS_4core3str4iterNtB5_5LinesNtNtNtNtB9_4iter6traits12double_ended19DoubleEndedIterator9next_back
 .text._RNvXst_NtNtCsgEmfK2I1SDS_4core3str7patternReNtB5_7Pattern15is_contained_in
-.text._RNvXst_NtNtCsgEmfK2I1SDS_4core3str7patternReNtB5_7Pattern15is_contained_in.llvm.18412332001511304104
-.text._RNvXst_NtNtCsgEmfK2I1SDS_4core3str7patternReNtB5_7Pattern15is_contained_in.llvm.9462810747881669082
+.text._RNvXst_NtNtCsgEmfK2I1SDS_4core3str7patternReNtB5_7Pattern15is_contained_in.llvm.1516498492973878042
+.text._RNvXst_NtNtCsgEmfK2I1SDS_4core3str7patternReNtB5_7Pattern15is_contained_in.llvm.7041894001652492736
 .text._RNvXst_NtNtCsgEmfK2I1SDS_4core3str7patternReNtB5_7Pattern15strip_prefix_of.483
 .text._RNvXst_NtNtCsgEmfK2I1SDS_4core3str7patternReNtB5_7Pattern15strip_suffix_of.378
 .text._RNvXsv_NtNtCsgEmfK2I1SDS_4core3str7patternNtB5_11StrSearcherNtB5_8Searcher10next_match
-.text._RNvXsv_NtNtCsgEmfK2I1SDS_4core3str7patternNtB5_11StrSearcherNtB5_8Searcher10next_match.llvm.18412332001511304104
-.text._RNvXsv_NtNtCsgEmfK2I1SDS_4core3str7patternNtB5_11StrSearcherNtB5_8Searcher10next_match.llvm.9462810747881669082
+.text._RNvXsv_NtNtCsgEmfK2I1SDS_4core3str7patternNtB5_11StrSearcherNtB5_8Searcher10next_match.llvm.1516498492973878042
+.text._RNvXsv_NtNtCsgEmfK2I1SDS_4core3str7patternNtB5_11StrSearcherNtB5_8Searcher10next_match.llvm.7041894001652492736
 .text._RNvXsw_NtNtCslNYArtu3iFV_5alloc3ffi5c_strNtNtNtCsgEmfK2I1SDS_4core3ffi5c_str4CStrNtNtB9_6borrow7ToOwned8to_owned
 .text._RNvXsz_NtNtCsgEmfK2I1SDS_4core3str4iterNtB5_15SplitWhitespaceNtNtNtNtB9_4iter6traits8iterator8Iterator4next.384
-.text._RNvXsz_NtNtCsgEmfK2I1SDS_4core3str4iterNtB5_15SplitWhitespaceNtNtNtNtB9_4iter6traits8iterator8Iterator4next.llvm.18412332001511304104
+.text._RNvXsz_NtNtCsgEmfK2I1SDS_4core3str4iterNtB5_15SplitWhitespaceNtNtNtNtB9_4iter6traits8iterator8Iterator4next.llvm.1516498492973878042
+.text._RNvXsz_NtNtCsgEmfK2I1SDS_4core3str4iterNtB5_15SplitWhitespaceNtNtNtNtB9_4iter6traits8iterator8Iterator4next.llvm.7041894001652492736
 .text._RNvXsz_NtNtCsgEmfK2I1SDS_4core3str4iterNtB5_15SplitWhitespaceNtNtNtNtB9_4iter6traits8iterator8Iterator4next.llvm.9037660595447799838
-.text._RNvXsz_NtNtCsgEmfK2I1SDS_4core3str4iterNtB5_15SplitWhitespaceNtNtNtNtB9_4iter6traits8iterator8Iterator4next.llvm.9462810747881669082
 .text._RNvYNCNvNtNtNtNtCsjrHSEGnQ3l9_3std3sys6thread4unix7cgroups8quota_v10INtNtNtCsgEmfK2I1SDS_4core3ops8function6FnOnceTRNtNtBe_4path4PathEE9call_onceBe_
 .text._ZN100_$LT$$RF$mut$u20$ser*53c85372*
 .text._ZN100_$LT$$RF$mut$u20$ser*54b5c5ac*
@@ -365,6 +370,7 @@ SECTIONS { .text.used : { *(
 .text._ZN102_$LT$core..iter..ada*0865559e*
 .text._ZN102_$LT$core..iter..ada*0bc858f2*
 .text._ZN102_$LT$core..iter..ada*0ecf5139*
+.text._ZN102_$LT$core..iter..ada*12e33a43*
 .text._ZN102_$LT$core..iter..ada*13a2a753*
 .text._ZN102_$LT$core..iter..ada*13c4a2ad*
 .text._ZN102_$LT$core..iter..ada*164763ef*
@@ -472,6 +478,7 @@ SECTIONS { .text.used : { *(
 .text._ZN103_$LT$alloc..vec..int*6ae1775b*
 .text._ZN103_$LT$alloc..vec..int*7ca623bf*
 .text._ZN103_$LT$alloc..vec..int*a0548610*
+.text._ZN103_$LT$alloc..vec..int*a072a694*
 .text._ZN103_$LT$alloc..vec..int*d3a0fa51*
 .text._ZN103_$LT$alloc..vec..int*f37bc4f9*
 .text._ZN103_$LT$tracing_subscriber..fmt..time..SystemTime$u20$as$u20$tracing_subscriber..fmt..time..FormatTime$GT$11format_time17h*
@@ -1124,6 +1131,7 @@ SECTIONS { .text.used : { *(
 .text._ZN115_$LT$core..iter..ada*0b2fd899*
 .text._ZN115_$LT$core..iter..ada*0eb28d02*
 .text._ZN115_$LT$core..iter..ada*23faec6d*
+.text._ZN115_$LT$core..iter..ada*31723a80*
 .text._ZN115_$LT$core..iter..ada*68deed80*
 .text._ZN115_$LT$core..iter..ada*78dae9f2*
 .text._ZN115_$LT$core..iter..ada*7ed47f32*
@@ -1657,6 +1665,7 @@ SECTIONS { .text.used : { *(
 .text._ZN3std3sys9backtrace28__r*080f9ab5*
 .text._ZN3std3sys9backtrace28__r*0c2095cd*
 .text._ZN3std3sys9backtrace28__r*366cdd50*
+.text._ZN3std3sys9backtrace28__r*6b053c4a*
 .text._ZN3std3sys9backtrace28__r*70e74a37*
 .text._ZN3std3sys9backtrace28__r*aa03135f*
 .text._ZN3std3sys9backtrace28__r*aad79c5d*
@@ -1812,6 +1821,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3fmt5Write9write_f*a298c28c*
 .text._ZN4core3fmt5Write9write_f*cef9a238*
 .text._ZN4core3fmt5Write9write_f*fac847ac*
+.text._ZN4core3mem4drop17h*70ffa89c*
 .text._ZN4core3ops5range18Bound$LT$$RF$T$GT$6cloned17h*
 .text._ZN4core3ops8function5impl*0371215d*
 .text._ZN4core3ops8function5impl*0b9e3610*
@@ -1836,6 +1846,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ops8function5impl*f23e15eb*
 .text._ZN4core3ops8function6FnOn*010fcc94*
 .text._ZN4core3ops8function6FnOn*013e7528*
+.text._ZN4core3ops8function6FnOn*03ecda2d*
 .text._ZN4core3ops8function6FnOn*05de92b1*
 .text._ZN4core3ops8function6FnOn*066afead*
 .text._ZN4core3ops8function6FnOn*135e6b85*
@@ -1849,6 +1860,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ops8function6FnOn*33eca984*
 .text._ZN4core3ops8function6FnOn*3a087fb5*
 .text._ZN4core3ops8function6FnOn*3da39344*
+.text._ZN4core3ops8function6FnOn*4092e634*
 .text._ZN4core3ops8function6FnOn*412ca9d1*
 .text._ZN4core3ops8function6FnOn*444a0f3d*
 .text._ZN4core3ops8function6FnOn*475ac074*
@@ -1958,6 +1970,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr104drop_in_place$LT$std..sync..poison..mutex..MutexGuard$LT$dacapo..cluster..pods..pod_table..Inner$GT$$GT$17h*
 .text._ZN4core3ptr105drop_in_place$LT$$u5b$$LP$dacapo..keeper..protocol..Descriptor$C$std..os..fd..owned..OwnedFd$RP$$u5d$$GT$17h*
 .text._ZN4core3ptr105drop_in_place$LT$core..option..Option$LT$core..option..Option$LT$dacapo..config..input..Input$GT$$GT$$GT$17h*
+.text._ZN4core3ptr105drop_in_place$LT$core..result..Result$LT$rustix..backend..fs..types..Stat$C$std..io..error..Error$GT$$GT$17h*
 .text._ZN4core3ptr106drop_in_place$LT$dacapo..controller..checks..run_checks..Checker..in_turn..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr106drop_in_place$LT$std..sync..poison..mutex..MutexGuard$LT$tokio..runtime..io..scheduled_io..Waiters$GT$$GT$17h*
 .text._ZN4core3ptr106drop_in_place$LT$tokio..runtime..io..scheduled_io..ScheduledIo..readiness..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
@@ -1985,6 +1998,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr110drop_in_place$LT$core..option..Option$LT$alloc..sync..Arc$LT$dacapo..sys..files..folder..OwnFolder$GT$$GT$$GT$17h*
 .text._ZN4core3ptr110drop_in_place$LT$core..option..Option$LT$alloc..vec..Vec$LT$dacapo..config..syntax..report..Source$GT$$GT$$GT$17h*
 .text._ZN4core3ptr110drop_in_place$LT$core..option..Option$LT$alloc..vec..Vec$LT$dacapo..controller..calls..EnvFileUser$GT$$GT$$GT$17h*
+.text._ZN4core3ptr110drop_in_place$LT$core..result..Result$LT$$LP$$RP$$C$alloc..vec..Vec$LT$dacapo..sys..usage..Reading$GT$$GT$$GT$17h*
 .text._ZN4core3ptr110drop_in_place$LT$core..result..Result$LT$dacapo..sys..files..folder..OwnFolder$C$std..io..error..Error$GT$$GT$17h*
 .text._ZN4core3ptr110drop_in_place$LT$std..sync..poison..mutex..MutexGuard$LT$$BP$mut$u20$libsqlite3_sys..bindings..sqlite3$GT$$GT$17h*
 .text._ZN4core3ptr111drop_in_pla*4bbb604c*
@@ -1994,6 +2008,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr111drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$dacapo..sys..cgroup..limits..OomWatch$GT$$GT$$GT$17h*
 .text._ZN4core3ptr111drop_in_place$LT$core..result..Result$LT$alloc..ffi..c_str..CString$C$rustix..backend..io..errno..Errno$GT$$GT$17h*
 .text._ZN4core3ptr112drop_in_place$LT$$u5b$$LP$dacapo..spec..socket..Address$C$dacapo..config..builder..claims..Claimant$RP$$u5d$$GT$17h*
+.text._ZN4core3ptr112drop_in_place$LT$alloc..vec..Vec$LT$alloc..sync..Arc$LT$dacapo..policy..model..event..NumberedChange$GT$$GT$$GT$17h*
 .text._ZN4core3ptr112drop_in_place$LT$alloc..vec..Vec$LT$serde_spanned..spanned..Spanned$LT$alloc..borrow..Cow$LT$str$GT$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr112drop_in_place$LT$core..option..Option$LT$core..array..iter..IntoIter$LT$std..path..PathBuf$C$2_usize$GT$$GT$$GT$17h*
 .text._ZN4core3ptr112drop_in_place$LT$core..result..Result$LT$std..os..fd..owned..OwnedFd$C$rustix..backend..io..errno..Errno$GT$$GT$17h*
@@ -2022,6 +2037,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr119drop_in_place$LT$$u5b$$LP$alloc..sync..Arc$LT$str$GT$$C$alloc..sync..Arc$LT$dacapo..spec..pod..PodSpec$GT$$RP$$u5d$$GT$17h*
 .text._ZN4core3ptr120drop_in_place$LT$$u5b$dacapo..controller..journal..Released$LT$tokio..sync..oneshot..Sender$LT$$LP$$RP$$GT$$GT$$u5d$$GT$17h*
 .text._ZN4core3ptr120drop_in_place$LT$core..option..Option$LT$core..option..IntoIter$LT$dacapo..policy..model..event..CheckResult$GT$$GT$$GT$17h*
+.text._ZN4core3ptr120drop_in_place$LT$core..result..Result$LT$$RF$dacapo..controller..launch..folders..Folder$C$std..io..error..Error$GT$$GT$17h*
 .text._ZN4core3ptr120drop_in_place$LT$tokio..sync..oneshot..Receiver$LT$alloc..vec..Vec$LT$dacapo..controller..calls..EnvFileUser$GT$$GT$$GT$17h*
 .text._ZN4core3ptr121drop_in_pla*6bd0f58b*
 .text._ZN4core3ptr121drop_in_pla*ba0aff39*
@@ -2048,6 +2064,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr128drop_in_place$LT$core..option..Option$LT$alloc..boxed..Box$LT$clap_builder..parser..matches..arg_matches..SubCommand$GT$$GT$$GT$17h*
 .text._ZN4core3ptr128drop_in_place$LT$dacapo..controller..checks..usage..Measurer..read..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr128drop_in_place$LT$tokio..sync..oneshot..Receiver$LT$alloc..vec..Vec$LT$tokio..sync..oneshot..Receiver$LT$$LP$$RP$$GT$$GT$$GT$$GT$17h*
+.text._ZN4core3ptr130drop_in_place$LT$alloc..sync..Arc$LT$tokio..sync..oneshot..Inner$LT$alloc..vec..Vec$LT$dacapo..sys..usage..Reading$GT$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr130drop_in_place$LT$core..option..Option$LT$$LP$dacapo..spec..socket..Address$C$dacapo..config..builder..claims..Claimant$RP$$GT$$GT$17h*
 .text._ZN4core3ptr130drop_in_place$LT$core..result..Result$LT$$LP$$RP$$C$alloc..boxed..Box$LT$dyn$u20$core..any..Any$u2b$core..marker..Send$GT$$GT$$GT$17h*
 .text._ZN4core3ptr130drop_in_place$LT$tokio..runtime..task..core..Stage$LT$dacapo..controller..api..control..greet..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
@@ -2056,7 +2073,6 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr132drop_in_place$LT$alloc..vec..Vec$LT$$LP$alloc..sync..Arc$LT$str$GT$$C$alloc..sync..Arc$LT$dacapo..spec..pod..PodSpec$GT$$RP$$GT$$GT$17h*
 .text._ZN4core3ptr132drop_in_place$LT$core..option..Option$LT$core..result..Result$LT$core..convert..Infallible$C$alloc..ffi..c_str..NulError$GT$$GT$$GT$17h*
 .text._ZN4core3ptr133drop_in_place$LT$alloc..boxed..Box$LT$std..sync..mpmc..counter..Counter$LT$std..sync..mpmc..list..Channel$LT$$LP$$RP$$GT$$GT$$GT$$GT$17h*
-.text._ZN4core3ptr133drop_in_place$LT$core..pin..Pin$LT$alloc..boxed..Box$LT$dyn$u20$hyper..rt..timer..Sleep$u2b$Output$u20$$u3d$$u20$$LP$$RP$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr135drop_in_place$LT$alloc..sync..Arc$LT$dyn$u20$tracing_core..subscriber..Subscriber$u2b$core..marker..Sync$u2b$core..marker..Send$GT$$GT$17h*
 .text._ZN4core3ptr135drop_in_place$LT$core..option..Option$LT$alloc..sync..Arc$LT$tokio..sync..oneshot..Inner$LT$dacapo..metrics..page..Page$GT$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr135drop_in_place$LT$core..option..Option$LT$alloc..sync..Arc$LT$tokio..sync..oneshot..Inner$LT$dacapo..metrics..text..Text$GT$$GT$$GT$$GT$17h*
@@ -2066,6 +2082,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr137drop_in_pla*eac765ff*
 .text._ZN4core3ptr137drop_in_place$LT$core..result..Result$LT$core..result..Result$LT$$LP$$RP$$C$hyper..error..Error$GT$$C$tokio..time..error..Elapsed$GT$$GT$17h*
 .text._ZN4core3ptr138drop_in_place$LT$core..option..Option$LT$dacapo..controller..journal..Released$LT$tokio..sync..oneshot..Sender$LT$$LP$$RP$$GT$$GT$$GT$$GT$17h*
+.text._ZN4core3ptr138drop_in_place$LT$core..result..Result$LT$tokio..sync..semaphore..OwnedSemaphorePermit$C$tokio..sync..batch_semaphore..AcquireError$GT$$GT$17h*
 .text._ZN4core3ptr139drop_in_place$LT$core..option..Option$LT$alloc..collections..btree..map..BTreeMap$LT$alloc..string..String$C$std..path..PathBuf$GT$$GT$$GT$17h*
 .text._ZN4core3ptr140drop_in_place$LT$$LP$core..option..Option$LT$dacapo..controller..api..seats..Seat$GT$$C$tokio..sync..watch..Receiver$LT$$LP$$RP$$GT$$RP$$GT$17h*
 .text._ZN4core3ptr140drop_in_place$LT$tokio..time..timeout..Timeout$LT$tokio..sync..oneshot..Receiver$LT$alloc..vec..Vec$LT$alloc..string..String$GT$$GT$$GT$$GT$17h*
@@ -2076,6 +2093,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr143drop_in_place$LT$core..option..Option$LT$alloc..sync..Arc$LT$tokio..sync..oneshot..Inner$LT$dacapo..metrics..snapshot..Snapshot$GT$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr144drop_in_place$LT$dacapo..control..server..Replies..send$LT$dacapo..control..protocol..Reply$LT$$LP$$RP$$GT$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr145drop_in_place$LT$dacapo..controller..api..http..accept..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
+.text._ZN4core3ptr146drop_in_place$LT$std..sync..poison..mutex..MutexGuard$LT$alloc..collections..btree..map..BTreeMap$LT$alloc..sync..Arc$LT$str$GT$$C$u64$GT$$GT$$GT$17h*
 .text._ZN4core3ptr146drop_in_place$LT$tokio..time..timeout..Timeout$LT$tokio..sync..oneshot..Receiver$LT$alloc..vec..Vec$LT$dacapo..sys..usage..Reading$GT$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr147drop_in_place$LT$dacapo..probe..http..exchange$LT$dacapo..probe..metered..Metered$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr149drop_in_place$LT$$u5b$$LP$alloc..sync..Arc$LT$str$GT$$C$core..option..Option$LT$dacapo..policy..operations..attribution..Attribution$GT$$RP$$u5d$$GT$17h*
@@ -2090,6 +2108,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr156drop_in_place$LT$dacapo..controller..api..http..accept..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$LT$i16$GT$$GT$17h*
 .text._ZN4core3ptr157drop_in_place$LT$core..option..Option$LT$alloc..collections..btree..set..BTreeSet$LT$$LP$dacapo..policy..node..dependencies..Prospect$C$usize$RP$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr157drop_in_place$LT$core..option..Option$LT$tracing_subscriber..fmt..fmt_layer..FormattedFields$LT$tracing_subscriber..fmt..format..json..JsonFields$GT$$GT$$GT$17h*
+.text._ZN4core3ptr158drop_in_place$LT$core..option..Option$LT$alloc..sync..Arc$LT$tokio..sync..oneshot..Inner$LT$alloc..vec..Vec$LT$dacapo..sys..usage..Reading$GT$$GT$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr158drop_in_place$LT$core..option..Option$LT$core..option..Option$LT$$LP$dacapo..spec..socket..Address$C$dacapo..config..builder..claims..Claimant$RP$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr158drop_in_place$LT$core..option..Option$LT$core..result..Result$LT$$LP$$RP$$C$alloc..boxed..Box$LT$dyn$u20$core..any..Any$u2b$core..marker..Send$GT$$GT$$GT$$GT$17h*
 .text._ZN4core3ptr159drop_in_pla*9195dec5*
@@ -2150,6 +2169,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr262drop_in_place$LT$dacapo..controller..thread..JobQueue..run$LT$alloc..vec..Vec$LT$alloc..string..String$GT$$C$dacapo..controller..lifecycle..changes..Lifecycle..publish..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr270drop_in_place$LT$dacapo..controller..calls..Caller..query$LT$alloc..vec..Vec$LT$dacapo..controller..calls..EnvFileUser$GT$$C$dacapo..controller..api..env_files..EnvFiles..mark..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr270drop_in_place$LT$tokio..runtime..task..core..Stage$LT$dacapo..controller..api..http..serve_connection$LT$dacapo..controller..api..http..accept..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$$GT$17h*
+.text._ZN4core3ptr276drop_in_place$LT$core..pin..Pin$LT$alloc..boxed..Box$LT$dyn$u20$futures_core..stream..Stream$u2b$Item$u20$$u3d$$u20$core..result..Result$LT$kube_core..watch..WatchEvent$LT$kube_core..dynamic..DynamicObject$GT$$C$kube_client..error..Error$GT$$u2b$core..marker..Send$GT$$GT$$GT$17h*
 .text._ZN4core3ptr298drop_in_place$LT$dacapo..controller..api..http..serve_connection$LT$dacapo..controller..api..http..accept..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$LT$i16$GT$$GT$17h*
 .text._ZN4core3ptr298drop_in_place$LT$tokio..runtime..io..registration..Registration..async_io$LT$$LP$mio..net..tcp..stream..TcpStream$C$core..net..socket_addr..SocketAddr$RP$$C$tokio..net..tcp..listener..TcpListener..accept..$u7b$$u7b$closure$u7d$$u7d$..$u7b$$u7b$closure$u7d$$u7d$$GT$..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr302drop_in_place$LT$core..iter..adapters..chain..Chain$LT$core..iter..adapters..flatten..Flatten$LT$core..array..iter..IntoIter$LT$core..option..Option$LT$dacapo..policy..node..target..Target$GT$$C$2_usize$GT$$GT$$C$core..array..iter..IntoIter$LT$dacapo..policy..node..target..Target$C$1_usize$GT$$GT$$GT$17h*
@@ -2173,6 +2193,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr41drop_in_plac*1e7d1da6*
 .text._ZN4core3ptr41drop_in_plac*d6c9175a*
 .text._ZN4core3ptr41drop_in_place$LT$rusqlite..Connection$GT$17h*
+.text._ZN4core3ptr42drop_in_plac*2b79a23c*
 .text._ZN4core3ptr42drop_in_plac*365127ca*
 .text._ZN4core3ptr42drop_in_plac*c37f3ddb*
 .text._ZN4core3ptr42drop_in_plac*de6a7aaa*
@@ -2240,6 +2261,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr50drop_in_place$LT$dacapo..config..input..Origin$GT$17h*
 .text._ZN4core3ptr50drop_in_place$LT$dacapo..spec..socket..Address$GT$17h*
 .text._ZN4core3ptr50drop_in_place$LT$dacapo..sys..channel..Channel$GT$17h*
+.text._ZN4core3ptr50drop_in_place$LT$kube_core..metadata..TypeMeta$GT$17h*
 .text._ZN4core3ptr50drop_in_place$LT$std..sync..mpmc..waker..Waker$GT$17h*
 .text._ZN4core3ptr50drop_in_place$LT$tokio..sync..notify..Notified$GT$17h*
 .text._ZN4core3ptr51drop_in_plac*1628e6be*
@@ -2255,7 +2277,6 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr51drop_in_plac*e761040d*
 .text._ZN4core3ptr51drop_in_plac*eb231948*
 .text._ZN4core3ptr51drop_in_place$LT$dacapo..config..flags..Setting$GT$17h*
-.text._ZN4core3ptr51drop_in_place$LT$dacapo..inject..clean..Storage$GT$17h*
 .text._ZN4core3ptr51drop_in_place$LT$dacapo..keeper..protocol..Held$GT$17h*
 .text._ZN4core3ptr51drop_in_place$LT$dacapo..keeper..protocol..Slot$GT$17h*
 .text._ZN4core3ptr51drop_in_place$LT$dacapo..keeper..tree..ProcScan$GT$17h*
@@ -2324,6 +2345,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr56drop_in_plac*b9d41d7e*
 .text._ZN4core3ptr56drop_in_place$LT$dacapo..config..syntax..node..Value$GT$17h*
 .text._ZN4core3ptr56drop_in_place$LT$dacapo..control..protocol..Overview$GT$17h*
+.text._ZN4core3ptr56drop_in_place$LT$dacapo..controller..thread..NotDone$GT$17h*
 .text._ZN4core3ptr56drop_in_place$LT$dacapo..policy..model..event..Start$GT$17h*
 .text._ZN4core3ptr56drop_in_place$LT$dacapo..policy..model..record..Gate$GT$17h*
 .text._ZN4core3ptr56drop_in_place$LT$tokio..runtime..task..core..Trailer$GT$17h*
@@ -2378,6 +2400,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr62drop_in_place$LT$alloc..vec..Vec$LT$std..path..PathBuf$GT$$GT$17h*
 .text._ZN4core3ptr62drop_in_place$LT$clap_builder..parser..parser..ParseResult$GT$17h*
 .text._ZN4core3ptr62drop_in_place$LT$dacapo..controller..api..scrapes..Scrapes$GT$17h*
+.text._ZN4core3ptr62drop_in_place$LT$dacapo..policy..model..event..CheckResult$GT$17h*
 .text._ZN4core3ptr62drop_in_place$LT$dacapo..sys..cgroup..delegation..Obstacle$GT$17h*
 .text._ZN4core3ptr63drop_in_plac*4caf5383*
 .text._ZN4core3ptr63drop_in_place$LT$$u5b$dacapo..keeper..protocol..Report$u5d$$GT$17h*
@@ -2469,6 +2492,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr73drop_in_plac*5b5c9967*
 .text._ZN4core3ptr73drop_in_place$LT$alloc..vec..Vec$LT$dacapo..spec..socket..Address$GT$$GT$17h*
 .text._ZN4core3ptr73drop_in_place$LT$alloc..vec..Vec$LT$std..sync..mpmc..waker..Entry$GT$$GT$17h*
+.text._ZN4core3ptr73drop_in_place$LT$core..option..Option$LT$dacapo..sys..usage..Scan$GT$$GT$17h*
 .text._ZN4core3ptr73drop_in_place$LT$std..thread..join_handle..JoinHandle$LT$$LP$$RP$$GT$$GT$17h*
 .text._ZN4core3ptr74drop_in_place$LT$$u5b$dacapo..controller..api..accept..Connection$u5d$$GT$17h*
 .text._ZN4core3ptr74drop_in_place$LT$$u5b$dacapo..policy..model..rollout..RolloutStep$u5d$$GT$17h*
@@ -2520,6 +2544,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr81drop_in_place$LT$core..option..Option$LT$dacapo..config..machine..Machine$GT$$GT$17h*
 .text._ZN4core3ptr81drop_in_place$LT$core..option..Option$LT$dacapo..spec..cluster..Singleton$GT$$GT$17h*
 .text._ZN4core3ptr81drop_in_place$LT$core..option..Option$LT$http..header..value..HeaderValue$GT$$GT$17h*
+.text._ZN4core3ptr81drop_in_place$LT$core..option..Option$LT$tokio..net..unix..pipe..Receiver$GT$$GT$17h*
 .text._ZN4core3ptr82drop_in_plac*c230f8ae*
 .text._ZN4core3ptr82drop_in_place$LT$alloc..sync..Arc$LT$dacapo..sys..files..folder..OwnFolder$GT$$GT$17h*
 .text._ZN4core3ptr82drop_in_place$LT$alloc..vec..Vec$LT$dacapo..config..syntax..report..Source$GT$$GT$17h*
@@ -2543,6 +2568,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr84drop_in_place$LT$core..option..Option$LT$dacapo..controller..meters..LiveRun$GT$$GT$17h*
 .text._ZN4core3ptr84drop_in_place$LT$core..option..Option$LT$dacapo..metrics..snapshot..Snapshot$GT$$GT$17h*
 .text._ZN4core3ptr84drop_in_place$LT$core..option..Option$LT$dacapo..policy..model..record..Gate$GT$$GT$17h*
+.text._ZN4core3ptr84drop_in_place$LT$core..option..Option$LT$rustls_pki_types..pem..SectionLabel$GT$$GT$17h*
 .text._ZN4core3ptr84drop_in_place$LT$dacapo..probe..connection..connect..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr84drop_in_place$LT$hyper..proto..h1..encode..EncodedBuf$LT$bytes..bytes..Bytes$GT$$GT$17h*
 .text._ZN4core3ptr84drop_in_place$LT$tokio..sync..oneshot..Sender$LT$dacapo..metrics..page..Page$GT$$GT$17h*
@@ -2615,6 +2641,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr97drop_in_plac*c1114a3c*
 .text._ZN4core3ptr97drop_in_plac*fbaf5eec*
 .text._ZN4core3ptr97drop_in_place$LT$alloc..vec..Vec$LT$$LP$alloc..string..String$C$alloc..string..String$RP$$GT$$GT$17h*
+.text._ZN4core3ptr97drop_in_place$LT$core..option..Option$LT$$u5b$std..os..fd..owned..OwnedFd$u3b$$u20$2$u5d$$GT$$GT$17h*
 .text._ZN4core3ptr97drop_in_place$LT$core..option..Option$LT$alloc..rc..Rc$LT$tokio..task..local..Context$GT$$GT$$GT$17h*
 .text._ZN4core3ptr97drop_in_place$LT$core..option..Option$LT$dacapo..policy..views..failover..FailoverSummary$GT$$GT$17h*
 .text._ZN4core3ptr97drop_in_place$LT$core..option..Option$LT$tokio..net..unix..datagram..socket..UnixDatagram$GT$$GT$17h*
@@ -2625,6 +2652,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3ptr99drop_in_place$LT$$u5b$alloc..sync..Arc$LT$dacapo..policy..model..event..NumberedChange$GT$$u5d$$GT$17h*
 .text._ZN4core3ptr99drop_in_place$LT$alloc..vec..Vec$LT$core..option..Option$LT$std..os..fd..owned..OwnedFd$GT$$GT$$GT$17h*
 .text._ZN4core3ptr99drop_in_place$LT$core..option..Option$LT$$LP$std..path..PathBuf$C$std..io..error..Error$RP$$GT$$GT$17h*
+.text._ZN4core3ptr99drop_in_place$LT$core..option..Option$LT$alloc..vec..Vec$LT$dacapo..sys..usage..Reading$GT$$GT$$GT$17h*
 .text._ZN4core3ptr99drop_in_place$LT$dacapo..controller..checks..usage..Measurer..read..$u7b$$u7b$closure$u7d$$u7d$$GT$17h*
 .text._ZN4core3ptr99drop_in_place$LT$tokio..sync..oneshot..Sender$LT$dacapo..controller..network..part..Network$GT$$GT$17h*
 .text._ZN4core3str11validations15next_code_point17h*
@@ -2639,6 +2667,7 @@ SECTIONS { .text.used : { *(
 .text._ZN4core3str21_$LT$impl$u2*3ec2bed0*
 .text._ZN4core3str21_$LT$impl$u2*40b8694e*
 .text._ZN4core3str21_$LT$impl$u2*4a2fc781*
+.text._ZN4core3str21_$LT$impl$u2*57b995c4*
 .text._ZN4core3str21_$LT$impl$u2*71ef4687*
 .text._ZN4core3str21_$LT$impl$u2*764a6e24*
 .text._ZN4core3str21_$LT$impl$u2*85d53226*
@@ -3070,7 +3099,6 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*073a9671*
 .text._ZN5alloc11collections5btr*07b5a1b6*
 .text._ZN5alloc11collections5btr*07b9ff34*
-.text._ZN5alloc11collections5btr*07e78d9b*
 .text._ZN5alloc11collections5btr*081b94df*
 .text._ZN5alloc11collections5btr*0826a2a7*
 .text._ZN5alloc11collections5btr*08699c75*
@@ -3085,6 +3113,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*09a64e4f*
 .text._ZN5alloc11collections5btr*09a8a9e7*
 .text._ZN5alloc11collections5btr*09aaa1d0*
+.text._ZN5alloc11collections5btr*09af4546*
 .text._ZN5alloc11collections5btr*09e623d5*
 .text._ZN5alloc11collections5btr*0a08673c*
 .text._ZN5alloc11collections5btr*0a1c0f30*
@@ -3202,6 +3231,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*1cbf1303*
 .text._ZN5alloc11collections5btr*1ce998f6*
 .text._ZN5alloc11collections5btr*1d6a227a*
+.text._ZN5alloc11collections5btr*1d9a60c3*
 .text._ZN5alloc11collections5btr*1ddc8610*
 .text._ZN5alloc11collections5btr*1e963f35*
 .text._ZN5alloc11collections5btr*1ea30263*
@@ -3277,6 +3307,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*2d4411c7*
 .text._ZN5alloc11collections5btr*2d64089b*
 .text._ZN5alloc11collections5btr*2d65b9d4*
+.text._ZN5alloc11collections5btr*2d84e538*
 .text._ZN5alloc11collections5btr*2dc6f4d9*
 .text._ZN5alloc11collections5btr*2de2ee34*
 .text._ZN5alloc11collections5btr*2e5d3d51*
@@ -3321,6 +3352,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*38a22227*
 .text._ZN5alloc11collections5btr*38c1d7b9*
 .text._ZN5alloc11collections5btr*38de4953*
+.text._ZN5alloc11collections5btr*3923904c*
 .text._ZN5alloc11collections5btr*3951bb80*
 .text._ZN5alloc11collections5btr*395bb765*
 .text._ZN5alloc11collections5btr*39628cf7*
@@ -3369,13 +3401,13 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*42f4fd03*
 .text._ZN5alloc11collections5btr*43471531*
 .text._ZN5alloc11collections5btr*4357695e*
-.text._ZN5alloc11collections5btr*436000a0*
 .text._ZN5alloc11collections5btr*436dadce*
 .text._ZN5alloc11collections5btr*4378e6df*
 .text._ZN5alloc11collections5btr*43947bb4*
 .text._ZN5alloc11collections5btr*43a1dc31*
 .text._ZN5alloc11collections5btr*43a82398*
 .text._ZN5alloc11collections5btr*43c43f0e*
+.text._ZN5alloc11collections5btr*4400295b*
 .text._ZN5alloc11collections5btr*44d825b4*
 .text._ZN5alloc11collections5btr*45473e55*
 .text._ZN5alloc11collections5btr*456242ba*
@@ -3520,6 +3552,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*64bea463*
 .text._ZN5alloc11collections5btr*65011a8d*
 .text._ZN5alloc11collections5btr*651662c1*
+.text._ZN5alloc11collections5btr*65289d29*
 .text._ZN5alloc11collections5btr*65c58d75*
 .text._ZN5alloc11collections5btr*65d08082*
 .text._ZN5alloc11collections5btr*65dff0b1*
@@ -3548,6 +3581,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*6bbc9f8f*
 .text._ZN5alloc11collections5btr*6c79b95e*
 .text._ZN5alloc11collections5btr*6cfb4724*
+.text._ZN5alloc11collections5btr*6d4304ee*
 .text._ZN5alloc11collections5btr*6d4d617f*
 .text._ZN5alloc11collections5btr*6d691438*
 .text._ZN5alloc11collections5btr*6d84c620*
@@ -3830,7 +3864,6 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*c60560e8*
 .text._ZN5alloc11collections5btr*c616c543*
 .text._ZN5alloc11collections5btr*c678edd0*
-.text._ZN5alloc11collections5btr*c6cd370f*
 .text._ZN5alloc11collections5btr*c6f75c39*
 .text._ZN5alloc11collections5btr*c6fe00f7*
 .text._ZN5alloc11collections5btr*c72d61ab*
@@ -3950,6 +3983,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*ee02b624*
 .text._ZN5alloc11collections5btr*ee7453e4*
 .text._ZN5alloc11collections5btr*ee9baa6b*
+.text._ZN5alloc11collections5btr*eedbb5f7*
 .text._ZN5alloc11collections5btr*eee03f81*
 .text._ZN5alloc11collections5btr*ef22e3d7*
 .text._ZN5alloc11collections5btr*ef62ae73*
@@ -3990,6 +4024,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*f8bae7c2*
 .text._ZN5alloc11collections5btr*f974f395*
 .text._ZN5alloc11collections5btr*fad29df0*
+.text._ZN5alloc11collections5btr*faddc13d*
 .text._ZN5alloc11collections5btr*fae83bfd*
 .text._ZN5alloc11collections5btr*fb051132*
 .text._ZN5alloc11collections5btr*fb145e6b*
@@ -4006,6 +4041,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc11collections5btr*fea62d2e*
 .text._ZN5alloc11collections5btr*ff471239*
 .text._ZN5alloc11collections5btr*ff4b50f6*
+.text._ZN5alloc11collections5btr*ff7f3bc9*
 .text._ZN5alloc11collections5btr*ff887b3c*
 .text._ZN5alloc11collections5btr*ffa5a085*
 .text._ZN5alloc11collections5btr*ffa9ca36*
@@ -4149,6 +4185,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc3vec16Vec$LT$T$C$*33a9b2e3*
 .text._ZN5alloc3vec16Vec$LT$T$C$*3a9a7304*
 .text._ZN5alloc3vec16Vec$LT$T$C$*3b39ec5c*
+.text._ZN5alloc3vec16Vec$LT$T$C$*3d2f13de*
 .text._ZN5alloc3vec16Vec$LT$T$C$*3d95c936*
 .text._ZN5alloc3vec16Vec$LT$T$C$*3ded76ff*
 .text._ZN5alloc3vec16Vec$LT$T$C$*3f809cce*
@@ -4327,12 +4364,14 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc4sync16Arc$LT$T$C*0b918fde*
 .text._ZN5alloc4sync16Arc$LT$T$C*0d2a43dc*
 .text._ZN5alloc4sync16Arc$LT$T$C*0f319160*
+.text._ZN5alloc4sync16Arc$LT$T$C*10de2ca3*
 .text._ZN5alloc4sync16Arc$LT$T$C*117177f8*
 .text._ZN5alloc4sync16Arc$LT$T$C*157bc873*
 .text._ZN5alloc4sync16Arc$LT$T$C*1cfe3220*
 .text._ZN5alloc4sync16Arc$LT$T$C*338923be*
 .text._ZN5alloc4sync16Arc$LT$T$C*3dbdcdf4*
 .text._ZN5alloc4sync16Arc$LT$T$C*49eee350*
+.text._ZN5alloc4sync16Arc$LT$T$C*4a00c045*
 .text._ZN5alloc4sync16Arc$LT$T$C*4ac0aca0*
 .text._ZN5alloc4sync16Arc$LT$T$C*53596952*
 .text._ZN5alloc4sync16Arc$LT$T$C*5a58c5d9*
@@ -4401,6 +4440,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc5boxed16Box$LT$T$*1ccb3fe5*
 .text._ZN5alloc5boxed16Box$LT$T$*1dc6e9ca*
 .text._ZN5alloc5boxed16Box$LT$T$*1ea8a6de*
+.text._ZN5alloc5boxed16Box$LT$T$*23aecea9*
 .text._ZN5alloc5boxed16Box$LT$T$*26105fe7*
 .text._ZN5alloc5boxed16Box$LT$T$*264a9b7e*
 .text._ZN5alloc5boxed16Box$LT$T$*2759a450*
@@ -4434,6 +4474,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc5boxed16Box$LT$T$*97eccd25*
 .text._ZN5alloc5boxed16Box$LT$T$*fb5cee7c*
 .text._ZN5alloc5boxed16Box$LT$T$*fee5e36e*
+.text._ZN5alloc5slice11stable_so*3cde328d*
 .text._ZN5alloc5slice29_$LT$impl$u20$$u5b$T$u5d$$GT$4join17h*
 .text._ZN5alloc5slice29_$LT$impl$u20$$u5b$T$u5d$$GT$6to_vec17h*
 .text._ZN5alloc5slice29_$LT$impl*658532d4*
@@ -4472,6 +4513,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5alloc7raw_vec19RawVec$*2caf946c*
 .text._ZN5alloc7raw_vec19RawVec$*2edc365e*
 .text._ZN5alloc7raw_vec19RawVec$*3104f933*
+.text._ZN5alloc7raw_vec19RawVec$*323fdfaa*
 .text._ZN5alloc7raw_vec19RawVec$*37cd6a95*
 .text._ZN5alloc7raw_vec19RawVec$*3e7b7e21*
 .text._ZN5alloc7raw_vec19RawVec$*3ec715ee*
@@ -4734,6 +4776,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5tokio4sync4mpsc4chan7c*24382406*
 .text._ZN5tokio4sync4mpsc4chan7c*27ac5a23*
 .text._ZN5tokio4sync4mpsc4chan7c*2b892223*
+.text._ZN5tokio4sync4mpsc4chan7c*4129afc5*
 .text._ZN5tokio4sync4mpsc4chan7c*82d8efd7*
 .text._ZN5tokio4sync4mpsc4chan7c*b242efd7*
 .text._ZN5tokio4sync4mpsc4chan7c*d12247bb*
@@ -4865,6 +4908,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5tokio4sync7oneshot15Se*1c29fe2b*
 .text._ZN5tokio4sync7oneshot15Se*1f585949*
 .text._ZN5tokio4sync7oneshot15Se*274c35b8*
+.text._ZN5tokio4sync7oneshot15Se*407a539a*
 .text._ZN5tokio4sync7oneshot15Se*575fdc03*
 .text._ZN5tokio4sync7oneshot15Se*69d8cb30*
 .text._ZN5tokio4sync7oneshot15Se*6ed6c126*
@@ -4897,6 +4941,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5tokio4sync7oneshot7cha*793cd9f1*
 .text._ZN5tokio4sync7oneshot7cha*8d49989c*
 .text._ZN5tokio4sync7oneshot7cha*9c3d3f83*
+.text._ZN5tokio4sync7oneshot7cha*c3e7b3ac*
 .text._ZN5tokio4sync7oneshot8mut_load17h*
 .text._ZN5tokio4sync9broadcast15*d936d22c*
 .text._ZN5tokio4sync9semaphore9Semaphore3new17h*
@@ -4955,6 +5000,7 @@ SECTIONS { .text.used : { *(
 .text._ZN5tokio4time7instant7Instant3now17h*
 .text._ZN5tokio4time7instant7Instant7elapsed17h*
 .text._ZN5tokio4time7timeout10poll_delay17h*
+.text._ZN5tokio4time7timeout10timeout_at17h*
 .text._ZN5tokio4time7timeout7tim*028d01d0*
 .text._ZN5tokio4time7timeout7tim*1b670ecc*
 .text._ZN5tokio4time7timeout7tim*1d53b2db*
@@ -5066,7 +5112,6 @@ SECTIONS { .text.used : { *(
 .text._ZN5tokio7runtime4task3raw*537ae323*
 .text._ZN5tokio7runtime4task3raw*6538d03a*
 .text._ZN5tokio7runtime4task3raw*68f9b7af*
-.text._ZN5tokio7runtime4task3raw*69dc1711*
 .text._ZN5tokio7runtime4task3raw*779711d8*
 .text._ZN5tokio7runtime4task3raw*922b2508*
 .text._ZN5tokio7runtime4task3raw*98d64766*
@@ -5430,6 +5475,7 @@ SECTIONS { .text.used : { *(
 .text._ZN69_$LT$hyper..body..chan..Receiver$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
 .text._ZN69_$LT$smallvec..SmallVec$LT$A$GT$$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
 .text._ZN69_$LT$std..ffi..os_str..OsString$u20$as$u20$rustix..path..arg..Arg$GT$10into_c_str17h*
+.text._ZN69_$LT$u64$u20$as$u20$core..iter..traits..accum..Sum$LT$$RF$u64$GT$$GT$3sum17h*
 .text._ZN6dacapo10controller10Controller11hear_of_run17h*
 .text._ZN6dacapo10controller10Controller11read_output17h*
 .text._ZN6dacapo10controller10Controller11receive_all17h*
@@ -5442,6 +5488,7 @@ SECTIONS { .text.used : { *(
 .text._ZN6dacapo10controller10Controller14do_what_is_due17h*
 .text._ZN6dacapo10controller10Controller3now17h*
 .text._ZN6dacapo10controller10Controller4hear17h*
+.text._ZN6dacapo10controller10Controller5apply17h*
 .text._ZN6dacapo10controller10Controller6commit17h*
 .text._ZN6dacapo10controller10Controller7receive17h*
 .text._ZN6dacapo10controller10Controller8announce17h*
@@ -5468,6 +5515,7 @@ SECTIONS { .text.used : { *(
 .text._ZN6dacapo10controller3api4http6accept28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN6dacapo10controller3api5seats5Seats11for_command17h*
 .text._ZN6dacapo10controller3api6events12RecentEvents13forget_if_due17h*
+.text._ZN6dacapo10controller3api6events12RecentEvents7publish17h*
 .text._ZN6dacapo10controller3api7control13ControlServer14stop_accepting17h*
 .text._ZN6dacapo10controller3api7control13ControlServer5serve28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN6dacapo10controller3api7control5greet28_$u7b$$u7b$closure$u7d$$u7d$17h*
@@ -5504,7 +5552,6 @@ SECTIONS { .text.used : { *(
 .text._ZN6dacapo10controller6checks10run_checks7Checker3run28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN6dacapo10controller6checks10run_checks7Checker6report17h*
 .text._ZN6dacapo10controller6checks11event_hooks10EventHooks9start_due17h*
-.text._ZN6dacapo10controller6checks5usage11MemoryWatch5start17h*
 .text._ZN6dacapo10controller6checks5usage5watch28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN6dacapo10controller6checks5usage8Measurer4read28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN6dacapo10controller6checks6spread5Queue3new17h*
@@ -5636,9 +5683,10 @@ SECTIONS { .text.used : { *(
 .text._ZN6dacapo10host_check11descriptors9needed_by17h*
 .text._ZN6dacapo10host_check5check17h*
 .text._ZN6dacapo10host_check5clean8refusals17h*
+.text._ZN6dacapo10host_check7cluster15check_node_name17h*
 .text._ZN6dacapo10host_check7network13check_network17h*
 .text._ZN6dacapo10host_check7sandbox17check_enforcement17h*
-.text._ZN6dacapo10host_check9resources15check_resources17h*
+.text._ZN6dacapo10host_check8accounts14check_accounts17h*
 .text._ZN6dacapo11working_dir12through_link17h*
 .text._ZN6dacapo11working_dir12through_link28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN6dacapo11working_dir8absolute17h*
@@ -5777,17 +5825,21 @@ SECTIONS { .text.used : { *(
 .text._ZN6dacapo3sys7process3own14fork_unchecked17h*
 .text._ZN6dacapo3sys7process3own14installed_path17h*
 .text._ZN6dacapo3sys7process3own16become_subreaper17h*
+.text._ZN6dacapo3sys7process3own4fork17h*
 .text._ZN6dacapo3sys7process3own4reap17h*
 .text._ZN6dacapo3sys7process3own9host_name17h*
 .text._ZN6dacapo3sys7process6pro*6c807277*
 .text._ZN6dacapo3sys7process6pro*9aa0a430*
+.text._ZN6dacapo3sys7process6procfs11read_record17h*
 .text._ZN6dacapo3sys7process6procfs12number_after17h*
 .text._ZN6dacapo3sys7process6procfs12own_children17h*
+.text._ZN6dacapo3sys7process6procfs14resident_bytes17h*
 .text._ZN6dacapo3sys7process6procfs1_95_$LT$impl$u20$serde_core..ser..Serialize$u20$for$u20$dacapo..sys..process..procfs..Identity$GT$9serialize17h*
 .text._ZN6dacapo3sys7process6procfs7is_ours17h*
 .text._ZN6dacapo3sys7process6procfs8Identity3own17h*
 .text._ZN6dacapo3sys7process6procfs8Identity5token17h*
 .text._ZN6dacapo3sys7process6procfs8bytes_in17h*
+.text._ZN6dacapo3sys7process6procfs8bytes_in28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN6dacapo3sys7process6signal7Signals7receive17h*
 .text._ZN6dacapo3sys7process6signal7Signals9take_over17h*
 .text._ZN6dacapo3sys7process6signal9block_all17h*
@@ -6088,7 +6140,11 @@ SECTIONS { .text.used : { *(
 .text._ZN6dacapo6policy4node5index5Entry2of17h*
 .text._ZN6dacapo6policy4node5index5Index3add17h*
 .text._ZN6dacapo6policy4node5index5Index6remove17h*
+.text._ZN6dacapo6policy4node5index8rollouts12RolloutIndex3add17h*
+.text._ZN6dacapo6policy4node5index8rollouts12RolloutIndex6remove17h*
 .text._ZN6dacapo6policy4node5index9lifetimes18base_with_lifetime17h*
+.text._ZN6dacapo6policy4node5index9lifetimes9Lifetimes3add17h*
+.text._ZN6dacapo6policy4node5index9lifetimes9Lifetimes6remove17h*
 .text._ZN6dacapo6policy4node6launch50_$LT$impl$u20$dacapo..policy..node..core..Core$GT$6pod_of17h*
 .text._ZN6dacapo6policy4node6reload5apply50_$LT$impl$u20$dacapo..policy..node..core..Core$GT$6reload17h*
 .text._ZN6dacapo6policy4node6reload8settings50_$LT$impl$u20$dacapo..policy..node..core..Core$GT$13outdated_pods17h*
@@ -6226,6 +6282,7 @@ SECTIONS { .text.used : { *(
 .text._ZN6dacapo7metrics6sample6Sample7waiting17h*
 .text._ZN6dacapo7metrics6sample6Sample8restarts17h*
 .text._ZN6dacapo7metrics6sample6Sample9oom_kills17h*
+.text._ZN6dacapo7metrics8families6Family5write17h*
 .text._ZN6dacapo7metrics8snapshot8Snapshot24render_all_but_processes28_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN6dacapo7metrics8snapshot8Snapshot9into_text17h*
 .text._ZN6dacapo7network4host13has_leftovers17h*
@@ -6258,6 +6315,8 @@ SECTIONS { .text.used : { *(
 .text._ZN6rustix2fs2at6openat17h*cd7230dd*
 .text._ZN6rustix2fs2at6openat28_*4361a3a2*
 .text._ZN6rustix2fs2at6openat28_*d05e74c2*
+.text._ZN6rustix2fs2at6statat17h*
+.text._ZN6rustix2fs2at6statat28_*3230b98e*
 .text._ZN6rustix2fs7inotify16Reader$LT$Fd$GT$4next17h*
 .text._ZN6rustix2fs7openat27openat228_$u7b$$u7b$closure$u7d$$u7d$17h*
 .text._ZN6rustix3net9send_recv3msg14AncillaryDrain7advance17h*
@@ -6281,6 +6340,7 @@ SECTIONS { .text.used : { *(
 .text._ZN6rustix7backend2fs5types8FileType13from_raw_mode17h*
 .text._ZN6rustix7backend2fs8syscalls4open17h*
 .text._ZN6rustix7backend2fs8syscalls6openat17h*
+.text._ZN6rustix7backend2fs8syscalls6statat17h*
 .text._ZN6rustix7backend2fs8syscalls7openat217h*
 .text._ZN6rustix7backend2io8syscalls19fcntl_dupfd_cloexec17h*
 .text._ZN6rustix7backend3net6msghdr13noaddr_msghdr17h*
@@ -6713,6 +6773,7 @@ SECTIONS { .text.used : { *(
 .text._ZN82_$LT$tokio..sync..mps*21aca5ab*
 .text._ZN82_$LT$tokio..sync..mps*281a15fc*
 .text._ZN82_$LT$tokio..sync..mps*87b85c72*
+.text._ZN82_$LT$tokio..sync..mps*8c07caa7*
 .text._ZN82_$LT$tokio..sync..mps*9a10575a*
 .text._ZN82_$LT$tokio..sync..mps*bea3abe4*
 .text._ZN82_$LT$tokio..sync..mps*f8614e6c*
@@ -6858,6 +6919,7 @@ SECTIONS { .text.used : { *(
 .text._ZN87_$LT$tokio..net..tcp..stream..TcpStream$u20$as$u20$tokio..io..async_read..AsyncRead$GT$9poll_read17h*
 .text._ZN87_$LT$tokio..net..unix..split_owned..OwnedWriteHalf$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
 .text._ZN87_$LT$tokio..time..tim*10ac3fda*
+.text._ZN87_$LT$tokio..time..tim*1a2bdd6b*
 .text._ZN87_$LT$tokio..time..tim*1fee0eec*
 .text._ZN87_$LT$tokio..time..tim*2eeaaa5b*
 .text._ZN87_$LT$tokio..time..tim*3e41171b*
@@ -6879,6 +6941,7 @@ SECTIONS { .text.used : { *(
 .text._ZN88_$LT$serde_json..ser.*af3e51e1*
 .text._ZN88_$LT$tokio..runtime..io..registration..Registration$u20$as$u20$core..ops..drop..Drop$GT$4drop17h*
 .text._ZN88_$LT$tokio..sync..one*3428a086*
+.text._ZN88_$LT$tokio..sync..one*39c3fcdd*
 .text._ZN88_$LT$tokio..sync..one*3b8a8991*
 .text._ZN88_$LT$tokio..sync..one*47b8eadb*
 .text._ZN88_$LT$tokio..sync..one*52b6ce5e*
@@ -8294,6 +8357,7 @@ SECTIONS { .text.used : { *(
 *libc.a:fork.o(.text .text.*)
 *libc.a:fstat64.o(.text .text.*)
 *libc.a:fstatat64.o(.text .text.*)
+*libc.a:fstatfs64.o(.text .text.*)
 *libc.a:genops.o(.text .text.*)
 *libc.a:getauxval.o(.text .text.*)
 *libc.a:getegid.o(.text .text.*)
@@ -8320,6 +8384,7 @@ SECTIONS { .text.used : { *(
 *libc.a:libc_early_init.o(.text .text.*)
 *libc.a:libc_sigaction.o(.text .text.*)
 *libc.a:listen.o(.text .text.*)
+*libc.a:lowlevellock.o(.text .text.*)
 *libc.a:lseek64.o(.text .text.*)
 *libc.a:madvise.o(.text .text.*)
 *libc.a:malloc.o(.text .text.*)
@@ -8381,6 +8446,7 @@ SECTIONS { .text.used : { *(
 *libc.a:resolv_context.o(.text .text.*)
 *libc.a:sbrk.o(.text .text.*)
 *libc.a:sched_getaffinity.o(.text .text.*)
+*libc.a:sched_yield.o(.text .text.*)
 *libc.a:setjmp.o(.text .text.*)
 *libc.a:setsockopt.o(.text .text.*)
 *libc.a:shutdown.o(.text .text.*)
