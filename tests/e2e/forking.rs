@@ -73,6 +73,7 @@ fn a_late_pid_file_is_read_by_a_later_controller_and_the_daemons_status_is_the_r
         shell = "sh -c 'sleep 0.1; echo $$ > brief.pid; exit 5' &"
         pid_file = "brief.pid""#;
     with_and_without_cgroups(config, |lab| {
+        assert_eq!(lab.await_state("brief", "Failed")["last_exit"]["code"], 5);
         lab.await_status("a", |status| status["reason"] == "AwaitingPidFile" && status["pid"].is_null());
         replace_controller(lab);
         lab.ok("upgrade");
@@ -81,7 +82,6 @@ fn a_late_pid_file_is_read_by_a_later_controller_and_the_daemons_status_is_the_r
         await_main(lab, "a", pid_in(lab, "pid"));
         lab.ok("signal a USR1");
         assert_eq!(lab.await_state("a", "Failed")["last_exit"]["code"], 7);
-        assert_eq!(lab.await_state("brief", "Failed")["last_exit"]["code"], 5);
     });
 }
 
