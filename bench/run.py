@@ -43,7 +43,7 @@ PARTS: dict[str, list[tuple[str, str, Work]]] = {
     "crowd": beside(compare.crowd, *SUPERVISORS) + beside(compare.start_only, peers.floor),
     "single": beside(compare.single, *SUPERVISORS),
     "run-only": [("The run-only binary", "dacapo", partial(compare.run_only, static=REPO / "dist/dacapo"))],
-    "logs": beside(compare.flood, peers.dacapo, peers.s6, peers.runit, peers.cat),
+    "logs": beside(compare.flood, peers.dacapo, peers.s6, peers.runit, peers.cat) * 3,
     "growth": [
         ("Growth", f"{count:,}", partial(growth.growth, shape=shape, count=count))
         for shape in (growth.plain, growth.after, growth.pods, growth.jobs)
