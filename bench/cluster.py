@@ -10,7 +10,6 @@ import http.client
 import json
 import os
 import shutil
-import socket
 import ssl
 import subprocess
 import sys
@@ -26,9 +25,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from rig import Command, wait_until
+from rig import REPO, Command, free_ports, wait_until
 
-REPO = Path(__file__).resolve().parent.parent
 TOOLS = ["etcd", "kube-apiserver", "kubectl", "helm", "openssl"]
 AGENT = "system:serviceaccount:kube-system:dacapo"
 DEFAULT = "/api/v1/namespaces/default"
@@ -118,11 +116,6 @@ class Cluster:
     def audit_log(self) -> list[Json]:
         # The last line may be half written.
         return [json.loads(line) for line in (self.folder / "audit.log").read_text().split("\n")[:-1]]
-
-
-def free_ports(count: int) -> list[int]:
-    with ExitStack() as sockets:
-        return [sockets.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 def start(command: Command, folder: Path, cleanup: ExitStack) -> subprocess.Popen[bytes]:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import peers
 from peers import Peer
-from rig import Board, Command, Rig, cpu, fetch, free_port, peak_memory, running, supervisors, tree, wait_until
+from rig import Board, Command, Rig, cpu, free_address, peak_memory, running, scrape, supervisors, tree, wait_until
 
 Figures = dict[str, float]
 FLOOD_LINES = 2_000_000
@@ -51,7 +51,13 @@ def loop_beside_crowd(rig: Rig, peer: Peer) -> Figures:
 def memory(rig: Rig, peer: Peer, pids: list[int], label: str) -> Figures:
     """The others are left idle. dacapo answers `status` and a scrape each second."""
     in_use = peer == peers.dacapo
-    peak, anonymous = peak_memory(pids, lambda: in_use and (rig.ask("status"), rig.scrape()), 5 if in_use else 1)
+
+    def use() -> None:
+        if in_use:
+            rig.ask("status")
+            rig.scrape()
+
+    peak, anonymous = peak_memory(pids, use, 5 if in_use else 1)
     return {f"peak PSS with {label}, MiB": peak, f"anonymous with {label}, MiB": anonymous}
 
 
@@ -83,12 +89,12 @@ def start_only(rig: Rig, peer: Peer) -> Figures:
 
 def run_only(rig: Rig, static: Path) -> Figures:
     """It is installed as a pod's is. Its loop makes ten runs a second, and it is scraped each second."""
-    copy, address = rig.folder / "dacapo", f"127.0.0.1:{free_port()}"
+    copy, address = rig.folder / "dacapo", free_address()
     subprocess.run([static, "install", "--run-only", copy], check=True, stdout=subprocess.DEVNULL)
     flags = ["--backoff-limit", "0", "--set", "loop.min_period=0", "--listen", address]
     with running([copy, "run", *flags, "--", "sleep", "0.1"], rig.folder, gently=True) as pid:
         time.sleep(1)
-        peak, anonymous = peak_memory(tree(pid)[:2], lambda: fetch(f"http://{address}/metrics"), 5)
+        peak, anonymous = peak_memory(tree(pid)[:2], lambda: scrape(address), 5)
     return {"on disk, MB": copy.stat().st_size / 1e6, "peak PSS, MiB": peak, "anonymous, MiB": anonymous}
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from compare import Figures
-from peers import Running, line, toml
+from peers import Running, configure, line, toml
 from rig import Board, Rig, running, wait_until
 
 COMMAND = ["/work", "run", "/board", "0"]
@@ -21,11 +21,11 @@ def isolated(rig: Rig, script: str) -> Running:
 
 
 def dacapo(rig: Rig, board: Board, network: str, seccomp: str = "unconfined") -> Running:
-    (rig.folder / "dacapo.toml").write_text(
-        f"daemon.listen = '127.0.0.1:0'\n[process.work]\ncommand = {toml(COMMAND)}\nrootfs = 'rootfs'\n"
+    config = (
+        f"[process.work]\ncommand = {toml(COMMAND)}\nrootfs = 'rootfs'\n"
         f"mounts = '{board.path}:/board'\nnetwork = '{network}'\nloop.min_period = 0\nseccomp = '{seccomp}'"
     )
-    return isolated(rig, line(["exec", rig.dacapo, "daemon", "--config", "dacapo.toml", "--state-dir", "state"]))
+    return isolated(rig, line(["exec", *configure(rig, config)]))
 
 
 def with_seccomp(rig: Rig, board: Board, network: str) -> Running:

@@ -19,9 +19,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from peers import toml
-from rig import Rig, build_work, fetch, free_port, wait_until
+from rig import REPO, Rig, build_work, free_address, scrape, wait_until
 
-REPO = Path(__file__).resolve().parent.parent
 RUST_NAME = re.compile(r"(.*17h)([0-9a-f]{16})E.*")
 # These two are rows of the linker's map. The symbols of a section follow it.
 SECTION = re.compile(r" *(\w+) +\w+ +[1-9a-f]\w* +\d+ +(\S+):\((\S+)\)")
@@ -129,9 +128,9 @@ def trace(build: Build, arguments: list[str], folder: Path, use: Callable[[], No
 def trace_daemon(build: Build, folder: Path) -> set[int]:
     """The daemon has what most have: servers, a loop, a crash, output, a probe, scrapes and `status`."""
     rig = Rig(build.binary, build_work(folder), folder)
-    board, port = rig.board(), free_port()
+    board, address = rig.board(), free_address()
     (rig.folder / "dacapo.toml").write_text(f"""
-        daemon.listen = "127.0.0.1:{port}"
+        daemon.listen = "{address}"
         [process.server]
         command = {toml([rig.work, "idle", board.path])}
         replicas = 300
@@ -139,7 +138,7 @@ def trace_daemon(build: Build, folder: Path) -> set[int]:
         [process.probed]
         command = "sleep 100"
         env.NAME = "value"
-        probe.readiness = {{ http = "http://127.0.0.1:{port}/healthz", period = "1s" }}
+        probe.readiness = {{ http = "http://{address}/healthz", period = "1s" }}
         [process.loop]
         command = ["sh", "-c", "echo done; sleep 0.1"]
         loop.min_period = 0
@@ -161,12 +160,12 @@ def trace_run(build: Build, folder: Path) -> set[int]:
     """One loop is paced, and the other flat out. Each is scraped both during a run and between two."""
     hit: set[int] = set()
     for setting in ("stop.grace=30s", "loop.min_period=0"):
-        address = f"127.0.0.1:{free_port()}"
+        address = free_address()
 
         def use(address: str = address) -> None:
             time.sleep(2)
             for pause in [0.3] * 10 + [12, 0.3]:
-                fetch(f"http://{address}/metrics")
+                scrape(address)
                 time.sleep(pause)
 
         flags = ["--backoff-limit", "0", "--set", setting, "--listen", address]

@@ -21,9 +21,14 @@ def line(command: Command) -> str:
     return shlex.join(str(word) for word in command)
 
 
-def daemon(rig: Rig, config: str) -> Running:
+def configure(rig: Rig, config: str) -> Command:
+    """Writes the config, and returns the command that runs a daemon on it."""
     (rig.folder / "dacapo.toml").write_text('daemon.listen = "127.0.0.1:0"\n' + config)
-    return running([rig.dacapo, "daemon", "--config", "dacapo.toml", "--state-dir", "state"], rig.folder, gently=True)
+    return [rig.dacapo, "daemon", "--config", "dacapo.toml", "--state-dir", "state"]
+
+
+def daemon(rig: Rig, config: str) -> Running:
+    return running(configure(rig, config), rig.folder, gently=True)
 
 
 def dacapo(rig: Rig, command: Command, count: int) -> Running:

@@ -11,10 +11,11 @@ import time
 import urllib.request
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+REPO = Path(__file__).resolve().parent.parent
 GAPS = 4096
 Command = Sequence[str | Path]
 
@@ -28,10 +29,8 @@ class Rig:
     def board(self, name: str = "board") -> "Board":
         return Board(self.folder / name)
 
-    def scrape(self) -> float:
-        address, began = (self.folder / "state/listen").read_text().strip(), time.monotonic()
-        fetch(f"http://{address}/metrics")
-        return time.monotonic() - began
+    def scrape(self) -> None:
+        scrape((self.folder / "state/listen").read_text().strip())
 
     def ask(self, *words: str) -> float:
         """Runs a dacapo command, and returns how long it took."""
@@ -66,14 +65,18 @@ def build_work(folder: Path) -> Path:
     return folder / "work"
 
 
-def fetch(url: str) -> None:
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as page:
+def scrape(address: str) -> None:
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"http://{address}/metrics") as page:
         page.read()
 
 
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return int(server.getsockname()[1])
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as sockets:
+        return [sockets.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
+
+
+def free_address() -> str:
+    return f"127.0.0.1:{free_ports(1)[0]}"
 
 
 def wait_until(is_so: Callable[[], object], every: float = 0.02, patience: float = 180) -> None:

@@ -18,9 +18,8 @@ import containers
 import growth
 import peers
 from compare import Figures
-from rig import Rig, build_work
+from rig import REPO, Rig, build_work
 
-REPO = Path(__file__).resolve().parent.parent
 SUPERVISORS = [peers.dacapo, peers.s6, peers.runit, peers.supervisord]
 Work = Callable[[Rig], Figures]
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::cluster::*;
 use crate::docs::page;
 use crate::lab::*;
-use crate::releases::FIRST_RELEASE;
+use crate::releases::{FIRST_RELEASE, have_history};
 
 const DAEMON_SET: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets/dacapo";
 const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
@@ -141,8 +141,7 @@ fn the_manual_has_every_value() {
 fn the_packaged_chart_upgrades_an_older_release_and_its_values_reach_the_cluster() {
     let Some(cluster) = have(&["git", "promtool"]).then(Cluster::start).flatten() else { return };
     let lab = &cluster.lab;
-    let has_history = run(&mut lab.program("git", &["-C", REPO, "cat-file", "-e", FIRST_RELEASE])).code == 0;
-    if !has_history && !have(&["the history back to 0.1.0"]) {
+    if !have_history(lab) {
         return;
     }
     lab.sh(&format!("git -C {REPO} archive {FIRST_RELEASE} packaging/helm | tar x"));
@@ -300,7 +299,7 @@ fn check_nodes(cluster: &Cluster) {
     ];
     for (node, patch, refusal) in cases {
         let (path, patch) = (format!("/api/v1/nodes/{node}?dryRun=All"), patch.to_string());
-        let answer = call_as(cluster, AGENT, "PATCH", &path, &patch);
+        let answer = cluster.call_as(AGENT, "PATCH", &path, &patch);
         match refusal {
             None => assert_eq!(answer["kind"], "Node", "{node} {patch}: {answer}"),
             Some(refusal) => assert!(
@@ -308,7 +307,7 @@ fn check_nodes(cluster: &Cluster) {
                 "{node} {patch}: {answer}"
             ),
         }
-        let answer = call_as(cluster, "system:serviceaccount:default:dacapo", "PATCH", &path, &patch);
+        let answer = cluster.call_as("system:serviceaccount:default:dacapo", "PATCH", &path, &patch);
         assert_eq!(answer["kind"], "Node", "{node} {patch}: {answer}");
     }
 }
@@ -316,7 +315,7 @@ fn check_nodes(cluster: &Cluster) {
 fn check_leases(cluster: &Cluster) {
     let leases = |namespace: &str| format!("/apis/coordination.k8s.io/v1/namespaces/{namespace}/leases");
     let create = |metadata: Value| {
-        call_as(cluster, AGENT, "POST", &leases("kube-system"), &json!({ "metadata": metadata }).to_string())
+        cluster.call_as(AGENT, "POST", &leases("kube-system"), &json!({ "metadata": metadata }).to_string())
     };
     assert_eq!(create(json!({ "name": "one" }))["kind"], "Lease");
     for metadata in [json!({ "name": "two" }), json!({ "generateName": "one" })] {
@@ -330,7 +329,7 @@ fn check_leases(cluster: &Cluster) {
         (leases("kube-system"), "Status"),
         (leases("kube-node-lease"), "Status"),
     ] {
-        assert_eq!(call_as(cluster, AGENT, "GET", &path, "")["kind"], kind, "{path}");
+        assert_eq!(cluster.call_as(AGENT, "GET", &path, "")["kind"], kind, "{path}");
     }
     for (request, answer) in [
         ("watch leases/one -n kube-system", "yes"),
@@ -344,15 +343,6 @@ fn check_leases(cluster: &Cluster) {
             format!("kubectl --kubeconfig admin.yaml --cache-dir cache auth can-i {request} --as {AGENT} || true");
         assert_eq!(cluster.lab.sh(&line).trim(), answer, "{request}");
     }
-}
-
-/// The answer, whatever its status.
-fn call_as(cluster: &Cluster, user: &str, method: &str, path: &str, body: &str) -> Value {
-    let kind = if method == "PATCH" { "merge-patch+json" } else { "json" };
-    let mut curl = cluster.lab.program("curl", &["-sk", "--http1.1", "--noproxy", "*", "-X", method, "-d", body]);
-    curl.args(["-H", "Authorization: Bearer admin", "-H", &format!("Impersonate-User: {user}")]);
-    curl.args(["-H", &format!("Content-Type: application/{kind}")]);
-    serde_json::from_str(&run(curl.arg(format!("https://127.0.0.1:{}{path}", cluster.port))).out).unwrap()
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, MutexGuard};
 
@@ -86,30 +86,22 @@ impl Cluster {
 
     /// The answer, whatever its status.
     pub fn call(&self, method: &str, path: &str, body: &Value) -> Value {
-        let kind = format!("Content-Type: application/{}", if method == "PATCH" { "merge-patch+json" } else { "json" });
-        let (url, body) = (
-            format!("https://127.0.0.1:{}{path}", self.port),
-            if method == "GET" { String::new() } else { body.to_string() },
-        );
-        let ran = run(&mut self.lab.program(
-            "curl",
-            &[
-                "-sk",
-                "--http1.1",
-                "--noproxy",
-                "*",
-                "-X",
-                method,
-                "-H",
-                "Authorization: Bearer admin",
-                "-H",
-                &kind,
-                "-d",
-                &body,
-                &url,
-            ],
-        ));
-        serde_json::from_str(&ran.out).unwrap_or_default()
+        let body = if method == "GET" { String::new() } else { body.to_string() };
+        serde_json::from_str(&run(&mut self.curl(method, path, &body)).out).unwrap_or_default()
+    }
+
+    /// The answer that another user gets, whatever its status.
+    pub fn call_as(&self, user: &str, method: &str, path: &str, body: &str) -> Value {
+        let ran = run(self.curl(method, path, body).args(["-H", &format!("Impersonate-User: {user}")]));
+        serde_json::from_str(&ran.out).unwrap()
+    }
+
+    fn curl(&self, method: &str, path: &str, body: &str) -> Command {
+        let kind = if method == "PATCH" { "merge-patch+json" } else { "json" };
+        let mut curl = self.lab.program("curl", &["-sk", "--http1.1", "--noproxy", "*", "-X", method, "-d", body]);
+        curl.args(["-H", "Authorization: Bearer admin", "-H", &format!("Content-Type: application/{kind}")]);
+        curl.arg(format!("https://127.0.0.1:{}{path}", self.port));
+        curl
     }
 
     pub fn get(&self, path: &str) -> Value {

@@ -11,15 +11,19 @@ use crate::upgrade::install;
 
 pub const FIRST_RELEASE: &str = "16b64a1";
 
+pub fn have_history(lab: &Lab) -> bool {
+    let has_commit = run(&mut lab.program("git", &["-C", REPO, "cat-file", "-e", FIRST_RELEASE])).code == 0;
+    // No program has this name, so the test is skipped, or fails in CI.
+    has_commit || have(&["the history back to 0.1.0"])
+}
+
 /// It is built once and kept. It shares our target folder for the sake of the libraries, under a name of its own.
 static OLD: LazyLock<Option<String>> = LazyLock::new(|| {
     let cache = PathBuf::from(env!("CARGO_TARGET_TMPDIR"));
     let (binary, target) = (cache.join(format!("dacapo-{FIRST_RELEASE}")), cache.parent().unwrap().display());
     if !binary.exists() {
         let lab = Lab::new();
-        let has_history = run(&mut lab.program("git", &["-C", REPO, "cat-file", "-e", FIRST_RELEASE])).code == 0;
-        // No program has this name, so the test is skipped, or fails in CI.
-        if !has_history && !have(&["the history back to 0.1.0"]) {
+        if !have_history(&lab) {
             return None;
         }
         lab.sh(&format!(
