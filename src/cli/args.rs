@@ -245,10 +245,15 @@ pub enum Command {
     ManPages { folder: PathBuf },
     #[command(name = crate::controller::upgrade::CHECK_COMMAND, hide = true)]
     CheckUpgrade,
-    #[command(name = crate::container::shim::COMMAND, hide = true)]
-    EnterContainer { bundle: PathBuf, pid_file: PathBuf, task: crate::container::shim::Task },
     #[command(name = crate::network::host::COMMAND, hide = true)]
     SetUpNetwork,
+}
+
+#[derive(Parser)]
+pub struct ShimArgs {
+    pub bundle: PathBuf,
+    pub pid_file: PathBuf,
+    pub task: crate::container::shim::Task,
 }
 
 #[derive(Args)]

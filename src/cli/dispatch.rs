@@ -7,7 +7,7 @@ use super::screen::Format;
 use super::{check, daemon, generate, image, inspect, install, logs, node, operate, screen, simulate, state_dir, top};
 use crate::config::{DaemonPid, Input, Setting};
 use crate::control::client::Client;
-use crate::control::{EventsRequest, Failure, Request, Targets};
+use crate::control::{EventsRequest, Request, Targets};
 use crate::policy::{self, Until};
 use crate::sys::process::own;
 
@@ -73,9 +73,6 @@ pub fn run(Cli { state_dir, command }: Cli, run_only_binary: Option<&[u8]>) -> R
         Command::Upgrade => operate::upgrade(&client())?,
         Command::Shutdown => client().stream(&Request::Shutdown, |()| Ok(()))?,
         Command::Image(command) => image::image(command, &state_dir::for_files(state_dir)?)?,
-        Command::EnterContainer { bundle, pid_file, task } => {
-            return Err(Failure::new(crate::container::shim::enter(&bundle, &pid_file, task)).into());
-        }
         Command::Network { json } => super::network::show(&client(), json.format())?,
         Command::SetUpNetwork => super::network::set_up()?,
         Command::Volume(command) => super::volume::volume(command, &state_dir::for_files(state_dir)?)?,

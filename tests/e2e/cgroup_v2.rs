@@ -124,3 +124,27 @@ fn a_container_sees_its_own_cgroup_as_the_root() {
     assert_eq!((ran.code, &*view.lab.ok("logs a")), (0, "0::/\n1\n"), "{ran:#?}");
     assert_eq!(cgroup::children(&view.root.join("given")).count(), 0);
 }
+
+#[test]
+fn the_child_that_waits_ahead_of_a_runtime_moves_nothing_else_and_is_reaped() {
+    for (runtime, last) in [("runc", "Completed"), ("false", "StartError")] {
+        let config = format!(
+            r#"daemon.runtime = '{runtime}'
+            [process.a]
+            image = "oci:layout:base"
+            shell = "true"
+            max_restarts = 9
+            loop.min_period = 0
+            backoff = {{ initial = "1ms", max = "1ms" }}
+            flap.crashes = 100"#
+        );
+        let Some(view) = have_containers().then(|| View::with(&config)).flatten() else { return };
+        build_image(&view.lab);
+        let daemon = view.lab.daemon_by(&mut view.script(DAEMON));
+        let status = view.lab.await_status("a", |status| status["reason"] == "RestartLimit");
+        assert_eq!((number(&status["runs"]), text(&status["last_exit"]["reason"])), (10, last), "{runtime}");
+        assert_eq!(view.cgroup_of(daemon.pid()), "given/dacapo-daemon");
+        let children = || std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", daemon.pid())).unwrap();
+        await_until(children, |pids| pids.trim() == view.lab.controller().to_string());
+    }
+}

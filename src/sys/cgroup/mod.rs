@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{major, minor, stat};
 
 use crate::sys::Pid;
-use crate::sys::process::signal;
+use crate::sys::process::{own, signal};
 
 /// The directory of our own cgroup: in the v1 tree of the given controller, or else in the v2 tree.
 pub fn own(v1_controller: Option<&str>) -> Option<PathBuf> {
@@ -111,6 +111,26 @@ pub fn members(cgroup: &Path) -> Vec<Pid> {
 pub fn join(cgroup: &Path, pid: Pid) -> io::Result<()> {
     fs::create_dir_all(cgroup)?;
     fs::write(cgroup.join("cgroup.procs"), pid.to_string())
+}
+
+/// Makes the next move of a process between cgroups quick, if it comes soon. `cgroup` must be the caller's own.
+///
+/// The kernel waits for an RCU grace period before a move, unless another has just been made. So a child moves the
+/// caller to where it is already, and does that waiting while the caller goes on. The caller's subreaper gets the child.
+pub fn wait_ahead_of_move(cgroup: &Path) -> io::Result<()> {
+    let procs = fs::File::options().write(true).open(cgroup.join("cgroup.procs"))?;
+    // Newer kernels do not wait for a process that moves itself.
+    let (caller, pid) = (rustix::process::getpid(), own::pid().to_string());
+    // SAFETY: the child only makes system calls.
+    if unsafe { own::fork_unchecked() }?.is_none() {
+        // The pid of a caller that has ended may be another process's.
+        if rustix::process::getppid() == Some(caller) {
+            let _ = rustix::io::write(&procs, pid.as_bytes());
+        }
+        // SAFETY: `_exit` takes no pointers, and runs none of the parent's handlers.
+        unsafe { libc::_exit(0) }
+    }
+    Ok(())
 }
 
 /// Removes a cgroup and those below it, as far as they are empty.
