@@ -14,6 +14,7 @@ pub mod config;
 mod container;
 pub mod control;
 pub mod controller;
+mod copy_on_write;
 mod errno;
 mod escape;
 mod host_check;

@@ -31,4 +31,5 @@ pub use machine::Machine;
 pub use schema::{key_paths, schema};
 pub use shown::without_variables;
 pub(crate) use syntax::budget;
+pub use syntax::field::WHOLE_BINARY_HELP;
 pub use syntax::report::{Report, ReportStyle, Source};

@@ -1,6 +1,6 @@
 //! The daemon's end of the control socket.
 
-use std::io;
+use std::io::{self, BufWriter};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
@@ -144,12 +144,50 @@ impl Replies {
     }
 
     async fn send(&mut self, reply: &impl Serialize) -> Result<(), Failure> {
-        let mut line =
-            serde_json::to_vec(reply).map_err(|error| Failure::new(format!("cannot encode the reply: {error}")))?;
-        line.push(b'\n');
-        match timeout(CLIENT_TIMEOUT, self.writer.write_all(&line)).await {
+        let mut line = BufWriter::new(Backlog { socket: self.as_fd(), unsent: Vec::new() });
+        let encoded = serde_json::to_writer(&mut line, reply);
+        let (Backlog { mut unsent, .. }, buffered) = line.into_parts();
+        encoded.map_err(|error| Failure::new(format!("cannot encode the reply: {error}")))?;
+        unsent.extend(buffered.unwrap_or_default());
+        unsent.push(b'\n');
+        match timeout(CLIENT_TIMEOUT, self.writer.write_all(&unsent)).await {
             Ok(Ok(())) => Ok(()),
             Ok(Err(_)) | Err(_) => Err(Failure::new("the client stopped reading")),
         }
+    }
+}
+
+/// Sends what the socket takes at once and keeps the rest, so that a reply about all processes is seldom whole in memory.
+struct Backlog<'a> {
+    socket: BorrowedFd<'a>,
+    unsent: Vec<u8>,
+}
+
+impl io::Write for Backlog<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.unsent.extend_from_slice(bytes);
+        // An error comes again when the rest is sent.
+        let sent = rustix::net::send(self.socket, &self.unsent, SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+        self.unsent.drain(..sent.unwrap_or(0));
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_reply_that_is_larger_than_the_socket_arrives_whole() {
+        let (ours, theirs) = UnixStream::pair().unwrap();
+        let ((_reader, mut replies), numbers) = (split(ours), Vec::from_iter(0..200_000));
+        let (mut client, mut line) = (BufReader::new(theirs), String::new());
+        let (sent, _) = tokio::join!(replies.item(&numbers), client.read_line(&mut line));
+        assert!(sent.is_ok());
+        assert_eq!(line, serde_json::to_string(&Reply::Item(&numbers)).unwrap() + "\n");
     }
 }

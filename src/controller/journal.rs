@@ -192,7 +192,7 @@ impl<W> Journal<W> {
         self.due.take_if(|due| *due <= now && self.writing.is_none())?;
         let mut batch = std::mem::take(&mut self.batch);
         (batch.node, batch.history) = (core.node().clone(), core.spec().daemon.history);
-        let record = |name: Name| core.process(&name).map(|process| (name.clone(), Box::new(process.record.clone())));
+        let record = |name: Name| core.process(&name).map(|process| (name.clone(), process.record.clone()));
         batch.records = std::mem::take(&mut self.changed).into_iter().filter_map(record).collect();
         (batch.last_event, self.events_taken) = (self.last_event, self.events.len());
         self.writing = Some((now, std::mem::take(&mut self.held)));

@@ -17,7 +17,7 @@ pub struct Meters(BTreeMap<Name, LiveRun>);
 struct LiveRun {
     run: u64,
     /// A run that an older release has started has none.
-    meter: Option<Box<Meter>>,
+    meter: Option<Arc<Meter>>,
     reaped_micros: u64,
 }
 
@@ -39,7 +39,8 @@ impl Meters {
         if state.has_ended() {
             self.0.remove(name);
         } else {
-            let live = LiveRun { run: *run, meter: state.meter.clone(), reaped_micros: state.used.cpu_micros };
+            let live =
+                LiveRun { run: *run, meter: state.meter.clone().map(Arc::from), reaped_micros: state.used.cpu_micros };
             self.0.insert(name.clone(), live);
         }
     }
@@ -59,10 +60,11 @@ impl Meters {
         let tree = |process: &Process| {
             let harmless_bytes = if wanted == Wanted::All { 0 } else { process.watched_memory()? };
             let live = self.0.get(&process.name).filter(|live| live.run == process.record.runs)?;
+            let meter = live.meter.clone().unwrap_or_default();
             let tree = Tree {
                 main: process.run()?.main?.pid,
-                meter: live.meter.as_deref().cloned().unwrap_or_default(),
-                tag: RunId::of_process(&process.name, live.run).tag(&token),
+                tag: meter.tree.is_none().then(|| RunId::of_process(&process.name, live.run).tag(&token)),
+                meter,
                 reaped_micros: live.reaped_micros,
                 harmless_bytes,
             };

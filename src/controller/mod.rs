@@ -603,7 +603,7 @@ impl Controller {
             // Their records stay as they are, so that the next daemon finds them lost, as it would after a power cut.
             tracing::error!("The keeper has died; ending its workloads");
             self.launcher.sockets().abandon();
-            let records = self.driver.core().processes().map(|process| &process.record);
+            let records = self.driver.core().processes().map(|process| &*process.record);
             if let Err(error) = survivors::end(self.driver.keeper(), &self.info.identity, records) {
                 tracing::error!("{error}");
             }

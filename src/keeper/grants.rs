@@ -31,7 +31,9 @@ impl Grants {
         let is_clean = matches!(end, Progress::Ended { end: RunEnd::Code(0), .. });
         let mut grant = self.0.remove(slot).filter(|it| is_clean && it.tmpdir.as_deref().is_none_or(is_fresh))?;
         // The last run has used the same cgroup since the grant was made.
-        grant.spawn.meter = grant.spawn.meter.map(|meter| Box::new(meter.zeroed()));
+        if let Some(meter) = &mut grant.spawn.meter {
+            meter.zero();
+        }
         Some(grant)
     }
 }

@@ -30,6 +30,7 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
+use crate::copy_on_write::CopyOnWrite;
 use crate::spec::{LogSpec, LogTo, Name};
 pub(crate) use drops::Drops;
 use line::Stream;
@@ -63,7 +64,7 @@ impl Logs {
     }
 
     /// Takes the read ends of a run's stdout and stderr.
-    pub fn open(&mut self, name: &Name, run: u64, spec: &LogSpec, pipes: [OwnedFd; 2]) -> io::Result<()> {
+    pub fn open(&mut self, name: &Name, run: u64, spec: &CopyOnWrite<LogSpec>, pipes: [OwnedFd; 2]) -> io::Result<()> {
         if spec.to == LogTo::Inherit {
             self.forget(name);
             let mut streams = pipes.into_iter().zip([Stream::Stdout, Stream::Stderr]);
@@ -84,7 +85,7 @@ impl Logs {
         self.send(name, LogCommand::Close { name: name.clone(), run });
     }
 
-    pub fn reconfigure(&self, name: &Name, spec: &LogSpec) {
+    pub fn reconfigure(&self, name: &Name, spec: &CopyOnWrite<LogSpec>) {
         // A run whose pipes we read cannot start to inherit ours; that waits for the next.
         if spec.to != LogTo::Inherit {
             self.send(name, LogCommand::Reconfigure { name: name.clone(), spec: spec.clone() });

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::spec::{LogSpec, LogTo};
 
 /// This many of the folders that `log.path` names have a thread to themselves.
-const FOLDER_THREADS: usize = 16;
+const FOLDER_THREADS: u8 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Route {
@@ -19,7 +19,7 @@ pub struct Route {
 enum Files {
     None,
     StateDir,
-    Folder(usize),
+    Folder(u8),
 }
 
 #[derive(Default)]
@@ -41,15 +41,14 @@ impl Router {
     }
 
     /// A folder for which no thread is left joins its nearest relative, which is the likeliest to be on the same mount.
-    fn number_of(&mut self, folder: &Path) -> usize {
-        if self.folders.len() < FOLDER_THREADS && !self.folders.iter().any(|known| known == folder) {
+    fn number_of(&mut self, folder: &Path) -> u8 {
+        if self.folders.len() < FOLDER_THREADS.into() && !self.folders.iter().any(|known| known == folder) {
             self.folders.push(folder.to_owned());
         }
-        let nearness = |number: &usize| {
-            let known = &self.folders[*number];
-            (known == folder, known.iter().zip(folder).take_while(|(one, other)| one == other).count())
+        let nearness = |(_, known): &(u8, &PathBuf)| {
+            (*known == folder, known.iter().zip(folder).take_while(|(one, other)| one == other).count())
         };
-        (0..self.folders.len()).max_by_key(nearness).unwrap_or_default()
+        (0..).zip(&self.folders).max_by_key(nearness).map_or(0, |(number, _)| number)
     }
 }
 

@@ -12,11 +12,12 @@ use super::line::{Cut, Splitter, Stream, cri_prefix, cri_tag};
 use super::paths;
 use super::rate::RateLimiter;
 use super::stdio::{STDERR, STDOUT, WhenFull};
+use crate::copy_on_write::CopyOnWrite;
 use crate::spec::{LogFormat, LogSpec, LogTo, Name};
 
 pub struct Sink {
     name: Name,
-    spec: LogSpec,
+    spec: CopyOnWrite<LogSpec>,
     state_dir: Option<Arc<Path>>,
     /// The file is made at the first output.
     file: Option<Box<LogFile>>,
@@ -42,14 +43,14 @@ pub struct Output<'a> {
 }
 
 impl Sink {
-    pub fn new(name: Name, spec: LogSpec, state_dir: Option<Arc<Path>>) -> Self {
+    pub fn new(name: Name, spec: CopyOnWrite<LogSpec>, state_dir: Option<Arc<Path>>) -> Self {
         let (journal, limiter) = (Journal::new(name.clone()), RateLimiter::default());
         let mut sink = Self { name, spec, state_dir, file: None, stderr_file: None, journal, limiter };
         sink.set_access();
         sink
     }
 
-    pub fn reconfigure(&mut self, spec: LogSpec) {
+    pub fn reconfigure(&mut self, spec: CopyOnWrite<LogSpec>) {
         if spec != self.spec {
             self.spec = spec;
             (self.file, self.stderr_file) = (None, None);

@@ -16,6 +16,7 @@ use super::access::FileAccess;
 use super::drops::Drops;
 use super::line::{Cut, Stream};
 use super::sink::{Output, Sink, Unfinished};
+use crate::copy_on_write::CopyOnWrite;
 use crate::spec::{LogSpec, Name};
 
 /// In epoll this token stands for the waker. A pipe goes by its descriptor.
@@ -36,7 +37,7 @@ pub enum LogCommand {
     Open {
         name: Name,
         run: u64,
-        spec: LogSpec,
+        spec: CopyOnWrite<LogSpec>,
         pipes: [Arc<OwnedFd>; 2],
     },
     /// The run's tree is dead.
@@ -46,7 +47,7 @@ pub enum LogCommand {
     },
     Reconfigure {
         name: Name,
-        spec: LogSpec,
+        spec: CopyOnWrite<LogSpec>,
     },
     Forget(Name),
     /// Let go of the files that have been moved or deleted.
@@ -116,7 +117,7 @@ impl LogThread {
 
     /// Hands over a run's pipes. The thread finds the command when a pipe first wakes it, unless it has a mode or an
     /// owner to set, which does not wait for output.
-    pub fn open(&self, name: Name, run: u64, spec: LogSpec, pipes: [OwnedFd; 2]) -> io::Result<()> {
+    pub fn open(&self, name: Name, run: u64, spec: CopyOnWrite<LogSpec>, pipes: [OwnedFd; 2]) -> io::Result<()> {
         let pipes = pipes.map(Arc::new);
         self.drop_earlier_runs_if_stuck(&name);
         let is_urgent = FileAccess::new(&spec).is_given();
@@ -285,7 +286,7 @@ impl PipeReader {
         }
     }
 
-    fn open(&mut self, name: Name, run: u64, spec: LogSpec, pipes: [Arc<OwnedFd>; 2]) {
+    fn open(&mut self, name: Name, run: u64, spec: CopyOnWrite<LogSpec>, pipes: [Arc<OwnedFd>; 2]) {
         self.close(&name, u64::MAX);
         self.inbox.lock().writing_since = Some(Instant::now());
         let new = || {

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::check::{Handler, Hook, HookKind, HookList, Probe, ProbeKind, ReloadAction};
+use super::check::{Hook, HookKind, HookList, Probe, ProbeKind, ReloadAction};
 use super::cluster::Singleton;
 use super::container::{Capabilities, Container, PodNetwork, Pull, PullLogin, Volume, VolumeFile};
 use super::duration::{optional_seconds, seconds};
@@ -21,8 +21,7 @@ use super::signal::{Signal, by_name};
 use super::socket::Socket;
 use super::text::{Text, expose_list, expose_map};
 use super::words::words;
-
-pub const WHOLE_BINARY_HELP: &str = "use the whole binary, which `dacapo install` copies without --run-only";
+use crate::copy_on_write::CopyOnWrite;
 
 /// All the settings of one process. They are serialised under the config's own key names, for `check --json`.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -55,7 +54,7 @@ pub struct ProcessSpec {
     pub clean_first: bool,
     pub stop: StopSpec,
     pub rollout: RolloutSpec,
-    pub log: LogSpec,
+    pub log: CopyOnWrite<LogSpec>,
     #[serde(serialize_with = "optional_seconds")]
     pub startup_timeout: Option<Duration>,
     #[serde(serialize_with = "optional_seconds")]
@@ -103,7 +102,7 @@ impl Default for ProcessSpec {
             clean_first: false,
             stop: StopSpec::default(),
             rollout: RolloutSpec::default(),
-            log: LogSpec::default(),
+            log: CopyOnWrite::default(),
             startup_timeout: None,
             timeout: None,
             max_lifetime: None,
@@ -171,21 +170,6 @@ impl ProcessSpec {
             && self.hooks.is_empty()
             && !self.speaks_sd_notify();
         restarts_at_once && ends_only_by_itself && self.exec.can_be_prepared_ahead()
-    }
-
-    /// The first of its settings that the build with only `run` has no code for.
-    pub fn key_that_needs_whole_binary(&self) -> Option<&'static str> {
-        let handlers = Vec::from_iter(self.probes.values().map(|probe| &probe.handler));
-        let keys = [
-            ("image", self.exec.container.as_ref().is_some_and(|container| container.image.is_some())),
-            ("rootfs", self.exec.container.is_some()),
-            ("singleton", self.exec.singleton.is_some()),
-            ("sockets", !self.exec.sockets.is_empty()),
-            ("schedule", self.pod.is_some()),
-            ("http", handlers.iter().any(|handler| matches!(handler, Handler::Http { .. }))),
-            ("grpc", handlers.iter().any(|handler| matches!(handler, Handler::Grpc { .. }))),
-        ];
-        keys.into_iter().find_map(|(key, is_set)| is_set.then_some(key))
     }
 
     /// Whether the process can ever be `Succeeded`.

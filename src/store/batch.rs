@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use serde::{Deserialize, Serialize};
 
 use super::events::NewEvents;
+use crate::copy_on_write::CopyOnWrite;
 use crate::policy::{Anchor, Attribution, Exit, NodeRecord, PodRecord, Record, Saved};
 use crate::spec::Name;
 use crate::sys::process::procfs::Identity;
@@ -39,7 +40,7 @@ pub struct Batch {
     pub node: NodeRecord,
     /// These processes are deleted before the rest is written.
     pub forgotten: BTreeSet<Name>,
-    pub records: BTreeMap<Name, Box<Record>>,
+    pub records: BTreeMap<Name, CopyOnWrite<Record>>,
     /// A pod with `None` is deleted.
     pub pods: BTreeMap<Name, Option<PodRecord>>,
     /// The map has what has been counted of the cluster's pods. A key with `None` is deleted.

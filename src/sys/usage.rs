@@ -1,6 +1,7 @@
 //! Measuring the memory and CPU time of whole trees, from their cgroups or else from `/proc`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::cgroup::meter::{Meter, Totals};
@@ -14,9 +15,9 @@ const NEGLIGIBLE_BYTES: u64 = 4 << 20;
 #[derive(Clone, Debug, Default)]
 pub struct Tree {
     pub main: Pid,
-    pub meter: Meter,
+    pub meter: Arc<Meter>,
     /// With no cgroup, an orphan that has left the session is known by this value of [`Orphans::variable`].
-    pub tag: String,
+    pub tag: Option<String>,
     /// With no cgroup, this is the CPU time of the members that the keeper has reaped.
     pub reaped_micros: u64,
     /// Up to this many bytes, nobody needs to know how much of the memory is counted twice.
@@ -129,7 +130,8 @@ impl Scan {
     }
 
     fn members(&self, tree: &Tree) -> Vec<Pid> {
-        let others = self.by_session.get(&tree.main).into_iter().chain(self.by_tag.get(&tree.tag)).flatten();
+        let tagged = tree.tag.as_ref().and_then(|tag| self.by_tag.get(tag));
+        let others = self.by_session.get(&tree.main).into_iter().chain(tagged).flatten();
         self.children.with_descendants(others.copied().chain([tree.main]))
     }
 

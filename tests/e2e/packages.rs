@@ -83,8 +83,10 @@ fn the_run_only_binary_loops_in_an_empty_root_and_refuses_what_it_has_no_code_fo
 
     let keys =
         ["rootfs=empty", "singleton.lease=a", "sockets=unix:s", "schedule.cron=@daily", "probe.liveness.grpc=:1"];
-    let refused =
-        keys.into_iter().chain(["probe.liveness.http=http://127.0.0.1:1/"]).map(|key| format!("run --set {key} true"));
+    let refused = keys
+        .into_iter()
+        .chain(["image=oci:empty", "probe.liveness.http=http://127.0.0.1:1/"])
+        .map(|key| format!("run --set {key} true"));
     for words in refused.chain(["status", "run --state-dir state true"].map(String::from)) {
         let said = lab.sh(&format!("empty/dacapo {words} 2>&1 || echo exit $?"));
         assert_has(&said, &["run-only build", "without --run-only", "exit 2"]);

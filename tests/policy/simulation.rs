@@ -231,7 +231,7 @@ impl Simulation {
             controller.unsaved = Some(batch);
             return;
         }
-        self.disk.saved.processes.extend(batch.records.into_iter().map(|(name, record)| (name, *record)));
+        self.disk.saved.processes.extend(batch.records.into_iter().map(|(name, record)| (name, (*record).clone())));
         self.disk.saved.pods.extend(batch.pods.into_iter().filter_map(|(name, record)| Some((name, record?))));
         (self.disk.saved.node, self.disk.clock, self.disk.keeper) = (batch.node, Some(batch.clock), Some(batch.keeper));
     }

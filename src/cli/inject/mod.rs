@@ -60,8 +60,7 @@ fn options(InjectArgs { image, container, run, .. }: &InjectArgs) -> Result<Opti
         listen: run.parsed.listen.clone(),
         keys: run.parsed.settings().iter().filter_map(key_of).collect(),
         clean: run.parsed.clean.clone(),
-        needs_whole_binary: input.read().report.needs_whole_binary.get()
-            || process.key_that_needs_whole_binary().is_some(),
+        needs_whole_binary: input.read().report.needs_whole_binary.get(),
         process,
     };
     options.check().map_err(|error| Failure::usage(error.to_string()))?;

@@ -7,9 +7,8 @@ use clap::{Parser, Subcommand};
 use super::args::RunArgs;
 use super::daemon::{self, DaemonOptions};
 use super::error::Error;
-use crate::config::MAIN;
+use crate::config::WHOLE_BINARY_HELP;
 use crate::control::Failure;
-use crate::spec::WHOLE_BINARY_HELP;
 
 /// A supervisor that tells a clean loop from a crash. This build has only `run`
 #[derive(Parser)]
@@ -38,11 +37,7 @@ pub fn main() -> Result<i32, Error> {
     if state_dir.is_some() {
         return Err(refusal("use --state-dir"));
     }
-    let mut input = flags.input(command, false);
-    if let Some(key) = input.read().spec.and_then(|spec| spec.processes.get(MAIN)?.key_that_needs_whole_binary()) {
-        return Err(refusal(&format!("use `{key}`")));
-    }
-    daemon::supervise(DaemonOptions { input, state_dir: None, until_done: false })
+    daemon::supervise(DaemonOptions { input: flags.input(command, false), state_dir: None, until_done: false })
 }
 
 fn refusal(what: &str) -> Error {

@@ -43,9 +43,11 @@ fn replica(template: &ProcessSpec, index: u32) -> ProcessSpec {
     if let Some(member) = &mut spec.pod {
         member.pod = format!("{}:{index}", member.pod).into();
     }
-    spec.log.stderr_path = spec.log.stderr_path.map(|path| expand_path(&path, index));
     spec.exec.pid_file = spec.exec.pid_file.map(|path| expand_path(&path, index));
-    spec.log.path = spec.log.path.map(|path| expand_path(&path, index));
+    let log = &mut *spec.log;
+    for path in log.path.iter_mut().chain(&mut log.stderr_path) {
+        *path = expand_path(path, index);
+    }
     spec
 }
 

@@ -29,7 +29,9 @@ pub const PROBE_KEYS: &[Key<ProbeBuilder>] = keys! { |probe, field|
     /// A port on loopback, or `HOST:PORT`, which passes if it connects.
     "tcp": scalar() => probe.handler = Some(Handler::Tcp { tcp: address(field)? }),
     /// A port on loopback, or `HOST:PORT`, which passes if its `grpc.health.v1` check answers `SERVING`.
-    "grpc": scalar() => probe.handler = Some(Handler::Grpc { grpc: address(field)?, service: String::new() }),
+    "grpc": scalar() => {
+        probe.handler = Some(Handler::Grpc { grpc: address(field.not_in_run_only()?)?, service: String::new() });
+    },
     /// The service that the `grpc` check asks about.
     "service": scalar() => probe.service = field.literal("text")?.trim().to_owned(),
     /// The time from the run's start to the first try.

@@ -193,12 +193,12 @@ pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
 
     /// The container image: a registry's reference, `oci:DIR`, `oci-archive:FILE` or `docker-archive:FILE`.
     "image": scalar() => {
-        process.container.image = Some(image(field)?);
+        process.container.image = Some(image(field.not_in_run_only()?)?);
         process.container.rootfs = None;
     },
     /// A folder to use as the container's root, in place of an image. It is never changed.
     "rootfs": scalar() => {
-        process.container.rootfs = Some(field.path()?);
+        process.container.rootfs = Some(field.not_in_run_only()?.path()?);
         process.container.image = None;
     },
     /// The arguments that replace the image's CMD.
@@ -241,7 +241,7 @@ pub const PROCESS_KEYS: &[Key<ProcessBuilder>] = keys! { |process, field|
         process.spec.stop.defers_to_image = false;
     },
     /// The process runs only on the daemon that holds this Lease.
-    "singleton.lease": scalar() => process.lease = Some(field.object_name()?),
+    "singleton.lease": scalar() => process.lease = Some(field.not_in_run_only()?.object_name()?),
     /// How long the other daemons wait for a silent holder of the Lease.
     "singleton.duration": scalar() => process.lease_duration = Some(lease_duration(field)?),
     /// In a rollout, a new run must stay ready for this long before the next is touched.

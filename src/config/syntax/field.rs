@@ -11,9 +11,10 @@ pub use super::printable::shortened;
 use super::replica::expand_replica;
 use super::report::{Report, suggest};
 use super::variables::Expansion;
-use crate::spec::WHOLE_BINARY_HELP;
 use crate::spec::words::Word;
 use crate::spec::{Signal, Text, duration, is_object_name, node_name};
+
+pub const WHOLE_BINARY_HELP: &str = "use the whole binary, which `dacapo install` copies without --run-only";
 
 /// The value of one key, with all that an error about it needs.
 #[derive(Clone, Copy)]

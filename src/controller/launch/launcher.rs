@@ -135,7 +135,9 @@ impl Launcher {
         logs: &mut Logs,
     ) -> Result<Launched, StartError> {
         let Request { mut spawn, descriptors, pipes, launched } = self.request(&start, found?, core, lease, logs)?;
-        spawn.meter = spawn.meter.map(|meter| Box::new(meter.zeroed()));
+        if let Some(meter) = &mut spawn.meter {
+            meter.zero();
+        }
         if let Some(pipes) = pipes {
             let opened = logs.open(&start.name, start.run, &start.spec.log, pipes);
             opened.map_err(|error| StartError::CannotMake("output pipes", error))?;

@@ -70,7 +70,7 @@ impl Core {
 
     /// A copy of all that the store holds, once it has caught up.
     pub fn saved(&self) -> Saved {
-        let records = self.processes.iter().map(|(name, process)| (name.clone(), process.record.clone()));
+        let records = self.processes.iter().map(|(name, process)| (name.clone(), (*process.record).clone()));
         let pods = self.pods.iter().map(|(name, pod)| (name.clone(), pod.record.clone()));
         Saved { node: self.node.clone(), processes: records.collect(), pods: pods.collect() }
     }

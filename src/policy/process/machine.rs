@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::transient::{CheckHistory, PullState};
 use super::verdict::EndedRun;
+use crate::copy_on_write::CopyOnWrite;
 use crate::policy::model::{
     Action, AfterStop, Awaits, Cause, Counter, Counters, Effect, Exit, Gate, InLaunch, LeaseStatus, LimitCounts, Now,
     Outcome, Phase, Reason, Record, Run, RunEnd, RunUpdate, Start, StopSettings, StopStep, Termination, Time, Usage,
@@ -22,7 +23,8 @@ const RECENT_RUNS: usize = 10;
 pub struct Process {
     pub name: Name,
     pub spec: Arc<ProcessSpec>,
-    pub record: Record,
+    /// A commit shares the record, since one may have those of all processes.
+    pub record: CopyOnWrite<Record>,
     pub(crate) check_history: CheckHistory,
     pub(crate) pulls: PullState,
     pub lease: LeaseStatus,
@@ -76,7 +78,7 @@ impl Process {
         Self {
             name,
             spec,
-            record,
+            record: record.into(),
             check_history: CheckHistory::default(),
             pulls: PullState::default(),
             lease: LeaseStatus::Unknown,
@@ -143,14 +145,14 @@ impl Process {
     }
 
     pub(crate) fn tick(&mut self, context: &mut Context<'_>) {
-        let now = context.now.time;
-        match &mut self.record.phase {
+        let (now, record) = (context.now.time, &mut *self.record);
+        match &mut record.phase {
             Phase::Live(run) => {
                 run.seen = run.seen.max(now);
                 let age = now.since(run.started);
 
                 if age >= self.spec.quarantine.window {
-                    self.record.tally.clear_strikes();
+                    record.tally.clear_strikes();
                 }
                 if run.ending.as_ref().is_some_and(|ending| ending.step == StopStep::PreStop && ending.deadline <= now)
                 {
@@ -198,7 +200,7 @@ impl Process {
     }
 
     pub(super) fn begin_run(&mut self, number: u64, started: Time, now: Now) {
-        let record = &mut self.record;
+        let record = &mut *self.record;
         if let Some(exit) = &record.last_exit {
             record.counters.add(Counter::Restarts(exit.outcome), 1);
         }
@@ -260,7 +262,7 @@ impl Process {
             self.end_post_stop(context);
             self.begin_run(number, started, context.now);
         }
-        let record = &mut self.record;
+        let record = &mut *self.record;
         // An update comes twice when the controller is replaced; an exit counts once.
         let Phase::Live(run) = &mut record.phase else { return };
         if number != record.runs || run.post_stop.is_some() {
@@ -343,7 +345,7 @@ impl Process {
             }
         };
 
-        let (spec, record) = (&self.spec, &mut self.record);
+        let (spec, record) = (&self.spec, &mut *self.record);
         record.counters.count_exit(reason, length);
         record.recent.push(ended.outcome.mark());
         if record.recent.len() > RECENT_RUNS {

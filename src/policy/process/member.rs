@@ -2,7 +2,7 @@
 
 use super::machine::Process;
 use super::verdict::{EndedRun, policy_restarts};
-use crate::policy::model::{AfterStop, Cause, Decider, InLaunch, Outcome, Phase, State, Time};
+use crate::policy::model::{AfterStop, Cause, Decider, InLaunch, Outcome, Phase, Record, State, Time};
 use crate::spec::{Name, Role, RuleAction};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -27,7 +27,7 @@ impl Process {
     /// Counts an exit for the pod. An exit that calls for a relaunch restarts the process under any policy.
     pub(super) fn count_for_pod(&mut self, exit: &mut EndedRun) {
         let Some(member) = &self.spec.pod else { return };
-        let in_launch = &mut self.record.in_launch;
+        let Record { in_launch, tally, .. } = &mut *self.record;
         let failed =
             exit.outcome != Outcome::Clean && !matches!(exit.rule, Some(RuleAction::Succeed | RuleAction::Fail));
         in_launch.crashes = in_launch.crashes.saturating_add(u32::from(failed && exit.outcome == Outcome::Crash));
@@ -38,7 +38,7 @@ impl Process {
             || (failed && (is_retried || member.relaunch_after.is_some_and(|limit| in_launch.crashes >= limit)));
         let is_counted = failed && !matches!(exit.rule, Some(RuleAction::RestartUncounted | RuleAction::RestartAfresh));
         if is_counted && (member.role != Role::Sidecar || in_launch.wants_relaunch) {
-            self.record.tally.pod_failures = self.record.tally.pod_failures.saturating_add(1);
+            tally.pod_failures = tally.pod_failures.saturating_add(1);
         }
         if in_launch.wants_relaunch && is_final {
             exit.rule = Some(RuleAction::RestartPod);

@@ -41,8 +41,8 @@ pub struct Meter {
 
 impl Meter {
     /// Leaves out all that has been counted so far.
-    pub fn zeroed(self) -> Self {
-        Self { before: self.since_creation(), ..self }
+    pub fn zero(&mut self) {
+        self.before = self.since_creation();
     }
 
     /// What cannot be read is 0.
@@ -103,7 +103,8 @@ mod tests {
         let path = Some(cgroup.path().to_owned());
         write("cpu.stat", "usage_usec 100\nuser_usec 60\nthrottled_usec 5\n");
         write("memory.events", "oom 3\noom_kill 1\noom_group_kill 0\n");
-        let meter = Meter { tree: path.clone(), memory: path.clone(), cpu: path, ..Meter::default() }.zeroed();
+        let mut meter = Meter { tree: path.clone(), memory: path.clone(), cpu: path, ..Meter::default() };
+        meter.zero();
         write("cpu.stat", "usage_usec 350\nuser_usec 90\nthrottled_usec 12\n");
         write("memory.events", "oom 9\noom_kill 3\noom_group_kill 1\n");
         write("memory.stat", "anon 4096\nfile 900000\nshmem 8192\nanon_thp 0\ninactive_anon 77\n");
