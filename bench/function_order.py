@@ -125,16 +125,18 @@ def trace(build: Build, arguments: list[str], folder: Path, use: Callable[[], No
         libc.ptrace(PTRACE_DETACH if event == EVENT_EXEC else PTRACE_CONT, thread, 0, passed_on)
 
 
-def trace_daemon(build: Build, folder: Path) -> set[int]:
-    """The daemon has what most have: servers, a loop, a crash, output, a probe, scrapes and `status`."""
-    rig = Rig(build.binary, build_work(folder), folder)
+def trace_daemon(build: Build, folder: Path, *, is_busy: bool) -> set[int]:
+    """The daemon has servers, scrapes and `status`. A busy one also has a loop, a crash, output and a probe."""
+    rig = Rig(build.binary, build_work(folder), Path(tempfile.mkdtemp(dir=folder)))
     board, address = rig.board(), free_address()
-    (rig.folder / "dacapo.toml").write_text(f"""
+    servers = f"""
         daemon.listen = "{address}"
         [process.server]
         command = {toml([rig.work, "idle", board.path])}
-        replicas = 300
+        replicas = 1000
         log.max_files = 2
+    """
+    others = f"""
         [process.probed]
         command = "sleep 100"
         env.NAME = "value"
@@ -144,10 +146,11 @@ def trace_daemon(build: Build, folder: Path) -> set[int]:
         loop.min_period = 0
         [process.crash]
         command = "false"
-    """)
+    """
+    (rig.folder / "dacapo.toml").write_text(servers + others if is_busy else servers)
 
     def use() -> None:
-        wait_until(lambda: board.starts() >= 300, patience=30)
+        wait_until(lambda: board.starts() >= 1000, patience=60)
         for _ in range(12):
             time.sleep(1)
             rig.scrape()
@@ -177,15 +180,19 @@ def main() -> None:
     with tempfile.TemporaryDirectory(prefix="bench-") as top:
         folder = Path(top)
         whole = Build.of("cargo rustc --locked --release --bin dacapo --", "release/dacapo", folder)
-        used = whole.patterns(trace_daemon(whole, folder) | trace_run(whole, folder))
+        in_daemon = trace_daemon(whole, folder, is_busy=True) | trace_daemon(whole, folder, is_busy=False)
+        used = whole.patterns(in_daemon | trace_run(whole, folder))
         run_only = Build.of("packaging/static/run-only.sh", "run-only/dacapo", folder)
         used |= run_only.patterns(trace_run(run_only, folder))
     functions = "".join(f"{pattern}\n" for pattern in sorted(used) if pattern.startswith(".text"))
     objects = "".join(f"*libc.a:{name}(.text .text.*)\n" for name in sorted(used) if not name.startswith(".text"))
     (REPO / "packaging/function-order.ld").write_text(
         "/* bench/function_order.py writes this file. */\n"
-        f"SECTIONS {{ .text.used : {{ *(\n{functions})\n{objects}}} }} INSERT BEFORE .text;\n"
+        "SECTIONS {\n.init : { KEEP(*(.init)) }\n.plt : { *(.plt) }\n"
+        f".text.used : {{ *(\n{functions})\n{objects}}} }} INSERT BEFORE .text;\n"
     )
+    # Cargo does not know that the link depends on that file.
+    (REPO / "src/main.rs").touch()
 
 
 if __name__ == "__main__":
