@@ -8,7 +8,20 @@ from pathlib import Path
 
 import peers
 from peers import Peer
-from rig import Board, Command, Rig, cpu, free_address, peak_memory, running, scrape, supervisors, tree, wait_until
+from rig import (
+    LONG_ENOUGH,
+    Board,
+    Command,
+    Rig,
+    cpu,
+    free_address,
+    peak_memory,
+    running,
+    scrape,
+    supervisors,
+    tree,
+    wait_until,
+)
 
 Figures = dict[str, float]
 FLOOD_LINES = 2_000_000
@@ -57,7 +70,7 @@ def memory(rig: Rig, peer: Peer, pids: list[int], label: str) -> Figures:
             rig.ask("status")
             rig.scrape()
 
-    peak, anonymous = peak_memory(pids, use, 5 if in_use else 1)
+    peak, anonymous = peak_memory(pids, use, LONG_ENOUGH if in_use else 1)
     return {f"peak PSS with {label}, MiB": peak, f"anonymous with {label}, MiB": anonymous}
 
 
@@ -87,14 +100,15 @@ def start_only(rig: Rig, peer: Peer) -> Figures:
         return {"start 1,000, s": board.last_start() - began}
 
 
-def run_only(rig: Rig, static: Path) -> Figures:
+def run_only(rig: Rig, static: Path, flags: list[str], script: str) -> Figures:
     """It is installed as a pod's is. Its loop makes ten runs a second, and it is scraped each second."""
     copy, address = rig.folder / "dacapo", free_address()
     subprocess.run([static, "install", "--run-only", copy], check=True, stdout=subprocess.DEVNULL)
-    flags = ["--backoff-limit", "0", "--set", "loop.min_period=0", "--listen", address]
-    with running([copy, "run", *flags, "--", "sleep", "0.1"], rig.folder, gently=True) as pid:
+    (rig.folder / "scratch").mkdir()
+    flags = [*flags, "--backoff-limit", "0", "--set", "loop.min_period=0", "--listen", address]
+    with running([copy, "run", *flags, "--", "sh", "-c", f"{script}; exec sleep 0.1"], rig.folder, gently=True) as pid:
         time.sleep(1)
-        peak, anonymous = peak_memory(tree(pid)[:2], lambda: scrape(address), 5)
+        peak, anonymous = peak_memory(tree(pid)[:2], lambda: scrape(address), LONG_ENOUGH)
     return {"on disk, MB": copy.stat().st_size / 1e6, "peak PSS, MiB": peak, "anonymous, MiB": anonymous}
 
 
@@ -123,4 +137,5 @@ def flood(rig: Rig, peer: Peer) -> Figures:
         seconds = time.monotonic() - board.last_start()
     files = [path for path in rig.folder.rglob("*") if path.name.startswith(("current", "@"))]
     kept = sum(path.read_bytes().count(b"x" * 99 + b"\n") for path in files)
-    return {"log lines, MB/s": FLOOD_LINES * 100 / 1e6 / seconds, "log lines lost": FLOOD_LINES - kept}
+    assert kept == FLOOD_LINES, f"{peer.__name__} has lost {FLOOD_LINES - kept} lines"
+    return {"log lines, MB/s": FLOOD_LINES * 100 / 1e6 / seconds}

@@ -40,7 +40,7 @@ def runc(rig: Rig, board: Board, _: str) -> Running:
     config["mounts"].append({"destination": "/board", "type": "bind", "source": str(board.path), "options": ["bind"]})
     config["linux"]["namespaces"] = [it for it in config["linux"]["namespaces"] if it["type"] != "network"]
     (rig.folder / "config.json").write_text(json.dumps(config))
-    return isolated(rig, f"trap exit TERM; while :; do runc --root runc run dacapo-bench-{os.getpid()}; done")
+    return isolated(rig, f"trap exit TERM; while :; do runc run dacapo-bench-{os.getpid()}; done")
 
 
 def podman(rig: Rig, board: Board, network: str) -> Running:
@@ -64,7 +64,7 @@ def gap(rig: Rig, peer: Peer, network: str) -> Figures:
     root.mkdir()
     shutil.copy(rig.work, root)
     with peer(rig, board, network):
-        wait_until(lambda: board.starts() > (10 if peer == podman else 50), patience=60)
+        wait_until(lambda: board.starts() > 100, patience=60)
         return {f"gap on the {network} network, ms": board.median_gap() * 1e3}
 
 

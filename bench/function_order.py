@@ -19,7 +19,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from peers import toml
-from rig import REPO, Rig, build_work, free_address, scrape, wait_until
+from rig import LONG_ENOUGH, REPO, Rig, build_work, free_address, scrape, wait_until
 
 RUST_NAME = re.compile(r"(.*17h)([0-9a-f]{16})E.*")
 # These two are rows of the linker's map. The symbols of a section follow it.
@@ -50,11 +50,11 @@ class Build:
     @staticmethod
     def of(script: str, binary: str, folder: Path) -> "Build":
         """`script` ends in a `cargo rustc` that takes more arguments for the compiler."""
-        listing = folder / f"{Path(binary).parent.name}.map"
+        map_file = folder / f"{Path(binary).parent.name}.map"
         # If equal functions were folded, only one of their names would be seen.
-        subprocess.run([*script.split(), f"-Clink-arg=-Wl,--icf=none,-Map={listing}"], cwd=REPO, check=True)
+        subprocess.run([*script.split(), f"-Clink-arg=-Wl,--icf=none,-Map={map_file}"], cwd=REPO, check=True)
         sections, of_libc = {}, None
-        for row in listing.read_text().splitlines():
+        for row in map_file.read_text().splitlines():
             if section := SECTION.fullmatch(row):
                 is_code = section[3].startswith(".text")
                 of_libc = OBJECT_OF_LIBC.fullmatch(section[2]) if is_code else None
@@ -151,7 +151,7 @@ def trace_daemon(build: Build, folder: Path, *, is_busy: bool) -> set[int]:
 
     def use() -> None:
         wait_until(lambda: board.starts() >= 1000, patience=60)
-        for _ in range(12):
+        for _ in range(12 if is_busy else LONG_ENOUGH):
             time.sleep(1)
             rig.scrape()
             rig.ask("status")
@@ -159,37 +159,57 @@ def trace_daemon(build: Build, folder: Path, *, is_busy: bool) -> set[int]:
     return trace(build, ["daemon", "--config", "dacapo.toml", "--state-dir", "state"], rig.folder, use)
 
 
-def trace_run(build: Build, folder: Path) -> set[int]:
-    """One loop is paced, and the other flat out. Each is scraped both during a run and between two."""
-    hit: set[int] = set()
-    for setting in ("stop.grace=30s", "loop.min_period=0"):
-        address = free_address()
+def trace_run(build: Build, folder: Path, flags: list[str], script: str, seconds: int) -> set[int]:
+    """It is scraped both during a run and between two."""
+    address = free_address()
 
-        def use(address: str = address) -> None:
-            time.sleep(2)
-            for pause in [0.3] * 10 + [12, 0.3]:
-                scrape(address)
-                time.sleep(pause)
+    def use() -> None:
+        time.sleep(2)
+        for pause in [0.3] * 10 + [seconds, 0.3]:
+            scrape(address)
+            time.sleep(pause)
 
-        flags = ["--backoff-limit", "0", "--set", setting, "--listen", address]
-        hit |= trace(build, ["run", *flags, "--", "sleep", "0.5"], folder, use)
-    return hit
+    return trace(build, ["run", *flags, "--listen", address, "--", "sh", "-c", script], folder, use)
+
+
+def in_plain_runs(build: Build, folder: Path) -> set[str]:
+    """One loop is paced, and the other flat out."""
+    once = ["--backoff-limit", "0", "--set"]
+    paced = trace_run(build, folder, [*once, "stop.grace=30s"], "sleep 0.5", 12)
+    return build.patterns(paced | trace_run(build, folder, [*once, "loop.min_period=0"], "sleep 0.5", LONG_ENOUGH))
+
+
+def in_busy_run(build: Build, folder: Path) -> set[str]:
+    """The loop leaves files behind, is probed, and crashes now and then."""
+    (folder / "scratch").mkdir(exist_ok=True)
+    flags = ["--clean", "scratch", "--set", "probe.liveness.exec=/bin/true", "--set", "probe.liveness.period=1s"]
+    script = 'mkdir scratch/a; touch scratch/a/b "$TMPDIR/c"; sleep 1.5; [ $((DACAPO_RUN % 3)) != 0 ]'
+    return build.patterns(trace_run(build, folder, flags, script, 12))
+
+
+def listing(patterns: set[str]) -> str:
+    functions = "".join(f"{pattern}\n" for pattern in sorted(patterns) if pattern.startswith(".text"))
+    objects = "".join(f"*libc.a:{name}(.text .text.*)\n" for name in sorted(patterns) if not name.startswith(".text"))
+    return f"*(\n{functions})\n{objects}"
 
 
 def main() -> None:
     with tempfile.TemporaryDirectory(prefix="bench-") as top:
         folder = Path(top)
         whole = Build.of("cargo rustc --locked --release --bin dacapo --", "release/dacapo", folder)
-        in_daemon = trace_daemon(whole, folder, is_busy=True) | trace_daemon(whole, folder, is_busy=False)
-        used = whole.patterns(in_daemon | trace_run(whole, folder))
         run_only = Build.of("packaging/static/run-only.sh", "run-only/dacapo", folder)
-        used |= run_only.patterns(trace_run(run_only, folder))
-    functions = "".join(f"{pattern}\n" for pattern in sorted(used) if pattern.startswith(".text"))
-    objects = "".join(f"*libc.a:{name}(.text .text.*)\n" for name in sorted(used) if not name.startswith(".text"))
+        # What fewer users need comes later, so that the others do not have it resident.
+        uses = [
+            in_plain_runs(run_only, folder) | in_plain_runs(whole, folder),
+            whole.patterns(trace_daemon(whole, folder, is_busy=False)),
+            in_busy_run(run_only, folder) | in_busy_run(whole, folder),
+            whole.patterns(trace_daemon(whole, folder, is_busy=True)),
+        ]
+    listings = "".join(listing(used.difference(*uses[:index])) for index, used in enumerate(uses))
     (REPO / "packaging/function-order.ld").write_text(
         "/* bench/function_order.py writes this file. */\n"
         "SECTIONS {\n.init : { KEEP(*(.init)) }\n.plt : { *(.plt) }\n"
-        f".text.used : {{ *(\n{functions})\n{objects}}} }} INSERT BEFORE .text;\n"
+        f".text.used : {{\n{listings}}} }} INSERT BEFORE .text;\n"
     )
     # Cargo does not know that the link depends on that file.
     (REPO / "src/main.rs").touch()

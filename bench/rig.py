@@ -17,6 +17,8 @@ from pathlib import Path
 
 REPO = Path(__file__).resolve().parent.parent
 GAPS = 4096
+# Within this many seconds a daemon has done all that it does once a minute.
+LONG_ENOUGH = 65
 Command = Sequence[str | Path]
 
 

@@ -3,6 +3,7 @@
 
 import argparse
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -41,7 +42,17 @@ PARTS: dict[str, list[tuple[str, str, Work]]] = {
     "crowded-loop": beside(compare.loop_beside_crowd, peers.dacapo, peers.bash),
     "crowd": beside(compare.crowd, *SUPERVISORS) + beside(compare.start_only, peers.floor),
     "single": beside(compare.single, *SUPERVISORS),
-    "run-only": [("The run-only binary", "dacapo", partial(compare.run_only, static=REPO / "dist/dacapo"))],
+    "run-only": [
+        (
+            "The run-only binary",
+            column,
+            partial(compare.run_only, static=REPO / "dist/dacapo", flags=flags, script=script),
+        )
+        for column, flags, script in [
+            ("plain", [], "true"),
+            ("cleaned and probed", ["--clean", "scratch", "--set", "probe.liveness.exec=/bin/true"], "touch scratch/a"),
+        ]
+    ],
     "logs": beside(compare.flood, peers.dacapo, peers.s6, peers.runit, peers.cat) * 3,
     "growth": [
         ("Growth", f"{count:,}", partial(growth.growth, shape=shape, count=count))
@@ -83,11 +94,12 @@ def main() -> None:
         if not args.parts or "run-only" in args.parts:
             subprocess.run([REPO / "packaging/static/build.sh"], check=True, stdout=sys.stderr)
         subprocess.run(["cargo", "build", "--release", "--locked"], cwd=REPO, check=True)
-    dacapo = (args.binary or REPO / "target/release/dacapo").resolve()
+    built = (args.binary or REPO / "target/release/dacapo").resolve()
 
     tables: dict[str, dict[str, dict[str, list[float]]]] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
     with tempfile.TemporaryDirectory(prefix="bench-") as top:
-        work = build_work(Path(top))
+        # More of a copy is resident than of the linker's own output, and users run a copy.
+        work, dacapo = build_work(Path(top)), Path(shutil.copy(built, Path(top, "dacapo")))
         for part in args.parts or PARTS:
             # The peers take turns, so that a change in the machine falls on all of them.
             for table, column, measure in PARTS[part] * (1 if part == "million" else args.rounds):

@@ -102,7 +102,11 @@ pub fn require_log_path(process: &ProcessBuilder, report: &Report) {
             report,
             "log.to",
             "there is nowhere to put its log file",
-            Some("add --state-dir DIR, or --set log.path=FILE"),
+            Some(if cfg!(run_only) {
+                "add --set log.path=FILE"
+            } else {
+                "add --state-dir DIR, or --set log.path=FILE"
+            }),
         );
     }
 }

@@ -116,7 +116,14 @@ fn attempt(bundle: &Path, pid_file: &Path, task: Task) -> Result<Infallible, Shi
         Task::ExecForClient => return exec_for_client(runtime, &plan, bundle, pid_file),
     }
 
-    make_way_for_container(&plan).cannot("make its cgroup")?;
+    if let Some(cgroup) = &plan.v2_cgroup {
+        // A v2 cgroup that shares out controllers may hold no process.
+        cgroup::join(&cgroup.with_file_name("runtime"), own::pid()).cannot("make its cgroup")?;
+    }
+    if let Some(cgroup) = own_cgroup_in_run(&plan) {
+        // If this fails, the runtime does the waiting when it moves the container.
+        let _ = cgroup::wait_ahead_of_move(&cgroup);
+    }
     let tmpfs = namespaces::take(&plan).cannot("take its pod's namespaces")?;
     let root = bundle.join("root");
     mount_root(&plan, &root).cannot(format_args!(
@@ -141,17 +148,9 @@ fn attempt(bundle: &Path, pid_file: &Path, task: Task) -> Result<Infallible, Shi
     runtime.run(bundle, pid_file)
 }
 
-/// Readies the cgroups for the runtime, which will move the container to its own.
-fn make_way_for_container(plan: &ContainerPlan) -> io::Result<()> {
-    if let Some(cgroup) = &plan.v2_cgroup {
-        // A v2 cgroup that shares out controllers may hold no process.
-        cgroup::join(&cgroup.with_file_name("runtime"), own::pid())?;
-    }
-    if let Some(own) = cgroup::own(None).filter(|own| own.ancestors().any(|it| it.ends_with(&plan.cgroup))) {
-        // If this fails, the runtime does the waiting.
-        let _ = cgroup::wait_ahead_of_move(&own);
-    }
-    Ok(())
+/// Our v2 cgroup, unless the run has none and we are in one that the daemon has not made.
+fn own_cgroup_in_run(plan: &ContainerPlan) -> Option<PathBuf> {
+    cgroup::own(None).filter(|own| own.ancestors().any(|it| it.ends_with(&plan.cgroup)))
 }
 
 /// The name is random, so that no other container can ask for it. One that an earlier release started has none.

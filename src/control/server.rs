@@ -166,7 +166,7 @@ struct Backlog<'a> {
 impl io::Write for Backlog<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.unsent.extend_from_slice(bytes);
-        // An error comes again when the rest is sent.
+        // A socket that has failed will fail again when the rest is sent, and that is reported.
         let sent = rustix::net::send(self.socket, &self.unsent, SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
         self.unsent.drain(..sent.unwrap_or(0));
         Ok(bytes.len())

@@ -39,5 +39,5 @@ impl Grants {
 }
 
 fn is_fresh(tmpdir: &Path) -> bool {
-    OwnFolder::open_temporary(tmpdir).and_then(|it| it.is_fresh(rustix::process::geteuid().as_raw())).unwrap_or(false)
+    OwnFolder::open_temporary(tmpdir).and_then(|it| it.is_fresh(None)).unwrap_or(false)
 }

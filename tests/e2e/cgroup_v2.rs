@@ -126,25 +126,30 @@ fn a_container_sees_its_own_cgroup_as_the_root() {
 }
 
 #[test]
-fn the_child_that_waits_ahead_of_a_runtime_moves_nothing_else_and_is_reaped() {
-    for (runtime, last) in [("runc", "Completed"), ("false", "StartError")] {
-        let config = format!(
-            r#"daemon.runtime = '{runtime}'
-            [process.a]
-            image = "oci:layout:base"
-            shell = "true"
-            max_restarts = 9
-            loop.min_period = 0
-            backoff = {{ initial = "1ms", max = "1ms" }}
-            flap.crashes = 100"#
-        );
-        let Some(view) = have_containers().then(|| View::with(&config)).flatten() else { return };
-        build_image(&view.lab);
-        let daemon = view.lab.daemon_by(&mut view.script(DAEMON));
-        let status = view.lab.await_status("a", |status| status["reason"] == "RestartLimit");
-        assert_eq!((number(&status["runs"]), text(&status["last_exit"]["reason"])), (10, last), "{runtime}");
-        assert_eq!(view.cgroup_of(daemon.pid()), "given/dacapo-daemon");
-        let children = || std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", daemon.pid())).unwrap();
-        await_until(children, |pids| pids.trim() == view.lab.controller().to_string());
-    }
+fn a_runtime_stays_in_a_cgroup_that_it_moves_to_and_the_shim_leaves_no_child() {
+    let Some(view) = have_containers().then(|| View::with("")).flatten() else { return };
+    let (runtime, places) = (view.lab.path("runtime"), view.lab.path("places"));
+    let script = format!(
+        "#!/bin/sh -e
+        mkdir -p /sys/fs/cgroup/aside; echo $$ >/sys/fs/cgroup/aside/cgroup.procs; sleep 0.03
+        grep ^0:: /proc/$$/cgroup >>{}; exit 1",
+        places.display()
+    );
+    view.lab.write("script", script);
+    view.lab.sh("install script runtime; mkdir root");
+    view.lab.configure(&format!(
+        "daemon.runtime = '{}'
+        [process.a]
+        rootfs = 'root'
+        command = 'true'
+        backoff_limit = 19
+        backoff = {{ initial = '1ms', max = '1ms' }}
+        flap.crashes = 100",
+        runtime.display()
+    ));
+    let daemon = view.lab.daemon_by(&mut view.script(DAEMON));
+    assert_eq!(view.lab.await_state("a", "Failed")["last_exit"]["reason"], "StartError");
+    assert_eq!(view.lab.lines("places"), ["0::/aside"; 20]);
+    let children = || std::fs::read_to_string(format!("/proc/{0}/task/{0}/children", daemon.pid())).unwrap();
+    await_until(children, |pids| pids.trim() == view.lab.controller().to_string());
 }

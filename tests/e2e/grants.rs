@@ -93,6 +93,20 @@ fn a_tmpdir_keeps_its_path_and_is_made_again_after_any_run_that_has_changed_it()
 }
 
 #[test]
+fn a_tmpdir_is_made_again_after_a_run_has_changed_its_group_or_given_it_a_default_acl() {
+    if !have(&["root", "setfacl"]) {
+        return;
+    }
+    let lab = lab_with_loop(
+        r#"echo $(stat -c %g "$TMPDIR") $(getfacl -cdp "$TMPDIR") >> runs
+        case $(($(wc -l < runs) % 8)) in 3) chgrp 65534 "$TMPDIR";; 7) setfacl -dm o::rwx "$TMPDIR";; esac"#,
+    );
+    let _daemon = lab.daemon();
+    let runs = lab.await_lines("runs", 20);
+    assert!(runs.iter().all(|line| line == "0"), "{runs:?}");
+}
+
+#[test]
 fn grants_take_no_descriptor_that_a_start_needs() {
     let lab = Lab::with("[process.work]\nshell = 'echo >> runs; sleep 0.2'\nreplicas = 20\nloop.min_period = 0");
     let _daemon = lab.spawn(&mut lab.program("sh", &["-c", "ulimit -n 128; exec $DACAPO daemon --config dacapo.toml"]));

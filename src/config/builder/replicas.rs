@@ -44,9 +44,12 @@ fn replica(template: &ProcessSpec, index: u32) -> ProcessSpec {
         member.pod = format!("{}:{index}", member.pod).into();
     }
     spec.exec.pid_file = spec.exec.pid_file.map(|path| expand_path(&path, index));
-    let log = &mut *spec.log;
-    for path in log.path.iter_mut().chain(&mut log.stderr_path) {
-        *path = expand_path(path, index);
+    // Settings with no path are left alone, so that the replicas go on sharing them.
+    if let Some(path) = &spec.log.path {
+        spec.log.path = Some(expand_path(path, index));
+    }
+    if let Some(path) = &spec.log.stderr_path {
+        spec.log.stderr_path = Some(expand_path(path, index));
     }
     spec
 }

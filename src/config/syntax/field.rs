@@ -27,7 +27,8 @@ pub struct Field<'a> {
 }
 
 impl<'a> Field<'a> {
-    /// Refuses the key in the run-only build, which can then do without the code that reads its value.
+    /// Refuses the key in the run-only build, which can then do without the code that reads its value. Any other
+    /// build notes that the key was given, so that `inject` installs the whole binary.
     #[inline(always)]
     pub fn not_in_run_only(&self) -> Option<&Self> {
         self.report.needs_whole_binary.set(true);

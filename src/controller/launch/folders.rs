@@ -164,8 +164,7 @@ impl Folder {
     pub fn make_fresh(&self, name: &str, owner: Option<Owner>) -> io::Result<PathBuf> {
         let root = self.ensure_root()?;
         self.check_is_free(name)?;
-        let uid = owner.map_or_else(|| rustix::process::geteuid().as_raw(), |owner| owner.uid);
-        match root.folder(name).and_then(|found| found.is_fresh(uid)) {
+        match root.folder(name).and_then(|found| found.is_fresh(owner.map(|Owner { uid, gid }| (uid, gid)))) {
             Ok(true) => return Ok(self.path.join(name)),
             Err(error) if error.kind() == io::ErrorKind::NotFound => {}
             Ok(false) | Err(_) => self.discard(name),

@@ -23,7 +23,7 @@ const RECENT_RUNS: usize = 10;
 pub struct Process {
     pub name: Name,
     pub spec: Arc<ProcessSpec>,
-    /// A commit shares the record, since one may have those of all processes.
+    /// A commit may hold the record of every process, so it shares them.
     pub record: CopyOnWrite<Record>,
     pub(crate) check_history: CheckHistory,
     pub(crate) pulls: PullState,

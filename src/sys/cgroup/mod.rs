@@ -8,7 +8,7 @@ pub(crate) mod scope;
 
 use std::ffi::CString;
 use std::fs;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
@@ -113,24 +113,24 @@ pub fn join(cgroup: &Path, pid: Pid) -> io::Result<()> {
     fs::write(cgroup.join("cgroup.procs"), pid.to_string())
 }
 
-/// Makes the next move of a process between cgroups quick, if it comes soon. `cgroup` must be the caller's own.
+/// Makes the next move of a process between cgroups quick, if it comes soon.
 ///
-/// The kernel waits for an RCU grace period before a move, unless another has just been made. So a child moves the
-/// caller to where it is already, and does that waiting while the caller goes on. The caller's subreaper gets the child.
+/// The kernel waits for an RCU grace period before a move, unless another has just been made. So a child makes a move
+/// that changes nothing, and does that waiting while the caller goes on. The caller's subreaper gets the child.
 pub fn wait_ahead_of_move(cgroup: &Path) -> io::Result<()> {
-    let procs = fs::File::options().write(true).open(cgroup.join("cgroup.procs"))?;
-    // Newer kernels do not wait for a process that moves itself.
-    let (caller, pid) = (rustix::process::getpid(), own::pid().to_string());
-    // SAFETY: the child only makes system calls.
-    if unsafe { own::fork_unchecked() }?.is_none() {
-        // The pid of a caller that has ended may be another process's.
-        if rustix::process::getppid() == Some(caller) {
-            let _ = rustix::io::write(&procs, pid.as_bytes());
+    let mut procs = fs::File::options().write(true).open(cgroup.join("cgroup.procs"))?;
+    // SAFETY: neither the child nor its own child takes a lock or allocates.
+    unsafe {
+        if own::fork_unchecked()?.is_some() {
+            return Ok(());
         }
-        // SAFETY: `_exit` takes no pointers, and runs none of the parent's handlers.
-        unsafe { libc::_exit(0) }
+        // Some kernels do not wait for a process that moves itself, so the child moves one that has only exited.
+        if let Ok(Some(other)) = own::fork_unchecked() {
+            let _ = write!(procs, "{other}");
+            own::await_exit(other);
+        }
+        libc::_exit(0)
     }
-    Ok(())
 }
 
 /// Removes a cgroup and those below it, as far as they are empty.

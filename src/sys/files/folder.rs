@@ -112,10 +112,16 @@ impl OwnFolder {
         fstatfs(&self.fd).is_ok_and(|found| local.contains(&found.filesystem_type()))
     }
 
-    /// Whether the folder is as good as a new one of mode 0700 for this user.
-    pub fn is_fresh(&self, uid: u32) -> io::Result<bool> {
+    /// Whether the folder is as good as a new one of mode 0700 for this user and group, or else for ours.
+    pub fn is_fresh(&self, owner: Option<(u32, u32)>) -> io::Result<bool> {
+        let ours = || (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
         let found = fstat(&self.fd)?;
-        Ok(found.st_uid == uid && found.st_mode & 0o7777 == 0o700 && self.names()?.next().is_none())
+        // With this mode an ACL lets nobody in, but a default one would still decide the modes of new files.
+        let has_default_acl = rustix::fs::fgetxattr(&self.fd, c"system.posix_acl_default", &mut [0_u8; 0]).is_ok();
+        Ok((found.st_uid, found.st_gid) == owner.unwrap_or_else(ours)
+            && found.st_mode & 0o7777 == 0o700
+            && !has_default_acl
+            && self.names()?.next().is_none())
     }
 
     /// Whether other users may write in the folder.
